@@ -1,0 +1,24 @@
+package warren
+
+import "time"
+
+// Role says what a key may do beyond using its user's own things.
+type Role string
+
+// The roles of a key.
+const (
+	// RoleMember has only what its user created, and shared snapshots.
+	RoleMember Role = "member"
+	// RoleAdmin also manages keys, and lists and deletes any sandbox or snapshot.
+	RoleAdmin Role = "admin"
+)
+
+// Key is an API key. Warren stores only its hash.
+type Key struct {
+	ID   string `json:"id"`
+	User string `json:"user"`
+	Role Role   `json:"role"`
+	// Secret is set only in the reply that creates the key.
+	Secret    string    `json:"key,omitempty"`
+	CreatedAt time.Time `json:"created_at"`
+}

@@ -1,0 +1,62 @@
+package warren
+
+import "time"
+
+// SandboxStatus is where a sandbox is in its life cycle.
+type SandboxStatus string
+
+// The statuses of a sandbox.
+const (
+	SandboxProvisioning SandboxStatus = "provisioning"
+	SandboxReady        SandboxStatus = "ready"
+	SandboxStopped      SandboxStatus = "stopped"
+	SandboxFailed       SandboxStatus = "failed"
+	SandboxDeleting     SandboxStatus = "deleting"
+)
+
+// Sandbox is one microVM with its own kernel, private to the user who created it.
+type Sandbox struct {
+	ID            string        `json:"id"`
+	Name          string        `json:"name"`
+	Status        SandboxStatus `json:"status"`
+	StatusMessage string        `json:"status_message,omitempty"`
+	// DataplaneURL is the base of the command and file routes. The API fills it in.
+	DataplaneURL string `json:"dataplane_url,omitempty"`
+	SnapshotID   string `json:"snapshot_id"`
+	// Node names the node that owns the sandbox.
+	Node string `json:"node"`
+	// Replicas counts the copies of the sandbox's state that are now safe on disk.
+	Replicas     int    `json:"replicas"`
+	Architecture string `json:"architecture"`
+
+	// Shape is what the next start gets, which a resize makes differ from what is running.
+	Shape
+	// CPUMillicores is the share of host CPU time, at most 1000 for each vCPU.
+	CPUMillicores int `json:"cpu_millicores"`
+
+	// IdleTTLSeconds stops the sandbox after that long without activity. Zero means never.
+	IdleTTLSeconds int `json:"idle_ttl_seconds"`
+	// DeleteAfterStopSeconds deletes it that long after StoppedAt. Zero means never.
+	DeleteAfterStopSeconds int `json:"delete_after_stop_seconds"`
+	// Persistent is false for a sandbox whose writes are dropped at each stop.
+	Persistent bool `json:"persistent"`
+
+	Labels map[string]string `json:"labels"`
+	// RunConfig is the snapshot's with the sandbox's own laid over it.
+	RunConfig RunConfig `json:"run_config"`
+
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+	// StoppedAt is nil unless the sandbox is stopped or failed.
+	StoppedAt *time.Time `json:"stopped_at"`
+	CreatedBy string     `json:"created_by"`
+	UpdatedBy string     `json:"updated_by"`
+}
+
+// Shape is the size of a machine.
+type Shape struct {
+	VCPUs    int   `json:"vcpus"`
+	MemBytes int64 `json:"mem_bytes"`
+	// FSCapacityBytes is the size of the writable disk. The image doesn't count against it.
+	FSCapacityBytes int64 `json:"fs_capacity_bytes"`
+}

@@ -1,0 +1,70 @@
+package warren
+
+import "time"
+
+// SnapshotStatus is where a snapshot is in its life cycle.
+type SnapshotStatus string
+
+// The statuses of a snapshot.
+const (
+	SnapshotBuilding SnapshotStatus = "building"
+	SnapshotReady    SnapshotStatus = "ready"
+	SnapshotFailed   SnapshotStatus = "failed"
+)
+
+// DefaultSnapshot names the snapshot that a sandbox starts from when it asks for none.
+const DefaultSnapshot = "system/default"
+
+// Snapshot is immutable state that sandboxes start from.
+type Snapshot struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Tags move between the snapshots of one name, as in Docker.
+	Tags   []string       `json:"tags"`
+	Status SnapshotStatus `json:"status"`
+	// StatusMessage is the progress of a build, or why it failed.
+	StatusMessage string `json:"status_message,omitempty"`
+	Description   string `json:"description,omitempty"`
+	// Shared lets every user start sandboxes from the snapshot.
+	Shared bool `json:"shared"`
+	// Replicas counts the copies that are now safe on disk.
+	Replicas     int    `json:"replicas"`
+	Architecture string `json:"architecture"`
+
+	DockerImage string `json:"docker_image,omitempty"`
+	ImageDigest string `json:"image_digest,omitempty"`
+	RegistryID  string `json:"registry_id,omitempty"`
+	// ImageConfig is nil until the image is on the node.
+	ImageConfig *ImageConfig `json:"image_config,omitempty"`
+
+	// FSCapacityBytes is the default, and the least, writable disk of its sandboxes.
+	FSCapacityBytes int64 `json:"fs_capacity_bytes"`
+	// FSUsedBytes is the size of the root disk.
+	FSUsedBytes int64 `json:"fs_used_bytes"`
+
+	Labels map[string]string `json:"labels"`
+	// RunConfig is the image's with the snapshot's own laid over it.
+	RunConfig RunConfig `json:"run_config"`
+
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+	CreatedBy string    `json:"created_by"`
+}
+
+// ImageConfig is what an image would start in a container. Warren reports it and doesn't run it.
+type ImageConfig struct {
+	Entrypoint   []string `json:"entrypoint,omitempty"`
+	Cmd          []string `json:"cmd,omitempty"`
+	ExposedPorts []string `json:"exposed_ports,omitempty"`
+}
+
+// Registry is one user's login to an image registry. The login itself is never returned.
+type Registry struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	URL       string    `json:"url"`
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+	CreatedBy string    `json:"created_by"`
+	UpdatedBy string    `json:"updated_by"`
+}
