@@ -1,0 +1,207 @@
+package client
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"math"
+	"slices"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+// pingSpacing is the least average time between a guest's pings. Nothing else
+// holds back a flood of them, since no caller sees them.
+const pingSpacing = 100 * time.Millisecond
+
+// EventKind says what an [Event] reports.
+type EventKind int
+
+// The kinds of event.
+const (
+	Stdout EventKind = iota + 1
+	Stderr
+	Exit
+)
+
+// Event is a chunk of a command's output, or its exit.
+type Event struct {
+	Kind EventKind
+	// Data holds 1 to [wire.MaxOutput] bytes, and is the caller's to keep.
+	Data []byte
+	// Offset is the position of Data in its stream.
+	Offset   int64
+	ExitCode int
+}
+
+// Command is an attachment to a command. It lasts until [Command.Close], or
+// until the context of the call that made it ends. One goroutine may call
+// [Command.Next] while others call the rest.
+type Command struct {
+	ID  string
+	PID int
+	// PTY and Raw say how the command was started, perhaps by another caller.
+	PTY, Raw bool
+
+	call  *call
+	write sync.Mutex
+
+	// These belong to Next.
+	ends     [2]int64 // of the output so far, for stdout and stderr
+	attached time.Time
+	pings    int64
+	err      error
+}
+
+// Exec starts a command and attaches to it. If the guest knows the id, it only
+// attaches, from offset 0.
+func (c *Client) Exec(ctx context.Context, e wire.Exec) (*Command, error) {
+	if err := checkText("the command", append([]string{e.ID, e.Command, e.Shell}, e.Argv...)...); err != nil {
+		return nil, err
+	}
+	return c.attach(ctx, wire.CallExec, e.ID, e)
+}
+
+// Attach follows a command that is running, or that ended within its TTL.
+func (c *Client) Attach(ctx context.Context, a wire.Attach) (*Command, error) {
+	return c.attach(ctx, wire.CallAttach, a.ID, a)
+}
+
+func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (*Command, error) {
+	k, err := c.start(ctx, t, wire.CapExec, args)
+	if err != nil {
+		return nil, err
+	}
+	var s wire.Started
+	err = k.reply(&s)
+	if err == nil && (s.ID == "" || len(s.ID) > wire.MaxID || id != "" && s.ID != id) {
+		err = k.faultf("it answered for another command")
+	}
+	if err != nil {
+		k.close()
+		return nil, err
+	}
+	k.unhurried = true
+	return &Command{ID: s.ID, PID: s.PID, PTY: s.PTY, Raw: s.Raw, call: k, attached: time.Now()}, nil
+}
+
+// Input copies r to a command's stdin, as fast as the command reads it. The
+// context can't interrupt a read of r.
+func (c *Client) Input(ctx context.Context, id string, r io.Reader, thenClose bool) error {
+	k, err := c.start(ctx, wire.CallInput, wire.CapExec, wire.Input{ID: id, Close: thenClose})
+	if err != nil {
+		return err
+	}
+	k.unhurried = true
+	_, err = k.stream(r, true, nil)
+	return err
+}
+
+// Kill sends SIGKILL to a command's process group. It does nothing to a command that has ended.
+func (c *Client) Kill(ctx context.Context, id string) error {
+	return c.do(ctx, wire.CallKill, wire.CapExec, wire.Kill{ID: id}, nil)
+}
+
+// Next waits for the next event. After [Exit] it returns [io.EOF]. A command
+// that timed out ends, after its output, with a [*wire.Error] and no Exit. The
+// command stalls for as long as Next isn't called.
+func (c *Command) Next() (Event, error) {
+	if c.err != nil {
+		return Event{}, c.err
+	}
+	e, err := c.next()
+	if c.err = err; e.Kind == Exit {
+		c.err = io.EOF
+	}
+	return e, err
+}
+
+func (c *Command) next() (Event, error) {
+	for {
+		t, err := c.call.next()
+		if err != nil {
+			return Event{}, err
+		}
+		switch t {
+		case wire.TypeStdout:
+			return c.output(Stdout)
+		case wire.TypeStderr:
+			return c.output(Stderr)
+		case wire.TypeExit:
+			var exited wire.Exited
+			if err := c.call.decode(&exited); err != nil {
+				return Event{}, err
+			}
+			if exited.Code < 0 || exited.Code > 255 {
+				return Event{}, c.call.faultf("it reported exit code %d", exited.Code)
+			}
+			return Event{Kind: Exit, ExitCode: exited.Code}, nil
+		case wire.TypePing:
+			if c.pings++; c.pings > 10+int64(time.Since(c.attached)/pingSpacing) {
+				return Event{}, c.call.faultf("it sent a flood of pings")
+			}
+		default:
+			return Event{}, c.call.outOfTurn(t)
+		}
+	}
+}
+
+func (c *Command) output(kind EventKind) (Event, error) {
+	p, err := c.call.in.Payload()
+	if err != nil {
+		return Event{}, c.call.fault(err)
+	}
+	if len(p) <= wire.OffsetSize {
+		return Event{}, c.call.faultf("it sent an empty chunk of output")
+	}
+	e := Event{Kind: kind, Offset: int64(binary.BigEndian.Uint64(p)), Data: p[wire.OffsetSize:]}
+	end := &c.ends[kind-Stdout]
+	if e.Offset < *end || e.Offset > math.MaxInt64-wire.MaxOutput {
+		return Event{}, c.call.faultf("it sent output out of order")
+	}
+	if !c.Raw && !utf8.Valid(e.Data) {
+		return Event{}, c.call.faultf("it sent text that isn't UTF-8")
+	}
+	*end = e.Offset + int64(len(e.Data))
+	return e, nil
+}
+
+// Input writes to the command's stdin, and blocks while the command doesn't
+// read. The guest drops what arrives after stdin has closed.
+func (c *Command) Input(data []byte) error {
+	c.write.Lock()
+	defer c.write.Unlock()
+	for chunk := range slices.Chunk(data, wire.MaxData) {
+		if err := c.call.write(wire.Append(nil, wire.TypeData, chunk)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CloseStdin makes the command read EOF. It does nothing to a pty.
+func (c *Command) CloseStdin() error { return c.send(wire.TypeEnd, nil) }
+
+// Resize sets the size of the command's pty, if it has one.
+func (c *Command) Resize(cols, rows uint16) error {
+	return c.send(wire.TypeResize, wire.Resize{Cols: cols, Rows: rows})
+}
+
+func (c *Command) send(t wire.Type, v any) error {
+	frame, err := wire.AppendJSON(nil, t, v)
+	if err != nil {
+		return err
+	}
+	c.write.Lock()
+	defer c.write.Unlock()
+	return c.call.write(frame)
+}
+
+// Close detaches, and unblocks the other methods. It is safe to repeat.
+func (c *Command) Close() error {
+	c.call.close()
+	return nil
+}

@@ -1,0 +1,87 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Never is the duration that sets no limit.
+const Never time.Duration = -1
+
+// MaxID bounds the bytes in a command's id.
+const MaxID = 256
+
+// Exec starts a command and attaches to it. If the guest knows the id, it only
+// attaches, from offset 0.
+type Exec struct {
+	// ID is chosen by the guest when it is empty.
+	ID string `json:"id,omitempty"`
+	// Command is given to the shell. With PTY, an empty one is the bare shell.
+	Command string `json:"command,omitempty"`
+	// Argv is run in place of Command, with no shell.
+	Argv []string `json:"argv,omitempty"`
+	// Shell is /bin/bash when empty.
+	Shell string `json:"shell,omitempty"`
+	// Run holds every layer, merged by the host.
+	Run warren.RunConfig `json:"run"`
+
+	// Timeout kills the command that long after its start. Zero is [Never].
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// IdleTimeout kills it after that long with no one attached. Zero is [Never].
+	IdleTimeout time.Duration `json:"idle_timeout,omitempty"`
+	// TTL is how long it can be replayed after its end. With zero it is
+	// forgotten once it has ended and no one is attached.
+	TTL time.Duration `json:"ttl,omitempty"`
+
+	KillOnDisconnect bool `json:"kill_on_disconnect,omitempty"`
+	PTY              bool `json:"pty,omitempty"`
+	// CloseStdin has no effect with PTY.
+	CloseStdin bool `json:"close_stdin,omitempty"`
+	// Raw keeps the output's bytes as they are. Otherwise invalid UTF-8 is
+	// replaced before it is buffered, and no chunk splits a character.
+	Raw bool `json:"raw,omitempty"`
+	// Cols and Rows size the pty. Zero means 80 and 24.
+	Cols uint16 `json:"cols,omitempty"`
+	Rows uint16 `json:"rows,omitempty"`
+}
+
+// Attach follows a command from the given offsets. An offset that has been
+// overwritten resumes at the oldest byte left, and one past the end at the end.
+type Attach struct {
+	ID     string `json:"id"`
+	Stdout int64  `json:"stdout"`
+	Stderr int64  `json:"stderr"`
+}
+
+// Started answers [Exec] and [Attach].
+type Started struct {
+	ID  string `json:"id"`
+	PID int    `json:"pid"`
+	PTY bool   `json:"pty,omitempty"`
+	Raw bool   `json:"raw,omitempty"`
+}
+
+// Exited follows the last of a command's output.
+type Exited struct {
+	// Code is the exit status, or 128 plus the signal that ended the command.
+	Code int `json:"code"`
+}
+
+// Resize sets the size of a command's pty.
+type Resize struct {
+	Cols uint16 `json:"cols"`
+	Rows uint16 `json:"rows"`
+}
+
+// Input feeds the data frames that follow it to a command's stdin.
+type Input struct {
+	ID string `json:"id"`
+	// Close closes stdin at the end frame.
+	Close bool `json:"close,omitempty"`
+}
+
+// Kill sends SIGKILL to a command's process group.
+type Kill struct {
+	ID string `json:"id"`
+}

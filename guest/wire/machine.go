@@ -1,0 +1,30 @@
+package wire
+
+import "time"
+
+// Freeze asks for the workload to be stopped and the disk synced.
+type Freeze struct {
+	// ThawAfter is how long the guest may run before it takes the capture as
+	// abandoned. Zero or less means never.
+	ThawAfter time.Duration `json:"thaw_after"`
+}
+
+// Identity is what makes a clone a machine of its own.
+type Identity struct {
+	// Entropy is at least 32 fresh random bytes.
+	Entropy []byte    `json:"entropy"`
+	Time    time.Time `json:"time"`
+	// Hostname is cut to the kernel's 64 bytes. Empty leaves it as it is.
+	Hostname string `json:"hostname"`
+	// MachineID is 32 hex digits, or a UUID. Empty leaves it as it is.
+	MachineID string `json:"machine_id"`
+}
+
+// Activity says whether a guest's commands keep it in use.
+type Activity struct {
+	// Running counts the commands that are running now.
+	Running int `json:"running"`
+	// IdleFor is the time since a command last ended or the guest was restored.
+	// It is zero while one runs.
+	IdleFor time.Duration `json:"idle_for"`
+}
