@@ -1,0 +1,95 @@
+// Package reply owns the API's JSON: it reads requests strictly, and turns each
+// error class into the status and body that LangSmith's clients expect.
+//
+// It is implementation, and no part of Warren's Go API.
+package reply
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// statusClientGone is recorded for a request whose client left before the reply.
+const statusClientGone = 499
+
+// JSON writes v as the whole reply.
+func JSON(w http.ResponseWriter, status int, v any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	enc := json.NewEncoder(w)
+	enc.SetEscapeHTML(false)
+	_ = enc.Encode(v) // It fails only when the client has gone.
+}
+
+// Typed writes an error whose type the clients know by name.
+func Typed(w http.ResponseWriter, status int, errorType, message string) {
+	if status != http.StatusServiceUnavailable {
+		// The generated clients would repeat a 408, a 409 or any 5xx.
+		w.Header().Set("X-Should-Retry", "false")
+	}
+	JSON(w, status, map[string]any{"detail": map[string]string{"error": errorType, "message": message}})
+}
+
+// A FaultRecorder is a response writer that wants the cause of each 500, to log it.
+type FaultRecorder interface{ RecordFault(error) }
+
+// Error writes err with the status of its class. The outermost class counts, and
+// an error with none is a 500. [warren.ErrUnsupported] is a 422 if it names a
+// field, and otherwise a 501.
+func Error(w http.ResponseWriter, err error) {
+	class, field := err, ""
+	if e, ok := errors.AsType[*warren.Error](err); ok {
+		class, field = e.Class, e.Field
+	}
+	is := func(target error) bool { return errors.Is(class, target) }
+	typed := func(status int, errorType string) { Typed(w, status, errorType, err.Error()) }
+	switch {
+	case is(warren.ErrInvalid), is(warren.ErrUnsupported) && field != "":
+		valueError(w, field, err)
+	case is(warren.ErrUnsupported):
+		typed(http.StatusNotImplemented, "Unsupported")
+	case is(warren.ErrUnauthenticated):
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		typed(http.StatusUnauthorized, "Unauthorized")
+	case is(warren.ErrForbidden):
+		typed(http.StatusForbidden, "Forbidden")
+	case is(warren.ErrNotFound):
+		typed(http.StatusNotFound, "NotFound")
+	case is(warren.ErrConflict):
+		typed(http.StatusConflict, "Conflict")
+	case is(warren.ErrTimeout), is(context.DeadlineExceeded):
+		typed(http.StatusRequestTimeout, "Timeout")
+	case is(warren.ErrBootFailed):
+		typed(http.StatusUnprocessableEntity, "BootFailed")
+	case is(warren.ErrNoCapacity):
+		typed(http.StatusServiceUnavailable, "Unschedulable")
+	case is(warren.ErrUnavailable):
+		typed(http.StatusServiceUnavailable, "ServiceUnavailable")
+	case is(context.Canceled):
+		typed(statusClientGone, "Canceled")
+	default:
+		if r, ok := w.(FaultRecorder); ok {
+			r.RecordFault(err)
+		}
+		typed(http.StatusInternalServerError, "InternalError")
+	}
+}
+
+func valueError(w http.ResponseWriter, field string, err error) {
+	loc := []string{"body"}
+	if _, ok := errors.AsType[queryError](err); ok {
+		loc[0] = "query"
+	}
+	if field != "" {
+		loc = append(loc, strings.Split(field, ".")...)
+	}
+	JSON(w, http.StatusUnprocessableEntity, map[string]any{
+		"detail": []map[string]any{{"loc": loc, "msg": err.Error(), "type": "value_error"}},
+	})
+}
