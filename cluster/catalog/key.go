@@ -1,0 +1,74 @@
+package catalog
+
+import (
+	"context"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Key is an API key's record. Its Secret is never stored.
+type Key struct {
+	warren.Key
+	// Hash is the digest by which the secret is recognized.
+	Hash string `json:"hash"`
+	// Revision belongs to the catalog.
+	Revision uint64 `json:"revision"`
+}
+
+func (k Key) id() string            { return k.ID }
+func (k Key) revision() uint64      { return k.Revision }
+func (k Key) clone() Key            { return k }
+func (k Key) indexKeys() []indexKey { return []indexKey{hashed(k.Hash), inRole(k.Role)} }
+
+func hashed(hash string) indexKey      { return indexKey{"hash", "", hash} }
+func inRole(role warren.Role) indexKey { return indexKey{"role", "", string(role)} }
+
+func (s *state) putKey(key Key, index uint64) error {
+	if err := s.keys.admit(key); err != nil {
+		return err
+	}
+	if s.keys.taken(hashed(key.Hash), key.ID) {
+		return warren.Errorf(warren.ErrConflict, "another key has the same secret")
+	}
+	key.Revision = index
+	s.keys.put(key)
+	return nil
+}
+
+func (s *state) deleteKey(id string) error {
+	key, err := s.keys.get(id)
+	if err != nil {
+		return err
+	}
+	if key.Role == warren.RoleAdmin && !s.keys.taken(inRole(warren.RoleAdmin), id) {
+		return warren.Errorf(warren.ErrConflict, "key %s is the last admin key; create another before you revoke it", id)
+	}
+	s.keys.remove(id)
+	return nil
+}
+
+// KeyHashed returns the key with that hash, or [warren.ErrNotFound].
+func (c *Catalog) KeyHashed(hash string) (Key, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.keys.one(hashed(hash))
+}
+
+// Keys returns every key.
+func (c *Catalog) Keys() []Key {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.keys.all()
+}
+
+// CreateKey adds a key, without its secret.
+func (c *Catalog) CreateKey(ctx context.Context, key Key) error {
+	key.Secret, key.Revision = "", 0
+	stampNew(&key.CreatedAt)
+	return c.create(ctx, command{PutKey: &key})
+}
+
+// DeleteKey revokes a key. It returns [warren.ErrConflict] for the last admin key.
+func (c *Catalog) DeleteKey(ctx context.Context, id string) error {
+	return c.propose(ctx, command{DeleteKey: &id})
+}

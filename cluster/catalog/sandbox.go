@@ -1,0 +1,103 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Sandbox is a sandbox's record.
+type Sandbox struct {
+	warren.Sandbox
+	// Epoch is 1 at create. The node raises it at each start.
+	Epoch uint64 `json:"epoch"`
+	// ColdBoot says that the create asked not to restore a template.
+	ColdBoot bool `json:"cold_boot,omitempty"`
+	// Revision belongs to the catalog.
+	Revision uint64 `json:"revision"`
+}
+
+func (s Sandbox) id() string       { return s.ID }
+func (s Sandbox) revision() uint64 { return s.Revision }
+
+// indexKeys leaves out the name of a sandbox that is being deleted, which frees it.
+func (s Sandbox) indexKeys() []indexKey {
+	keys := []indexKey{usesSnapshot(s.SnapshotID)}
+	if s.Status != warren.SandboxDeleting {
+		keys = append(keys, named(s.CreatedBy, s.Name))
+	}
+	return keys
+}
+
+func named(user, name string) indexKey { return indexKey{"name", user, name} }
+func usesSnapshot(id string) indexKey  { return indexKey{"snapshot", "", id} }
+
+func (s Sandbox) clone() Sandbox {
+	s.Labels = maps.Clone(s.Labels)
+	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
+	if s.StoppedAt != nil {
+		s.StoppedAt = new(*s.StoppedAt)
+	}
+	return s
+}
+
+func (s *state) putSandbox(sb Sandbox, index uint64) error {
+	if err := s.sandboxes.admit(sb); err != nil {
+		return err
+	}
+	if _, ok := s.snapshots.rows[sb.SnapshotID]; !ok {
+		return s.snapshots.missing(sb.SnapshotID)
+	}
+	if sb.Status != warren.SandboxDeleting && s.sandboxes.taken(named(sb.CreatedBy, sb.Name), sb.ID) {
+		return warren.Errorf(warren.ErrConflict, "you already have a sandbox named %q; delete it or choose another name", sb.Name)
+	}
+	sb.Revision = index
+	s.sandboxes.put(sb)
+	return nil
+}
+
+// Sandbox returns one sandbox, or [warren.ErrNotFound].
+func (c *Catalog) Sandbox(id string) (Sandbox, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.get(id)
+}
+
+// SandboxNamed returns the user's sandbox of that name. One that is being deleted has none.
+func (c *Catalog) SandboxNamed(user, name string) (Sandbox, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.one(named(user, name))
+}
+
+// Sandboxes returns every sandbox.
+func (c *Catalog) Sandboxes() []Sandbox {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.all()
+}
+
+// CreateSandbox adds a sandbox. It returns [warren.ErrConflict] if its user has
+// one of that name, and [warren.ErrNotFound] if its snapshot is gone.
+func (c *Catalog) CreateSandbox(ctx context.Context, sb Sandbox) error {
+	sb.Revision = 0
+	stampNew(&sb.CreatedAt, &sb.UpdatedAt)
+	return c.create(ctx, command{PutSandbox: &sb})
+}
+
+// UpdateSandbox commits what edit does to the current record, and sets
+// UpdatedAt. edit runs again if another change comes between, and its error
+// aborts the update. An unchanged record writes nothing.
+func (c *Catalog) UpdateSandbox(ctx context.Context, id string, edit func(*Sandbox) error) (Sandbox, error) {
+	return update(ctx, c, c.Sandbox, id, edit, func(sb *Sandbox) command {
+		sb.UpdatedAt = time.Now().UTC()
+		return command{PutSandbox: sb}
+	})
+}
+
+// DeleteSandbox removes a sandbox's record. It is no error if there is none.
+func (c *Catalog) DeleteSandbox(ctx context.Context, id string) error {
+	return c.propose(ctx, command{DeleteSandbox: &id})
+}

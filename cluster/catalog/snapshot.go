@@ -1,0 +1,133 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Snapshot is a snapshot's record. Storing one takes its Tags away from its
+// creator's other snapshots of the same name.
+type Snapshot struct {
+	warren.Snapshot
+	// Image is the id of its image in the node's store. The node sets it.
+	Image string `json:"image,omitempty"`
+	// BuildTag is the tag that it takes once it is ready.
+	BuildTag string `json:"build_tag,omitempty"`
+	// Revision belongs to the catalog.
+	Revision uint64 `json:"revision"`
+}
+
+func (s Snapshot) id() string       { return s.ID }
+func (s Snapshot) revision() uint64 { return s.Revision }
+
+func (s Snapshot) indexKeys() []indexKey {
+	keys := []indexKey{named(s.CreatedBy, s.Name)}
+	if s.Shared {
+		keys = append(keys, sharedAs(s.Name))
+	}
+	return keys
+}
+
+func sharedAs(name string) indexKey { return indexKey{"shared", "", name} }
+
+func (s Snapshot) clone() Snapshot {
+	s.Tags = slices.Clone(s.Tags)
+	s.Labels = maps.Clone(s.Labels)
+	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
+	if c := s.ImageConfig; c != nil {
+		s.ImageConfig = &warren.ImageConfig{
+			Entrypoint:   slices.Clone(c.Entrypoint),
+			Cmd:          slices.Clone(c.Cmd),
+			ExposedPorts: slices.Clone(c.ExposedPorts),
+		}
+	}
+	return s
+}
+
+func (s *state) putSnapshot(snap Snapshot, index uint64) error {
+	if err := s.snapshots.admit(snap); err != nil {
+		return err
+	}
+	moves := func(tag string) bool { return slices.Contains(snap.Tags, tag) }
+	for _, other := range s.snapshots.find(named(snap.CreatedBy, snap.Name)) {
+		if other.ID != snap.ID && slices.ContainsFunc(other.Tags, moves) {
+			other.Tags = slices.DeleteFunc(other.Tags, moves)
+			other.UpdatedAt, other.Revision = snap.UpdatedAt, index
+			s.snapshots.put(other)
+		}
+	}
+	snap.Revision = index
+	s.snapshots.put(snap)
+	return nil
+}
+
+func (s *state) deleteSnapshot(id string) error {
+	snap, err := s.snapshots.get(id)
+	if err != nil {
+		return err
+	}
+	if n := len(s.sandboxes.index[usesSnapshot(id)]); n > 0 {
+		return warren.Errorf(warren.ErrConflict, "snapshot %q is in use; first delete the sandboxes made from it (%d)", snap.Name, n)
+	}
+	s.snapshots.remove(id)
+	return nil
+}
+
+// Snapshot returns one snapshot, or [warren.ErrNotFound].
+func (c *Catalog) Snapshot(id string) (Snapshot, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.snapshots.get(id)
+}
+
+// Snapshots returns every snapshot.
+func (c *Catalog) Snapshots() []Snapshot {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.snapshots.all()
+}
+
+// SnapshotsNamed returns the user's snapshots of that name.
+func (c *Catalog) SnapshotsNamed(user, name string) []Snapshot {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.snapshots.find(named(user, name))
+}
+
+// SnapshotsShared returns every user's shared snapshots of that name.
+func (c *Catalog) SnapshotsShared(name string) []Snapshot {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.snapshots.find(sharedAs(name))
+}
+
+// SnapshotInUse reports whether any sandbox was made from the snapshot.
+func (c *Catalog) SnapshotInUse(id string) bool {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return len(c.state.sandboxes.index[usesSnapshot(id)]) > 0
+}
+
+// CreateSnapshot adds a snapshot.
+func (c *Catalog) CreateSnapshot(ctx context.Context, snap Snapshot) error {
+	snap.Revision = 0
+	stampNew(&snap.CreatedAt, &snap.UpdatedAt)
+	return c.create(ctx, command{PutSnapshot: &snap})
+}
+
+// UpdateSnapshot is [Catalog.UpdateSandbox] for a snapshot.
+func (c *Catalog) UpdateSnapshot(ctx context.Context, id string, edit func(*Snapshot) error) (Snapshot, error) {
+	return update(ctx, c, c.Snapshot, id, edit, func(snap *Snapshot) command {
+		snap.UpdatedAt = time.Now().UTC()
+		return command{PutSnapshot: snap}
+	})
+}
+
+// DeleteSnapshot removes a snapshot. It returns [warren.ErrConflict] while a sandbox uses it.
+func (c *Catalog) DeleteSnapshot(ctx context.Context, id string) error {
+	return c.propose(ctx, command{DeleteSnapshot: &id})
+}

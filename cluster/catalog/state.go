@@ -1,0 +1,165 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/hashicorp/raft"
+)
+
+// formatVersion is the version of commands and checkpoints. A release reads
+// every version up to its own, and applies an old command as its writer did.
+const formatVersion = 1
+
+// command is one log entry, with exactly one field set beside Version. It
+// carries every id and time, so applying it is deterministic.
+type command struct {
+	Version int `json:"version"`
+
+	PutSandbox  *Sandbox  `json:"put_sandbox,omitempty"`
+	PutSnapshot *Snapshot `json:"put_snapshot,omitempty"`
+	PutKey      *Key      `json:"put_key,omitempty"`
+	PutRegistry *Registry `json:"put_registry,omitempty"`
+
+	DeleteSandbox  *string `json:"delete_sandbox,omitempty"`
+	DeleteSnapshot *string `json:"delete_snapshot,omitempty"`
+	DeleteKey      *string `json:"delete_key,omitempty"`
+	DeleteRegistry *string `json:"delete_registry,omitempty"`
+}
+
+// checkpoint is the whole state. Raft calls it a snapshot.
+type checkpoint struct {
+	Version    int        `json:"version"`
+	Sandboxes  []Sandbox  `json:"sandboxes"`
+	Snapshots  []Snapshot `json:"snapshots"`
+	Keys       []Key      `json:"keys"`
+	Registries []Registry `json:"registries"`
+}
+
+// state is the Raft state machine.
+type state struct {
+	mu         sync.RWMutex
+	sandboxes  *table[Sandbox]
+	snapshots  *table[Snapshot]
+	keys       *table[Key]
+	registries *table[Registry]
+	// broken is set by the first thing this release can't read. Nothing is
+	// applied or compacted after that, so the files stay good for their writer.
+	broken error
+}
+
+func newState() *state {
+	s := &state{}
+	s.load(checkpoint{})
+	return s
+}
+
+func (s *state) unreadable() error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.broken
+}
+
+// Apply returns an error or nil.
+func (s *state) Apply(entry *raft.Log) any {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var cmd command
+	if s.broken == nil {
+		s.broken = decode(fmt.Sprintf("log entry %d", entry.Index), entry.Data, &cmd)
+	}
+	switch {
+	case s.broken != nil:
+		return s.broken
+	case cmd.PutSandbox != nil:
+		return s.putSandbox(*cmd.PutSandbox, entry.Index)
+	case cmd.PutSnapshot != nil:
+		return s.putSnapshot(*cmd.PutSnapshot, entry.Index)
+	case cmd.PutKey != nil:
+		return s.putKey(*cmd.PutKey, entry.Index)
+	case cmd.PutRegistry != nil:
+		return s.putRegistry(*cmd.PutRegistry, entry.Index)
+	case cmd.DeleteSandbox != nil:
+		s.sandboxes.remove(*cmd.DeleteSandbox)
+		return nil
+	case cmd.DeleteSnapshot != nil:
+		return s.deleteSnapshot(*cmd.DeleteSnapshot)
+	case cmd.DeleteKey != nil:
+		return s.deleteKey(*cmd.DeleteKey)
+	case cmd.DeleteRegistry != nil:
+		return s.deleteRegistry(*cmd.DeleteRegistry)
+	}
+	s.broken = fmt.Errorf("log entry %d holds no command", entry.Index)
+	return s.broken
+}
+
+func (s *state) Snapshot() (raft.FSMSnapshot, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.broken != nil {
+		return nil, s.broken
+	}
+	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all()}, nil
+}
+
+func (s *state) Restore(r io.ReadCloser) error {
+	defer r.Close()
+	data, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var cp checkpoint
+	if err := decode("its checkpoint", data, &cp); err != nil {
+		s.broken = err
+		return err
+	}
+	s.load(cp)
+	return nil
+}
+
+func (s *state) load(cp checkpoint) {
+	s.sandboxes = tableOf("sandbox", cp.Sandboxes)
+	s.snapshots = tableOf("snapshot", cp.Snapshots)
+	s.keys = tableOf("key", cp.Keys)
+	s.registries = tableOf("registry", cp.Registries)
+}
+
+func tableOf[T record[T]](kind string, rows []T) *table[T] {
+	t := newTable[T](kind)
+	for _, row := range rows {
+		t.put(row)
+	}
+	return t
+}
+
+func (cp checkpoint) Persist(sink raft.SnapshotSink) error {
+	// Raft closes or cancels the sink.
+	return json.NewEncoder(sink).Encode(cp)
+}
+
+func (checkpoint) Release() {}
+
+// decode refuses an unknown field as well as an unknown version: this release
+// would drop that field from the next record it wrote.
+func decode(what string, data []byte, v any) error {
+	var head struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal(data, &head); err != nil {
+		return fmt.Errorf("%s is damaged: %w", what, err)
+	}
+	if head.Version != formatVersion {
+		return fmt.Errorf("%s has format version %d, and this release reads version %d; run the release that wrote it, or a newer one", what, head.Version, formatVersion)
+	}
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(v); err != nil {
+		return fmt.Errorf("%s is from a newer release (%w); run the release that wrote it, or a newer one", what, err)
+	}
+	return nil
+}
