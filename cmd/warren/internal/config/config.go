@@ -1,0 +1,117 @@
+// Package config reads a command's flags from a YAML file.
+//
+// It is implementation, and no part of Warren's Go API.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// maxSize bounds the file, so that a wrong path such as a disk fails at once.
+const maxSize = 1 << 20
+
+// Apply sets flags from the file at path, in which each flag has a key of the
+// same name and a repeatable flag may have a list. A flag that the command
+// line set keeps its value. An empty path sets nothing.
+func Apply(flags *pflag.FlagSet, path string) error {
+	if path == "" {
+		return nil
+	}
+	entries, err := read(path)
+	if err != nil {
+		return err
+	}
+	seen := map[string]int{}
+	for i := 0; i < len(entries); i += 2 {
+		key, value := entries[i], entries[i+1]
+		if first, repeated := seen[key.Value]; repeated {
+			err = fmt.Errorf("already set on line %d; keep one, with a list if it takes several values", first)
+		} else {
+			err = set(flags, key.Value, value)
+		}
+		if err != nil {
+			return warren.Invalidf(key.Value, "%s:%d: key %q: %w", path, key.Line, key.Value, err)
+		}
+		seen[key.Value] = key.Line
+	}
+	return nil
+}
+
+// read returns the file's keys and values in turn.
+func read(path string) ([]*yaml.Node, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, warren.Errorf(warren.ErrInvalid, "read the config file: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if err != nil {
+		return nil, warren.Errorf(warren.ErrInvalid, "read the config file: %w", err)
+	}
+	if len(data) > maxSize {
+		return nil, warren.Errorf(warren.ErrInvalid, "%s is over 1 MiB, too large for a config file", path)
+	}
+
+	var entries []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return entries, nil
+		} else if err != nil {
+			return nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		switch top := doc.Content[0]; {
+		case isNull(top):
+		case top.Kind != yaml.MappingNode:
+			return nil, warren.Errorf(warren.ErrInvalid, `%s:%d: expected lines of "key: value", with a space after the colon`, path, top.Line)
+		case entries != nil:
+			return nil, warren.Errorf(warren.ErrInvalid, `%s:%d: a second YAML document begins; remove the "---" before it`, path, top.Line)
+		default:
+			entries = top.Content
+		}
+	}
+}
+
+func set(flags *pflag.FlagSet, name string, node *yaml.Node) error {
+	flag := flags.Lookup(name)
+	if flag == nil {
+		if near := nearest(flags, name); near != "" {
+			return fmt.Errorf("unknown; did you mean %q?", near)
+		}
+		return errors.New("unknown; the keys are the flags that --help lists")
+	}
+	if commandLineOnly(name) {
+		return errors.New("this flag works only on the command line; remove the key")
+	}
+	values, err := valuesOf(flag, node)
+	if err != nil || flag.Changed {
+		return err
+	}
+	// Replace takes each item whole, where Set would split it at commas.
+	if list, ok := flag.Value.(pflag.SliceValue); ok {
+		if err := list.Replace(values); err != nil {
+			return badValue(flag, strings.Join(values, ", "), err)
+		}
+		flag.Changed = true
+		return nil
+	}
+	for _, value := range values {
+		if err := flag.Value.Set(value); err != nil {
+			return badValue(flag, value, err)
+		}
+		flag.Changed = true
+	}
+	return nil
+}
+
+func commandLineOnly(name string) bool { return name == "config" || name == "help" }
