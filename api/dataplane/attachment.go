@@ -1,0 +1,114 @@
+package dataplane
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+// order asks for a command: a new one if exec is set, or else one that exists.
+type order struct {
+	exec   *wire.Exec
+	attach wire.Attach
+}
+
+func (o order) id() string {
+	if o.exec != nil {
+		return o.exec.ID
+	}
+	return o.attach.ID
+}
+
+// attachment is one client's hold on a command's output.
+type attachment struct {
+	*client.Command
+	// ctx ends with the attachment, and its cause says why.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+
+	// timeout and due are zero unless this client set a timeout.
+	timeout time.Duration
+	due     time.Time
+	grace   time.Duration
+}
+
+// attach carries out o. The caller must stop the attachment.
+func (s *server) attach(ctx context.Context, guest *client.Client, o order) (*attachment, *failure) {
+	a := &attachment{grace: s.waits.grace}
+	a.ctx, a.stop = context.WithCancelCause(ctx)
+	defer time.AfterFunc(s.waits.answer, func() { a.stop(errGuestSilent) }).Stop()
+
+	var err error
+	if o.exec == nil {
+		a.Command, err = guest.Attach(a.ctx, o.attach)
+	} else if a.Command, err = guest.Exec(a.ctx, *o.exec); o.exec.Timeout > 0 {
+		a.timeout, a.due = o.exec.Timeout, time.Now().Add(o.exec.Timeout)
+	}
+	if err != nil {
+		defer a.stop(nil)
+		return nil, explain(a.ctx, commandError, err)
+	}
+	return a, nil
+}
+
+// follow passes the command's output to emit, and returns its exit code. The
+// command stalls while emit blocks.
+func (a *attachment) follow(emit func(client.Event) error) (int, *failure) {
+	for {
+		event, err := a.next()
+		if err == nil && event.Kind == client.Exit {
+			return event.ExitCode, nil
+		}
+		if err == nil {
+			err = emit(event)
+		}
+		if err != nil {
+			return 0, explain(a.ctx, commandError, err)
+		}
+	}
+}
+
+// next doesn't count on the guest to report a timeout. Only time spent waiting
+// for the guest is held against it, since a slow client also delays the report.
+func (a *attachment) next() (client.Event, error) {
+	if a.timeout > 0 {
+		defer time.AfterFunc(max(time.Until(a.due), 0)+a.grace, func() { a.stop(overdue(a.timeout)) }).Stop()
+	}
+	return a.Next()
+}
+
+func overdue(timeout time.Duration) *failure {
+	return &failure{http.StatusBadRequest, typeTimeout,
+		fmt.Sprintf("the command timed out after %v, and the sandbox hasn't confirmed that it ended", timeout)}
+}
+
+// kill outlives ctx, because the client that asked for it may have left.
+func (s *server) kill(ctx context.Context, guest *client.Client, id string) *failure {
+	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), s.waits.answer, errGuestSilent)
+	defer cancel()
+	if err := guest.Kill(ctx, id); err != nil {
+		return explain(ctx, commandError, err)
+	}
+	return nil
+}
+
+// untilClosing returns a context that also ends when the server is going away.
+func (s *server) untilClosing(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(s.closing, func() { cancel(errClosing) })
+	return ctx, func(cause error) {
+		stop()
+		cancel(cause)
+	}
+}
+
+func streamName(kind client.EventKind) string {
+	if kind == client.Stderr {
+		return "stderr"
+	}
+	return "stdout"
+}

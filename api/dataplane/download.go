@@ -1,0 +1,66 @@
+package dataplane
+
+import (
+	"context"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"path"
+	"strings"
+)
+
+// download serves a file, or one range of it.
+func (s *server) download(w http.ResponseWriter, r *http.Request, t Target) {
+	query, err := parseQuery(r, "path")
+	if err == nil {
+		err = checkPath(query.Get("path"))
+	}
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	file, err := t.Guest.Open(r.Context(), query.Get("path"), t.Run)
+	if err != nil {
+		explain(r.Context(), readError, err).write(w)
+		return
+	}
+	defer file.Close()
+
+	// A guest's file must never run as a page on the API's origin.
+	h := w.Header()
+	h.Set("Content-Type", "application/octet-stream")
+	h.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(query.Get("path"))}))
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	h.Set("Cache-Control", "private, no-cache")
+	h.Set("ETag", file.Info.ETag)
+
+	// Several ranges get the whole file, as HTTP allows.
+	if strings.Contains(r.Header.Get("Range"), ",") {
+		r = r.Clone(r.Context())
+		r.Header.Del("Range")
+	}
+	content := &watchedFile{ReadSeeker: file}
+	http.ServeContent(s.paced(w), r, "", file.Info.ModTime, content)
+	if content.err != nil {
+		if !errors.Is(content.err, context.Canceled) {
+			s.log.Warn("download broke off", "sandbox", r.PathValue("id"), "error", content.err)
+		}
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// watchedFile keeps the error that [http.ServeContent] ignores.
+type watchedFile struct {
+	io.ReadSeeker
+	err error
+}
+
+func (f *watchedFile) Read(p []byte) (int, error) {
+	n, err := f.ReadSeeker.Read(p)
+	if err != io.EOF {
+		f.err = err
+	}
+	return n, err
+}
