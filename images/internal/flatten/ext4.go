@@ -1,0 +1,57 @@
+package flatten
+
+import (
+	"context"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+
+	"github.com/warren-sandbox/warren/images/internal/space"
+)
+
+const (
+	// alignment is what virtio-pmem needs of a file's size.
+	alignment = 2 << 20
+	// maxDiskSize leaves room above the limits for every file's last block and
+	// inode. It is part of the layout, so changing it changes every root disk.
+	maxDiskSize = 128 << 30
+)
+
+// writeExt4 stores no data inline in inodes, because DAX maps only whole blocks.
+func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
+	// tar2ext4 panics at shapes that it can't lay out. No image may end the node.
+	defer func() {
+		if p := recover(); p != nil {
+			err = refuse("the image can't be stored as ext4: %v", p)
+		}
+	}()
+	next, stop := iter.Pull2(tree.all())
+	defer stop()
+	in := &stream{ctx: ctx, next: next}
+	file := &sparseFile{f: f}
+	out := struct {
+		io.ReadSeeker
+		io.Writer
+	}{file, space.Writer(file, filepath.Dir(f.Name()))}
+	if err := tar2ext4.ConvertTarToExt4(in, out, tar2ext4.MaximumDiskSize(maxDiskSize)); err != nil {
+		if explained(err) {
+			return err
+		}
+		return refuse("the image can't be stored as ext4: %w", err)
+	}
+	// tar2ext4 leaves the position at the filesystem's end.
+	if err := f.Truncate((file.pos + alignment - 1) &^ (alignment - 1)); err != nil {
+		return err
+	}
+	d := &disk{f: f}
+	if _, wanted := tree.root.children["lost+found"]; !wanted {
+		d.removeLostAndFound()
+	}
+	if in.manyXattrs {
+		d.sortXattrs()
+	}
+	return d.err
+}

@@ -1,0 +1,107 @@
+// Package flatten turns an image's layers into one read-only ext4 root disk.
+//
+// Layers are hostile, so no name in one ever reaches the host's filesystem.
+// Each layer is read once, several at a time: its headers go to memory and its
+// file contents to an unnamed spool file. The headers are then applied in order
+// to a tree in memory, and what is left of the tree is written as ext4.
+//
+// It is implementation, and no part of Warren's Go API.
+package flatten
+
+import (
+	"context"
+	_ "crypto/sha256" // go-digest uses only the hashes that are linked in
+	_ "crypto/sha512"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images/internal/space"
+)
+
+// Parallel is how many of an image's layers are open at once.
+const Parallel = 4
+
+// Layer is one tar of changes: plain, gzip or zstd.
+type Layer struct {
+	// Name stands for the layer in errors.
+	Name string
+	// DiffID is the digest that the uncompressed tar must have. Empty accepts any.
+	DiffID digest.Digest
+	Open   func(context.Context) (io.ReadCloser, error)
+}
+
+// Write makes the root disk of layers, lowest first, at path, which must not
+// exist. The file is read-only and synced, and the same tree always gives the
+// same bytes. Spools go beside it. A fault in a layer is [warren.ErrInvalid].
+// On error nothing is left. writing, if set, is called once all layers are read.
+func Write(ctx context.Context, path string, layers []Layer, limits Limits, writing func()) error {
+	budget := &budget{limits: limits}
+	scans := make([]scan, len(layers))
+	defer func() {
+		for _, s := range scans {
+			s.close()
+		}
+	}()
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(Parallel)
+	for i, layer := range layers {
+		group.Go(func() error {
+			return layer.blame(scans[i].read(groupCtx, layer, filepath.Dir(path), budget))
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return space.Explain(err)
+	}
+	if writing != nil {
+		writing()
+	}
+	tree := newTree(budget)
+	for i, layer := range layers {
+		if err := tree.apply(ctx, scans[i].entries); err != nil {
+			return layer.blame(err)
+		}
+		scans[i].entries = nil
+	}
+	return space.Explain(writeFile(ctx, path, tree))
+}
+
+func writeFile(ctx context.Context, path string, tree *tree) error {
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = writeExt4(ctx, f, tree); err == nil {
+		err = errors.Join(f.Chmod(0o444), f.Sync())
+	}
+	if err = errors.Join(err, f.Close()); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
+}
+
+func (l Layer) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", l.Name, err)
+}
+
+func refuse(format string, args ...any) error {
+	return warren.Errorf(warren.ErrInvalid, format, args...)
+}
+
+// explained reports whether err already says what went wrong: it has a class,
+// or it comes from the caller or from this machine's disk.
+func explained(err error) bool {
+	var classed *warren.Error
+	var disk *os.PathError
+	return errors.As(err, &classed) || errors.As(err, &disk) ||
+		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
