@@ -1,0 +1,110 @@
+package assets
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// DefaultDir is where the assets are unless the operator says otherwise.
+const DefaultDir = "/var/lib/warren/assets"
+
+// Assets names the files of an assets directory by their absolute paths.
+type Assets struct {
+	// Kernel is a read-only ELF file that boots by PVH.
+	Kernel string
+	// KernelDigest is the kernel's SHA-256, in hex.
+	KernelDigest string
+	// KernelSource is the Debian package or the file that the kernel came from.
+	KernelSource string
+	// LabModules are what the kernel needs to run machines itself, in load order.
+	LabModules []string
+	// DefaultImage is a directory for images.Link and images.ReadDir. It is
+	// empty if the image couldn't be built.
+	DefaultImage string
+
+	guestModules []string
+	defaultRoot  string
+	// hypervisor is empty if the directory holds no copy.
+	hypervisor string
+}
+
+// Load reads the assets in dir. It checks that every file is there at its
+// recorded size, and hashes nothing.
+func Load(dir string) (*Assets, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	remedy := "run `sudo warren setup`"
+	if dir != DefaultDir {
+		remedy = "run `sudo warren setup --assets-dir " + dir + "`"
+	}
+	m, err := readManifest(dir)
+	switch {
+	case errors.Is(err, warren.ErrUnsupported):
+		return nil, err
+	case errors.Is(err, fs.ErrNotExist), err == nil && m.Kernel == nil:
+		return nil, warren.Errorf(warren.ErrNotFound, "no assets in %s; %s", dir, remedy)
+	case err == nil:
+		err = errors.Join(m.Kernel.check(dir), m.Image.check(dir), m.Hypervisor.check(dir))
+	}
+	if err != nil {
+		return nil, warren.Errorf(warren.ErrNotFound, "the assets in %s are incomplete (%w); %s", dir, err, remedy)
+	}
+
+	a := &Assets{
+		Kernel:       filepath.Join(dir, m.Kernel.Dir, kernelFile),
+		KernelDigest: m.Kernel.Files[kernelFile].SHA256,
+		KernelSource: m.Kernel.Source,
+		LabModules:   m.Kernel.list(dir, labModuleDir),
+		guestModules: m.Kernel.list(dir, guestModuleDir),
+	}
+	if m.Image != nil {
+		a.DefaultImage = filepath.Join(dir, m.Image.Dir, imageDiskDir)
+		a.defaultRoot = filepath.Join(dir, m.Image.Dir, imageRootFile)
+	}
+	if m.Hypervisor != nil {
+		a.hypervisor = filepath.Join(dir, m.Hypervisor.Dir, hypervisorFile)
+	}
+	return a, nil
+}
+
+// WriteDefaultRoot writes the default image's files as an uncompressed tar,
+// which is fit to be the one layer of an OCI image.
+func (a *Assets) WriteDefaultRoot(w io.Writer) error {
+	if a.defaultRoot == "" {
+		return warren.Errorf(warren.ErrNotFound, "the assets hold no default image; run `sudo warren setup`")
+	}
+	f, err := os.Open(a.defaultRoot)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	r, err := zstd.NewReader(f)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = io.Copy(w, r)
+	return err
+}
+
+// list returns the absolute paths of the part's files in one folder, sorted.
+func (p *part) list(dir, folder string) []string {
+	var paths []string
+	for name := range p.Files {
+		if filepath.Dir(name) == folder {
+			paths = append(paths, filepath.Join(dir, p.Dir, name))
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}

@@ -1,0 +1,23 @@
+# Finishes the default image, whose root is $1. WARREN_SOURCES is its sources.list.
+set -eu
+umask 022
+cd "$1"
+
+# Nothing of the machine that built the image stays in it.
+rm -f etc/apt/apt.conf.d/99mmdebstrap etc/apt/sources.list.d/* etc/resolv.conf etc/hostname
+printf %s "$WARREN_SOURCES" >etc/apt/sources.list
+echo sandbox >etc/hostname
+: >etc/resolv.conf
+: >etc/machine-id
+printf '127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n' >etc/hosts
+
+# The sandbox is the virtual environment. A setting, unlike deleting Python's
+# EXTERNALLY-MANAGED marker, outlasts an upgrade of Python.
+printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >etc/pip.conf
+rm -f usr/lib/python3*/EXTERNALLY-MANAGED
+
+# No one is there to answer a package's questions.
+echo 'debconf debconf/frontend select Noninteractive' | chroot . debconf-set-selections
+
+# Without these files every sandbox compiles the modules it imports.
+chroot . sh -c 'python3 -m compileall -q /usr/lib/python3*'

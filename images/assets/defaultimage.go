@@ -1,0 +1,120 @@
+package assets
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images"
+)
+
+const (
+	imageDiskDir  = "disk"
+	imageRootFile = "root.tar.zst"
+
+	// imagePackages come on top of apt and Debian's essential packages, which
+	// include bash, coreutils, grep, findutils, sed and tar.
+	imagePackages = "ca-certificates,curl,gawk,git,netbase,procps,python-is-python3,python3,python3-pip,python3-venv"
+)
+
+//go:embed customize.sh
+var customizeScript []byte
+
+func (s *setup) ensureImage(ctx context.Context) error {
+	if s.manifest.Image != nil && !s.Refresh {
+		return nil
+	}
+	err := s.install(ctx, "image", &s.manifest.Image, s.buildImage)
+	switch {
+	case err == nil, ctx.Err() != nil:
+	case s.manifest.Image != nil:
+		s.Log.Warn("the default image could not be built again, so the old one stays", "error", err)
+	default:
+		s.Log.Warn("there is no default image, so each sandbox must name a snapshot; run setup again to retry", "error", err)
+	}
+	return nil
+}
+
+func (s *setup) buildImage(ctx context.Context, out, scratch string) (string, error) {
+	rootTar := filepath.Join(scratch, "root.tar")
+	if err := s.bootstrap(ctx, rootTar, scratch); err != nil {
+		return "", err
+	}
+	root, err := os.Open(rootTar)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	run := warren.RunConfig{EnvVars: map[string]string{
+		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"LANG": "C.UTF-8",
+	}}
+	if _, err := images.BuildDir(ctx, filepath.Join(out, imageDiskDir), root, run); err != nil {
+		return "", err
+	}
+	if _, err := root.Seek(0, io.SeekStart); err != nil {
+		return "", err
+	}
+	return "Debian " + debianSuite, compress(filepath.Join(out, imageRootFile), root)
+}
+
+// bootstrap installs Debian into a tar file.
+func (s *setup) bootstrap(ctx context.Context, rootTar, scratch string) error {
+	if os.Geteuid() != 0 {
+		return errors.New("building it takes root; run setup with sudo")
+	}
+	if err := needProgram("mmdebstrap", "mmdebstrap"); err != nil {
+		return err
+	}
+	settings, sourceList, err := s.writeAptFiles(ctx, scratch, "")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(scratch, "customize.sh"), customizeScript, 0o644); err != nil {
+		return err
+	}
+	s.Log.Info("building the default image from Debian's packages, which takes a minute or two")
+	run := func(attr *syscall.SysProcAttr) error {
+		cmd := exec.CommandContext(ctx, "mmdebstrap",
+			"--mode=root", "--variant=apt", "--architectures=amd64", "--format=tar",
+			"--include="+imagePackages, "--aptopt="+settings,
+			"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+			"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
+			"--dpkgopt=path-exclude=/usr/share/info/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
+			`--customize-hook=sh "$WARREN_SCRATCH/customize.sh" "$1"`,
+			debianSuite, rootTar, sourceList)
+		cmd.Env = append(cleanEnv(scratch), "WARREN_SCRATCH="+scratch, "WARREN_SOURCES="+sources("", debianArchive))
+		cmd.SysProcAttr = attr
+		_, err := output(cmd)
+		return err
+	}
+	// In namespaces of its own, mmdebstrap's children and mounts end with it
+	// however it ends, so removing scratch can never reach into the host's /dev.
+	err = run(&syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL})
+	if errors.Is(err, syscall.EPERM) {
+		// A container that forbids namespaces forbids mounts too.
+		err = run(&syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL})
+	}
+	return err
+}
+
+func compress(path string, r io.Reader) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	w, err := zstd.NewWriter(f)
+	if err == nil {
+		_, err = io.Copy(w, r)
+		err = errors.Join(err, w.Close())
+	}
+	return errors.Join(err, f.Close())
+}
