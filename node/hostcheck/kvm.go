@@ -1,0 +1,59 @@
+package hostcheck
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// KVM returns nil only if KVM can really run guests here. The device alone
+// proves nothing: some hosts offer one that is backed by no hardware, on which
+// an ordinary kernel crawls and then dies.
+func KVM() error { return checkKVM("/proc/cpuinfo", "/dev/kvm") }
+
+func checkKVM(cpuinfoPath, device string) error {
+	cpuinfo, err := os.ReadFile(cpuinfoPath)
+	if err != nil {
+		return warren.Errorf(warren.ErrUnsupported, "can't tell whether the processor has virtualization: %w", err)
+	}
+	if !hasVirtualization(string(cpuinfo)) {
+		return warren.Errorf(warren.ErrUnsupported,
+			"the processor offers no hardware virtualization (no vmx or svm flag); turn it on in the firmware, or turn on nested virtualization if this is a virtual machine")
+	}
+	f, err := os.OpenFile(device, os.O_RDWR, 0)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return warren.Errorf(warren.ErrUnsupported, "%s is missing; run `sudo modprobe kvm_intel` or `sudo modprobe kvm_amd`, or pass the device to this container", device)
+	case errors.Is(err, fs.ErrPermission):
+		return warren.Errorf(warren.ErrForbidden, "%w; run as root, and in a container allow the device", err)
+	case err != nil:
+		return warren.Errorf(warren.ErrUnsupported, "%w; see `dmesg` for what KVM says", err)
+	}
+	defer f.Close()
+	const kvmCreateVM = 0xae01
+	for {
+		vm, err := unix.IoctlRetInt(int(f.Fd()), kvmCreateVM)
+		if err == nil {
+			return unix.Close(vm)
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return warren.Errorf(warren.ErrUnsupported, "%s can't create a machine: %w; stop any other hypervisor, and see `dmesg`", device, err)
+		}
+	}
+}
+
+func hasVirtualization(cpuinfo string) bool {
+	for line := range strings.Lines(cpuinfo) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "flags" {
+			flags := strings.Fields(value)
+			return slices.Contains(flags, "vmx") || slices.Contains(flags, "svm")
+		}
+	}
+	return false
+}
