@@ -54,3 +54,6 @@ func ParseBoot(cmdline string) Boot {
 	args := strings.Fields(cmdline)
 	return Boot{RootOnPmem: slices.Contains(args, argPmem), Vsock: slices.Contains(args, argVsock)}
 }
+
+// FatalPrefix starts the console line with which an agent gives up.
+const FatalPrefix = "warren-guest: "

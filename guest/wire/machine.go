@@ -1,6 +1,10 @@
 package wire
 
-import "time"
+import (
+	"time"
+
+	"github.com/warren-sandbox/warren"
+)
 
 // Freeze asks for the workload to be stopped and the disk synced.
 type Freeze struct {
@@ -18,6 +22,8 @@ type Identity struct {
 	Hostname string `json:"hostname"`
 	// MachineID is 32 hex digits, or a UUID. Empty leaves it as it is.
 	MachineID string `json:"machine_id"`
+	// Run names a working directory to make, for its user, if it is missing.
+	Run warren.RunConfig `json:"run,omitzero"`
 }
 
 // Activity says whether a guest's commands keep it in use.

@@ -1,0 +1,54 @@
+// Package agent is a guest's first process. It builds the machine that an image
+// expects, and then serves the host's calls.
+//
+// It is implementation, and no part of Warren's Go API.
+package agent
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+
+	"github.com/warren-sandbox/warren/guest/agent/internal/command"
+	"github.com/warren-sandbox/warren/guest/agent/internal/system"
+	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
+)
+
+// Run boots the guest and serves the host. It returns only if it can't.
+func Run() error {
+	// The kernel shields PID 1 only from signals that have no handler, and Go
+	// installs one for each. Ignoring them would be inherited by commands.
+	signal.Notify(make(chan os.Signal, 1))
+	// Setting this stops the runtime from checking it every second.
+	runtime.GOMAXPROCS(runtime.NumCPU())
+
+	sys, err := system.Boot()
+	if err != nil {
+		return err
+	}
+	memory, err := system.AvailableMemory()
+	if err != nil {
+		return err
+	}
+	outputBytes := min(memory/16, 128<<20)
+	load, err := workload.New(system.CgroupDir, memory-outputBytes-ownMemory)
+	if err != nil {
+		return fmt.Errorf("set the workload's limits: %w", err)
+	}
+	accept, err := listen(sys.Vsock)
+	if err != nil {
+		return fmt.Errorf("listen for the host: %w", err)
+	}
+	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}}
+	for {
+		go s.serve(accept())
+	}
+}
+
+// ownMemory is kept from the workload for the agent and the kernel, besides
+// the room for commands' output.
+const ownMemory = 12 << 20
+
+// PowerOff ends the guest.
+func PowerOff() { system.PowerOff() }

@@ -1,0 +1,141 @@
+package command
+
+import (
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+// lastWords is how long a command's end waits for output from processes that
+// outlive it and hold its pipes, such as the tee in `cmd > >(tee log)`.
+const lastWords = 100 * time.Millisecond
+
+// Command is a command that is running or has ended.
+type Command struct {
+	table *Table
+	spec  wire.Exec
+	*process
+
+	// The table's lock guards the rest.
+	changed   sync.Cond
+	output    [2]ring
+	followers map[*Follower]bool
+	// exited is set when the process ends, and ended when its output has too.
+	exited, ended bool
+	code          int
+	timedOut      bool
+	// overdue says that the TTL has passed while someone was following.
+	overdue               bool
+	timeout, idle, expiry *time.Timer
+}
+
+func newCommand(t *Table, e wire.Exec, p *process) *Command {
+	// These can be large, and have served their purpose.
+	e.Command, e.Argv, e.Run.EnvVars = "", nil, nil
+	c := &Command{table: t, spec: e, process: p, followers: map[*Follower]bool{}}
+	c.changed.L = &t.mu
+	if e.Timeout > 0 {
+		c.timeout = c.after(e.Timeout, func() {
+			c.timedOut = !c.exited
+			c.kill()
+		})
+	}
+	return c
+}
+
+// after calls f later, with the lock held.
+func (c *Command) after(d time.Duration, f func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		c.table.mu.Lock()
+		defer c.table.mu.Unlock()
+		f()
+	})
+}
+
+// Started describes the command.
+func (c *Command) Started() wire.Started {
+	return wire.Started{ID: c.spec.ID, PID: c.pid, PTY: c.spec.PTY, Raw: c.spec.Raw}
+}
+
+// Kill sends SIGKILL to the command's process group, if it is still running.
+func (c *Command) Kill() {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	c.kill()
+}
+
+func (c *Command) kill() {
+	if !c.exited {
+		_ = syscall.Kill(-c.pid, syscall.SIGKILL)
+	}
+}
+
+// run collects the command's output and its exit.
+func (c *Command) run() {
+	var pumps sync.WaitGroup
+	for stream, f := range c.outputs {
+		pumps.Add(1)
+		go pump(f, c.spec.Raw, func(p []byte) { c.record(stream, p) }, pumps.Done)
+	}
+	status := <-c.exit
+	t := c.table
+	t.mu.Lock()
+	c.exited, c.code = true, status.ExitStatus()
+	if status.Signaled() {
+		c.code = 128 + int(status.Signal())
+	}
+	stop(c.timeout)
+	stop(c.idle)
+	t.running--
+	t.lastBusy = time.Now()
+	t.mu.Unlock()
+
+	for _, f := range c.outputs {
+		_ = f.SetReadDeadline(time.Now().Add(lastWords))
+	}
+	c.closeInput()
+	pumps.Wait()
+
+	t.mu.Lock()
+	c.ended = true
+	t.ended = append(t.ended, c)
+	if c.overdue = c.spec.TTL == 0; c.spec.TTL > 0 {
+		c.expiry = c.after(c.spec.TTL, func() {
+			c.overdue = true
+			c.tidy()
+		})
+	}
+	c.tidy()
+	c.changed.Broadcast()
+	t.mu.Unlock()
+	c.leave()
+}
+
+func (c *Command) tidy() {
+	if c.overdue && len(c.followers) == 0 {
+		c.table.expire(c)
+	}
+}
+
+// record adds output to a stream. It waits until no follower would miss any.
+func (c *Command) record(stream int, p []byte) {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	r := &c.output[stream]
+	r.grow(len(p), c.table.reserve)
+	for c.slowest(stream) < r.end+int64(len(p)-len(r.data)) {
+		c.changed.Wait()
+	}
+	r.write(p)
+	c.changed.Broadcast()
+}
+
+func (c *Command) slowest(stream int) int64 {
+	at := c.output[stream].end
+	for f := range c.followers {
+		at = min(at, f.at[stream])
+	}
+	return at
+}

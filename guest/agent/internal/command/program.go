@@ -1,0 +1,149 @@
+package command
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/warren-sandbox/warren/guest/agent/internal/account"
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+const (
+	defaultShell = "/bin/bash"
+	defaultPath  = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// maxArgument is the kernel's limit on one argument, its final NUL included.
+	maxArgument = 128 << 10
+)
+
+// program is what to execute for a command.
+type program struct {
+	path string
+	argv []string
+	// script, if set, is what the shell reads from descriptor 3.
+	script string
+}
+
+func resolve(e wire.Exec, dir, searchPath string) (program, error) {
+	direct := func(argv []string) (program, error) {
+		path := lookPath(argv[0], dir, searchPath)
+		if path == "" {
+			return program{}, wire.Errorf(wire.CodeInvalid, "%s: command not found in the sandbox", argv[0])
+		}
+		return program{path: path, argv: argv}, nil
+	}
+	if len(e.Argv) > 0 {
+		return direct(e.Argv)
+	}
+
+	// Clients name bash whether or not the image has it.
+	shells := []string{cmp.Or(e.Shell, defaultShell)}
+	if shells[0] == defaultShell {
+		shells = append(shells, "bash", "/bin/sh", "sh")
+	}
+	for _, shell := range shells {
+		path := lookPath(shell, dir, searchPath)
+		switch {
+		case path == "":
+		case e.PTY && e.Command == "":
+			return program{path: path, argv: []string{path}}, nil
+		case len(e.Command) >= maxArgument:
+			return program{path: path, argv: []string{path, "-c", ". /proc/self/fd/3"}, script: e.Command}, nil
+		default:
+			return program{path: path, argv: []string{path, "-c", e.Command}}, nil
+		}
+	}
+	if len(shells) == 1 {
+		return program{}, wire.Errorf(wire.CodeInvalid, "the sandbox has no shell %s", shells[0])
+	}
+	words, plain := splitWords(e.Command)
+	if !plain || len(words) == 0 {
+		return program{}, wire.Errorf(wire.CodeInvalid,
+			"the image has no shell, so a command must be a program and its arguments, with no pipes, redirections, variables or patterns")
+	}
+	return direct(words)
+}
+
+// lookPath returns "" if there is no such program.
+func lookPath(name, dir, searchPath string) string {
+	places := filepath.SplitList(searchPath)
+	if strings.Contains(name, "/") {
+		places = []string{""}
+	}
+	for _, place := range places {
+		path := filepath.Join(place, name)
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		// A path that the caller spelled out gets the kernel's own refusal.
+		if stat, err := os.Stat(path); err == nil && !stat.IsDir() && (stat.Mode()&0o111 != 0 || strings.Contains(name, "/")) {
+			return path
+		}
+	}
+	return ""
+}
+
+// splitWords splits a command line as a shell would, if quoting is all that it uses.
+func splitWords(line string) (words []string, plain bool) {
+	var (
+		word             []byte
+		started, escaped bool
+		quote            byte
+	)
+	for _, c := range []byte(strings.TrimSpace(line) + " ") {
+		switch {
+		case escaped:
+			if quote == '"' && !strings.ContainsRune("\"\\$`", rune(c)) {
+				word = append(word, '\\')
+			}
+			word, escaped = append(word, c), false
+		case quote != 0 && c == quote:
+			quote = 0
+		case quote == '\'':
+			word = append(word, c)
+		case c == '\\':
+			started, escaped = true, true
+		case c == '$' || c == '`':
+			return nil, false
+		case quote != 0:
+			word = append(word, c)
+		case c == '\'' || c == '"':
+			started, quote = true, c
+		case strings.ContainsRune("|&;<>()*?[\n", rune(c)), !started && (c == '#' || c == '~'):
+			return nil, false
+		case c != ' ' && c != '\t':
+			started, word = true, append(word, c)
+		case started:
+			words, word, started = append(words, string(word)), nil, false
+		}
+	}
+	return words, !started
+}
+
+type variables map[string]string
+
+// environment lays the command's variables over those that a login would have.
+func environment(e wire.Exec, user account.Account) variables {
+	env := variables{"PATH": defaultPath, "HOME": cmp.Or(user.Home, "/")}
+	env["HOSTNAME"], _ = os.Hostname()
+	if user.Name != "" {
+		env["USER"], env["LOGNAME"] = user.Name, user.Name
+	}
+	if e.PTY {
+		env["TERM"] = "xterm-256color"
+	}
+	maps.Copy(env, e.Run.EnvVars)
+	return env
+}
+
+func (v variables) list() []string {
+	list := make([]string, 0, len(v))
+	for name, value := range v {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}

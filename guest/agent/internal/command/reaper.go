@@ -1,0 +1,59 @@
+package command
+
+import (
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+)
+
+// reaper waits for every child: commands, and the orphans that PID 1 inherits.
+type reaper struct {
+	// mu keeps a child from being reaped before its pid is known.
+	mu      sync.Mutex
+	waiting map[int]chan<- syscall.WaitStatus
+}
+
+// theReaper is shared, because two would take each other's children.
+var theReaper = sync.OnceValue(func() *reaper {
+	r := &reaper{waiting: map[int]chan<- syscall.WaitStatus{}}
+	died := make(chan os.Signal, 1)
+	signal.Notify(died, syscall.SIGCHLD)
+	go func() {
+		for range died {
+			r.reap()
+		}
+	}()
+	return r
+})
+
+func (r *reaper) reap() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
+		if err == syscall.EINTR {
+			continue
+		}
+		if pid <= 0 {
+			return
+		}
+		if exit := r.waiting[pid]; exit != nil && !status.Stopped() {
+			delete(r.waiting, pid)
+			exit <- status
+		}
+	}
+}
+
+func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pid, err := syscall.ForkExec(path, argv, attr)
+	if err != nil {
+		return 0, nil, err
+	}
+	exit := make(chan syscall.WaitStatus, 1)
+	r.waiting[pid] = exit
+	return pid, exit, nil
+}

@@ -1,0 +1,138 @@
+package files
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/guest/agent/internal/account"
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+// Write puts r in a file, making its parents. It stages the bytes beside the
+// file, so one that exists is untouched unless they all arrive.
+func Write(u wire.Upload, r io.Reader) (size int64, err error) {
+	path, err := resolve(u.Path, u.Run)
+	if err != nil {
+		return 0, err
+	}
+	err = account.Act(u.Run.User, func() (err error) {
+		size, err = write(followLinks(path), u.Mode&0o7777, r)
+		return err
+	})
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		// The staging file's name would mean nothing to the caller.
+		err = &fs.PathError{Op: "write", Path: path, Err: failed.Err}
+	}
+	return size, err
+}
+
+func write(path string, mode uint32, r io.Reader) (int64, error) {
+	dir, name := filepath.Split(path)
+	if name == "" {
+		return 0, wire.Errorf(wire.CodeIsDirectory, "%s is a directory", path)
+	}
+	var old *syscall.Stat_t
+	if stat, err := os.Stat(path); err == nil {
+		if err := checkRegular(path, stat); err != nil {
+			return 0, err
+		}
+		// A rename would get around the file's own permissions.
+		if err := unix.Faccessat2(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS); err != nil {
+			return 0, &fs.PathError{Err: err}
+		}
+		old = stat.Sys().(*syscall.Stat_t)
+	} else if err := os.MkdirAll(dir, 0o755); err != nil {
+		return 0, err
+	}
+
+	staged, err := os.CreateTemp(dir, ".warren-upload-")
+	if err != nil {
+		if old == nil || errors.Is(err, syscall.ENOSPC) {
+			return 0, err
+		}
+		// The file can be written and its directory can't, as in /proc.
+		return overwrite(path, mode, r)
+	}
+	defer staged.Close()
+	defer os.Remove(staged.Name())
+	size, err := io.CopyBuffer(struct{ io.Writer }{staged}, r, make([]byte, 64<<10))
+	if err != nil {
+		return 0, err
+	}
+	if replace(staged, path, mode, old) == nil {
+		return size, nil
+	}
+	return overwrite(path, mode, io.NewSectionReader(staged, 0, size))
+}
+
+// replace renames the staged file into place, unless that would lose the old
+// one's owner or its other names.
+func replace(staged *os.File, path string, mode uint32, old *syscall.Stat_t) error {
+	if old != nil {
+		if old.Nlink > 1 {
+			return syscall.EMLINK
+		}
+		if err := staged.Chown(int(old.Uid), int(old.Gid)); err != nil {
+			return err
+		}
+		mode = cmp.Or(mode, old.Mode&0o7777)
+	} else {
+		mode = cmp.Or(mode, 0o644)
+	}
+	if err := syscall.Fchmod(int(staged.Fd()), mode); err != nil {
+		return err
+	}
+	return os.Rename(staged.Name(), path)
+}
+
+func overwrite(path string, mode uint32, r io.Reader) (int64, error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
+	if err != nil {
+		return 0, err
+	}
+	size, err := io.Copy(struct{ io.Writer }{f}, r)
+	if err == nil && mode != 0 {
+		err = syscall.Fchmod(int(f.Fd()), mode)
+	}
+	return size, cmp.Or(err, f.Close())
+}
+
+// followLinks returns the file that writing to path would reach, even one that
+// doesn't exist yet.
+func followLinks(path string) string {
+	for range 40 {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.Split(path)
+			target = dir + target
+		}
+		path = target
+	}
+	return path
+}
+
+// MakeWorkDir makes run's working directory, for its user, if it is missing.
+func MakeWorkDir(run warren.RunConfig) error {
+	if _, err := os.Stat(cmp.Or(run.WorkDir, "/")); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.MkdirAll(run.WorkDir, 0o755); err != nil {
+		return err
+	}
+	user, err := account.Find(run.User)
+	if err != nil {
+		return err
+	}
+	return os.Chown(run.WorkDir, int(user.UID), int(user.GID))
+}

@@ -1,0 +1,133 @@
+package system
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	writableDevice = "/dev/vda"
+	blockBytes     = 4096
+	// ballast holds room on the writable disk that the workload can't reach. It
+	// is let go while a boot needs it, so a guest that filled its disk still starts.
+	ballast      = "/disk/ballast"
+	ballastBytes = 256 << 10
+
+	ioctlResizeExt4 = 0x40086610
+	ioctlFreezeFS   = 0xc0045877
+)
+
+// mountRoot lays the writable disk over the image, at newRoot.
+func (s *System) mountRoot() error {
+	image := mount{"/dev/vdb", "/image", "ext4", unix.MS_RDONLY, ""}
+	if s.RootOnPmem {
+		image.source, image.options = "/dev/pmem0", "dax"
+	}
+	for _, device := range []string{image.source, writableDevice} {
+		if err := awaitDevice(device); err != nil {
+			return err
+		}
+	}
+	// Zeroing the inode tables would fill in the sparse file, and discard gives
+	// the host back what the guest deletes.
+	err := mountAll("/", []mount{image, {writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}})
+	if err != nil {
+		return err
+	}
+	if s.disk, err = os.Open("/disk"); err != nil {
+		return err
+	}
+	if err := s.grow(); err != nil {
+		return fmt.Errorf("grow the writable disk: %w", err)
+	}
+	if os.Remove(ballast) == nil {
+		// Freed blocks can be used only once the journal has them.
+		if err := s.Sync(); err != nil {
+			return err
+		}
+	}
+	if err := makeUpper(); err != nil {
+		return err
+	}
+	err = mountAll("/", []mount{{"overlay", newRoot, "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"}})
+	if f, err := os.Create(ballast); err == nil {
+		_ = unix.Fallocate(int(f.Fd()), 0, 0, ballastBytes)
+		_ = f.Close()
+	}
+	return err
+}
+
+// makeUpper gives a new disk the overlay's directories. The upper one stands
+// for "/", so it takes the mode and owner of the image's.
+func makeUpper() error {
+	if err := os.MkdirAll("/disk/work", 0o700); err != nil {
+		return err
+	}
+	if err := os.Mkdir("/disk/upper", 0o755); errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	var root unix.Stat_t
+	if err := unix.Stat("/image", &root); err != nil {
+		return err
+	}
+	return errors.Join(unix.Chown("/disk/upper", int(root.Uid), int(root.Gid)), unix.Chmod("/disk/upper", root.Mode&0o7777))
+}
+
+// awaitDevice waits for a driver that probes in the background.
+func awaitDevice(path string) error {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
+		f, err := os.Open(path)
+		if err == nil {
+			return f.Close()
+		}
+		if time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// grow makes the filesystem fill its device, which the host may have enlarged.
+func (s *System) grow() error {
+	device, err := os.Open(writableDevice)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	size, err := device.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	var super [1024]byte
+	if _, err := device.ReadAt(super[:], 1024); err != nil {
+		return err
+	}
+	has := uint64(binary.LittleEndian.Uint32(super[0x150:]))<<32 | uint64(binary.LittleEndian.Uint32(super[4:]))
+	blocks := uint64(size / blockBytes)
+	if blocks <= has {
+		return nil
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, s.disk.Fd(), ioctlResizeExt4, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// Sync puts every completed write on the writable disk.
+func (s *System) Sync() error { return unix.Syncfs(int(s.disk.Fd())) }
+
+// CloseDisk leaves the writable disk clean, with nothing in its journal, and
+// blocks all further writes.
+func (s *System) CloseDisk() error {
+	err := unix.IoctlSetInt(int(s.disk.Fd()), ioctlFreezeFS, 0)
+	if errors.Is(err, unix.EBUSY) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,81 @@
+package system
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// newRoot is where the image's root is put together.
+const newRoot = "/newroot"
+
+type mount struct {
+	source, target, kind string
+	flags                uintptr
+	options              string
+}
+
+const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// /tmp and /run stay on the disk, as they do in a container.
+var (
+	kernelMounts = []mount{
+		{"proc", "/proc", "proc", inert, ""},
+		{"sysfs", "/sys", "sysfs", inert, ""},
+		{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"},
+	}
+	laterMounts = []mount{
+		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
+		{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
+		{"cgroup2", CgroupDir, "cgroup2", inert, ""},
+	}
+)
+
+func mountAll(root string, mounts []mount) error {
+	for _, m := range mounts {
+		target := filepath.Join(root, m.target)
+		// An image may have a file or a link in the way.
+		if info, err := os.Lstat(target); err == nil && !info.IsDir() {
+			_ = os.Remove(target)
+		}
+		if err := os.MkdirAll(target, 0o755); err != nil {
+			return err
+		}
+		if err := unix.Mount(m.source, target, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("mount %s on %s: %w", m.source, m.target, err)
+		}
+	}
+	return nil
+}
+
+func switchRoot() error {
+	for _, m := range kernelMounts {
+		if err := mountAll(newRoot, []mount{{source: m.target, target: m.target, flags: unix.MS_MOVE}}); err != nil {
+			return err
+		}
+	}
+	// The initramfs can't be unmounted, so the new root goes on top of it.
+	if err := os.Chdir(newRoot); err != nil {
+		return err
+	}
+	if err := errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
+		return err
+	}
+	if err := mountAll("/", laterMounts); err != nil {
+		return err
+	}
+	// Not every kernel has message queues.
+	_ = mountAll("/", []mount{{"mqueue", "/dev/mqueue", "mqueue", inert, ""}})
+	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
+		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil {
+			return err
+		}
+	}
+	if os.Mkdir("/tmp", 0o777) == nil {
+		return os.Chmod("/tmp", os.ModeSticky|0o777)
+	}
+	return nil
+}

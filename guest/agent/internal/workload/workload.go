@@ -1,0 +1,179 @@
+// Package workload keeps a guest's commands in cgroups, so that they can be
+// frozen and so that they can't starve the agent or each other.
+package workload
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// ownThreads is kept from the workload for the agent and the kernel.
+	ownThreads = 256
+	// freezeWait allows for a process that is held up in the kernel by a slow disk.
+	freezeWait = 30 * time.Second
+	// endWait is how long processes get between SIGTERM and SIGKILL.
+	endWait = 2 * time.Second
+)
+
+// Workload is every process that commands start. Each command has a cgroup
+// within it that may take three quarters of its processes, which leaves room
+// for the command that cleans up after a fork bomb.
+type Workload struct {
+	dir       string
+	processes int
+
+	// mu is held while a process starts. One that began in a frozen cgroup
+	// would never reach exec, and would hold up the agent with it.
+	mu     sync.Mutex
+	thawed sync.Cond
+	frozen bool
+	groups int
+	// spare holds the cgroups of ended commands. Their children may live on.
+	spare []string
+}
+
+// New makes the workload's cgroup under root, and lets it use that much memory.
+func New(root string, memory int64) (*Workload, error) {
+	threads, err := readNumber("/proc/sys/kernel/threads-max")
+	if err != nil {
+		return nil, err
+	}
+	pids, err := readNumber("/proc/sys/kernel/pid_max")
+	if err != nil {
+		return nil, err
+	}
+	w := &Workload{dir: filepath.Join(root, "workload"), processes: max(min(threads, pids)-ownThreads, 64)}
+	w.thawed.L = &w.mu
+	return w, errors.Join(
+		set(root, "cgroup.subtree_control", "+cpu +memory +pids"),
+		os.Mkdir(w.dir, 0o755),
+		set(w.dir, "cgroup.subtree_control", "+cpu +pids"),
+		set(w.dir, "memory.max", max(memory, 16<<20)),
+		set(w.dir, "pids.max", w.processes),
+	)
+}
+
+// Enter calls start with a cgroup for a new command, once the workload is not
+// frozen. The caller calls leave when that command has ended.
+func (w *Workload) Enter(start func(*syscall.SysProcAttr) error) (leave func(), err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.frozen {
+		w.thawed.Wait()
+	}
+	dir, err := w.emptyGroup()
+	if err != nil {
+		return nil, fmt.Errorf("make a cgroup for the command: %w", err)
+	}
+	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the command's cgroup: %w", err)
+	}
+	defer syscall.Close(fd)
+	if err := start(&syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fd}); err != nil {
+		w.spare = append(w.spare, dir)
+		return nil, err
+	}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.spare = append(w.spare, dir)
+	}, nil
+}
+
+func (w *Workload) emptyGroup() (string, error) {
+	// A few tries keep a start quick however many background processes there are.
+	for range min(len(w.spare), 4) {
+		dir := w.spare[0]
+		w.spare = w.spare[1:]
+		if event(dir, "populated 0") {
+			return dir, nil
+		}
+		w.spare = append(w.spare, dir)
+	}
+	w.groups++
+	dir := filepath.Join(w.dir, strconv.Itoa(w.groups))
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return "", err
+	}
+	return dir, set(dir, "pids.max", w.processes*3/4)
+}
+
+// Freeze stops every process, and holds back new commands.
+func (w *Workload) Freeze() error {
+	if err := w.setFrozen(true); err != nil {
+		return err
+	}
+	if !w.await("frozen 1", freezeWait) {
+		return fmt.Errorf("a process was still busy in the kernel after %s", freezeWait)
+	}
+	return nil
+}
+
+// Thaw undoes [Workload.Freeze].
+func (w *Workload) Thaw() error { return w.setFrozen(false) }
+
+func (w *Workload) setFrozen(frozen bool) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if frozen == w.frozen {
+		return nil
+	}
+	value := 0
+	if frozen {
+		value = 1
+	}
+	if err := set(w.dir, "cgroup.freeze", value); err != nil {
+		return err
+	}
+	w.frozen = frozen
+	w.thawed.Broadcast()
+	return nil
+}
+
+// End asks every process in the guest to exit, then kills those left. No command
+// starts afterwards.
+func (w *Workload) End() {
+	w.mu.Lock()
+	w.frozen = true
+	w.mu.Unlock()
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		_ = syscall.Kill(-1, sig)
+		w.await("populated 0", endWait)
+	}
+}
+
+func (w *Workload) await(state string, limit time.Duration) bool {
+	for deadline := time.Now().Add(limit); !event(w.dir, state); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+func event(dir, state string) bool {
+	events, _ := os.ReadFile(filepath.Join(dir, "cgroup.events"))
+	return bytes.Contains(events, []byte(state))
+}
+
+func set(dir, file string, value any) error {
+	return os.WriteFile(filepath.Join(dir, file), fmt.Append(nil, value), 0)
+}
+
+func readNumber(path string) (int, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
+}

@@ -1,0 +1,173 @@
+package agent
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+	"syscall"
+
+	"github.com/warren-sandbox/warren/guest/agent/internal/command"
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles
+
+// maxMessage keeps a refusal that quotes a long argument within one frame.
+const maxMessage = 2000
+
+// server answers the host's calls.
+type server struct {
+	commands *command.Table
+	machine  *machine
+}
+
+// call is one connection from the host.
+type call struct {
+	conn io.ReadWriteCloser
+	in   *wire.Reader
+	// ownsInput is set once a goroutine reads in until the host hangs up.
+	ownsInput chan struct{}
+
+	mu sync.Mutex
+	// hello goes out with the first frame, to save a packet.
+	hello []byte
+}
+
+func (s *server) serve(conn io.ReadWriteCloser) {
+	defer conn.Close()
+	c := &call{conn: conn, in: wire.NewReader(conn)}
+	c.hello = wire.Hello{Version: wire.Version, Capabilities: capabilities}.Append(nil)
+	if err := s.dispatch(c); err != nil {
+		_ = c.send(wire.TypeError, refusal(err))
+	}
+	// Closing with input unread would reset the connection, and the host could
+	// lose the answer. So the host hangs up first.
+	if c.ownsInput != nil {
+		<-c.ownsInput
+		return
+	}
+	_, _ = io.Copy(io.Discard, struct{ io.Reader }{conn})
+}
+
+func (s *server) dispatch(c *call) error {
+	hello, err := c.in.Hello()
+	if err != nil {
+		return err
+	}
+	if hello.Version > wire.Version || hello.Capabilities&^capabilities != 0 {
+		return errTooOld
+	}
+	t, err := c.in.Next()
+	if err != nil {
+		return err
+	}
+	switch t {
+	case wire.CallHello:
+		return c.reply(nil, nil)
+	case wire.CallFreeze:
+		return with(c, func(c *call, f wire.Freeze) error { return c.reply(nil, s.machine.freeze(f.ThawAfter)) })
+	case wire.CallThaw:
+		return c.reply(nil, s.machine.thaw())
+	case wire.CallAfterRestore:
+		s.commands.Touch()
+		return with(c, func(c *call, id wire.Identity) error { return c.reply(nil, s.machine.afterRestore(id)) })
+	case wire.CallShutdown:
+		return c.reply(nil, s.machine.shutDown())
+	case wire.CallActivity:
+		return c.reply(s.commands.Activity(), nil)
+	case wire.CallExec:
+		return with(c, s.exec)
+	case wire.CallAttach:
+		return with(c, s.attach)
+	case wire.CallInput:
+		return with(c, s.input)
+	case wire.CallKill:
+		return with(c, s.kill)
+	case wire.CallOpen:
+		return with(c, open)
+	case wire.CallUpload:
+		return with(c, upload)
+	case wire.CallGlob:
+		return with(c, glob)
+	case wire.CallGrep:
+		return with(c, grep)
+	}
+	return errTooOld
+}
+
+var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; stop and start the sandbox to get a new one")
+
+// with decodes a call's arguments for its handler.
+func with[A any](c *call, handle func(*call, A) error) error {
+	var args A
+	if err := c.in.JSON(&args); err != nil {
+		return wire.Errorf(wire.CodeInvalid, "the call's arguments are malformed: %v", err)
+	}
+	return handle(c, args)
+}
+
+func (c *call) write(frames []byte) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.hello != nil {
+		frames, c.hello = append(c.hello, frames...), nil
+	}
+	_, err := c.conn.Write(frames)
+	return err
+}
+
+func (c *call) send(t wire.Type, v any) error {
+	frame, err := wire.AppendJSON(nil, t, v)
+	if err != nil {
+		return err
+	}
+	return c.write(frame)
+}
+
+// reply sends v, unless there is an error to return instead.
+func (c *call) reply(v any, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.send(wire.TypeReply, v)
+}
+
+// body reads the data frames of a call, and returns [io.EOF] at its end frame.
+type body struct{ in *wire.Reader }
+
+func (b body) Read(p []byte) (int, error) {
+	for b.in.Len() == 0 {
+		switch t, err := b.in.Next(); {
+		case err != nil:
+			return 0, err
+		case t == wire.TypeEnd:
+			return 0, io.EOF
+		case t != wire.TypeData:
+			return 0, wire.Errorf(wire.CodeInvalid, "a frame of type %d came in place of data", t)
+		}
+	}
+	return b.in.Read(p)
+}
+
+// refusal gives an error its code.
+func refusal(err error) wire.Error {
+	e := wire.Error{Code: wire.CodeFailed, Message: err.Error()}
+	e.Message = e.Message[:min(len(e.Message), maxMessage)]
+	known, ok := errors.AsType[*wire.Error](err)
+	switch {
+	case ok:
+		e.Code = known.Code
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+		e.Code = wire.CodeNotFound
+	case errors.Is(err, syscall.EISDIR):
+		e.Code = wire.CodeIsDirectory
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+		e.Code = wire.CodePermission
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		e.Code = wire.CodeNoSpace
+	case errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.ELOOP):
+		e.Code = wire.CodeInvalid
+	}
+	return e
+}
