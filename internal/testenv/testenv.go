@@ -39,11 +39,13 @@ func need(t testing.TB, name string) string {
 	return dir
 }
 
-// Eventually waits until cond holds. Its deadline only ends a hang, so it
-// suits a loaded machine that emulates its guests.
+// patience only ends a hang, so it suits a loaded machine that emulates its guests.
+const patience = 2 * time.Minute
+
+// Eventually waits until cond holds.
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !cond(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !cond(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren/images/assets"
+)
+
+const (
+	hostTag = "host"
+	// jobVariable reaches init's environment by way of the kernel's command line.
+	jobVariable = "LAB_JOB"
+	scratchDir  = "/run/scratch"
+)
+
+// job is what the machine is to do.
+type job struct {
+	Modules, Argv, Env []string
+	Dir                string
+}
+
+// writeJob leaves in dir the job, and an initramfs with this program as init.
+func writeJob(dir string, a *assets.Assets, argv []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cwd, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	var initramfs bytes.Buffer
+	if err := a.WriteInitramfs(&initramfs, self); err != nil {
+		return err
+	}
+	// The last value of a variable wins in Go, and the first in C.
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TMPDIR=") })
+	data, err := json.Marshal(job{Modules: a.LabModules, Argv: argv, Env: append(env, "TMPDIR="+scratchDir), Dir: cwd})
+	return errors.Join(err, os.WriteFile(filepath.Join(dir, "initramfs"), initramfs.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, "job"), data, 0o600))
+}
+
+// runInit is the machine's first process. It reports on the second serial port.
+func runInit() {
+	code, err := runJob()
+	if err != nil {
+		fmt.Println("lab:", err)
+		code = 125
+	}
+	if status, err := os.OpenFile("/dev/ttyS1", os.O_WRONLY|unix.O_NOCTTY, 0); err == nil {
+		_, _ = fmt.Fprintln(status, code)
+		_ = unix.IoctlSetInt(int(status.Fd()), unix.TCSBRK, 1)
+	}
+	_ = unix.IoctlSetInt(1, unix.TCSBRK, 1)
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+func runJob() (int, error) {
+	if console, err := unix.IoctlGetTermios(1, unix.TCGETS); err == nil {
+		console.Oflag &^= unix.OPOST
+		_ = unix.IoctlSetTermios(1, unix.TCSETS, console)
+	}
+	j, err := prepare()
+	if err != nil {
+		return 0, err
+	}
+	pid, err := syscall.ForkExec(j.Argv[0], j.Argv, &syscall.ProcAttr{Dir: j.Dir, Env: j.Env, Files: []uintptr{0, 1, 2}})
+	for err == nil || errors.Is(err, syscall.EINTR) {
+		var (
+			status syscall.WaitStatus
+			reaped int
+		)
+		if reaped, err = syscall.Wait4(-1, &status, 0, nil); reaped == pid {
+			return status.ExitStatus() & 0xff, nil
+		}
+	}
+	return 0, fmt.Errorf("run %s: %w", j.Argv[0], err)
+}
+
+func prepare() (j job, err error) {
+	mount := func(source, target, kind string, flags uintptr) {
+		if err == nil {
+			_ = os.Mkdir(target, 0o755)
+			err = os.NewSyscallError("mount "+target, unix.Mount(source, target, kind, flags, ""))
+		}
+	}
+	mount(hostTag, "/host", "virtiofs", unix.MS_RDONLY)
+	if err == nil {
+		err = errors.Join(os.Chdir("/host"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."))
+	}
+	var data []byte
+	if err == nil {
+		data, err = os.ReadFile(os.Getenv(jobVariable))
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &j)
+	}
+	mount("proc", "/proc", "proc", 0)
+	mount("sysfs", "/sys", "sysfs", 0)
+	mount("cgroup2", "/sys/fs/cgroup", "cgroup2", 0)
+	mount("devtmpfs", "/dev", "devtmpfs", 0)
+	mount("devpts", "/dev/pts", "devpts", 0)
+	mount("tmpfs", "/run", "tmpfs", 0)
+	for _, path := range j.Modules {
+		if err == nil {
+			if data, err = os.ReadFile(path); err == nil {
+				err = os.NewSyscallError("load "+path, unix.InitModule(data, ""))
+			}
+		}
+	}
+	mount("/dev/vda", scratchDir, "ext4", 0)
+	if err != nil {
+		return j, err
+	}
+	loopback, err := netlink.LinkByName("lo")
+	if err != nil {
+		return j, err
+	}
+	return j, netlink.LinkSetUp(loopback)
+}

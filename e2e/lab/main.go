@@ -1,0 +1,125 @@
+// Command lab runs a command in an emulated machine that has a working /dev/kvm,
+// so that the real Cloud Hypervisor can be tested on a host without one. The
+// machine sees the host's files, read-only, and has no network. Where the host
+// has KVM, lab runs the command directly.
+//
+//	lab --assets-dir DIR -- COMMAND [ARG...]
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/node/hostcheck"
+)
+
+func main() {
+	if os.Getpid() == 1 && os.Args[0] == "/init" {
+		runInit()
+	}
+	assetsDir := flag.String("assets-dir", assets.DefaultDir, "a directory that `warren setup` has filled")
+	memory := flag.String("memory", "6G", "the machine's memory")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	code, err := run(ctx, *assetsDir, *memory, flag.Args())
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		code = 125
+	}
+	os.Exit(code)
+}
+
+func run(ctx context.Context, assetsDir, memory string, argv []string) (code int, err error) {
+	if len(argv) == 0 {
+		return 0, errors.New("name a command to run")
+	}
+	if argv[0], err = exec.LookPath(argv[0]); err != nil {
+		return 0, err
+	}
+	if hostcheck.KVM() == nil {
+		return 0, syscall.Exec(argv[0], argv, os.Environ())
+	}
+	a, err := assets.Load(assetsDir)
+	if err != nil {
+		return 0, err
+	}
+	dir, err := os.MkdirTemp("", "warren-lab-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	in := func(name string) string { return filepath.Join(dir, name) }
+	if err := errors.Join(writeJob(dir, a, argv), cowfs.NewDisk(ctx, in("scratch"), 64<<30)); err != nil {
+		return 0, err
+	}
+	stopSharing, err := shareRoot(ctx, in("fs.sock"))
+	if err != nil {
+		return 0, err
+	}
+	defer stopSharing()
+
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
+		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "2", "-m", memory,
+		"-object", "memory-backend-memfd,id=ram,share=on,size="+memory,
+		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off "+jobVariable+"="+in("job"),
+		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console", "-serial", "file:"+in("status"),
+		"-chardev", "socket,id=fs,path="+in("fs.sock"), "-device", "vhost-user-fs-pci,chardev=fs,tag="+hostTag,
+		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+in("scratch"))
+	// A pipe, because QEMU would leave a terminal non-blocking.
+	qemu.Stdout, qemu.Stderr = struct{ io.Writer }{os.Stdout}, os.Stderr
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := qemu.Run(); err != nil {
+		return 0, fmt.Errorf("run QEMU: %w", errors.Join(context.Cause(ctx), err))
+	}
+	status, _ := os.ReadFile(in("status"))
+	if code, err = strconv.Atoi(strings.TrimSpace(string(status))); err != nil {
+		return 0, errors.New("the machine ended before the command did")
+	}
+	return code, nil
+}
+
+// shareRoot serves the host's files on a socket.
+func shareRoot(ctx context.Context, socket string) (stop func(), err error) {
+	var daemon *exec.Cmd
+	for _, path := range []string{"/usr/lib/qemu/virtiofsd", "/usr/libexec/virtiofsd"} {
+		if _, err := os.Stat(path); err == nil {
+			daemon = exec.CommandContext(ctx, path, "--socket-path="+socket, "-o", "source=/", "-o", "sandbox=chroot", "-o", "cache=always")
+		}
+	}
+	if daemon == nil {
+		return nil, errors.New("virtiofsd is missing; install it, or qemu-system-common on Debian 12")
+	}
+	var output strings.Builder
+	daemon.Stderr = &output
+	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := daemon.Start(); err != nil {
+		return nil, err
+	}
+	stop = func() {
+		_ = daemon.Process.Kill()
+		_ = daemon.Wait()
+	}
+	for range 1000 {
+		time.Sleep(10 * time.Millisecond)
+		if _, err := os.Stat(socket); err == nil {
+			return stop, nil
+		}
+	}
+	stop()
+	return nil, fmt.Errorf("virtiofsd didn't start: %s", &output)
+}

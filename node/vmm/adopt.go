@@ -1,0 +1,89 @@
+package vmm
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+const (
+	recordFile    = "machine.json"
+	recordVersion = 1
+)
+
+// record is what a later run of the node needs to adopt a machine or clear it
+// away. It is written before anything else is made, and again with the process.
+type record struct {
+	Version int            `json:"version"`
+	Driver  string         `json:"driver"`
+	UID     int            `json:"uid"`
+	Cgroup  jail.Cgroup    `json:"cgroup"`
+	Process *jail.Identity `json:"process,omitempty"`
+}
+
+// write syncs nothing: a crash that loses the file takes the machine with it.
+func (r record) write(dir string) error {
+	r.Version = recordVersion
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, recordFile)
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+// Adopt takes over the machine that an earlier run left in dir. If none runs
+// there, it clears away what is left and returns nil.
+func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine, error) {
+	m := &Machine{host: h, dir: dir, console: console}
+	data, err := os.ReadFile(filepath.Join(dir, recordFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if json.Unmarshal(data, &m.record) != nil {
+		return nil, os.RemoveAll(dir)
+	}
+	if m.record.Version != recordVersion {
+		return nil, warren.Errorf(warren.ErrUnsupported, "the machine in %s has format version %d, and this Warren reads version %d; use the release that started it, or a later one",
+			dir, m.record.Version, recordVersion)
+	}
+	if m.record.Process != nil {
+		m.process, err = jail.Find(*m.record.Process)
+	} else {
+		m.process, err = jail.FindIn(string(m.workDir()), m.record.UID)
+	}
+	if err == nil {
+		// A process that ends just now has no namespace either.
+		if m.network, err = network.Of(m.process.PID); errors.Is(err, fs.ErrNotExist) {
+			err = jail.ErrGone
+		}
+	}
+	switch {
+	case errors.Is(err, jail.ErrGone):
+		// After the host restarts, a uid may be in two records. This one doesn't hold it.
+		m.record.UID = 0
+		return nil, m.Destroy(ctx)
+	case err != nil:
+		return nil, fmt.Errorf("adopt the machine in %s: %w", dir, err)
+	case m.record.Driver != h.Name:
+		m.Release()
+		return nil, warren.Errorf(warren.ErrConflict, "sandboxes are still running on %s; start with --vmm %[1]s and stop them before changing to %s", m.record.Driver, h.Name)
+	}
+	h.holdUID(m.record.UID, true)
+	if _, err := m.openConsole(); err != nil {
+		m.Release()
+		return nil, fmt.Errorf("open the console of the machine in %s: %w", dir, err)
+	}
+	return m, nil
+}

@@ -1,0 +1,192 @@
+// Package cloudhypervisor is the production driver.
+//
+// It is implementation, and no part of Warren's Go API.
+package cloudhypervisor
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor/internal/api"
+)
+
+// Name is the driver's name.
+const Name = "cloud-hypervisor"
+
+const (
+	apiSocket   = "api.sock"
+	vsockSocket = "vsock.sock"
+	guestCID    = 3
+	stateURL    = "file://" + vmm.StateDir
+	// maxAnswerBytes bounds what is read of a response.
+	maxAnswerBytes = 1 << 20
+)
+
+type driver struct{ path, version string }
+
+// New returns a driver for the program at path. Cloning relies on the insides
+// of one release, so any other version is an error.
+func New(path, version string) (vmm.Driver, error) {
+	if version != cloneVersion {
+		return nil, fmt.Errorf("the driver can clone the machines of Cloud Hypervisor %s, not %s", cloneVersion, version)
+	}
+	return driver{path, version}, nil
+}
+
+func (d driver) Traits() vmm.Traits {
+	return vmm.Traits{Name: Name, Version: d.version, Isolates: true, Vsock: true, OverheadBytes: 128 << 20}
+}
+
+func (d driver) Command(vmm.Plan) (string, []string) {
+	return d.path, []string{"--api-socket", "path=" + apiSocket, "--seccomp", "true"}
+}
+
+func (driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
+	c := connect(dir)
+	if p.Origin == vmm.Clone {
+		return check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: new(api.Copy), Resume: new(true)}))
+	}
+	if err := check(c.CreateVM(ctx, config(p))); err != nil {
+		return err
+	}
+	return check(c.BootVM(ctx))
+}
+
+func config(p vmm.Plan) api.VmConfig {
+	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw)}}
+	c := api.VmConfig{
+		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false)},
+		Memory:  &api.MemoryConfig{Size: p.Shape.MemBytes},
+		Payload: api.PayloadConfig{Kernel: new(vmm.KernelFile), Initramfs: new(vmm.InitramfsFile), Cmdline: &p.Cmdline},
+		Disks:   &disks,
+		// An unprivileged hypervisor can't change the tap, so it must find it as named here.
+		Net:     &[]api.NetConfig{{Tap: new(network.TapName), Mac: new(network.GuestMAC), HostMac: new(network.HostMAC)}},
+		Vsock:   &api.VsockConfig{Cid: guestCID, Socket: vsockSocket},
+		Serial:  &api.SerialConfig{Mode: api.ConsoleModeTty},
+		Console: &api.ConsoleConfig{Mode: api.ConsoleModeOff},
+	}
+	if p.Origin == vmm.TemplateBoot {
+		c.Memory = templateMemory(p.Shape.MemBytes)
+	}
+	if p.RootOnPmem {
+		c.Pmem = &[]api.PmemConfig{{File: vmm.RootFile, DiscardWrites: new(true)}}
+	} else {
+		disks = append(disks, api.DiskConfig{Path: new(vmm.RootFile), ImageType: new(api.Raw), Readonly: new(true)})
+	}
+	return c
+}
+
+func (driver) Pause(ctx context.Context, dir vmm.Dir) error {
+	return reach(ctx, connect(dir), api.Paused, (*api.Client).PauseVM)
+}
+
+func (driver) Resume(ctx context.Context, dir vmm.Dir) error {
+	return reach(ctx, connect(dir), api.Running, (*api.Client).ResumeVM)
+}
+
+// reach makes a move unless the machine is already where it leads, which the
+// hypervisor would refuse.
+func reach(ctx context.Context, c *api.Client, want api.VmState, move func(*api.Client, context.Context, ...api.RequestEditorFn) (*http.Response, error)) error {
+	body, err := answer(c.InfoVM(ctx))
+	if err != nil {
+		return err
+	}
+	var info struct{ State api.VmState }
+	if err := json.Unmarshal(body, &info); err != nil || info.State == want {
+		return err
+	}
+	return check(move(c, ctx))
+}
+
+func (driver) Save(ctx context.Context, dir vmm.Dir) error {
+	return check(connect(dir).SnapshotVM(ctx, api.VmSnapshotConfig{DestinationUrl: new(stateURL)}))
+}
+
+// Dial asks the hypervisor to join a connection to the agent's vsock port.
+func (driver) Dial(ctx context.Context, dir vmm.Dir, _ *network.Namespace) (net.Conn, error) {
+	conn, err := dir.Connect(ctx, vsockSocket)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err = joinVsock(conn)
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func joinVsock(conn net.Conn) error {
+	if _, err := fmt.Fprintf(conn, "CONNECT %d\n", wire.Port); err != nil {
+		return err
+	}
+	// The agent says nothing until it is spoken to, so this reads no more than the line.
+	line := make([]byte, 0, 32)
+	for len(line) < cap(line) && !bytes.HasSuffix(line, []byte("\n")) {
+		n, err := conn.Read(line[len(line):cap(line)])
+		if err != nil {
+			return fmt.Errorf("the agent isn't listening: %w", err)
+		}
+		line = line[:len(line)+n]
+	}
+	if !bytes.HasPrefix(line, []byte("OK ")) || !bytes.HasSuffix(line, []byte("\n")) {
+		return fmt.Errorf("the hypervisor answered a vsock connection with %q", line)
+	}
+	return nil
+}
+
+// connect keeps no connection open, since the hypervisor takes only ten.
+func connect(dir vmm.Dir) *api.Client {
+	return &api.Client{Server: "http://localhost/api/v1/", Client: &http.Client{
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			DisableKeepAlives:  true,
+			DisableCompression: true,
+			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				// A dial outlives its request, so it needs an end of its own.
+				ctx, cancel := context.WithTimeout(ctx, time.Minute)
+				defer cancel()
+				return dir.Await(ctx, apiSocket)
+			},
+		},
+	}}
+}
+
+func check(resp *http.Response, err error) error {
+	_, err = answer(resp, err)
+	return err
+}
+
+// answer returns a response's body, or the hypervisor's chain of causes.
+func answer(resp *http.Response, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes))
+	if err != nil || resp.StatusCode/100 == 2 {
+		return body, err
+	}
+	var causes []string
+	if json.Unmarshal(body, &causes) != nil {
+		causes = []string{resp.Status, string(body)}
+	}
+	message := strings.Join(causes, ": ")
+	return nil, errors.New(path.Base(resp.Request.URL.Path) + ": " + message[:min(len(message), 2000)])
+}

@@ -1,0 +1,9 @@
+package: api
+output: api.gen.go
+generate:
+  client: true
+  models: true
+output-options:
+  include-operation-ids: [createVM, bootVM, pauseVM, resumeVM, infoVM, snapshotVM, restoreVM]
+  overlay:
+    path: overlay.yaml

@@ -1,0 +1,15 @@
+overlay: 1.0.0
+info:
+  title: Leave out the prose, and name the operations that have no name
+  version: "1"
+actions:
+  - target: $..description
+    remove: true
+  - target: $..summary
+    remove: true
+  - target: $.paths['/vm.info'].get
+    update: {operationId: infoVM}
+  - target: $.paths['/vm.snapshot'].put
+    update: {operationId: snapshotVM}
+  - target: $.paths['/vm.restore'].put
+    update: {operationId: restoreVM}

@@ -1,0 +1,204 @@
+package vmm_test
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/vmm/vmmtest"
+)
+
+// TestDriver is the suite that every driver passes. WARREN_TEST_VMM picks the driver.
+func TestDriver(t *testing.T) {
+	b := vmmtest.New(t)
+	t.Logf("%s %s", b.Name, b.Version)
+	parent := b.Run(t, b.Spec(t, vmm.TemplateBoot, vmmtest.Small), "parent")
+	parent.Sh(t, "echo disk >/on-disk; echo memory >/dev/shm/in-memory; sleep 1000 & echo $! >/sleeper")
+	clone := b.Template(t, parent)
+
+	t.Run("clones keep the template's processes, memory and disk, and then diverge", func(t *testing.T) {
+		spec := clone()
+		before := digestOf(t, filepath.Join(spec.Template, vmm.MemoryFile))
+		one, two := b.Run(t, spec, "one"), b.Run(t, clone(), "two")
+		one.Sh(t, "echo changed | tee /on-disk /dev/shm/in-memory; kill $(cat /sleeper); sync")
+		testenv.Equal(t, "the other clone", two.Sh(t, "cat /on-disk /dev/shm/in-memory /proc/$(cat /sleeper)/comm /etc/hostname"), "disk\nmemory\nsleep\ntwo")
+		testenv.Equal(t, "the template's memory", digestOf(t, filepath.Join(spec.Template, vmm.MemoryFile)), before)
+		if private := kib(t, two.PID(), "Anonymous"); private > 100<<10 {
+			t.Errorf("an idle clone of a 256 MiB guest has %d KiB of memory to itself", private)
+		}
+	})
+
+	t.Run("clones have their own random bytes and the right time", func(t *testing.T) {
+		seen := map[string]bool{}
+		for range 4 {
+			g := b.Run(t, clone(), "clone")
+			before := time.Now().Unix()
+			random, now, _ := strings.Cut(g.Sh(t, "cat /proc/sys/kernel/random/uuid; date +%s"), "\n")
+			if seconds, _ := strconv.ParseInt(now, 10, 64); seconds < before-5 || seconds > time.Now().Unix()+5 {
+				t.Errorf("the guest's clock says %s and the host's %d", now, before)
+			}
+			seen[random] = true
+			testenv.Must(t, g.Destroy(t.Context()))
+		}
+		testenv.Equal(t, "different values", len(seen), 4)
+	})
+
+	t.Run("every thread of a clone is jailed", func(t *testing.T) {
+		g := b.Run(t, clone(), "jailed")
+		proc := fmt.Sprintf("/proc/%d", g.PID())
+		threads, _ := filepath.Glob(proc + "/task/*/status")
+		for _, path := range threads {
+			status, err := os.ReadFile(path)
+			if err != nil {
+				continue
+			}
+			testenv.Contains(t, string(status), "NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000000000000", "CapPrm:\t0000000000000000")
+			if !regexp.MustCompile(`Uid:(\t\d{10}){4}`).Match(status) {
+				t.Errorf("%s has no uid of its own", path)
+			}
+		}
+		for _, ns := range []string{"net", "mnt", "pid", "ipc"} {
+			theirs, err := os.Readlink(proc + "/ns/" + ns)
+			if ours, _ := os.Readlink("/proc/self/ns/" + ns); err != nil || theirs == ours {
+				t.Errorf("it has no %s namespace of its own: %v", ns, err)
+			}
+		}
+		if _, err := os.Stat(proc + "/root/etc/passwd"); err == nil {
+			t.Error("it sees the host's files")
+		}
+		testenv.Contains(t, read(t, proc+"/cgroup"), "/warren-")
+		testenv.Equal(t, "its links", regexp.MustCompile(`\w+:`).FindAllString(read(t, proc+"/net/dev"), -1), []string{"lo:", "tap0:"})
+		testenv.Equal(t, "its routes", strings.Count(read(t, proc+"/net/route"), "tap0"), 1)
+	})
+
+	t.Run("a paused machine is silent, and is adopted and resumed", func(t *testing.T) {
+		g := b.Run(t, clone(), "adopted")
+		testenv.Must(t, g.Pause(t.Context()))
+		testenv.Must(t, g.Pause(t.Context()))
+		brief, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		_, err := g.Agent.Hello(brief)
+		testenv.Fails(t, err, context.DeadlineExceeded)
+
+		pid := g.PID()
+		g.Release()
+		g.Machine, err = b.Adopt(t.Context(), g.Spec.Dir, g.Spec.Console)
+		testenv.Must(t, err)
+		testenv.Equal(t, "pid", g.PID(), pid)
+		g.Agent = client.New(g.Dial)
+		testenv.Must(t, g.Resume(t.Context()))
+		testenv.Must(t, g.Resume(t.Context()))
+		g.Sh(t, "echo heard after adoption >/dev/console")
+		testenv.Eventually(t, "the console has the line", func() bool { return strings.Contains(g.Spec.Console.LastWords(), "heard after adoption") })
+	})
+
+	for name, keys := range map[string]string{"power-off": "o", "restart": "b", "panic": "c"} {
+		t.Run("a guest's "+name+" ends its machine", func(t *testing.T) {
+			spec := clone()
+			if keys == "o" && b.Name == drivers.QEMU {
+				// QEMU saves no state for virtio-pmem, so a clone's last flush of it never ends.
+				spec.Origin = vmm.ColdBoot
+			}
+			g := b.Run(t, spec, "ending")
+			g.Sh(t, "(sleep 1; echo "+keys+" >/proc/sysrq-trigger) &>/dev/null &")
+			testenv.Eventually(t, "the machine has ended", func() bool { return ended(g.Machine) })
+			if keys == "c" {
+				testenv.Contains(t, g.Ending().Error(), "Kernel panic")
+			}
+		})
+	}
+
+	t.Run("a disk boots again, larger, whatever the guest wrote at its ends", func(t *testing.T) {
+		g := b.Run(t, clone(), "first")
+		g.Sh(t, `echo kept >/kept; printf 'QFI\xfb\0\0\0\3' | dd of=/dev/vda conv=fsync; cat /dev/zero >/filler || true`)
+		testenv.Must(t, g.Agent.Shutdown(t.Context()))
+		testenv.Must(t, g.Destroy(t.Context()))
+
+		spec := g.Spec
+		spec.Origin, spec.Shape.MemBytes = vmm.ColdBoot, 128<<20
+		testenv.Must(t, cowfs.ReadyDisk(spec.Disk, 1<<30))
+		g = b.Run(t, spec, "second")
+		testenv.Equal(t, "the file", g.Sh(t, "cat /kept"), "kept")
+		if free, _ := strconv.Atoi(g.Sh(t, "df -m --output=avail / | tail -1")); free < 700 {
+			t.Errorf("%d MiB are free after growing a full disk by 768 MiB", free)
+		}
+	})
+
+	t.Run("a failed start says why and leaves nothing", func(t *testing.T) {
+		spec := clone()
+		spec.Template = t.TempDir()
+		testenv.Must(t, os.Mkdir(filepath.Join(spec.Template, vmm.StateDir), 0o755))
+		testenv.Must(t, os.WriteFile(filepath.Join(spec.Template, vmm.MemoryFile), nil, 0o444))
+		_, err := b.Start(t.Context(), spec)
+		testenv.Fails(t, err, warren.ErrBootFailed, b.Name)
+		if _, err := os.Stat(spec.Dir); err == nil {
+			t.Error("its directory is still there")
+		}
+	})
+}
+
+// Above 3 GiB a guest's memory is in two parts, and a wrong offset corrupts it silently.
+func TestDriverClonesALargeGuestWithABlockRoot(t *testing.T) {
+	b := vmmtest.New(t)
+	spec := b.Spec(t, vmm.TemplateBoot, warren.Shape{VCPUs: 2, MemBytes: 4 << 30, FSCapacityBytes: 256 << 20})
+	// A root that is large for the guest's memory goes on a block device.
+	b.Root = filepath.Join(b.Dir, "large")
+	testenv.Must(t, cowfs.Clone(t.Context(), spec.Root, b.Root))
+	testenv.Must(t, os.Truncate(b.Root, 17<<30))
+	testenv.Must(t, os.Chmod(b.Root, 0o444))
+	spec.Root = b.Root
+
+	parent := b.Run(t, spec, "parent")
+	want := parent.Sh(t, "head -c 16M /dev/urandom >/dev/shm/data; cksum /dev/shm/data")
+	g := b.Run(t, b.Template(t, parent)(), "clone")
+	testenv.Equal(t, "the checksum", g.Sh(t, "cksum /dev/shm/data"), want)
+	testenv.Equal(t, "processors and root", g.Sh(t, "nproc; cat /sys/block/vdb/ro"), "2\n1")
+}
+
+func ended(m *vmm.Machine) bool {
+	select {
+	case <-m.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	testenv.Must(t, err)
+	return string(data)
+}
+
+func digestOf(t *testing.T, path string) uint32 {
+	t.Helper()
+	f, err := os.Open(path)
+	testenv.Must(t, err)
+	defer f.Close()
+	sum := crc32.NewIEEE()
+	_, err = io.Copy(sum, f)
+	testenv.Must(t, err)
+	return sum.Sum32()
+}
+
+func kib(t *testing.T, pid int, field string) int {
+	t.Helper()
+	n, err := strconv.Atoi(regexp.MustCompile(field + `:\s+(\d+)`).FindStringSubmatch(read(t, fmt.Sprintf("/proc/%d/smaps_rollup", pid)))[1])
+	testenv.Must(t, err)
+	return n
+}

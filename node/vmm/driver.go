@@ -1,0 +1,123 @@
+// Package vmm runs machines. A [Host] gives each its directory, user, cgroup,
+// network namespace and jail, and a [Driver] speaks to the hypervisor inside.
+//
+// It is implementation, and no part of Warren's Go API.
+package vmm
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/node/network"
+)
+
+// The files in a hypervisor's working directory. Saved states hold these names,
+// so that a machine restores in any directory.
+const (
+	KernelFile    = "kernel"
+	InitramfsFile = "initramfs"
+	RootFile      = "root"
+	DiskFile      = "disk"
+	MemoryFile    = "memory"
+	StateDir      = "state"
+)
+
+// Driver is one kind of hypervisor. It keeps no state, so a machine that an
+// earlier run of the node started is driven like any other.
+type Driver interface {
+	Traits() Traits
+	// Command returns the program to jail for a machine.
+	Command(Plan) (path string, args []string)
+	// Start brings the machine of a program that has just begun to the point where it runs.
+	Start(context.Context, Dir, Plan) error
+	// Pause and Resume are safe to repeat.
+	Pause(context.Context, Dir) error
+	Resume(context.Context, Dir) error
+	// Save writes the state of a paused machine, less its memory, in [StateDir].
+	Save(context.Context, Dir) error
+	// Seal reads what Save wrote, and returns the files that a clone's [StateDir] holds.
+	Seal(read func(name string) ([]byte, error)) (map[string][]byte, error)
+	// Dial makes one try to connect to the guest's agent.
+	Dial(context.Context, Dir, *network.Namespace) (net.Conn, error)
+}
+
+// Traits are the facts about a driver that its host acts on.
+type Traits struct {
+	Name, Version string
+	// Isolates says that it is a security boundary, and needs KVM. The host then
+	// refuses to run it with any part of its jail missing.
+	Isolates bool
+	// Vsock says that the agent is reached by vsock, and not over the tap.
+	Vsock bool
+	// OverheadBytes is the memory that it needs besides the guest's.
+	OverheadBytes int64
+	// OpensMemoryForWriting says that it can't map a read-only file, even privately.
+	OpensMemoryForWriting bool
+}
+
+// Origin says where a machine's memory comes from.
+type Origin int
+
+const (
+	// ColdBoot boots the kernel in anonymous memory.
+	ColdBoot Origin = iota
+	// TemplateBoot boots the kernel in [MemoryFile], mapped shared, so that the
+	// file is the guest's memory.
+	TemplateBoot
+	// Clone maps a template's [MemoryFile] privately, and loads its state.
+	Clone
+)
+
+// Plan is the machine that a driver is to make.
+type Plan struct {
+	Origin     Origin
+	Shape      warren.Shape
+	Cmdline    string
+	RootOnPmem bool
+	RootBytes  int64
+}
+
+// Dir is a hypervisor's working directory, as the host sees it. The hypervisor
+// can put anything there.
+type Dir string
+
+// Connect connects to a socket in the directory. It follows no link, and works
+// however long the directory's path is.
+func (d Dir) Connect(ctx context.Context, name string) (net.Conn, error) {
+	fd, err := unix.Open(filepath.Join(string(d), name), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the hypervisor's %s: %w", name, err)
+	}
+	defer unix.Close(fd)
+	var dialer net.Dialer
+	return dialer.DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", fd))
+}
+
+// Await is [Dir.Connect] for a socket that the hypervisor is about to make.
+func (d Dir) Await(ctx context.Context, name string) (net.Conn, error) {
+	for wait := 500 * time.Microsecond; ; wait = min(wait*5/4, 50*time.Millisecond) {
+		conn, err := d.Connect(ctx, name)
+		if err == nil {
+			return conn, nil
+		}
+		if err := Sleep(ctx, wait); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Sleep waits for d, or returns the cause with which ctx ended.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,226 @@
+package vmm
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/rollback"
+	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+const (
+	// Each node takes one block of uids, far above those of people and containers.
+	firstUID     = 0x7000_0000
+	uidBlocks    = 4000
+	uidsPerBlock = 1 << 16
+
+	// A panic restarts the guest at once, and a restart ends the machine. Bounce
+	// buffers would take 64 MiB, and no virtio device needs them.
+	kernelArgs = "console=ttyS0 quiet panic=-1 swiotlb=noforce no_timer_check cryptomgr.notests i8042.noaux i8042.nokbd"
+	// pmemShare bounds a pmem root as a multiple of the guest's memory. Mapping
+	// it costs the guest a 64th of its size.
+	pmemShare = 4
+)
+
+// Config is what all of a node's machines share.
+type Config struct {
+	Driver Driver
+	// Scope sets this node's uids and cgroups apart from others on the same machine.
+	Scope string
+	// Kernel and Initramfs are root's, read-only, and best on the machines' filesystem.
+	Kernel, Initramfs string
+	Log               *slog.Logger
+}
+
+// Host starts and adopts one node's machines.
+type Host struct {
+	Config
+	Traits
+	cgroups  jail.Cgroup
+	firstUID int
+
+	mu   sync.Mutex
+	uids map[int]bool
+}
+
+// NewHost makes the cgroup that will hold the machines.
+func NewHost(c Config) (*Host, error) {
+	sum := sha256.Sum256([]byte(c.Scope))
+	h := &Host{Config: c, Traits: c.Driver.Traits(), uids: map[int]bool{}}
+	h.firstUID = firstUID + int(binary.BigEndian.Uint32(sum[:])%uidBlocks)*uidsPerBlock
+	cgroups, err := jail.NewParent(fmt.Sprintf("warren-%x", sum[:6]))
+	switch {
+	case err == nil:
+		h.cgroups = cgroups
+	case h.Isolates:
+		return nil, warren.Errorf(warren.ErrUnsupported, "machines can't be given cgroups: %w; in a container, mount /sys/fs/cgroup writable", err)
+	default:
+		c.Log.Warn("machines will have no memory or CPU limits", "error", err)
+	}
+	return h, nil
+}
+
+// Close leaves the machines running.
+func (h *Host) Close() { h.cgroups.RemoveIfEmpty() }
+
+// Spec describes a machine.
+type Spec struct {
+	// Dir is made for the machine, and goes with it.
+	Dir    string
+	Origin Origin
+	// Template is where [Machine.SaveTemplate] left the machine that a [Clone] copies.
+	Template string
+	Shape    warren.Shape
+	// CPUMillicores, if it is below the shape's vCPUs, caps the machine's CPU time.
+	CPUMillicores int
+	// Root is the image's disk, and Disk the writable one, on Dir's filesystem.
+	Root, Disk string
+	Console    Console
+}
+
+// Plan returns what the driver would be asked to make.
+func (h *Host) Plan(s Spec) (Plan, error) {
+	root, err := os.Stat(s.Root)
+	if err != nil {
+		return Plan{}, err
+	}
+	p := Plan{Origin: s.Origin, Shape: s.Shape, RootBytes: root.Size(), RootOnPmem: root.Size() <= pmemShare*s.Shape.MemBytes}
+	p.Cmdline = kernelArgs + " " + wire.Boot{RootOnPmem: p.RootOnPmem, Vsock: h.Vsock}.Args()
+	return p, nil
+}
+
+// Start returns a machine that runs, although its agent may not answer yet. On
+// error nothing is left of it.
+func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
+	plan, err := h.Plan(s)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(s.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	uid := h.takeUID()
+	m := &Machine{host: h, dir: s.Dir, console: s.Console, record: record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid))}}
+	var undo rollback.Stack
+	undo.Push(m.Destroy)
+	defer undo.RunOnError(ctx, &err)
+
+	if err := m.record.write(s.Dir); err != nil {
+		return nil, err
+	}
+	if err := h.furnish(ctx, m, s); err != nil {
+		return nil, fmt.Errorf("prepare the machine's directory: %w", err)
+	}
+	if err := m.launch(plan, h.limits(s)); err != nil {
+		return nil, err
+	}
+	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
+		return nil, err
+	}
+	// Without a kernel to boot again, a guest's restart ends its machine.
+	if err := os.Remove(filepath.Join(string(m.workDir()), KernelFile)); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (h *Host) limits(s Spec) jail.Limits {
+	// The hypervisor's own threads get a core's worth besides the guest's.
+	millicores := 1000*s.Shape.VCPUs + 1000
+	if s.CPUMillicores > 0 && s.CPUMillicores < 1000*s.Shape.VCPUs {
+		millicores = s.CPUMillicores
+	}
+	// Page tables, the host's and KVM's, grow with the guest.
+	return jail.Limits{MemBytes: s.Shape.MemBytes + s.Shape.MemBytes/128 + h.OverheadBytes, CPUMillicores: millicores, Threads: 256 + 4*s.Shape.VCPUs}
+}
+
+// furnish fills the working directory. Its files are hard links, so that clones
+// share a page cache, and so that a machine outlives what it was made from.
+func (h *Host) furnish(ctx context.Context, m *Machine, s Spec) error {
+	in := func(names ...string) string { return filepath.Join(string(m.workDir()), filepath.Join(names...)) }
+	if err := errors.Join(os.Mkdir(filepath.Join(m.dir, jailDir), 0o700), os.MkdirAll(in(StateDir), 0o700)); err != nil {
+		return err
+	}
+	errs := []error{
+		cowfs.Share(ctx, h.Kernel, in(KernelFile)),
+		cowfs.Share(ctx, h.Initramfs, in(InitramfsFile)),
+		cowfs.Share(ctx, s.Root, in(RootFile)),
+		os.Link(s.Disk, in(DiskFile)),
+	}
+	owned := []string{in(DiskFile), in(StateDir), in()}
+	switch s.Origin {
+	case TemplateBoot:
+		errs = append(errs, os.WriteFile(in(MemoryFile), nil, 0o600), os.Truncate(in(MemoryFile), s.Shape.MemBytes))
+		owned = append(owned, in(MemoryFile))
+	case Clone:
+		state, err := os.ReadDir(filepath.Join(s.Template, StateDir))
+		errs = append(errs, err, os.Link(filepath.Join(s.Template, MemoryFile), in(MemoryFile)))
+		for _, file := range state {
+			errs = append(errs, os.Link(filepath.Join(s.Template, StateDir, file.Name()), in(StateDir, file.Name())))
+		}
+	}
+	for _, path := range owned {
+		errs = append(errs, os.Chown(path, m.record.UID, m.record.UID))
+	}
+	return cmp.Or(errs...)
+}
+
+// launch starts the hypervisor's process.
+func (m *Machine) launch(plan Plan, limits jail.Limits) (err error) {
+	h := m.host
+	if err := m.record.Cgroup.Create(limits); err != nil {
+		return fmt.Errorf("make the machine's cgroup: %w", err)
+	}
+	if m.network, err = network.New(m.record.UID); err != nil {
+		return err
+	}
+	output, err := m.openConsole()
+	if err != nil {
+		return fmt.Errorf("open the machine's console: %w", err)
+	}
+	path, args := h.Driver.Command(plan)
+	m.process, err = jail.Start(jail.Spec{
+		Path: path, Args: args, Dir: string(m.workDir()), Mountpoint: filepath.Join(m.dir, jailDir),
+		UID: m.record.UID, KVM: h.Isolates, Lenient: !h.Isolates, Network: m.network, Cgroup: m.record.Cgroup, Output: output,
+	})
+	if err != nil {
+		return err
+	}
+	m.record.Process = &m.process.Identity
+	if err := m.process.Confine(m.record.Cgroup); err != nil {
+		return fmt.Errorf("confine the hypervisor: %w", err)
+	}
+	return m.record.write(m.dir)
+}
+
+func (h *Host) takeUID() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	uid := h.firstUID
+	for h.uids[uid] {
+		uid++
+	}
+	h.uids[uid] = true
+	return uid
+}
+
+func (h *Host) holdUID(uid int, held bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.uids[uid] = held; !held {
+		delete(h.uids, uid)
+	}
+}

@@ -1,0 +1,168 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+const (
+	jailDir = "jail"
+	workDir = "vm"
+	// driverWait bounds any one request to a hypervisor.
+	driverWait = 2 * time.Minute
+)
+
+// Machine is a hypervisor's process, and all that was made for it.
+type Machine struct {
+	host    *Host
+	dir     string
+	record  record
+	process *jail.Process
+	network *network.Namespace
+	console Console
+	// output is the pipe to the console, and copied is closed once nothing reads it.
+	output *os.File
+	copied chan struct{}
+
+	destroyed bool
+}
+
+func (m *Machine) workDir() Dir { return Dir(filepath.Join(m.dir, workDir)) }
+
+// PID is that of the hypervisor's process.
+func (m *Machine) PID() int { return m.process.PID }
+
+// Done is closed when the machine has ended, for any reason.
+func (m *Machine) Done() <-chan struct{} { return m.process.Done() }
+
+// Ending says why the machine ended. Call it after [Machine.Done], and before [Machine.Destroy].
+func (m *Machine) Ending() error {
+	if m.record.Cgroup.OutOfMemory() {
+		return warren.Errorf(warren.ErrBootFailed, "the host ended the machine for lack of memory")
+	}
+	// The last words may still be in the pipe.
+	_ = m.output.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
+	<-m.copied
+	return warren.Errorf(warren.ErrBootFailed, "%s %s%s", m.host.Name, m.process.Ending(), m.console.LastWords())
+}
+
+// While returns a context that ends when the machine does, with [Machine.Ending] as its cause.
+func (m *Machine) While(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		select {
+		case <-m.Done():
+			cancel(m.Ending())
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// drive makes a request of the hypervisor. If that ends instead, it says why.
+func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) error) error {
+	ctx, cancel := m.While(ctx)
+	defer cancel()
+	ctx, cancel = context.WithTimeoutCause(ctx, driverWait, warren.Errorf(warren.ErrBootFailed, "%s didn't answer within %s", m.host.Name, driverWait))
+	defer cancel()
+	err := request(ctx, m.workDir())
+	if err == nil {
+		return nil
+	}
+	// A dying process drops its connections a moment before it is seen to end.
+	if cause := Sleep(ctx, 300*time.Millisecond); cause != nil {
+		return cause
+	}
+	return warren.Errorf(warren.ErrBootFailed, "%s: %w", m.host.Name, err)
+}
+
+// Pause stops the guest's processors.
+func (m *Machine) Pause(ctx context.Context) error { return m.drive(ctx, m.host.Driver.Pause) }
+
+// Resume lets the guest run, whether or not it was paused.
+func (m *Machine) Resume(ctx context.Context) error { return m.drive(ctx, m.host.Driver.Resume) }
+
+// Dial connects to the guest's agent. It keeps trying until ctx or the machine ends.
+func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
+	// A try that comes too early can go unanswered, and a busy guest can be
+	// slow, so tries start short and grow.
+	limit, wait := 250*time.Millisecond, time.Millisecond
+	for {
+		try, cancel := context.WithTimeout(ctx, limit)
+		conn, err := m.host.Driver.Dial(try, m.workDir(), m.network)
+		if try.Err() != nil {
+			limit = min(limit*5/4, 10*time.Second)
+		}
+		cancel()
+		if err == nil {
+			return conn, nil
+		}
+		if errors.Is(err, os.ErrClosed) {
+			return nil, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-m.Done():
+			return nil, errors.New("its machine has ended")
+		case <-time.After(wait):
+			wait = min(2*wait, 50*time.Millisecond)
+		}
+	}
+}
+
+// Destroy ends the machine, and removes all that was made for it. The writable
+// disk stays, under the name that the caller gave. It is safe to repeat.
+func (m *Machine) Destroy(ctx context.Context) error {
+	if m.destroyed {
+		return nil
+	}
+	if err := m.kill(ctx); err != nil {
+		return err
+	}
+	m.Release()
+	if err := m.record.Cgroup.Remove(ctx, m.host.cgroups); err != nil {
+		return fmt.Errorf("remove the machine's cgroup: %w", err)
+	}
+	if err := os.RemoveAll(m.dir); err != nil {
+		return err
+	}
+	m.host.holdUID(m.record.UID, false)
+	m.destroyed = true
+	return nil
+}
+
+func (m *Machine) kill(ctx context.Context) error {
+	if m.process == nil {
+		return nil
+	}
+	select {
+	case <-m.Done():
+		return nil
+	default:
+		return m.process.Kill(ctx)
+	}
+}
+
+// Release lets go of the machine and leaves it running.
+func (m *Machine) Release() {
+	if m.process != nil {
+		m.process.Release()
+	}
+	if m.network != nil {
+		_ = m.network.Close()
+	}
+	if m.output != nil {
+		_ = m.output.Close()
+		<-m.copied
+	}
+}
