@@ -1,0 +1,103 @@
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/containerd/containerd/v2/core/content"
+	ctrimages "github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/images/archive"
+	"github.com/containerd/containerd/v2/plugins/content/local"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images/internal/flatten"
+	"github.com/warren-sandbox/warren/images/internal/space"
+)
+
+// Import takes the one image in an OCI layout or `docker save` archive: plain,
+// gzip or zstd.
+func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) (_ Image, release func(), err error) {
+	defer func() {
+		if errdefs.IsNotFound(err) {
+			err = warren.Errorf(warren.ErrInvalid, "the archive is incomplete or corrupt: %w", err)
+		}
+		if err != nil {
+			err = fmt.Errorf("import the image: %w", err)
+		}
+	}()
+	if progress == nil {
+		progress = func(string) {}
+	}
+	stage, err := os.MkdirTemp(filepath.Join(s.dir, stageDir), "archive-")
+	if err != nil {
+		return Image{}, nil, space.Explain(err)
+	}
+	defer os.RemoveAll(stage)
+	// The blobs are kept under the digests that they really have, whatever the archive calls them.
+	blobs, err := local.NewStore(stage)
+	if err != nil {
+		return Image{}, nil, err
+	}
+	progress("reading the archive")
+	root, err := unpack(ctx, blobs, r, stage)
+	if err != nil {
+		return Image{}, nil, err
+	}
+	p, err := readPlan(ctx, sourceOf(blobs), root, "from an archive")
+	if err != nil {
+		return Image{}, nil, err
+	}
+	for _, blob := range p.blobs {
+		if _, err := blobs.Info(ctx, blob.Digest); err != nil {
+			return Image{}, nil, err
+		}
+	}
+	return s.obtain(p.record.ID, func() error { return s.build(ctx, p, sourceOf(blobs), progress) })
+}
+
+// unpack puts an archive's blobs in a store, and returns its one image.
+func unpack(ctx context.Context, blobs content.Store, r io.Reader, dir string) (ocispec.Descriptor, error) {
+	var (
+		top  ocispec.Descriptor
+		data []byte
+	)
+	plain, err := flatten.Decompress(r)
+	if err == nil {
+		defer plain.Close()
+		top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(plain, space.Writer(io.Discard, dir)))
+	}
+	if err == nil {
+		data, err = content.ReadBlob(ctx, &documents{open: sourceOf(blobs)}, top)
+	}
+	var index ocispec.Index
+	if err == nil {
+		err = json.Unmarshal(data, &index)
+	}
+	if err = space.Explain(err); errors.Is(err, warren.ErrNoCapacity) || err != nil && ctx.Err() != nil {
+		return top, err
+	} else if err != nil {
+		return top, warren.Errorf(warren.ErrInvalid, "it isn't a whole OCI layout or `docker save` archive: %w", err)
+	}
+
+	// One image can be listed under several tags, beside other platforms' and attestations.
+	found := map[digest.Digest]bool{}
+	for _, desc := range index.Manifests {
+		isImage := ctrimages.IsManifestType(desc.MediaType) || ctrimages.IsIndexType(desc.MediaType)
+		if isImage && (len(index.Manifests) == 1 || desc.Platform == nil || platforms.Only(platform).Match(*desc.Platform)) {
+			found[desc.Digest], top = true, desc
+		}
+	}
+	if len(found) != 1 {
+		return top, warren.Errorf(warren.ErrInvalid, "the archive holds %d images for %s; save exactly one", len(found), platforms.Format(platform))
+	}
+	return top, nil
+}

@@ -1,0 +1,197 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
+	"github.com/distribution/reference"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images/internal/space"
+	"github.com/warren-sandbox/warren/internal/durable"
+)
+
+// containerd's libraries log what they also return.
+func init() { log.L.Logger.SetOutput(io.Discard) }
+
+// Pull gets an image by its reference: from containerd if the store has one
+// that holds it, and otherwise from its registry. The registry is asked even
+// for an image that is cached, since it alone knows who may have it.
+func (s *Store) Pull(ctx context.Context, ref string, login *Credentials, progress func(string)) (_ Image, release func(), err error) {
+	named, err := parseRef(ref)
+	if err != nil {
+		return Image{}, nil, err
+	}
+	if s.daemon != nil {
+		if image, release, err := s.fromDaemon(ctx, named, progress); !errors.Is(err, errNotInDaemon) {
+			return image, release, err
+		}
+	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("pull %s: %w", ref, explainPull(ctx, err, login))
+		}
+	}()
+	resolver := s.registries.resolver(login)
+	_, root, err := resolver.Resolve(ctx, named.String())
+	if err != nil {
+		return Image{}, nil, err
+	}
+	fetcher, err := resolver.Fetcher(ctx, named.String())
+	if err != nil {
+		return Image{}, nil, err
+	}
+	fetch := func(ctx context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
+		// An image must not send the node to addresses of its own choosing.
+		return fetcher.Fetch(ctx, ocispec.Descriptor{MediaType: desc.MediaType, Digest: desc.Digest, Size: desc.Size})
+	}
+	p, err := readPlan(ctx, fetch, root, named.Name())
+	if err != nil {
+		return Image{}, nil, err
+	}
+	return s.share(ctx, p, progress, func(ctx context.Context, report func(string)) error {
+		d := &download{store: s, fetch: fetch, host: reference.Domain(named), report: report}
+		for _, blob := range p.blobs {
+			d.total += blob.Size
+			p.record.Layers = append(p.record.Layers, d.key(blob))
+			defer s.hold(d.key(blob).Encoded())()
+		}
+		d.advance(0)
+		return s.build(ctx, p, d.open, report)
+	})
+}
+
+// share is [Store.obtain] with one build for all who want the image at once.
+func (s *Store) share(ctx context.Context, p *plan, progress func(string), build func(context.Context, func(string)) error) (Image, func(), error) {
+	return s.obtain(p.record.ID, func() error {
+		_, err := s.builds.Do(ctx, p.record.ID, progress, func(ctx context.Context, report func(string)) (struct{}, error) {
+			return struct{}{}, build(ctx, report)
+		})
+		return err
+	})
+}
+
+func explainPull(ctx context.Context, err error, login *Credentials) error {
+	status, _ := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
+	_, classed := errors.AsType[*warren.Error](err)
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, docker.ErrInvalidAuthorization), status.StatusCode == http.StatusUnauthorized, status.StatusCode == http.StatusForbidden:
+		if login == nil {
+			return warren.Errorf(warren.ErrForbidden, "the registry denied access, so the image is private or doesn't exist; check its name, or add a registry login and give its id (%w)", err)
+		}
+		return warren.Errorf(warren.ErrForbidden, "the registry denied access to %s; check the login and the image's name (%w)", login.Username, err)
+	case classed:
+		return err
+	case errdefs.IsNotFound(err):
+		return warren.Errorf(warren.ErrNotFound, "the registry doesn't have it; check the name and the tag (%w)", err)
+	}
+	return warren.Errorf(warren.ErrUnavailable, "%w", err)
+}
+
+// download brings one image's layers into the cache.
+type download struct {
+	store  *Store
+	fetch  source
+	host   string
+	report func(string)
+	total  int64
+	done   atomic.Int64
+}
+
+// key names a layer in the cache. It holds the registry's host, because anyone
+// can run a registry that claims to have any digest.
+func (d *download) key(blob ocispec.Descriptor) digest.Digest {
+	return digest.FromString(d.host + "@" + blob.Digest.String())
+}
+
+func (d *download) advance(n int64) {
+	if done := d.done.Add(n); n == 0 || done>>20 != (done-n)>>20 || done == d.total {
+		d.report(fmt.Sprintf("pulled %s of %s", space.Size(done), space.Size(d.total)))
+	}
+}
+
+func (d *download) Write(p []byte) (int, error) {
+	d.advance(int64(len(p)))
+	return len(p), nil
+}
+
+func (d *download) open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	path := filepath.Join(d.store.dir, layersDir, d.key(blob).Encoded())
+	var fetched atomic.Bool
+	_, err := d.store.downloads.Do(ctx, path, nil, func(ctx context.Context, _ func(string)) (struct{}, error) {
+		if info, err := os.Stat(path); err == nil && info.Size() == blob.Size {
+			return struct{}{}, nil
+		}
+		fetched.Store(true)
+		return struct{}{}, d.save(ctx, blob, path)
+	})
+	if err == nil && !fetched.Load() {
+		err = d.prove(ctx, blob)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(path)
+}
+
+func (d *download) save(ctx context.Context, blob ocispec.Descriptor, path string) error {
+	stage := filepath.Join(d.store.dir, stageDir)
+	if err := space.Check(stage, blob.Size); err != nil {
+		return err
+	}
+	body, err := d.fetch(ctx, blob)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	f, err := os.CreateTemp(stage, "layer-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	defer f.Close()
+	verifier := blob.Digest.Verifier()
+	if _, err := io.Copy(io.MultiWriter(space.Writer(f, stage), verifier, d), io.LimitReader(body, blob.Size)); err != nil {
+		return err
+	}
+	if !verifier.Verified() {
+		return warren.Errorf(warren.ErrInvalid, "it is corrupt: what the registry sent doesn't match its digest")
+	}
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	return durable.Rename(f.Name(), path)
+}
+
+// prove reads a layer's last byte, to show that this caller may have the cached copy.
+func (d *download) prove(ctx context.Context, blob ocispec.Descriptor) error {
+	body, err := d.fetch(ctx, blob)
+	if err != nil || blob.Size == 0 {
+		return err
+	}
+	defer body.Close()
+	if seeker, ok := body.(io.Seeker); ok {
+		if _, err := seeker.Seek(blob.Size-1, io.SeekStart); err != nil {
+			return err
+		}
+	}
+	if _, err := io.ReadFull(body, make([]byte, 1)); err != nil {
+		return err
+	}
+	d.advance(blob.Size)
+	return nil
+}

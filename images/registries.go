@@ -1,0 +1,156 @@
+package images
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/remotes"
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	"github.com/distribution/reference"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// stall is how long a registry may say nothing.
+const stall = time.Minute
+
+// Credentials are a login to one registry. They go to no other host, nor to its mirrors.
+type Credentials struct {
+	// Host is as [RegistryHost] returns it.
+	Host, Username, Password string
+}
+
+// CheckRef refuses a malformed reference, and returns the host of its registry.
+func CheckRef(ref string) (host string, err error) {
+	named, err := parseRef(ref)
+	if err != nil {
+		return "", err
+	}
+	return reference.Domain(named), nil
+}
+
+func parseRef(ref string) (reference.Named, error) {
+	named, err := reference.ParseDockerRef(ref)
+	if err != nil {
+		return nil, warren.Errorf(warren.ErrInvalid, "%q is not an image reference like python:3.13 or registry.example.com/team/app:1.2: %w", ref, err)
+	}
+	return named, nil
+}
+
+// RegistryHost returns the host that references use for the registry at a URL,
+// whose scheme and path are optional.
+func RegistryHost(address string) (string, error) {
+	full := address
+	if !strings.Contains(address, "://") {
+		full = "https://" + address
+	}
+	u, err := url.Parse(full)
+	if err != nil || u.Hostname() == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
+		return "", warren.Errorf(warren.ErrInvalid, "a registry's address is a host or a URL with no login, like registry.example.com:5000")
+	}
+	host := strings.ToLower(u.Host)
+	// Docker Hub's API has hosts of its own, which references leave out.
+	if hub, _ := CheckRef("library"); strings.HasSuffix(host, "."+hub) {
+		return hub, nil
+	}
+	return host, nil
+}
+
+// registries knows how to reach each registry.
+type registries struct {
+	client   *http.Client
+	mirrors  map[string][]*url.URL
+	insecure []string
+}
+
+func newRegistries(mirrors map[string][]string, insecure []string) (*registries, error) {
+	transport := docker.DefaultHTTPTransport(nil)
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: 15 * time.Second}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return impatient{conn}, nil
+	}
+	r := &registries{client: &http.Client{Transport: transport}, mirrors: map[string][]*url.URL{}}
+	for _, address := range insecure {
+		host, err := RegistryHost(address)
+		if err != nil {
+			return nil, warren.Invalidf("insecure-registry", "--insecure-registry %s: %w", address, err)
+		}
+		r.insecure = append(r.insecure, host)
+	}
+	for address, urls := range mirrors {
+		host, err := RegistryHost(address)
+		if err != nil {
+			return nil, warren.Invalidf("registry-mirror", "--registry-mirror %s: %w", address, err)
+		}
+		for _, raw := range urls {
+			u, err := url.Parse(raw)
+			if err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
+				return nil, warren.Invalidf("registry-mirror", "--registry-mirror %s: a mirror is a URL with no login, like https://mirror.example.com", address)
+			}
+			r.mirrors[host] = append(r.mirrors[host], u)
+		}
+	}
+	return r, nil
+}
+
+// resolver serves one caller, because it keeps the tokens that it is given.
+func (r *registries) resolver(login *Credentials) remotes.Resolver {
+	return docker.NewResolver(docker.ResolverOptions{
+		Headers: http.Header{"User-Agent": {"warren"}},
+		Hosts:   func(host string) ([]docker.RegistryHost, error) { return r.hosts(host, login) },
+	})
+}
+
+func (r *registries) hosts(name string, login *Credentials) ([]docker.RegistryHost, error) {
+	var hosts []docker.RegistryHost
+	add := func(client *http.Client, scheme, host, prefix string, options ...docker.AuthorizerOpt) {
+		if !strings.HasSuffix(path.Clean(prefix), "/v2") && !strings.Contains(prefix, "/v2/") {
+			prefix += "/v2"
+		}
+		hosts = append(hosts, docker.RegistryHost{
+			Client: client, Scheme: scheme, Host: host, Path: path.Clean(prefix),
+			Authorizer:   docker.NewDockerAuthorizer(append(options, docker.WithAuthClient(client))...),
+			Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
+		})
+	}
+	for _, mirror := range r.mirrors[strings.ToLower(name)] {
+		add(r.client, mirror.Scheme, mirror.Host, mirror.Path)
+	}
+	host, err := docker.DefaultHost(name)
+	if err != nil {
+		return nil, err
+	}
+	client := r.client
+	if docker.IsLocalhost(host) || slices.Contains(r.insecure, strings.ToLower(name)) {
+		client = &http.Client{Transport: docker.NewHTTPFallback(r.client.Transport)}
+	}
+	add(client, "https", host, "", docker.WithAuthCreds(func(asker string) (string, string, error) {
+		if login == nil || !strings.EqualFold(login.Host, name) || asker != host {
+			return "", "", nil
+		}
+		return login.Username, login.Password, nil
+	}))
+	return hosts, nil
+}
+
+// impatient is a connection that gives up on a silent peer.
+type impatient struct{ net.Conn }
+
+func (c impatient) Read(p []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(stall))
+	return c.Conn.Read(p)
+}
+
+func (c impatient) Write(p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(stall))
+	return c.Conn.Write(p)
+}
