@@ -20,6 +20,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images/internal/space"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
@@ -120,7 +121,7 @@ func (d *download) key(blob ocispec.Descriptor) digest.Digest {
 
 func (d *download) advance(n int64) {
 	if done := d.done.Add(n); n == 0 || done>>20 != (done-n)>>20 || done == d.total {
-		d.report(fmt.Sprintf("pulled %s of %s", space.Size(done), space.Size(d.total)))
+		d.report(fmt.Sprintf("pulled %s of %s", bytesize.Size(done), bytesize.Size(d.total)))
 	}
 }
 

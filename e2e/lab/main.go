@@ -76,7 +76,7 @@ func run(ctx context.Context, assetsDir, memory string, argv []string) (code int
 		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "2", "-m", memory,
 		"-object", "memory-backend-memfd,id=ram,share=on,size="+memory,
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
-		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off "+jobVariable+"="+in("job"),
+		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 "+jobVariable+"="+in("job"),
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console", "-serial", "file:"+in("status"),
 		"-chardev", "socket,id=fs,path="+in("fs.sock"), "-device", "vhost-user-fs-pci,chardev=fs,tag="+hostTag,
 		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+in("scratch"))

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren-sandbox/warren/images/internal/space"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 // entry is a tar header that has been checked.
@@ -69,7 +69,7 @@ func newEntry(h *tar.Header) (entry, error) {
 	switch h.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
 		if h.Size > maxFileSize {
-			return entry{}, refuse("%.200q is larger than the limit of %s for one file", name, space.Size(maxFileSize))
+			return entry{}, refuse("%.200q is larger than the limit of %s for one file", name, bytesize.Size(maxFileSize))
 		}
 		n.kind, n.size = tar.TypeReg, h.Size
 	case tar.TypeLink:

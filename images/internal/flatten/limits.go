@@ -3,7 +3,7 @@ package flatten
 import (
 	"sync/atomic"
 
-	"github.com/warren-sandbox/warren/images/internal/space"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 // Limits bounds what all the layers of one image may hold together.
@@ -50,7 +50,7 @@ type budget struct {
 
 func (b *budget) spendBytes(used *atomic.Int64, n int64) error {
 	if used.Add(n) > b.limits.Bytes {
-		return refuse("the image unpacks to more than the limit of %s", space.Size(b.limits.Bytes))
+		return refuse("the image unpacks to more than the limit of %s", bytesize.Size(b.limits.Bytes))
 	}
 	return nil
 }
@@ -60,7 +60,7 @@ func (b *budget) spendEntry(metadata int) error {
 		return refuse("the image has more than the limit of %d entries", b.limits.Entries)
 	}
 	if b.metadata.Add(int64(metadata)) > b.limits.Metadata {
-		return refuse("the image's names and attributes take more than the limit of %s", space.Size(b.limits.Metadata))
+		return refuse("the image's names and attributes take more than the limit of %s", bytesize.Size(b.limits.Metadata))
 	}
 	return nil
 }

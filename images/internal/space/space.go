@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 const (
@@ -31,7 +32,7 @@ func Check(dir string, need int64) error {
 	}
 	total, free := int64(st.Blocks)*st.Bsize, int64(st.Bavail)*st.Bsize
 	if total > 0 && free-min(total/reserveShare, maxReserve) < need {
-		return full(fmt.Errorf("%w: %s free, too little to go on", unix.ENOSPC, Size(free)))
+		return full(fmt.Errorf("%w: %s free, too little to go on", unix.ENOSPC, bytesize.Size(free)))
 	}
 	return nil
 }
@@ -66,17 +67,4 @@ func (w *writer) Write(p []byte) (int, error) {
 		}
 	}
 	return w.w.Write(p)
-}
-
-// Size formats a byte count for a person, rounding down.
-func Size(n int64) string {
-	switch {
-	case n >= 10<<30:
-		return fmt.Sprintf("%d GiB", n>>30)
-	case n >= 1<<20:
-		return fmt.Sprintf("%d MiB", n>>20)
-	case n >= 1<<10:
-		return fmt.Sprintf("%d KiB", n>>10)
-	}
-	return fmt.Sprintf("%d B", n)
 }

@@ -1,0 +1,79 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/durable"
+)
+
+// platform is what every machine of a node boots.
+type platform struct {
+	kernel, initramfs string
+	// digest covers them, the hypervisor and the processor: all that a saved
+	// machine depends on besides its own settings.
+	digest string
+}
+
+// installPlatform keeps the kernel and initramfs in the data directory, where
+// machines can link to them, and where a later `warren setup` can't change them.
+func installPlatform(ctx context.Context, cfg Config) (platform, error) {
+	var initramfs bytes.Buffer
+	if err := cfg.Assets.WriteInitramfs(&initramfs, cfg.GuestBinary); err != nil {
+		return platform{}, err
+	}
+	dir, agent := filepath.Join(cfg.Dir, "boot"), digest.FromBytes(initramfs.Bytes()).Encoded()
+	p := platform{kernel: filepath.Join(dir, "kernel-"+cfg.Assets.KernelDigest), initramfs: filepath.Join(dir, "initramfs-"+agent)}
+	p.digest = digest.FromString(fmt.Sprintf("%s %s %+v %s", cfg.Assets.KernelDigest, agent, cfg.Driver.Traits(), processor())).Encoded()
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return p, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return p, err
+	}
+	for _, entry := range entries {
+		if path := filepath.Join(dir, entry.Name()); path != p.kernel && path != p.initramfs {
+			if err := os.RemoveAll(path); err != nil {
+				return p, err
+			}
+		}
+	}
+	// Files that are there are left alone, so a node restarts on a full disk.
+	if _, err := os.Stat(p.initramfs); err != nil {
+		if err := durable.WriteFile(p.initramfs, initramfs.Bytes(), 0o444); err != nil {
+			return p, err
+		}
+	}
+	if _, err := os.Stat(p.kernel); err == nil {
+		return p, nil
+	}
+	staged := p.kernel + ".new"
+	if err := cowfs.Share(ctx, cfg.Assets.Kernel, staged); err != nil {
+		return p, err
+	}
+	if err := durable.Sync(staged); err != nil {
+		return p, err
+	}
+	return p, durable.Rename(staged, p.kernel)
+}
+
+// processor describes the host's CPU and kernel, which decide what a guest finds.
+func processor() string {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	first, _, _ := strings.Cut(string(info), "\n\n")
+	facts := slices.DeleteFunc(strings.Split(first, "\n"), func(line string) bool {
+		name, _, _ := strings.Cut(line, ":")
+		return !slices.Contains([]string{"vendor_id", "cpu family", "model", "microcode", "flags"}, strings.TrimSpace(name))
+	})
+	return strings.Join(append(facts, string(release)), "\n")
+}

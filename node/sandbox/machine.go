@@ -1,0 +1,145 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+const (
+	// machinePrefix, with an epoch, names a machine's directory.
+	machinePrefix = "machine-"
+	// shutdownWait is how long a guest has to put its writes on disk.
+	shutdownWait = 2 * time.Minute
+	// answerWait is how long a guest has to show that it is there.
+	answerWait = 15 * time.Second
+)
+
+func (b *box) disk() string { return filepath.Join(b.dir, vmm.DiskFile) }
+
+func (b *box) hold(m *vmm.Machine, epoch uint64) {
+	b.unanswered = 0
+	b.locked(func() {
+		b.machine, b.agent, b.epoch = m, client.New(m.Dial), epoch
+		b.failure, b.lastUsed = nil, time.Now()
+	})
+}
+
+// adopt takes over the machine that an earlier run of the node left, if it still runs.
+func (b *box) adopt(ctx context.Context) error {
+	entries, err := os.ReadDir(b.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		number, ok := strings.CutPrefix(entry.Name(), machinePrefix)
+		if !ok {
+			continue
+		}
+		m, err := b.m.cfg.Booter.Adopt(ctx, filepath.Join(b.dir, entry.Name()), consoleIn(b.dir))
+		if err != nil {
+			return err
+		} else if m == nil {
+			continue
+		}
+		epoch, _ := strconv.ParseUint(number, 10, 64)
+		sb, _ := b.m.cfg.Catalog.Sandbox(b.id)
+		if sb.Status == warren.SandboxProvisioning && epoch == sb.Epoch {
+			// It was never handed to anyone, and may not have its own identity yet.
+			if err := m.Destroy(ctx); err != nil {
+				return err
+			}
+			continue
+		}
+		b.hold(m, epoch)
+		b.m.cfg.Capacity.Hold(b.id, sb.Shape)
+		brief, cancel := context.WithTimeout(ctx, answerWait)
+		if err := m.Resume(brief); err != nil {
+			b.log.Warn("resume an adopted machine", "error", err)
+		}
+		cancel()
+		b.log.Info("adopted the sandbox's machine", "pid", m.PID())
+	}
+	return nil
+}
+
+// shutDown lets the guest flush its disk, and then ends the machine.
+func (b *box) shutDown(sb catalog.Sandbox) error {
+	ctx, cancel := b.while(func(sb catalog.Sandbox) bool { return sb.Status != warren.SandboxDeleting })
+	defer cancel()
+	// A hung guest gets the short wait, and only a live one the long.
+	brief, cancelBrief := context.WithTimeout(ctx, answerWait)
+	defer cancelBrief()
+	_, err := b.agent.Hello(brief)
+	if err == nil {
+		long, cancelLong := context.WithTimeout(ctx, shutdownWait)
+		defer cancelLong()
+		err = b.agent.Shutdown(long)
+	}
+	if ctx.Err() != nil {
+		// A delete takes over from here, or the node's next run does.
+		return nil
+	}
+	if err != nil {
+		b.note("the guest didn't shut down, so writes that it had not synced may be lost: %v", err)
+	}
+	b.note("stopped")
+	return b.putAway(sb)
+}
+
+// bury clears away a machine that ended by itself.
+func (b *box) bury(sb catalog.Sandbox) error {
+	if b.epoch == sb.Epoch && !resting(sb.Status) {
+		why := "its machine ended: " + b.machine.Ending().Error()
+		if err := b.commit(sb, func(sb *catalog.Sandbox) { rest(sb, warren.SandboxStopped, why) }); err != nil {
+			return err
+		}
+		b.note("the machine ended by itself")
+	}
+	return b.putAway(sb)
+}
+
+// putAway ends the machine, and leaves the disk as a stopped sandbox has it.
+func (b *box) putAway(sb catalog.Sandbox) error {
+	if err := b.destroy(); err != nil {
+		return err
+	}
+	if !sb.Persistent {
+		return os.RemoveAll(b.disk())
+	}
+	// Its uid will go to another machine.
+	return errors.Join(os.Chown(b.disk(), 0, 0), durable.Sync(b.disk()))
+}
+
+func (b *box) destroy() error {
+	if b.machine == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(b.m.ctx), time.Minute)
+	defer cancel()
+	if err := b.machine.Destroy(ctx); err != nil {
+		return err
+	}
+	b.locked(func() { b.machine, b.agent = nil, nil })
+	b.m.cfg.Capacity.Release(b.id)
+	return nil
+}
+
+// note tells the operator's log, and the sandbox's owner by way of its console.
+func (b *box) note(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	b.log.Info("sandbox: " + text)
+	_, _ = fmt.Fprintf(consoleIn(b.dir), "%s%s %s\n", vmm.NotePrefix, time.Now().UTC().Format(time.RFC3339), text)
+}

@@ -1,0 +1,255 @@
+// Package sandbox keeps each of a node's sandboxes in the state that the catalog
+// gives it. A request commits the state that it wants and returns. One goroutine
+// for each sandbox then makes it so, and picks up after a restart in the same way.
+//
+// It is implementation, and no part of Warren's Go API.
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/capacity"
+	"github.com/warren-sandbox/warren/node/template"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down")
+
+// Config is what sandboxes are made with.
+type Config struct {
+	// Dir holds a directory for each sandbox.
+	Dir       string
+	Catalog   *catalog.Catalog
+	Images    *images.Store
+	Templates *template.Cache
+	Booter    boot.Booter
+	Capacity  *capacity.Ledger
+}
+
+// Manager owns a node's sandboxes.
+type Manager struct {
+	cfg    Config
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	owners sync.WaitGroup
+
+	// mu guards boxes, and the shared fields of each.
+	mu    sync.Mutex
+	boxes map[string]*box
+}
+
+// Open adopts the machines that an earlier run left, and starts looking after every sandbox.
+func Open(ctx context.Context, cfg Config) (*Manager, error) {
+	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	// A stale catalog must not cost a sandbox its machine or its disk.
+	if err := cfg.Catalog.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(cfg.Dir)
+	if err != nil {
+		return nil, err
+	}
+	m := &Manager{cfg: cfg, boxes: map[string]*box{}}
+	m.ctx, m.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	for _, entry := range entries {
+		m.boxes[entry.Name()] = m.newBox(entry.Name())
+	}
+	for _, sb := range cfg.Catalog.Sandboxes() {
+		if sb.Node == cfg.Catalog.Node() {
+			m.boxes[sb.ID] = m.newBox(sb.ID)
+		}
+	}
+	for _, b := range m.boxes {
+		if err := b.adopt(ctx); err != nil {
+			m.Close()
+			return nil, fmt.Errorf("adopt sandbox %s: %w", b.id, err)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, b := range m.boxes {
+		m.owners.Go(b.own)
+	}
+	return m, nil
+}
+
+// Close leaves the machines that are up running, for the next start to adopt.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	m.cancel(errClosing)
+	m.mu.Unlock()
+	m.owners.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, b := range m.boxes {
+		if b.machine != nil {
+			b.machine.Release()
+		}
+	}
+}
+
+// Changed tells the manager that a sandbox's record was made or edited.
+func (m *Manager) Changed(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	b := m.box(id)
+	b.review()
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
+}
+
+// box returns a sandbox's box, and makes one with its owner if there is none.
+func (m *Manager) box(id string) *box {
+	if m.boxes[id] == nil {
+		m.boxes[id] = m.newBox(id)
+		if m.ctx.Err() == nil {
+			m.owners.Go(m.boxes[id].own)
+		}
+	}
+	return m.boxes[id]
+}
+
+// Start asks for a sandbox to run. It does nothing to one that does, or is about to.
+func (m *Manager) Start(ctx context.Context, id string) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		if !resting(sb.Status) {
+			return alive(sb)
+		}
+		if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
+			return err
+		}
+		sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxProvisioning, "", nil
+		sb.Epoch++
+		return nil
+	})
+}
+
+// Stop asks for a sandbox to be shut down. It does nothing to one that is.
+func (m *Manager) Stop(ctx context.Context, id string) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		if err := alive(sb); err != nil || resting(sb.Status) {
+			return err
+		}
+		rest(sb, warren.SandboxStopped, "")
+		return nil
+	})
+}
+
+// Delete asks for a sandbox to be removed, with its disk.
+func (m *Manager) Delete(ctx context.Context, id string) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxDeleting, "", nil
+		return nil
+	})
+}
+
+func (m *Manager) request(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
+	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, edit)
+	if err == nil {
+		m.Changed(id)
+	}
+	return err
+}
+
+func resting(s warren.SandboxStatus) bool {
+	return s == warren.SandboxStopped || s == warren.SandboxFailed
+}
+
+func rest(sb *catalog.Sandbox, status warren.SandboxStatus, why string) {
+	sb.Status, sb.StatusMessage, sb.StoppedAt = status, why, new(time.Now().UTC())
+}
+
+func alive(sb *catalog.Sandbox) error {
+	if sb.Status == warren.SandboxDeleting {
+		return warren.Errorf(warren.ErrNotFound, "sandbox %q is being deleted", sb.Name)
+	}
+	return nil
+}
+
+// Wait returns a sandbox once it is in the state that was last asked for. If that
+// is failed the error says why, and if it is deleted it is [warren.ErrNotFound].
+func (m *Manager) Wait(ctx context.Context, id string) (catalog.Sandbox, error) {
+	return m.await(ctx, id, func(*box) {})
+}
+
+// await calls then, under the lock, if the sandbox settles as ready.
+func (m *Manager) await(ctx context.Context, id string, then func(*box)) (catalog.Sandbox, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for {
+		sb, err := m.cfg.Catalog.Sandbox(id)
+		if err != nil {
+			return sb, err
+		}
+		b := m.box(id)
+		switch {
+		case m.ctx.Err() != nil:
+			return sb, errClosing
+		case sb.Status == warren.SandboxReady && b.serving(sb):
+			then(b)
+			return sb, nil
+		case sb.Status == warren.SandboxStopped && b.machine == nil && !b.busy:
+			return sb, nil
+		case sb.Status == warren.SandboxFailed:
+			return sb, cmp.Or(b.failure, warren.Errorf(warren.ErrBootFailed, "%s", sb.StatusMessage))
+		}
+		stepped := b.stepped
+		m.mu.Unlock()
+		select {
+		case <-stepped:
+		case <-m.ctx.Done():
+		case <-ctx.Done():
+		}
+		m.mu.Lock()
+		if ctx.Err() != nil {
+			return sb, context.Cause(ctx)
+		}
+	}
+}
+
+// Use wakes a sandbox, and keeps it from going idle until release.
+func (m *Manager) Use(ctx context.Context, id string) (agent *client.Client, release func(), err error) {
+	// Later tries are for a sandbox that went idle, or was stopped, meanwhile.
+	for range 3 {
+		if sb, err := m.cfg.Catalog.Sandbox(id); err != nil || sb.Status != warren.SandboxReady {
+			if err := m.Start(ctx, id); err != nil {
+				return nil, nil, err
+			}
+		}
+		_, err := m.await(ctx, id, func(b *box) {
+			b.users++
+			agent, release = b.agent, func() {
+				m.mu.Lock()
+				defer m.mu.Unlock()
+				b.users--
+				b.lastUsed = time.Now()
+			}
+		})
+		if err != nil || agent != nil {
+			return agent, release, err
+		}
+	}
+	return nil, nil, warren.Errorf(warren.ErrUnavailable, "the sandbox was stopped each time that it was woken")
+}
+
+// Console returns what a sandbox's machines have printed from offset on, and the next offset.
+func (m *Manager) Console(id string, offset int64) ([]byte, int64, error) {
+	return consoleIn(filepath.Join(m.cfg.Dir, id)).Read(offset)
+}
+
+func consoleIn(dir string) vmm.Console { return vmm.Console(filepath.Join(dir, "console.log")) }

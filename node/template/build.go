@@ -1,0 +1,80 @@
+package template
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/internal/rollback"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// build boots a machine, warms it up, and freezes it. On error nothing is left.
+func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, err error) {
+	began := time.Now()
+	dir, err := os.MkdirTemp(c.dir, m.Key[:16]+"-")
+	if err != nil {
+		return nil, err
+	}
+	t := at(dir)
+	t.manifest = m
+	undo := rollback.Stack{func(context.Context) error { return os.RemoveAll(dir) }}
+	defer undo.RunOnError(ctx, &err)
+
+	if err := cowfs.NewDisk(ctx, t.Disk, r.Shape.FSCapacityBytes); err != nil {
+		return nil, err
+	}
+	spec := vmm.Spec{Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console()}
+	// With the files for its names already there, a clone only overwrites them.
+	machine, err := c.booter.Up(ctx, spec, wire.Identity{Hostname: "template", MachineID: strings.Repeat("0", 32)})
+	if err != nil {
+		return nil, err
+	}
+	undo.Push(machine.Destroy)
+	agent := client.New(machine.Dial)
+	err = c.booter.Call(ctx, machine, spec.Console, func(ctx context.Context) error {
+		warmUp(ctx, agent)
+		return agent.Freeze(ctx, wire.Never)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := machine.SaveTemplate(ctx, dir); err != nil {
+		return nil, err
+	}
+	if err := machine.Destroy(ctx); err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(m)
+	if err := errors.Join(err, os.Chown(t.Disk, 0, 0), os.Chmod(t.Disk, 0o400), durable.Sync(t.Disk)); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(durable.WriteFile(filepath.Join(dir, manifestFile), data, 0o600), durable.Sync(c.dir)); err != nil {
+		return nil, err
+	}
+	c.booter.Log.Info("built a template", "snapshot", r.SnapshotID, "vcpus", r.Shape.VCPUs, "mem_bytes", r.Shape.MemBytes, "took", time.Since(began).Round(time.Millisecond))
+	return t, nil
+}
+
+// warmUp runs an empty command, so that what every first command needs is in the
+// memory that clones share. An image with no shell goes without.
+func warmUp(ctx context.Context, agent *client.Client) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	cmd, err := agent.Exec(ctx, wire.Exec{Command: ":", CloseStdin: true, KillOnDisconnect: true})
+	if err != nil {
+		return
+	}
+	defer cmd.Close()
+	for err == nil {
+		_, err = cmd.Next()
+	}
+}
