@@ -163,9 +163,9 @@ func TestDriverClonesALargeGuestWithABlockRoot(t *testing.T) {
 	spec.Root = b.Root
 
 	parent := b.Run(t, spec, "parent")
-	want := parent.Sh(t, "head -c 16M /dev/urandom >/dev/shm/data; cksum /dev/shm/data")
+	want := parent.Sh(t, "head -c 16M /dev/urandom >/dev/shm/data; md5sum /dev/shm/data")
 	g := b.Run(t, b.Template(t, parent)(), "clone")
-	testenv.Equal(t, "the checksum", g.Sh(t, "cksum /dev/shm/data"), want)
+	testenv.Equal(t, "the chemd5sum", g.Sh(t, "md5sum /dev/shm/data"), want)
 	testenv.Equal(t, "processors and root", g.Sh(t, "nproc; cat /sys/block/vdb/ro"), "2\n1")
 }
 

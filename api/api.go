@@ -1,0 +1,178 @@
+// Package api serves Warren over HTTP: the LangSmith Sandboxes protocol, and
+// Warren's additions to it. openapi.yaml describes every route.
+//
+// It is implementation, and no part of Warren's Go API.
+package api
+
+import (
+	"context"
+	_ "embed" // for the API's description
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/dataplane"
+	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/control"
+)
+
+// Older clients use the first prefix, and newer ones the second.
+const (
+	oldPrefix = "/v2/sandboxes"
+	prefix    = "/api/v2/sandboxes"
+)
+
+//go:embed openapi.yaml
+var description []byte
+
+// Config is what the API serves.
+type Config struct {
+	Control *control.Control
+	// PublicURL is the base of every URL returned. Empty means the request's own.
+	PublicURL string
+	Version   string
+	// Closing ends when the node is about to, which tells streams' clients to reconnect.
+	Closing context.Context
+	Log     *slog.Logger
+}
+
+type server struct {
+	Config
+	metrics *metrics
+	// A sandbox's id stands where a collection's name does, so one mux can't hold both.
+	control, data *http.ServeMux
+}
+
+// operation answers a caller whose key is good. It writes nothing if it returns an error.
+type operation func(w http.ResponseWriter, r *http.Request, caller control.Caller) error
+
+// New returns the handler of every route.
+func New(cfg Config) http.Handler {
+	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
+	s := &server{Config: cfg, metrics: newMetrics(cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
+	for pattern, handler := range s.openRoutes() {
+		s.control.Handle(pattern, handler)
+	}
+	for pattern, op := range s.ownRoutes() {
+		s.control.Handle(pattern, s.authenticated(op))
+	}
+	for _, base := range []string{oldPrefix, prefix} {
+		mount := func(mux *http.ServeMux, pattern string, handler http.Handler) {
+			mux.Handle(strings.Replace(pattern, "/", base+"/", 1), handler)
+		}
+		for _, routes := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.registryRoutes(), s.refusedRoutes()} {
+			for pattern, op := range routes {
+				mount(s.control, pattern, s.authenticated(op))
+			}
+		}
+		for pattern, handler := range s.dataRoutes() {
+			mount(s.data, strings.Replace(pattern, "/", "/{id}/", 1), handler)
+		}
+		for pattern, op := range s.refusedDataRoutes() {
+			mount(s.data, pattern, s.authenticated(op))
+		}
+	}
+	return s.observe(http.HandlerFunc(s.route))
+}
+
+func (s *server) route(w http.ResponseWriter, r *http.Request) {
+	mux := s.control
+	if _, rest, ok := strings.Cut(r.URL.Path, oldPrefix+"/"); ok {
+		if first, _, _ := strings.Cut(rest, "/"); control.IsID(first) {
+			mux = s.data
+		}
+	}
+	if _, pattern := mux.Handler(r); pattern != "" {
+		mux.ServeHTTP(w, r)
+		return
+	}
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete} {
+		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed == nil {
+		reply.Error(w, warren.Errorf(warren.ErrNotFound, "Warren has no route %.200q; /openapi.yaml lists those that it has", r.URL.Path))
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	reply.Typed(w, http.StatusMethodNotAllowed, "MethodNotAllowed", "this route takes "+strings.Join(allowed, " or "))
+}
+
+func (s *server) caller(r *http.Request) (control.Caller, error) {
+	key := r.Header.Get("X-Api-Key")
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
+		key = token
+	}
+	return s.Control.Authenticate(strings.TrimSpace(key))
+}
+
+func (s *server) authenticated(op operation) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		caller, err := s.caller(r)
+		if err == nil {
+			err = op(w, r, caller)
+		}
+		if err != nil {
+			reply.Error(w, err)
+		}
+	})
+}
+
+func (s *server) dataRoutes() map[string]http.Handler {
+	return dataplane.Routes(func(r *http.Request) (t dataplane.Target, err error) {
+		caller, err := s.caller(r)
+		if err == nil {
+			t.Guest, t.Run, t.Release, err = s.Control.UseSandbox(r.Context(), caller, r.PathValue("id"))
+		}
+		return t, err
+	}, s.Closing, s.Log)
+}
+
+// openRoutes need no key.
+func (s *server) openRoutes() map[string]http.Handler {
+	healthy := func(check func() error) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			if err := check(); err != nil {
+				reply.Error(w, err)
+				return
+			}
+			reply.JSON(w, http.StatusOK, map[string]string{"status": "ok"})
+		}
+	}
+	return map[string]http.Handler{
+		"GET /healthz": healthy(func() error { return nil }),
+		"GET /readyz":  healthy(s.Control.Ready),
+		"GET /metrics": s.metrics.handler,
+		"GET /openapi.yaml": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/yaml")
+			_, _ = w.Write(description)
+		}),
+	}
+}
+
+// answer writes v, unless there is an error to return instead.
+func answer(w http.ResponseWriter, status int, v any, err error) error {
+	if err == nil {
+		reply.JSON(w, status, v)
+	}
+	return err
+}
+
+// done is [answer] with no body.
+func done(w http.ResponseWriter, err error) error {
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// decode reads the body of a request that takes no query parameters.
+func decode(w http.ResponseWriter, r *http.Request, v any) error {
+	if _, err := reply.Query(r); err != nil {
+		return err
+	}
+	return reply.Decode(w, r, v)
+}

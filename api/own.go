@@ -1,0 +1,44 @@
+package api
+
+import (
+	"net/http"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/control"
+)
+
+var keyListing = listing[warren.Key]{
+	facts: func(k warren.Key) facts { return facts{id: k.ID, name: k.User, createdAt: k.CreatedAt} },
+}
+
+// ownRoutes are Warren's resources, which LangSmith's protocol doesn't have.
+func (s *server) ownRoutes() map[string]operation {
+	return map[string]operation{
+		"POST /v1/keys": s.createKey,
+		"GET /v1/keys": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+			return keyListing.serve(w, r, caller.User, func(bool) ([]warren.Key, error) { return s.Control.Keys(caller), nil })
+		},
+		"DELETE /v1/keys/{id}": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+			return done(w, s.Control.RevokeKey(r.Context(), caller, r.PathValue("id")))
+		},
+		"GET /v1/nodes": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
+			return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes()}, nil)
+		},
+		"GET /v1/version": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
+			return answer(w, http.StatusOK, map[string]string{"version": s.Version}, nil)
+		},
+	}
+}
+
+func (s *server) createKey(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	var req struct {
+		User string      `json:"user"`
+		Role warren.Role `json:"role"`
+	}
+	if err := decode(w, r, &req); err != nil {
+		return err
+	}
+	key, err := s.Control.CreateKey(r.Context(), caller, req.User, req.Role)
+	w.Header().Set("Cache-Control", "no-store")
+	return answer(w, http.StatusCreated, key, err)
+}

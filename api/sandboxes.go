@@ -1,0 +1,242 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"net/http"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/control"
+)
+
+const (
+	maxCreateWait  = 24 * time.Hour
+	maxBatchDelete = 1000
+)
+
+// dockerfileBuilder is the name with which the SDKs begin a Dockerfile build.
+var dockerfileBuilder = regexp.MustCompile(`^snapshot-builder-[0-9a-f]{8,}$`)
+
+var sandboxStatuses = []string{
+	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped), string(warren.SandboxFailed), string(warren.SandboxDeleting),
+}
+
+var sandboxListing = listing[warren.Sandbox]{
+	key: "sandboxes", statuses: sandboxStatuses,
+	facts: func(sb warren.Sandbox) facts {
+		return facts{sb.ID, sb.Name, string(sb.Status), sb.CreatedBy, sb.CreatedAt, sb.Labels}
+	},
+	columns: map[string]func(warren.Sandbox) string{
+		"stopped_at":                func(sb warren.Sandbox) string { return sortableTime(*cmp.Or(sb.StoppedAt, new(time.Time))) },
+		"idle_ttl_seconds":          func(sb warren.Sandbox) string { return sortableInt(sb.IdleTTLSeconds) },
+		"delete_after_stop_seconds": func(sb warren.Sandbox) string { return sortableInt(sb.DeleteAfterStopSeconds) },
+	},
+}
+
+func (s *server) sandboxRoutes() map[string]operation {
+	return map[string]operation{
+		"POST /boxes":              s.createSandbox,
+		"GET /boxes":               s.listSandboxes,
+		"POST /boxes/batch-delete": s.deleteSandboxes,
+		"GET /boxes/{box}":         s.onSandbox(s.getSandbox),
+		"PATCH /boxes/{box}":       s.onSandbox(s.updateSandbox),
+		"DELETE /boxes/{box}":      s.onSandbox(s.deleteSandbox),
+		"GET /boxes/{box}/status":  s.onSandbox(s.sandboxStatus),
+		"POST /boxes/{box}/start":  s.onSandbox(s.startSandbox),
+		"POST /boxes/{box}/stop":   s.onSandbox(s.stopSandbox),
+		"GET /boxes/{box}/console": s.onSandbox(s.console),
+	}
+}
+
+// onSandbox finds the sandbox before anything is parsed, so that a stranger
+// gets a 404 whatever the request holds.
+func (s *server) onSandbox(op func(http.ResponseWriter, *http.Request, control.Caller, warren.Sandbox) error) operation {
+	return func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+		sb, err := s.Control.Sandbox(caller, r.PathValue("box"))
+		if err != nil {
+			return err
+		}
+		return op(w, r, caller, sb)
+	}
+}
+
+// located fills in the URL that clients keep, which holds the id so as to outlast a rename.
+func (s *server) located(r *http.Request, sb warren.Sandbox) warren.Sandbox {
+	base := "http://" + r.Host
+	if r.TLS != nil {
+		base = "https://" + r.Host
+	}
+	sb.DataplaneURL = cmp.Or(s.PublicURL, base) + prefix + "/" + sb.ID
+	return sb
+}
+
+type createRequest struct {
+	control.Settings
+	SnapshotID    string            `json:"snapshot_id"`
+	SnapshotName  string            `json:"snapshot_name"`
+	Snapshot      string            `json:"snapshot"`
+	Architecture  string            `json:"architecture"`
+	EnvVars       map[string]string `json:"env_vars"`
+	Labels        map[string]string `json:"labels"`
+	Persistent    *bool             `json:"persistent"`
+	RestoreMemory *bool             `json:"restore_memory"`
+	WaitForReady  *bool             `json:"wait_for_ready"`
+	Timeout       float64           `json:"timeout"`
+
+	AccessDelegation     unsupported `json:"access_delegation"`
+	MountConfig          unsupported `json:"mount_config"`
+	NestedVirtualization unsupported `json:"nested_virtualization"`
+	PreserveMemoryOnStop unsupported `json:"preserve_memory_on_stop"`
+	ProxyConfig          unsupported `json:"proxy_config"`
+	StartupCommand       unsupported `json:"startup_command"`
+	TagValueIDs          unsupported `json:"tag_value_ids"`
+	Volumes              unsupported `json:"volumes"`
+}
+
+func isFalse(b *bool) bool { return b != nil && !*b }
+
+func (req createRequest) check() error {
+	named := 0
+	for _, ref := range []string{req.SnapshotID, req.SnapshotName, req.Snapshot} {
+		named += min(len(ref), 1)
+	}
+	switch {
+	case req.Name != nil && dockerfileBuilder.MatchString(*req.Name):
+		return &warren.Error{Class: warren.ErrUnsupported, Field: "name", Err: errors.New("Dockerfile builds are not supported: " + useRegistry)} //nolint:staticcheck // Dockerfile is a name.
+	case named > 1:
+		return warren.Invalidf("snapshot_id", "give only one of snapshot_id, snapshot_name and snapshot")
+	case req.SnapshotID != "" && !control.IsID(req.SnapshotID):
+		return warren.Invalidf("snapshot_id", "snapshot_id must be a UUID; put a name in snapshot_name")
+	case req.RestoreMemory != nil && *req.RestoreMemory:
+		return refuseWith("restore_memory", "a snapshot of an image holds no processes to resume; leave it out")
+	case req.Timeout < 0 || req.Timeout > maxCreateWait.Seconds():
+		return warren.Invalidf("timeout", "timeout must be from 0 to %.0f seconds", maxCreateWait.Seconds())
+	}
+	return nil
+}
+
+func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	var req createRequest
+	if err := decodeRefusing(w, r, &req); err != nil {
+		return err
+	}
+	if err := req.check(); err != nil {
+		return err
+	}
+	if req.Name != nil && *req.Name == "" {
+		req.Name = nil
+	}
+	req.RunConfig = warren.RunConfig{EnvVars: req.EnvVars}.With(req.RunConfig)
+	sb, err := s.Control.CreateSandbox(r.Context(), caller, control.NewSandbox{
+		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Labels: req.Labels,
+		Ephemeral: isFalse(req.Persistent), ColdBoot: isFalse(req.RestoreMemory),
+		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)),
+	})
+	return answer(w, http.StatusCreated, s.located(r, sb), err)
+}
+
+func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	return sandboxListing.serve(w, r, caller.User, func(allUsers bool) ([]warren.Sandbox, error) {
+		list, err := s.Control.Sandboxes(caller, allUsers)
+		for i, sb := range list {
+			list[i] = s.located(r, sb)
+		}
+		return list, err
+	})
+}
+
+func (s *server) getSandbox(w http.ResponseWriter, r *http.Request, _ control.Caller, sb warren.Sandbox) error {
+	return answer(w, http.StatusOK, s.located(r, sb), nil)
+}
+
+func (s *server) sandboxStatus(w http.ResponseWriter, _ *http.Request, _ control.Caller, sb warren.Sandbox) error {
+	return answer(w, http.StatusOK, map[string]any{"status": sb.Status, "status_message": sb.StatusMessage}, nil)
+}
+
+func (s *server) updateSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		control.Settings
+		Start bool `json:"start"`
+
+		ProxyConfig    unsupported `json:"proxy_config"`
+		StartupCommand unsupported `json:"startup_command"`
+		TagValueIDs    unsupported `json:"tag_value_ids"`
+	}
+	if err := decodeRefusing(w, r, &req); err != nil {
+		return err
+	}
+	sb, err := s.Control.UpdateSandbox(r.Context(), caller, sb.ID, req.Settings)
+	if err == nil && req.Start {
+		sb, err = s.Control.StartSandbox(r.Context(), caller, sb.ID)
+	}
+	return answer(w, http.StatusOK, s.located(r, sb), err)
+}
+
+func (s *server) startSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	if err := decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	sb, err := s.Control.StartSandbox(r.Context(), caller, sb.ID)
+	return answer(w, http.StatusAccepted, s.located(r, sb), err)
+}
+
+func (s *server) stopSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	if err := decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	return done(w, s.Control.StopSandbox(r.Context(), caller, sb.ID))
+}
+
+func (s *server) deleteSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	if err := decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	return done(w, s.Control.DeleteSandbox(r.Context(), caller, sb.ID))
+}
+
+func (s *server) deleteSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	var req struct {
+		Names []string `json:"names"`
+	}
+	if err := decode(w, r, &req); err != nil {
+		return err
+	}
+	if len(req.Names) > maxBatchDelete {
+		return warren.Invalidf("names", "names may list up to %d sandboxes", maxBatchDelete)
+	}
+	deleted, skipped := []string{}, []map[string]string{}
+	for i, err := range s.Control.DeleteSandboxes(r.Context(), caller, req.Names) {
+		if err == nil {
+			deleted = append(deleted, req.Names[i])
+		} else {
+			skipped = append(skipped, map[string]string{"name": req.Names[i], "reason": err.Error()})
+		}
+	}
+	return answer(w, http.StatusOK, map[string]any{"deleted": deleted, "skipped": skipped}, nil)
+}
+
+func (s *server) console(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	q, err := reply.Query(r, "offset")
+	if err != nil {
+		return err
+	}
+	offset, err := number(q, "offset", 0, math.MaxInt64, 0)
+	if err != nil {
+		return err
+	}
+	data, next, err := s.Control.Console(caller, sb.ID, offset)
+	if err != nil {
+		return err
+	}
+	// A guest wrote this, so no browser may take it for a page.
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("X-Warren-Next-Offset", strconv.FormatInt(next, 10))
+	_, _ = w.Write(data)
+	return nil
+}

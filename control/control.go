@@ -1,0 +1,134 @@
+// Package control holds Warren's operations, and decides who may do them.
+//
+// It is implementation, and no part of Warren's Go API.
+package control
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"sync"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/node"
+)
+
+// Node is where sandboxes run and snapshots are built.
+type Node interface {
+	Describe() warren.Node
+	Fits(warren.Shape) error
+	Room(warren.Shape) error
+
+	Changed(id string)
+	Start(ctx context.Context, id string) error
+	Stop(ctx context.Context, id string) error
+	Delete(ctx context.Context, id string) error
+	Wait(ctx context.Context, id string) (catalog.Sandbox, error)
+	Use(ctx context.Context, id string) (agent *client.Client, release func(), err error)
+	Console(id string, offset int64) (data []byte, next int64, err error)
+
+	LoadImage(ctx context.Context, src node.ImageSource, progress func(string)) (image images.Image, release func(), err error)
+	Prepare(context.Context, catalog.Snapshot, warren.Shape) error
+	Collect()
+}
+
+// Config is what the operations work on.
+type Config struct {
+	Catalog *catalog.Catalog
+	Node    Node
+	// Dir is the data directory, for the keys that stay out of the catalog.
+	Dir string
+	// Default is the shape of a sandbox that asks for none.
+	Default warren.Shape
+	Log     *slog.Logger
+}
+
+// Control does operations for callers.
+type Control struct {
+	cfg     Config
+	catalog *catalog.Catalog
+	node    Node
+	sealer  *seal.Sealer
+
+	// ctx lasts as long as background work may.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu     sync.Mutex
+	builds map[string]*build
+	// unready is why creates from the default snapshot don't work yet.
+	unready error
+}
+
+// Caller is who asks for an operation.
+type Caller struct {
+	User string
+	Role warren.Role
+}
+
+func (c Caller) admin() bool { return c.Role == warren.RoleAdmin }
+
+// New makes what a first start needs, and resumes the builds that a restart cut short.
+func New(ctx context.Context, cfg Config) (_ *Control, err error) {
+	c := &Control{cfg: cfg, catalog: cfg.Catalog, node: cfg.Node, builds: map[string]*build{}}
+	if c.cfg.Default, err = c.checkShape(cfg.Default); err != nil {
+		return nil, warren.Errorf(warren.ErrInvalid, "the default shape can't be used: %w; see --default-vcpus, --default-memory and --default-disk", err)
+	}
+	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, "seal.key")); err != nil {
+		return nil, err
+	}
+	if err := c.ensureAdminKey(ctx); err != nil {
+		return nil, err
+	}
+	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	c.offerDefault(ctx)
+	for _, snapshot := range c.catalog.Snapshots() {
+		if snapshot.Status == warren.SnapshotBuilding {
+			c.startBuild(snapshot.ID)
+		}
+	}
+	c.node.Collect()
+	return c, nil
+}
+
+// Close ends the background work. The next start takes it up again.
+func (c *Control) Close() {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.workers.Wait()
+}
+
+// Ready returns nil once the default template is built.
+func (c *Control) Ready() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unready != nil {
+		return warren.Errorf(warren.ErrUnavailable, "%w", c.unready)
+	}
+	return nil
+}
+
+// Nodes describes the cluster's nodes.
+func (c *Control) Nodes() []warren.Node {
+	n := c.node.Describe()
+	n.Status = warren.NodeReady
+	if err := c.Ready(); err != nil {
+		n.Status, n.StatusMessage = warren.NodeNotReady, err.Error()
+	}
+	return []warren.Node{n}
+}
+
+// Census counts every user's sandboxes by status.
+func (c *Control) Census() map[warren.SandboxStatus]int {
+	counts := map[warren.SandboxStatus]int{}
+	for _, sb := range c.catalog.Sandboxes() {
+		counts[sb.Status]++
+	}
+	return counts
+}

@@ -1,0 +1,117 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+)
+
+const (
+	defaultIdleTTLSeconds         = 600
+	defaultDeleteAfterStopSeconds = 14 * 24 * 3600
+	defaultCreateWait             = 5 * time.Minute
+)
+
+// NewSandbox is what a sandbox is created with.
+type NewSandbox struct {
+	Settings
+	// Snapshot is an id or name[:tag]. Empty means the default snapshot.
+	Snapshot     string
+	Architecture string
+	Labels       map[string]string
+	// Ephemeral drops the sandbox's writes at each stop.
+	Ephemeral bool
+	// ColdBoot boots a kernel in place of restoring a template.
+	ColdBoot bool
+	// NoWait returns the sandbox while it is still provisioning.
+	NoWait bool
+	// Timeout bounds the wait. Zero means five minutes.
+	Timeout time.Duration
+}
+
+// CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
+// ready or else leaves nothing.
+func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
+	sb, err := c.describe(caller, n)
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	if err := c.node.Room(sb.Shape); err != nil {
+		return warren.Sandbox{}, err
+	}
+	if err := c.catalog.CreateSandbox(ctx, sb); err != nil {
+		return warren.Sandbox{}, err
+	}
+	c.node.Changed(sb.ID)
+	if n.NoWait {
+		return sb.Sandbox, nil
+	}
+
+	limit := cmp.Or(n.Timeout, defaultCreateWait)
+	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
+		"the sandbox wasn't ready within the timeout of %s, and was removed; the first of each snapshot and shape has to boot, so allow it longer", limit))
+	defer cancel()
+	ready, err := c.node.Wait(waiting, sb.ID)
+	if err == nil {
+		return ready.Sandbox, nil
+	}
+	// The caller has no handle on it, so nobody else would remove it.
+	if undoErr := c.remove(context.WithoutCancel(ctx), sb.ID); undoErr != nil && !errors.Is(undoErr, warren.ErrNotFound) {
+		// Without a class this isn't retried, which would make a second sandbox.
+		return warren.Sandbox{}, fmt.Errorf("%s; sandbox %s is left, because: %s", err.Error(), sb.ID, undoErr.Error())
+	}
+	return warren.Sandbox{}, err
+}
+
+// describe checks a request, and returns the record for it.
+func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error) {
+	snapshot, err := c.findSnapshot(caller, cmp.Or(n.Snapshot, warren.DefaultSnapshot))
+	switch {
+	case err != nil && n.Snapshot == "":
+		return catalog.Sandbox{}, cmp.Or(c.Ready(), err)
+	case err != nil:
+		return catalog.Sandbox{}, err
+	case !snapshot.Shared && snapshot.CreatedBy != caller.User:
+		return catalog.Sandbox{}, warren.Errorf(warren.ErrForbidden, "snapshot %s is private to %s", snapshot.ID, snapshot.CreatedBy)
+	case snapshot.Status == warren.SnapshotBuilding:
+		return catalog.Sandbox{}, warren.Errorf(warren.ErrConflict, "snapshot %q is still building; wait until it is ready", snapshot.Name)
+	case snapshot.Status == warren.SnapshotFailed:
+		return catalog.Sandbox{}, warren.Errorf(warren.ErrConflict, "snapshot %q failed to build: %s", snapshot.Name, snapshot.StatusMessage)
+	}
+	now := time.Now().UTC()
+	sb := warren.Sandbox{
+		ID: uuid.NewString(), Name: "sandbox-" + strings.ToLower(rand.Text()[:10]), Status: warren.SandboxProvisioning,
+		SnapshotID: snapshot.ID, Node: c.catalog.Node(), Architecture: runtime.GOARCH,
+		Shape: c.defaultShape(snapshot), CPUMillicores: 1000 * c.cfg.Default.VCPUs,
+		IdleTTLSeconds: defaultIdleTTLSeconds, DeleteAfterStopSeconds: defaultDeleteAfterStopSeconds, Persistent: !n.Ephemeral,
+		RunConfig: snapshot.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User,
+	}
+	if snapshot.CreatedBy == systemUser && n.FSCapacityBytes != nil {
+		// The default snapshot's size is the operator's default, and no floor.
+		sb.FSCapacityBytes = 0
+	}
+	if sb.Labels, err = layLabels(snapshot.Labels, n.Labels); err != nil {
+		return catalog.Sandbox{}, err
+	}
+	err = cmp.Or(checkArchitecture(n.Architecture), c.apply(n.Settings, &sb))
+	if err == nil {
+		sb.Shape, err = c.checkShape(sb.Shape)
+	}
+	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: n.ColdBoot}, err
+}
+
+func (c *Control) defaultShape(snapshot catalog.Snapshot) warren.Shape {
+	shape := c.cfg.Default
+	shape.FSCapacityBytes = snapshot.FSCapacityBytes
+	return shape
+}

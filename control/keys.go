@@ -1,0 +1,105 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/durable"
+)
+
+// AdminKeyFile, in the data directory, holds the key of the user "admin".
+const AdminKeyFile = "admin.key"
+
+// systemUser owns the default snapshot, and can have no key.
+const systemUser = "system"
+
+var userName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
+
+// hashKey needs no salt or stretching, because a key is 256 random bits.
+func hashKey(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
+
+// Authenticate finds who holds a key.
+func (c *Control) Authenticate(secret string) (Caller, error) {
+	if secret == "" {
+		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the request has no API key; send one in the X-Api-Key header")
+	}
+	key, err := c.catalog.KeyHashed(hashKey(secret))
+	if err != nil {
+		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the API key is unknown or revoked; an admin can make one with `warren key create`")
+	}
+	return Caller{User: key.User, Role: key.Role}, nil
+}
+
+// ensureAdminKey makes a key whenever its file is missing, which is also how
+// root gets back in after losing it.
+func (c *Control) ensureAdminKey(ctx context.Context) error {
+	path := filepath.Join(c.cfg.Dir, AdminKeyFile)
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) && len(c.catalog.Keys()) > 0 {
+		return err
+	}
+	key, err := c.CreateKey(ctx, Caller{Role: warren.RoleAdmin}, "admin", warren.RoleAdmin)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path, []byte(key.Secret+"\n"), 0o600)
+}
+
+// CreateKey makes a key, and returns its secret for the only time.
+func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, role warren.Role) (warren.Key, error) {
+	switch role = cmp.Or(role, warren.RoleMember); {
+	case !caller.admin():
+		return warren.Key{}, warren.Errorf(warren.ErrForbidden, "only an admin can create keys")
+	case !userName.MatchString(user) || user == systemUser:
+		return warren.Key{}, warren.Invalidf("user", "a user's name has 1 to 128 letters, digits and . _ @ + -, starts with a letter or digit, and is not %q", systemUser)
+	case role != warren.RoleMember && role != warren.RoleAdmin:
+		return warren.Key{}, warren.Invalidf("role", "role must be %s or %s, not %.40q", warren.RoleMember, warren.RoleAdmin, role)
+	}
+	secret := "wrn_" + strings.ToLower(rand.Text()+rand.Text())
+	key := warren.Key{ID: uuid.NewString(), User: user, Role: role, CreatedAt: time.Now().UTC()}
+	if err := c.catalog.CreateKey(ctx, catalog.Key{Key: key, Hash: hashKey(secret)}); err != nil {
+		return warren.Key{}, err
+	}
+	key.Secret = secret
+	return key, nil
+}
+
+// Keys lists the caller's keys, or for an admin everyone's.
+func (c *Control) Keys(caller Caller) (keys []warren.Key) {
+	for _, key := range c.catalog.Keys() {
+		if caller.admin() || key.User == caller.User {
+			keys = append(keys, key.Key)
+		}
+	}
+	return keys
+}
+
+// RevokeKey ends one of the keys that [Control.Keys] shows the caller.
+func (c *Control) RevokeKey(ctx context.Context, caller Caller, id string) error {
+	for _, key := range c.Keys(caller) {
+		if key.ID != id {
+			continue
+		}
+		if key.Role == warren.RoleAdmin && !caller.admin() {
+			return warren.Errorf(warren.ErrForbidden, "only an admin key can revoke an admin key")
+		}
+		return c.catalog.DeleteKey(ctx, id)
+	}
+	return warren.Errorf(warren.ErrNotFound, "there is no key with the id %.80q", id)
+}

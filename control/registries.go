@@ -1,0 +1,149 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/images"
+)
+
+// maxLoginBytes leaves room for a cloud's key file as the password.
+const maxLoginBytes = 32 << 10
+
+// RegistrySettings describe a registry login. In an update, nil leaves a value as it is.
+type RegistrySettings struct {
+	Name     *string `json:"name"`
+	URL      *string `json:"url"`
+	Username *string `json:"username"`
+	Password *string `json:"password"`
+}
+
+// login is what a registry's record seals.
+type login struct {
+	Username string `json:"username"`
+	Password string `json:"password"`
+}
+
+// CreateRegistry stores a login, which only the caller can use.
+func (c *Control) CreateRegistry(ctx context.Context, caller Caller, s RegistrySettings) (warren.Registry, error) {
+	now := time.Now().UTC()
+	r := catalog.Registry{Registry: warren.Registry{ID: uuid.NewString(), CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User}}
+	if err := c.applyRegistry(s, &r); err != nil {
+		return warren.Registry{}, err
+	}
+	return r.Registry, c.catalog.CreateRegistry(ctx, r)
+}
+
+func (c *Control) applyRegistry(s RegistrySettings, r *catalog.Registry) error {
+	oldHost, _ := images.RegistryHost(r.URL)
+	set(&r.Name, s.Name)
+	set(&r.URL, s.URL)
+	if err := checkName(r.Name); err != nil {
+		return err
+	}
+	host, err := images.RegistryHost(r.URL)
+	if err != nil || len(r.URL) > 2048 {
+		return warren.Invalidf("url", "url must be a registry's host or URL with no login in it, like registry.example.com:5000")
+	}
+	if oldHost != "" && host != oldHost && s.Password == nil {
+		return warren.Invalidf("password", "a stored password is never sent to another host; give the password with the new url")
+	}
+	var l login
+	if oldHost != "" && (s.Username == nil || s.Password == nil) {
+		if l, err = c.unsealLogin(*r); err != nil {
+			return err
+		}
+	}
+	set(&l.Username, s.Username)
+	set(&l.Password, s.Password)
+	switch {
+	case l.Username == "" || strings.Contains(l.Username, ":"):
+		return warren.Invalidf("username", "username is missing, or has a \":\"")
+	case l.Password == "" || len(l.Username)+len(l.Password) > maxLoginBytes:
+		return warren.Invalidf("password", "password is missing, or the login is over %d KiB", maxLoginBytes>>10)
+	}
+	plain, err := json.Marshal(l)
+	r.Login = c.sealer.Seal(plain, "registry "+r.ID)
+	return err
+}
+
+func (c *Control) unsealLogin(r catalog.Registry) (l login, err error) {
+	plain, err := c.sealer.Unseal(r.Login, "registry "+r.ID)
+	if err != nil {
+		return l, warren.Errorf(warren.ErrConflict, "the login of registry %q can't be opened: %w; set its username and password again", r.Name, err)
+	}
+	return l, json.Unmarshal(plain, &l)
+}
+
+// loginFor returns the login that a snapshot names, if it names one.
+func (c *Control) loginFor(s catalog.Snapshot) (*images.Credentials, error) {
+	if s.RegistryID == "" {
+		return nil, nil
+	}
+	r, err := c.findRegistry(Caller{User: s.CreatedBy}, s.RegistryID)
+	if err != nil {
+		return nil, warren.Invalidf("registry_id", "%w", err)
+	}
+	host, hostErr := images.RegistryHost(r.URL)
+	imageHost, refErr := images.CheckRef(s.DockerImage)
+	l, err := c.unsealLogin(r)
+	if err := cmp.Or(hostErr, refErr, err); err != nil {
+		return nil, err
+	}
+	if !strings.EqualFold(host, imageHost) {
+		return nil, warren.Invalidf("registry_id", "registry %q is a login to %s, and the image is on %s", r.Name, host, imageHost)
+	}
+	return &images.Credentials{Host: host, Username: l.Username, Password: l.Password}, nil
+}
+
+func (c *Control) findRegistry(caller Caller, ref string) (catalog.Registry, error) {
+	r, err := c.catalog.RegistryNamed(caller.User, ref)
+	if IsID(ref) {
+		r, err = c.catalog.Registry(strings.ToLower(ref))
+	}
+	if err != nil || r.CreatedBy != caller.User {
+		return catalog.Registry{}, warren.Errorf(warren.ErrNotFound, "you have no registry %.140q", ref)
+	}
+	return r, nil
+}
+
+// Registry finds one of the caller's registries by its name or id.
+func (c *Control) Registry(caller Caller, ref string) (warren.Registry, error) {
+	r, err := c.findRegistry(caller, ref)
+	return r.Registry, err
+}
+
+// Registries lists the caller's registries.
+func (c *Control) Registries(caller Caller) (list []warren.Registry) {
+	for _, r := range c.catalog.Registries() {
+		if r.CreatedBy == caller.User {
+			list = append(list, r.Registry)
+		}
+	}
+	return list
+}
+
+// UpdateRegistry changes a registry.
+func (c *Control) UpdateRegistry(ctx context.Context, caller Caller, ref string, s RegistrySettings) (warren.Registry, error) {
+	r, err := c.findRegistry(caller, ref)
+	if err == nil {
+		r, err = c.catalog.UpdateRegistry(ctx, r.ID, func(r *catalog.Registry) error { return c.applyRegistry(s, r) })
+	}
+	return r.Registry, err
+}
+
+// DeleteRegistry removes a login. The snapshots that were pulled with it stay.
+func (c *Control) DeleteRegistry(ctx context.Context, caller Caller, ref string) error {
+	r, err := c.findRegistry(caller, ref)
+	if err != nil {
+		return err
+	}
+	return c.catalog.DeleteRegistry(ctx, r.ID)
+}

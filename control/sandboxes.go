@@ -1,0 +1,161 @@
+package control
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/guest/client"
+)
+
+// settleWait is how long a stop or a delete waits for the machine to be gone
+// before it leaves that to the background. The Python SDK gives up after 10 s.
+const settleWait = 7 * time.Second
+
+// Sandbox finds a sandbox by its id, or by the name that the caller gave it.
+// An admin finds anyone's by id. To others, it is as if it didn't exist.
+func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
+	sb, err := c.catalog.SandboxNamed(caller.User, ref)
+	if IsID(ref) {
+		sb, err = c.catalog.Sandbox(strings.ToLower(ref))
+	}
+	if err != nil || sb.CreatedBy != caller.User && !caller.admin() {
+		return warren.Sandbox{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)
+	}
+	return sb.Sandbox, nil
+}
+
+// OwnSandbox is [Control.Sandbox] for what only the creator may do.
+func (c *Control) OwnSandbox(caller Caller, ref string) (warren.Sandbox, error) {
+	sb, err := c.Sandbox(caller, ref)
+	if err == nil && sb.CreatedBy != caller.User {
+		return warren.Sandbox{}, warren.Errorf(warren.ErrForbidden, "sandbox %s is private to %s; an admin can only see it and delete it", sb.ID, sb.CreatedBy)
+	}
+	return sb, err
+}
+
+func checkAllUsers(caller Caller, allUsers bool) error {
+	if allUsers && !caller.admin() {
+		return warren.Errorf(warren.ErrForbidden, "only an admin can list what other users have")
+	}
+	return nil
+}
+
+// Sandboxes lists the caller's sandboxes, or everyone's.
+func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox, err error) {
+	if err := checkAllUsers(caller, allUsers); err != nil {
+		return nil, err
+	}
+	for _, sb := range c.catalog.Sandboxes() {
+		if allUsers || sb.CreatedBy == caller.User {
+			list = append(list, sb.Sandbox)
+		}
+	}
+	return list, nil
+}
+
+// UpdateSandbox changes a sandbox's settings. A new shape waits for its next start.
+func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, s Settings) (warren.Sandbox, error) {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err != nil {
+		return sb, err
+	}
+	if err := c.catalog.Room(); err != nil {
+		return warren.Sandbox{}, err
+	}
+	updated, err := c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
+		sb.UpdatedBy = caller.User
+		return c.apply(s, &sb.Sandbox)
+	})
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	c.node.Changed(sb.ID)
+	return updated.Sandbox, nil
+}
+
+// StartSandbox returns a sandbox that is ready or on its way there.
+func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string) (warren.Sandbox, error) {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err == nil {
+		err = c.node.Start(ctx, sb.ID)
+	}
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	return c.Sandbox(caller, sb.ID)
+}
+
+// StopSandbox shuts a sandbox down and keeps its disk.
+func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string) error {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err == nil {
+		err = c.node.Stop(ctx, sb.ID)
+	}
+	if err == nil {
+		c.settle(ctx, sb.ID)
+	}
+	return err
+}
+
+// DeleteSandbox removes a sandbox and its disk.
+func (c *Control) DeleteSandbox(ctx context.Context, caller Caller, ref string) error {
+	sb, err := c.Sandbox(caller, ref)
+	if err != nil {
+		return err
+	}
+	return c.remove(ctx, sb.ID)
+}
+
+// DeleteSandboxes removes several at once, and returns an error or nil for each.
+func (c *Control) DeleteSandboxes(ctx context.Context, caller Caller, refs []string) []error {
+	errs := make([]error, len(refs))
+	var ids []string
+	for i, ref := range refs {
+		var sb warren.Sandbox
+		if sb, errs[i] = c.Sandbox(caller, ref); errs[i] == nil {
+			errs[i], ids = c.node.Delete(ctx, sb.ID), append(ids, sb.ID)
+		}
+	}
+	c.settle(ctx, ids...)
+	return errs
+}
+
+func (c *Control) remove(ctx context.Context, id string) error {
+	err := c.node.Delete(ctx, id)
+	if err == nil {
+		c.settle(ctx, id)
+	}
+	return err
+}
+
+func (c *Control) settle(ctx context.Context, ids ...string) {
+	ctx, cancel := context.WithTimeout(ctx, settleWait)
+	defer cancel()
+	for _, id := range ids {
+		// The change is committed, and will happen whatever this says.
+		_, _ = c.node.Wait(ctx, id)
+	}
+}
+
+// UseSandbox wakes a sandbox, and keeps it awake until release. It returns the
+// guest's agent, and the settings that commands start from.
+func (c *Control) UseSandbox(ctx context.Context, caller Caller, ref string) (_ *client.Client, _ warren.RunConfig, release func(), _ error) {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err != nil {
+		return nil, warren.RunConfig{}, nil, err
+	}
+	agent, release, err := c.node.Use(ctx, sb.ID)
+	return agent, sb.RunConfig, release, err
+}
+
+// Console returns what a sandbox's console has shown from offset on, and the next offset.
+func (c *Control) Console(caller Caller, ref string, offset int64) ([]byte, int64, error) {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err != nil {
+		return nil, 0, err
+	}
+	return c.node.Console(sb.ID, offset)
+}
