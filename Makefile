@@ -1,0 +1,79 @@
+# `sudo make run` and `sudo make test` install what they need. docs/development.md has the rest.
+
+CACHE := $(CURDIR)/.cache
+GO := scripts/go.sh
+export CGO_ENABLED := 0
+export PATH := $(CACHE)/tools/usr/bin:$(CACHE)/tools/bin:$(PATH):/usr/sbin:/sbin
+
+# Flags for `warren setup`, `warren serve` and the benchmark.
+SETUP_FLAGS ?=
+SERVE_FLAGS ?=
+BENCH_FLAGS ?=
+
+TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WARREN_TEST_SDK=$(CACHE)/sdk
+LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --
+BENCH := $(CACHE)/bin/bench --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
+# The end-to-end tests that `make test-lab` runs.
+LAB_TESTS ?= ^TestReadme|^TestCore
+
+.PHONY: build run test test-qemu test-lab test-lab-all bench bench-qemu bench-lab lint clean test-parts lab-parts
+.NOTPARALLEL:
+
+build:
+	$(GO) build -trimpath -o bin/ ./cmd/warren
+	$(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/warren-guest
+
+run:
+	@scripts/packages.sh run
+	@$(MAKE) --no-print-directory build
+	bin/warren setup $(SETUP_FLAGS)
+	exec bin/warren serve --print-env $(SERVE_FLAGS)
+
+test: test-qemu
+	@if command -v cloud-hypervisor >/dev/null; then $(MAKE) --no-print-directory test-lab; else \
+		printf '\n%s\n' '*** NOT TESTED: THE CLOUD HYPERVISOR DRIVER ***' \
+			'cloud-hypervisor is not on PATH, so every VM above ran on QEMU. Put v53.0 there and run `make test-lab`.'; fi
+
+# Emulated guests want whole cores, so the packages take turns.
+test-qemu: test-parts
+	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m ./...
+
+test-lab: lab-parts
+	$(GO) test -c -o $(CACHE)/bin/ ./node/vmm ./e2e
+	cd e2e && $(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/vmm.test -test.v -test.timeout 30m; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
+
+test-lab-all:
+	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
+
+bench: bench-qemu bench-lab
+
+bench-qemu: test-parts
+	$(GO) build -o $(CACHE)/bin/ ./bench
+	$(BENCH) --vmm qemu
+
+bench-lab: lab-parts
+	$(GO) build -o $(CACHE)/bin/ ./bench
+	$(LAB) $(BENCH) --vmm cloud-hypervisor
+
+lint:
+	@scripts/tools.sh lint
+	$(GO) vet ./...
+	PATH="$$($(GO) env GOROOT)/bin:$$PATH" golangci-lint run
+	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk
+	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk
+	cp e2e/sdk/*.js $(CACHE)/sdk/js/ && cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js
+	shellcheck scripts/*.sh .ci/run images/assets/*.sh
+
+test-parts:
+	@scripts/packages.sh test
+	@scripts/tools.sh test
+	@$(MAKE) --no-print-directory build
+	bin/warren setup --assets-dir $(CACHE)/assets --hypervisor none $(SETUP_FLAGS)
+
+lab-parts:
+	@command -v cloud-hypervisor >/dev/null || { echo 'cloud-hypervisor is not on PATH; docs/development.md says how to get it' >&2; exit 1; }
+	@$(MAKE) --no-print-directory test-parts
+	$(GO) build -o $(CACHE)/bin/ ./e2e/lab
+
+clean:
+	rm -rf bin .cache

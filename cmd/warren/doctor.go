@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/hostcheck"
+)
+
+// The statuses of a finding. Only a missing thing keeps a node from starting.
+const (
+	fine    = "ok"
+	warning = "warning"
+	missing = "missing"
+)
+
+type finding struct {
+	Check  string `json:"check"`
+	Status string `json:"status"`
+	Detail string `json:"detail"`
+}
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Say what this machine lacks, and how to get it", Args: arguments(0, 0),
+		Long: "Say what this machine lacks to run a node, and how to get it. It exits with 1 if\na node can't start here.",
+	}
+	assetsDir := cmd.Flags().String("assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" fills")
+	dataDir := cmd.Flags().String("data-dir", localDataDir(), "the node's `directory`")
+	out := withOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		findings := examine(cmd.Context(), *assetsDir, *dataDir)
+		if err := table(out, findings, "CHECK\tSTATUS\tDETAIL", func(f finding) []any { return []any{f.Check, f.Status, f.Detail} }); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(findings, func(f finding) bool { return f.Status == missing }) {
+			return exitCode(1)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding) {
+	note := func(check, ifBad, ifFine string, err error) bool {
+		f := finding{check, fine, ifFine}
+		if err != nil {
+			f.Status, f.Detail = ifBad, strings.ReplaceAll(err.Error(), "\n", "; ")
+		}
+		findings = append(findings, f)
+		return err == nil
+	}
+	var notRoot error
+	if os.Geteuid() != 0 {
+		notRoot = errors.New("a node needs root, and so do some of these checks; use sudo")
+	}
+	note("root", missing, "", notRoot)
+	note("tap devices", missing, "", hostcheck.Tun())
+	note("mkfs.ext4", missing, "", hostcheck.Program("mkfs.ext4", "e2fsprogs"))
+	guest, err := findGuestBinary()
+	note("guest agent", missing, guest, err)
+
+	a, err := assets.Load(assetsDir)
+	if note("assets", missing, assetsDir, err) && a.DefaultImage == "" {
+		note("default image", warning, "", errors.New("there is none, so a sandbox must name a snapshot; run `sudo warren setup`"))
+	}
+	if a == nil || a.DefaultImage == "" {
+		note("mmdebstrap", warning, "", hostcheck.Program("mmdebstrap", "mmdebstrap"))
+	}
+
+	// Either driver is enough to start.
+	qemu, qemuErr := drivers.Open(ctx, drivers.QEMU, a)
+	lacking := warning
+	if qemuErr != nil {
+		lacking = missing
+	}
+	hypervisor, err := cmp.Or(a, new(assets.Assets)).Hypervisor(ctx)
+	note("KVM", lacking, "", hostcheck.KVM())
+	note("Cloud Hypervisor", lacking, hypervisor, err)
+	note("Landlock", lacking, "", hostcheck.Landlock())
+	note("cgroups", lacking, "", hostcheck.Cgroups())
+	if slices.ContainsFunc(findings[len(findings)-4:], func(f finding) bool { return f.Status != fine }) {
+		detail := ""
+		if qemuErr == nil {
+			detail = fmt.Sprintf("%s will run the sandboxes: it is for development, slow, and not a security boundary", qemu.Traits().Version)
+		}
+		note("QEMU", missing, detail, qemuErr)
+	}
+	note("reflinks", warning, "", hostcheck.Reflinks(dataDir))
+	detail, err := probeNode(ctx, dataDir)
+	note("node", warning, detail, err)
+	return findings
+}
+
+func probeNode(ctx context.Context, dataDir string) (string, error) {
+	c, err := connect(dataDir)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	nodes, err := c.Nodes(ctx)
+	var ready []string
+	for _, n := range nodes {
+		if n.Status != warren.NodeReady {
+			return "", fmt.Errorf("%s is not ready: %s", n.Name, n.StatusMessage)
+		}
+		ready = append(ready, fmt.Sprintf("%s is ready, on %s", n.Name, n.VMM))
+	}
+	return strings.Join(ready, "; "), err
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+// output prints a command's result, for people or with --json.
+type output struct {
+	cmd  *cobra.Command
+	json bool
+}
+
+func withOutput(cmd *cobra.Command) *output {
+	out := &output{cmd: cmd}
+	cmd.Flags().BoolVar(&out.json, "json", false, "print JSON")
+	return out
+}
+
+// value prints v as JSON, or else the text.
+func (o *output) value(v any, text string) error {
+	if !o.json {
+		_, err := fmt.Fprintln(o.cmd.OutOrStdout(), text)
+		return err
+	}
+	encoder := json.NewEncoder(o.cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}
+
+// table prints items under a header whose columns are separated by tabs.
+func table[T any](o *output, items []T, header string, row func(T) []any) error {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprint(w, header)
+	for _, item := range items {
+		var cells []string
+		for _, cell := range row(item) {
+			cells = append(cells, printable(fmt.Sprint(cell)))
+		}
+		_, _ = fmt.Fprint(w, "\n", strings.Join(cells, "\t"))
+	}
+	_ = w.Flush()
+	return o.value(append([]T{}, items...), text.String())
+}
+
+// printable keeps text from a guest or another user from steering the terminal.
+func printable(text string, keep ...rune) string {
+	return strings.Map(func(r rune) rune {
+		if (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) && !slices.Contains(keep, r) {
+			return '?'
+		}
+		return r
+	}, text)
+}
+
+// age says roughly how long ago t was.
+func age(t time.Time) string {
+	switch d := max(time.Since(t), 0); {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", int(d.Seconds()))
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", int(d.Minutes()))
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", int(d.Hours()))
+	default:
+		return fmt.Sprintf("%dd", int(d.Hours()/24))
+	}
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/bytesize"
+)
+
+// withFilter adds the flags of a list.
+func withFilter(cmd *cobra.Command) *client.Filter {
+	f := &client.Filter{}
+	cmd.Flags().BoolVarP(&f.AllUsers, "all-users", "A", false, "list every user's (admins only)")
+	cmd.Flags().StringVar(&f.Status, "status", "", "list only those with this `status`")
+	cmd.Flags().StringArrayVarP(&f.Labels, "label", "l", nil, "list only those with this label: `KEY[=VALUE]` (repeatable)")
+	return f
+}
+
+func lsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list", "ps"}, Short: "List sandboxes", Args: arguments(0, 0)}
+	filter, out := withFilter(cmd), withOutput(cmd)
+	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		sandboxes, err := c.Sandboxes(ctx, *filter)
+		if err != nil {
+			return err
+		}
+		return table(out, sandboxes, "NAME\tSTATUS\tVCPUS\tMEMORY\tAGE\tUSER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
+			return []any{sb.Name, sb.Status, sb.VCPUs, bytesize.Size(sb.MemBytes), age(sb.CreatedAt), sb.CreatedBy, sb.ID, sb.StatusMessage}
+		})
+	})
+	return cmd
+}
+
+// onEach returns a command that does one thing, silently, to each of its arguments.
+func onEach(use, short string, complete cobra.CompletionFunc, do func(*client.Client, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: arguments(1, -1), ValidArgsFunction: complete,
+		RunE: calling(func(ctx context.Context, c *client.Client, args []string) error {
+			return each(args, func(arg string) error { return do(c, ctx, arg) })
+		}),
+	}
+}
+
+func stopCommand() *cobra.Command {
+	return onEach("stop SANDBOX...", "Shut sandboxes down, and keep their disks", completing(-1, sandboxNames), (*client.Client).StopSandbox)
+}
+
+func startCommand() *cobra.Command {
+	return onEach("start SANDBOX...", "Boot stopped sandboxes", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error { //nolint:revive // It has the form of a method.
+		_, err := c.StartSandbox(ctx, sandbox)
+		return err
+	})
+}
+
+func rmCommand() *cobra.Command {
+	return onEach("rm SANDBOX...", "Delete sandboxes and their disks", completing(-1, sandboxNames), (*client.Client).DeleteSandbox)
+}
+
+func logsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "logs SANDBOX", Short: "Show a sandbox's console",
+		Long: "Show what a sandbox's kernel and hypervisor have printed, and what was written to\nits /dev/console. The node keeps the last mebibyte.",
+		Args: arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
+	}
+	follow, out := cmd.Flags().BoolP("follow", "f", false, "keep printing until the sandbox is deleted"), withOutput(cmd)
+	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
+		sb, err := c.Sandbox(ctx, args[0])
+		for offset := int64(0); err == nil; time.Sleep(500 * time.Millisecond) {
+			var data []byte
+			if data, offset, err = c.Console(ctx, sb.ID, offset); errors.Is(err, warren.ErrNotFound) && *follow {
+				return nil
+			}
+			text := strings.ReplaceAll(string(data), "\r", "")
+			if term.IsTerminal(int(os.Stdout.Fd())) {
+				text = printable(text, '\n', '\t')
+			}
+			if err == nil && out.json && (text != "" || !*follow) {
+				err = out.value(map[string]any{"text": text, "next_offset": offset}, "")
+			} else if err == nil {
+				_, err = io.WriteString(cmd.OutOrStdout(), text)
+			}
+			if !*follow {
+				break
+			}
+		}
+		return err
+	})
+	return cmd
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/drivers"
+)
+
+const autoDriver = "auto"
+
+// serveFlags are a node's settings.
+type serveFlags struct {
+	node                                    node.Config
+	shape                                   warren.Shape
+	assetsDir, listen, publicURL, name, vmm string
+	tlsCert, tlsKey                         string
+	mirrors                                 []string
+	printEnv                                bool
+}
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Run a node", Args: arguments(0, 0),
+		Long: `Run a node, as root. The first start writes an admin key to admin.key in the
+data directory. Sandboxes keep running when the node ends, however it ends, and
+the next start adopts them.`,
+	}
+	f := &serveFlags{shape: warren.Shape{MemBytes: 2 << 30, FSCapacityBytes: 16 << 30}}
+	f.node.Capacity.MinFreeDisk = 512 << 20
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.node.Dir, "data-dir", localDataDir(), "the `directory` for the catalog, images and sandboxes")
+	flags.StringVar(&f.assetsDir, "assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" filled")
+	flags.StringVar(&f.listen, "listen", defaultListen, "the API's address, as `HOST:PORT`")
+	flags.StringVar(&f.publicURL, "public-url", "", "the base of every `URL` returned (default: the request's own)")
+	flags.StringVar(&f.tlsCert, "tls-cert", "", "serve HTTPS with this PEM certificate `file`")
+	flags.StringVar(&f.tlsKey, "tls-key", "", "the PEM key `file` of that certificate")
+	flags.StringVar(&f.name, "name", "", "the node's name, fixed at its first start (default: the host's)")
+	flags.StringVar(&f.vmm, "vmm", autoDriver, "auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
+	flags.StringVar(&f.node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
+	flags.DurationVar(&f.node.BootTimeout, "boot-timeout", time.Minute, "how long a guest has to answer once its machine runs")
+	flags.IntVar(&f.shape.VCPUs, "default-vcpus", 1, "the processors of a sandbox that asks for none")
+	flags.Var((*bytesize.Size)(&f.shape.MemBytes), "default-memory", "the memory of a sandbox that asks for none")
+	flags.Var((*bytesize.Size)(&f.shape.FSCapacityBytes), "default-disk", "the sparse writable disk of a sandbox that asks for none")
+	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
+	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
+	flags.Var((*bytesize.Size)(&f.node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
+	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil, "try a mirror before a registry: `HOST=URL` (repeatable)")
+	flags.StringArrayVar(&f.node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
+	flags.StringVar(&f.node.Images.Containerd, "containerd", "", "look for images in the containerd at this `socket` first; every user can use them")
+	flags.StringVar(&f.node.Images.ContainerdNamespace, "containerd-namespace", "default", "the containerd `namespace` to look in")
+	flags.BoolVar(&f.printEnv, "print-env", false, "once ready, print the variables that point the SDKs here, with the admin key")
+	_ = cmd.RegisterFlagCompletionFunc("vmm", cobra.FixedCompletions([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, cobra.ShellCompDirectiveNoFileComp))
+	withConfigFile(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.check(); err != nil {
+			return err
+		}
+		return f.serve(cmd)
+	}
+	return cmd
+}
+
+func (f *serveFlags) check() (err error) {
+	f.node.Images.Mirrors = map[string][]string{}
+	for _, mirror := range f.mirrors {
+		host, address, ok := strings.Cut(mirror, "=")
+		if !ok {
+			return fmt.Errorf("--registry-mirror %s must be HOST=URL, like registry.example.com=https://mirror.example.com", mirror)
+		}
+		f.node.Images.Mirrors[host] = append(f.node.Images.Mirrors[host], address)
+	}
+	public, err := url.Parse(f.publicURL)
+	switch {
+	case f.publicURL != "" && (err != nil || public.Host == "" || public.Scheme != "http" && public.Scheme != "https" || strings.ContainsAny(f.publicURL, "?#@")):
+		return fmt.Errorf("--public-url %s must be a URL like https://warren.example.com", f.publicURL)
+	case (f.tlsCert == "") != (f.tlsKey == ""):
+		return errors.New("--tls-cert and --tls-key go together")
+	case f.node.Dir == "":
+		return fmt.Errorf("--data-dir is empty; the usual one is %s", defaultDataDir)
+	case f.node.BootTimeout <= 0, !(f.node.Capacity.MemoryOvercommit > 0), !(f.node.Capacity.CPUOvercommit > 0):
+		return errors.New("--boot-timeout, --memory-overcommit and --cpu-overcommit must be above zero")
+	case os.Geteuid() != 0:
+		return errors.New("a node needs root, to give each sandbox a user, namespaces and a cgroup of its own; use sudo")
+	}
+	f.node.Capacity.DefaultDisk = f.shape.FSCapacityBytes
+	if f.node.GuestBinary == "" {
+		f.node.GuestBinary, err = findGuestBinary()
+		return err
+	}
+	return nil
+}
+
+func findGuestBinary() (string, error) {
+	const name = "warren-guest"
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	for _, place := range []string{filepath.Join(filepath.Dir(self), name), name} {
+		if path, err := exec.LookPath(place); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is neither beside %s nor on PATH; `make build` builds both", name, self)
+}

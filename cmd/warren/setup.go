@@ -1,0 +1,48 @@
+package main
+
+import (
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren-sandbox/warren/cmd/warren/internal/config"
+	"github.com/warren-sandbox/warren/images/assets"
+)
+
+func newLog(cmd *cobra.Command) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+}
+
+// withConfigFile lets each of a command's flags be set in a file.
+func withConfigFile(cmd *cobra.Command) {
+	path := cmd.Flags().String("config", "", "a YAML `file` with a key for each flag; the command line wins")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return config.Apply(cmd.Flags(), *path) }
+}
+
+func setupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "setup", Short: "Get the guest kernel, the default image and Cloud Hypervisor", Args: arguments(0, 0),
+		Long: `Put the guest kernel, the default image and Cloud Hypervisor in the assets
+directory. It is safe to repeat, and uses no network when nothing is missing.
+Nodes on one machine can share the directory, and it can be copied to a machine
+with no network.`,
+	}
+	var cfg assets.Config
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Dir, "assets-dir", assets.DefaultDir, "the `directory` to fill")
+	flags.StringVar(&cfg.Hypervisor, "hypervisor", "auto", "where to get Cloud Hypervisor "+assets.HypervisorVersion+": auto, none, a path or a URL")
+	flags.StringVar(&cfg.Kernel, "kernel", "", "use this kernel `file`, ELF or bzImage, in place of Debian's")
+	flags.StringVar(&cfg.KernelModules, "kernel-modules", "", "the `directory` of that kernel's modules")
+	flags.StringVar(&cfg.DebianMirror, "debian-mirror", "", "the `URL` of a Debian archive to use in place of Debian's own")
+	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel, and build the default image again")
+	withConfigFile(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg.Log = newLog(cmd)
+		a, err := assets.Setup(cmd.Context(), cfg)
+		if err == nil {
+			cfg.Log.Info("the assets are ready", "dir", cfg.Dir, "kernel", a.KernelSource)
+		}
+		return err
+	}
+	return cmd
+}

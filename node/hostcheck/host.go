@@ -1,0 +1,63 @@
+package hostcheck
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+// Tun checks that taps can be made.
+func Tun() error {
+	f, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("%w; run `sudo modprobe tun`, or pass the device to this container", err)
+	}
+	return f.Close()
+}
+
+// Program checks for a program that comes in the named Debian package.
+func Program(name, debianPackage string) error {
+	for _, place := range []string{name, "/sbin/" + name} {
+		if _, err := exec.LookPath(place); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s is not installed; on Debian, run `sudo apt-get install %s`", name, debianPackage)
+}
+
+// Landlock checks that the kernel can confine a hypervisor to its own files.
+func Landlock() error {
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 {
+		return fmt.Errorf("the kernel has no Landlock (%w); boot Linux 5.13 or later with landlock in its lsm= list", errno)
+	}
+	return nil
+}
+
+// Cgroups checks that machines can be given limits, by making a group.
+func Cgroups() error {
+	group, err := jail.NewParent(fmt.Sprintf("warren-check-%d", os.Getpid()))
+	group.RemoveIfEmpty()
+	if err != nil {
+		return fmt.Errorf("%w; run as root, and in a container mount /sys/fs/cgroup writable", err)
+	}
+	return nil
+}
+
+// Reflinks checks that disks in dir, which need not exist yet, can share blocks.
+func Reflinks(dir string) error {
+	for _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) && dir != filepath.Dir(dir); _, err = os.Stat(dir) {
+		dir = filepath.Dir(dir)
+	}
+	ok, err := cowfs.Reflinks(dir)
+	if err == nil && !ok {
+		return fmt.Errorf("%s can't share blocks, so each create copies its template's disk, a few MiB; on XFS or btrfs it copies nothing", dir)
+	}
+	return err
+}

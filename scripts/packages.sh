@@ -1,0 +1,61 @@
+#!/bin/sh
+# Installs the system packages that a purpose needs: go, run, test or lint.
+# Where there is no apt-get it names them.
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+missing=
+
+# need PACKAGE THING: a thing is a program, or a file if it has a slash.
+need() {
+	case $2 in
+	*/*) [ -e "$2" ] ;;
+	*) command -v "$2" >/dev/null ;;
+	esac || missing="$missing $1"
+}
+
+need_python() {
+	python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
+	need npm npm
+}
+
+need ca-certificates /etc/ssl/certs
+case $1 in
+go)
+	need golang-go go
+	[ -e /etc/ssl/certs/ca-certificates.crt ] || missing="$missing ca-certificates"
+	;;
+lint)
+	need_python
+	need shellcheck shellcheck
+	;;
+run | test)
+	if [ "$(id -u)" != 0 ]; then
+		echo "this starts virtual machines, which needs root; run: sudo make $1" >&2
+		exit 1
+	fi
+	need e2fsprogs mkfs.ext4
+	need mmdebstrap mmdebstrap
+	need xz-utils xz
+	need debian-archive-keyring /usr/share/keyrings/debian-archive-keyring.gpg
+	if [ "$1" = test ] || ! grep -qwE 'vmx|svm' /proc/cpuinfo || [ ! -e /dev/kvm ]; then
+		need qemu-system-x86 qemu-system-x86_64
+	fi
+	if [ "$1" = test ]; then
+		need_python
+		# Debian 12 has it in QEMU's own package.
+		if [ ! -e /usr/lib/qemu/virtiofsd ] && apt-cache show virtiofsd 2>/dev/null | grep -q .; then
+			need virtiofsd /usr/libexec/virtiofsd
+		fi
+	fi
+	;;
+esac
+
+[ -n "$missing" ] || exit 0
+if ! command -v apt-get >/dev/null || [ "$(id -u)" != 0 ]; then
+	echo "install these first, or run this with sudo on Debian or Ubuntu:$missing" >&2
+	exit 1
+fi
+echo "installing:$missing"
+apt-get update -qq || echo "some package lists could not be updated; going on with the rest" >&2
+# shellcheck disable=SC2086 # One word for each package.
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null

@@ -1,0 +1,45 @@
+#!/bin/sh
+# Puts in .cache what the tests or the linters run: test or lint.
+set -eu
+root=$(cd "$(dirname "$0")/.." && pwd)
+tools=$root/.cache/tools
+sdk=$root/.cache/sdk
+golangci=2.15.0
+
+# unpack PACKAGE PROGRAM: installing these packages would start their services.
+unpack() {
+	[ ! -x "$tools/usr/bin/$2" ] || return 0
+	if ! command -v apt-get >/dev/null; then
+		command -v "$2" >/dev/null && return 0
+		echo "install $1 first: the tests run $2" >&2
+		exit 1
+	fi
+	dir=$(mktemp -d)
+	chmod 777 "$dir"
+	(cd "$dir" && { apt-get download -qq "$1" 2>/dev/null || { apt-get update -qq || true; apt-get download -qq "$1"; }; })
+	dpkg-deb --extract "$dir"/*.deb "$tools"
+	rm -r "$dir"
+}
+
+mkdir -p "$tools" "$sdk/js"
+if [ "$1" = test ]; then
+	unpack containerd containerd
+	unpack docker-registry docker-registry
+	unpack busybox-static busybox
+else
+	"$root/scripts/packages.sh" lint
+	if ! golangci-lint version 2>/dev/null | grep -q "version $golangci"; then
+		GOBIN=$tools/bin "$root/scripts/go.sh" install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci"
+	fi
+fi
+
+if ! cmp -s "$root/e2e/sdk/requirements.txt" "$sdk/requirements.txt"; then
+	python3 -m venv "$sdk/venv"
+	"$sdk/venv/bin/pip" install --quiet --disable-pip-version-check --upgrade --requirement "$root/e2e/sdk/requirements.txt"
+	cp "$root/e2e/sdk/requirements.txt" "$sdk/"
+fi
+if ! cmp -s "$root/e2e/sdk/package.json" "$sdk/package.json"; then
+	cp "$root/e2e/sdk/package.json" "$sdk/js/"
+	(cd "$sdk/js" && npm install --no-audit --no-fund --no-package-lock --loglevel=error)
+	cp "$root/e2e/sdk/package.json" "$sdk/"
+fi
