@@ -1,0 +1,1128 @@
+openapi: 3.0.3
+info:
+  title: Warren
+  version: '1'
+  description: The LangSmith Sandboxes protocol, and Warren's additions. Every path under /api/v2/sandboxes is also served under /v2/sandboxes.
+  license: {name: Apache-2.0}
+security:
+- key: []
+- bearer: []
+paths:
+  /api/v2/sandboxes/boxes:
+    post:
+      operationId: createSandbox
+      summary: Create a sandbox
+      description: A create that waits returns a ready sandbox or leaves nothing. It is 408 if the timeout passes, 422 for a bad field or a failed boot,
+        and 503 if the node is full.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/NewSandbox'}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listSandboxes
+      summary: List sandboxes
+      description: With no page size it returns all of them.
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      - {$ref: '#/components/parameters/status'}
+      - {$ref: '#/components/parameters/label'}
+      - {$ref: '#/components/parameters/created_by'}
+      - {$ref: '#/components/parameters/all'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Sandbox'}
+                  sandboxes:
+                    type: array
+                    items: {$ref: '#/components/schemas/Sandbox'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/batch-delete:
+    post:
+      operationId: deleteSandboxes
+      summary: Delete several sandboxes
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                names:
+                  type: array
+                  items: {type: string}
+                  maxItems: 1000
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  deleted:
+                    type: array
+                    items: {type: string}
+                  skipped:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name: {type: string}
+                        reason: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    get:
+      operationId: getSandbox
+      summary: Get a sandbox
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      operationId: updateSandbox
+      summary: Change a sandbox
+      description: A new size or name reaches the guest at its next start. A name that is taken is 409.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+              - {$ref: '#/components/schemas/Settings'}
+              - type: object
+                properties:
+                  start: {type: boolean, description: Also start it.}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteSandbox
+      summary: Delete a sandbox and its disk
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/status:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    get:
+      operationId: getSandboxStatus
+      summary: Get a sandbox's status
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  status: {$ref: '#/components/schemas/SandboxStatus'}
+                  status_message: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/start:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: startSandbox
+      summary: Start a sandbox, unless it is running
+      responses:
+        '202':
+          description: It is ready or provisioning.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/stop:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: stopSandbox
+      summary: Shut a sandbox down, unless it is stopped
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/console:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    get:
+      operationId: getConsole
+      summary: Read the last mebibyte of a sandbox's console
+      parameters:
+      - name: offset
+        in: query
+        schema: {type: integer, format: int64}
+      responses:
+        '200':
+          description: The bytes from the offset on.
+          headers:
+            X-Warren-Next-Offset:
+              schema: {type: integer, format: int64}
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/execute:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: execute
+      summary: Run a command to its end
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+              - {$ref: '#/components/schemas/Program'}
+              - type: object
+                properties:
+                  timeout: {type: number, default: 60, description: 'Seconds, or 0 for none.'}
+      responses:
+        '200':
+          description: It ended, with any exit code.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  stdout: {type: string}
+                  stderr: {type: string}
+                  exit_code: {type: integer}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/execute/ws:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    get:
+      operationId: executeSocket
+      summary: Run or follow a command over a WebSocket
+      responses:
+        '101': {description: docs/api.md lists the messages.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/execute/stream/start:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: startStream
+      summary: Run a command, with its output as server-sent events
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+              - {$ref: '#/components/schemas/Program'}
+              - {$ref: '#/components/schemas/Lifetime'}
+              - type: object
+                properties:
+                  stdin_open: {type: boolean, description: Keep stdin open for the stdin route.}
+      responses:
+        '200':
+          description: 'Events: started, stdout, stderr, stream_end, exit and error. Output is base64.'
+          content:
+            text/event-stream:
+              schema: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/execute/stream/resume:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: resumeStream
+      summary: Follow a command from given offsets
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [command_id]
+              properties:
+                command_id: {type: string}
+                stdout_offset: {type: integer, format: int64}
+                stderr_offset: {type: integer, format: int64}
+      responses:
+        '200':
+          description: 'Events: started, stdout, stderr, stream_end, exit and error. Output is base64.'
+          content:
+            text/event-stream:
+              schema: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/execute/stream/stdin:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: writeStdin
+      summary: Write to a command's stdin
+      parameters:
+      - name: command_id
+        in: query
+        schema: {type: string}
+        required: true
+      - name: close
+        in: query
+        schema: {type: boolean}
+        description: Close stdin afterwards.
+      requestBody:
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/execute/stream/kill:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: killCommand
+      summary: Kill a command's process group
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [command_id]
+              properties:
+                command_id: {type: string}
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/upload:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: upload
+      summary: Write a file, and make its parents
+      parameters:
+      - name: path
+        in: query
+        schema: {type: string}
+        required: true
+        description: Absolute, or under the working directory.
+      - name: mode
+        in: query
+        schema: {type: string}
+        description: Octal permissions. By default those of the old file, or 0644.
+      requestBody:
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              required: [file]
+              properties:
+                file: {type: string, format: binary}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  path: {type: string}
+                  size_bytes: {type: integer, format: int64}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/download:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    - name: path
+      in: query
+      schema: {type: string}
+      required: true
+      description: Absolute, or under the working directory.
+    get:
+      operationId: download
+      summary: Read a file
+      parameters:
+      - name: Range
+        in: header
+        schema: {type: string}
+      - name: If-Range
+        in: header
+        schema: {type: string}
+      - name: If-None-Match
+        in: header
+        schema: {type: string}
+      responses:
+        '200':
+          description: The file, with a strong ETag.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        '206': {description: The range.}
+        '304': {description: It has not changed.}
+        '416': {description: The range is outside the file.}
+        default: {$ref: '#/components/responses/Error'}
+    head:
+      operationId: stat
+      summary: Describe a file
+      responses:
+        '200': {description: 'Content-Length, ETag and Last-Modified.'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/glob:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: glob
+      summary: Find files by name
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [pattern]
+              properties:
+                pattern: {type: string, description: 'Relative to path, with **, *, ?, [a-z] and {a,b}.'}
+                path: {type: string}
+                limit: {type: integer, default: 1000}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  matches:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        path: {type: string}
+                        is_dir: {type: boolean}
+                        size_bytes: {type: integer, format: int64}
+                        modified_at: {type: string, format: date-time}
+                  truncated: {type: boolean}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/grep:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: grep
+      summary: Find lines that hold a literal text
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [pattern]
+              properties:
+                pattern: {type: string}
+                path: {type: string}
+                glob: {type: string, description: 'Tests base names, or relative paths if it has / or **.'}
+                limit: {type: integer, default: 1000}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  matches:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        path: {type: string}
+                        line: {type: integer}
+                        text: {type: string}
+                  truncated: {type: boolean}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/snapshots:
+    post:
+      operationId: createSnapshot
+      summary: Make a snapshot from an image
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/NewSnapshot'}
+      responses:
+        '201':
+          description: It is building.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Snapshot'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listSnapshots
+      summary: List your snapshots and the shared ones
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      - {$ref: '#/components/parameters/status'}
+      - {$ref: '#/components/parameters/label'}
+      - {$ref: '#/components/parameters/created_by'}
+      - {$ref: '#/components/parameters/all'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Snapshot'}
+                  snapshots:
+                    type: array
+                    items: {$ref: '#/components/schemas/Snapshot'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/snapshots/import:
+    post:
+      operationId: importSnapshot
+      summary: Make a snapshot from an OCI or `docker save` archive
+      parameters:
+      - name: name
+        in: query
+        schema: {type: string}
+        required: true
+      - name: tag
+        in: query
+        schema: {type: string}
+      - name: fs_capacity_bytes
+        in: query
+        schema: {type: integer, format: int64}
+      - name: shared
+        in: query
+        schema: {type: boolean}
+      requestBody:
+        content:
+          application/x-tar:
+            schema: {type: string, format: binary}
+      responses:
+        '201':
+          description: It is building.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Snapshot'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/snapshots/{ref}:
+    parameters:
+    - name: ref
+      in: path
+      schema: {type: string}
+      required: true
+      description: An id, or name[:tag].
+    get:
+      operationId: getSnapshot
+      summary: Get a snapshot
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Snapshot'}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      operationId: updateSnapshot
+      summary: Share a snapshot with all users, or stop
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                shared: {type: boolean}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Snapshot'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteSnapshot
+      summary: Delete a snapshot; 409 while a sandbox uses it
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/snapshots-by-name/{name}:
+    parameters:
+    - {$ref: '#/components/parameters/name'}
+    get:
+      operationId: listSnapshotTags
+      summary: List a name's tags
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  name: {type: string}
+                  tags:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        tag: {type: string}
+                        snapshot_id: {type: string, format: uuid}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/registries:
+    post:
+      operationId: createRegistry
+      summary: Store a registry login
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+              - {$ref: '#/components/schemas/RegistrySettings'}
+              - required: [name, url, username, password]
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Registry'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listRegistries
+      summary: List your logins
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Registry'}
+                  registries:
+                    type: array
+                    items: {$ref: '#/components/schemas/Registry'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/registries/{name}:
+    parameters:
+    - {$ref: '#/components/parameters/name'}
+    get:
+      operationId: getRegistry
+      summary: Get a login, without its credentials
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Registry'}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      operationId: updateRegistry
+      summary: Change a login; a new host needs the password again
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/RegistrySettings'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Registry'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteRegistry
+      summary: Delete a login
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/keys:
+    post:
+      operationId: createKey
+      summary: Make a key (admins only)
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [user]
+              properties:
+                user: {type: string}
+                role: {$ref: '#/components/schemas/Role'}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Key'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listKeys
+      summary: List your keys, or for an admin everyone's
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Key'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/keys/{id}:
+    parameters:
+    - name: id
+      in: path
+      schema: {type: string, format: uuid}
+      required: true
+    delete:
+      operationId: revokeKey
+      summary: Revoke a key; 409 for the last admin key
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: List the nodes
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/version:
+    get:
+      operationId: getVersion
+      summary: Get the node's version
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  version: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /healthz:
+    get:
+      operationId: health
+      summary: Check that the node answers
+      security: []
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  status: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /readyz:
+    get:
+      operationId: readiness
+      summary: Check that the default template is built; 503 says why not
+      security: []
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  status: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Read Prometheus metrics
+      security: []
+      responses:
+        '200': {description: The text format.}
+        default: {$ref: '#/components/responses/Error'}
+  /openapi.yaml:
+    get:
+      operationId: description
+      summary: Read this file
+      security: []
+      responses:
+        '200': {description: YAML.}
+        default: {$ref: '#/components/responses/Error'}
+components:
+  securitySchemes:
+    key: {type: apiKey, in: header, name: X-Api-Key}
+    bearer: {type: http, scheme: bearer}
+  parameters:
+    box:
+      name: box
+      in: path
+      schema: {type: string}
+      required: true
+      description: The name or the id.
+    id:
+      name: id
+      in: path
+      schema: {type: string, format: uuid}
+      required: true
+      description: The sandbox's id. A request wakes it if it is stopped.
+    name:
+      name: name
+      in: path
+      schema: {type: string}
+      required: true
+    name_contains:
+      name: name_contains
+      in: query
+      schema: {type: string}
+      description: Ignores case.
+    sort_by:
+      name: sort_by
+      in: query
+      schema: {type: string, default: created_at}
+      description: name, status or created_at; for sandboxes also stopped_at or either TTL.
+    sort_order:
+      name: sort_order
+      in: query
+      schema:
+        type: string
+        enum: [asc, desc]
+        default: desc
+    sort_direction:
+      name: sort_direction
+      in: query
+      schema:
+        type: string
+        enum: [asc, desc]
+        default: desc
+      description: The older name of sort_order.
+    page_size:
+      name: page_size
+      in: query
+      schema: {type: integer, minimum: 1, maximum: 500}
+      description: 50 for snapshots and registries, and otherwise no limit.
+    cursor:
+      name: cursor
+      in: query
+      schema: {type: string}
+    limit:
+      name: limit
+      in: query
+      schema: {type: integer, minimum: 1, maximum: 500}
+      description: The older name of page_size.
+    offset:
+      name: offset
+      in: query
+      schema: {type: integer, minimum: 0}
+    status:
+      name: status
+      in: query
+      schema: {type: string}
+    label:
+      name: label
+      in: query
+      schema:
+        type: array
+        items: {type: string}
+      description: key or key=value. All must hold.
+    created_by:
+      name: created_by
+      in: query
+      schema:
+        type: string
+        enum: [me]
+    all:
+      name: all
+      in: query
+      schema: {type: boolean}
+      description: Every user's. Admins only.
+  responses:
+    Error:
+      description: The cause. A bad field is a 422 with a list.
+      content:
+        application/json:
+          schema: {$ref: '#/components/schemas/Error'}
+  schemas:
+    RunConfig:
+      type: object
+      description: Layers, lowest first, are the image's, the snapshot's, the sandbox's and the command's. Variables merge, and the rest replace.
+      properties:
+        user: {type: string, description: 'A name or uid, with an optional :group.'}
+        work_dir: {type: string, description: An absolute path.}
+        env_vars:
+          type: object
+          additionalProperties: {type: string}
+    Settings:
+      type: object
+      properties:
+        name: {type: string, pattern: '^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$', description: 'Unique among the user''s sandboxes, and not a UUID.'}
+        vcpus: {type: integer, minimum: 1}
+        cpu_millicores: {type: integer, minimum: 100, description: 'Caps CPU time, and sets vcpus to the next whole number.'}
+        mem_bytes: {type: integer, format: int64, minimum: 134217728, description: Rounded up to 2 MiB.}
+        fs_capacity_bytes: {type: integer, format: int64, minimum: 67108864, description: 'The writable disk, rounded up to 2 MiB. It only grows.'}
+        idle_ttl_seconds: {type: integer, minimum: 0, description: Stop after this long with no request and no running command; 0 is never. A new sandbox
+            has 600.}
+        delete_after_stop_seconds: {type: integer, minimum: 0, description: Delete this long after a stop; 0 is never. A new sandbox has 14 days.}
+        run_config: {$ref: '#/components/schemas/RunConfig'}
+    NewSandbox:
+      description: A field that Warren lacks is refused by name. docs/api.md lists them.
+      allOf:
+      - {$ref: '#/components/schemas/Settings'}
+      - type: object
+        properties:
+          snapshot_id: {type: string, format: uuid}
+          snapshot_name: {type: string, description: 'name[:tag]. With no snapshot, it is system/default.'}
+          snapshot: {type: string, description: 'An id, or name[:tag].'}
+          architecture:
+            type: string
+            enum: [amd64]
+          env_vars:
+            type: object
+            additionalProperties: {type: string}
+            description: Laid under run_config.env_vars.
+          labels:
+            type: object
+            additionalProperties: {type: string}
+            description: Laid over the snapshot's.
+          persistent: {type: boolean, default: true, description: False drops all writes at each stop.}
+          restore_memory: {type: boolean, description: False boots a kernel in place of restoring a template. True is refused.}
+          wait_for_ready: {type: boolean, default: true}
+          timeout: {type: number, default: 300, description: Seconds to wait.}
+    SandboxStatus:
+      type: string
+      enum: [provisioning, ready, stopped, failed, deleting]
+    Sandbox:
+      type: object
+      properties:
+        id: {type: string, format: uuid}
+        name: {type: string}
+        status: {$ref: '#/components/schemas/SandboxStatus'}
+        status_message: {type: string, description: 'Why it failed, or stopped unasked.'}
+        dataplane_url: {type: string, description: The base of the command and file routes. It outlasts a stop or a rename.}
+        snapshot_id: {type: string, format: uuid}
+        node: {type: string}
+        replicas: {type: integer, description: Copies of its disk that are now safe.}
+        architecture: {type: string}
+        vcpus: {type: integer}
+        cpu_millicores: {type: integer}
+        mem_bytes: {type: integer, format: int64}
+        fs_capacity_bytes: {type: integer, format: int64}
+        idle_ttl_seconds: {type: integer}
+        delete_after_stop_seconds: {type: integer}
+        persistent: {type: boolean}
+        labels:
+          type: object
+          additionalProperties: {type: string}
+        run_config: {$ref: '#/components/schemas/RunConfig'}
+        stopped_at: {type: string, format: date-time, nullable: true}
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time}
+        created_by: {type: string}
+        updated_by: {type: string}
+    Program:
+      type: object
+      description: run_config can't be combined with env or cwd.
+      properties:
+        command: {type: string, description: A line for the shell.}
+        argv:
+          type: array
+          items: {type: string}
+          description: A program and its arguments, in place of command.
+        shell: {type: string, default: /bin/bash}
+        env:
+          type: object
+          additionalProperties: {type: string}
+        cwd: {type: string}
+        run_config: {$ref: '#/components/schemas/RunConfig'}
+    Lifetime:
+      type: object
+      properties:
+        command_id: {type: string, description: 'A known id follows that command, and never runs it again.'}
+        timeout_seconds: {type: number, default: 60, description: 0 is none.}
+        idle_timeout_seconds: {type: number, default: 300, description: Kill after this long with no client; -1 is never.}
+        ttl_seconds: {type: number, default: 600, description: How long it can be replayed after its end; -1 is no limit.}
+        kill_on_disconnect: {type: boolean, default: false}
+    NewSnapshot:
+      type: object
+      required: [name, docker_image]
+      properties:
+        name: {type: string, maxLength: 255, description: 'Lowercase, and may hold slashes.'}
+        tag: {type: string, default: latest, description: Moves to this snapshot once it is ready.}
+        docker_image: {type: string}
+        registry_id: {type: string, description: The login to pull with.}
+        fs_capacity_bytes: {type: integer, format: int64, description: 'The default, and least, writable disk of its sandboxes.'}
+        architecture:
+          type: string
+          enum: [amd64]
+        description: {type: string}
+        shared: {type: boolean}
+        labels:
+          type: object
+          additionalProperties: {type: string}
+        run_config: {$ref: '#/components/schemas/RunConfig'}
+    Snapshot:
+      type: object
+      properties:
+        id: {type: string, format: uuid}
+        name: {type: string}
+        tags:
+          type: array
+          items: {type: string}
+        status:
+          type: string
+          enum: [building, ready, failed]
+        status_message: {type: string, description: 'Progress, or why it failed.'}
+        description: {type: string}
+        shared: {type: boolean}
+        replicas: {type: integer}
+        architecture: {type: string}
+        docker_image: {type: string}
+        image_digest: {type: string}
+        registry_id: {type: string}
+        image_config:
+          type: object
+          description: Reported, and not run.
+          properties:
+            entrypoint:
+              type: array
+              items: {type: string}
+            cmd:
+              type: array
+              items: {type: string}
+            exposed_ports:
+              type: array
+              items: {type: string}
+        fs_capacity_bytes: {type: integer, format: int64}
+        fs_used_bytes: {type: integer, format: int64, description: The size of the root disk.}
+        labels:
+          type: object
+          additionalProperties: {type: string}
+        run_config: {$ref: '#/components/schemas/RunConfig'}
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time}
+        created_by: {type: string}
+    RegistrySettings:
+      type: object
+      properties:
+        name: {type: string}
+        url: {type: string, description: 'A host, or a URL.'}
+        username: {type: string}
+        password: {type: string, writeOnly: true}
+        auth_type:
+          type: string
+          enum: [DOCKER_CONFIG]
+    Registry:
+      type: object
+      properties:
+        id: {type: string, format: uuid}
+        name: {type: string}
+        url: {type: string}
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time}
+        created_by: {type: string}
+        updated_by: {type: string}
+    Role:
+      type: string
+      enum: [member, admin]
+      default: member
+    Key:
+      type: object
+      properties:
+        id: {type: string, format: uuid}
+        user: {type: string}
+        role: {$ref: '#/components/schemas/Role'}
+        key: {type: string, description: Only in the reply that creates it.}
+        created_at: {type: string, format: date-time}
+    Node:
+      type: object
+      properties:
+        name: {type: string}
+        status:
+          type: string
+          enum: [ready, not_ready]
+        status_message: {type: string}
+        voter: {type: boolean}
+        vmm: {type: string}
+        vmm_version: {type: string}
+        vcpus: {type: integer}
+        mem_bytes: {type: integer, format: int64}
+    Error:
+      type: object
+      required: [detail]
+      properties:
+        detail:
+          oneOf:
+          - type: object
+            required: [error, message]
+            properties:
+              error: {type: string, description: 'The type, such as NotFound.'}
+              message: {type: string}
+          - type: array
+            items:
+              type: object
+              properties:
+                loc:
+                  type: array
+                  items: {type: string}
+                msg: {type: string}
+                type:
+                  type: string
+                  enum: [value_error]

@@ -1,0 +1,72 @@
+// Command bench starts a node and measures it. Each target is a ratio within one
+// run, or a bound on memory, so it means the same on any machine. It exits with 1
+// if one is missed. docs/performance.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/internal/nodeproc"
+)
+
+func main() {
+	var node nodeproc.Node
+	flag.StringVar(&node.Bin, "bin", "bin", "the directory that holds warren and warren-guest")
+	flag.StringVar(&node.AssetsDir, "assets-dir", assets.DefaultDir, "a directory that warren setup has filled")
+	vmm := flag.String("vmm", "auto", "the driver to measure")
+	rounds := flag.Int("rounds", 5, "how many cold boots to time; each comes with three creates")
+	fileSize := bytesize.Size(1 << 30)
+	flag.Var(&fileSize, "file-size", "the size of the file to send in and out; 0 skips that")
+	flag.Parse()
+	node.Args = []string{"--vmm", *vmm, "--boot-timeout", "5m"}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, &node, max(*rounds, 1), int64(fileSize))
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, node *nodeproc.Node, rounds int, fileSize int64) (err error) {
+	if node.Dir, err = os.MkdirTemp("", "warren-bench-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, node.Close(), os.RemoveAll(node.Dir)) }()
+	if err := node.Start(ctx); err != nil {
+		return err
+	}
+	if err := node.AwaitReady(ctx); err != nil {
+		return err
+	}
+	nodes, err := node.Admin.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%s %s, on %d processors and %s\n", nodes[0].VMM, nodes[0].VMMVersion, nodes[0].VCPUs, bytesize.Size(nodes[0].MemBytes))
+	err = measureCreate(ctx, node.Admin, rounds)
+	if fileSize > 0 {
+		err = errors.Join(err, measureTransfer(ctx, node, fileSize))
+	}
+	return err
+}
+
+// verdict prints how a figure stands against its target.
+func verdict(met bool, format string, args ...any) error {
+	text := fmt.Sprintf(format, args...)
+	if !met {
+		fmt.Println("MISSED ", text)
+		return errors.New("missed a target: " + text)
+	}
+	fmt.Println("met    ", text)
+	return nil
+}

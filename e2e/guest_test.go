@@ -1,0 +1,75 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestTheAgentSurvivesItsWorkload(t *testing.T) {
+	u := newUser(t, commonNode(t))
+	sb := u.create(client.SandboxSpec{MemBytes: 128 << 20, FSCapacityBytes: 64 << 20})
+
+	t.Run("orphans are reaped", func(t *testing.T) {
+		u.in(t).sh(sb, `pid=$(sh -c 'sleep 0.5 >/dev/null & echo $!'); timeout 100 sh -c "while [ -e /proc/$pid ]; do sleep 0.1; done"`)
+	})
+
+	t.Run("signals don't reach it", func(t *testing.T) {
+		u.in(t).sh(sb, "for s in TERM INT QUIT HUP ABRT SEGV USR1 KILL STOP; do kill -$s 1; done")
+		u.in(t).sh(sb, "true")
+	})
+
+	t.Run("a program that takes all memory is killed", func(t *testing.T) {
+		result, err := u.Run(t.Context(), sb.ID, client.Command{Argv: []string{"tail", "/dev/zero"}})
+		must(t, err)
+		testenv.Equal(t, "exit code", result.ExitCode, 137)
+		u.in(t).sh(sb, "true")
+	})
+
+	t.Run("a fork bomb leaves room for the command that ends it", func(t *testing.T) {
+		u := u.in(t)
+		// It fills its share with processes that wait, and says so when it can start no more.
+		s := u.socket(sb, `{"type":"execute","timeout_seconds":0,"argv":["perl","-e","$|=1; while (defined($p=fork)) { $p or exec 'sleep', 1000 } print 'full'; sleep 1000"]}`)
+		pid := s.until("started").PID
+		s.until("stdout")
+		u.sh(sb, fmt.Sprintf("ls / | wc -l; kill -KILL -- -%d", pid))
+		testenv.Equal(t, "exit code", s.until("exit").ExitCode, 137)
+	})
+
+	t.Run("a full disk refuses a write, keeps the old file, and boots again", func(t *testing.T) {
+		u := u.in(t)
+		u.sh(sb, "echo old >/file; cat /dev/zero >/filler; sync; cat /dev/zero >>/filler; true")
+		err := u.Upload(t.Context(), sb.ID, "/file", strings.NewReader(strings.Repeat("x", 8<<20)), client.UploadOptions{})
+		fails(t, err, nil, "/file", "no space left")
+		must(t, u.StopSandbox(t.Context(), sb.ID))
+		testenv.Equal(t, "the file", u.sh(sb, "rm /filler; touch /works; cat /file"), "old")
+	})
+}
+
+func TestTheGuestIsAnOrdinaryMachineWithNoWayOut(t *testing.T) {
+	u := newUser(t, commonNode(t))
+	sb := u.create(client.SandboxSpec{RunConfig: warren.RunConfig{User: "nobody", WorkDir: "/made/for/nobody"}})
+	testenv.Equal(t, "who and where", u.sh(sb, "touch mine; id -un; pwd; echo reopened >/dev/stdout"), "nobody\n/made/for/nobody\nreopened")
+	u.sh(sb, `touch /tmp/a /dev/shm/b && getent hosts localhost "$(cat /etc/hostname)" && git --version && curl --version`)
+	testenv.Equal(t, "routes", u.sh(sb, "tail -n +2 /proc/net/route | cut -f 2,3"), "000000C0\t00000000")
+
+	t.Run("files are read and written as the sandbox's user", func(t *testing.T) {
+		u := u.in(t)
+		must(t, u.Upload(t.Context(), sb.ID, "sub/file", strings.NewReader("text"), client.UploadOptions{}))
+		testenv.Equal(t, "owners", u.sh(sb, "stat -c '%U %a' sub sub/file"), "nobody 755\nnobody 644")
+		fails(t, u.Upload(t.Context(), sb.ID, "/etc/passwd", strings.NewReader(""), client.UploadOptions{}), warren.ErrForbidden, "permission denied")
+		_, err := u.Download(t.Context(), sb.ID, "/etc/shadow")
+		fails(t, err, warren.ErrForbidden, "permission denied")
+		f, err := u.Download(t.Context(), sb.ID, "/proc/version")
+		must(t, err)
+		defer f.Close()
+		version, err := io.ReadAll(f)
+		must(t, err)
+		contains(t, string(version), "Linux version")
+	})
+}

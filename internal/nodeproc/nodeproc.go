@@ -1,0 +1,158 @@
+// Package nodeproc runs `warren serve` as a child process, for tests and benchmarks.
+package nodeproc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+)
+
+// Node is a node on loopback. Its first four fields are the caller's to set.
+type Node struct {
+	// Bin holds warren and warren-guest.
+	Bin, AssetsDir, Dir string
+	// Args are further flags for `warren serve`.
+	Args []string
+
+	Endpoint, AdminKey string
+	Admin              *client.Client
+	cmd                *exec.Cmd
+	exited             chan struct{}
+}
+
+// DataDir is the node's data directory.
+func (n *Node) DataDir() string { return filepath.Join(n.Dir, "data") }
+
+// PID is that of the node's process.
+func (n *Node) PID() int { return n.cmd.Process.Pid }
+
+// Log returns all that the node has logged.
+func (n *Node) Log() string {
+	data, _ := os.ReadFile(filepath.Join(n.Dir, "log"))
+	return string(data)
+}
+
+// Start returns once the node listens. After the first time, it is on the same port.
+func (n *Node) Start(ctx context.Context) error {
+	log, err := os.OpenFile(filepath.Join(n.Dir, "log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	listen := cmp.Or(strings.TrimPrefix(n.Endpoint, "http://"), "127.0.0.1:0")
+	n.cmd = exec.Command(filepath.Join(n.Bin, "warren"), append([]string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", listen}, n.Args...)...)
+	n.cmd.Stdout, n.cmd.Stderr = log, log
+	if err := n.cmd.Start(); err != nil {
+		return err
+	}
+	cmd, exited := n.cmd, make(chan struct{})
+	n.exited = exited
+	go func() {
+		_ = cmd.Wait()
+		close(exited)
+	}()
+	if err := n.await(ctx, "/healthz"); err != nil {
+		return err
+	}
+	key, err := os.ReadFile(filepath.Join(n.DataDir(), "admin.key"))
+	if err != nil {
+		return err
+	}
+	n.AdminKey = strings.TrimSpace(string(key))
+	n.Admin, err = client.New(client.Config{Endpoint: n.Endpoint, APIKey: n.AdminKey})
+	return err
+}
+
+// AwaitReady returns once the node's default template is built.
+func (n *Node) AwaitReady(ctx context.Context) error { return n.await(ctx, "/readyz") }
+
+func (n *Node) await(ctx context.Context, path string) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	for {
+		if n.Endpoint == "" {
+			endpoint, _ := os.ReadFile(filepath.Join(n.DataDir(), "endpoint"))
+			n.Endpoint = strings.TrimSpace(string(endpoint))
+		}
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, n.Endpoint+path, nil)
+		if resp, err := http.DefaultClient.Do(req); err == nil {
+			_ = resp.Body.Close()
+			if resp.StatusCode == http.StatusOK {
+				return nil
+			}
+		}
+		select {
+		case <-n.exited:
+			return fmt.Errorf("the node exited:\n%s", n.Log())
+		case <-ctx.Done():
+			return fmt.Errorf("wait for %s: %w:\n%s", path, ctx.Err(), n.Log())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// Signal sends the node a signal that ends it, and waits for that.
+func (n *Node) Signal(sig syscall.Signal) {
+	_ = n.cmd.Process.Signal(sig)
+	<-n.exited
+}
+
+// Close deletes every sandbox, which would otherwise outlive the node, and then ends it.
+func (n *Node) Close() error {
+	if n.Admin == nil {
+		if n.exited != nil {
+			n.Signal(syscall.SIGTERM)
+		}
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	select {
+	case <-n.exited:
+		if err := n.Start(ctx); err != nil {
+			return err
+		}
+	default:
+	}
+	defer n.Signal(syscall.SIGTERM)
+	for {
+		sandboxes, err := n.Admin.Sandboxes(ctx, client.Filter{AllUsers: true})
+		if err != nil || len(sandboxes) == 0 {
+			return err
+		}
+		for _, sb := range sandboxes {
+			if err := n.Admin.DeleteSandbox(ctx, sb.ID); err != nil && !errors.Is(err, warren.ErrNotFound) {
+				return err
+			}
+		}
+	}
+}
+
+// PeakMemory returns the most memory that the node's process has had since
+// [Node.ResetPeakMemory], in bytes.
+func (n *Node) PeakMemory() (int64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.PID()))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int64
+	_, err = fmt.Sscan(rest, &kib)
+	return kib << 10, err
+}
+
+// ResetPeakMemory makes the peak what the process has now.
+func (n *Node) ResetPeakMemory() error {
+	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", n.PID()), []byte("5"), 0)
+}
