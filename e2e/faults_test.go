@@ -117,7 +117,7 @@ func TestAFullDisk(t *testing.T) {
 	must(t, n.AwaitReady(t.Context()))
 	u := newUser(t, n)
 	survivor, doomed := u.create(client.SandboxSpec{}), u.create(client.SandboxSpec{})
-	archive := testimage.DockerSave(t, map[string]v1.Image{"example.com/a:1": testimage.Image(t, v1.Config{}, testimage.Gzip(t, testimage.BusyBox(t)...))})
+	archive := testimage.DockerSave(t, map[string]v1.Image{"example.com/one:1": testimage.Image(t, v1.Config{}, testimage.Gzip(t, testimage.BusyBox(t)...))})
 
 	filler, err := os.Create(filepath.Join(data, "filler"))
 	must(t, err)

@@ -31,14 +31,22 @@ func TestTheAgentSurvivesItsWorkload(t *testing.T) {
 		u.in(t).sh(sb, "true")
 	})
 
-	t.Run("a fork bomb leaves room for the command that ends it", func(t *testing.T) {
+	t.Run("a command that takes all processes leaves room for the one that ends it", func(t *testing.T) {
 		u := u.in(t)
-		// It fills its share with processes that wait, and says so when it can start no more.
-		s := u.socket(sb, `{"type":"execute","timeout_seconds":0,"argv":["perl","-e","$|=1; while (defined($p=fork)) { $p or exec 'sleep', 1000 } print 'full'; sleep 1000"]}`)
+		// Children that are never waited for cost almost no memory.
+		s := u.socket(sb, `{"type":"execute","timeout_seconds":0,"argv":["perl","-e","$|=1; while (defined($p=fork)) { $p or kill 9, $$ } print 'full'; sleep 1000"]}`)
 		pid := s.until("started").PID
 		s.until("stdout")
 		u.sh(sb, fmt.Sprintf("ls / | wc -l; kill -KILL -- -%d", pid))
 		testenv.Equal(t, "exit code", s.until("exit").ExitCode, 137)
+	})
+
+	t.Run("so does a crowd of small processes that takes all memory", func(t *testing.T) {
+		u := u.in(t)
+		s := u.socket(sb, `{"type":"execute","timeout_seconds":0,"argv":["perl","-e","while (1) { fork or exec 'sleep', 1000 }"]}`)
+		pid := s.until("started").PID
+		testenv.Equal(t, "exit code", s.until("exit").ExitCode, 137)
+		u.sh(sb, fmt.Sprintf("ls / | wc -l; kill -KILL -- -%d", pid))
 	})
 
 	t.Run("a full disk refuses a write, keeps the old file, and boots again", func(t *testing.T) {

@@ -198,7 +198,10 @@ func belongings(n *nodeproc.Node) []string {
 	held := hypervisors(n)
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", n.PID()))
 	for _, path := range descriptors {
-		if target, _ := os.Readlink(path); strings.HasPrefix(target, "net:") || strings.Contains(target, "pidfd") || strings.HasSuffix(target, "(deleted)") {
+		target, _ := os.Readlink(path)
+		info, err := os.Stat(path)
+		holdsSpace := err == nil && info.Size() > 0 && strings.HasSuffix(target, "(deleted)")
+		if holdsSpace || strings.HasPrefix(target, "net:") || strings.Contains(target, "pidfd") {
 			held = append(held, target)
 		}
 	}

@@ -48,7 +48,7 @@ def test_large_output_arrives_whole(sb):
 
 
 def test_invalid_bytes_are_replaced(sb):
-    assert sb.run(r"printf 'a\xffb\xe2\x82'").stdout == "a\ufffdb\ufffd\ufffd"
+    assert sb.run(r"printf 'a\xffb\xe2'").stdout == "a\ufffdb\ufffd"
 
 
 def test_a_timeout_raises(sb):

@@ -32,7 +32,7 @@ func Run() error {
 		return err
 	}
 	outputBytes := min(memory/16, 128<<20)
-	load, err := workload.New(system.CgroupDir, memory-outputBytes-ownMemory)
+	load, err := workload.New(system.CgroupDir, memory-outputBytes-min(memory/8, maxOwnMemory))
 	if err != nil {
 		return fmt.Errorf("set the workload's limits: %w", err)
 	}
@@ -46,9 +46,9 @@ func Run() error {
 	}
 }
 
-// ownMemory is kept from the workload for the agent and the kernel, besides
-// the room for commands' output.
-const ownMemory = 12 << 20
+// maxOwnMemory bounds what is kept from the workload for the agent and the
+// kernel, besides the room for commands' output.
+const maxOwnMemory = 32 << 20
 
 // PowerOff ends the guest.
 func PowerOff() { system.PowerOff() }

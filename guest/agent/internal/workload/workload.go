@@ -25,11 +25,12 @@ const (
 )
 
 // Workload is every process that commands start. Each command has a cgroup
-// within it that may take three quarters of its processes, which leaves room
-// for the command that cleans up after a fork bomb.
+// within it that may take most, but not all, of its processes and memory. That
+// leaves room for the command that cleans up after a fork bomb.
 type Workload struct {
 	dir       string
 	processes int
+	memory    int64
 
 	// mu is held while a process starts. One that began in a frozen cgroup
 	// would never reach exec, and would hold up the agent with it.
@@ -51,13 +52,13 @@ func New(root string, memory int64) (*Workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Workload{dir: filepath.Join(root, "workload"), processes: max(min(threads, pids)-ownThreads, 64)}
+	w := &Workload{dir: filepath.Join(root, "workload"), processes: max(min(threads, pids)-ownThreads, 64), memory: max(memory, 16<<20)}
 	w.thawed.L = &w.mu
 	return w, errors.Join(
 		set(root, "cgroup.subtree_control", "+cpu +memory +pids"),
 		os.Mkdir(w.dir, 0o755),
-		set(w.dir, "cgroup.subtree_control", "+cpu +pids"),
-		set(w.dir, "memory.max", max(memory, 16<<20)),
+		set(w.dir, "cgroup.subtree_control", "+cpu +memory +pids"),
+		set(w.dir, "memory.max", w.memory),
 		set(w.dir, "pids.max", w.processes),
 	)
 }
@@ -105,7 +106,7 @@ func (w *Workload) emptyGroup() (string, error) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return "", err
 	}
-	return dir, set(dir, "pids.max", w.processes*3/4)
+	return dir, errors.Join(set(dir, "pids.max", w.processes*3/4), set(dir, "memory.max", w.memory-min(w.memory/8, 32<<20)))
 }
 
 // Freeze stops every process, and holds back new commands.

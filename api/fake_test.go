@@ -1,0 +1,101 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/node"
+)
+
+// fakeNode runs nothing, so that the rules of the API can be tested quickly.
+type fakeNode struct {
+	control.Node
+	catalog *catalog.Catalog
+}
+
+func (fakeNode) Describe() warren.Node                                         { return warren.Node{} }
+func (fakeNode) Fits(warren.Shape) error                                       { return nil }
+func (fakeNode) Room(warren.Shape) error                                       { return nil }
+func (fakeNode) Changed(string)                                                {}
+func (fakeNode) Collect()                                                      {}
+func (fakeNode) Prepare(context.Context, catalog.Snapshot, warren.Shape) error { return nil }
+func (n fakeNode) Delete(ctx context.Context, id string) error {
+	return n.catalog.DeleteSandbox(ctx, id)
+}
+
+func (n fakeNode) Wait(_ context.Context, id string) (catalog.Sandbox, error) {
+	return n.catalog.Sandbox(id)
+}
+
+func (fakeNode) LoadImage(_ context.Context, src node.ImageSource, _ func(string)) (images.Image, func(), error) {
+	if strings.Contains(src.Ref, "broken") {
+		return images.Image{}, nil, errors.New("it is broken")
+	}
+	return images.Image{ID: "image"}, func() {}, nil
+}
+
+// caller makes requests with one key.
+type caller struct {
+	t       *testing.T
+	handler http.Handler
+	key     string
+}
+
+func newAdmin(t *testing.T, publicURL string) caller {
+	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
+	cat, err := catalog.Open(t.Context(), catalog.Config{Dir: filepath.Join(dir, "catalog"), Node: "n"})
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = cat.Close() })
+	ops, err := control.New(t.Context(), control.Config{
+		Catalog: cat, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
+	})
+	testenv.Must(t, err)
+	t.Cleanup(ops.Close)
+	key, err := os.ReadFile(filepath.Join(dir, control.AdminKeyFile))
+	testenv.Must(t, err)
+	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), string(key)}
+}
+
+func (c caller) member(user string) caller {
+	c.key = c.expect(201, "POST /v1/keys", `{"user":"`+user+`"}`)["key"].(string)
+	return c
+}
+
+// expect checks a reply's status and what it says. A path with no first slash is under the prefix.
+func (c caller) expect(status int, route, body string, says ...string) (reply map[string]any) {
+	c.t.Helper()
+	method, path, _ := strings.Cut(route, " ")
+	if !strings.HasPrefix(path, "/") {
+		path = prefix + "/" + path
+	}
+	req, rec := httptest.NewRequest(method, path, strings.NewReader(body)), httptest.NewRecorder()
+	req.Header.Set("X-Api-Key", c.key)
+	c.handler.ServeHTTP(rec, req)
+	if rec.Code != status {
+		c.t.Fatalf("%s %s: got %d %s, want %d", route, body, rec.Code, rec.Body, status)
+	}
+	testenv.Contains(c.t, rec.Body.String(), says...)
+	_ = json.Unmarshal(rec.Body.Bytes(), &reply)
+	return reply
+}
+
+// build returns a snapshot's id once it is ready or has failed.
+func (c caller) build(body string) string {
+	c.t.Helper()
+	id := c.expect(201, "POST snapshots", body)["id"].(string)
+	testenv.Eventually(c.t, "the build has ended", func() bool { return c.expect(200, "GET snapshots/"+id, "")["status"] != "building" })
+	return id
+}

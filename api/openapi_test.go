@@ -1,0 +1,55 @@
+package api
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
+	doc, err := openapi3.NewLoader().LoadFromData(description)
+	testenv.Must(t, err)
+	testenv.Must(t, doc.Validate(t.Context()))
+
+	s := &server{metrics: &metrics{}}
+	served := []string{"HEAD " + prefix + "/{id}/download"}
+	add := func(base string, patterns ...string) {
+		for _, pattern := range patterns {
+			served = append(served, strings.Replace(strings.Replace(pattern, "/", base+"/", 1), "...", "", 1))
+		}
+	}
+	add("", slices.Collect(maps.Keys(s.openRoutes()))...)
+	add("", slices.Collect(maps.Keys(s.ownRoutes()))...)
+	add(prefix+"/{id}", slices.Collect(maps.Keys(s.dataRoutes()))...)
+	for _, routes := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.registryRoutes()} {
+		add(prefix, slices.Collect(maps.Keys(routes))...)
+	}
+	var described []string
+	for path, item := range doc.Paths.Map() {
+		for method := range item.Operations() {
+			described = append(described, method+" "+path)
+		}
+	}
+	slices.Sort(served)
+	slices.Sort(described)
+	testenv.Equal(t, "routes", described, served)
+
+	for _, object := range []any{warren.Sandbox{}, warren.Snapshot{}, warren.Registry{}, warren.Key{}, warren.Node{}, warren.RunConfig{}} {
+		var fields []string
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+				fields = append(fields, name)
+			}
+		}
+		slices.Sort(fields)
+		name := reflect.TypeOf(object).Name()
+		testenv.Equal(t, name, slices.Sorted(maps.Keys(doc.Components.Schemas[name].Value.Properties)), fields)
+	}
+}

@@ -1,0 +1,107 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func open(t *testing.T, dir string) *Catalog {
+	t.Helper()
+	c, err := Open(t.Context(), Config{Dir: dir, Node: "n"})
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+func sandbox(id, user, name string) Sandbox {
+	return Sandbox{Sandbox: warren.Sandbox{ID: id, CreatedBy: user, Name: name, SnapshotID: "s"}}
+}
+
+func TestRecordsSurviveACheckpointAndARestart(t *testing.T) {
+	dir, ctx := t.TempDir(), t.Context()
+	c := open(t, dir)
+	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
+	testenv.Must(t, c.CreateSandbox(ctx, sandbox("before", "u", "a")))
+	testenv.Must(t, c.raft.Snapshot().Error())
+	testenv.Must(t, c.CreateSandbox(ctx, sandbox("after", "u", "b")))
+	want := []Sandbox{}
+	for _, name := range []string{"a", "b"} {
+		sb, _ := c.SandboxNamed("u", name)
+		want = append(want, sb)
+	}
+	_, err := Open(ctx, Config{Dir: dir})
+	testenv.Fails(t, err, nil, "another")
+	testenv.Must(t, c.Close())
+
+	_, err = Open(ctx, Config{Dir: dir, Node: "renamed"})
+	testenv.Fails(t, err, nil, "renamed")
+	c = open(t, dir)
+	for _, sb := range want {
+		got, err := c.SandboxNamed("u", sb.Name)
+		testenv.Must(t, err)
+		testenv.Equal(t, sb.ID, got, sb)
+	}
+}
+
+func TestChangesAtOnceAllCountAndKeepTheRules(t *testing.T) {
+	c, ctx := open(t, t.TempDir()), t.Context()
+	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
+	testenv.Must(t, c.CreateSandbox(ctx, sandbox("counter", "other", "contested")))
+	var callers sync.WaitGroup
+	for i := range 16 {
+		callers.Go(func() {
+			_ = c.CreateSandbox(ctx, sandbox(fmt.Sprint(i), "u", "contested"))
+			if _, err := c.UpdateSandbox(ctx, "counter", func(sb *Sandbox) error { sb.Epoch++; return nil }); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	counter, _ := c.Sandbox("counter")
+	testenv.Equal(t, "updates, and holders of the name", []int{int(counter.Epoch), len(c.Sandboxes())}, []int{16, 2})
+	testenv.Fails(t, c.DeleteSnapshot(ctx, "s"), warren.ErrConflict, "in use")
+}
+
+func TestFormatVersion1OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/log-v1.jsonl")
+	testenv.Must(t, err)
+	replayed, restored := newState(), newState()
+	for line := range bytes.Lines(stored) {
+		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
+	}
+	saved, err := replayed.Snapshot()
+	testenv.Must(t, err)
+	data, err := json.Marshal(saved)
+	testenv.Must(t, err)
+	testenv.Must(t, restored.Restore(io.NopCloser(bytes.NewReader(data))))
+
+	var again bytes.Buffer
+	for _, cmd := range []command{
+		{PutKey: &restored.keys.all()[0]}, {PutRegistry: &restored.registries.all()[0]},
+		{PutSnapshot: &restored.snapshots.all()[0]}, {PutSandbox: &restored.sandboxes.all()[0]},
+	} {
+		cmd.Version = 1
+		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
+	}
+	testenv.Equal(t, "the records", again.String(), string(stored))
+}
+
+func TestANewerFormatIsRefusedAndNotHalfRead(t *testing.T) {
+	for _, entry := range []string{`{"version":2}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
+		s := newState()
+		s.Apply(&raft.Log{Data: []byte(entry)})
+		testenv.Fails(t, s.unreadable(), nil, "run the release that wrote it")
+		_, err := s.Snapshot()
+		testenv.Fails(t, err, nil, "run the release that wrote it")
+	}
+}
