@@ -6,6 +6,10 @@ linters:
   exclusions:
     generated: lax
     presets: [std-error-handling, common-false-positives]
+    rules:
+      # One function there closes every response.
+      - path: node/vmm/cloudhypervisor/
+        linters: [bodyclose]
 
 formatters:
   enable: [gofmt, goimports]

@@ -58,7 +58,7 @@ func TestPagesMissNothingWhileItemsAreDeleted(t *testing.T) {
 		}
 		testenv.Equal(t, query, seen, 7)
 	}
-	for query, says := range map[string]string{"cursor=x": "cursor", "page_size=0": "1 to 500", "status=asleep": "stopped", "sort_by=size": "created_at", "nmae=x": "unknown"} {
+	for query, says := range map[string]string{"cursor=x": "cursor", "page_size=0": "1 to 500", "status=asleep": "stopped", "sort_by=size": "created_at", "names=x": "unknown"} {
 		c.expect(422, "GET boxes?"+query, "", says)
 	}
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
-// AdminKeyFile, in the data directory, holds the key of the user "admin".
+// AdminKeyFile holds the key of the user "admin", in the data directory.
 const AdminKeyFile = "admin.key"
 
 // systemUser owns the default snapshot, and can have no key.

@@ -71,9 +71,10 @@ func (s *socket) until(kind string) message {
 			testenv.Equal(s.t, "offset", m.Offset, s.first+int64(s.stdout.Len()))
 			s.stdout.WriteString(m.Data)
 		}
-		if m.Type == kind {
+		switch m.Type {
+		case kind:
 			return m
-		} else if m.Type == "exit" || m.Type == "error" {
+		case "exit", "error":
 			s.t.Fatalf("got %s while waiting for %s", data, kind)
 		}
 	}

@@ -16,13 +16,6 @@ type order struct {
 	attach wire.Attach
 }
 
-func (o order) id() string {
-	if o.exec != nil {
-		return o.exec.ID
-	}
-	return o.attach.ID
-}
-
 // attachment is one client's hold on a command's output.
 type attachment struct {
 	*client.Command

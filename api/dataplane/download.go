@@ -59,7 +59,7 @@ type watchedFile struct {
 
 func (f *watchedFile) Read(p []byte) (int, error) {
 	n, err := f.ReadSeeker.Read(p)
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		f.err = err
 	}
 	return n, err

@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -38,14 +39,14 @@ func (p *pacedBody) Read(b []byte) (n int, err error) {
 		return 0, p.err
 	}
 	_ = p.conn.SetReadDeadline(time.Now().Add(p.stall))
-	if n, p.err = p.body.Read(b); p.err == io.EOF {
+	if n, p.err = p.body.Read(b); errors.Is(p.err, io.EOF) {
 		// From here the server reads only to notice a disconnect.
 		_ = p.conn.SetReadDeadline(time.Time{})
 	}
 	return n, p.err
 }
 
-func (p *pacedBody) broken() bool { return p.err != nil && p.err != io.EOF }
+func (p *pacedBody) broken() bool { return p.err != nil && !errors.Is(p.err, io.EOF) }
 
 // discard reads what is left, for up to limit. A client that is still sending
 // when the connection closes sees a reset, and never reads why it was refused.

@@ -66,7 +66,7 @@ func (k *socket) serve(ctx context.Context) {
 	defer tasks.Wait()
 	defer k.drop(nil)
 	defer k.stdin.seal()
-	defer k.conn.CloseNow()
+	defer func() { _ = k.conn.CloseNow() }()
 
 	read := make(chan struct{})
 	tasks.Go(func() {

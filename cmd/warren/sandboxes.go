@@ -55,7 +55,7 @@ func stopCommand() *cobra.Command {
 }
 
 func startCommand() *cobra.Command {
-	return onEach("start SANDBOX...", "Boot stopped sandboxes", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error { //nolint:revive // It has the form of a method.
+	return onEach("start SANDBOX...", "Boot stopped sandboxes", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
 		_, err := c.StartSandbox(ctx, sandbox)
 		return err
 	})

@@ -15,7 +15,7 @@ import (
 
 func snapshotCommand() *cobra.Command {
 	share := func(shared bool) func(*client.Client, context.Context, string) error {
-		return func(c *client.Client, ctx context.Context, snapshot string) error { //nolint:revive // It has the form of a method.
+		return func(c *client.Client, ctx context.Context, snapshot string) error {
 			_, err := c.UpdateSnapshot(ctx, snapshot, client.SnapshotUpdate{Shared: &shared})
 			return err
 		}

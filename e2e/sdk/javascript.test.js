@@ -18,8 +18,6 @@ test("a command that reads stdin gets EOF", async () => {
   assert.equal((await sb.run("cat; echo done")).stdout, "done\n");
 });
 
-test("a timeout rejects", () => assert.rejects(sb.run("sleep 600", { timeout: 1 }), /timed out/));
-
 test("files round trip, and are found", async () => {
   const data = randomBytes(1 << 20);
   await sb.write("/work/blob", data);
@@ -35,7 +33,15 @@ test("files round trip, and are found", async () => {
 if (env.TEST_WS === "without") {
   test("streaming needs ws, which shows that the rest ran over HTTP", () =>
     assert.rejects(sb.run("true", { wait: false }), /ws/));
+
+  test("a timeout is exit code 124", async () => {
+    const result = await sb.run("sleep 600", { timeout: 1 });
+    assert.equal(result.exit_code, 124);
+    assert.match(result.stderr, /timed out/);
+  });
 } else {
+  test("a timeout rejects", () => assert.rejects(sb.run("sleep 600", { timeout: 1 }), /timed out/));
+
   test("stdin, streaming and replay", async () => {
     const handle = await sb.run("tr a-z A-Z", { wait: false, closeInput: false });
     handle.sendInput("quiet\n");

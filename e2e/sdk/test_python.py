@@ -108,7 +108,10 @@ def test_glob_and_grep(sb):
     sb.write("/tree/deep/b.py", "needle.* again\n")
     sb.write("/tree/deep/c.txt", "needle.*\n")
     assert [m.path for m in sb.glob("**/*.py", "/tree").matches] == ["/tree/a.py", "/tree/deep/b.py"]
-    assert [(m.path, m.is_dir) for m in sb.ls("/tree").matches] == [("/tree/a.py", False), ("/tree/deep", True)]
+    assert [(m.path, m.is_dir) for m in sb.ls("/tree").matches] == [
+        ("/tree/a.py", False),
+        ("/tree/deep", True),
+    ]
     found = sb.grep("needle.*", "/tree", glob="*.py")
     assert [(m.path, m.line) for m in found.matches] == [("/tree/a.py", 2), ("/tree/deep/b.py", 1)]
     assert sb.grep("needle", "/tree", limit=2).truncated

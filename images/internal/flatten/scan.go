@@ -140,7 +140,7 @@ func (m *meter) Read(p []byte) (int, error) {
 	if m.err = m.count(n); m.err != nil {
 		return 0, m.err
 	}
-	if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+	if err != nil && err != io.EOF {
 		m.err = err
 	}
 	return n, err

@@ -31,7 +31,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	}
 	for s.header.Len() == 0 {
 		if s.content != nil {
-			if n, err := s.content.Read(p); n > 0 || err != io.EOF { //nolint:errorlint // a SectionReader's EOF is bare
+			if n, err := s.content.Read(p); n > 0 || err != io.EOF {
 				return n, err
 			}
 			s.content = nil

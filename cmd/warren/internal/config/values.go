@@ -27,7 +27,7 @@ func valuesOf(flag *pflag.Flag, node *yaml.Node) ([]string, error) {
 		case item.Kind != yaml.ScalarNode:
 			return nil, errors.New(`takes plain values, not nested ones; quote a value that holds ": " or begins with [ or {`)
 		case item.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(item.Tag, "!!"):
-			return nil, fmt.Errorf("the YAML tag %s means nothing here; quote a value that begins with !", item.Tag)
+			return nil, fmt.Errorf("the YAML tag %s means nothing here; a value that begins with ! needs quotes", item.Tag)
 		case item.Style == 0 && strings.IndexAny(item.Value, "“”‘’") == 0:
 			return nil, fmt.Errorf(`%s has curly quotes; use straight ones (")`, item.Value)
 		}
