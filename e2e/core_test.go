@@ -145,8 +145,11 @@ func TestASandboxThatIsNotPersistentDropsItsWrites(t *testing.T) {
 func TestAGuestThatPanicsIsReportedAndCanBeWoken(t *testing.T) {
 	u := newUser(t, commonNode(t))
 	sb := u.create(client.SandboxSpec{Persistent: new(false)})
-	u.sh(sb, "(sleep 1; echo c >/proc/sysrq-trigger) &>/dev/null &")
-	testenv.Eventually(t, "it has stopped", func() bool { return u.status(sb) == warren.SandboxStopped })
+	_, err := u.Run(t.Context(), sb.ID, client.Command{Line: "sleep 1; echo c >/proc/sysrq-trigger"})
+	fails(t, err, nil, "stopped while the command ran")
+	if strings.Contains(u.node.Log(), `"guest stopped answering" sandbox=`+sb.ID) {
+		t.Error("the command's client was left waiting for a machine that had ended")
+	}
 	u.expect("GET", prefix+"/boxes/"+sb.ID+"/status", "", 200, "Kernel panic")
 	testenv.Equal(t, "output", u.sh(sb, "echo back"), "back")
 }

@@ -3,8 +3,10 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/internal/testimage"
 )
@@ -111,7 +114,10 @@ func TestAFullDisk(t *testing.T) {
 	dir := t.TempDir()
 	data := filepath.Join(dir, "data")
 	must(t, os.Mkdir(data, 0o700))
-	must(t, syscall.Mount("warren-test", data, "tmpfs", 0, "size=900m"))
+	must(t, cowfs.NewDisk(t.Context(), data+".disk", 700<<20))
+	if output, err := exec.Command("mount", "-o", "loop", data+".disk", data).CombinedOutput(); err != nil {
+		t.Fatalf("mount: %v: %s", err, output)
+	}
 	t.Cleanup(func() { must(t, syscall.Unmount(data, syscall.MNT_DETACH)) })
 	n := ownNode(t, dir, "--min-free-disk", "32MiB", "--memory-overcommit", "1")
 	must(t, n.AwaitReady(t.Context()))
@@ -126,10 +132,14 @@ func TestAFullDisk(t *testing.T) {
 		zeros, err := os.Open("/dev/zero")
 		must(t, err)
 		defer zeros.Close()
-		_, err = io.Copy(filler, zeros)
-		fails(t, err, syscall.ENOSPC)
+		// A sync gives back what the filesystem had set aside for delayed writes.
+		for range 3 {
+			_, err = io.Copy(filler, zeros)
+			fails(t, err, syscall.ENOSPC)
+			must(t, filler.Sync())
+		}
 		size, _ := filler.Seek(-leave, io.SeekEnd)
-		must(t, filler.Truncate(size))
+		must(t, errors.Join(filler.Truncate(size), filler.Sync()))
 	}
 
 	fill(40 << 20)
@@ -147,7 +157,7 @@ func TestAFullDisk(t *testing.T) {
 	must(t, u.DeleteSandbox(t.Context(), doomed.ID))
 	testenv.Equal(t, "a running sandbox", u.sh(survivor, "echo alive"), "alive")
 
-	must(t, filler.Truncate(0))
+	must(t, errors.Join(filler.Truncate(0), filler.Sync()))
 	testenv.Equal(t, "a new sandbox", u.sh(u.create(client.SandboxSpec{}), "echo again"), "again")
 	nodes, err := u.Nodes(t.Context())
 	must(t, err)

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Finishes the default image, whose root is $1. WARREN_SOURCES is its sources.list.
 set -eu
 umask 022

@@ -67,9 +67,9 @@ func (b Booter) Call(ctx context.Context, m *vmm.Machine, console vmm.Console, c
 	case running.Err() != nil:
 		return context.Cause(running)
 	case bounded.Err() != nil:
-		return warren.Errorf(warren.ErrBootFailed, "the guest never answered in the %s that --boot-timeout allows%s", b.Timeout, console.LastWords())
+		return m.Failure("the guest never answered in the %s that --boot-timeout allows%s", b.Timeout, console.LastWords())
 	}
-	return warren.Errorf(warren.ErrBootFailed, "the guest failed to start: %w", err)
+	return m.Failure("the guest failed to start: %w", err)
 }
 
 // identify connects first, so that the time that it sends is still right when it arrives.

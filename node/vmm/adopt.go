@@ -46,7 +46,7 @@ func (r record) write(dir string) error {
 // Adopt takes over the machine that an earlier run left in dir. If none runs
 // there, it clears away what is left and returns nil.
 func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine, error) {
-	m := &Machine{host: h, dir: dir, console: console}
+	m := h.newMachine(dir, console)
 	data, err := os.ReadFile(filepath.Join(dir, recordFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

@@ -113,7 +113,8 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 		return nil, err
 	}
 	uid := h.takeUID()
-	m := &Machine{host: h, dir: s.Dir, console: s.Console, record: record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid))}}
+	m := h.newMachine(s.Dir, s.Console)
+	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid))}
 	var undo rollback.Stack
 	undo.Push(m.Destroy)
 	defer undo.RunOnError(ctx, &err)

@@ -2,12 +2,12 @@ package vmm
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/node/network"
@@ -19,6 +19,8 @@ const (
 	workDir = "vm"
 	// driverWait bounds any one request to a hypervisor.
 	driverWait = 2 * time.Minute
+	// fullBelow is the free space under which a disk counts as full.
+	fullBelow = 8 << 20
 )
 
 // Machine is a hypervisor's process, and all that was made for it.
@@ -33,7 +35,27 @@ type Machine struct {
 	output *os.File
 	copied chan struct{}
 
+	// held ends at [Machine.Release].
+	held      context.Context
+	letGo     context.CancelFunc
 	destroyed bool
+}
+
+func (h *Host) newMachine(dir string, console Console) *Machine {
+	m := &Machine{host: h, dir: dir, console: console}
+	m.held, m.letGo = context.WithCancel(context.Background())
+	return m
+}
+
+// Failure returns a [warren.ErrBootFailed] for the machine. A hypervisor that
+// can't write doesn't always say so, so this looks at the disk, which it must do
+// before a clean-up frees any.
+func (m *Machine) Failure(format string, args ...any) error {
+	var disk unix.Statfs_t
+	if unix.Statfs(m.dir, &disk) == nil && int64(disk.Bavail)*disk.Bsize < fullBelow {
+		format, args = "on the node, %w: "+format, append([]any{unix.ENOSPC}, args...)
+	}
+	return warren.Errorf(warren.ErrBootFailed, format, args...)
 }
 
 func (m *Machine) workDir() Dir { return Dir(filepath.Join(m.dir, workDir)) }
@@ -52,7 +74,7 @@ func (m *Machine) Ending() error {
 	// The last words may still be in the pipe.
 	_ = m.output.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
 	<-m.copied
-	return warren.Errorf(warren.ErrBootFailed, "%s %s%s", m.host.Name, m.process.Ending(), m.console.LastWords())
+	return m.Failure("%s %s%s", m.host.Name, m.process.Ending(), m.console.LastWords())
 }
 
 // While returns a context that ends when the machine does, with [Machine.Ending] as its cause.
@@ -82,7 +104,7 @@ func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) 
 	if cause := Sleep(ctx, 300*time.Millisecond); cause != nil {
 		return cause
 	}
-	return warren.Errorf(warren.ErrBootFailed, "%s: %w", m.host.Name, err)
+	return m.Failure("%s: %w", m.host.Name, err)
 }
 
 // Pause stops the guest's processors.
@@ -90,35 +112,6 @@ func (m *Machine) Pause(ctx context.Context) error { return m.drive(ctx, m.host.
 
 // Resume lets the guest run, whether or not it was paused.
 func (m *Machine) Resume(ctx context.Context) error { return m.drive(ctx, m.host.Driver.Resume) }
-
-// Dial connects to the guest's agent. It keeps trying until ctx or the machine ends.
-func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
-	// A try that comes too early can go unanswered, and a busy guest can be
-	// slow, so tries start short and grow.
-	limit, wait := 250*time.Millisecond, time.Millisecond
-	for {
-		try, cancel := context.WithTimeout(ctx, limit)
-		conn, err := m.host.Driver.Dial(try, m.workDir(), m.network)
-		if try.Err() != nil {
-			limit = min(limit*5/4, 10*time.Second)
-		}
-		cancel()
-		if err == nil {
-			return conn, nil
-		}
-		if errors.Is(err, os.ErrClosed) {
-			return nil, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-m.Done():
-			return nil, errors.New("its machine has ended")
-		case <-time.After(wait):
-			wait = min(2*wait, 50*time.Millisecond)
-		}
-	}
-}
 
 // Destroy ends the machine, and removes all that was made for it. The writable
 // disk stays, under the name that the caller gave. It is safe to repeat.
@@ -155,6 +148,7 @@ func (m *Machine) kill(ctx context.Context) error {
 
 // Release lets go of the machine and leaves it running.
 func (m *Machine) Release() {
+	m.letGo()
 	if m.process != nil {
 		m.process.Release()
 	}
