@@ -5,6 +5,9 @@ GO := scripts/go.sh
 export CGO_ENABLED := 0
 export PATH := $(CACHE)/tools/usr/bin:$(CACHE)/tools/bin:$(PATH):/usr/sbin:/sbin
 
+# Go can't stamp a version where git refuses the checkout, as it does another user's.
+STAMP := $(shell git rev-parse >/dev/null 2>&1 && echo auto || echo false)
+
 # Flags for `warren setup`, `warren serve` and the benchmark.
 SETUP_FLAGS ?=
 SERVE_FLAGS ?=
@@ -20,8 +23,9 @@ LAB_TESTS ?= ^TestReadme|^TestCore
 .NOTPARALLEL:
 
 build:
-	$(GO) build -trimpath -o bin/ ./cmd/warren
+	$(GO) build -trimpath -buildvcs=$(STAMP) -o bin/ ./cmd/warren
 	$(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/warren-guest
+	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
 
 run:
 	@scripts/packages.sh run

@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -109,4 +110,16 @@ func TestKeysAndLogins(t *testing.T) {
 	m.expect(422, "POST snapshots", `{"name":"x","docker_image":"b.example.com/x","registry_id":"`+id+`"}`, "login to a.example.com")
 	m.expect(204, "DELETE registries/job", "")
 	m.expect(200, "GET registries", "", `"registries":[]`)
+}
+
+func TestAnAdminDoesNotSeeOtherUsersVariables(t *testing.T) {
+	admin := newAdmin(t, "")
+	m := admin.member("m")
+	box := m.expect(201, "POST boxes", `{"env_vars":{"TOKEN":"secret"}}`, "secret")["id"].(string)
+	snapshot := m.build(`{"name":"app","docker_image":"example.com/a","run_config":{"env_vars":{"TOKEN":"secret"}}}`)
+	for _, route := range []string{"boxes/" + box, "boxes?all=true", "snapshots/" + snapshot, "snapshots?all=true"} {
+		if seen := fmt.Sprint(admin.expect(200, "GET "+route, "", `"created_by":"m"`)); strings.Contains(seen, "secret") {
+			t.Errorf("%s: %s", route, seen)
+		}
+	}
 }

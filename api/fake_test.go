@@ -36,8 +36,11 @@ func (n fakeNode) Delete(ctx context.Context, id string) error {
 	return n.catalog.DeleteSandbox(ctx, id)
 }
 
-func (n fakeNode) Wait(_ context.Context, id string) (catalog.Sandbox, error) {
-	return n.catalog.Sandbox(id)
+func (n fakeNode) Wait(ctx context.Context, id string) (catalog.Sandbox, error) {
+	return n.catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+		sb.Status = warren.SandboxReady
+		return nil
+	})
 }
 
 func (fakeNode) LoadImage(_ context.Context, src node.ImageSource, _ func(string)) (images.Image, func(), error) {

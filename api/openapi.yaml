@@ -299,7 +299,7 @@ paths:
     - {$ref: '#/components/parameters/id'}
     post:
       operationId: killCommand
-      summary: Kill a command's process group
+      summary: Kill a command
       requestBody:
         content:
           application/json:
@@ -369,7 +369,7 @@ paths:
         schema: {type: string}
       responses:
         '200':
-          description: The file, with a strong ETag.
+          description: The file, with a strong ETag, and its permissions in octal in X-Warren-Mode.
           content:
             application/octet-stream:
               schema: {type: string, format: binary}

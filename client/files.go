@@ -9,6 +9,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 )
 
@@ -68,6 +69,8 @@ type File struct {
 	io.ReadCloser
 	// Size is -1 if it is unknown.
 	Size int64
+	// Mode holds the file's permissions.
+	Mode fs.FileMode
 }
 
 // Download streams a file from the sandbox. The caller closes it.
@@ -80,7 +83,8 @@ func (c *Client) Download(ctx context.Context, sandbox, path string) (*File, err
 	if err != nil {
 		return nil, err
 	}
-	return &File{ReadCloser: resp.Body, Size: resp.ContentLength}, nil
+	mode, _ := strconv.ParseUint(resp.Header.Get("X-Warren-Mode"), 8, 32)
+	return &File{ReadCloser: resp.Body, Size: resp.ContentLength, Mode: fs.FileMode(mode).Perm()}, nil
 }
 
 // GlobQuery asks for files by name.

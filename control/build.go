@@ -56,7 +56,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 	if _, err := c.loginFor(snapshot); err != nil {
 		return warren.Snapshot{}, err
 	}
-	return c.begin(ctx, snapshot)
+	return c.begin(ctx, caller, snapshot)
 }
 
 // ImportSnapshot reads an image's archive, and returns a snapshot whose template is being built.
@@ -75,15 +75,15 @@ func (c *Control) ImportSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 		}
 	}()
 	takeImage(&snapshot, image)
-	return c.begin(ctx, snapshot)
+	return c.begin(ctx, caller, snapshot)
 }
 
-func (c *Control) begin(ctx context.Context, snapshot catalog.Snapshot) (warren.Snapshot, error) {
+func (c *Control) begin(ctx context.Context, caller Caller, snapshot catalog.Snapshot) (warren.Snapshot, error) {
 	if err := c.catalog.CreateSnapshot(ctx, snapshot); err != nil {
 		return warren.Snapshot{}, err
 	}
 	c.startBuild(snapshot.ID)
-	return c.show(snapshot), nil
+	return c.show(caller, snapshot), nil
 }
 
 func (c *Control) describeSnapshot(caller Caller, n NewSnapshot) (s catalog.Snapshot, err error) {

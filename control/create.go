@@ -59,11 +59,13 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 
 	limit := cmp.Or(n.Timeout, defaultCreateWait)
 	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
-		"the sandbox wasn't ready within the timeout of %s, and was removed; the first of each snapshot and shape has to boot, so allow it longer", limit))
+		"the sandbox wasn't ready within the timeout of %s, and was removed; the first of each snapshot and shape has to boot, so allow it longer, or set wait_for_ready to false", limit))
 	defer cancel()
 	ready, err := c.node.Wait(waiting, sb.ID)
-	if err == nil {
+	if err == nil && ready.Status == warren.SandboxReady {
 		return ready.Sandbox, nil
+	} else if err == nil {
+		err = warren.Errorf(warren.ErrBootFailed, "the sandbox stopped before it was ready, and was removed: %s", cmp.Or(ready.StatusMessage, "it was asked to"))
 	}
 	// The caller has no handle on it, so nobody else would remove it.
 	if undoErr := c.remove(context.WithoutCancel(ctx), sb.ID); undoErr != nil && !errors.Is(undoErr, warren.ErrNotFound) {

@@ -24,7 +24,15 @@ func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
 	if err != nil || sb.CreatedBy != caller.User && !caller.admin() {
 		return warren.Sandbox{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)
 	}
-	return sb.Sandbox, nil
+	return seenBy(caller, sb), nil
+}
+
+// seenBy keeps a sandbox's variables, which often hold secrets, from an admin.
+func seenBy(caller Caller, sb catalog.Sandbox) warren.Sandbox {
+	if sb.CreatedBy != caller.User {
+		sb.RunConfig.EnvVars = nil
+	}
+	return sb.Sandbox
 }
 
 // OwnSandbox is [Control.Sandbox] for what only the creator may do.
@@ -50,7 +58,7 @@ func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox
 	}
 	for _, sb := range c.catalog.Sandboxes() {
 		if allUsers || sb.CreatedBy == caller.User {
-			list = append(list, sb.Sandbox)
+			list = append(list, seenBy(caller, sb))
 		}
 	}
 	return list, nil

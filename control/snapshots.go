@@ -72,8 +72,12 @@ func (c *Control) snapshotsNamed(caller Caller, name string) ([]catalog.Snapshot
 	return family, nil
 }
 
-// show adds the progress of a build, which is not worth a commit.
-func (c *Control) show(s catalog.Snapshot) warren.Snapshot {
+// show adds the progress of a build, which is not worth a commit, and keeps a
+// private snapshot's variables from an admin.
+func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
+	if s.CreatedBy != caller.User && !s.Shared {
+		s.RunConfig.EnvVars = nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if b := c.builds[s.ID]; b != nil && s.Status == warren.SnapshotBuilding {
@@ -88,7 +92,7 @@ func (c *Control) show(s catalog.Snapshot) warren.Snapshot {
 // Snapshot finds a snapshot by its id or name[:tag].
 func (c *Control) Snapshot(caller Caller, ref string) (warren.Snapshot, error) {
 	snapshot, err := c.findSnapshot(caller, ref)
-	return c.show(snapshot), err
+	return c.show(caller, snapshot), err
 }
 
 // SnapshotsNamed returns the snapshots that a name can refer to.
@@ -98,7 +102,7 @@ func (c *Control) SnapshotsNamed(caller Caller, name string) (list []warren.Snap
 		err = noSnapshot(name)
 	}
 	for _, s := range family {
-		list = append(list, c.show(s))
+		list = append(list, c.show(caller, s))
 	}
 	return list, err
 }
@@ -110,7 +114,7 @@ func (c *Control) Snapshots(caller Caller, allUsers bool) (list []warren.Snapsho
 	}
 	for _, s := range c.catalog.Snapshots() {
 		if allUsers || s.Shared || s.CreatedBy == caller.User {
-			list = append(list, c.show(s))
+			list = append(list, c.show(caller, s))
 		}
 	}
 	return list, nil
@@ -130,7 +134,7 @@ func (c *Control) ShareSnapshot(ctx context.Context, caller Caller, ref string, 
 		s.Shared = shared
 		return nil
 	})
-	return c.show(snapshot), err
+	return c.show(caller, snapshot), err
 }
 
 // DeleteSnapshot removes a snapshot that no sandbox uses, and ends its build.

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -125,13 +127,14 @@ func TestIdleSandboxesStopAndThenGo(t *testing.T) {
 
 func TestAResizeWaitsForTheNextStart(t *testing.T) {
 	u := newUser(t, commonNode(t))
-	sb := u.create(client.SandboxSpec{})
-	_, err := u.UpdateSandbox(t.Context(), sb.ID, client.SandboxUpdate{VCPUs: 2, MemBytes: 512 << 20, FSCapacityBytes: 32 << 30})
+	// The lab has one processor.
+	sb, vcpus := u.create(client.SandboxSpec{}), min(runtime.NumCPU(), 2)
+	_, err := u.UpdateSandbox(t.Context(), sb.ID, client.SandboxUpdate{VCPUs: vcpus, MemBytes: 512 << 20, FSCapacityBytes: 32 << 30})
 	must(t, err)
 	const size = `echo $(nproc) $(($(df --output=size / | tail -1) >> 24)) $(($(grep MemTotal /proc/meminfo | tr -dc 0-9) >> 19))`
 	testenv.Equal(t, "before", u.sh(sb, size), "1 0 3")
 	must(t, u.StopSandbox(t.Context(), sb.ID))
-	testenv.Equal(t, "after", u.sh(sb, size), "2 1 0")
+	testenv.Equal(t, "after", u.sh(sb, size), fmt.Sprint(vcpus, " 1 0"))
 }
 
 func TestASandboxThatIsNotPersistentDropsItsWrites(t *testing.T) {

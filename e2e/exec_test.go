@@ -138,6 +138,17 @@ func TestExec(t *testing.T) {
 		testenv.Equal(t, "output", s.stdout.String(), "partial\n")
 	})
 
+	t.Run("a timeout ends what has left the process group, and spares a daemon", func(t *testing.T) {
+		u := u.in(t)
+		s := u.socket(sb, `{"type":"execute","command":"setsid sleep 1000 & echo $!; timeout 1000 sleep 1000 & echo $!; wait","timeout_seconds":5}`)
+		s.until("error")
+		var daemon, child int
+		_, err := fmt.Sscan(s.stdout.String(), &daemon, &child)
+		must(t, err)
+		gone(u, child)
+		u.sh(sb, fmt.Sprint("kill ", daemon))
+	})
+
 	t.Run("an unknown command and an expired one are told apart", func(t *testing.T) {
 		u := u.in(t)
 		testenv.Equal(t, "error", u.socket(sb, `{"type":"reconnect","command_id":"never"}`).until("error").ErrorType, "CommandNotFound")

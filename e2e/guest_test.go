@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -49,6 +50,18 @@ func TestTheAgentSurvivesItsWorkload(t *testing.T) {
 		u.sh(sb, fmt.Sprintf("ls / | wc -l; kill -KILL -- -%d", pid))
 	})
 
+	t.Run("shared memory that is full can be emptied", func(t *testing.T) {
+		u := u.in(t)
+		u.sh(sb, "mkdir /unbounded; mount -t tmpfs tmpfs /unbounded")
+		for _, file := range []string{"/dev/shm/x", "/unbounded/x"} {
+			result, err := u.Run(t.Context(), sb.ID, client.Command{Line: "exec cat /dev/zero >" + file})
+			if err != nil || result.ExitCode == 0 {
+				t.Fatalf("got %+v, %v", result, err)
+			}
+			u.sh(sb, "rm "+file)
+		}
+	})
+
 	t.Run("a full disk refuses a write, keeps the old file, and boots again", func(t *testing.T) {
 		u := u.in(t)
 		u.sh(sb, "echo old >/file; cat /dev/zero >/filler; sync; cat /dev/zero >>/filler; true")
@@ -56,6 +69,15 @@ func TestTheAgentSurvivesItsWorkload(t *testing.T) {
 		fails(t, err, nil, "/file", "no space left")
 		must(t, u.StopSandbox(t.Context(), sb.ID))
 		testenv.Equal(t, "the file", u.sh(sb, "rm /filler; touch /works; cat /file"), "old")
+	})
+
+	t.Run("a disk that has seen an error boots although it can't grow", func(t *testing.T) {
+		u := u.in(t)
+		u.sh(sb, "echo test >/sys/fs/ext4/vda/trigger_fs_error; sync")
+		_, err := u.UpdateSandbox(t.Context(), sb.ID, client.SandboxUpdate{FSCapacityBytes: 1 << 30})
+		must(t, errors.Join(err, u.StopSandbox(t.Context(), sb.ID)))
+		testenv.Equal(t, "the file", u.sh(sb, "cat /file"), "old")
+		u.expect("GET", prefix+"/boxes/"+sb.ID+"/console", "", 200, "keeps its old size")
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -52,6 +53,12 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	var undo rollback.Stack
 	defer undo.RunOnError(ctx, &err)
 
+	// A catalog that has ever been used has an admin key. One that hasn't would have everything collected.
+	for _, kept := range []string{"sandboxes", "images/disks"} {
+		if entries, _ := os.ReadDir(filepath.Join(cfg.Dir, kept)); len(entries) > 0 && len(cfg.Catalog.Keys()) == 0 {
+			return nil, warren.Errorf(warren.ErrConflict, "the catalog in %s is empty, and %s there is not; restore catalog/ from a backup, or use another --data-dir", cfg.Dir, kept)
+		}
+	}
 	cfg.Capacity.Dir, cfg.Images.Dir = cfg.Dir, filepath.Join(cfg.Dir, "images")
 	if n.ledger, err = capacity.New(cfg.Capacity); err != nil {
 		return nil, err
@@ -73,7 +80,8 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.Manager, err = sandbox.Open(ctx, sandbox.Config{
-		Dir: filepath.Join(cfg.Dir, "sandboxes"), Catalog: cfg.Catalog, Images: n.images, Templates: n.templates, Booter: booter, Capacity: n.ledger,
+		Dir: filepath.Join(cfg.Dir, "sandboxes"), AsideDir: filepath.Join(cfg.Dir, "set-aside"),
+		Catalog: cfg.Catalog, Images: n.images, Templates: n.templates, Booter: booter, Capacity: n.ledger,
 	})
 	if err != nil {
 		return nil, err

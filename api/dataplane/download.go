@@ -3,6 +3,7 @@ package dataplane
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"mime"
 	"net/http"
@@ -35,6 +36,7 @@ func (s *server) download(w http.ResponseWriter, r *http.Request, t Target) {
 	h.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	h.Set("Cache-Control", "private, no-cache")
 	h.Set("ETag", file.Info.ETag)
+	h.Set("X-Warren-Mode", fmt.Sprintf("%04o", file.Info.Mode&0o777))
 
 	// Several ranges get the whole file, as HTTP allows.
 	if strings.Contains(r.Header.Get("Range"), ",") {

@@ -21,24 +21,20 @@ import (
 const (
 	defaultDataDir = "/var/lib/warren"
 	defaultListen  = "127.0.0.1:7700"
-	// endpointFile, in the data directory, holds the URL of the node that runs on it.
-	endpointFile = "endpoint"
 )
 
 func localDataDir() string { return cmp.Or(os.Getenv("WARREN_DATA_DIR"), defaultDataDir) }
 
 // connect finds the node. The admin key on this machine goes only to the node that wrote it.
 func connect(dataDir string) (*client.Client, error) {
-	read := func(name string) (string, error) {
-		data, err := os.ReadFile(filepath.Join(dataDir, name))
-		return strings.TrimSpace(string(data)), err
-	}
-	local, err := read(endpointFile)
+	local, err := localEndpoint(dataDir)
 	endpoint, key := strings.TrimRight(strings.TrimSpace(os.Getenv("WARREN_ENDPOINT")), "/"), strings.TrimSpace(os.Getenv("WARREN_API_KEY"))
-	if key == "" && err == nil {
-		if endpoint == "" || endpoint == local {
-			key, err = read(control.AdminKeyFile)
+	if key == "" && err == nil && (endpoint == "" || endpoint == local) {
+		data, err := os.ReadFile(filepath.Join(dataDir, control.AdminKeyFile))
+		if err != nil {
+			return nil, fmt.Errorf("%w; set WARREN_API_KEY, or restart the node to get a new admin key", err)
 		}
+		key = strings.TrimSpace(string(data))
 	}
 	switch {
 	case key != "":

@@ -103,7 +103,7 @@ func (r remote) get(ctx context.Context, local string) error {
 		_, err = io.Copy(os.Stdout, f)
 		return err
 	}
-	return tree.Save(local, f)
+	return tree.Save(local, f, cmp.Or(f.Mode, 0o666))
 }
 
 func (r remote) getDir(ctx context.Context, local string) error {

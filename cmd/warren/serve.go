@@ -22,7 +22,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/images/assets"
-	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -69,9 +68,11 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 	defer ops.Close()
 
-	// Once nothing listens there, the admin key must not be sent to this address.
-	defer os.Remove(filepath.Join(cfg.Dir, endpointFile))
-	if err := durable.WriteFile(filepath.Join(cfg.Dir, endpointFile), []byte(endpoint+"\n"), 0o644); err != nil {
+	withdraw, err := publishEndpoint(cfg.Dir, endpoint)
+	defer withdraw()
+	// The listener closes first, and the address is then anyone's.
+	context.AfterFunc(ctx, withdraw)
+	if err != nil {
 		log.Warn("commands on this machine will need WARREN_ENDPOINT and WARREN_API_KEY", "error", err)
 	}
 	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())

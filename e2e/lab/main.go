@@ -73,7 +73,9 @@ func run(ctx context.Context, assetsDir, memory string, argv []string) (code int
 	defer stopSharing()
 
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "2", "-m", memory,
+		// A second emulated processor can run kernel code that the first is patching,
+		// as KVM does for each new machine, and the kernel then crashes.
+		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "1", "-m", memory,
 		"-object", "memory-backend-memfd,id=ram,share=on,size="+memory,
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 "+jobVariable+"="+in("job"),

@@ -48,12 +48,12 @@ func upload(c *call, u wire.Upload) error {
 
 func glob(c *call, g wire.Glob) error {
 	m := matches{call: c, left: wire.MatchLimit(g.Limit)}
-	return m.finish(files.Glob(g, func(info wire.FileInfo) error { return m.add(info) }))
+	return m.finish(files.Glob(c.untilHangUp(), g, func(info wire.FileInfo) error { return m.add(info) }))
 }
 
 func grep(c *call, g wire.Grep) error {
 	m := matches{call: c, left: wire.MatchLimit(g.Limit)}
-	return m.finish(files.Grep(g, func(line wire.GrepMatch) error { return m.add(line) }))
+	return m.finish(files.Grep(c.untilHangUp(), g, func(line wire.GrepMatch) error { return m.add(line) }))
 }
 
 var errEnough = errors.New("the search reached its limit")

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -123,6 +124,18 @@ func (c *call) send(t wire.Type, v any) error {
 		return err
 	}
 	return c.write(frame)
+}
+
+// untilHangUp returns a context that ends when the host leaves a call that takes no more input.
+func (c *call) untilHangUp() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	c.ownsInput = make(chan struct{})
+	go func() {
+		defer close(c.ownsInput)
+		defer cancel()
+		_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.conn})
+	}()
+	return ctx
 }
 
 // reply sends v, unless there is an error to return instead.

@@ -100,7 +100,7 @@ func (c *Client) Input(ctx context.Context, id string, r io.Reader, thenClose bo
 	return err
 }
 
-// Kill sends SIGKILL to a command's process group. It does nothing to a command that has ended.
+// Kill sends SIGKILL to a command's processes. It does nothing to a command that has ended.
 func (c *Client) Kill(ctx context.Context, id string) error {
 	return c.do(ctx, wire.CallKill, wire.CapExec, wire.Kill{ID: id}, nil)
 }

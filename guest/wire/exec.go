@@ -81,7 +81,7 @@ type Input struct {
 	Close bool `json:"close,omitempty"`
 }
 
-// Kill sends SIGKILL to a command's process group.
+// Kill sends SIGKILL to every process group in a command's session.
 type Kill struct {
 	ID string `json:"id"`
 }

@@ -34,6 +34,8 @@ type FileInfo struct {
 	IsDir   bool      `json:"is_dir,omitempty"`
 	Size    int64     `json:"size"`
 	ModTime time.Time `json:"mod_time"`
+	// Mode holds the nine permission bits.
+	Mode uint32 `json:"mode,omitempty"`
 	// ETag is a strong HTTP entity tag, quotes included. Only [Open] sets it.
 	ETag string `json:"etag,omitempty"`
 }

@@ -17,6 +17,9 @@ import (
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
+// ErrSilent means that a machine ran, and its guest said nothing in time.
+var ErrSilent = errors.New("the guest never answered")
+
 // Booter starts machines.
 type Booter struct {
 	*vmm.Host
@@ -42,6 +45,10 @@ func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (_ *vmm
 			}
 		}
 	})
+	if err == nil {
+		// Until now only the kernel and the agent have run, and a small share would only slow them.
+		err = m.CapCPU(spec)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +74,7 @@ func (b Booter) Call(ctx context.Context, m *vmm.Machine, console vmm.Console, c
 	case running.Err() != nil:
 		return context.Cause(running)
 	case bounded.Err() != nil:
-		return m.Failure("the guest never answered in the %s that --boot-timeout allows%s", b.Timeout, console.LastWords())
+		return m.Failure("%w in the %s that --boot-timeout allows%s", ErrSilent, b.Timeout, console.LastWords())
 	}
 	return m.Failure("the guest failed to start: %w", err)
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"math"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -126,7 +128,9 @@ func (b *box) step() (wait time.Duration, err error) {
 	sb, err := b.m.cfg.Catalog.Sandbox(b.id)
 	running := b.machine != nil
 	switch {
-	case err != nil, sb.Status == warren.SandboxDeleting:
+	case err != nil:
+		return atOnce, b.setAside()
+	case sb.Status == warren.SandboxDeleting:
 		return atOnce, b.remove()
 	case running && b.hasEnded():
 		return atOnce, b.bury(sb)
@@ -185,15 +189,39 @@ func (b *box) remove() error {
 		return err
 	}
 	// The files go first, which makes room for the commit on a full disk.
-	if err := os.RemoveAll(b.dir); err != nil {
+	if err := errors.Join(os.RemoveAll(b.dir), durable.Sync(b.m.cfg.Dir)); err != nil {
 		return err
-	}
-	if _, err := b.m.cfg.Catalog.Sandbox(b.id); err != nil {
-		return errGone
 	}
 	if err := b.m.cfg.Catalog.DeleteSandbox(b.m.ctx, b.id); err != nil {
 		return err
 	}
 	b.log.Info("deleted the sandbox")
+	return errGone
+}
+
+// setAside keeps the files of a sandbox that has no record. A delete removes
+// the files first, so the catalog must be older than they are.
+func (b *box) setAside() error {
+	if _, err := os.Stat(b.dir); errors.Is(err, fs.ErrNotExist) {
+		return errGone
+	}
+	if b.machine != nil {
+		ctx, cancel := context.WithTimeout(b.m.ctx, shutdownWait)
+		defer cancel()
+		if err := b.agent.Shutdown(ctx); b.m.ctx.Err() != nil {
+			return err
+		}
+	}
+	if err := errors.Join(b.destroy(), os.MkdirAll(b.m.cfg.AsideDir, 0o700)); err != nil {
+		return err
+	}
+	aside := filepath.Join(b.m.cfg.AsideDir, b.id)
+	if _, err := os.Stat(aside); err == nil {
+		aside += time.Now().UTC().Format("-20060102T150405")
+	}
+	if err := os.Rename(b.dir, aside); err != nil {
+		return err
+	}
+	b.log.Warn("the catalog doesn't know this sandbox, so its files were set aside; remove them if they aren't wanted", "dir", aside)
 	return errGone
 }

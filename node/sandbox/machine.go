@@ -79,21 +79,23 @@ func (b *box) adopt(ctx context.Context) error {
 func (b *box) shutDown(sb catalog.Sandbox) error {
 	ctx, cancel := b.while(func(sb catalog.Sandbox) bool { return sb.Status != warren.SandboxDeleting })
 	defer cancel()
-	// A hung guest gets the short wait, and only a live one the long.
-	brief, cancelBrief := context.WithTimeout(ctx, answerWait)
-	defer cancelBrief()
-	_, err := b.agent.Hello(brief)
-	if err == nil {
-		long, cancelLong := context.WithTimeout(ctx, shutdownWait)
-		defer cancelLong()
-		err = b.agent.Shutdown(long)
+	wait := shutdownWait
+	if !sb.Persistent {
+		wait = answerWait
 	}
+	bounded, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	err := b.agent.Shutdown(bounded)
 	if ctx.Err() != nil {
 		// A delete takes over from here, or the node's next run does.
 		return nil
 	}
-	if err != nil {
-		b.note("the guest didn't shut down, so writes that it had not synced may be lost: %v", err)
+	if err != nil && sb.Persistent {
+		why := fmt.Sprintf("the guest didn't shut down, so its last writes may be lost: %v", err)
+		b.note("%s", why)
+		if err := b.commit(sb, func(sb *catalog.Sandbox) { sb.StatusMessage = why }); err != nil {
+			b.log.Warn("record a forced stop", "error", err)
+		}
 	}
 	b.note("stopped")
 	return b.putAway(sb)

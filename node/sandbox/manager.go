@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
@@ -29,7 +31,9 @@ var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down
 // Config is what sandboxes are made with.
 type Config struct {
 	// Dir holds a directory for each sandbox.
-	Dir       string
+	Dir string
+	// AsideDir takes the directories of sandboxes that the catalog doesn't know.
+	AsideDir  string
 	Catalog   *catalog.Catalog
 	Images    *images.Store
 	Templates *template.Cache
@@ -65,7 +69,9 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	m := &Manager{cfg: cfg, boxes: map[string]*box{}}
 	m.ctx, m.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	for _, entry := range entries {
-		m.boxes[entry.Name()] = m.newBox(entry.Name())
+		if entry.IsDir() && uuid.Validate(entry.Name()) == nil {
+			m.boxes[entry.Name()] = m.newBox(entry.Name())
+		}
 	}
 	for _, sb := range cfg.Catalog.Sandboxes() {
 		if sb.Node == cfg.Catalog.Node() {

@@ -15,9 +15,13 @@ import (
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
+
+// maxSilences is how many clones in a row may fail to answer before their template is built again.
+const maxSilences = 3
 
 // start gives a provisioning sandbox its machine, or marks it as failed.
 func (b *box) start(sb catalog.Sandbox) error {
@@ -87,8 +91,14 @@ func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, reci
 		spec.Origin, spec.Template = vmm.Clone, t.Dir
 		m, err := b.upOnNewDisk(ctx, sb, spec, func() error { return cowfs.Clone(ctx, t.Disk, spec.Disk) })
 		release()
-		if err == nil || retried || ctx.Err() != nil || errors.Is(cfg.Capacity.Explain(err), warren.ErrNoCapacity) {
-			return m, err
+		if err == nil {
+			t.Silences.Store(0)
+			return m, nil
+		}
+		// A loaded host can keep one guest from answering, and that says little of the template.
+		if retried || ctx.Err() != nil || errors.Is(cfg.Capacity.Explain(err), warren.ErrNoCapacity) ||
+			errors.Is(err, boot.ErrSilent) && t.Silences.Add(1) < maxSilences {
+			return nil, err
 		}
 		// The template may be damaged, and would then fail every create.
 		b.log.Warn("building the template again", "error", err)

@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -55,6 +56,9 @@ type Template struct {
 	Dir, Disk string
 	manifest
 
+	// Silences counts the clones in a row whose guests never answered.
+	Silences atomic.Int32
+
 	// The cache's lock guards these.
 	users   int
 	used    time.Time
@@ -86,6 +90,9 @@ func Open(ctx context.Context, dir string, booter boot.Booter, platform string) 
 		return nil, err
 	}
 	for _, entry := range entries {
+		if !entry.IsDir() {
+			continue
+		}
 		t := at(filepath.Join(dir, entry.Name()))
 		data, _ := os.ReadFile(filepath.Join(t.Dir, manifestFile))
 		if json.Unmarshal(data, &t.manifest) == nil && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key] == nil {

@@ -115,6 +115,11 @@ func TestDriver(t *testing.T) {
 			}
 			g := b.Run(t, spec, "ending")
 			g.Sh(t, "(sleep 1; echo "+keys+" >/proc/sysrq-trigger) &>/dev/null &")
+			defer func() {
+				if t.Failed() {
+					t.Log(spec.Console.LastWords())
+				}
+			}()
 			testenv.Eventually(t, "the machine has ended", func() bool { return ended(g.Machine) })
 			if keys == "c" {
 				testenv.Contains(t, g.Ending().Error(), "Kernel panic")

@@ -69,7 +69,7 @@ func (c Console) LastWords() string {
 	}
 	lines := strings.FieldsFunc(text, unicode.IsControl)
 	if i := slices.IndexFunc(lines, func(line string) bool {
-		return strings.HasPrefix(line, wire.FatalPrefix) || strings.Contains(line, "Kernel panic")
+		return strings.HasPrefix(line, wire.FatalPrefix) || strings.Contains(line, "] Kernel panic") || strings.Contains(line, "] reboot: ")
 	}); i >= 0 {
 		lines = lines[i : i+1]
 	}

@@ -84,7 +84,7 @@ type Spec struct {
 	// Template is where [Machine.SaveTemplate] left the machine that a [Clone] copies.
 	Template string
 	Shape    warren.Shape
-	// CPUMillicores, if it is below the shape's vCPUs, caps the machine's CPU time.
+	// CPUMillicores, if it is below the shape's vCPUs, is what [Machine.CapCPU] applies.
 	CPUMillicores int
 	// Root is the image's disk, and Disk the writable one, on Dir's filesystem.
 	Root, Disk string
@@ -141,11 +141,18 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 func (h *Host) limits(s Spec) jail.Limits {
 	// The hypervisor's own threads get a core's worth besides the guest's.
 	millicores := 1000*s.Shape.VCPUs + 1000
-	if s.CPUMillicores > 0 && s.CPUMillicores < 1000*s.Shape.VCPUs {
-		millicores = s.CPUMillicores
-	}
 	// Page tables, the host's and KVM's, grow with the guest.
 	return jail.Limits{MemBytes: s.Shape.MemBytes + s.Shape.MemBytes/128 + h.OverheadBytes, CPUMillicores: millicores, Threads: 256 + 4*s.Shape.VCPUs}
+}
+
+// CapCPU holds the machine to the spec's CPUMillicores.
+func (m *Machine) CapCPU(s Spec) error {
+	if s.CPUMillicores <= 0 || s.CPUMillicores >= 1000*s.Shape.VCPUs {
+		return nil
+	}
+	limits := m.host.limits(s)
+	limits.CPUMillicores = s.CPUMillicores
+	return m.record.Cgroup.Create(limits)
 }
 
 // furnish fills the working directory. Its files are hard links, so that clones

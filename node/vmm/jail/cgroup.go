@@ -48,7 +48,9 @@ func NewParent(name string) (Cgroup, error) {
 	if _, err := os.Stat(cgroupMount + "/cgroup.controllers"); err == nil {
 		parent := Cgroup{Unified: filepath.Join(cgroupMount, name)}
 		const enable = "+memory +cpu +pids"
-		if err := write(cgroupMount, "cgroup.subtree_control", enable); err != nil {
+		if err := write(cgroupMount, "cgroup.subtree_control", enable); errors.Is(err, unix.EBUSY) {
+			return Cgroup{}, fmt.Errorf("%w: the top cgroup has processes, as a container's own does; give the container the host's cgroup namespace", err)
+		} else if err != nil {
 			return Cgroup{}, err
 		}
 		if err := parent.mkdir(); err != nil {

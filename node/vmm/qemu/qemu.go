@@ -65,7 +65,8 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
 		// These two leave only devices in the saved state.
 		"-M", "q35,suppress-vmdesc=on,memory-backend=ram,smm=off,sata=off,smbus=off", "-global", "migration.send-configuration=off",
-		"-accel", "tcg,thread=multi,tb-size=64", "-cpu", "max,la57=off,svm=off", "-smp", strconv.Itoa(p.Shape.VCPUs),
+		// With a thread for each processor, a guest can crash while its kernel patches itself.
+		"-accel", "tcg,thread=single,tb-size=64", "-cpu", "max,la57=off,svm=off", "-smp", strconv.Itoa(p.Shape.VCPUs),
 		"-object", memory, "-m", fmt.Sprintf("%dM,slots=1,maxmem=%dM", p.Shape.MemBytes>>20, (p.Shape.MemBytes+p.RootBytes)>>20),
 		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", p.Cmdline,
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",

@@ -60,9 +60,9 @@ func Unpack(r io.Reader, dir string) error {
 	}
 }
 
-// Save writes r to a file. One that exists is unchanged unless all of r arrives.
-func Save(path string, r io.Reader) error {
-	mode := fs.FileMode(0o666)
+// Save writes r to a file. One that exists keeps its mode, and is unchanged
+// unless all of r arrives.
+func Save(path string, r io.Reader, mode fs.FileMode) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		f, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {

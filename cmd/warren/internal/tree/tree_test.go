@@ -25,7 +25,7 @@ func TestNothingFromASandboxLandsOutsideTheDestination(t *testing.T) {
 	} {
 		testenv.Fails(t, tree.Unpack(bytes.NewReader(testimage.Tar(t, entries...)), filepath.Join(outside, "into")), nil, "escapes")
 	}
-	testenv.Fails(t, tree.Save(precious, iotest.ErrReader(io.ErrUnexpectedEOF)), io.ErrUnexpectedEOF)
+	testenv.Fails(t, tree.Save(precious, iotest.ErrReader(io.ErrUnexpectedEOF), 0o644), io.ErrUnexpectedEOF)
 	text, _ := os.ReadFile(precious)
 	left, _ := os.ReadDir(outside)
 	testenv.Equal(t, "the file, and the entries beside it", []any{string(text), len(left)}, []any{"kept", 2})

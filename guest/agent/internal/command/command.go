@@ -1,9 +1,13 @@
 package command
 
 import (
+	"os"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/guest/wire"
 )
@@ -59,7 +63,7 @@ func (c *Command) Started() wire.Started {
 	return wire.Started{ID: c.spec.ID, PID: c.pid, PTY: c.spec.PTY, Raw: c.spec.Raw}
 }
 
-// Kill sends SIGKILL to the command's process group, if it is still running.
+// Kill sends SIGKILL to the command's processes, if it is still running.
 func (c *Command) Kill() {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
@@ -69,6 +73,22 @@ func (c *Command) Kill() {
 func (c *Command) kill() {
 	if !c.exited {
 		_ = syscall.Kill(-c.pid, syscall.SIGKILL)
+		go killSession(c.pid)
+	}
+}
+
+// killSession reaches what has left a command's process group, as timeout(1) and
+// a shell's jobs do. A daemon has a session of its own, and lives on.
+func killSession(session int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		if sid, _ := unix.Getsid(pid); pid == 0 || sid != session {
+			continue
+		}
+		if group, err := syscall.Getpgid(pid); err == nil && group > 1 {
+			_ = syscall.Kill(-group, syscall.SIGKILL)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -65,7 +66,7 @@ func TestGlobPrunesNothingThatMatches(t *testing.T) {
 	for range 300 {
 		pattern := join("a", "*", "**", "*.go", "?", "[ab]", "{a,b/a}")
 		var got, want []string
-		testenv.Must(t, Glob(wire.Glob{Pattern: pattern, Path: root}, func(info wire.FileInfo) error {
+		testenv.Must(t, Glob(t.Context(), wire.Glob{Pattern: pattern, Path: root}, func(info wire.FileInfo) error {
 			got = append(got, info.Path)
 			return nil
 		}))
@@ -85,10 +86,26 @@ func TestGrepFindsTextAnywhereInALongLineAndSkipsBinaries(t *testing.T) {
 	for at := bufferSize - 8; at <= bufferSize+1; at++ {
 		put(t, dir+"/text", strings.Repeat("x", at)+"needle"+strings.Repeat("x", 2*bufferSize)+"\nnothing\r\nlast needle")
 		var found []wire.GrepMatch
-		testenv.Must(t, Grep(wire.Grep{Pattern: "needle", Path: dir}, func(m wire.GrepMatch) error {
+		testenv.Must(t, Grep(t.Context(), wire.Grep{Pattern: "needle", Path: dir}, func(m wire.GrepMatch) error {
 			found = append(found, m)
 			return nil
 		}))
 		testenv.Equal(t, "matches", found, []wire.GrepMatch{{Path: dir + "/text", Line: 1, Text: strings.Repeat("x", maxLine)}, {Path: dir + "/text", Line: 3, Text: "last needle"}})
 	}
+}
+
+func TestASearchEndsWhenItsCallerLeaves(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir+"/a", "needle")
+	put(t, dir+"/b", "needle")
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	found := 0
+	err := Grep(ctx, wire.Grep{Pattern: "needle", Path: dir}, func(wire.GrepMatch) error {
+		found++
+		leave()
+		return nil
+	})
+	testenv.Fails(t, err, context.Canceled)
+	testenv.Equal(t, "matches", found, 1)
 }

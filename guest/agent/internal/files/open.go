@@ -107,7 +107,7 @@ func checkRegular(path string, stat fs.FileInfo) error {
 func describe(path string, stat fs.FileInfo) wire.FileInfo {
 	// JSON has no way to write a later year.
 	modified := time.Unix(min(stat.ModTime().Unix(), 253402300799), int64(stat.ModTime().Nanosecond()))
-	return wire.FileInfo{Path: path, IsDir: stat.IsDir(), Size: stat.Size(), ModTime: modified.UTC()}
+	return wire.FileInfo{Path: path, IsDir: stat.IsDir(), Size: stat.Size(), Mode: uint32(stat.Mode().Perm()), ModTime: modified.UTC()}
 }
 
 // resolve makes a path absolute. It leaves ".." to the kernel, which knows

@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,7 +28,7 @@ const (
 )
 
 // Glob calls found for each file that matches, in lexical order.
-func Glob(g wire.Glob, found func(wire.FileInfo) error) error {
+func Glob(ctx context.Context, g wire.Glob, found func(wire.FileInfo) error) error {
 	if filepath.IsAbs(g.Pattern) {
 		return wire.Errorf(wire.CodeInvalid, "the pattern %q must be relative to the path", g.Pattern)
 	}
@@ -38,7 +40,7 @@ func Glob(g wire.Glob, found func(wire.FileInfo) error) error {
 		if !stat.IsDir() {
 			return wire.Errorf(wire.CodeInvalid, "%s is not a directory", root)
 		}
-		return walk(root, pattern, func(path string, entry fs.DirEntry) error {
+		return walk(ctx, root, pattern, func(path string, entry fs.DirEntry) error {
 			stat, err := os.Stat(path)
 			if err != nil {
 				// A link that leads nowhere is listed as itself.
@@ -53,7 +55,7 @@ func Glob(g wire.Glob, found func(wire.FileInfo) error) error {
 
 // Grep calls found for each line that holds the text. It skips binary files,
 // and those that the user can't read.
-func Grep(g wire.Grep, found func(wire.GrepMatch) error) error {
+func Grep(ctx context.Context, g wire.Grep, found func(wire.GrepMatch) error) error {
 	if g.Pattern == "" || len(g.Pattern) > maxPattern {
 		return wire.Errorf(wire.CodeInvalid, "the text to find must have 1 to %d bytes", maxPattern)
 	}
@@ -71,7 +73,7 @@ func Grep(g wire.Grep, found func(wire.GrepMatch) error) error {
 			return err
 		}
 		defer f.Close()
-		in.Reset(unwaiting{f})
+		in.Reset(cancellable{ctx, unwaiting{f}})
 		return grep(in, []byte(g.Pattern), func(line int, text string) error {
 			return found(wire.GrepMatch{Path: path, Line: line, Text: text})
 		})
@@ -83,7 +85,7 @@ func Grep(g wire.Grep, found func(wire.GrepMatch) error) error {
 			}
 			return grepFile(root)
 		}
-		return walk(root, pattern, func(path string, entry fs.DirEntry) error {
+		return walk(ctx, root, pattern, func(path string, entry fs.DirEntry) error {
 			if !entry.Type().IsRegular() {
 				return nil
 			}
@@ -94,6 +96,18 @@ func Grep(g wire.Grep, found func(wire.GrepMatch) error) error {
 			return err
 		})
 	})
+}
+
+type cancellable struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (c cancellable) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.r.Read(p)
 }
 
 func checkPattern(pattern string) (string, error) {
@@ -123,7 +137,7 @@ func search(path string, run warren.RunConfig, in func(root string, stat fs.File
 
 // walk visits what matches under root. It enters only directories that could
 // hold a match. Below a "**" it follows no links, and skips /proc and /sys.
-func walk(root, pattern string, visit func(string, fs.DirEntry) error) error {
+func walk(ctx context.Context, root, pattern string, visit func(string, fs.DirEntry) error) error {
 	parts := strings.Split(pattern, "/")
 	// Braces can hide a slash, so the parts can't be taken one by one.
 	fixed := len(parts)
@@ -140,6 +154,9 @@ func walk(root, pattern string, visit func(string, fs.DirEntry) error) error {
 			return err
 		}
 		for _, entry := range entries {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			if depth < fixed && !doublestar.MatchUnvalidated(parts[depth], entry.Name()) {
 				continue
 			}

@@ -82,6 +82,8 @@ func setLimits() error {
 		"net/ipv4/ping_group_range":           "0 2147483647",
 		// The workload's cgroup is the limit, and forks of large programs then work.
 		"vm/overcommit_memory": "1",
+		// A machine that is killed loses only its last few seconds of writes.
+		"vm/dirty_expire_centisecs": "500",
 	} {
 		if err := os.WriteFile("/proc/sys/"+name, []byte(value), 0); err != nil {
 			return err

@@ -45,7 +45,8 @@ func (s *System) mountRoot() error {
 		return err
 	}
 	if err := s.grow(); err != nil {
-		return fmt.Errorf("grow the writable disk: %w", err)
+		// ext4 won't grow once it has seen an error, and the files must stay reachable.
+		fmt.Println("the writable disk keeps its old size, because it can't be grown:", err)
 	}
 	if os.Remove(ballast) == nil {
 		// Freed blocks can be used only once the journal has them.

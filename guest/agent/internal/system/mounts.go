@@ -29,7 +29,6 @@ var (
 	}
 	laterMounts = []mount{
 		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-		{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
 		{"cgroup2", CgroupDir, "cgroup2", inert, ""},
 	}
 )
@@ -65,6 +64,14 @@ func switchRoot() error {
 		return err
 	}
 	if err := mountAll("/", laterMounts); err != nil {
+		return err
+	}
+	// By default it could hold half of all memory, which is more than a small guest has free.
+	memory, err := AvailableMemory()
+	if err == nil {
+		err = mountAll("/", []mount{{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, fmt.Sprint("mode=1777,size=", memory/2)}})
+	}
+	if err != nil {
 		return err
 	}
 	// Not every kernel has message queues.

@@ -85,10 +85,22 @@ func (w *Workload) Enter(start func(*syscall.SysProcAttr) error) (leave func(), 
 		return nil, err
 	}
 	return func() {
+		// Shared memory outlives its writer, and would count against the next command.
+		if sharedMemory(dir) > 1<<20 {
+			_ = os.Remove(dir)
+			return
+		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.spare = append(w.spare, dir)
 	}, nil
+}
+
+func sharedMemory(dir string) (size int64) {
+	stat, _ := os.ReadFile(filepath.Join(dir, "memory.stat"))
+	_, rest, _ := strings.Cut(string(stat), "\nshmem ")
+	_, _ = fmt.Sscan(rest, &size)
+	return size
 }
 
 func (w *Workload) emptyGroup() (string, error) {

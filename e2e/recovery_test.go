@@ -1,0 +1,80 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestANodeRecoversWithoutLosingADisk(t *testing.T) {
+	n := ownNode(t, t.TempDir())
+	u := newUser(t, n)
+	in := func(name string) string { return filepath.Join(n.DataDir(), name) }
+	known := u.create(client.SandboxSpec{CPUMillicores: 500})
+
+	t.Run("a share of a processor is enforced", func(t *testing.T) {
+		testenv.Equal(t, "the quota", slices.ContainsFunc(belongings(n), func(dir string) bool {
+			v1, _ := os.ReadFile(dir + "/cpu.cfs_quota_us")
+			v2, _ := os.ReadFile(dir + "/cpu.max")
+			return string(v1) == "50000\n" || string(v2) == "50000 100000\n"
+		}), true)
+	})
+
+	t.Run("a stop waits for a guest that is held up", func(t *testing.T) {
+		u := u.in(t)
+		u.sh(known, "echo unsynced >/kept")
+		pid, _ := strconv.Atoi(filepath.Base(hypervisors(n)[0]))
+		must(t, syscall.Kill(pid, syscall.SIGSTOP))
+		// It outlasts the wait that shows whether a guest is there at all.
+		defer time.AfterFunc(17*time.Second, func() { _ = syscall.Kill(pid, syscall.SIGCONT) }).Stop()
+		must(t, u.StopSandbox(t.Context(), known.ID))
+		_, err := u.UpdateSandbox(t.Context(), known.ID, client.SandboxUpdate{VCPUs: 1})
+		must(t, err)
+		testenv.Equal(t, "the file", u.sh(known, "cat /kept"), "unsynced")
+	})
+
+	t.Run("a damaged template is built again", func(t *testing.T) {
+		states, _ := filepath.Glob(in("templates/*/state/*"))
+		for _, path := range states {
+			must(t, os.WriteFile(path, []byte("damaged"), 0o444))
+		}
+		u := u.in(t)
+		sb := u.create(client.SandboxSpec{})
+		contains(t, n.Log(), "building the template again")
+		must(t, u.DeleteSandbox(t.Context(), sb.ID))
+	})
+
+	must(t, exec.Command("cp", "-a", in("catalog"), in("backup")).Run())
+	newer := u.create(client.SandboxSpec{})
+	u.sh(newer, "echo precious >/kept")
+	n.Signal(syscall.SIGKILL)
+
+	t.Run("the admin key is not sent to where a dead node listened", func(t *testing.T) {
+		cli{t, t.TempDir(), []string{"WARREN_DATA_DIR=" + n.DataDir()}}.refuses(1, "no node is running", "ls")
+	})
+
+	t.Run("a lost catalog is refused, and an old one sets newer sandboxes aside", func(t *testing.T) {
+		u := u.in(t)
+		must(t, os.RemoveAll(in("catalog")))
+		fails(t, n.Start(t.Context()), nil, "restore catalog/ from a backup")
+		must(t, errors.Join(os.RemoveAll(in("catalog")), os.Rename(in("backup"), in("catalog")), os.WriteFile(in("sandboxes/notes.txt"), nil, 0o600)))
+		must(t, n.Start(t.Context()))
+		disk := in(fmt.Sprintf("set-aside/%s/disk", newer.ID))
+		testenv.Eventually(t, "the disk is set aside", func() bool { _, err := os.Stat(disk); return err == nil })
+		kept, err := exec.Command("debugfs", "-R", "cat /upper/kept", disk).Output()
+		must(t, err)
+		testenv.Equal(t, "its file", string(kept), "precious\n")
+		testenv.Equal(t, "the other sandbox", u.status(known), warren.SandboxReady)
+	})
+}
