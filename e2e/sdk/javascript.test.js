@@ -20,13 +20,13 @@ test("a command that reads stdin gets EOF", async () => {
 
 test("files round trip, and are found", async () => {
   const data = randomBytes(1 << 20);
-  await sb.write("/work/blob", data);
-  await sb.write("/work/notes.txt", "one\ntwo\n");
-  assert.ok(data.equals(await sb.read("/work/blob")));
-  assert.ok(data.subarray(10, 20).equals((await sb.readRange("/work/blob", { start: 10, end: 19 })).content));
-  assert.equal((await sb.stat("/work/blob")).size_bytes, data.length);
-  assert.deepEqual((await sb.glob("*.txt", "/work")).matches.map((m) => m.path), ["/work/notes.txt"]);
-  assert.deepEqual((await sb.grep("two", "/work")).matches, [{ path: "/work/notes.txt", line: 2, text: "two" }]);
+  await sb.write("/srv/blob", data);
+  await sb.write("/srv/notes.txt", "one\ntwo\n");
+  assert.ok(data.equals(await sb.read("/srv/blob")));
+  assert.ok(data.subarray(10, 20).equals((await sb.readRange("/srv/blob", { start: 10, end: 19 })).content));
+  assert.equal((await sb.stat("/srv/blob")).size_bytes, data.length);
+  assert.deepEqual((await sb.glob("*.txt", "/srv")).matches.map((m) => m.path), ["/srv/notes.txt"]);
+  assert.deepEqual((await sb.grep("two", "/srv")).matches, [{ path: "/srv/notes.txt", line: 2, text: "two" }]);
   await assert.rejects(sb.read("/absent"), { name: "LangSmithResourceNotFoundError" });
 });
 
@@ -60,7 +60,7 @@ if (env.TEST_WS === "without") {
   test("a request wakes a stopped sandbox", async () => {
     await sb.stop();
     assert.equal((await client.getSandboxStatus("js")).status, "stopped");
-    assert.equal((await sb.run("cat /work/notes.txt")).stdout, "one\ntwo\n");
+    assert.equal((await sb.run("cat /srv/notes.txt")).stdout, "one\ntwo\n");
   });
 
   test("a snapshot from a private registry", async () => {
