@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -186,6 +187,24 @@ func TestExec(t *testing.T) {
 		await("^C")
 		s.send(`{"type":"input","data":"exit\n"}`)
 		testenv.Equal(t, "exit code", s.until("exit").ExitCode, 130)
+	})
+
+	t.Run("the Go client resizes, searches and kills", func(t *testing.T) {
+		input, keys := io.Pipe()
+		defer keys.Close()
+		p, err := u.Start(t.Context(), sb.Name, client.Command{Line: "read -r; stty size >/tmp/size; sleep 1000", Stdin: input, Terminal: &client.TerminalSize{Cols: 80, Rows: 24}})
+		must(t, err)
+		must(t, p.Resize(t.Context(), client.TerminalSize{Cols: 100, Rows: 50}))
+		_, err = io.WriteString(keys, "\n")
+		must(t, err)
+		testenv.Eventually(t, "the command has written its size", func() bool {
+			found, err := u.Grep(t.Context(), sb.Name, client.GrepQuery{Pattern: "50 100", Path: "/tmp", Glob: "size"})
+			return err == nil && len(found.Matches) == 1
+		})
+		must(t, p.Kill(t.Context()))
+		code, err := p.Wait()
+		must(t, err)
+		testenv.Equal(t, "exit code", code, 137)
 	})
 
 	t.Run("a command may be longer than the kernel allows an argument", func(t *testing.T) {

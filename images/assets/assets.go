@@ -2,13 +2,9 @@ package assets
 
 import (
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -31,7 +27,6 @@ type Assets struct {
 	DefaultImage string
 
 	guestModules []string
-	defaultRoot  string
 	// hypervisor is empty if the directory holds no copy.
 	hypervisor string
 }
@@ -69,32 +64,11 @@ func Load(dir string) (*Assets, error) {
 	}
 	if m.Image != nil {
 		a.DefaultImage = filepath.Join(dir, m.Image.Dir, imageDiskDir)
-		a.defaultRoot = filepath.Join(dir, m.Image.Dir, imageRootFile)
 	}
 	if m.Hypervisor != nil {
 		a.hypervisor = filepath.Join(dir, m.Hypervisor.Dir, hypervisorFile)
 	}
 	return a, nil
-}
-
-// WriteDefaultRoot writes the default image's files as an uncompressed tar,
-// which is fit to be the one layer of an OCI image.
-func (a *Assets) WriteDefaultRoot(w io.Writer) error {
-	if a.defaultRoot == "" {
-		return warren.Errorf(warren.ErrNotFound, "the assets hold no default image; run `sudo warren setup`")
-	}
-	f, err := os.Open(a.defaultRoot)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	r, err := zstd.NewReader(f)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	_, err = io.Copy(w, r)
-	return err
 }
 
 // list returns the absolute paths of the part's files in one folder, sorted.

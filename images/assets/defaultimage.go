@@ -4,21 +4,17 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images"
 )
 
 const (
-	imageDiskDir  = "disk"
-	imageRootFile = "root.tar.zst"
+	imageDiskDir = "disk"
 
 	// imagePackages come on top of apt and Debian's essential packages, which
 	// include bash, coreutils, grep, findutils, sed and tar.
@@ -57,13 +53,8 @@ func (s *setup) buildImage(ctx context.Context, out, scratch string) (string, er
 		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
 		"LANG": "C.UTF-8",
 	}}
-	if _, err := images.BuildDir(ctx, filepath.Join(out, imageDiskDir), root, run); err != nil {
-		return "", err
-	}
-	if _, err := root.Seek(0, io.SeekStart); err != nil {
-		return "", err
-	}
-	return "Debian " + debianSuite, compress(filepath.Join(out, imageRootFile), root)
+	_, err = images.BuildDir(ctx, filepath.Join(out, imageDiskDir), root, run)
+	return "Debian " + debianSuite, err
 }
 
 // bootstrap installs Debian into a tar file.
@@ -104,17 +95,4 @@ func (s *setup) bootstrap(ctx context.Context, rootTar, scratch string) error {
 		err = run(&syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL})
 	}
 	return err
-}
-
-func compress(path string, r io.Reader) error {
-	f, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	w, err := zstd.NewWriter(f)
-	if err == nil {
-		_, err = io.Copy(w, r)
-		err = errors.Join(err, w.Close())
-	}
-	return errors.Join(err, f.Close())
 }
