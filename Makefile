@@ -3,6 +3,8 @@
 CACHE := $(CURDIR)/.cache
 GO := scripts/go.sh
 export CGO_ENABLED := 0
+# With the same flag everywhere, builds, tests and linters share what they compile.
+export GOFLAGS += -trimpath
 export PATH := $(CACHE)/tools/usr/bin:$(CACHE)/tools/bin:$(PATH):/usr/sbin:/sbin
 
 # Go can't stamp a version where git refuses the checkout, as it does another user's.
@@ -23,8 +25,8 @@ LAB_TESTS ?= ^TestReadme|^TestCore
 .NOTPARALLEL:
 
 build:
-	$(GO) build -trimpath -buildvcs=$(STAMP) -o bin/ ./cmd/warren
-	$(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/warren-guest
+	$(GO) build -buildvcs=$(STAMP) -o bin/ ./cmd/warren
+	$(GO) build -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/warren-guest
 	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
 
 run:

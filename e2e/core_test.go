@@ -109,6 +109,7 @@ func TestRestartSettlesWhatWasInFlight(t *testing.T) {
 }
 
 func TestIdleSandboxesStopAndThenGo(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, commonNode(t))
 	sb := u.create(client.SandboxSpec{IdleTTLSeconds: new(0)})
 	// Nobody is attached to this command, and it still counts as activity.

@@ -110,6 +110,7 @@ func TestAGuestThatNeverAnswers(t *testing.T) {
 }
 
 func TestAFullDisk(t *testing.T) {
+	t.Parallel()
 	testenv.Assets(t)
 	dir := t.TempDir()
 	data := filepath.Join(dir, "data")

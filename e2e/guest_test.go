@@ -13,6 +13,7 @@ import (
 )
 
 func TestTheAgentSurvivesItsWorkload(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, commonNode(t))
 	sb := u.create(client.SandboxSpec{MemBytes: 128 << 20, FSCapacityBytes: 64 << 20})
 

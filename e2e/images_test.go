@@ -60,6 +60,7 @@ func TestAnImportedImageWithNoShellRunsPrograms(t *testing.T) {
 }
 
 func TestANodeTakesImagesFromContainerd(t *testing.T) {
+	t.Parallel()
 	testenv.Assets(t)
 	// Nothing serves this name, so only containerd can have it.
 	const ref = "localhost:1/only-here:1"

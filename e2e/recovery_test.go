@@ -18,6 +18,7 @@ import (
 )
 
 func TestANodeRecoversWithoutLosingADisk(t *testing.T) {
+	t.Parallel()
 	n := ownNode(t, t.TempDir())
 	u := newUser(t, n)
 	in := func(name string) string { return filepath.Join(n.DataDir(), name) }

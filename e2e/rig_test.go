@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -31,7 +32,9 @@ var (
 	// small keeps the nodes that tests start for themselves quick.
 	small = []string{"--default-memory", "256MiB", "--default-disk", "256MiB"}
 	// common has the default settings, and serves every test that needs no node of its own.
-	common *nodeproc.Node
+	// A test that restarts it, or counts what it holds, must not be parallel.
+	common         *nodeproc.Node
+	startingCommon sync.Mutex
 )
 
 func TestMain(m *testing.M) {
@@ -52,6 +55,8 @@ func describeNode(t *testing.T, dir string, args ...string) *nodeproc.Node {
 
 func commonNode(t *testing.T) *nodeproc.Node {
 	t.Helper()
+	startingCommon.Lock()
+	defer startingCommon.Unlock()
 	if common == nil {
 		n := describeNode(t, "")
 		var err error

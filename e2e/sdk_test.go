@@ -59,13 +59,18 @@ func pytest(t *testing.T, env []string, file string) {
 }
 
 func TestPythonSDK(t *testing.T) {
+	t.Parallel()
 	testenv.SDK(t)
 	pytest(t, privateImage(t), "sdk/test_python.py")
 }
 
-func TestDeepAgentsStandardSuite(t *testing.T) { pytest(t, nil, "sdk/test_deepagents.py") }
+func TestDeepAgentsStandardSuite(t *testing.T) {
+	t.Parallel()
+	pytest(t, nil, "sdk/test_deepagents.py")
+}
 
 func TestJavaScriptSDK(t *testing.T) {
+	t.Parallel()
 	modules := filepath.Join(testenv.SDK(t), "js/node_modules")
 	source, err := os.ReadFile("sdk/javascript.test.js")
 	must(t, err)

@@ -139,7 +139,10 @@ func TestARootDiskHoldsWhatContainerdUnpacks(t *testing.T) {
 func TestARootDiskIsSoundAndKeepsSpecialFiles(t *testing.T) {
 	capable := file("ping", "x")
 	capable.Mode, capable.PAXRecords = 0o4755, map[string]string{"SCHILY.xattr.user.note": "kept"}
-	layer := testimage.Tar(t, capable, testimage.Link("twin", "ping"),
+	// A link's header repeats its file's mode, and runtimes apply it.
+	twin := testimage.Link("twin", "ping")
+	twin.Mode = capable.Mode
+	layer := testimage.Tar(t, capable, twin,
 		testimage.Entry{Header: tar.Header{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3, Mode: 0o666}})
 	disk, err := write(t, flatten.DefaultLimits(), layer)
 	testenv.Must(t, err)
