@@ -146,7 +146,7 @@ func TestASandboxThatIsNotPersistentDropsItsWrites(t *testing.T) {
 	u.sh(sb, "test ! -e /dropped")
 }
 
-func TestAGuestThatPanicsIsReportedAndCanBeWoken(t *testing.T) {
+func TestCoreAGuestThatPanicsIsReportedAndCanBeWoken(t *testing.T) {
 	u := newUser(t, commonNode(t))
 	sb := u.create(client.SandboxSpec{Persistent: new(false)})
 	_, err := u.Run(t.Context(), sb.ID, client.Command{Line: "sleep 1; echo c >/proc/sysrq-trigger"})

@@ -4,16 +4,34 @@ package testenv
 
 import (
 	"cmp"
+	"fmt"
 	"os"
+	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 )
+
+var announce sync.Once
+
+// Skip skips a test that needs something which `make test` provides. Without -v,
+// go test hides all that a passing package prints, so it also tells the terminal.
+func Skip(t testing.TB, needs string) {
+	t.Helper()
+	announce.Do(func() {
+		if tty, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
+			_, _ = fmt.Fprintf(tty, "%s: skipping tests that need %s; run `sudo make test`\n", filepath.Base(os.Args[0]), needs)
+			_ = tty.Close()
+		}
+	})
+	t.Skipf("needs %s; run `sudo make test`", needs)
+}
 
 // Root skips the test unless it runs as root.
 func Root(t testing.TB) {
 	t.Helper()
 	if os.Geteuid() != 0 {
-		t.Skip("needs root; run `sudo make test`")
+		Skip(t, "root")
 	}
 }
 
@@ -34,7 +52,7 @@ func need(t testing.TB, name string) string {
 	Root(t)
 	dir := os.Getenv(name)
 	if dir == "" {
-		t.Skipf("boots real VMs, and %s is not set; run `sudo make test`", name)
+		Skip(t, name)
 	}
 	return dir
 }

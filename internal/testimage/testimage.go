@@ -144,7 +144,7 @@ func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil && os.Getenv("WARREN_TEST_BIN") == "" {
-		t.Skipf("needs %s; run `sudo make test`", name)
+		testenv.Skip(t, name)
 	}
 	testenv.Must(t, err)
 	return path

@@ -3,9 +3,14 @@ package vmm
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
+	"syscall"
 	"time"
 )
+
+// endingWait allows for a hypervisor that drops its connections before it exits.
+const endingWait = 3 * time.Second
 
 var errEnded = errors.New("its machine has ended")
 
@@ -23,7 +28,9 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 		}
 		cancel()
 		if err == nil {
-			return guestConn{conn, context.AfterFunc(m.held, func() { sever(conn) })}, nil
+			c := &guestConn{Conn: conn, forget: context.AfterFunc(m.held, func() { sever(conn) })}
+			c.open, c.shut = context.WithCancel(m.held)
+			return c, nil
 		}
 		select {
 		case <-ctx.Done():
@@ -41,10 +48,28 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 type guestConn struct {
 	net.Conn
 	forget func() bool
+	// open ends when the connection is closed, or its machine is let go.
+	open context.Context
+	shut context.CancelFunc
+	// heard belongs to Read.
+	heard bool
 }
 
-func (c guestConn) Close() error {
+// Read holds back the news that a guest broke off a call. That nearly always
+// means that its machine is ending, and a client that heard before the node had
+// recorded why would wake the sandbox and never learn it.
+func (c *guestConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.heard && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+		_ = Sleep(c.open, endingWait)
+	}
+	c.heard = c.heard || n > 0
+	return n, err
+}
+
+func (c *guestConn) Close() error {
 	c.forget()
+	c.shut()
 	return c.Conn.Close()
 }
 
