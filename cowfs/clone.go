@@ -111,3 +111,19 @@ func Reflinks(dir string) (bool, error) {
 	}
 	return unix.IoctlFileClone(files[0], files[1]) == nil, nil
 }
+
+// Link gives a file that is never written again another name. One that has as
+// many names as its filesystem allows is cloned instead.
+func Link(ctx context.Context, src, dst string) error {
+	if err := os.Link(src, dst); !errors.Is(err, unix.EMLINK) {
+		return err
+	}
+	info, err := os.Stat(src)
+	if err == nil {
+		err = Clone(ctx, src, dst)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Chmod(dst, info.Mode())
+}

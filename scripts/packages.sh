@@ -41,6 +41,8 @@ run | test)
 		need qemu-system-x86 qemu-system-x86_64
 	fi
 	if [ "$1" = test ]; then
+		need xfsprogs mkfs.xfs
+		need btrfs-progs mkfs.btrfs
 		need_python
 		# Debian 12 has it in QEMU's own package.
 		if [ ! -e /usr/lib/qemu/virtiofsd ] && apt-cache show virtiofsd 2>/dev/null | grep -q .; then

@@ -21,6 +21,8 @@ const maxMessage = 2000
 type server struct {
 	commands *command.Table
 	machine  *machine
+	// calls holds each open [*call].
+	calls sync.Map
 }
 
 // call is one connection from the host.
@@ -38,6 +40,8 @@ type call struct {
 func (s *server) serve(conn io.ReadWriteCloser) {
 	defer conn.Close()
 	c := &call{conn: conn, in: wire.NewReader(conn)}
+	s.calls.Store(c, nil)
+	defer s.calls.Delete(c)
 	c.hello = wire.Hello{Version: wire.Version, Capabilities: capabilities}.Append(nil)
 	if err := s.dispatch(c); err != nil {
 		_ = c.send(wire.TypeError, refusal(err))
@@ -71,8 +75,7 @@ func (s *server) dispatch(c *call) error {
 	case wire.CallThaw:
 		return c.reply(nil, s.machine.thaw())
 	case wire.CallAfterRestore:
-		s.commands.Touch()
-		return with(c, func(c *call, id wire.Identity) error { return c.reply(nil, s.machine.afterRestore(id)) })
+		return with(c, s.afterRestore)
 	case wire.CallShutdown:
 		return c.reply(nil, s.machine.shutDown())
 	case wire.CallActivity:
@@ -95,6 +98,19 @@ func (s *server) dispatch(c *call) error {
 		return with(c, grep)
 	}
 	return errTooOld
+}
+
+func (s *server) afterRestore(c *call, id wire.Identity) error {
+	s.commands.Touch()
+	if id.HangUp {
+		s.calls.Range(func(other, _ any) bool {
+			if other != c {
+				_ = other.(*call).conn.Close()
+			}
+			return true
+		})
+	}
+	return c.reply(nil, s.machine.afterRestore(id))
 }
 
 var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; stop and start the sandbox to get a new one")

@@ -36,6 +36,8 @@ type Exec struct {
 
 	KillOnDisconnect bool `json:"kill_on_disconnect,omitempty"`
 	PTY              bool `json:"pty,omitempty"`
+	// Background keeps the command from counting as activity.
+	Background bool `json:"background,omitempty"`
 	// CloseStdin has no effect with PTY.
 	CloseStdin bool `json:"close_stdin,omitempty"`
 	// Raw keeps the output's bytes as they are. Otherwise invalid UTF-8 is

@@ -24,11 +24,14 @@ type Identity struct {
 	MachineID string `json:"machine_id"`
 	// Run names a working directory to make, for its user, if it is missing.
 	Run warren.RunConfig `json:"run,omitzero"`
+	// HangUp ends every other call. In a clone those lead nowhere, and would hold
+	// up the commands that they follow.
+	HangUp bool `json:"hang_up,omitempty"`
 }
 
 // Activity says whether a guest's commands keep it in use.
 type Activity struct {
-	// Running counts the commands that are running now.
+	// Running counts the commands that are running now, less those in the background.
 	Running int `json:"running"`
 	// IdleFor is the time since a command last ended or the guest was restored.
 	// It is zero while one runs.

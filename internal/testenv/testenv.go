@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/warren-sandbox/warren/internal/loopfs"
 )
 
 var announce sync.Once
@@ -68,4 +71,18 @@ func Eventually(t testing.TB, what string, cond func() bool) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
+}
+
+// Filesystem returns the top of a new filesystem, which is named data in its parent.
+func Filesystem(t testing.TB, kind string, size int64) string {
+	t.Helper()
+	Assets(t)
+	dir := filepath.Join(t.TempDir(), "data")
+	unmount, err := loopfs.Mount(dir, kind, size)
+	if known, _ := os.ReadFile("/proc/filesystems"); err != nil && kind == "btrfs" && !strings.Contains(string(known), kind) {
+		t.Skip("the kernel has no btrfs")
+	}
+	Must(t, err)
+	t.Cleanup(func() { Must(t, unmount()) })
+	return dir
 }

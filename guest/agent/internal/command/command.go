@@ -108,8 +108,10 @@ func (c *Command) run() {
 	}
 	stop(c.timeout)
 	stop(c.idle)
-	t.running--
-	t.lastBusy = time.Now()
+	if !c.spec.Background {
+		t.running--
+		t.lastBusy = time.Now()
+	}
 	t.mu.Unlock()
 
 	for _, f := range c.outputs {

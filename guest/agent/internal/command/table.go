@@ -76,7 +76,9 @@ func (t *Table) Start(e wire.Exec) (*Follower, error) {
 	defer t.mu.Unlock()
 	c := newCommand(t, e, p)
 	t.commands[e.ID] = c
-	t.running++
+	if !e.Background {
+		t.running++
+	}
 	t.reserve(commandBytes, true)
 	go c.run()
 	return c.follow(0, 0), nil

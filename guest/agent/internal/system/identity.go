@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -28,9 +29,12 @@ func Adopt(id wire.Identity) error {
 	if err := reseed(id.Entropy); err != nil {
 		return fmt.Errorf("reseed the kernel: %w", err)
 	}
-	now := unix.NsecToTimespec(id.Time.UnixNano())
-	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
-		return fmt.Errorf("set the clock: %w", err)
+	// The time is a little old when it arrives, which must not turn a right clock back.
+	if ahead := time.Since(id.Time); ahead < 0 || ahead > time.Second {
+		now := unix.NsecToTimespec(id.Time.UnixNano())
+		if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
+			return fmt.Errorf("set the clock: %w", err)
+		}
 	}
 	if name := id.Hostname[:min(len(id.Hostname), maxHostname)]; name != "" {
 		if err := unix.Sethostname([]byte(name)); err != nil {
