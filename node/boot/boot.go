@@ -29,34 +29,66 @@ type Booter struct {
 
 // Up starts a machine and gives its guest fresh entropy, the time, and the names
 // in id. On error nothing is left of the machine.
-func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (_ *vmm.Machine, err error) {
+func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (*vmm.Machine, error) {
+	id.HangUp = true
+	return b.start(ctx, spec, func(m *vmm.Machine) error { return b.Identify(ctx, m, id) })
+}
+
+// UpFrozen is [Booter.Up] for a clone that stays frozen until [Booter.Identify].
+func (b Booter) UpFrozen(ctx context.Context, spec vmm.Spec) (*vmm.Machine, error) {
+	return b.start(ctx, spec, func(m *vmm.Machine) error {
+		return b.insist(ctx, m, func(ctx context.Context) error {
+			_, err := client.New(m.Dial).Hello(ctx)
+			return err
+		})
+	})
+}
+
+func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(*vmm.Machine) error) (_ *vmm.Machine, err error) {
 	m, err := b.Start(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
 	undo := rollback.Stack{m.Destroy}
 	defer undo.RunOnError(ctx, &err)
-	err = b.Call(ctx, m, spec.Console, func(ctx context.Context) error {
-		for {
-			err := identify(ctx, m, id)
-			// The first connection after a restore can be reset.
-			if !errors.Is(err, warren.ErrUnavailable) || vmm.Sleep(ctx, 20*time.Millisecond) != nil {
-				return err
-			}
-		}
-	})
-	if err == nil {
-		// Until now only the kernel and the agent have run, and a small share would only slow them.
-		err = m.CapCPU(spec)
+	if err := greet(m); err != nil {
+		return nil, err
 	}
-	if err != nil {
+	// Until now only the kernel and the agent have run, and a small share would only slow them.
+	if err := m.CapCPU(spec.CPUMillicores); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
+// Identify gives a guest fresh entropy, the time and any names in id, and thaws it.
+func (b Booter) Identify(ctx context.Context, m *vmm.Machine, id wire.Identity) error {
+	return b.insist(ctx, m, func(ctx context.Context) error {
+		// Connecting first keeps the time right when it arrives.
+		conn, err := m.Dial(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		id.Entropy, id.Time = make([]byte, 64), time.Now()
+		rand.Read(id.Entropy)
+		return client.New(func(context.Context) (net.Conn, error) { return conn, nil }).AfterRestore(ctx, id)
+	})
+}
+
+// insist repeats a call whose connection is reset, as the first after a restore can be.
+func (b Booter) insist(ctx context.Context, m *vmm.Machine, call func(context.Context) error) error {
+	return b.Call(ctx, m, func(ctx context.Context) error {
+		for {
+			if err := call(ctx); !errors.Is(err, warren.ErrUnavailable) || vmm.Sleep(ctx, 20*time.Millisecond) != nil {
+				return err
+			}
+		}
+	})
+}
+
 // Call bounds a call to a guest that is coming up, and says why it failed.
-func (b Booter) Call(ctx context.Context, m *vmm.Machine, console vmm.Console, call func(context.Context) error) error {
+func (b Booter) Call(ctx context.Context, m *vmm.Machine, call func(context.Context) error) error {
 	running, cancel := m.While(ctx)
 	defer cancel()
 	bounded, cancel := context.WithTimeout(running, b.Timeout)
@@ -74,19 +106,7 @@ func (b Booter) Call(ctx context.Context, m *vmm.Machine, console vmm.Console, c
 	case running.Err() != nil:
 		return context.Cause(running)
 	case bounded.Err() != nil:
-		return m.Failure("%w in the %s that --boot-timeout allows%s", ErrSilent, b.Timeout, console.LastWords())
+		return m.Failure("%w in the %s that --boot-timeout allows%s", ErrSilent, b.Timeout, m.LastWords())
 	}
 	return m.Failure("the guest failed to start: %w", err)
-}
-
-// identify connects first, so that the time that it sends is still right when it arrives.
-func identify(ctx context.Context, m *vmm.Machine, id wire.Identity) error {
-	conn, err := m.Dial(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	id.Entropy, id.Time = make([]byte, 64), time.Now()
-	rand.Read(id.Entropy)
-	return client.New(func(context.Context) (net.Conn, error) { return conn, nil }).AfterRestore(ctx, id)
 }

@@ -40,7 +40,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	}
 	undo.Push(machine.Destroy)
 	agent := client.New(machine.Dial)
-	err = c.booter.Call(ctx, machine, spec.Console, func(ctx context.Context) error {
+	err = c.booter.Call(ctx, machine, func(ctx context.Context) error {
 		warmUp(ctx, agent)
 		return agent.Freeze(ctx, wire.Never)
 	})

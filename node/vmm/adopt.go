@@ -27,6 +27,8 @@ type record struct {
 	UID     int            `json:"uid"`
 	Cgroup  jail.Cgroup    `json:"cgroup"`
 	Process *jail.Identity `json:"process,omitempty"`
+	// Saved is what a clone of the machine will be told. With it comes originDir.
+	Saved Saved `json:"saved,omitzero"`
 }
 
 // write syncs nothing: a crash that loses the file takes the machine with it.

@@ -2,10 +2,12 @@ package vmm_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -27,7 +29,7 @@ func TestDriver(t *testing.T) {
 	b := vmmtest.New(t)
 	t.Logf("%s %s", b.Name, b.Version)
 	parent := b.Run(t, b.Spec(t, vmm.TemplateBoot, vmmtest.Small), "parent")
-	parent.Sh(t, "echo disk >/on-disk; echo memory >/dev/shm/in-memory; sleep 1000 & echo $! >/sleeper")
+	parent.Sh(t, "echo disk >/on-disk; echo memory >/dev/shm/in-memory; head -c 8M /dev/urandom >/dev/shm/zeroed; sleep 1000 & echo $! >/sleeper")
 	clone := b.Template(t, parent)
 
 	t.Run("clones keep the template's processes, memory and disk, and then diverge", func(t *testing.T) {
@@ -55,6 +57,31 @@ func TestDriver(t *testing.T) {
 			testenv.Must(t, g.Destroy(t.Context()))
 		}
 		testenv.Equal(t, "different values", len(seen), 4)
+	})
+
+	t.Run("a capture holds only dirty pages, zeroed ones too, and its clock stands still", func(t *testing.T) {
+		g := b.Run(t, clone(), "captured")
+		const sum = "md5sum </dev/shm/zeroed"
+		g.Sh(t, "dd if=/dev/zero of=/dev/shm/zeroed bs=1M count=8 conv=notrunc")
+		want := g.Sh(t, sum)
+		captured := b.Capture(t, g)
+		saved, before := time.Now(), uptime(t, g)
+		g.Sh(t, "echo later >/dev/shm/zeroed")
+		spec := captured()
+		if dirty := spec.Saved.Diff.Bytes(); dirty < 8<<20 || dirty > 48<<20 {
+			t.Errorf("%d bytes were dirty", dirty)
+		}
+		// As a backup would, this makes holes of the zeros.
+		diff := filepath.Join(spec.Template, vmm.DiffFile)
+		testenv.Must(t, errors.Join(exec.Command("cp", "--sparse=always", diff, diff+".new").Run(), os.Rename(diff+".new", diff)))
+		time.Sleep(time.Until(saved.Add(5 * time.Second)))
+		restored := time.Now()
+		child := b.Run(t, spec, "child")
+		if ran := uptime(t, child) - before; ran > time.Since(restored).Seconds()+1 {
+			t.Errorf("the guest's monotonic clock moved by %.1f s in %s of running", ran, time.Since(restored))
+		}
+		testenv.Equal(t, "the child", child.Sh(t, sum), want)
+		testenv.Equal(t, "the grandchild", b.Run(t, b.Capture(t, child)(), "grandchild").Sh(t, sum), want)
 	})
 
 	t.Run("every thread of a clone is jailed", func(t *testing.T) {
@@ -137,7 +164,8 @@ func TestDriver(t *testing.T) {
 		spec.Origin, spec.Shape.MemBytes = vmm.ColdBoot, 128<<20
 		testenv.Must(t, cowfs.ReadyDisk(spec.Disk, 1<<30))
 		g = b.Run(t, spec, "second")
-		testenv.Equal(t, "the file", g.Sh(t, "cat /kept"), "kept")
+		testenv.Equal(t, "the file", g.Sh(t, "cat /kept | tee /dev/shm/kept"), "kept")
+		testenv.Equal(t, "a clone of a cold boot", b.Run(t, b.Capture(t, g)(), "third").Sh(t, "cat /dev/shm/kept"), "kept")
 		if free, _ := strconv.Atoi(g.Sh(t, "df -m --output=avail / | tail -1")); free < 700 {
 			t.Errorf("%d MiB are free after growing a full disk by 768 MiB", free)
 		}
@@ -170,8 +198,22 @@ func TestDriverClonesALargeGuestWithABlockRoot(t *testing.T) {
 	parent := b.Run(t, spec, "parent")
 	want := parent.Sh(t, "head -c 16M /dev/urandom >/dev/shm/data; md5sum /dev/shm/data")
 	g := b.Run(t, b.Template(t, parent)(), "clone")
-	testenv.Equal(t, "the chemd5sum", g.Sh(t, "md5sum /dev/shm/data"), want)
+	testenv.Equal(t, "the checksum", g.Sh(t, "md5sum /dev/shm/data"), want)
 	testenv.Equal(t, "processors and root", g.Sh(t, "nproc; cat /sys/block/vdb/ro"), "2\n1")
+
+	want = g.Sh(t, "head -c 16M /dev/urandom >/dev/shm/more; md5sum /dev/shm/data /dev/shm/more")
+	spec = b.Capture(t, g)()
+	if diff := spec.Saved.Diff; diff[0].Offset >= 2<<30 || diff[len(diff)-1].Offset < 3<<30 {
+		t.Errorf("the diff runs from %#x to %#x, and misses a part of memory", diff[0].Offset, diff[len(diff)-1].Offset)
+	}
+	testenv.Equal(t, "a capture's checksums", b.Run(t, spec, "captured").Sh(t, "md5sum /dev/shm/data /dev/shm/more"), want)
+}
+
+func uptime(t *testing.T, g *vmmtest.Guest) float64 {
+	t.Helper()
+	seconds, err := strconv.ParseFloat(g.Sh(t, "cut -d' ' -f1 /proc/uptime"), 64)
+	testenv.Must(t, err)
+	return seconds
 }
 
 func ended(m *vmm.Machine) bool {

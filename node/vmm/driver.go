@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/network"
 )
 
@@ -26,6 +27,8 @@ const (
 	DiskFile      = "disk"
 	MemoryFile    = "memory"
 	StateDir      = "state"
+	// DiffFile is only in the directory of a saved machine.
+	DiffFile = "diff"
 )
 
 // Driver is one kind of hypervisor. It keeps no state, so a machine that an
@@ -47,6 +50,14 @@ type Driver interface {
 	Dial(context.Context, Dir, *network.Namespace) (net.Conn, error)
 }
 
+// DiffLoader is a driver whose hypervisor lays a diff over its memory by itself.
+// For any other, the host writes the diff into the process before [Driver.Start].
+type DiffLoader interface {
+	// LoadDiff reads what Seal returned. It returns the files of [StateDir] that
+	// must change, and the name that the diff's file takes there.
+	LoadDiff(read func(name string) ([]byte, error), diff cowfs.Diff) (edited map[string][]byte, name string, err error)
+}
+
 // Traits are the facts about a driver that its host acts on.
 type Traits struct {
 	Name, Version string
@@ -65,12 +76,12 @@ type Traits struct {
 type Origin int
 
 const (
-	// ColdBoot boots the kernel in anonymous memory.
+	// ColdBoot boots the kernel in a private mapping of an empty [MemoryFile].
 	ColdBoot Origin = iota
 	// TemplateBoot boots the kernel in [MemoryFile], mapped shared, so that the
 	// file is the guest's memory.
 	TemplateBoot
-	// Clone maps a template's [MemoryFile] privately, and loads its state.
+	// Clone maps a saved machine's [MemoryFile] privately, and loads its state.
 	Clone
 )
 

@@ -1,11 +1,9 @@
 package vmm
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -14,7 +12,6 @@ import (
 	"sync"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/rollback"
 	"github.com/warren-sandbox/warren/node/network"
@@ -81,15 +78,19 @@ type Spec struct {
 	// Dir is made for the machine, and goes with it.
 	Dir    string
 	Origin Origin
-	// Template is where [Machine.SaveTemplate] left the machine that a [Clone] copies.
+	// Template is the directory of the saved machine that a [Clone] copies.
 	Template string
-	Shape    warren.Shape
-	// CPUMillicores, if it is below the shape's vCPUs, is what [Machine.CapCPU] applies.
+	// Saved describes that machine, unless [Machine.SaveTemplate] saved it.
+	Saved *Saved
+	Shape warren.Shape
+	// CPUMillicores, if it is below the shape's vCPUs, is for [Machine.CapCPU].
 	CPUMillicores int
 	// Root is the image's disk, and Disk the writable one, on Dir's filesystem.
 	Root, Disk string
 	Console    Console
 }
+
+func (s Spec) hasDiff() bool { return s.Saved != nil && len(s.Saved.Diff) > 0 }
 
 // Plan returns what the driver would be asked to make.
 func (h *Host) Plan(s Spec) (Plan, error) {
@@ -98,6 +99,9 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 		return Plan{}, err
 	}
 	p := Plan{Origin: s.Origin, Shape: s.Shape, RootBytes: root.Size(), RootOnPmem: root.Size() <= pmemShare*s.Shape.MemBytes}
+	if s.Saved != nil {
+		p.RootOnPmem = s.Saved.RootOnPmem
+	}
 	p.Cmdline = kernelArgs + " " + wire.Boot{RootOnPmem: p.RootOnPmem, Vsock: h.Vsock}.Args()
 	return p, nil
 }
@@ -114,7 +118,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	}
 	uid := h.takeUID()
 	m := h.newMachine(s.Dir, s.Console)
-	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid))}
+	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid)), Saved: Saved{Shape: s.Shape, RootOnPmem: plan.RootOnPmem}}
 	var undo rollback.Stack
 	undo.Push(m.Destroy)
 	defer undo.RunOnError(ctx, &err)
@@ -125,8 +129,13 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := h.furnish(ctx, m, s); err != nil {
 		return nil, fmt.Errorf("prepare the machine's directory: %w", err)
 	}
-	if err := m.launch(plan, h.limits(s)); err != nil {
+	if err := m.launch(plan, h.limits(s.Shape)); err != nil {
 		return nil, err
+	}
+	if _, loads := h.Driver.(DiffLoader); !loads && s.hasDiff() {
+		if err := m.layDiff(ctx, s); err != nil {
+			return nil, err
+		}
 	}
 	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
 		return nil, err
@@ -138,52 +147,21 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	return m, nil
 }
 
-func (h *Host) limits(s Spec) jail.Limits {
+func (h *Host) limits(s warren.Shape) jail.Limits {
 	// The hypervisor's own threads get a core's worth besides the guest's.
-	millicores := 1000*s.Shape.VCPUs + 1000
+	millicores := 1000*s.VCPUs + 1000
 	// Page tables, the host's and KVM's, grow with the guest.
-	return jail.Limits{MemBytes: s.Shape.MemBytes + s.Shape.MemBytes/128 + h.OverheadBytes, CPUMillicores: millicores, Threads: 256 + 4*s.Shape.VCPUs}
+	return jail.Limits{MemBytes: s.MemBytes + s.MemBytes/128 + h.OverheadBytes, CPUMillicores: millicores, Threads: 256 + 4*s.VCPUs}
 }
 
-// CapCPU holds the machine to the spec's CPUMillicores.
-func (m *Machine) CapCPU(s Spec) error {
-	if s.CPUMillicores <= 0 || s.CPUMillicores >= 1000*s.Shape.VCPUs {
+// CapCPU holds the machine to a share of processor time, if that is below its vCPUs.
+func (m *Machine) CapCPU(millicores int) error {
+	if millicores <= 0 || millicores >= 1000*m.Shape().VCPUs {
 		return nil
 	}
-	limits := m.host.limits(s)
-	limits.CPUMillicores = s.CPUMillicores
+	limits := m.host.limits(m.Shape())
+	limits.CPUMillicores = millicores
 	return m.record.Cgroup.Create(limits)
-}
-
-// furnish fills the working directory. Its files are hard links, so that clones
-// share a page cache, and so that a machine outlives what it was made from.
-func (h *Host) furnish(ctx context.Context, m *Machine, s Spec) error {
-	in := func(names ...string) string { return filepath.Join(string(m.workDir()), filepath.Join(names...)) }
-	if err := errors.Join(os.Mkdir(filepath.Join(m.dir, jailDir), 0o700), os.MkdirAll(in(StateDir), 0o700)); err != nil {
-		return err
-	}
-	errs := []error{
-		cowfs.Share(ctx, h.Kernel, in(KernelFile)),
-		cowfs.Share(ctx, h.Initramfs, in(InitramfsFile)),
-		cowfs.Share(ctx, s.Root, in(RootFile)),
-		os.Link(s.Disk, in(DiskFile)),
-	}
-	owned := []string{in(DiskFile), in(StateDir), in()}
-	switch s.Origin {
-	case TemplateBoot:
-		errs = append(errs, os.WriteFile(in(MemoryFile), nil, 0o600), os.Truncate(in(MemoryFile), s.Shape.MemBytes))
-		owned = append(owned, in(MemoryFile))
-	case Clone:
-		state, err := os.ReadDir(filepath.Join(s.Template, StateDir))
-		errs = append(errs, err, os.Link(filepath.Join(s.Template, MemoryFile), in(MemoryFile)))
-		for _, file := range state {
-			errs = append(errs, os.Link(filepath.Join(s.Template, StateDir, file.Name()), in(StateDir, file.Name())))
-		}
-	}
-	for _, path := range owned {
-		errs = append(errs, os.Chown(path, m.record.UID, m.record.UID))
-	}
-	return cmp.Or(errs...)
 }
 
 // launch starts the hypervisor's process.

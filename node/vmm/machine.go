@@ -17,6 +17,8 @@ import (
 const (
 	jailDir = "jail"
 	workDir = "vm"
+	// originDir has second names, out of the hypervisor's reach, for the files that a capture shares.
+	originDir = "origin"
 	// driverWait bounds any one request to a hypervisor.
 	driverWait = 2 * time.Minute
 	// fullBelow is the free space under which a disk counts as full.
@@ -59,6 +61,9 @@ func (m *Machine) Failure(format string, args ...any) error {
 }
 
 func (m *Machine) workDir() Dir { return Dir(filepath.Join(m.dir, workDir)) }
+
+// LastWords is [Console.LastWords] of the machine's console.
+func (m *Machine) LastWords() string { return m.console.LastWords() }
 
 // PID is that of the hypervisor's process.
 func (m *Machine) PID() int { return m.process.PID }

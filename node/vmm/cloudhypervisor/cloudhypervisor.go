@@ -68,7 +68,7 @@ func config(p vmm.Plan) api.VmConfig {
 	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw)}}
 	c := api.VmConfig{
 		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false)},
-		Memory:  &api.MemoryConfig{Size: p.Shape.MemBytes},
+		Memory:  memory(p),
 		Payload: api.PayloadConfig{Kernel: new(vmm.KernelFile), Initramfs: new(vmm.InitramfsFile), Cmdline: &p.Cmdline},
 		Disks:   &disks,
 		// An unprivileged hypervisor can't change the tap, so it must find it as named here.
@@ -76,9 +76,6 @@ func config(p vmm.Plan) api.VmConfig {
 		Vsock:   &api.VsockConfig{Cid: guestCID, Socket: vsockSocket},
 		Serial:  &api.SerialConfig{Mode: api.ConsoleModeTty},
 		Console: &api.ConsoleConfig{Mode: api.ConsoleModeOff},
-	}
-	if p.Origin == vmm.TemplateBoot {
-		c.Memory = templateMemory(p.Shape.MemBytes)
 	}
 	if p.RootOnPmem {
 		c.Pmem = &[]api.PmemConfig{{File: vmm.RootFile, DiscardWrites: new(true)}}
@@ -108,10 +105,6 @@ func reach(ctx context.Context, c *api.Client, want api.VmState, move func(*api.
 		return err
 	}
 	return check(move(c, ctx))
-}
-
-func (driver) Save(ctx context.Context, dir vmm.Dir) error {
-	return check(connect(dir).SnapshotVM(ctx, api.VmSnapshotConfig{DestinationUrl: new(stateURL)}))
 }
 
 // Dial asks the hypervisor to join a connection to the agent's vsock port.

@@ -143,6 +143,15 @@ func (p *Process) reap(pidfd uintptr) bool {
 	return true
 }
 
+// Alive reports whether the process has yet to end, which Done says a moment late.
+func (p *Process) Alive() (alive bool) {
+	raw, err := p.pidfd.SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) { alive = unix.PidfdSendSignal(int(fd), 0, nil, 0) == nil })
+	}
+	return alive
+}
+
 // Done is closed when the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 

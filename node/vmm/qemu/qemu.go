@@ -53,10 +53,7 @@ func (d driver) Traits() vmm.Traits {
 }
 
 func (d driver) Command(p vmm.Plan) (string, []string) {
-	memory := fmt.Sprintf("memory-backend-ram,id=ram,size=%d", p.Shape.MemBytes)
-	if p.Origin != vmm.ColdBoot {
-		memory = fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=%s,share=%t", p.Shape.MemBytes, vmm.MemoryFile, p.Origin == vmm.TemplateBoot)
-	}
+	memory := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=%s,share=%t", p.Shape.MemBytes, vmm.MemoryFile, p.Origin == vmm.TemplateBoot)
 	drive := func(id, options string) []string {
 		return []string{"-drive", "if=none,format=raw,werror=report,id=" + id + ",file=" + id + options, "-device", "virtio-blk-pci,drive=" + id}
 	}

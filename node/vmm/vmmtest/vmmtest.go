@@ -92,7 +92,7 @@ func (b *Bench) Run(t testing.TB, s vmm.Spec, hostname string) *Guest {
 	defer cancel()
 	_, err = g.Agent.Hello(ctx)
 	testenv.Must(t, err)
-	testenv.Must(t, g.Agent.AfterRestore(ctx, wire.Identity{Entropy: []byte(rand.Text() + rand.Text()), Time: time.Now(), Hostname: hostname}))
+	testenv.Must(t, g.Agent.AfterRestore(ctx, wire.Identity{Entropy: []byte(rand.Text() + rand.Text()), Time: time.Now(), Hostname: hostname, HangUp: true}))
 	return g
 }
 
@@ -108,6 +108,22 @@ func (b *Bench) Template(t testing.TB, g *Guest) func() vmm.Spec {
 		s := b.place()
 		s.Origin, s.Shape, s.Template = vmm.Clone, g.Spec.Shape, dir
 		testenv.Must(t, cowfs.Clone(t.Context(), g.Spec.Disk, s.Disk))
+		return s
+	}
+}
+
+// Capture saves a guest that then runs on, and returns what describes a new clone of it.
+func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
+	t.Helper()
+	ctx, dir := t.Context(), b.place().Dir
+	disk := filepath.Join(dir, vmm.DiskFile)
+	testenv.Must(t, errors.Join(os.Mkdir(dir, 0o700), g.Agent.Freeze(ctx, wire.Never), g.Pause(ctx)))
+	saved, _, err := g.SaveMemory(ctx, dir, func(int64) error { return nil })
+	testenv.Must(t, errors.Join(err, cowfs.Clone(ctx, g.Spec.Disk, disk), g.Resume(ctx), g.KeepState(ctx, dir), g.Agent.Thaw(ctx)))
+	return func() vmm.Spec {
+		s := b.place()
+		s.Origin, s.Shape, s.Template, s.Saved = vmm.Clone, saved.Shape, dir, new(saved)
+		testenv.Must(t, cowfs.Clone(ctx, disk, s.Disk))
 		return s
 	}
 }

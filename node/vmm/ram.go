@@ -1,0 +1,134 @@
+package vmm
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+const (
+	pageBytes = 4096
+	// The bits of a page's entry in pagemap.
+	pagePresent = 1 << 63
+	pageSwapped = 1 << 62
+	pageOfFile  = 1 << 61
+	// maxMapsBytes bounds the list of a hypervisor's mappings.
+	maxMapsBytes = 16 << 20
+)
+
+// ram is a guest's memory inside its hypervisor, addressed as in [MemoryFile].
+type ram struct {
+	mappings     []mapping
+	mem, pagemap *os.File
+}
+
+// mapping is where the hypervisor has a part of the file. A guest over 3 GiB has
+// two parts, in no fixed order.
+type mapping struct{ offset, address, length int64 }
+
+func (m *Machine) openRAM() (_ *ram, err error) {
+	proc, r := fmt.Sprintf("/proc/%d/", m.PID()), &ram{}
+	defer func() {
+		if err != nil {
+			r.close()
+			err = fmt.Errorf("open the guest's memory: %w", err)
+		}
+	}()
+	if r.mem, err = os.OpenFile(proc+"mem", os.O_RDWR, 0); err != nil {
+		return nil, err
+	}
+	if r.pagemap, err = os.Open(proc + "pagemap"); err != nil {
+		return nil, err
+	}
+	maps, err := os.Open(proc + "maps")
+	if err != nil {
+		return nil, err
+	}
+	defer maps.Close()
+	// Open files stay with their process, so this rules out another holder of the pid.
+	if !m.process.Alive() {
+		return nil, jail.ErrGone
+	}
+	r.mappings, err = findMappings(io.LimitReader(maps, maxMapsBytes), m.record.Saved.Shape.MemBytes)
+	return r, err
+}
+
+func (r *ram) close() { _ = errors.Join(r.mem.Close(), r.pagemap.Close()) }
+
+// findMappings returns the private mappings of the memory file, which must cover it exactly.
+func findMappings(maps io.Reader, size int64) (found []mapping, err error) {
+	lines := bufio.NewScanner(maps)
+	for lines.Scan() {
+		if !strings.HasSuffix(strings.TrimSuffix(lines.Text(), " (deleted)"), "/"+workDir+"/"+MemoryFile) {
+			continue
+		}
+		var (
+			m   mapping
+			end int64
+		)
+		if _, err := fmt.Sscanf(lines.Text(), "%x-%x rw-p %x", &m.address, &end, &m.offset); err != nil {
+			return nil, errors.New("it is not a private mapping")
+		}
+		m.length = end - m.address
+		found = append(found, m)
+	}
+	slices.SortFunc(found, func(a, b mapping) int { return cmp.Compare(a.offset, b.offset) })
+	var covered int64
+	for _, m := range found {
+		if m.offset != covered {
+			return nil, errors.New("its mappings overlap or leave a gap")
+		}
+		covered += m.length
+	}
+	if covered != size {
+		return nil, fmt.Errorf("its mappings hold %d bytes of %d", covered, size)
+	}
+	return found, lines.Err()
+}
+
+// dirty lists the pages that are no longer the file's.
+func (r *ram) dirty() (diff cowfs.Diff, err error) {
+	const entryBytes = 8
+	buf := make([]byte, 16384*entryBytes)
+	for _, m := range r.mappings {
+		for done := int64(0); done < m.length; {
+			entries := buf[:min(int64(len(buf)), (m.length-done)/pageBytes*entryBytes)]
+			if _, err := r.pagemap.ReadAt(entries, (m.address+done)/pageBytes*entryBytes); err != nil {
+				return nil, fmt.Errorf("find the guest's dirty pages: %w", err)
+			}
+			for ; len(entries) > 0; entries, done = entries[entryBytes:], done+pageBytes {
+				if e := binary.LittleEndian.Uint64(entries); e&pageSwapped != 0 || e&(pagePresent|pageOfFile) == pagePresent {
+					diff.Add(m.offset+done, pageBytes)
+				}
+			}
+		}
+	}
+	return diff, nil
+}
+
+func (r *ram) ReadAt(p []byte, offset int64) (int, error)  { return r.move(p, offset, r.mem.ReadAt) }
+func (r *ram) WriteAt(p []byte, offset int64) (int, error) { return r.move(p, offset, r.mem.WriteAt) }
+
+func (r *ram) move(p []byte, offset int64, at func([]byte, int64) (int, error)) (done int, err error) {
+	for _, m := range r.mappings {
+		if into := offset + int64(done) - m.offset; done < len(p) && into >= 0 && into < m.length {
+			n, err := at(p[done:][:min(int64(len(p)-done), m.length-into)], m.address+into)
+			if done += n; err != nil {
+				return done, err
+			}
+		}
+	}
+	if done < len(p) {
+		return done, io.ErrUnexpectedEOF
+	}
+	return done, nil
+}
