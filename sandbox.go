@@ -23,13 +23,15 @@ type Sandbox struct {
 	// DataplaneURL is the base of the command and file routes. The API fills it in.
 	DataplaneURL string `json:"dataplane_url,omitempty"`
 	SnapshotID   string `json:"snapshot_id"`
+	// ForkedFrom is the ID of the sandbox that it is a fork of, which may be gone.
+	ForkedFrom string `json:"forked_from,omitempty"`
 	// Node names the node that owns the sandbox.
 	Node string `json:"node"`
 	// Replicas counts the copies of the sandbox's state that are now safe on disk.
 	Replicas     int    `json:"replicas"`
 	Architecture string `json:"architecture"`
 
-	// Shape is what the next start gets, which a resize makes differ from what is running.
+	// Shape is what the next boot gets, which a resize makes differ from what is running.
 	Shape
 	// CPUMillicores is the share of host CPU time, at most 1000 for each vCPU.
 	CPUMillicores int `json:"cpu_millicores"`
@@ -40,6 +42,10 @@ type Sandbox struct {
 	DeleteAfterStopSeconds int `json:"delete_after_stop_seconds"`
 	// Persistent is false for a sandbox whose writes are dropped at each stop.
 	Persistent bool `json:"persistent"`
+	// PreserveMemoryOnStop makes every stop a pause.
+	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop,omitempty"`
+	// Paused says that its memory is safe on disk, and that its next start resumes it.
+	Paused bool `json:"paused,omitempty"`
 
 	Labels map[string]string `json:"labels"`
 	// RunConfig is the snapshot's with the sandbox's own laid over it.

@@ -36,10 +36,21 @@ type Snapshot struct {
 	RegistryID  string `json:"registry_id,omitempty"`
 	// ImageConfig is nil until the image is on the node.
 	ImageConfig *ImageConfig `json:"image_config,omitempty"`
+	// Evictable lets a node drop the image while nothing uses it, and pull it again by its digest.
+	Evictable bool `json:"evictable,omitempty"`
+
+	// SourceSandboxID names the sandbox that it was captured from, which may be gone.
+	SourceSandboxID string `json:"source_sandbox_id,omitempty"`
+	// MemorySnapshotSizeBytes is the space that its memory takes. It is zero if it holds none.
+	MemorySnapshotSizeBytes int64 `json:"memory_snapshot_size_bytes,omitempty"`
+	// These are the defaults of its sandboxes, if it has any. Its memory resumes only at that size.
+	VCPUs         int   `json:"vcpus,omitempty"`
+	CPUMillicores int   `json:"cpu_millicores,omitempty"`
+	MemBytes      int64 `json:"mem_bytes,omitempty"`
 
 	// FSCapacityBytes is the default, and the least, writable disk of its sandboxes.
 	FSCapacityBytes int64 `json:"fs_capacity_bytes"`
-	// FSUsedBytes is the size of the root disk.
+	// FSUsedBytes is the size of the root disk, and of what a captured disk holds.
 	FSUsedBytes int64 `json:"fs_used_bytes"`
 
 	Labels map[string]string `json:"labels"`

@@ -96,8 +96,32 @@ func TestFormatVersion1OpensWhole(t *testing.T) {
 	testenv.Equal(t, "the records", again.String(), string(stored))
 }
 
+func TestFormatVersion2OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/log-v2.jsonl")
+	testenv.Must(t, err)
+	s := newState()
+	for line := range bytes.Lines(stored) {
+		testenv.Equal(t, "the verdict", s.Apply(&raft.Log{Data: line}), nil)
+	}
+	var again bytes.Buffer
+	for _, cmd := range []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}} {
+		cmd.Version = 2
+		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
+	}
+	testenv.Equal(t, "the records", again.String(), string(stored))
+}
+
+func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
+	c, ctx := open(t, t.TempDir()), t.Context()
+	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
+	testenv.Must(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("1", "u", "a"), sandbox("2", "u", "b")}))
+	testenv.Fails(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("3", "u", "c"), sandbox("4", "u", "a")}), warren.ErrConflict, `"a"`)
+	testenv.Fails(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("3", "u", "c"), sandbox("1", "u", "d")}), warren.ErrConflict, "exists")
+	testenv.Equal(t, "sandboxes", len(c.Sandboxes()), 2)
+}
+
 func TestANewerFormatIsRefusedAndNotHalfRead(t *testing.T) {
-	for _, entry := range []string{`{"version":2}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
+	for _, entry := range []string{`{"version":3}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
 		s := newState()
 		s.Apply(&raft.Log{Data: []byte(entry)})
 		testenv.Fails(t, s.unreadable(), nil, "run the release that wrote it")

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -15,6 +16,10 @@ type Sandbox struct {
 	Epoch uint64 `json:"epoch"`
 	// ColdBoot says that the create asked not to restore a template.
 	ColdBoot bool `json:"cold_boot,omitempty"`
+	// Pausing says that the machine of this epoch is to be saved, and not shut down.
+	Pausing bool `json:"pausing,omitempty"`
+	// Saved is the digest of the capture that a paused sandbox resumes from.
+	Saved string `json:"saved,omitempty"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }
@@ -58,6 +63,19 @@ func (s *state) putSandbox(sb Sandbox, index uint64) error {
 	return nil
 }
 
+// putSandboxes adds all the sandboxes, or none.
+func (s *state) putSandboxes(all []Sandbox, index uint64) error {
+	for i, sb := range all {
+		if err := s.putSandbox(sb, index); err != nil {
+			for _, added := range all[:i] {
+				s.sandboxes.remove(added.ID)
+			}
+			return err
+		}
+	}
+	return nil
+}
+
 // Sandbox returns one sandbox, or [warren.ErrNotFound].
 func (c *Catalog) Sandbox(id string) (Sandbox, error) {
 	c.state.mu.RLock()
@@ -85,6 +103,16 @@ func (c *Catalog) CreateSandbox(ctx context.Context, sb Sandbox) error {
 	sb.Revision = 0
 	stampNew(&sb.CreatedAt, &sb.UpdatedAt)
 	return c.create(ctx, command{PutSandbox: &sb})
+}
+
+// CreateSandboxes is [Catalog.CreateSandbox] for several, which are added together or not at all.
+func (c *Catalog) CreateSandboxes(ctx context.Context, all []Sandbox) error {
+	all = slices.Clone(all)
+	for i := range all {
+		all[i].Revision = 0
+		stampNew(&all[i].CreatedAt, &all[i].UpdatedAt)
+	}
+	return c.create(ctx, command{AddSandboxes: all})
 }
 
 // UpdateSandbox commits what edit does to the current record, and sets

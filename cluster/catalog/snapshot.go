@@ -17,9 +17,36 @@ type Snapshot struct {
 	Image string `json:"image,omitempty"`
 	// BuildTag is the tag that it takes once it is ready.
 	BuildTag string `json:"build_tag,omitempty"`
+	// Capture is the digest of the disk, and any memory, that it holds besides its image.
+	Capture string `json:"capture,omitempty"`
+	// Lifecycle, if it was carried over from a sandbox, is the default of those made from it.
+	Lifecycle Lifecycle `json:"lifecycle,omitzero"`
+	// Blueprint is set on a snapshot that one built.
+	Blueprint Blueprint `json:"blueprint,omitzero"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }
+
+// Lifecycle says when a sandbox stops and goes.
+type Lifecycle struct {
+	Carried                bool `json:"carried"`
+	IdleTTLSeconds         int  `json:"idle_ttl_seconds"`
+	DeleteAfterStopSeconds int  `json:"delete_after_stop_seconds"`
+	PreserveMemoryOnStop   bool `json:"preserve_memory_on_stop"`
+}
+
+// Blueprint is what is kept of one. The blueprint of a name is the version that has a tag.
+type Blueprint struct {
+	// Key covers all that went into the build.
+	Key  string `json:"key"`
+	Pool int    `json:"pool"`
+}
+
+// Published reports whether the snapshot is the version of a blueprint that is in use.
+func (s Snapshot) Published() bool { return s.Blueprint.Key != "" && len(s.Tags) > 0 }
+
+// Superseded reports whether the snapshot is any other version of a blueprint.
+func (s Snapshot) Superseded() bool { return s.Blueprint.Key != "" && len(s.Tags) == 0 }
 
 func (s Snapshot) id() string       { return s.ID }
 func (s Snapshot) revision() uint64 { return s.Revision }

@@ -12,7 +12,8 @@ import (
 
 // formatVersion is the version of commands and checkpoints. A release reads
 // every version up to its own, and applies an old command as its writer did.
-const formatVersion = 1
+// Version 2 only adds to version 1: captures, pauses, blueprints and AddSandboxes.
+const formatVersion = 2
 
 // command is one log entry, with exactly one field set beside Version. It
 // carries every id and time, so applying it is deterministic.
@@ -23,6 +24,8 @@ type command struct {
 	PutSnapshot *Snapshot `json:"put_snapshot,omitempty"`
 	PutKey      *Key      `json:"put_key,omitempty"`
 	PutRegistry *Registry `json:"put_registry,omitempty"`
+
+	AddSandboxes []Sandbox `json:"add_sandboxes,omitempty"`
 
 	DeleteSandbox  *string `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot *string `json:"delete_snapshot,omitempty"`
@@ -76,6 +79,8 @@ func (s *state) Apply(entry *raft.Log) any {
 		return s.broken
 	case cmd.PutSandbox != nil:
 		return s.putSandbox(*cmd.PutSandbox, entry.Index)
+	case cmd.AddSandboxes != nil:
+		return s.putSandboxes(cmd.AddSandboxes, entry.Index)
 	case cmd.PutSnapshot != nil:
 		return s.putSnapshot(*cmd.PutSnapshot, entry.Index)
 	case cmd.PutKey != nil:
@@ -153,8 +158,8 @@ func decode(what string, data []byte, v any) error {
 	if err := json.Unmarshal(data, &head); err != nil {
 		return fmt.Errorf("%s is damaged: %w", what, err)
 	}
-	if head.Version != formatVersion {
-		return fmt.Errorf("%s has format version %d, and this release reads version %d; run the release that wrote it, or a newer one", what, head.Version, formatVersion)
+	if head.Version < 1 || head.Version > formatVersion {
+		return fmt.Errorf("%s has format version %d, and this release reads up to version %d; run the release that wrote it, or a newer one", what, head.Version, formatVersion)
 	}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.DisallowUnknownFields()
