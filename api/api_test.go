@@ -12,7 +12,7 @@ func TestWhatWarrenLacksIsRefusedByNameWithAnAlternative(t *testing.T) {
 	c := newAdmin(t, "")
 	for field, value := range map[string]string{
 		"access_delegation": `{"mode":"EXPLICIT"}`, "mount_config": `{"mounts":[{}]}`, "volumes": `[{}]`, "proxy_config": `{"rules":[{}]}`,
-		"preserve_memory_on_stop": "true", "nested_virtualization": "true", "startup_command": `"x"`, "tag_value_ids": `["x"]`, "restore_memory": "true",
+		"nested_virtualization": "true", "startup_command": `"x"`, "tag_value_ids": `["x"]`,
 	} {
 		c.expect(422, "POST boxes", fmt.Sprintf(`{%q:%s}`, field, value), `"body","`+field+`"`, field+" is not supported: "+alternatives[field], "value_error")
 	}
@@ -21,7 +21,7 @@ func TestWhatWarrenLacksIsRefusedByNameWithAnAlternative(t *testing.T) {
 	c.expect(422, "PATCH boxes/a", `{"proxy_config":{"rules":[]}}`, "no network")
 	c.expect(422, "GET boxes?tag_value_id=x", "", `"query","tag_value_id"`, "labels")
 	c.expect(422, "POST registries", `{"name":"a","url":"a.example.com","auth_type":"AWS_ROLE"}`, "username and password")
-	for _, route := range []string{"POST boxes/a/snapshot", "POST boxes/a/service-url", "POST boxes/a/fork", "POST volumes", "GET volumes/v", "GET usage", "GET " + id + "/tunnel"} {
+	for _, route := range []string{"POST boxes/a/service-url", "POST volumes", "GET volumes/v", "GET usage", "GET " + id + "/tunnel"} {
 		c.expect(501, route, "", "not supported: ")
 	}
 	c.expect(404, "GET templates", "", "no route")

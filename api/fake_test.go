@@ -28,12 +28,15 @@ type fakeNode struct {
 
 func (fakeNode) Describe() warren.Node                                         { return warren.Node{} }
 func (fakeNode) Fits(warren.Shape) error                                       { return nil }
-func (fakeNode) Room(warren.Shape) error                                       { return nil }
 func (fakeNode) Changed(string)                                                {}
 func (fakeNode) Collect()                                                      {}
 func (fakeNode) Prepare(context.Context, catalog.Snapshot, warren.Shape) error { return nil }
 func (n fakeNode) Delete(ctx context.Context, id string) error {
 	return n.catalog.DeleteSandbox(ctx, id)
+}
+
+func (n fakeNode) Create(ctx context.Context, sb catalog.Sandbox) (catalog.Sandbox, error) {
+	return sb, n.catalog.CreateSandbox(ctx, sb)
 }
 
 func (n fakeNode) Wait(ctx context.Context, id string) (catalog.Sandbox, error) {

@@ -108,7 +108,7 @@ paths:
     patch:
       operationId: updateSandbox
       summary: Change a sandbox
-      description: A new size or name reaches the guest at its next start. A name that is taken is 409.
+      description: A new name reaches the guest at its next start, and a new size at its next boot. A name that is taken is 409.
       requestBody:
         content:
           application/json:
@@ -153,7 +153,14 @@ paths:
     - {$ref: '#/components/parameters/box'}
     post:
       operationId: startSandbox
-      summary: Start a sandbox, unless it is running
+      summary: Resume or boot a sandbox, unless it is running
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                restore_memory: {type: boolean, description: 'False drops a paused sandbox''s memory, and boots from its disk.'}
       responses:
         '202':
           description: It is ready or provisioning.
@@ -166,9 +173,106 @@ paths:
     - {$ref: '#/components/parameters/box'}
     post:
       operationId: stopSandbox
-      summary: Shut a sandbox down, unless it is stopped
+      summary: Shut a sandbox down, or pause it if it has preserve_memory_on_stop
       responses:
         '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/pause:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: pauseSandbox
+      summary: Save a sandbox to disk, and end its machine
+      description: It answers once the memory and disk are safe. After an error the sandbox keeps running.
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/fork:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: forkSandbox
+      summary: Clone a running or paused sandbox
+      description: It returns ready sandboxes, or leaves none.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                count: {type: integer, minimum: 1, maximum: 256, default: 1}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/restore:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: restoreSandbox
+      summary: Roll a sandbox back to a snapshot
+      description: It keeps its id, name and URLs, and loses all that it held. It is returned ready.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [snapshot]
+              properties:
+                snapshot: {type: string, description: 'An id, or name[:tag].'}
+                restore_memory: {$ref: '#/components/schemas/RestoreMemory'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/snapshot:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: captureSnapshot
+      summary: Make a snapshot of a sandbox
+      description: The snapshot is ready, or else building if that takes over 7 seconds.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              properties:
+                name: {type: string}
+                tag: {type: string, default: latest}
+                include_memory: {type: boolean, description: 'Take the running processes too. The sandbox must be running or paused.'}
+                include:
+                  type: array
+                  description: The sandbox's settings that become the snapshot's defaults.
+                  items:
+                    type: string
+                    enum: [all, env_vars, resources, lifecycle, labels, mounts, proxy_config]
+                confirm_allow_snapshot_secret_values: {type: boolean, description: Needed to include env_vars.}
+                fs_capacity_bytes: {type: integer, format: int64, description: A larger disk for its sandboxes. Not with include_memory.}
+                description: {type: string}
+                shared: {type: boolean}
+                labels:
+                  type: object
+                  additionalProperties: {type: string}
+                run_config: {$ref: '#/components/schemas/RunConfig'}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Snapshot'}
         default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/boxes/{box}/console:
     parameters:
@@ -549,7 +653,7 @@ paths:
         default: {$ref: '#/components/responses/Error'}
     patch:
       operationId: updateSnapshot
-      summary: Share a snapshot with all users, or stop
+      summary: Change who may use a snapshot, or whether its image may be evicted
       requestBody:
         content:
           application/json:
@@ -557,6 +661,7 @@ paths:
               type: object
               properties:
                 shared: {type: boolean}
+                evictable: {type: boolean}
       responses:
         '200':
           description: Done.
@@ -730,6 +835,106 @@ paths:
       summary: Revoke a key; 409 for the last admin key
       responses:
         '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/blueprints:
+    post:
+      operationId: applyBlueprint
+      summary: Build a blueprint, and publish its snapshot
+      description: The build ends if the caller hangs up.
+      parameters:
+      - name: fresh
+        in: query
+        schema: {type: boolean}
+        description: Run every step again.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/BlueprintSpec'}
+          multipart/form-data:
+            schema:
+              type: object
+              description: The parts come in this order.
+              properties:
+                blueprint: {$ref: '#/components/schemas/BlueprintSpec'}
+                files: {type: string, format: binary, description: A tar of the regular files that its sources name.}
+      responses:
+        '200':
+          description: The build has begun. Each line is an event, and the last has blueprint or error. An empty one keeps the connection open.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                properties:
+                  log: {type: string}
+                  blueprint: {$ref: '#/components/schemas/Blueprint'}
+                  error:
+                    type: object
+                    properties:
+                      status: {type: integer}
+                      error: {type: string}
+                      message: {type: string}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listBlueprints
+      summary: List your blueprints
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Blueprint'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/blueprints/{name}:
+    parameters:
+    - name: name
+      in: path
+      schema: {type: string}
+      required: true
+    get:
+      operationId: getBlueprint
+      summary: Get a blueprint
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Blueprint'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteBlueprint
+      summary: End a blueprint's pool, and free its name
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/prefetch:
+    post:
+      operationId: prefetch
+      summary: Wait until the node has all that a snapshot's sandboxes start from
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                snapshot: {type: string, description: 'An id, or name[:tag].'}
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/storage:
+    get:
+      operationId: getStorage
+      summary: Measure the node's disk; admins only
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Storage'}
         default: {$ref: '#/components/responses/Error'}
   /v1/nodes:
     get:
@@ -921,6 +1126,7 @@ components:
         idle_ttl_seconds: {type: integer, minimum: 0, description: Stop after this long with no request and no running command; 0 is never. A new sandbox
             has 600.}
         delete_after_stop_seconds: {type: integer, minimum: 0, description: Delete this long after a stop; 0 is never. A new sandbox has 14 days.}
+        preserve_memory_on_stop: {type: boolean, description: Make every stop a pause. It needs a persistent sandbox.}
         run_config: {$ref: '#/components/schemas/RunConfig'}
     NewSandbox:
       description: A field that Warren lacks is refused by name. docs/api.md lists them.
@@ -943,9 +1149,12 @@ components:
             additionalProperties: {type: string}
             description: Laid over the snapshot's.
           persistent: {type: boolean, default: true, description: False drops all writes at each stop.}
-          restore_memory: {type: boolean, description: False boots a kernel in place of restoring a template. True is refused.}
+          restore_memory: {$ref: '#/components/schemas/RestoreMemory'}
           wait_for_ready: {type: boolean, default: true}
           timeout: {type: number, default: 300, description: Seconds to wait.}
+    RestoreMemory:
+      type: boolean
+      description: Left out, a snapshot's memory is resumed if it has any. True insists on that. False boots a kernel, in place of any memory or template.
     SandboxStatus:
       type: string
       enum: [provisioning, ready, stopped, failed, deleting]
@@ -958,6 +1167,7 @@ components:
         status_message: {type: string, description: 'Why it failed, or stopped unasked.'}
         dataplane_url: {type: string, description: The base of the command and file routes. It outlasts a stop or a rename.}
         snapshot_id: {type: string, format: uuid}
+        forked_from: {type: string, format: uuid}
         node: {type: string}
         replicas: {type: integer, description: Copies of its disk that are now safe.}
         architecture: {type: string}
@@ -968,6 +1178,8 @@ components:
         idle_ttl_seconds: {type: integer}
         delete_after_stop_seconds: {type: integer}
         persistent: {type: boolean}
+        preserve_memory_on_stop: {type: boolean}
+        paused: {type: boolean, description: 'Its memory is safe on disk, and its next start resumes it.'}
         labels:
           type: object
           additionalProperties: {type: string}
@@ -1008,6 +1220,7 @@ components:
         tag: {type: string, default: latest, description: Moves to this snapshot once it is ready.}
         docker_image: {type: string}
         registry_id: {type: string, description: The login to pull with.}
+        evictable: {type: boolean, default: true, description: False keeps the image on the node however full its cache is.}
         fs_capacity_bytes: {type: integer, format: int64, description: 'The default, and least, writable disk of its sandboxes.'}
         architecture:
           type: string
@@ -1051,7 +1264,13 @@ components:
               type: array
               items: {type: string}
         fs_capacity_bytes: {type: integer, format: int64}
-        fs_used_bytes: {type: integer, format: int64, description: The size of the root disk.}
+        fs_used_bytes: {type: integer, format: int64, description: 'The size of the root disk, and of what a captured disk holds.'}
+        evictable: {type: boolean, description: 'The node may drop the image while nothing uses it, and pull it again by its digest.'}
+        source_sandbox_id: {type: string, format: uuid}
+        memory_snapshot_size_bytes: {type: integer, format: int64, description: Only if it holds memory.}
+        vcpus: {type: integer, description: 'With cpu_millicores and mem_bytes, the default of its sandboxes, if it has one.'}
+        cpu_millicores: {type: integer}
+        mem_bytes: {type: integer, format: int64}
         labels:
           type: object
           additionalProperties: {type: string}
@@ -1059,6 +1278,74 @@ components:
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
+    BlueprintFile:
+      type: object
+      required: [path]
+      properties:
+        path: {type: string}
+        source: {type: string, description: A file or directory in the tar.}
+        content: {type: string}
+        mode: {type: integer, maximum: 511}
+    BlueprintSpec:
+      type: object
+      description: docs/blueprints.md explains each field.
+      required: [name]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        image: {type: string}
+        snapshot: {type: string}
+        registry: {type: string}
+        vcpus: {type: integer}
+        mem_bytes: {type: integer, format: int64}
+        fs_capacity_bytes: {type: integer, format: int64}
+        run_config: {$ref: '#/components/schemas/RunConfig'}
+        files:
+          type: array
+          items: {$ref: '#/components/schemas/BlueprintFile'}
+        setup:
+          type: array
+          items:
+            type: object
+            properties:
+              run: {type: string}
+              file: {$ref: '#/components/schemas/BlueprintFile'}
+        start: {type: string}
+        ready: {type: string}
+        ready_timeout_seconds: {type: integer, default: 300, maximum: 3600}
+        pool: {type: integer, maximum: 256}
+    Blueprint:
+      type: object
+      properties:
+        name: {type: string}
+        snapshot_id: {type: string, format: uuid}
+        pool: {type: integer, description: The running clones that are wanted.}
+        warm: {type: integer, description: Those that there are now.}
+        created_at: {type: string, format: date-time}
+        created_by: {type: string}
+    Storage:
+      type: object
+      properties:
+        node: {type: string}
+        reflinks: {type: boolean}
+        total_bytes: {type: integer, format: int64}
+        free_bytes: {type: integer, format: int64}
+        used_bytes: {type: integer, format: int64, description: What the items take together.}
+        cache_bytes: {type: integer, format: int64}
+        cache_limit_bytes: {type: integer, format: int64}
+        items:
+          type: array
+          items: {$ref: '#/components/schemas/StorageItem'}
+    StorageItem:
+      type: object
+      properties:
+        kind:
+          type: string
+          enum: [sandbox, spare, snapshot, template, step, image, layer, set-aside]
+        id: {type: string}
+        name: {type: string}
+        bytes: {type: integer, format: int64, description: What it would take alone.}
+        shared_bytes: {type: integer, format: int64, description: The part of that which other items hold too.}
     RegistrySettings:
       type: object
       properties:

@@ -41,7 +41,10 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 	slices.Sort(described)
 	testenv.Equal(t, "routes", described, served)
 
-	for _, object := range []any{warren.Sandbox{}, warren.Snapshot{}, warren.Registry{}, warren.Key{}, warren.Node{}, warren.RunConfig{}} {
+	for _, object := range []any{
+		warren.Sandbox{}, warren.Snapshot{}, warren.Registry{}, warren.Key{}, warren.Node{}, warren.RunConfig{},
+		warren.Blueprint{}, warren.BlueprintSpec{}, warren.BlueprintFile{}, warren.Storage{}, warren.StorageItem{},
+	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {

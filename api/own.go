@@ -21,6 +21,15 @@ func (s *server) ownRoutes() map[string]operation {
 		"DELETE /v1/keys/{id}": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 			return done(w, s.Control.RevokeKey(r.Context(), caller, r.PathValue("id")))
 		},
+		"POST /v1/blueprints":             s.applyBlueprint,
+		"GET /v1/blueprints":              s.listBlueprints,
+		"GET /v1/blueprints/{name...}":    s.getBlueprint,
+		"DELETE /v1/blueprints/{name...}": s.deleteBlueprint,
+		"POST /v1/prefetch":               s.prefetch,
+		"GET /v1/storage": func(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
+			storage, err := s.Control.Storage(caller)
+			return answer(w, http.StatusOK, storage, err)
+		},
 		"GET /v1/nodes": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
 			return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes()}, nil)
 		},

@@ -15,21 +15,22 @@ const (
 	useFiles    = "upload the files, or put them in an image"
 	noNetwork   = "a sandbox has no network; move data with the file routes, and run commands inside it"
 	useRegistry = "build the image elsewhere, then create a snapshot from it with docker_image, or with `warren snapshot import`"
-	useStop     = "a stopped sandbox keeps its disk, and a snapshot can be made from an image"
 )
 
 // alternatives says what to do in place of each field that Warren refuses.
 var alternatives = map[string]string{
-	"tag_value_id":            useLabels,
-	"tag_value_ids":           useLabels,
-	"volumes":                 useFiles,
-	"mount_config":            useFiles,
-	"proxy_config":            noNetwork,
-	"access_delegation":       "call the API from outside the sandbox",
-	"preserve_memory_on_stop": "a stop keeps the disk alone; set idle_ttl_seconds to 0 to keep processes running",
-	"nested_virtualization":   "create another sandbox in place of a machine inside one",
-	"startup_command":         "run the command once the sandbox is ready",
-	"aws_role_arn":            "use a username and password, such as those from `aws ecr get-login-password`",
+	"tag_value_id":          useLabels,
+	"tag_value_ids":         useLabels,
+	"volumes":               useFiles,
+	"mount_config":          useFiles,
+	"proxy_config":          noNetwork,
+	"access_delegation":     "call the API from outside the sandbox",
+	"nested_virtualization": "create another sandbox in place of a machine inside one",
+	"startup_command":       "run the command once the sandbox is ready, or start it in a blueprint",
+	"checkpoint":            "leave it out, to capture the sandbox as it is now",
+	"docker_image":          useRegistry,
+	"image_config":          "a snapshot's image_config is its image's, and nothing in it runs; use a blueprint to start a program",
+	"aws_role_arn":          "use a username and password, such as those from `aws ecr get-login-password`",
 }
 
 func refuse(field string) error { return refuseWith(field, alternatives[field]) }
@@ -63,17 +64,13 @@ func decodeRefusing(w http.ResponseWriter, r *http.Request, request any) error {
 	return nil
 }
 
-// refusedRoutes are LangSmith's routes, and those named for Warren's, that it doesn't serve.
+// refusedRoutes are LangSmith's routes that Warren doesn't serve.
 func (s *server) refusedRoutes() map[string]operation {
 	return map[string]operation{
 		"/volumes":                       s.refusing("volumes", useFiles),
 		"/volumes/{rest...}":             s.refusing("volumes", useFiles),
 		"GET /usage":                     s.refusing("usage reports", "list the sandboxes, or read /metrics"),
 		"GET /usage/costs":               s.refusing("usage reports", "list the sandboxes, or read /metrics"),
-		"POST /boxes/{box}/snapshot":     s.refusing("snapshots of a sandbox", useStop),
-		"POST /boxes/{box}/fork":         s.refusing("forks", "create several sandboxes from one snapshot"),
-		"POST /boxes/{box}/restore":      s.refusing("restores in place", "create a new sandbox from the snapshot"),
-		"POST /boxes/{box}/pause":        s.refusing("pauses", "stop the sandbox, which keeps its disk"),
 		"POST /boxes/{box}/service-url":  s.refusing("service URLs", "call the service with a command inside the sandbox"),
 		"/boxes/{box}/service-urls":      s.refusing("service URLs", "call the service with a command inside the sandbox"),
 		"POST /boxes/{box}/download-url": s.refusing("download links", "download the file with an API key"),

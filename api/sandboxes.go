@@ -26,30 +26,34 @@ var sandboxStatuses = []string{
 	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped), string(warren.SandboxFailed), string(warren.SandboxDeleting),
 }
 
-var sandboxListing = listing[warren.Sandbox]{
+var sandboxListing = listing[shownSandbox]{
 	key: "sandboxes", statuses: sandboxStatuses,
-	facts: func(sb warren.Sandbox) facts {
+	facts: func(sb shownSandbox) facts {
 		return facts{sb.ID, sb.Name, string(sb.Status), sb.CreatedBy, sb.CreatedAt, sb.Labels}
 	},
-	columns: map[string]func(warren.Sandbox) string{
-		"stopped_at":                func(sb warren.Sandbox) string { return sortableTime(*cmp.Or(sb.StoppedAt, new(time.Time))) },
-		"idle_ttl_seconds":          func(sb warren.Sandbox) string { return sortableInt(sb.IdleTTLSeconds) },
-		"delete_after_stop_seconds": func(sb warren.Sandbox) string { return sortableInt(sb.DeleteAfterStopSeconds) },
+	columns: map[string]func(shownSandbox) string{
+		"stopped_at":                func(sb shownSandbox) string { return sortableTime(*cmp.Or(sb.StoppedAt, new(time.Time))) },
+		"idle_ttl_seconds":          func(sb shownSandbox) string { return sortableInt(sb.IdleTTLSeconds) },
+		"delete_after_stop_seconds": func(sb shownSandbox) string { return sortableInt(sb.DeleteAfterStopSeconds) },
 	},
 }
 
 func (s *server) sandboxRoutes() map[string]operation {
 	return map[string]operation{
-		"POST /boxes":              s.createSandbox,
-		"GET /boxes":               s.listSandboxes,
-		"POST /boxes/batch-delete": s.deleteSandboxes,
-		"GET /boxes/{box}":         s.onSandbox(s.getSandbox),
-		"PATCH /boxes/{box}":       s.onSandbox(s.updateSandbox),
-		"DELETE /boxes/{box}":      s.onSandbox(s.deleteSandbox),
-		"GET /boxes/{box}/status":  s.onSandbox(s.sandboxStatus),
-		"POST /boxes/{box}/start":  s.onSandbox(s.startSandbox),
-		"POST /boxes/{box}/stop":   s.onSandbox(s.stopSandbox),
-		"GET /boxes/{box}/console": s.onSandbox(s.console),
+		"POST /boxes":                s.createSandbox,
+		"GET /boxes":                 s.listSandboxes,
+		"POST /boxes/batch-delete":   s.deleteSandboxes,
+		"GET /boxes/{box}":           s.onSandbox(s.getSandbox),
+		"PATCH /boxes/{box}":         s.onSandbox(s.updateSandbox),
+		"DELETE /boxes/{box}":        s.onSandbox(s.deleteSandbox),
+		"GET /boxes/{box}/status":    s.onSandbox(s.sandboxStatus),
+		"POST /boxes/{box}/start":    s.onSandbox(s.startSandbox),
+		"POST /boxes/{box}/stop":     s.onSandbox(s.stopSandbox),
+		"POST /boxes/{box}/pause":    s.onSandbox(s.pauseSandbox),
+		"POST /boxes/{box}/fork":     s.onSandbox(s.forkSandbox),
+		"POST /boxes/{box}/restore":  s.onSandbox(s.restoreSandbox),
+		"POST /boxes/{box}/snapshot": s.onSandbox(s.captureSnapshot),
+		"GET /boxes/{box}/console":   s.onSandbox(s.console),
 	}
 }
 
@@ -65,14 +69,21 @@ func (s *server) onSandbox(op func(http.ResponseWriter, *http.Request, control.C
 	}
 }
 
+// shownSandbox says false where a stored record says nothing.
+type shownSandbox struct {
+	warren.Sandbox
+	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop"`
+	Paused               bool `json:"paused"`
+}
+
 // located fills in the URL that clients keep, which holds the id so as to outlast a rename.
-func (s *server) located(r *http.Request, sb warren.Sandbox) warren.Sandbox {
+func (s *server) located(r *http.Request, sb warren.Sandbox) shownSandbox {
 	base := "http://" + r.Host
 	if r.TLS != nil {
 		base = "https://" + r.Host
 	}
 	sb.DataplaneURL = cmp.Or(s.PublicURL, base) + prefix + "/" + sb.ID
-	return sb
+	return shownSandbox{sb, sb.PreserveMemoryOnStop, sb.Paused}
 }
 
 type createRequest struct {
@@ -91,7 +102,6 @@ type createRequest struct {
 	AccessDelegation     unsupported `json:"access_delegation"`
 	MountConfig          unsupported `json:"mount_config"`
 	NestedVirtualization unsupported `json:"nested_virtualization"`
-	PreserveMemoryOnStop unsupported `json:"preserve_memory_on_stop"`
 	ProxyConfig          unsupported `json:"proxy_config"`
 	StartupCommand       unsupported `json:"startup_command"`
 	TagValueIDs          unsupported `json:"tag_value_ids"`
@@ -112,8 +122,6 @@ func (req createRequest) check() error {
 		return warren.Invalidf("snapshot_id", "give only one of snapshot_id, snapshot_name and snapshot")
 	case req.SnapshotID != "" && !control.IsID(req.SnapshotID):
 		return warren.Invalidf("snapshot_id", "snapshot_id must be a UUID; put a name in snapshot_name")
-	case req.RestoreMemory != nil && *req.RestoreMemory:
-		return refuseWith("restore_memory", "a snapshot of an image holds no processes to resume; leave it out")
 	case req.Timeout < 0 || req.Timeout > maxCreateWait.Seconds():
 		return warren.Invalidf("timeout", "timeout must be from 0 to %.0f seconds", maxCreateWait.Seconds())
 	}
@@ -134,19 +142,19 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 	req.RunConfig = warren.RunConfig{EnvVars: req.EnvVars}.With(req.RunConfig)
 	sb, err := s.Control.CreateSandbox(r.Context(), caller, control.NewSandbox{
 		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Labels: req.Labels,
-		Ephemeral: isFalse(req.Persistent), ColdBoot: isFalse(req.RestoreMemory),
+		Ephemeral: isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
 		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)),
 	})
 	return answer(w, http.StatusCreated, s.located(r, sb), err)
 }
 
 func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return sandboxListing.serve(w, r, caller.User, func(allUsers bool) ([]warren.Sandbox, error) {
+	return sandboxListing.serve(w, r, caller.User, func(allUsers bool) (shown []shownSandbox, err error) {
 		list, err := s.Control.Sandboxes(caller, allUsers)
-		for i, sb := range list {
-			list[i] = s.located(r, sb)
+		for _, sb := range list {
+			shown = append(shown, s.located(r, sb))
 		}
-		return list, err
+		return shown, err
 	})
 }
 
@@ -172,16 +180,19 @@ func (s *server) updateSandbox(w http.ResponseWriter, r *http.Request, caller co
 	}
 	sb, err := s.Control.UpdateSandbox(r.Context(), caller, sb.ID, req.Settings)
 	if err == nil && req.Start {
-		sb, err = s.Control.StartSandbox(r.Context(), caller, sb.ID)
+		sb, err = s.Control.StartSandbox(r.Context(), caller, sb.ID, false)
 	}
 	return answer(w, http.StatusOK, s.located(r, sb), err)
 }
 
 func (s *server) startSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
-	if err := decode(w, r, &struct{}{}); err != nil {
+	var req struct {
+		RestoreMemory *bool `json:"restore_memory"`
+	}
+	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	sb, err := s.Control.StartSandbox(r.Context(), caller, sb.ID)
+	sb, err := s.Control.StartSandbox(r.Context(), caller, sb.ID, isFalse(req.RestoreMemory))
 	return answer(w, http.StatusAccepted, s.located(r, sb), err)
 }
 

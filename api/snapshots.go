@@ -91,16 +91,30 @@ func (s *server) getSnapshot(w http.ResponseWriter, r *http.Request, caller cont
 
 func (s *server) updateSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	var req struct {
-		Shared *bool `json:"shared"`
+		Shared    *bool `json:"shared"`
+		Evictable *bool `json:"evictable"`
 	}
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	if req.Shared == nil {
-		return s.getSnapshot(w, r, caller)
+	snapshot, err := s.Control.Snapshot(caller, r.PathValue("ref"))
+	if err == nil && req.Evictable != nil {
+		snapshot, err = s.Control.SetEvictable(r.Context(), caller, snapshot.ID, *req.Evictable)
 	}
-	snapshot, err := s.Control.ShareSnapshot(r.Context(), caller, r.PathValue("ref"), *req.Shared)
+	if err == nil && req.Shared != nil {
+		snapshot, err = s.Control.ShareSnapshot(r.Context(), caller, snapshot.ID, *req.Shared)
+	}
 	return answer(w, http.StatusOK, snapshot, err)
+}
+
+func (s *server) prefetch(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	var req struct {
+		Snapshot string `json:"snapshot"`
+	}
+	if err := decode(w, r, &req); err != nil {
+		return err
+	}
+	return done(w, s.Control.Prefetch(r.Context(), caller, req.Snapshot))
 }
 
 func (s *server) deleteSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {

@@ -32,11 +32,13 @@ type SandboxSpec struct {
 	DeleteAfterStopSeconds *int `json:"delete_after_stop_seconds,omitempty"`
 	// Persistent, if it points to false, drops the sandbox's writes at each stop.
 	Persistent *bool `json:"persistent,omitempty"`
+	// PreserveMemoryOnStop makes every stop a pause.
+	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop,omitempty"`
 
 	Labels    map[string]string `json:"labels,omitempty"`
 	RunConfig warren.RunConfig  `json:"run_config,omitzero"`
 
-	// ColdBoot boots the kernel instead of restoring a template.
+	// ColdBoot boots the kernel instead of restoring a template, or the snapshot's memory.
 	ColdBoot bool `json:"-"`
 	// NoWait returns the sandbox while it is provisioning. See [Client.WaitSandbox].
 	NoWait bool `json:"-"`
@@ -76,7 +78,7 @@ func (c *Client) Sandboxes(ctx context.Context, f Filter) ([]warren.Sandbox, err
 	return list[warren.Sandbox](ctx, c, boxes, f.query())
 }
 
-// SandboxUpdate changes a sandbox. A zero field changes nothing, and a new size applies from the next start.
+// SandboxUpdate changes a sandbox. A zero field changes nothing, and a new size applies from the next boot.
 type SandboxUpdate struct {
 	Name string `json:"name,omitempty"`
 
@@ -85,8 +87,9 @@ type SandboxUpdate struct {
 	MemBytes        int64 `json:"mem_bytes,omitempty"`
 	FSCapacityBytes int64 `json:"fs_capacity_bytes,omitempty"`
 
-	IdleTTLSeconds         *int `json:"idle_ttl_seconds,omitempty"`
-	DeleteAfterStopSeconds *int `json:"delete_after_stop_seconds,omitempty"`
+	IdleTTLSeconds         *int  `json:"idle_ttl_seconds,omitempty"`
+	DeleteAfterStopSeconds *int  `json:"delete_after_stop_seconds,omitempty"`
+	PreserveMemoryOnStop   *bool `json:"preserve_memory_on_stop,omitempty"`
 
 	// RunConfig is laid over the sandbox's.
 	RunConfig warren.RunConfig `json:"run_config,omitzero"`
@@ -115,16 +118,21 @@ func (c *Client) WaitSandbox(ctx context.Context, sandbox string) (sb warren.San
 	return sb, err
 }
 
-// StartSandbox starts a stopped or failed sandbox and returns it once it is ready.
+// StartSandbox starts a paused, stopped or failed sandbox and returns it once it is ready.
 func (c *Client) StartSandbox(ctx context.Context, sandbox string) (warren.Sandbox, error) {
-	sb, err := callItem[warren.Sandbox](ctx, c, http.MethodPost, boxes, sandbox, "/start", nil)
+	return c.start(ctx, sandbox, nil)
+}
+
+func (c *Client) start(ctx context.Context, sandbox string, body any) (warren.Sandbox, error) {
+	sb, err := callItem[warren.Sandbox](ctx, c, http.MethodPost, boxes, sandbox, "/start", body)
 	if err != nil {
 		return sb, err
 	}
 	return c.WaitSandbox(ctx, sb.ID)
 }
 
-// StopSandbox ends a sandbox's processes and keeps its disk. Any command or file request starts it again.
+// StopSandbox ends a sandbox's processes and keeps its disk, or pauses it if it has
+// PreserveMemoryOnStop. Any command or file request starts it again.
 func (c *Client) StopSandbox(ctx context.Context, sandbox string) error {
 	_, err := callItem[none](ctx, c, http.MethodPost, boxes, sandbox, "/stop", nil)
 	return err

@@ -28,6 +28,8 @@ type SnapshotSpec struct {
 	Description     string            `json:"description,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
 	RunConfig       warren.RunConfig  `json:"run_config,omitzero"`
+	// Evictable, if it points to false, keeps the image on the node however full its cache is.
+	Evictable *bool `json:"evictable,omitempty"`
 }
 
 // CreateSnapshot begins a build and returns at once. See [Client.WaitSnapshot].
@@ -99,11 +101,19 @@ func (c *Client) Snapshots(ctx context.Context, f Filter) ([]warren.Snapshot, er
 type SnapshotUpdate struct {
 	// Shared lets every user start sandboxes from the snapshot.
 	Shared *bool `json:"shared,omitempty"`
+	// Evictable lets the node drop the image while nothing uses it, and pull it again.
+	Evictable *bool `json:"evictable,omitempty"`
 }
 
 // UpdateSnapshot changes a snapshot and returns it.
 func (c *Client) UpdateSnapshot(ctx context.Context, snapshot string, u SnapshotUpdate) (warren.Snapshot, error) {
 	return callItem[warren.Snapshot](ctx, c, http.MethodPatch, snapshots, snapshot, "", u)
+}
+
+// Prefetch returns once the node has all that a sandbox of the snapshot starts from.
+func (c *Client) Prefetch(ctx context.Context, snapshot string) error {
+	_, err := call[none](ctx, c, http.MethodPost, "/v1/prefetch", map[string]string{"snapshot": snapshot})
+	return err
 }
 
 // DeleteSnapshot removes a snapshot. It is a [warren.ErrConflict] while a sandbox uses it.

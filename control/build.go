@@ -32,6 +32,7 @@ type NewSnapshot struct {
 	Shared          bool              `json:"shared"`
 	Labels          map[string]string `json:"labels"`
 	RunConfig       warren.RunConfig  `json:"run_config"`
+	Evictable       *bool             `json:"evictable"`
 }
 
 // build is a snapshot that is being made ready. The control's lock guards progress.
@@ -56,6 +57,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 	if _, err := c.loginFor(snapshot); err != nil {
 		return warren.Snapshot{}, err
 	}
+	snapshot.Evictable = !isFalse(n.Evictable)
 	return c.begin(ctx, caller, snapshot)
 }
 
@@ -126,27 +128,34 @@ func markReady(s *catalog.Snapshot) {
 }
 
 func (c *Control) startBuild(id string) {
+	c.startWork(id, "looking for the image", func(ctx context.Context, progress func(string)) {
+		c.finishBuild(ctx, id, c.runBuild(ctx, id, progress))
+	})
+}
+
+// startWork does a snapshot's work in the background, unless the node is closing.
+func (c *Control) startWork(id, first string, work func(ctx context.Context, progress func(string))) (started bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
-		return
+		return false
 	}
 	ctx, cancel := context.WithCancel(c.ctx)
-	b := &build{progress: "looking for the image", cancel: cancel, done: make(chan struct{})}
+	b := &build{progress: first, cancel: cancel, done: make(chan struct{})}
 	c.builds[id] = b
 	c.workers.Go(func() {
 		defer close(b.done)
 		defer cancel()
-		err := c.runBuild(ctx, id, func(progress string) {
+		work(ctx, func(progress string) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			b.progress = progress
 		})
-		c.finishBuild(ctx, id, err)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.builds, id)
 	})
+	return true
 }
 
 func (c *Control) cancelBuild(id string) {
@@ -161,6 +170,9 @@ func (c *Control) cancelBuild(id string) {
 
 func (c *Control) runBuild(ctx context.Context, id string, progress func(string)) error {
 	snapshot, err := c.catalog.Snapshot(id)
+	if snapshot.SourceSandboxID != "" {
+		return errors.New("the node ended before the capture was stored; capture the sandbox again")
+	}
 	if err == nil && snapshot.Image == "" {
 		snapshot, err = c.pull(ctx, snapshot, progress)
 	}
@@ -186,6 +198,7 @@ func (c *Control) pull(ctx context.Context, snapshot catalog.Snapshot, progress 
 	defer release()
 	return c.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
 		takeImage(s, image)
+		s.Evictable = s.Evictable && image.Pulled
 		return checkRunConfig(s.RunConfig)
 	})
 }

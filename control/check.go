@@ -76,6 +76,7 @@ type Settings struct {
 	FSCapacityBytes        *int64           `json:"fs_capacity_bytes"`
 	IdleTTLSeconds         *int             `json:"idle_ttl_seconds"`
 	DeleteAfterStopSeconds *int             `json:"delete_after_stop_seconds"`
+	PreserveMemoryOnStop   *bool            `json:"preserve_memory_on_stop"`
 	RunConfig              warren.RunConfig `json:"run_config"`
 }
 
@@ -84,6 +85,8 @@ func set[T any](to *T, from *T) {
 		*to = *from
 	}
 }
+
+func isFalse(b *bool) bool { return b != nil && !*b }
 
 // apply lays the settings over a sandbox, and checks the result.
 func (c *Control) apply(s Settings, sb *warren.Sandbox) (err error) {
@@ -94,6 +97,9 @@ func (c *Control) apply(s Settings, sb *warren.Sandbox) (err error) {
 	set(&sb.FSCapacityBytes, s.FSCapacityBytes)
 	set(&sb.IdleTTLSeconds, s.IdleTTLSeconds)
 	set(&sb.DeleteAfterStopSeconds, s.DeleteAfterStopSeconds)
+	if set(&sb.PreserveMemoryOnStop, s.PreserveMemoryOnStop); sb.PreserveMemoryOnStop && !sb.Persistent {
+		return warren.Invalidf("preserve_memory_on_stop", "preserve_memory_on_stop needs a persistent sandbox, since memory goes with its disk")
+	}
 	if s.CPUMillicores != nil {
 		if *s.CPUMillicores < minMillicores {
 			return warren.Invalidf("cpu_millicores", "cpu_millicores must be at least %d", minMillicores)

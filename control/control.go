@@ -5,6 +5,7 @@ package control
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -15,26 +16,45 @@ import (
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/blueprint"
+	"github.com/warren-sandbox/warren/node/capture"
 )
+
+const sealKeyFile = "seal.key"
 
 // Node is where sandboxes run and snapshots are built.
 type Node interface {
 	Describe() warren.Node
 	Fits(warren.Shape) error
-	Room(warren.Shape) error
+	Storage() (warren.Storage, error)
 
+	Create(context.Context, catalog.Sandbox) (catalog.Sandbox, error)
+	Fork(ctx context.Context, parent warren.Sandbox, count int, child func(parent catalog.Sandbox) catalog.Sandbox) ([]catalog.Sandbox, error)
 	Changed(id string)
-	Start(ctx context.Context, id string) error
+	Start(ctx context.Context, id string, dropMemory bool) error
 	Stop(ctx context.Context, id string) error
+	Pause(ctx context.Context, id string) error
+	Restore(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error
 	Delete(ctx context.Context, id string) error
 	Wait(ctx context.Context, id string) (catalog.Sandbox, error)
+	Stopped(ctx context.Context, id string, epoch uint64) (catalog.Sandbox, error)
 	Use(ctx context.Context, id string) (agent *client.Client, release func(), err error)
 	Console(id string, offset int64) (data []byte, next int64, err error)
 
 	LoadImage(ctx context.Context, src node.ImageSource, progress func(string)) (image images.Image, release func(), err error)
+	HoldImage(id string) (release func(), err error)
+	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
 	Prepare(context.Context, catalog.Snapshot, warren.Shape) error
+	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, catalog.Sandbox, error)
+	Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error
 	Collect()
+
+	PlanBlueprint(spec warren.BlueprintSpec, files io.Reader) (*blueprint.Plan, error)
+	BuildBlueprint(context.Context, *blueprint.Plan, blueprint.Job) (*capture.Capture, error)
+	Warm(snapshotID string) int
 }
+
+var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down")
 
 // Config is what the operations work on.
 type Config struct {
@@ -58,6 +78,8 @@ type Control struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	// applying holds the user and name of each blueprint that is being built.
+	applying sync.Map
 
 	mu     sync.Mutex
 	builds map[string]*build
@@ -79,7 +101,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	if c.cfg.Default, err = c.checkShape(cfg.Default); err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "the default shape can't be used: %w; see --default-vcpus, --default-memory and --default-disk", err)
 	}
-	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, "seal.key")); err != nil {
+	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, sealKeyFile)); err != nil {
 		return nil, err
 	}
 	if err := c.ensureAdminKey(ctx); err != nil {
@@ -94,6 +116,13 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	}
 	c.node.Collect()
 	return c, nil
+}
+
+// Logins returns what finds the registry login that a snapshot names. A node needs
+// it before there is a [Control].
+func Logins(cat *catalog.Catalog, dir string) (func(catalog.Snapshot) (*images.Credentials, error), error) {
+	sealer, err := seal.Open(filepath.Join(dir, sealKeyFile))
+	return (&Control{catalog: cat, sealer: sealer}).loginFor, err
 }
 
 // Close ends the background work. The next start takes it up again.

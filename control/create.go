@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 const (
@@ -31,8 +32,8 @@ type NewSandbox struct {
 	Labels       map[string]string
 	// Ephemeral drops the sandbox's writes at each stop.
 	Ephemeral bool
-	// ColdBoot boots a kernel in place of restoring a template.
-	ColdBoot bool
+	// RestoreMemory insists on the snapshot's memory, or with false on a boot.
+	RestoreMemory *bool
 	// NoWait returns the sandbox while it is still provisioning.
 	NoWait bool
 	// Timeout bounds the wait. Zero means five minutes.
@@ -42,17 +43,14 @@ type NewSandbox struct {
 // CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
 // ready or else leaves nothing.
 func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
-	sb, err := c.describe(caller, n)
+	sb, err := c.commitNew(ctx, caller, n)
+	if errors.Is(err, warren.ErrNotFound) {
+		// A blueprint's new version may have replaced the snapshot just now.
+		sb, err = c.commitNew(ctx, caller, n)
+	}
 	if err != nil {
 		return warren.Sandbox{}, err
 	}
-	if err := c.node.Room(sb.Shape); err != nil {
-		return warren.Sandbox{}, err
-	}
-	if err := c.catalog.CreateSandbox(ctx, sb); err != nil {
-		return warren.Sandbox{}, err
-	}
-	c.node.Changed(sb.ID)
 	if n.NoWait {
 		return sb.Sandbox, nil
 	}
@@ -75,28 +73,54 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 	return warren.Sandbox{}, err
 }
 
+func (c *Control) commitNew(ctx context.Context, caller Caller, n NewSandbox) (catalog.Sandbox, error) {
+	sb, err := c.describe(caller, n)
+	if err != nil {
+		return sb, err
+	}
+	return c.node.Create(ctx, sb)
+}
+
+// usableSnapshot finds a snapshot that the caller may start from now. Empty means the default one.
+func (c *Control) usableSnapshot(caller Caller, ref string) (catalog.Snapshot, error) {
+	snapshot, err := c.findSnapshot(caller, cmp.Or(ref, warren.DefaultSnapshot))
+	switch {
+	case err != nil && ref == "":
+		err = cmp.Or(c.Ready(), err)
+	case err != nil:
+	case !snapshot.Shared && snapshot.CreatedBy != caller.User:
+		err = warren.Errorf(warren.ErrForbidden, "snapshot %s is private to %s", snapshot.ID, snapshot.CreatedBy)
+	case snapshot.Status == warren.SnapshotBuilding:
+		err = warren.Errorf(warren.ErrConflict, "snapshot %q is still building; wait until it is ready", snapshot.Name)
+	case snapshot.Status == warren.SnapshotFailed:
+		err = warren.Errorf(warren.ErrConflict, "snapshot %q failed to build: %s", snapshot.Name, snapshot.StatusMessage)
+	}
+	return snapshot, err
+}
+
+func checkRestoreMemory(snapshot catalog.Snapshot, restore *bool) error {
+	if restore != nil && *restore && snapshot.MemorySnapshotSizeBytes == 0 {
+		return warren.Invalidf("restore_memory", "snapshot %q holds no memory to resume; leave restore_memory out, or capture one with include_memory", snapshot.Name)
+	}
+	return nil
+}
+
 // describe checks a request, and returns the record for it.
 func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error) {
-	snapshot, err := c.findSnapshot(caller, cmp.Or(n.Snapshot, warren.DefaultSnapshot))
-	switch {
-	case err != nil && n.Snapshot == "":
-		return catalog.Sandbox{}, cmp.Or(c.Ready(), err)
-	case err != nil:
+	snapshot, err := c.usableSnapshot(caller, n.Snapshot)
+	if err != nil {
 		return catalog.Sandbox{}, err
-	case !snapshot.Shared && snapshot.CreatedBy != caller.User:
-		return catalog.Sandbox{}, warren.Errorf(warren.ErrForbidden, "snapshot %s is private to %s", snapshot.ID, snapshot.CreatedBy)
-	case snapshot.Status == warren.SnapshotBuilding:
-		return catalog.Sandbox{}, warren.Errorf(warren.ErrConflict, "snapshot %q is still building; wait until it is ready", snapshot.Name)
-	case snapshot.Status == warren.SnapshotFailed:
-		return catalog.Sandbox{}, warren.Errorf(warren.ErrConflict, "snapshot %q failed to build: %s", snapshot.Name, snapshot.StatusMessage)
 	}
 	now := time.Now().UTC()
 	sb := warren.Sandbox{
 		ID: uuid.NewString(), Name: "sandbox-" + strings.ToLower(rand.Text()[:10]), Status: warren.SandboxProvisioning,
 		SnapshotID: snapshot.ID, Node: c.catalog.Node(), Architecture: runtime.GOARCH,
-		Shape: c.defaultShape(snapshot), CPUMillicores: 1000 * c.cfg.Default.VCPUs,
+		Shape: c.defaultShape(snapshot), CPUMillicores: cmp.Or(snapshot.CPUMillicores, 1000*c.cfg.Default.VCPUs),
 		IdleTTLSeconds: defaultIdleTTLSeconds, DeleteAfterStopSeconds: defaultDeleteAfterStopSeconds, Persistent: !n.Ephemeral,
 		RunConfig: snapshot.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User,
+	}
+	if l := snapshot.Lifecycle; l.Carried {
+		sb.IdleTTLSeconds, sb.DeleteAfterStopSeconds, sb.PreserveMemoryOnStop = l.IdleTTLSeconds, l.DeleteAfterStopSeconds, l.PreserveMemoryOnStop && sb.Persistent
 	}
 	if snapshot.CreatedBy == systemUser && n.FSCapacityBytes != nil {
 		// The default snapshot's size is the operator's default, and no floor.
@@ -105,15 +129,18 @@ func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error)
 	if sb.Labels, err = layLabels(snapshot.Labels, n.Labels); err != nil {
 		return catalog.Sandbox{}, err
 	}
-	err = cmp.Or(checkArchitecture(n.Architecture), c.apply(n.Settings, &sb))
+	err = cmp.Or(checkArchitecture(n.Architecture), checkRestoreMemory(snapshot, n.RestoreMemory), c.apply(n.Settings, &sb))
 	if err == nil {
 		sb.Shape, err = c.checkShape(sb.Shape)
 	}
-	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: n.ColdBoot}, err
+	cold := isFalse(n.RestoreMemory)
+	if saved := snapshot.MemoryShape(); err == nil && !cold && saved != (warren.Shape{}) && saved != sb.Shape {
+		err = warren.Invalidf("restore_memory", "the memory of snapshot %q resumes only with %d vCPUs, %s of memory and %s of disk; leave the size out, or set restore_memory to false to boot from its disk",
+			snapshot.Name, saved.VCPUs, bytesize.Size(saved.MemBytes), bytesize.Size(saved.FSCapacityBytes))
+	}
+	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: cold}, err
 }
 
 func (c *Control) defaultShape(snapshot catalog.Snapshot) warren.Shape {
-	shape := c.cfg.Default
-	shape.FSCapacityBytes = snapshot.FSCapacityBytes
-	return shape
+	return warren.Shape{VCPUs: cmp.Or(snapshot.VCPUs, c.cfg.Default.VCPUs), MemBytes: cmp.Or(snapshot.MemBytes, c.cfg.Default.MemBytes), FSCapacityBytes: snapshot.FSCapacityBytes}
 }

@@ -64,7 +64,7 @@ func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox
 	return list, nil
 }
 
-// UpdateSandbox changes a sandbox's settings. A new shape waits for its next start.
+// UpdateSandbox changes a sandbox's settings. A new shape waits for its next boot.
 func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, s Settings) (warren.Sandbox, error) {
 	sb, err := c.OwnSandbox(caller, ref)
 	if err != nil {
@@ -84,11 +84,12 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 	return updated.Sandbox, nil
 }
 
-// StartSandbox returns a sandbox that is ready or on its way there.
-func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string) (warren.Sandbox, error) {
+// StartSandbox returns a sandbox that is ready or on its way there. With
+// dropMemory, a paused one boots from its disk.
+func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string, dropMemory bool) (warren.Sandbox, error) {
 	sb, err := c.OwnSandbox(caller, ref)
 	if err == nil {
-		err = c.node.Start(ctx, sb.ID)
+		err = c.node.Start(ctx, sb.ID, dropMemory)
 	}
 	if err != nil {
 		return warren.Sandbox{}, err
@@ -96,16 +97,50 @@ func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string) (
 	return c.Sandbox(caller, sb.ID)
 }
 
-// StopSandbox shuts a sandbox down and keeps its disk.
+// StopSandbox shuts a sandbox down and keeps its disk, or pauses it if that is its
+// setting. A pause that fails within settleWait is an error.
 func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string) error {
-	sb, err := c.OwnSandbox(caller, ref)
-	if err == nil {
-		err = c.node.Stop(ctx, sb.ID)
+	before, err := c.halt(ctx, caller, ref, c.node.Stop)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		c.settle(ctx, sb.ID)
+	brief, cancel := context.WithTimeout(ctx, settleWait)
+	defer cancel()
+	if now, err := c.node.Stopped(brief, before.ID, before.Epoch); now.Status == warren.SandboxReady && now.StatusMessage != "" {
+		return err
+	}
+	return nil
+}
+
+// PauseSandbox returns once a sandbox's memory and disk are safe, and its machine has ended.
+func (c *Control) PauseSandbox(ctx context.Context, caller Caller, ref string) error {
+	before, err := c.halt(ctx, caller, ref, func(ctx context.Context, id string) error {
+		if sb, _ := c.catalog.Sandbox(id); !sb.Persistent {
+			return warren.Errorf(warren.ErrConflict, "sandbox %q has persistent set to false, so it can't be paused", sb.Name)
+		}
+		return c.node.Pause(ctx, id)
+	})
+	if err != nil {
+		return err
+	}
+	now, err := c.node.Stopped(ctx, before.ID, before.Epoch)
+	if err == nil && now.Epoch == before.Epoch && !now.Paused {
+		err = warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and not paused: %s", now.Name, now.Status, now.StatusMessage)
 	}
 	return err
+}
+
+// halt asks for a stop or a pause, and returns the record from before.
+func (c *Control) halt(ctx context.Context, caller Caller, ref string, ask func(context.Context, string) error) (catalog.Sandbox, error) {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err != nil {
+		return catalog.Sandbox{}, err
+	}
+	before, err := c.catalog.Sandbox(sb.ID)
+	if err != nil {
+		return before, err
+	}
+	return before, ask(ctx, sb.ID)
 }
 
 // DeleteSandbox removes a sandbox and its disk.

@@ -44,7 +44,9 @@ func (c *Control) findSnapshot(caller Caller, ref string) (catalog.Snapshot, err
 	}
 	for _, picks := range []func(catalog.Snapshot) bool{
 		func(s catalog.Snapshot) bool { return slices.Contains(s.Tags, tag) },
-		func(s catalog.Snapshot) bool { return !tagged && s.Status == warren.SnapshotReady && len(s.Tags) == 0 },
+		func(s catalog.Snapshot) bool {
+			return !tagged && s.Status == warren.SnapshotReady && len(s.Tags) == 0 && !s.Superseded()
+		},
 		func(s catalog.Snapshot) bool { return s.Status != warren.SnapshotReady && s.BuildTag == tag },
 	} {
 		if i := slices.IndexFunc(family, picks); i >= 0 {
@@ -134,6 +136,27 @@ func (c *Control) ShareSnapshot(ctx context.Context, caller Caller, ref string, 
 		s.Shared = shared
 		return nil
 	})
+	return c.show(caller, snapshot), err
+}
+
+// SetEvictable lets the node drop a snapshot's image and pull it again, or forbids that.
+func (c *Control) SetEvictable(ctx context.Context, caller Caller, ref string, evictable bool) (warren.Snapshot, error) {
+	snapshot, err := c.findSnapshot(caller, ref)
+	switch {
+	case err != nil:
+	case snapshot.CreatedBy != caller.User:
+		err = warren.Errorf(warren.ErrForbidden, "snapshot %q belongs to %s", snapshot.Name, snapshot.CreatedBy)
+	case evictable && (snapshot.DockerImage == "" || snapshot.SourceSandboxID != "" || snapshot.Capture != ""):
+		err = warren.Invalidf("evictable", "snapshot %q is not just an image in a registry, so it couldn't be pulled again", snapshot.Name)
+	case !evictable && snapshot.Status == warren.SnapshotReady:
+		err = c.node.Check(ctx, snapshot, false)
+	}
+	if err == nil {
+		snapshot, err = c.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
+			s.Evictable = evictable
+			return nil
+		})
+	}
 	return c.show(caller, snapshot), err
 }
 

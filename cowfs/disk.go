@@ -57,6 +57,17 @@ func NewDisk(ctx context.Context, path string, size int64) (err error) {
 	return nil
 }
 
+// DiskFrom makes a disk to boot from: a clone of src grown to size, or with no src a new one.
+func DiskFrom(ctx context.Context, src, path string, size int64) error {
+	if src == "" {
+		return NewDisk(ctx, path, size)
+	}
+	if err := Clone(ctx, src, path); err != nil {
+		return err
+	}
+	return ReadyDisk(path, size)
+}
+
 // ReadyDisk prepares a writable disk that a guest has used for its next boot.
 // It grows the file to size, if it is smaller; the guest grows the filesystem.
 //

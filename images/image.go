@@ -39,6 +39,8 @@ type Image struct {
 	// Run holds the image's USER, WORKDIR and ENV.
 	Run    warren.RunConfig
 	Config warren.ImageConfig
+	// Pulled says that it came from a registry, where [Store.PullAgain] can look for it.
+	Pulled bool
 }
 
 // record is an image's image.json.
@@ -49,7 +51,7 @@ type record struct {
 	Bytes   int64              `json:"bytes"`
 	Run     warren.RunConfig   `json:"run"`
 	Config  warren.ImageConfig `json:"config"`
-	// Layers stay in the cache for as long as the image does.
+	// Layers stay in the cache no longer than the image does.
 	Layers []digest.Digest `json:"layers,omitempty"`
 }
 
@@ -67,7 +69,7 @@ func ReadDir(dir string) (Image, error) {
 	if info, err := os.Stat(disk); err != nil || info.Size() != r.Bytes {
 		return Image{}, warren.Errorf(warren.ErrNotFound, "root disk %s is missing or cut short; build or pull the image again", disk)
 	}
-	return Image{ID: r.ID, Digest: r.Digest, RootDisk: disk, Bytes: r.Bytes, Run: r.Run, Config: r.Config}, nil
+	return Image{ID: r.ID, Digest: r.Digest, RootDisk: disk, Bytes: r.Bytes, Run: r.Run, Config: r.Config, Pulled: len(r.Layers) > 0}, nil
 }
 
 func readRecord(dir string) (record, error) {

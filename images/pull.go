@@ -40,6 +40,22 @@ func (s *Store) Pull(ctx context.Context, ref string, login *Credentials, progre
 			return image, release, err
 		}
 	}
+	return s.fromRegistry(ctx, ref, named, login, progress)
+}
+
+// PullAgain gets from its registry the image that a reference once led to, by its digest.
+func (s *Store) PullAgain(ctx context.Context, ref, sum string, login *Credentials) (_ Image, release func(), _ error) {
+	named, err := parseRef(ref)
+	if err == nil {
+		named, err = reference.WithDigest(reference.TrimNamed(named), digest.Digest(sum))
+	}
+	if err != nil {
+		return Image{}, nil, err
+	}
+	return s.fromRegistry(ctx, named.String(), named, login, nil)
+}
+
+func (s *Store) fromRegistry(ctx context.Context, ref string, named reference.Named, login *Credentials, progress func(string)) (_ Image, release func(), err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("pull %s: %w", ref, explainPull(ctx, err, login))
@@ -146,6 +162,7 @@ func (d *download) open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCl
 	if err != nil {
 		return nil, err
 	}
+	touch(path)
 	return os.Open(path)
 }
 

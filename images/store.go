@@ -3,8 +3,6 @@ package images
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -100,7 +98,7 @@ func (s *Store) Link(ctx context.Context, dir string) (_ Image, release func(), 
 
 // obtain holds an image, and calls build if the store lacks it.
 func (s *Store) obtain(id string, build func() error) (Image, func(), error) {
-	release := s.hold(id)
+	release := s.Hold(id)
 	image, err := s.Get(id)
 	if errors.Is(err, warren.ErrNotFound) {
 		if err = build(); err == nil {
@@ -138,52 +136,4 @@ func (s *Store) add(r record, writeDisk func(path string) error) error {
 		return err
 	}
 	return durable.Rename(stage, dir)
-}
-
-func (s *Store) hold(names ...string) (release func()) {
-	count := func(by int) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, name := range names {
-			if s.held[name] += by; s.held[name] == 0 {
-				delete(s.held, name)
-			}
-		}
-	}
-	count(1)
-	return sync.OnceFunc(func() { count(-1) })
-}
-
-// Collect removes each image that is neither held nor among the ids that keep
-// returns, and each layer that no image left was made from.
-func (s *Store) Collect(keep func() []string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	live := map[string]bool{}
-	for _, id := range keep() {
-		live[id] = true
-	}
-	for name := range s.held {
-		live[name] = true
-	}
-	for _, dir := range []string{disksDir, layersDir} {
-		entries, err := os.ReadDir(filepath.Join(s.dir, dir))
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
-			path := filepath.Join(s.dir, dir, entry.Name())
-			if !live[entry.Name()] {
-				if err := os.RemoveAll(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-					return fmt.Errorf("collect images: %w", err)
-				}
-			} else if dir == disksDir {
-				r, _ := readRecord(path)
-				for _, layer := range r.Layers {
-					live[layer.Encoded()] = true
-				}
-			}
-		}
-	}
-	return nil
 }

@@ -42,6 +42,14 @@ type Blueprint struct {
 	Pool int    `json:"pool"`
 }
 
+// MemoryShape is the size at which the snapshot's memory resumes, or zero if it holds none.
+func (s Snapshot) MemoryShape() warren.Shape {
+	if s.MemorySnapshotSizeBytes == 0 {
+		return warren.Shape{}
+	}
+	return warren.Shape{VCPUs: s.VCPUs, MemBytes: s.MemBytes, FSCapacityBytes: s.FSCapacityBytes}
+}
+
 // Published reports whether the snapshot is the version of a blueprint that is in use.
 func (s Snapshot) Published() bool { return s.Blueprint.Key != "" && len(s.Tags) > 0 }
 

@@ -81,9 +81,9 @@ Without them they use the node on this machine and its admin key, which needs ro
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), lsCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
-		{"Images and users:", []*cobra.Command{snapshotCommand(), registryCommand(), keyCommand()}},
-		{"This machine:", []*cobra.Command{setupCommand(), serveCommand(), doctorCommand(), versionCommand()}},
+		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), lsCommand(), forkCommand(), restoreCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
+		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand()}},
+		{"This machine:", []*cobra.Command{setupCommand(), serveCommand(), dfCommand(), doctorCommand(), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,11 +34,13 @@ name is printed.
 	flags.StringVar(&spec.Name, "name", "", "name the sandbox, and keep it")
 	flags.StringVar(&spec.Snapshot, "snapshot", "", "start from this snapshot: `name[:tag]` or id")
 	flags.StringVar(&image, "image", "", "start from this public OCI `image`, pulled the first time")
-	flags.IntVar(&spec.VCPUs, "vcpus", 0, "number of processors (default: the node's setting)")
-	flags.Var((*bytesize.Size)(&spec.MemBytes), "memory", "memory, like 512MiB (default: the node's setting)")
+	flags.IntVar(&spec.VCPUs, "vcpus", 0, "number of processors (default: the snapshot's, or the node's setting)")
+	flags.Var((*bytesize.Size)(&spec.MemBytes), "memory", "memory, like 512MiB (default: the snapshot's, or the node's setting)")
 	flags.Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk", "writable disk (default: the snapshot's)")
 	flags.StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
 	flags.DurationVar(&idle, "idle-ttl", 10*time.Minute, "stop the sandbox after this long without use; 0 for never")
+	flags.BoolVar(&spec.PreserveMemoryOnStop, "preserve-memory", false, "make every stop a pause, which keeps the running processes")
+	flags.BoolVar(&spec.ColdBoot, "boot", false, "boot a kernel, in place of restoring memory")
 	flags.BoolVar(&keep, "keep", false, "keep the sandbox after the command")
 	flags.BoolVar(&remove, "rm", false, "delete the sandbox after the command, even if it has a name")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "image")
@@ -60,9 +59,11 @@ name is printed.
 			return errors.New("--idle-ttl can't be negative")
 		}
 		if image != "" {
-			if spec.Snapshot, err = snapshotOf(ctx, cmd, c, image); err != nil {
+			s, err := snapshotOf(ctx, cmd, c, image, "")
+			if err != nil {
 				return err
 			}
+			spec.Snapshot = s.ID
 		}
 		spec.Labels, spec.RunConfig, spec.IdleTTLSeconds = labels(labelList), f.runConfig(), new(int((idle+time.Second-1)/time.Second))
 		remove = remove || len(argv) > 0 && !keep && spec.Name == ""
@@ -93,28 +94,4 @@ func discard(ctx context.Context, cmd *cobra.Command, c *client.Client, sb warre
 	if err := c.DeleteSandbox(ctx, sb.ID); err != nil && !errors.Is(err, warren.ErrNotFound) {
 		cmd.PrintErrf("warren: sandbox %s is left: %v\n", sb.Name, err)
 	}
-}
-
-var notInSnapshotName = regexp.MustCompile(`[^a-z0-9._/-]+`)
-
-// snapshotOf returns the caller's snapshot of an image, and makes one if there is none.
-func snapshotOf(ctx context.Context, cmd *cobra.Command, c *client.Client, image string) (string, error) {
-	name := "image/" + notInSnapshotName.ReplaceAllString(strings.ToLower(image), "-")
-	name = name[:min(len(name), 255)]
-	// One that another user shares under this name could hold anything.
-	s, err := c.Snapshot(ctx, name)
-	if err == nil && s.Status == warren.SnapshotFailed && !s.Shared {
-		_ = c.DeleteSnapshot(ctx, s.ID)
-	}
-	if err != nil || s.Shared || s.DockerImage != image || s.Status == warren.SnapshotFailed {
-		if s, err = c.CreateSnapshot(ctx, client.SnapshotSpec{Name: name, Image: image}); err != nil {
-			return "", fmt.Errorf("--image %s: %w", image, err)
-		}
-	}
-	s, err = awaitSnapshot(ctx, cmd, c, s)
-	if s.Status == warren.SnapshotFailed {
-		_ = c.DeleteSnapshot(ctx, s.ID)
-		return "", errors.New(s.StatusMessage)
-	}
-	return s.ID, err
 }

@@ -34,6 +34,9 @@ func lsCommand() *cobra.Command {
 			return err
 		}
 		return table(out, sandboxes, "NAME\tSTATUS\tVCPUS\tMEMORY\tAGE\tUSER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
+			if sb.Paused && sb.StatusMessage == "" {
+				sb.StatusMessage = "paused"
+			}
 			return []any{sb.Name, sb.Status, sb.VCPUs, bytesize.Size(sb.MemBytes), age(sb.CreatedAt), sb.CreatedBy, sb.ID, sb.StatusMessage}
 		})
 	})
@@ -55,10 +58,17 @@ func stopCommand() *cobra.Command {
 }
 
 func startCommand() *cobra.Command {
-	return onEach("start SANDBOX...", "Boot stopped sandboxes", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
-		_, err := c.StartSandbox(ctx, sandbox)
+	var boot bool
+	cmd := onEach("start SANDBOX...", "Resume paused sandboxes, and boot stopped ones", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
+		start := c.StartSandbox
+		if boot {
+			start = c.BootSandbox
+		}
+		_, err := start(ctx, sandbox)
 		return err
 	})
+	cmd.Flags().BoolVar(&boot, "boot", false, "drop a paused sandbox's memory, and boot from its disk")
+	return cmd
 }
 
 func rmCommand() *cobra.Command {

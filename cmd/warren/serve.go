@@ -57,6 +57,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		return err
 	}
 	defer cfg.Catalog.Close()
+	if cfg.Login, err = control.Logins(cfg.Catalog, cfg.Dir); err != nil {
+		return err
+	}
 	n, err := node.Open(ctx, cfg)
 	if err != nil {
 		return err

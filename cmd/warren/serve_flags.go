@@ -39,7 +39,7 @@ data directory. Sandboxes keep running when the node ends, however it ends, and
 the next start adopts them.`,
 	}
 	f := &serveFlags{shape: warren.Shape{MemBytes: 2 << 30, FSCapacityBytes: 16 << 30}}
-	f.node.Capacity.MinFreeDisk = 512 << 20
+	f.node.Capacity.MinFreeDisk, f.node.Capacity.PoolMinFreeMemory = 512<<20, 1<<30
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.node.Dir, "data-dir", localDataDir(), "the `directory` for the catalog, images and sandboxes")
@@ -58,6 +58,8 @@ the next start adopts them.`,
 	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
 	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
 	flags.Var((*bytesize.Size)(&f.node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
+	flags.Var((*bytesize.Size)(&f.node.CacheBytes), "cache-size", "the bound on layers, unused root disks, templates and build steps (default: half the filesystem)")
+	flags.Var((*bytesize.Size)(&f.node.Capacity.PoolMinFreeMemory), "pool-min-free-memory", "warm pools shrink while the host has less than this available")
 	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil, "try a mirror before a registry: `HOST=URL` (repeatable)")
 	flags.StringArrayVar(&f.node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
 	flags.StringVar(&f.node.Images.Containerd, "containerd", "", "look for images in the containerd at this `socket` first; every user can use them")

@@ -21,8 +21,8 @@ func snapshotCommand() *cobra.Command {
 		}
 	}
 	names := completing(-1, snapshotNames)
-	return parent("snapshot", "Make snapshots from images, and manage them",
-		snapshotCreateCommand(), snapshotImportCommand(), snapshotLsCommand(),
+	return parent("snapshot", "Make snapshots from images and sandboxes, and manage them",
+		snapshotCreateCommand(), snapshotImportCommand(), snapshotCaptureCommand(), snapshotLsCommand(),
 		onEach("share SNAPSHOT...", "Let every user start sandboxes from snapshots", names, share(true)),
 		onEach("unshare SNAPSHOT...", "Make snapshots private again", names, share(false)),
 		onEach("rm SNAPSHOT...", "Delete snapshots that no sandbox uses", names, (*client.Client).DeleteSnapshot),
@@ -31,7 +31,6 @@ func snapshotCommand() *cobra.Command {
 
 // building gives a command the flags of a build, and has it wait for what begin starts.
 func building(cmd *cobra.Command, spec *client.SnapshotSpec, begin func(context.Context, *client.Client, []string) (warren.Snapshot, error)) *cobra.Command {
-	cmd.Flags().Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk", "the default, and least, writable disk of its sandboxes (default: the node's setting)")
 	cmd.Flags().BoolVar(&spec.Shared, "shared", false, "let every user start sandboxes from it")
 	noWait, out := cmd.Flags().Bool("no-wait", false, "return while it is still building"), withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
@@ -45,6 +44,11 @@ func building(cmd *cobra.Command, spec *client.SnapshotSpec, begin func(context.
 		}
 		return out.value(s, snapshotRef(s))
 	})
+	return cmd
+}
+
+func withDisk(cmd *cobra.Command, spec *client.SnapshotSpec) *cobra.Command {
+	cmd.Flags().Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk", "the default, and least, writable disk of its sandboxes (default: the node's setting)")
 	return cmd
 }
 
@@ -65,8 +69,12 @@ func snapshotCreateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&spec.RegistryID, "registry", "", "pull with this `login`, from \"warren registry add\"")
 	cmd.Flags().StringVar(&spec.Description, "description", "", "say what it is for")
 	cmd.Flags().StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
+	keep := cmd.Flags().Bool("keep-image", false, "never evict the image from the node, as when its registry may lose it")
 	_ = cmd.MarkFlagRequired("image")
-	return building(cmd, &spec, func(ctx context.Context, c *client.Client, _ []string) (warren.Snapshot, error) {
+	return building(withDisk(cmd, &spec), &spec, func(ctx context.Context, c *client.Client, _ []string) (warren.Snapshot, error) {
+		if *keep {
+			spec.Evictable = new(false)
+		}
 		if spec.Labels = labels(labelList); spec.RegistryID != "" {
 			registry, err := c.Registry(ctx, spec.RegistryID)
 			if err != nil {
@@ -84,7 +92,7 @@ func snapshotImportCommand() *cobra.Command {
 		Example: "  warren snapshot import app app.tar.gz\n  docker save app | warren snapshot import app -",
 	}
 	var spec client.SnapshotSpec
-	return building(cmd, &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
+	return building(withDisk(cmd, &spec), &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
 		archive := io.Reader(os.Stdin)
 		if args[1] != "-" {
 			f, err := os.Open(args[1])
@@ -107,6 +115,9 @@ func snapshotLsCommand() *cobra.Command {
 			return err
 		}
 		return table(out, snapshots, "NAME\tTAGS\tSTATUS\tIMAGE\tSIZE\tAGE\tUSER\tSHARED\tID\tMESSAGE", func(s warren.Snapshot) []any {
+			if s.MemorySnapshotSizeBytes > 0 && s.StatusMessage == "" {
+				s.StatusMessage = "with " + bytesize.Size(s.MemorySnapshotSizeBytes).String() + " of memory"
+			}
 			return []any{s.Name, strings.Join(s.Tags, ","), s.Status, s.DockerImage, bytesize.Size(s.FSUsedBytes), age(s.CreatedAt), s.CreatedBy, s.Shared, s.ID, s.StatusMessage}
 		})
 	})

@@ -36,6 +36,8 @@ type Config struct {
 	MinFreeDisk int64
 	// DefaultDisk may be asked for even if the filesystem is smaller, since disks are sparse.
 	DefaultDisk int64
+	// PoolMinFreeMemory is what the host must have available for warm pools to hold any.
+	PoolMinFreeMemory int64
 }
 
 // Ledger counts what running machines were promised.
@@ -90,6 +92,26 @@ func (l *Ledger) check(id string, s warren.Shape, enter bool) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err := l.within(id, s); err != nil {
+		return err
+	}
+	if enter {
+		l.shapes[id] = s
+	}
+	return nil
+}
+
+// Slack reports whether the node can hold, besides its sandboxes, warm machines of
+// that size in all, and still spare moreMemory. They count against no sandbox.
+func (l *Ledger) Slack(warm warren.Shape, moreMemory int64) bool {
+	memory, err := meminfo("MemAvailable")
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return err == nil && memory-moreMemory >= l.cfg.PoolMinFreeMemory && l.within("", warm) == nil
+}
+
+// within checks the overcommit ratios, with s in place of what id has.
+func (l *Ledger) within(id string, s warren.Shape) error {
 	sum := s
 	for other, shape := range l.shapes {
 		if other != id {
@@ -103,9 +125,6 @@ func (l *Ledger) check(id string, s warren.Shape, enter bool) error {
 	}
 	if most := int(float64(l.Host.VCPUs) * l.cfg.CPUOvercommit); sum.VCPUs > most {
 		return warren.Errorf(warren.ErrNoCapacity, "the node is full: its running sandboxes may have %d vCPUs in all; %s --cpu-overcommit", most, remedy)
-	}
-	if enter {
-		l.shapes[id] = s
 	}
 	return nil
 }
@@ -133,12 +152,24 @@ func (l *Ledger) Pressure() error {
 	if memory < minFreeMemory {
 		return warren.Errorf(warren.ErrNoCapacity, "the node is short of memory, with %s available; stop or delete some sandboxes", bytesize.Size(memory))
 	}
-	_, free, err := diskSpace(l.cfg.Dir)
-	if err == nil && free < l.cfg.MinFreeDisk {
-		return diskFull(fmt.Errorf("%s free, and --min-free-disk is %s", bytesize.Size(free), bytesize.Size(l.cfg.MinFreeDisk)))
-	}
-	return err
+	return l.DiskRoom(0)
 }
+
+// DiskRoom returns [warren.ErrNoCapacity] if writing that many bytes would leave too little free.
+func (l *Ledger) DiskRoom(bytes int64) error {
+	_, free, err := l.Disk()
+	if err != nil || free-bytes >= l.cfg.MinFreeDisk {
+		return err
+	}
+	state := fmt.Sprintf("%s free", bytesize.Size(free))
+	if bytes > 0 {
+		state += fmt.Sprintf(", %s needed", bytesize.Size(bytes))
+	}
+	return diskFull(fmt.Errorf("%s, and --min-free-disk is %s", state, bytesize.Size(l.cfg.MinFreeDisk)))
+}
+
+// Disk measures the data directory's filesystem.
+func (l *Ledger) Disk() (total, free int64, err error) { return diskSpace(l.cfg.Dir) }
 
 // Explain puts a failure to start down to a full disk, if that is the likely
 // cause. A hypervisor that can't write doesn't always say so.

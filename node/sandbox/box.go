@@ -3,17 +3,14 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
 	"math"
-	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
-	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -33,6 +30,8 @@ type box struct {
 	wake chan struct{}
 	// unanswered counts the idle checks in a row that the guest has ignored.
 	unanswered int
+	// frozen says that the machine may be paused, or its guest frozen.
+	frozen bool
 
 	// The manager's lock guards the rest. Only the owner writes the first group,
 	// so it reads that without the lock.
@@ -43,9 +42,15 @@ type box struct {
 	// busy is set during a step, and stepped is closed at the end of each.
 	busy    bool
 	stepped chan struct{}
+	// unnamed keeps users out until the guest has been given its identity.
+	unnamed bool
 	// retiring keeps new users out while an idle stop is committed.
 	retiring bool
-	failure  error
+	// failure is why the last start or pause failed.
+	failure error
+	// jobs wait for the owner to find the sandbox settled. gone is closed if it never will.
+	jobs []func(catalog.Sandbox)
+	gone chan struct{}
 	// review cancels the step's work if the record no longer calls for it.
 	review func()
 
@@ -56,7 +61,7 @@ type box struct {
 func (m *Manager) newBox(id string) *box {
 	return &box{
 		m: m, id: id, dir: filepath.Join(m.cfg.Dir, id), log: m.cfg.Booter.Log.With("sandbox", id),
-		wake: make(chan struct{}, 1), stepped: make(chan struct{}), review: func() {},
+		wake: make(chan struct{}, 1), stepped: make(chan struct{}), gone: make(chan struct{}), review: func() {},
 	}
 }
 
@@ -84,11 +89,12 @@ func (b *box) hasEnded() bool {
 }
 
 func (b *box) serving(sb catalog.Sandbox) bool {
-	return b.machine != nil && b.epoch == sb.Epoch && !b.retiring && !b.hasEnded()
+	return b.machine != nil && b.epoch == sb.Epoch && !b.retiring && !b.unnamed && !b.hasEnded()
 }
 
 // own takes steps until the sandbox is gone or the node closes.
 func (b *box) own() {
+	defer close(b.gone)
 	for b.m.ctx.Err() == nil {
 		b.locked(func() { b.busy = true })
 		wait, err := b.step()
@@ -134,26 +140,60 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.remove()
 	case running && b.hasEnded():
 		return atOnce, b.bury(sb)
+	case running && b.epoch != sb.Epoch && sb.Replicas == 0:
+		// A restore has replaced all that the machine holds.
+		return atOnce, b.destroy()
+	case running && b.isSaved(sb):
+		return atOnce, b.putAway(sb)
+	case running && b.frozen:
+		return atOnce, b.recover(sb)
+	case running && sb.Pausing && resting(sb.Status):
+		return atOnce, b.pause(sb)
 	case running && (resting(sb.Status) || b.epoch != sb.Epoch):
 		return atOnce, b.shutDown(sb)
 	case running && sb.Status == warren.SandboxProvisioning:
+		return atOnce, b.commit(sb, markReady)
+	case sb.Pausing:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
-			sb.Status = warren.SandboxReady
-			if sb.Persistent {
-				sb.Replicas = 1
+			if sb.Pausing = false; resting(sb.Status) {
+				sb.StatusMessage = "its machine ended before it could be paused, so only its disk is kept"
 			}
 		})
-	case running:
-		return b.stopIfIdle(sb)
 	case sb.Status == warren.SandboxProvisioning:
 		return atOnce, b.start(sb)
-	case sb.Status == warren.SandboxReady:
+	case !running && sb.Status == warren.SandboxReady:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
 			rest(sb, warren.SandboxStopped, "its machine ended while the node was down")
 		})
+	case b.runJob(sb):
+		return atOnce, nil
+	case running:
+		return b.stopIfIdle(sb)
 	}
 	return b.deleteIfOverdue(sb)
 }
+
+func (b *box) runJob(sb catalog.Sandbox) bool {
+	var job func(catalog.Sandbox)
+	b.locked(func() {
+		if len(b.jobs) > 0 {
+			job, b.jobs = b.jobs[0], b.jobs[1:]
+		}
+	})
+	if job != nil {
+		job(sb)
+	}
+	return job != nil
+}
+
+func markReady(sb *catalog.Sandbox) {
+	sb.Status, sb.Pausing = warren.SandboxReady, false
+	if setSaved(sb, ""); sb.Persistent {
+		sb.Replicas = 1
+	}
+}
+
+func setSaved(sb *catalog.Sandbox, digest string) { sb.Saved, sb.Paused = digest, digest != "" }
 
 // commit edits the record, unless a request has moved it on from where it was seen.
 func (b *box) commit(seen catalog.Sandbox, edit func(*catalog.Sandbox)) error {
@@ -182,46 +222,4 @@ func (b *box) while(wanted func(catalog.Sandbox) bool) (context.Context, context
 		b.review()
 	})
 	return ctx, cancel
-}
-
-func (b *box) remove() error {
-	if err := b.destroy(); err != nil {
-		return err
-	}
-	// The files go first, which makes room for the commit on a full disk.
-	if err := errors.Join(os.RemoveAll(b.dir), durable.Sync(b.m.cfg.Dir)); err != nil {
-		return err
-	}
-	if err := b.m.cfg.Catalog.DeleteSandbox(b.m.ctx, b.id); err != nil {
-		return err
-	}
-	b.log.Info("deleted the sandbox")
-	return errGone
-}
-
-// setAside keeps the files of a sandbox that has no record. A delete removes
-// the files first, so the catalog must be older than they are.
-func (b *box) setAside() error {
-	if _, err := os.Stat(b.dir); errors.Is(err, fs.ErrNotExist) {
-		return errGone
-	}
-	if b.machine != nil {
-		ctx, cancel := context.WithTimeout(b.m.ctx, shutdownWait)
-		defer cancel()
-		if err := b.agent.Shutdown(ctx); b.m.ctx.Err() != nil {
-			return err
-		}
-	}
-	if err := errors.Join(b.destroy(), os.MkdirAll(b.m.cfg.AsideDir, 0o700)); err != nil {
-		return err
-	}
-	aside := filepath.Join(b.m.cfg.AsideDir, b.id)
-	if _, err := os.Stat(aside); err == nil {
-		aside += time.Now().UTC().Format("-20060102T150405")
-	}
-	if err := os.Rename(b.dir, aside); err != nil {
-		return err
-	}
-	b.log.Warn("the catalog doesn't know this sandbox, so its files were set aside; remove them if they aren't wanted", "dir", aside)
-	return errGone
 }

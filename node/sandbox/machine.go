@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,13 @@ import (
 const (
 	// machinePrefix, with an epoch, names a machine's directory.
 	machinePrefix = "machine-"
+	// frozenMark is there while a machine may be paused or frozen, for adoption to
+	// undo. Whatever loses it ends the machine too, so it isn't synced.
+	frozenMark = "frozen"
+	// spareMark is there until a sandbox has a record.
+	spareMark = "spare"
+	// savedDir is the capture of a paused sandbox.
+	savedDir = "saved"
 	// shutdownWait is how long a guest has to put its writes on disk.
 	shutdownWait = 2 * time.Minute
 	// answerWait is how long a guest has to show that it is there.
@@ -28,6 +36,16 @@ const (
 )
 
 func (b *box) disk() string { return filepath.Join(b.dir, vmm.DiskFile) }
+
+func (b *box) saved() string { return filepath.Join(b.dir, savedDir) }
+
+func (b *box) marked(name string) bool {
+	_, err := os.Stat(filepath.Join(b.dir, name))
+	return err == nil
+}
+
+func (b *box) mark(name string) error { return os.WriteFile(filepath.Join(b.dir, name), nil, 0o600) }
+func (b *box) unmark(name string)     { _ = os.Remove(filepath.Join(b.dir, name)) }
 
 func (b *box) hold(m *vmm.Machine, epoch uint64) {
 	b.unanswered = 0
@@ -43,6 +61,10 @@ func (b *box) adopt(ctx context.Context) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	sb, err := b.m.cfg.Catalog.Sandbox(b.id)
+	if err == nil {
+		b.unmark(spareMark)
+	}
 	for _, entry := range entries {
 		number, ok := strings.CutPrefix(entry.Name(), machinePrefix)
 		if !ok {
@@ -55,8 +77,7 @@ func (b *box) adopt(ctx context.Context) error {
 			continue
 		}
 		epoch, _ := strconv.ParseUint(number, 10, 64)
-		sb, _ := b.m.cfg.Catalog.Sandbox(b.id)
-		if sb.Status == warren.SandboxProvisioning && epoch == sb.Epoch {
+		if sb.Status == warren.SandboxProvisioning && epoch == sb.Epoch && !sb.Pausing {
 			// It was never handed to anyone, and may not have its own identity yet.
 			if err := m.Destroy(ctx); err != nil {
 				return err
@@ -64,13 +85,15 @@ func (b *box) adopt(ctx context.Context) error {
 			continue
 		}
 		b.hold(m, epoch)
-		b.m.cfg.Capacity.Hold(b.id, sb.Shape)
-		brief, cancel := context.WithTimeout(ctx, answerWait)
-		if err := m.Resume(brief); err != nil {
-			b.log.Warn("resume an adopted machine", "error", err)
-		}
-		cancel()
+		// It may have been resumed, and never thawed.
+		b.frozen = b.marked(frozenMark)
+		b.unnamed = b.frozen
+		b.m.cfg.Capacity.Hold(b.id, cmp.Or(m.Shape(), sb.Shape))
 		b.log.Info("adopted the sandbox's machine", "pid", m.PID())
+	}
+	if sb.ID != "" && sb.Saved == "" {
+		// A pause was cut short before its commit, or a resume after it.
+		return os.RemoveAll(b.saved())
 	}
 	return nil
 }
@@ -134,7 +157,9 @@ func (b *box) destroy() error {
 	if err := b.machine.Destroy(ctx); err != nil {
 		return err
 	}
-	b.locked(func() { b.machine, b.agent = nil, nil })
+	b.locked(func() { b.machine, b.agent, b.unnamed = nil, nil, false })
+	b.frozen = false
+	b.unmark(frozenMark)
 	b.m.cfg.Capacity.Release(b.id)
 	return nil
 }

@@ -19,9 +19,10 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
-	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
+	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -35,7 +36,8 @@ type Config struct {
 	// AsideDir takes the directories of sandboxes that the catalog doesn't know.
 	AsideDir  string
 	Catalog   *catalog.Catalog
-	Images    *images.Store
+	Snapshots *snapshot.Store
+	Captures  *capture.Store
 	Templates *template.Cache
 	Booter    boot.Booter
 	Capacity  *capacity.Ledger
@@ -113,6 +115,10 @@ func (m *Manager) Changed(id string) {
 	defer m.mu.Unlock()
 	b := m.box(id)
 	b.review()
+	b.nudge()
+}
+
+func (b *box) nudge() {
 	select {
 	case b.wake <- struct{}{}:
 	default:
@@ -128,63 +134,6 @@ func (m *Manager) box(id string) *box {
 		}
 	}
 	return m.boxes[id]
-}
-
-// Start asks for a sandbox to run. It does nothing to one that does, or is about to.
-func (m *Manager) Start(ctx context.Context, id string) error {
-	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		if !resting(sb.Status) {
-			return alive(sb)
-		}
-		if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
-			return err
-		}
-		sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxProvisioning, "", nil
-		sb.Epoch++
-		return nil
-	})
-}
-
-// Stop asks for a sandbox to be shut down. It does nothing to one that is.
-func (m *Manager) Stop(ctx context.Context, id string) error {
-	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		if err := alive(sb); err != nil || resting(sb.Status) {
-			return err
-		}
-		rest(sb, warren.SandboxStopped, "")
-		return nil
-	})
-}
-
-// Delete asks for a sandbox to be removed, with its disk.
-func (m *Manager) Delete(ctx context.Context, id string) error {
-	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxDeleting, "", nil
-		return nil
-	})
-}
-
-func (m *Manager) request(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
-	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, edit)
-	if err == nil {
-		m.Changed(id)
-	}
-	return err
-}
-
-func resting(s warren.SandboxStatus) bool {
-	return s == warren.SandboxStopped || s == warren.SandboxFailed
-}
-
-func rest(sb *catalog.Sandbox, status warren.SandboxStatus, why string) {
-	sb.Status, sb.StatusMessage, sb.StoppedAt = status, why, new(time.Now().UTC())
-}
-
-func alive(sb *catalog.Sandbox) error {
-	if sb.Status == warren.SandboxDeleting {
-		return warren.Errorf(warren.ErrNotFound, "sandbox %q is being deleted", sb.Name)
-	}
-	return nil
 }
 
 // Wait returns a sandbox once it is in the state that was last asked for. If that
@@ -233,7 +182,7 @@ func (m *Manager) Use(ctx context.Context, id string) (agent *client.Client, rel
 	// Later tries are for a sandbox that went idle, or was stopped, meanwhile.
 	for range 3 {
 		if sb, err := m.cfg.Catalog.Sandbox(id); err != nil || sb.Status != warren.SandboxReady {
-			if err := m.Start(ctx, id); err != nil {
+			if err := m.Start(ctx, id, false); err != nil {
 				return nil, nil, err
 			}
 		}

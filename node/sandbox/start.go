@@ -14,8 +14,10 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -45,40 +47,97 @@ func (b *box) start(sb catalog.Sandbox) error {
 	return b.commit(sb, func(sb *catalog.Sandbox) { rest(sb, warren.SandboxFailed, err.Error()) })
 }
 
+// upFunc starts a machine, and waits for its guest.
+type upFunc func(context.Context, vmm.Spec) (*vmm.Machine, error)
+
+func (b *box) up(sb catalog.Sandbox) upFunc {
+	return func(ctx context.Context, spec vmm.Spec) (*vmm.Machine, error) {
+		return b.m.cfg.Booter.Up(ctx, spec, identity(sb))
+	}
+}
+
+func (b *box) spec(sb catalog.Sandbox, root string) vmm.Spec {
+	return vmm.Spec{
+		Dir: filepath.Join(b.dir, machinePrefix+strconv.FormatUint(sb.Epoch, 10)), Origin: vmm.ColdBoot,
+		Shape: sb.Shape, CPUMillicores: sb.CPUMillicores, Root: root, Disk: b.disk(), Console: consoleIn(b.dir),
+	}
+}
+
+// root returns the disk of a sandbox's image, which its record keeps on the node.
+func (b *box) root(ctx context.Context, sb catalog.Sandbox) (string, error) {
+	_, image, err := b.origin(ctx, sb)
+	return image.RootDisk, err
+}
+
+func (b *box) origin(ctx context.Context, sb catalog.Sandbox) (catalog.Snapshot, images.Image, error) {
+	snapshot, err := b.m.cfg.Catalog.Snapshot(sb.SnapshotID)
+	if err != nil {
+		return snapshot, images.Image{}, err
+	}
+	image, release, err := b.m.cfg.Snapshots.Image(ctx, snapshot)
+	if err == nil {
+		release()
+	}
+	return snapshot, image, err
+}
+
 func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error) {
 	cfg := b.m.cfg
+	if sb.Saved != "" {
+		return b.resume(ctx, sb)
+	}
 	if err := cfg.Capacity.Admit(b.id, sb.Shape); err != nil {
 		return nil, err
 	}
-	snapshot, err := cfg.Catalog.Snapshot(sb.SnapshotID)
+	snapshot, image, err := b.origin(ctx, sb)
 	if err != nil {
 		return nil, err
 	}
-	image, err := cfg.Images.Get(snapshot.Image)
-	if err != nil {
-		return nil, warren.Errorf(warren.ErrBootFailed, "the image of snapshot %s is not on the node: %w", snapshot.Name, err)
-	}
-	if err := os.MkdirAll(b.dir, 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(b.dir, 0o700), os.RemoveAll(b.saved())); err != nil {
 		return nil, err
 	}
-	spec := vmm.Spec{
-		Dir: filepath.Join(b.dir, machinePrefix+strconv.FormatUint(sb.Epoch, 10)), Origin: vmm.ColdBoot,
-		Shape: sb.Shape, CPUMillicores: sb.CPUMillicores, Root: image.RootDisk, Disk: b.disk(), Console: consoleIn(b.dir),
-	}
+	b.unmark(frozenMark)
+	spec := b.spec(sb, image.RootDisk)
 	// Until a sandbox has a replica, its disk holds nothing of the user's.
 	if sb.Replicas > 0 {
 		b.note("booting from the sandbox's disk")
 		if err := cowfs.ReadyDisk(spec.Disk, sb.FSCapacityBytes); err != nil {
 			return nil, warren.Errorf(warren.ErrBootFailed, "open the sandbox's disk: %w", err)
 		}
-		return cfg.Booter.Up(ctx, spec, identity(sb))
+		return b.up(sb)(ctx, spec)
 	}
-	if sb.ColdBoot {
-		b.note("booting")
-		return b.upOnNewDisk(ctx, sb, spec, func() error { return cowfs.NewDisk(ctx, spec.Disk, sb.FSCapacityBytes) })
+	// A sandbox that has been resized since can't take its snapshot's memory.
+	from, err := cfg.Snapshots.Capture(ctx, snapshot, !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape)
+	switch {
+	case err != nil:
+		return nil, err
+	case from != nil && from.Memory != nil:
+		b.note("restoring a snapshot")
+		return b.upFrom(ctx, sb, from, b.up(sb))
+	case sb.ColdBoot:
+		return b.coldBoot(ctx, sb, image.RootDisk, from)
 	}
 	b.note("restoring a template")
-	return b.clone(ctx, sb, spec, template.Recipe{SnapshotID: sb.SnapshotID, Image: image, Shape: sb.Shape})
+	return b.clone(ctx, sb, spec, template.Recipe{SnapshotID: sb.SnapshotID, Image: image, Shape: sb.Shape, Disk: from.Disk()})
+}
+
+// coldBoot boots on a clone of a capture's disk, or with no capture on a new one.
+func (b *box) coldBoot(ctx context.Context, sb catalog.Sandbox, root string, from *capture.Capture) (*vmm.Machine, error) {
+	if err := b.m.cfg.Capacity.Admit(b.id, sb.Shape); err != nil {
+		return nil, err
+	}
+	b.note("booting")
+	return b.upOnNewDisk(ctx, sb, b.spec(sb, root), b.up(sb), func(path string) error { return cowfs.DiskFrom(ctx, from.Disk(), path, sb.FSCapacityBytes) })
+}
+
+// upFrom starts a clone of a capture that holds memory, at the size that it had.
+func (b *box) upFrom(ctx context.Context, sb catalog.Sandbox, from *capture.Capture, up upFunc) (*vmm.Machine, error) {
+	spec := b.spec(sb, from.Root())
+	spec.Origin, spec.Template, spec.Saved, spec.Shape = vmm.Clone, from.Dir, &from.Memory.Saved, from.Memory.Shape
+	if err := b.m.cfg.Capacity.Admit(b.id, spec.Shape); err != nil {
+		return nil, err
+	}
+	return b.upOnNewDisk(ctx, sb, spec, up, func(path string) error { return b.m.cfg.Captures.Clone(ctx, from.Disk(), path) })
 }
 
 func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, recipe template.Recipe) (*vmm.Machine, error) {
@@ -89,7 +148,7 @@ func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, reci
 			return nil, err
 		}
 		spec.Origin, spec.Template = vmm.Clone, t.Dir
-		m, err := b.upOnNewDisk(ctx, sb, spec, func() error { return cowfs.Clone(ctx, t.Disk, spec.Disk) })
+		m, err := b.upOnNewDisk(ctx, sb, spec, b.up(sb), func(path string) error { return cfg.Captures.Clone(ctx, t.Disk, path) })
 		release()
 		if err == nil {
 			t.Silences.Store(0)
@@ -107,11 +166,21 @@ func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, reci
 }
 
 // upOnNewDisk syncs the new disk while the machine starts.
-func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, makeDisk func() error) (*vmm.Machine, error) {
-	if err := os.RemoveAll(spec.Disk); err != nil {
-		return nil, err
+func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc, makeDisk func(path string) error) (*vmm.Machine, error) {
+	// A paused sandbox has a whole disk under this name at every moment.
+	staged := spec.Disk + ".new"
+	err := os.RemoveAll(staged)
+	if err == nil {
+		err = makeDisk(staged)
 	}
-	if err := makeDisk(); err != nil {
+	if err == nil && sb.Saved != "" {
+		err = durable.Sync(staged)
+	}
+	if err == nil {
+		err = os.Rename(staged, spec.Disk)
+	}
+	if err != nil {
+		_ = os.Remove(staged)
 		return nil, fmt.Errorf("make the sandbox's disk: %w", err)
 	}
 	synced := make(chan error, 1)
@@ -122,7 +191,7 @@ func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec
 		}
 		synced <- errors.Join(durable.Sync(spec.Disk), durable.Sync(b.dir), durable.Sync(b.m.cfg.Dir))
 	}()
-	m, err := b.m.cfg.Booter.Up(ctx, spec, identity(sb))
+	m, err := up(ctx, spec)
 	if syncErr := <-synced; err == nil && syncErr != nil {
 		return nil, errors.Join(syncErr, m.Destroy(context.WithoutCancel(ctx)))
 	}

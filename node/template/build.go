@@ -29,7 +29,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	undo := rollback.Stack{func(context.Context) error { return os.RemoveAll(dir) }}
 	defer undo.RunOnError(ctx, &err)
 
-	if err := cowfs.NewDisk(ctx, t.Disk, r.Shape.FSCapacityBytes); err != nil {
+	if err := cowfs.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
 		return nil, err
 	}
 	spec := vmm.Spec{Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console()}

@@ -9,11 +9,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,8 +19,10 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/flight"
+	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -30,8 +30,6 @@ import (
 const (
 	formatVersion = 1
 	manifestFile  = "template.json"
-	// capacity is how many templates are kept. The least recently used goes first.
-	capacity = 64
 )
 
 // Recipe is what a template is made from.
@@ -41,14 +39,17 @@ type Recipe struct {
 	SnapshotID string
 	Image      images.Image
 	Shape      warren.Shape
+	// Disk is the writable disk that a captured snapshot holds. Empty means a new one.
+	Disk string
 }
 
 // manifest is written last, and so marks a template as whole.
 type manifest struct {
-	Version    int    `json:"version"`
-	Key        string `json:"key"`
-	Platform   string `json:"platform"`
-	SnapshotID string `json:"snapshot_id"`
+	Version    int          `json:"version"`
+	Key        string       `json:"key"`
+	Platform   string       `json:"platform"`
+	SnapshotID string       `json:"snapshot_id"`
+	Shape      warren.Shape `json:"shape"`
 }
 
 // Template is a directory for [vmm.Spec], and the disk that goes with its memory.
@@ -63,6 +64,8 @@ type Template struct {
 	users   int
 	used    time.Time
 	evicted bool
+	// bytes is its size, once that has been asked for.
+	bytes int64
 }
 
 // Cache builds templates and keeps them.
@@ -70,7 +73,9 @@ type Cache struct {
 	dir      string
 	booter   boot.Booter
 	platform string
-	builds   flight.Group[struct{}]
+	// grew is called after each build.
+	grew   func()
+	builds flight.Group[struct{}]
 	// slots bounds the builds that run at once.
 	slots chan struct{}
 
@@ -80,8 +85,8 @@ type Cache struct {
 
 // Open loads the templates in dir. platform stands for all that every template
 // depends on; those of another, and builds that were cut short, are removed.
-func Open(ctx context.Context, dir string, booter boot.Booter, platform string) (*Cache, error) {
-	c := &Cache{dir: dir, booter: booter, platform: platform, slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)), templates: map[string]*Template{}}
+func Open(ctx context.Context, dir string, booter boot.Booter, platform string, grew func()) (*Cache, error) {
+	c := &Cache{dir: dir, booter: booter, platform: platform, grew: grew, slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)), templates: map[string]*Template{}}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -96,6 +101,9 @@ func Open(ctx context.Context, dir string, booter boot.Booter, platform string) 
 		t := at(filepath.Join(dir, entry.Name()))
 		data, _ := os.ReadFile(filepath.Join(t.Dir, manifestFile))
 		if json.Unmarshal(data, &t.manifest) == nil && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key] == nil {
+			if info, err := entry.Info(); err == nil {
+				t.used = info.ModTime()
+			}
 			c.templates[t.Key] = t
 			continue
 		}
@@ -125,9 +133,17 @@ func (c *Cache) Get(ctx context.Context, r Recipe) (_ *Template, release func(),
 	if err != nil {
 		return nil, nil, err
 	}
-	key := digest.FromString(fmt.Sprintf("%s %s %s %+v", c.platform, r.SnapshotID, r.Image.ID, plan)).Encoded()
-	for {
+	// A guest's memory holds parts of its root disk, so one that was pulled again gets a new template.
+	root, err := os.Stat(r.Image.RootDisk)
+	if err != nil {
+		return nil, nil, err
+	}
+	key := digest.FromString(fmt.Sprintf("%s %s %s %d %+v", c.platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)).Encoded()
+	for built := false; ; built = true {
 		if t := c.take(key); t != nil {
+			if built {
+				return t, sync.OnceFunc(func() { c.release(t); c.grew() }), nil
+			}
 			return t, sync.OnceFunc(func() { c.release(t) }), nil
 		}
 		_, err := c.builds.Do(ctx, key, nil, func(ctx context.Context, _ func(string)) (struct{}, error) {
@@ -176,20 +192,49 @@ func (c *Cache) add(ctx context.Context, r Recipe, key string) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	t, err := c.build(ctx, r, manifest{Version: formatVersion, Key: key, Platform: c.platform, SnapshotID: r.SnapshotID})
+	t, err := c.build(ctx, r, manifest{Version: formatVersion, Key: key, Platform: c.platform, SnapshotID: r.SnapshotID, Shape: r.Shape})
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
 	t.used = time.Now()
 	c.templates[key] = t
-	var oldest *Template
-	if len(c.templates) > capacity {
-		oldest = slices.MinFunc(slices.Collect(maps.Values(c.templates)), func(a, b *Template) int { return a.used.Compare(b.used) })
-	}
 	c.mu.Unlock()
-	c.Evict(func(t *Template) bool { return t == oldest })
 	return nil
+}
+
+// Snapshots returns each template's snapshot, by the name of its directory.
+func (c *Cache) Snapshots() map[string]string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ids := map[string]string{}
+	for _, t := range c.templates {
+		ids[filepath.Base(t.Dir)] = t.SnapshotID
+	}
+	return ids
+}
+
+// Cached lists the templates, less those that keep picks.
+func (c *Cache) Cached(keep func(*Template) bool) (entries []lru.Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.templates {
+		if keep(t) {
+			continue
+		}
+		if t.bytes == 0 {
+			t.bytes = cowfs.Allocated(t.Dir)
+		}
+		entries = append(entries, lru.Entry{Bytes: t.bytes, Used: t.used, Drop: func() (dropped bool) {
+			c.Evict(func(other *Template) bool {
+				unused := other == t && t.users == 0
+				dropped = dropped || unused
+				return unused
+			})
+			return dropped
+		}})
+	}
+	return entries
 }
 
 // Evict drops the templates that unwanted picks. Their clones carry on.

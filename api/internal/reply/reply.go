@@ -39,55 +39,75 @@ func Typed(w http.ResponseWriter, status int, errorType, message string) {
 // A FaultRecorder is a response writer that wants the cause of each 500, to log it.
 type FaultRecorder interface{ RecordFault(error) }
 
-// Error writes err with the status of its class. The outermost class counts, and
-// an error with none is a 500. [warren.ErrUnsupported] is a 422 if it names a
-// field, and otherwise a 501.
-func Error(w http.ResponseWriter, err error) {
+// Problem is an error as a client is told of it.
+type Problem struct {
+	Status  int    `json:"status"`
+	Type    string `json:"error"`
+	Message string `json:"message"`
+}
+
+const typeInvalid = "InvalidRequest"
+
+// Describe gives err the status of its class. The outermost class counts, and an
+// error with none is a 500. [warren.ErrUnsupported] is a 422 if it names a field,
+// and otherwise a 501.
+func Describe(err error) Problem {
 	class, field := err, ""
 	if e, ok := errors.AsType[*warren.Error](err); ok {
 		class, field = e.Class, e.Field
 	}
 	is := func(target error) bool { return errors.Is(class, target) }
-	typed := func(status int, errorType string) { Typed(w, status, errorType, err.Error()) }
+	typed := func(status int, errorType string) Problem { return Problem{status, errorType, err.Error()} }
 	switch {
 	case is(warren.ErrInvalid), is(warren.ErrUnsupported) && field != "":
-		valueError(w, field, err)
+		return typed(http.StatusUnprocessableEntity, typeInvalid)
 	case is(warren.ErrUnsupported):
-		typed(http.StatusNotImplemented, "Unsupported")
+		return typed(http.StatusNotImplemented, "Unsupported")
 	case is(warren.ErrUnauthenticated):
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		typed(http.StatusUnauthorized, "Unauthorized")
+		return typed(http.StatusUnauthorized, "Unauthorized")
 	case is(warren.ErrForbidden):
-		typed(http.StatusForbidden, "Forbidden")
+		return typed(http.StatusForbidden, "Forbidden")
 	case is(warren.ErrNotFound):
-		typed(http.StatusNotFound, "NotFound")
+		return typed(http.StatusNotFound, "NotFound")
 	case is(warren.ErrConflict):
-		typed(http.StatusConflict, "Conflict")
+		return typed(http.StatusConflict, "Conflict")
 	case is(warren.ErrTimeout), is(context.DeadlineExceeded):
-		typed(http.StatusRequestTimeout, "Timeout")
+		return typed(http.StatusRequestTimeout, "Timeout")
 	case is(warren.ErrBootFailed):
-		typed(http.StatusUnprocessableEntity, "BootFailed")
+		return typed(http.StatusUnprocessableEntity, "BootFailed")
 	case is(warren.ErrNoCapacity):
-		typed(http.StatusServiceUnavailable, "Unschedulable")
+		return typed(http.StatusServiceUnavailable, "Unschedulable")
 	case is(warren.ErrUnavailable):
-		typed(http.StatusServiceUnavailable, "ServiceUnavailable")
+		return typed(http.StatusServiceUnavailable, "ServiceUnavailable")
 	case is(context.Canceled):
-		typed(statusClientGone, "Canceled")
-	default:
-		if r, ok := w.(FaultRecorder); ok {
-			r.RecordFault(err)
-		}
-		typed(http.StatusInternalServerError, "InternalError")
+		return typed(statusClientGone, "Canceled")
 	}
+	return typed(http.StatusInternalServerError, "InternalError")
 }
 
-func valueError(w http.ResponseWriter, field string, err error) {
+// Error writes err as [Describe] has it.
+func Error(w http.ResponseWriter, err error) {
+	p := Describe(err)
+	if p.Type == typeInvalid {
+		valueError(w, err)
+		return
+	}
+	if p.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	if r, ok := w.(FaultRecorder); ok && p.Status == http.StatusInternalServerError {
+		r.RecordFault(err)
+	}
+	Typed(w, p.Status, p.Type, p.Message)
+}
+
+func valueError(w http.ResponseWriter, err error) {
 	loc := []string{"body"}
 	if _, ok := errors.AsType[queryError](err); ok {
 		loc[0] = "query"
 	}
-	if field != "" {
-		loc = append(loc, strings.Split(field, ".")...)
+	if e, ok := errors.AsType[*warren.Error](err); ok && e.Field != "" {
+		loc = append(loc, strings.Split(e.Field, ".")...)
 	}
 	JSON(w, http.StatusUnprocessableEntity, map[string]any{
 		"detail": []map[string]any{{"loc": loc, "msg": err.Error(), "type": "value_error"}},

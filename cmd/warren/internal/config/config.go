@@ -4,21 +4,16 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cmd/warren/internal/yamlfile"
 )
-
-// maxSize bounds the file, so that a wrong path such as a disk fails at once.
-const maxSize = 1 << 20
 
 // Apply sets flags from the file at path, in which each flag has a key of the
 // same name and a repeatable flag may have a list. A flag that the command
@@ -27,11 +22,11 @@ func Apply(flags *pflag.FlagSet, path string) error {
 	if path == "" {
 		return nil
 	}
-	entries, err := read(path)
+	top, _, err := yamlfile.Read(path, "config file")
 	if err != nil {
 		return err
 	}
-	seen := map[string]int{}
+	entries, seen := top.Content, map[string]int{}
 	for i := 0; i < len(entries); i += 2 {
 		key, value := entries[i], entries[i+1]
 		if first, repeated := seen[key.Value]; repeated {
@@ -45,41 +40,6 @@ func Apply(flags *pflag.FlagSet, path string) error {
 		seen[key.Value] = key.Line
 	}
 	return nil
-}
-
-// read returns the file's keys and values in turn.
-func read(path string) ([]*yaml.Node, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, warren.Errorf(warren.ErrInvalid, "read the config file: %w", err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
-	if err != nil {
-		return nil, warren.Errorf(warren.ErrInvalid, "read the config file: %w", err)
-	}
-	if len(data) > maxSize {
-		return nil, warren.Errorf(warren.ErrInvalid, "%s is over 1 MiB, too large for a config file", path)
-	}
-
-	var entries []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
-			return entries, nil
-		} else if err != nil {
-			return nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
-		}
-		switch top := doc.Content[0]; {
-		case isNull(top):
-		case top.Kind != yaml.MappingNode:
-			return nil, warren.Errorf(warren.ErrInvalid, `%s:%d: expected lines of "key: value", with a space after the colon`, path, top.Line)
-		case entries != nil:
-			return nil, warren.Errorf(warren.ErrInvalid, `%s:%d: a second YAML document begins; remove the "---" before it`, path, top.Line)
-		default:
-			entries = top.Content
-		}
-	}
 }
 
 func set(flags *pflag.FlagSet, name string, node *yaml.Node) error {
@@ -115,3 +75,13 @@ func set(flags *pflag.FlagSet, name string, node *yaml.Node) error {
 }
 
 func commandLineOnly(name string) bool { return name == "config" || name == "help" }
+
+func nearest(flags *pflag.FlagSet, name string) string {
+	var names []string
+	flags.VisitAll(func(f *pflag.Flag) {
+		if !f.Hidden && !commandLineOnly(f.Name) {
+			names = append(names, f.Name)
+		}
+	})
+	return yamlfile.Nearest(name, names)
+}

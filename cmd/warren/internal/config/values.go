@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/warren-sandbox/warren/cmd/warren/internal/yamlfile"
 )
 
 // valuesOf returns a node's values as they would be typed on the command line.
@@ -22,7 +24,7 @@ func valuesOf(flag *pflag.Flag, node *yaml.Node) ([]string, error) {
 	values := []string{}
 	for _, item := range items {
 		switch item = resolve(item); {
-		case isNull(item):
+		case yamlfile.IsNull(item):
 			return nil, errors.New("has no value; give one or remove the line")
 		case item.Kind != yaml.ScalarNode:
 			return nil, errors.New(`takes plain values, not nested ones; quote a value that holds ": " or begins with [ or {`)
@@ -54,8 +56,6 @@ func resolve(node *yaml.Node) *yaml.Node {
 	}
 	return node
 }
-
-func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
 
 // badValue says what the flag takes, where the parser's own error doesn't.
 func badValue(flag *pflag.Flag, value string, err error) error {

@@ -1,28 +1,23 @@
-package config
+package yamlfile
 
-import (
-	"strings"
+import "strings"
 
-	"github.com/spf13/pflag"
-)
-
-// nearest returns the flag that name most likely stands for, or "".
-func nearest(flags *pflag.FlagSet, name string) string {
+// Nearest returns the known key that a mistyped one most likely stands for, or "".
+func Nearest(key string, known []string) string {
 	bare := strings.NewReplacer("-", "", "_", "", ".", "", " ", "").Replace
-	name = bare(strings.ToLower(name))
+	if key = bare(strings.ToLower(key)); len(key) < 2 || len(key) > 64 {
+		return ""
+	}
 	best, least := "", 3
-	flags.VisitAll(func(f *pflag.Flag) {
-		if f.Hidden || commandLineOnly(f.Name) || len(name) < 2 || len(name) > 64 {
-			return
-		}
-		d := distance(name, bare(f.Name))
-		if strings.Contains(bare(f.Name), name) || strings.Contains(name, bare(f.Name)) {
+	for _, name := range known {
+		d := distance(key, bare(name))
+		if strings.Contains(bare(name), key) || strings.Contains(key, bare(name)) {
 			d = min(d, 2)
 		}
 		if d < least {
-			best, least = f.Name, d
+			best, least = name, d
 		}
-	})
+	}
 	return best
 }
 

@@ -1,0 +1,62 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/control"
+)
+
+func (s *server) pauseSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	if err := decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	return done(w, s.Control.PauseSandbox(r.Context(), caller, sb.ID))
+}
+
+func (s *server) forkSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		Count *int `json:"count"`
+	}
+	if err := decode(w, r, &req); err != nil {
+		return err
+	}
+	children, err := s.Control.ForkSandbox(r.Context(), caller, sb.ID, *cmp.Or(req.Count, new(1)))
+	var items []shownSandbox
+	for _, child := range children {
+		items = append(items, s.located(r, child))
+	}
+	return answer(w, http.StatusCreated, map[string]any{"items": items}, err)
+}
+
+func (s *server) restoreSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		Snapshot      string `json:"snapshot"`
+		RestoreMemory *bool  `json:"restore_memory"`
+	}
+	if err := decode(w, r, &req); err != nil {
+		return err
+	}
+	// An empty request must not cost a sandbox all that it holds.
+	if req.Snapshot == "" {
+		return warren.Invalidf("snapshot", "snapshot is missing; give the id or name[:tag] to roll back to")
+	}
+	sb, err := s.Control.RestoreSandbox(r.Context(), caller, sb.ID, req.Snapshot, req.RestoreMemory)
+	return answer(w, http.StatusOK, s.located(r, sb), err)
+}
+
+func (s *server) captureSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		control.NewCapture
+		Checkpoint     unsupported `json:"checkpoint"`
+		DockerImage    unsupported `json:"docker_image"`
+		ImageConfig    unsupported `json:"image_config"`
+		StartupCommand unsupported `json:"startup_command"`
+	}
+	if err := decodeRefusing(w, r, &req); err != nil {
+		return err
+	}
+	snapshot, err := s.Control.CaptureSnapshot(r.Context(), caller, sb.ID, req.NewCapture)
+	return answer(w, http.StatusCreated, snapshot, err)
+}

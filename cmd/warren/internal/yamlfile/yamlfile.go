@@ -1,0 +1,57 @@
+// Package yamlfile reads the YAML files that people type: the config file and blueprints.
+//
+// It is implementation, and no part of Warren's Go API.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// maxSize bounds the file, so that a wrong path such as a disk fails at once.
+const maxSize = 1 << 20
+
+// Read returns a file's text, and its one mapping, which is empty if the file is.
+// kind says what the file is for.
+func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
+	f, err := os.Open(path)
+	if err == nil {
+		defer f.Close()
+		text, err = io.ReadAll(io.LimitReader(f, maxSize+1))
+	}
+	if err != nil {
+		return nil, nil, warren.Errorf(warren.ErrInvalid, "read the %s: %w", kind, err)
+	}
+	if len(text) > maxSize {
+		return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is over 1 MiB, too large for a %s", path, kind)
+	}
+
+	top = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return top, text, nil
+		} else if err != nil {
+			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		switch next := doc.Content[0]; {
+		case IsNull(next):
+		case next.Kind != yaml.MappingNode:
+			return nil, nil, warren.Errorf(warren.ErrInvalid, `%s:%d: expected lines of "key: value", with a space after the colon`, path, next.Line)
+		case top.Content != nil:
+			return nil, nil, warren.Errorf(warren.ErrInvalid, `%s:%d: a second YAML document begins; remove the "---" before it`, path, next.Line)
+		default:
+			top = next
+		}
+	}
+}
+
+// IsNull reports whether a value is left out.
+func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

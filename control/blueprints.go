@@ -1,0 +1,144 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/blueprint"
+)
+
+// Application is a request to build a blueprint.
+type Application struct {
+	Spec warren.BlueprintSpec
+	// Files is a tar of the sources that it names, or nil.
+	Files io.Reader
+	// Fresh reuses nothing.
+	Fresh bool
+	// Begin is called once the request is accepted, and returns where the build's log goes.
+	Begin func() io.Writer
+}
+
+// ApplyBlueprint builds a blueprint, and moves its name to the new snapshot. Until
+// that one commit nothing has changed, so a build that fails or is cut short leaves
+// the last version in use.
+func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Application) (warren.Blueprint, error) {
+	s, base, err := c.describeBlueprint(caller, a.Spec)
+	if err != nil {
+		return warren.Blueprint{}, err
+	}
+	claim := [2]string{caller.User, s.Name}
+	if _, taken := c.applying.LoadOrStore(claim, true); taken {
+		return warren.Blueprint{}, warren.Errorf(warren.ErrConflict, "blueprint %q is already being built; wait for that, or interrupt it", s.Name)
+	}
+	defer c.applying.Delete(claim)
+	plan, err := c.node.PlanBlueprint(a.Spec, a.Files)
+	if err != nil {
+		return warren.Blueprint{}, err
+	}
+	defer plan.Close()
+
+	log := a.Begin()
+	defer c.node.Collect()
+	release, err := c.loadBase(ctx, &base, log)
+	if err != nil {
+		return warren.Blueprint{}, err
+	}
+	defer release()
+	s.Image, s.DockerImage, s.ImageDigest, s.ImageConfig = base.Image, base.DockerImage, base.ImageDigest, base.ImageConfig
+	s.RunConfig = base.RunConfig.With(s.RunConfig)
+	if err := checkRunConfig(s.RunConfig); err != nil {
+		return warren.Blueprint{}, err
+	}
+	job := blueprint.Job{Base: base, Fresh: a.Fresh, Log: log, Sandbox: catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{
+		Name: "blueprint", Shape: c.defaultShape(s), RunConfig: s.RunConfig, CreatedBy: caller.User,
+	}}}
+	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
+
+	last, _ := c.findBlueprint(caller, s.Name)
+	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && c.node.Check(ctx, last, true) == nil {
+		fmt.Fprintln(log, "the snapshot is up to date")
+		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
+			last.Blueprint.Pool, last.Description = s.Blueprint.Pool, s.Description
+			return nil
+		})
+		return c.showBlueprint(s), err
+	}
+	staged, err := c.node.BuildBlueprint(ctx, plan, job)
+	if err == nil {
+		err = c.node.Keep(ctx, &s, staged, func() error {
+			last, _ := c.findBlueprint(caller, s.Name)
+			s.Shared = last.Shared
+			markReady(&s)
+			return c.catalog.CreateSnapshot(ctx, s)
+		})
+	}
+	return c.showBlueprint(s), err
+}
+
+// loadBase pulls the image to build on, or holds that of the snapshot.
+func (c *Control) loadBase(ctx context.Context, base *catalog.Snapshot, log io.Writer) (release func(), err error) {
+	if base.ID != "" {
+		if err := c.node.Check(ctx, *base, false); err != nil {
+			return nil, err
+		}
+		return c.node.HoldImage(base.Image)
+	}
+	login, err := c.loginFor(*base)
+	if err != nil {
+		return nil, err
+	}
+	fmt.Fprintln(log, "pulling", base.DockerImage)
+	image, release, err := c.node.LoadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, nil)
+	if err == nil {
+		takeImage(base, image)
+	}
+	return release, err
+}
+
+func (c *Control) findBlueprint(caller Caller, name string) (catalog.Snapshot, error) {
+	family := c.catalog.SnapshotsNamed(caller.User, name)
+	if i := slices.IndexFunc(family, catalog.Snapshot.Published); i >= 0 {
+		return family[i], nil
+	}
+	return catalog.Snapshot{}, warren.Errorf(warren.ErrNotFound, "you have no blueprint %.300q", name)
+}
+
+func (c *Control) showBlueprint(s catalog.Snapshot) warren.Blueprint {
+	return warren.Blueprint{Name: s.Name, SnapshotID: s.ID, Pool: s.Blueprint.Pool, Warm: c.node.Warm(s.ID), CreatedAt: s.CreatedAt, CreatedBy: s.CreatedBy}
+}
+
+// Blueprint finds one of the caller's blueprints.
+func (c *Control) Blueprint(caller Caller, name string) (warren.Blueprint, error) {
+	s, err := c.findBlueprint(caller, name)
+	return c.showBlueprint(s), err
+}
+
+// Blueprints lists the caller's blueprints.
+func (c *Control) Blueprints(caller Caller) (list []warren.Blueprint) {
+	for _, s := range c.catalog.Snapshots() {
+		if s.Published() && s.CreatedBy == caller.User {
+			list = append(list, c.showBlueprint(s))
+		}
+	}
+	return list
+}
+
+// DeleteBlueprint ends a blueprint's pool and frees its name. Its snapshot goes
+// with the last sandbox that uses it.
+func (c *Control) DeleteBlueprint(ctx context.Context, caller Caller, name string) error {
+	s, err := c.findBlueprint(caller, name)
+	if err != nil {
+		return err
+	}
+	defer c.node.Collect()
+	_, err = c.catalog.UpdateSnapshot(ctx, s.ID, func(s *catalog.Snapshot) error {
+		s.Tags = nil
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,59 @@
+package control
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+)
+
+// RestoreSandbox replaces a sandbox's disk and memory with a snapshot's, and returns
+// it ready. All that can be checked or made beforehand is, so a refusal leaves the
+// sandbox as it was.
+func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapshotRef string, restoreMemory *bool) (warren.Sandbox, error) {
+	sb, err := c.OwnSandbox(caller, ref)
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	snapshot, err := c.usableSnapshot(caller, snapshotRef)
+	if err := cmp.Or(err, checkRestoreMemory(snapshot, restoreMemory)); err != nil {
+		return warren.Sandbox{}, err
+	}
+	cold := isFalse(restoreMemory)
+	move := func(sb *catalog.Sandbox) error {
+		old, err := c.catalog.Snapshot(sb.SnapshotID)
+		if err != nil {
+			return err
+		}
+		sb.RunConfig = snapshot.RunConfig.With(ownRunConfig(sb.Sandbox, old))
+		sb.SnapshotID, sb.ColdBoot, sb.UpdatedBy = snapshot.ID, cold, caller.User
+		if shape := snapshot.MemoryShape(); shape != (warren.Shape{}) && !cold {
+			if sb.VCPUs != shape.VCPUs {
+				sb.CPUMillicores = snapshot.CPUMillicores
+			}
+			sb.Shape = shape
+		} else if snapshot.CreatedBy != systemUser {
+			sb.FSCapacityBytes = max(sb.FSCapacityBytes, snapshot.FSCapacityBytes)
+		}
+		return checkRunConfig(sb.RunConfig)
+	}
+
+	trial := catalog.Sandbox{Sandbox: sb}
+	if err := move(&trial); err != nil {
+		return warren.Sandbox{}, err
+	}
+	if err = c.node.Fits(trial.Shape); err == nil && cold {
+		err = c.node.Check(ctx, snapshot, false)
+	} else if err == nil {
+		err = c.node.Prepare(ctx, snapshot, trial.Shape)
+	}
+	if err == nil {
+		err = c.node.Restore(ctx, sb.ID, move)
+	}
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	restored, err := c.node.Wait(ctx, sb.ID)
+	return restored.Sandbox, err
+}

@@ -1,0 +1,159 @@
+package blueprint
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/node/capacity"
+	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/snapshot"
+)
+
+// stepLimit ends a command that would otherwise hold a machine for ever.
+const stepLimit = 2 * time.Hour
+
+// Config is what blueprints are built with.
+type Config struct {
+	// Dir holds the results of steps.
+	Dir       string
+	Sandboxes *sandbox.Manager
+	Snapshots *snapshot.Store
+	Captures  *capture.Store
+	Ledger    *capacity.Ledger
+	// Grew is called when the cache has.
+	Grew func()
+}
+
+// Builder builds blueprints, and caches their steps.
+type Builder struct {
+	cfg     Config
+	sealing sync.Mutex
+
+	mu sync.Mutex
+	// held counts the builds that need each step's result.
+	held map[string]int
+}
+
+// Open makes the cache's directory.
+func Open(cfg Config) (*Builder, error) {
+	return &Builder{cfg: cfg, held: map[string]int{}}, os.MkdirAll(cfg.Dir, 0o700)
+}
+
+// Build returns a staged capture of the blueprint's machine, ready. It leaves
+// nothing else behind but the results of its steps.
+func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, error) {
+	image, release, err := b.cfg.Snapshots.Image(ctx, j.Base)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	keys := p.keys(j)
+	defer b.cfg.Grew()
+	b.hold(keys, 1)
+	defer b.hold(keys, -1)
+
+	var disk *capture.Capture
+	done := len(p.steps)
+	for ; done > 0; done-- {
+		if !j.Fresh {
+			disk = b.recall(ctx, keys[done])
+		}
+		if disk != nil {
+			break
+		}
+	}
+	for i := range done {
+		fmt.Fprintf(j.Log, "%s (reused)\n", p.heading(i))
+	}
+	if disk == nil {
+		if disk, err = b.cfg.Snapshots.Capture(ctx, j.Base, false); err != nil {
+			return nil, err
+		}
+	}
+	if done < len(p.steps) {
+		if disk, err = b.runSteps(ctx, p, j, image.RootDisk, disk, done); err != nil {
+			return nil, err
+		}
+	}
+
+	// A second boot leaves out whatever the steps left running, as reusing them would.
+	fmt.Fprintln(j.Log, "booting")
+	m, err := b.boot(ctx, j, j.Sandbox.RunConfig.User, image.RootDisk, disk)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Discard()
+	ctx, cancel := m.While(ctx)
+	defer cancel()
+	if err := start(ctx, m.Agent(), p.spec, j.Sandbox.RunConfig, j.Log); err != nil {
+		return nil, err
+	}
+	fmt.Fprintln(j.Log, "capturing")
+	return m.Capture(ctx, capture.Final)
+}
+
+func (b *Builder) boot(ctx context.Context, j Job, user, root string, disk *capture.Capture) (*sandbox.Spare, error) {
+	sb := j.Sandbox
+	sb.ID, sb.RunConfig.User = uuid.NewString(), user
+	return b.cfg.Sandboxes.Spare(ctx, sb, root, disk)
+}
+
+func (p *Plan) heading(i int) string {
+	return fmt.Sprintf("step %d/%d: %s", i+1, len(p.steps), p.steps[i].title)
+}
+
+// runSteps runs all but the steps that are done, and returns the disk that the last leaves.
+func (b *Builder) runSteps(ctx context.Context, p *Plan, j Job, root string, disk *capture.Capture, done int) (*capture.Capture, error) {
+	// The blueprint's user may be one that a step makes.
+	m, err := b.boot(ctx, j, "", root, disk)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Discard()
+	ctx, cancel := m.While(ctx)
+	defer cancel()
+	run, keys := j.Sandbox.RunConfig, p.keys(j)
+	run.User = ""
+	for i := done; i < len(p.steps); i++ {
+		fmt.Fprintln(j.Log, p.heading(i))
+		if err := p.steps[i].do(ctx, m, run, j.Log); err != nil {
+			return nil, failed(ctx, p.heading(i), err)
+		}
+		if disk, err = m.Capture(ctx, capture.DiskOnly); err == nil {
+			err = b.remember(ctx, keys[i+1], disk)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("keep the result of %s: %w", p.heading(i), b.cfg.Ledger.Explain(err))
+		}
+	}
+	return disk, nil
+}
+
+func (s step) do(ctx context.Context, m *sandbox.Spare, run warren.RunConfig, log io.Writer) error {
+	for _, f := range s.files {
+		if _, err := m.Agent().Upload(ctx, f.path, f.mode, run, io.NewSectionReader(f.content, 0, f.content.Size())); err != nil {
+			return err
+		}
+	}
+	if s.run == "" {
+		return nil
+	}
+	// As in a script with set -e, a line that fails ends the step.
+	return follow(ctx, m.Agent(), shell("set -e\n"+s.run, run, stepLimit), log)
+}
+
+// failed blames a part of the blueprint, unless the build was cut short.
+func failed(ctx context.Context, what string, err error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("%s: %w", what, context.Cause(ctx))
+	}
+	return warren.Errorf(warren.ErrBootFailed, "%s: %v", what, err)
+}

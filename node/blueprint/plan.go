@@ -1,0 +1,111 @@
+// Package blueprint builds a blueprint: it runs the steps that it has no result
+// for, starts the program, and captures the machine once that is ready.
+//
+// It is implementation, and no part of Warren's Go API.
+package blueprint
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+)
+
+// Plan is a blueprint with its files at hand. Close it when the build is over.
+type Plan struct {
+	spec    warren.BlueprintSpec
+	steps   []step
+	scratch *os.File
+}
+
+// step changes the disk, by a command or else by writing files.
+type step struct {
+	title string
+	run   string
+	files []placed
+}
+
+// Plan reads the tar of a blueprint's files, which may be nil.
+func (b *Builder) Plan(spec warren.BlueprintSpec, archive io.Reader) (_ *Plan, err error) {
+	p := &Plan{spec: spec}
+	if p.scratch, err = b.cfg.Captures.Scratch(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			p.Close()
+		}
+	}()
+	var sent map[string]file
+	if archive != nil {
+		if sent, err = spool(archive, p.scratch, b.cfg.Ledger.DiskRoom); err != nil {
+			return nil, err
+		}
+	}
+	write := func(field string, f warren.BlueprintFile) {
+		s := step{title: "write " + f.Path, files: place(f, sent)}
+		if p.steps = append(p.steps, s); len(s.files) == 0 && err == nil {
+			err = warren.Invalidf(field+".source", "source %.200q has no files", f.Source)
+		}
+	}
+	for i, f := range spec.Files {
+		write(fmt.Sprintf("files.%d", i), f)
+	}
+	for i, s := range spec.Setup {
+		if s.File != nil {
+			write(fmt.Sprintf("setup.%d", i), *s.File)
+		} else {
+			p.steps = append(p.steps, step{title: firstLine(s.Run), run: s.Run})
+		}
+	}
+	return p, err
+}
+
+// Close frees the files.
+func (p *Plan) Close() { _ = p.scratch.Close() }
+
+func firstLine(command string) string {
+	line, rest, _ := strings.Cut(strings.TrimSpace(command), "\n")
+	if line = fmt.Sprintf("%.200s", line); rest != "" {
+		return line + " ..."
+	}
+	return line
+}
+
+// Job is one build of a plan.
+type Job struct {
+	// Base is the snapshot to build on. It needs no record if it is only an image.
+	Base catalog.Snapshot
+	// Sandbox has the owner, size and settings of the machine.
+	Sandbox catalog.Sandbox
+	// Fresh runs every step again.
+	Fresh bool
+	Log   io.Writer
+}
+
+// keys names the disk before any step and after each. Users share no results,
+// since a step can hold secrets and need not give the same bytes twice.
+func (p *Plan) keys(j Job) []string {
+	run := j.Sandbox.RunConfig
+	keys := []string{sum(j.Sandbox.CreatedBy, j.Base.Image, j.Base.Capture, j.Sandbox.FSCapacityBytes, run.WorkDir, run.EnvVars)}
+	for _, s := range p.steps {
+		inputs := []any{keys[len(keys)-1], s.run}
+		for _, f := range s.files {
+			inputs = append(inputs, f.path, f.mode, f.digest)
+		}
+		keys = append(keys, sum(inputs...))
+	}
+	return keys
+}
+
+// Key covers all that goes into the snapshot.
+func (p *Plan) Key(j Job) string {
+	return sum(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready)
+}
+
+func sum(inputs ...any) string { return digest.FromString(fmt.Sprintf("%#v", inputs)).Encoded() }

@@ -1,0 +1,68 @@
+package blueprint
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/lru"
+	"github.com/warren-sandbox/warren/node/capture"
+)
+
+// hold keeps the results of a build's steps in the cache, or lets them go.
+func (b *Builder) hold(keys []string, by int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, key := range keys {
+		if b.held[key] += by; b.held[key] == 0 {
+			delete(b.held, key)
+		}
+	}
+}
+
+// recall returns the disk that a step left, or nil if that is gone or damaged.
+func (b *Builder) recall(ctx context.Context, key string) *capture.Capture {
+	dir := filepath.Join(b.cfg.Dir, key)
+	c, err := b.cfg.Captures.Load(ctx, dir, "", false)
+	if err != nil {
+		return nil
+	}
+	_ = os.Chtimes(dir, time.Time{}, time.Now())
+	return c
+}
+
+// remember keeps a staged capture as a step's result, in place of any other.
+func (b *Builder) remember(ctx context.Context, key string, c *capture.Capture) error {
+	// Two blueprints can begin with the same steps, and be built at once.
+	b.sealing.Lock()
+	defer b.sealing.Unlock()
+	dir := filepath.Join(b.cfg.Dir, key)
+	err := os.RemoveAll(dir)
+	if err == nil {
+		err = b.cfg.Captures.Seal(ctx, c, dir)
+	}
+	if err != nil {
+		c.Remove()
+	}
+	return err
+}
+
+// Cached lists the results of steps.
+func (b *Builder) Cached() (entries []lru.Entry) {
+	dirs, _ := os.ReadDir(b.cfg.Dir)
+	for _, entry := range dirs {
+		info, err := entry.Info()
+		if err != nil {
+			continue
+		}
+		dir := filepath.Join(b.cfg.Dir, entry.Name())
+		entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(dir), Used: info.ModTime(), Drop: func() bool {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			return b.held[entry.Name()] == 0 && os.RemoveAll(dir) == nil
+		}})
+	}
+	return entries
+}

@@ -1,0 +1,129 @@
+// Package capture owns a machine's state at rest: a directory with its writable
+// disk and perhaps its memory, and a name for every file that those depend on.
+// Forks, paused sandboxes, snapshots and cached build steps are all captures.
+//
+// A capture begins in the store's staging area, where clones can already start
+// from it. Sealing it makes it durable, and gives it a digest for the catalog.
+//
+// It is implementation, and no part of Warren's Go API.
+package capture
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/waypoint"
+	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/capacity"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// maxPrivateBytes bounds the copies of a diff that its clones hold between them.
+const maxPrivateBytes = 64 << 20
+
+// Capture is a directory of saved state.
+type Capture struct {
+	Dir string
+	// Digest is that of its manifest, once it is sealed.
+	Digest string
+	// Memory is nil if it holds only a disk.
+	Memory *Memory
+
+	files map[string]string
+}
+
+func (c *Capture) in(name string) string { return filepath.Join(c.Dir, name) }
+
+// Disk is the path of its writable disk, which no machine may run on. A nil capture has none.
+func (c *Capture) Disk() string {
+	if c == nil {
+		return ""
+	}
+	return c.in(vmm.DiskFile)
+}
+
+// Root is the path of the image's disk under it.
+func (c *Capture) Root() string { return c.in(vmm.RootFile) }
+
+// MemoryBytes is the space that its memory takes.
+func (c *Capture) MemoryBytes() int64 {
+	return cowfs.Allocated(c.in(vmm.MemoryFile)) + cowfs.Allocated(c.in(vmm.DiffFile))
+}
+
+// Remove deletes its files. Machines that started from it carry on.
+func (c *Capture) Remove() { _ = os.RemoveAll(c.Dir) }
+
+// Store makes and checks captures.
+type Store struct {
+	stage    string
+	booter   boot.Booter
+	ledger   *capacity.Ledger
+	features []string
+	digests  cowfs.Digests
+	// Reflinks says that a clone takes no space.
+	Reflinks bool
+}
+
+// Open empties the staging directory, or makes it.
+func Open(stage string, booter boot.Booter, ledger *capacity.Ledger) (*Store, error) {
+	if err := os.MkdirAll(stage, 0o700); err != nil {
+		return nil, err
+	}
+	left, err := os.ReadDir(stage)
+	for _, entry := range left {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(stage, entry.Name())))
+	}
+	s := &Store{stage: stage, booter: booter, ledger: ledger}
+	if booter.Isolates {
+		s.features = hostFeatures()
+	}
+	// On a full disk this can't be found out, and the careful answer is no.
+	s.Reflinks, _ = cowfs.Reflinks(stage)
+	return s, err
+}
+
+// Scratch returns a file with no name, on the data disk.
+func (s *Store) Scratch() (*os.File, error) {
+	f, err := os.CreateTemp(s.stage, "scratch-")
+	if err != nil {
+		return nil, err
+	}
+	return f, os.Remove(f.Name())
+}
+
+// Clone is [cowfs.Clone], unless that would fill the disk that running guests write to.
+func (s *Store) Clone(ctx context.Context, src, dst string) error {
+	if err := s.ledger.DiskRoom(s.cloneBytes(src)); err != nil {
+		return err
+	}
+	return cowfs.Clone(ctx, src, dst)
+}
+
+func (s *Store) cloneBytes(path string) int64 {
+	if s.Reflinks {
+		return 0
+	}
+	return cowfs.Allocated(path)
+}
+
+// Plan readies a staged capture for that many clones, or with zero for any number.
+// Each clone has its own copy of a diff. So a large diff, or one with many clones,
+// is merged with its base into a new file, which they share.
+func (s *Store) Plan(ctx context.Context, c *Capture, clones int) error {
+	if c.Memory == nil || len(c.Memory.Diff) == 0 || clones > 0 && int64(clones)*c.Memory.Diff.Bytes() <= maxPrivateBytes {
+		return nil
+	}
+	base, diff, merged := c.in(vmm.MemoryFile), c.in(vmm.DiffFile), c.in("merged")
+	if err := s.ledger.DiskRoom(s.cloneBytes(base) + c.Memory.Diff.Bytes()); err != nil {
+		return err
+	}
+	waypoint.Pass("merge")
+	if err := c.Memory.Diff.Merge(ctx, base, diff, merged); err != nil {
+		return err
+	}
+	c.Memory.Diff = nil
+	return errors.Join(s.booter.ShareMemory(merged), os.Rename(merged, base), os.Remove(diff))
+}

@@ -1,0 +1,144 @@
+package capture
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/internal/waypoint"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+const (
+	formatVersion = 1
+	manifestFile  = "manifest.json"
+)
+
+// ErrDamaged means that a capture is not as it was sealed.
+var ErrDamaged = errors.New("is damaged")
+
+type manifest struct {
+	Version int `json:"version"`
+	// Files holds the cowfs digest of every other file, by its path in the directory.
+	Files  map[string]string `json:"files"`
+	Memory *Memory           `json:"memory,omitempty"`
+}
+
+// Memory describes saved memory, and what can resume it.
+type Memory struct {
+	vmm.Saved
+	VMM        string `json:"vmm"`
+	VMMVersion string `json:"vmm_version"`
+	// CPUFeatures are those that the guest may be using. An emulated one needs none.
+	CPUFeatures []string `json:"cpu_features,omitempty"`
+}
+
+// ofDisk reports whether a capture's file is needed even without its memory.
+func ofDisk(name string) bool { return name == vmm.DiskFile || name == vmm.RootFile }
+
+// Seal hashes and syncs a staged capture, and moves it to dir.
+func (s *Store) Seal(ctx context.Context, c *Capture, dir string) error {
+	waypoint.Pass("seal")
+	// A hypervisor's uid may have owned it, and will go to another.
+	if err := os.Chown(c.Disk(), os.Geteuid(), os.Getegid()); err != nil {
+		return err
+	}
+	m := manifest{Version: formatVersion, Files: map[string]string{}, Memory: c.Memory}
+	var mu sync.Mutex
+	tasks, ctx := errgroup.WithContext(ctx)
+	err := fs.WalkDir(os.DirFS(c.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		tasks.Go(func() error { return durable.Sync(c.in(name)) })
+		if err == nil && !entry.IsDir() {
+			tasks.Go(func() error {
+				sum, err := s.digests.Of(ctx, c.in(name))
+				mu.Lock()
+				defer mu.Unlock()
+				m.Files[name] = sum
+				return err
+			})
+		}
+		return err
+	})
+	if err := errors.Join(err, tasks.Wait()); err != nil {
+		return err
+	}
+	data, err := json.Marshal(m)
+	if err := errors.Join(err, durable.WriteFile(c.in(manifestFile), data, 0o600)); err != nil {
+		return err
+	}
+	if err := os.Rename(c.Dir, dir); err != nil {
+		return err
+	}
+	c.Dir, c.Digest, c.files = dir, digest.FromBytes(data).String(), m.Files
+	defer waypoint.Pass("sealed")
+	return durable.Sync(filepath.Dir(dir))
+}
+
+// Load returns a sealed capture once its disks match their digests, and with
+// memory its other files too. want, if set, is the digest that it must have. An
+// error's message follows the name of what the capture belongs to.
+//
+// A file is read once, and again only after it changes or the node restarts.
+func (s *Store) Load(ctx context.Context, dir, want string, memory bool) (*Capture, error) {
+	c, err := read(dir, want)
+	if err != nil {
+		return nil, err
+	}
+	if !memory {
+		c.Memory = nil
+	}
+	if c.Memory != nil {
+		if err := s.canResume(c.Memory); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.files)) {
+		if c.Memory == nil && !ofDisk(name) {
+			continue
+		}
+		switch sum, err := s.digests.Of(ctx, c.in(name)); {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case err != nil:
+			return nil, fmt.Errorf("%w: its file %q can't be read (%w)", ErrDamaged, name, err)
+		case sum != c.files[name]:
+			return nil, fmt.Errorf("%w: its file %q doesn't match its digest", ErrDamaged, name)
+		}
+	}
+	return c, nil
+}
+
+func read(dir, want string) (*Capture, error) {
+	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
+	if err != nil {
+		return nil, fmt.Errorf("%w: its manifest can't be read (%w)", ErrDamaged, err)
+	}
+	c := &Capture{Dir: dir, Digest: digest.FromBytes(data).String()}
+	if want != "" && c.Digest != want {
+		return nil, fmt.Errorf("%w: its manifest is not the one in the catalog", ErrDamaged)
+	}
+	// The version comes first, since another version may have other fields.
+	var (
+		head struct{ Version int }
+		m    manifest
+	)
+	if json.Unmarshal(data, &head) == nil && head.Version != formatVersion {
+		return nil, fmt.Errorf("has format version %d, and this release reads version %d, so it needs a later release", head.Version, formatVersion)
+	}
+	if err := json.Unmarshal(data, &m); err != nil {
+		return nil, fmt.Errorf("%w: its manifest is malformed (%w)", ErrDamaged, err)
+	}
+	c.Memory, c.files = m.Memory, m.Files
+	return c, nil
+}

@@ -1,0 +1,121 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/internal/waypoint"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// Kind says what is taken of a machine.
+type Kind int
+
+const (
+	// DiskOnly takes the writable disk, with every completed write.
+	DiskOnly Kind = iota
+	// WithMemory takes the memory of the same moment too.
+	WithMemory
+	// Final is WithMemory for a machine that is to end. It stays paused, and the
+	// capture takes the disk itself. If it runs again, remove the capture first.
+	Final
+)
+
+// make stages a capture on a root disk. On error nothing is left.
+func (s *Store) make(ctx context.Context, root string, fill func(*Capture) error) (*Capture, error) {
+	if err := s.ledger.DiskRoom(0); err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(s.stage, "capture-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Capture{Dir: dir}
+	if err = cowfs.Link(ctx, root, c.Root()); err == nil {
+		err = fill(c)
+	}
+	if err != nil {
+		// While the files are there, it can still be seen that they filled the disk.
+		err = s.ledger.Explain(err)
+		c.Remove()
+		return nil, err
+	}
+	return c, nil
+}
+
+// FromDisk captures a disk that no machine is running on.
+func (s *Store) FromDisk(ctx context.Context, root, disk string) (*Capture, error) {
+	return s.make(ctx, root, func(c *Capture) error { return s.Clone(ctx, disk, c.Disk()) })
+}
+
+// FromCapture stages a copy of a sealed capture that holds memory.
+func (s *Store) FromCapture(ctx context.Context, from *Capture) (*Capture, error) {
+	return s.make(ctx, from.Root(), func(c *Capture) error {
+		c.Memory = new(*from.Memory)
+		err := errors.Join(s.Clone(ctx, from.Disk(), c.Disk()), os.Mkdir(c.in(vmm.StateDir), 0o755))
+		for name := range from.files {
+			if err == nil && !ofDisk(name) {
+				err = cowfs.Link(ctx, from.in(name), c.in(name))
+			}
+		}
+		return err
+	})
+}
+
+// FromMachine captures a machine that runs on the given disks. Whatever the outcome,
+// it may leave the machine paused and its guest frozen, for the caller to undo.
+func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk string, kind Kind) (*Capture, error) {
+	if kind != DiskOnly && m.Shape() == (warren.Shape{}) {
+		return nil, warren.Errorf(warren.ErrConflict, "an earlier release of Warren started its machine, whose memory can't be saved; stop it and start it first")
+	}
+	return s.make(ctx, root, func(c *Capture) error {
+		// Clones inherit this timer, and must have been given up on before it thaws them.
+		if err := client.New(m.Dial).Freeze(ctx, 2*s.booter.Timeout+30*time.Second); err != nil {
+			return warren.Errorf(warren.ErrConflict, "the guest didn't get ready to be captured: %v", err)
+		}
+		waypoint.Pass("frozen")
+		began := time.Now()
+		scan, err := s.whilePaused(ctx, m, c, disk, kind)
+		if err != nil {
+			return err
+		}
+		facts := []any{"machine", filepath.Base(filepath.Dir(disk)), "paused", time.Since(began)}
+		if c.Memory != nil {
+			facts = append(facts, "scan", scan, "dirty_bytes", c.Memory.Diff.Bytes())
+			err = m.KeepState(ctx, c.Dir)
+		}
+		s.booter.Log.Info("captured", facts...)
+		return err
+	})
+}
+
+func (s *Store) whilePaused(ctx context.Context, m *vmm.Machine, c *Capture, disk string, kind Kind) (scan time.Duration, err error) {
+	if err := m.Pause(ctx); err != nil {
+		return 0, err
+	}
+	waypoint.Pass("paused")
+	if kind != DiskOnly {
+		c.Memory = &Memory{VMM: s.booter.Name, VMMVersion: s.booter.Version, CPUFeatures: s.features}
+		c.Memory.Saved, scan, err = m.SaveMemory(ctx, c.Dir, func(bytes int64) error {
+			defer waypoint.Pass("copy")
+			return s.ledger.DiskRoom(bytes)
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	if kind == Final {
+		return scan, os.Link(disk, c.Disk())
+	}
+	if err := s.Clone(ctx, disk, c.Disk()); err != nil {
+		return 0, fmt.Errorf("clone the disk: %w", err)
+	}
+	return scan, m.Resume(ctx)
+}

@@ -1,0 +1,98 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/lru"
+	"github.com/warren-sandbox/warren/node/template"
+)
+
+// tidyEvery is how soon the node notices what a deleted sandbox was keeping.
+const tidyEvery = time.Minute
+
+// Collect removes the old versions of blueprints that no sandbox uses, and then
+// the captures, templates, images and layers that no snapshot needs.
+func (n *Node) Collect() {
+	cat := n.cfg.Catalog
+	n.dropSuperseded()
+	n.pools.Changed()
+	n.templates.Evict(func(t *template.Template) bool {
+		snapshot, err := cat.Snapshot(t.SnapshotID)
+		if err == nil {
+			_, err = n.images.Get(snapshot.Image)
+		}
+		return err != nil
+	})
+	err := errors.Join(n.snapshots.Collect(), n.images.Collect(func() (ids []string) {
+		for _, snapshot := range cat.Snapshots() {
+			ids = append(ids, snapshot.Image)
+		}
+		return ids
+	}))
+	if err != nil {
+		n.cfg.Log.Warn("collect", "error", err)
+	}
+}
+
+func (n *Node) dropSuperseded() (dropped bool) {
+	cat := n.cfg.Catalog
+	for _, s := range cat.Snapshots() {
+		// One that a create takes just now is refused, and left for the next time.
+		if s.Superseded() && !cat.SnapshotInUse(s.ID) && cat.DeleteSnapshot(context.Background(), s.ID) == nil {
+			dropped = true
+		}
+	}
+	return dropped
+}
+
+func (n *Node) cacheGrew() {
+	select {
+	case n.grew <- struct{}{}:
+	default:
+	}
+}
+
+// tidy holds the cache to its bound until ctx ends.
+func (n *Node) tidy(ctx context.Context) {
+	for {
+		select {
+		case <-n.grew:
+		case <-time.After(tidyEvery):
+		case <-ctx.Done():
+			return
+		}
+		if trimmed := lru.Trim(n.cached(), n.cacheLimit()); n.dropSuperseded() || trimmed {
+			n.Collect()
+		}
+	}
+}
+
+func (n *Node) cacheLimit() int64 {
+	total, _, _ := n.ledger.Disk()
+	return cmp.Or(n.cfg.CacheBytes, total/2)
+}
+
+// cached lists what can be dropped and made again. The default template is left
+// out, since the node is ready only while it has that.
+func (n *Node) cached() []lru.Entry {
+	templates := n.templates.Cached(func(t *template.Template) bool {
+		prepared := n.defaultRecipe.Load()
+		return prepared != nil && t.SnapshotID == prepared.SnapshotID && t.Shape == prepared.Shape
+	})
+	return slices.Concat(templates, n.builder.Cached(), n.images.Cached(n.evictableImages))
+}
+
+// evictableImages are those that can be pulled again, and that no disk lies on.
+func (n *Node) evictableImages() map[string]bool {
+	cat, evictable := n.cfg.Catalog, map[string]bool{}
+	for _, s := range cat.Snapshots() {
+		others, seen := evictable[s.Image]
+		evictable[s.Image] = (others || !seen) && s.Evictable && s.Status == warren.SnapshotReady && !cat.SnapshotInUse(s.ID)
+	}
+	return evictable
+}

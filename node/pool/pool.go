@@ -1,0 +1,205 @@
+// Package pool keeps running clones of each blueprint at hand for creates to take.
+//
+// It is implementation, and no part of Warren's Go API.
+package pool
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/capacity"
+	"github.com/warren-sandbox/warren/node/sandbox"
+)
+
+const (
+	// lookEvery is how often memory is looked at, while there is any pool.
+	lookEvery = time.Second
+	// afterFault is how long a pool waits when a clone has failed to start.
+	afterFault = 30 * time.Second
+	// headroom is the memory that must be to spare before a pool grows, so that it
+	// doesn't give up the clone that it has just made.
+	headroom = 256 << 20
+)
+
+// Config is what pools are filled with.
+type Config struct {
+	Catalog *catalog.Catalog
+	Ledger  *capacity.Ledger
+	// Start returns a running clone of a snapshot.
+	Start func(context.Context, catalog.Snapshot) (*sandbox.Spare, error)
+	Log   *slog.Logger
+}
+
+// Pools holds every pool of a node.
+type Pools struct {
+	cfg    Config
+	cancel context.CancelFunc
+	done   chan struct{}
+	// changed says that there may be new blueprints, and taken that a pool is short.
+	changed, taken chan struct{}
+
+	// These belong to the keeper: the blueprints with a pool, and when each may next be tried.
+	wanted []catalog.Snapshot
+	retry  map[string]time.Time
+
+	mu sync.Mutex
+	// warm holds the clones, by snapshot. One that leaves it never comes back.
+	warm map[string][]*sandbox.Spare
+}
+
+// Open starts filling the pools.
+func Open(ctx context.Context, cfg Config) *Pools {
+	p := &Pools{
+		cfg: cfg, done: make(chan struct{}), changed: make(chan struct{}, 1), taken: make(chan struct{}, 1),
+		retry: map[string]time.Time{}, warm: map[string][]*sandbox.Spare{},
+	}
+	ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	p.Changed()
+	go p.keep(ctx)
+	return p
+}
+
+// Close ends the clones.
+func (p *Pools) Close() {
+	p.cancel()
+	<-p.done
+}
+
+// Changed says that a blueprint may have been published or withdrawn.
+func (p *Pools) Changed() { signal(p.changed) }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Take returns a clone that is now the caller's alone, or nil.
+func (p *Pools) Take(snapshotID string) *sandbox.Spare {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	clones := p.warm[snapshotID]
+	if len(clones) == 0 {
+		return nil
+	}
+	p.warm[snapshotID] = clones[1:]
+	signal(p.taken)
+	return clones[0]
+}
+
+// Warm counts the clones of a snapshot.
+func (p *Pools) Warm(snapshotID string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.warm[snapshotID])
+}
+
+func (p *Pools) keep(ctx context.Context) {
+	defer close(p.done)
+	for ctx.Err() == nil {
+		var look <-chan time.Time
+		switch p.shed(); {
+		case p.grow(ctx):
+			look = time.After(0)
+		case len(p.wanted) > 0:
+			look = time.After(lookEvery)
+		}
+		select {
+		case <-p.changed:
+			p.wanted = p.cfg.Catalog.Snapshots()
+			clear(p.retry)
+		case <-p.taken:
+		case <-look:
+		case <-ctx.Done():
+		}
+	}
+	p.wanted = nil
+	p.shed()
+}
+
+// shed ends the clones that have died, that nobody wants, or that the node has no room for.
+func (p *Pools) shed() {
+	sizes, known := map[string]int{}, p.wanted
+	p.wanted = nil
+	for _, s := range known {
+		// Any new snapshot of its name can take a blueprint's tag.
+		if now, _ := p.cfg.Catalog.Snapshot(s.ID); now.Published() && now.Blueprint.Pool > 0 {
+			p.wanted, sizes[s.ID] = append(p.wanted, now), now.Blueprint.Pool
+		}
+	}
+	for s := p.surplus(sizes); s != nil; s = p.surplus(sizes) {
+		s.Discard()
+	}
+}
+
+// surplus takes out one clone that should go. Under pressure it is from the largest pool.
+func (p *Pools) surplus(sizes map[string]int) *sandbox.Spare {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	remove := func(id string, i int) *sandbox.Spare {
+		s := p.warm[id][i]
+		p.warm[id] = slices.Delete(p.warm[id], i, i+1)
+		return s
+	}
+	largest := ""
+	for id, clones := range p.warm {
+		switch dead := slices.IndexFunc(clones, (*sandbox.Spare).Ended); {
+		case dead >= 0:
+			return remove(id, dead)
+		case len(clones) > sizes[id]:
+			return remove(id, 0)
+		case len(clones) == 0:
+			delete(p.warm, id)
+		case len(clones) > len(p.warm[largest]):
+			largest = id
+		}
+	}
+	if largest == "" || p.cfg.Ledger.Slack(p.total(warren.Shape{}), 0) {
+		return nil
+	}
+	p.cfg.Log.Info("a warm pool gives way to the node's sandboxes", "snapshot", largest)
+	return remove(largest, 0)
+}
+
+// total adds every clone to a shape.
+func (p *Pools) total(sum warren.Shape) warren.Shape {
+	for _, clones := range p.warm {
+		for _, s := range clones {
+			sum.VCPUs, sum.MemBytes = sum.VCPUs+s.Sandbox.VCPUs, sum.MemBytes+s.Sandbox.MemBytes
+		}
+	}
+	return sum
+}
+
+// grow starts one clone for the smallest pool that is short, and reports whether it tried.
+func (p *Pools) grow(ctx context.Context) bool {
+	p.mu.Lock()
+	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
+		return len(p.warm[s.ID]) >= s.Blueprint.Pool || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom)
+	})
+	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })
+	p.mu.Unlock()
+	if len(short) == 0 {
+		return false
+	}
+	id := short[0].ID
+	s, err := p.cfg.Start(ctx, short[0])
+	if err != nil {
+		if p.retry[id] = time.Now().Add(afterFault); ctx.Err() == nil {
+			p.cfg.Log.Warn("fill a warm pool", "snapshot", id, "error", err)
+		}
+		return true
+	}
+	// From here on it must never be the reason that a sandbox is refused.
+	p.cfg.Ledger.Release(s.Sandbox.ID)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.warm[id] = append(p.warm[id], s)
+	return true
+}

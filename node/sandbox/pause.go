@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/waypoint"
+	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// Pause asks for a sandbox to be saved and its machine ended. It first waits for
+// one that is starting. [Manager.Stopped] gives the outcome.
+func (m *Manager) Pause(ctx context.Context, id string) error {
+	for {
+		sb, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+			switch {
+			case sb.Status == warren.SandboxReady:
+				sb.Pausing = true
+				rest(sb, warren.SandboxStopped, "")
+			case resting(sb.Status) && !sb.Pausing && !sb.Paused:
+				return warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and has no memory to keep", sb.Name, sb.Status)
+			}
+			return alive(sb)
+		})
+		if err != nil {
+			return err
+		}
+		if m.Changed(id); sb.Status != warren.SandboxProvisioning {
+			return nil
+		}
+		if _, err := m.Wait(ctx, id); err != nil {
+			return err
+		}
+	}
+}
+
+// Stopped waits for a stop or a pause of the machine of that epoch, and says why
+// it didn't happen if it didn't.
+func (m *Manager) Stopped(ctx context.Context, id string, epoch uint64) (catalog.Sandbox, error) {
+	var failure error
+	sb, err := m.await(ctx, id, func(b *box) { failure = b.failure })
+	switch {
+	case sb.Epoch > epoch || sb.Status == warren.SandboxFailed:
+		// It has been started again since, or had failed before.
+		return sb, nil
+	case err != nil || sb.Status != warren.SandboxReady:
+		return sb, err
+	}
+	return sb, cmp.Or(failure, warren.Errorf(warren.ErrConflict, "a request woke sandbox %q before it was paused", sb.Name))
+}
+
+// isSaved says that all that a machine of the sandbox holds is in its capture. A
+// catalog from an old backup can name one that is long gone.
+func (b *box) isSaved(sb catalog.Sandbox) bool { return sb.Saved != "" && b.marked(savedDir) }
+
+// pause saves the machine and commits that, after which the next step ends it.
+// If anything fails, the machine carries on.
+func (b *box) pause(sb catalog.Sandbox) error {
+	ctx, cancel := b.while(unmoved(sb))
+	defer cancel()
+	b.locked(func() { b.failure = nil })
+	err := b.save(ctx, sb)
+	if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Saved != "" {
+		waypoint.Pass("committed")
+		b.note("paused")
+		return nil
+	}
+	if removeErr := os.RemoveAll(b.saved()); removeErr != nil {
+		return removeErr
+	}
+	if b.thaw(); err == nil || ctx.Err() != nil || b.hasEnded() {
+		return nil
+	}
+	err = fmt.Errorf("the sandbox can't be paused, so it keeps running: %w", b.m.cfg.Capacity.Explain(err))
+	b.note("%v", err)
+	b.locked(func() { b.failure, b.lastUsed = err, time.Now() })
+	return b.commit(sb, func(sb *catalog.Sandbox) {
+		sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Pausing = warren.SandboxReady, err.Error(), nil, false
+	})
+}
+
+func (b *box) save(ctx context.Context, sb catalog.Sandbox) error {
+	c, err := b.take(ctx, sb, capture.Final)
+	if err != nil {
+		return err
+	}
+	store := b.m.cfg.Captures
+	if err = errors.Join(os.RemoveAll(b.saved()), store.Plan(ctx, c, 1)); err == nil {
+		err = store.Seal(ctx, c, b.saved())
+	}
+	if err != nil {
+		err = b.m.cfg.Capacity.Explain(err)
+		c.Remove()
+		return err
+	}
+	return b.commit(sb, func(sb *catalog.Sandbox) {
+		setSaved(sb, c.Digest)
+		sb.Pausing = false
+	})
+}
+
+func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox) (*capture.Capture, error) {
+	c, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, true)
+	if err != nil && ctx.Err() == nil {
+		err = warren.Errorf(warren.ErrConflict, "paused sandbox %q %w; start it with restore_memory set to false to boot from its disk", sb.Name, err)
+	}
+	return c, err
+}
+
+// resume starts a clone of the saved machine, frozen, and commits it as ready.
+// Only then may it thaw, so that what is saved is never behind what has run.
+func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, err error) {
+	c, err := b.loadSaved(ctx, sb)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Saved == "" && err == nil {
+			c.Remove()
+		} else if back := filepath.Join(b.dir, "disk.saved"); now.Saved != "" && cowfs.Link(ctx, c.Disk(), back) == nil {
+			// The clone of the disk is of no more use.
+			_ = errors.Join(os.Rename(back, b.disk()), os.RemoveAll(back))
+		}
+	}()
+	b.note("resuming")
+	if err := b.mark(frozenMark); err != nil {
+		return nil, err
+	}
+	m, err := b.upFrom(ctx, sb, c, b.m.cfg.Booter.UpFrozen)
+	if err != nil {
+		return nil, err
+	}
+	waypoint.Pass("resumed")
+	err = b.commit(sb, markReady)
+	if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Epoch != sb.Epoch || now.Saved != "" {
+		return nil, errors.Join(cmp.Or(err, context.Canceled), m.Destroy(context.WithoutCancel(ctx)))
+	}
+	waypoint.Pass("running")
+	b.frozen = true
+	b.locked(func() { b.unnamed = true })
+	return m, nil
+}

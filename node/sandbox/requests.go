@@ -1,0 +1,98 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+)
+
+// Start asks for a sandbox to run. It does nothing to one that does, or is about
+// to. With dropMemory, a paused one boots from its disk.
+func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		if !resting(sb.Status) {
+			return alive(sb)
+		}
+		if dropMemory {
+			setSaved(sb, "")
+			sb.Pausing = false
+		}
+		// A machine that is still being paused only has to carry on.
+		if !sb.Pausing {
+			if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
+				return err
+			}
+			sb.Epoch++
+		}
+		provision(sb)
+		return nil
+	})
+}
+
+// Stop asks for a sandbox to be shut down, or paused if that is its setting. It
+// does nothing to one that is stopped.
+func (m *Manager) Stop(ctx context.Context, id string) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		if err := alive(sb); err != nil || resting(sb.Status) {
+			return err
+		}
+		sb.Pausing = sb.PreserveMemoryOnStop && (sb.Status == warren.SandboxReady || sb.Pausing)
+		rest(sb, warren.SandboxStopped, "")
+		return nil
+	})
+}
+
+// Restore asks for all that a sandbox holds to be replaced. edit gives it its new snapshot.
+func (m *Manager) Restore(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		if err := cmp.Or(alive(sb), edit(sb)); err != nil {
+			return err
+		}
+		if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
+			return err
+		}
+		setSaved(sb, "")
+		sb.Pausing, sb.Replicas = false, 0
+		sb.Epoch++
+		provision(sb)
+		return nil
+	})
+}
+
+// Delete asks for a sandbox to be removed, with its disk.
+func (m *Manager) Delete(ctx context.Context, id string) error {
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxDeleting, "", nil
+		return nil
+	})
+}
+
+func (m *Manager) request(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
+	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, edit)
+	if err == nil {
+		m.Changed(id)
+	}
+	return err
+}
+
+func resting(s warren.SandboxStatus) bool {
+	return s == warren.SandboxStopped || s == warren.SandboxFailed
+}
+
+func rest(sb *catalog.Sandbox, status warren.SandboxStatus, why string) {
+	sb.Status, sb.StatusMessage, sb.StoppedAt = status, why, new(time.Now().UTC())
+}
+
+func provision(sb *catalog.Sandbox) {
+	sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxProvisioning, "", nil
+}
+
+func alive(sb *catalog.Sandbox) error {
+	if sb.Status == warren.SandboxDeleting {
+		return warren.Errorf(warren.ErrNotFound, "sandbox %q is being deleted", sb.Name)
+	}
+	return nil
+}

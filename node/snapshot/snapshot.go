@@ -1,0 +1,177 @@
+// Package snapshot gives a node the files that the catalog's snapshots name:
+// their images, pulled again if they were evicted, and their captures.
+//
+// It is implementation, and no part of Warren's Go API.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/node/capture"
+)
+
+// publishedFile marks a capture that the catalog once knew.
+const publishedFile = "published"
+
+// Config is where snapshots' files are.
+type Config struct {
+	// Dir holds a capture for each snapshot that has one.
+	Dir string
+	// AsideDir takes those that the catalog has forgotten.
+	AsideDir string
+	Catalog  *catalog.Catalog
+	Images   *images.Store
+	Captures *capture.Store
+	// Login returns the registry login that a snapshot names, if any.
+	Login func(catalog.Snapshot) (*images.Credentials, error)
+	// Grew is called when the cache has.
+	Grew func()
+	Log  *slog.Logger
+}
+
+// Store holds the files of snapshots.
+type Store struct {
+	cfg Config
+	// ctx lasts as long as a pull may.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	mu sync.Mutex
+	// held has the ids of snapshots whose records are still to come.
+	held map[string]bool
+}
+
+// Open sets aside the captures that a catalog from an old backup doesn't know.
+func Open(ctx context.Context, cfg Config) (*Store, error) {
+	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	marks, _ := filepath.Glob(filepath.Join(cfg.Dir, "*", publishedFile))
+	for _, mark := range marks {
+		id := filepath.Base(filepath.Dir(mark))
+		if s, err := cfg.Catalog.Snapshot(id); err == nil && s.Capture != "" {
+			continue
+		}
+		aside := filepath.Join(cfg.AsideDir, id)
+		if err := errors.Join(os.MkdirAll(cfg.AsideDir, 0o700), os.RemoveAll(aside), os.Rename(filepath.Dir(mark), aside)); err != nil {
+			return nil, err
+		}
+		cfg.Log.Warn("the catalog doesn't know this snapshot, so its files were set aside; remove them if they aren't wanted", "dir", aside)
+	}
+	s := &Store{cfg: cfg, held: map[string]bool{}}
+	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	return s, nil
+}
+
+// Close ends the pulls.
+func (s *Store) Close() { s.cancel() }
+
+// Image returns a snapshot's image, which stays until release.
+func (s *Store) Image(ctx context.Context, snapshot catalog.Snapshot) (_ images.Image, release func(), _ error) {
+	release = s.cfg.Images.Hold(snapshot.Image)
+	image, err := s.cfg.Images.Get(snapshot.Image)
+	if errors.Is(err, warren.ErrNotFound) && snapshot.DockerImage != "" && snapshot.Capture == "" {
+		if err = s.pullAgain(ctx, snapshot); err == nil {
+			image, err = s.cfg.Images.Get(snapshot.Image)
+		}
+	}
+	if err == nil {
+		return image, release, nil
+	}
+	release()
+	if ctx.Err() != nil || errors.Is(err, warren.ErrNoCapacity) {
+		return image, nil, err
+	}
+	return image, nil, warren.Errorf(warren.ErrBootFailed, "the image of snapshot %q is not on the node: %w", snapshot.Name, err)
+}
+
+// pullAgain goes on if its caller gives up, so that a later create can succeed.
+func (s *Store) pullAgain(ctx context.Context, snapshot catalog.Snapshot) error {
+	login, err := s.cfg.Login(snapshot)
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() {
+		_, release, err := s.cfg.Images.PullAgain(s.ctx, snapshot.DockerImage, snapshot.ImageDigest, login)
+		if err == nil {
+			release()
+			s.cfg.Grew()
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Capture returns a snapshot's capture, checked, or nil if it is only an image.
+// Without memory, the capture is as if it held none.
+func (s *Store) Capture(ctx context.Context, snapshot catalog.Snapshot, memory bool) (*capture.Capture, error) {
+	if snapshot.Capture == "" {
+		return nil, nil
+	}
+	dir := filepath.Join(s.cfg.Dir, snapshot.ID)
+	c, err := s.cfg.Captures.Load(ctx, dir, snapshot.Capture, memory)
+	if err == nil || ctx.Err() != nil {
+		return c, err
+	}
+	remedy := "delete it, or use another"
+	if _, err := s.cfg.Captures.Load(ctx, dir, snapshot.Capture, false); err == nil {
+		remedy = "set restore_memory to false to boot from its disk"
+	}
+	return nil, warren.Errorf(warren.ErrConflict, "snapshot %q %w; %s", snapshot.Name, err, remedy)
+}
+
+// Keep seals a staged capture as a snapshot's, and has commit record it. On error
+// the capture is gone.
+func (s *Store) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) error {
+	s.hold(id, true)
+	defer s.hold(id, false)
+	err := s.cfg.Captures.Plan(ctx, c, 0)
+	if err == nil {
+		err = s.cfg.Captures.Seal(ctx, c, filepath.Join(s.cfg.Dir, id))
+	}
+	if err == nil {
+		err = commit()
+	}
+	if err != nil {
+		c.Remove()
+		return fmt.Errorf("store the snapshot: %w", err)
+	}
+	_ = os.WriteFile(filepath.Join(c.Dir, publishedFile), nil, 0o600)
+	return nil
+}
+
+func (s *Store) hold(id string, held bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held[id] = held; !held {
+		delete(s.held, id)
+	}
+}
+
+// Collect removes the captures that no snapshot names.
+func (s *Store) Collect() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entries, err := os.ReadDir(s.cfg.Dir)
+	for _, entry := range entries {
+		if snapshot, _ := s.cfg.Catalog.Snapshot(entry.Name()); snapshot.Capture == "" && !s.held[entry.Name()] {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(s.cfg.Dir, entry.Name())))
+		}
+	}
+	return err
+}

@@ -1,0 +1,113 @@
+package node
+
+import (
+	"context"
+	"io"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/node/blueprint"
+	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/template"
+)
+
+// ImageSource says where an image is. With no Ref and no Archive it is the default image.
+type ImageSource struct {
+	Ref     string
+	Login   *images.Credentials
+	Archive io.Reader
+}
+
+// LoadImage brings an image to the node. After release, only a snapshot that
+// names it keeps it there.
+func (n *Node) LoadImage(ctx context.Context, src ImageSource, progress func(string)) (_ images.Image, release func(), _ error) {
+	defer n.cacheGrew()
+	switch {
+	case src.Archive != nil:
+		return n.images.Import(ctx, src.Archive, progress)
+	case src.Ref != "":
+		return n.images.Pull(ctx, src.Ref, src.Login, progress)
+	case n.cfg.Assets.DefaultImage == "":
+		return images.Image{}, nil, warren.Errorf(warren.ErrNotFound, "the node has no default image; name a snapshot, or run `sudo warren setup` and restart the node")
+	}
+	return n.images.Link(ctx, n.cfg.Assets.DefaultImage)
+}
+
+// HoldImage keeps an image that the node has until release.
+func (n *Node) HoldImage(id string) (release func(), err error) {
+	release = n.images.Hold(id)
+	if _, err := n.images.Get(id); err != nil {
+		release()
+		return nil, warren.Errorf(warren.ErrConflict, "the image was removed from the node meanwhile; try again")
+	}
+	return release, nil
+}
+
+// Check refuses a snapshot that is damaged, or whose memory is wanted and can't be
+// resumed here. It pulls an image that was evicted.
+func (n *Node) Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error {
+	_, release, err := n.snapshots.Image(ctx, snapshot)
+	if err != nil {
+		return err
+	}
+	defer release()
+	_, err = n.snapshots.Capture(ctx, snapshot, memory)
+	return err
+}
+
+// Prepare gets all that a create of that snapshot and shape needs, unless the node has it.
+func (n *Node) Prepare(ctx context.Context, snapshot catalog.Snapshot, shape warren.Shape) error {
+	image, release, err := n.snapshots.Image(ctx, snapshot)
+	if err != nil {
+		return err
+	}
+	defer release()
+	c, err := n.snapshots.Capture(ctx, snapshot, true)
+	if err != nil || c != nil && c.Memory != nil {
+		return err
+	}
+	if err := n.ledger.Pressure(); err != nil {
+		return err
+	}
+	recipe := template.Recipe{SnapshotID: snapshot.ID, Image: image, Shape: shape, Disk: c.Disk()}
+	if snapshot.Name == warren.DefaultSnapshot {
+		n.defaultRecipe.CompareAndSwap(nil, &recipe)
+	}
+	_, done, err := n.templates.Get(ctx, recipe)
+	if err != nil {
+		return n.ledger.Explain(err)
+	}
+	done()
+	return nil
+}
+
+// Keep makes a staged capture the content of a snapshot. Once that is safe on disk,
+// it describes it in the snapshot and calls commit. On error the capture is gone.
+func (n *Node) Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error {
+	err := n.snapshots.Keep(ctx, s.ID, c, func() error {
+		s.Capture, s.FSUsedBytes = c.Digest, cowfs.Allocated(c.Root())+cowfs.Allocated(c.Disk())
+		if c.Memory != nil {
+			shape := c.Memory.Shape
+			if s.VCPUs != shape.VCPUs {
+				s.CPUMillicores = 1000 * shape.VCPUs
+			}
+			s.VCPUs, s.MemBytes, s.FSCapacityBytes = shape.VCPUs, shape.MemBytes, shape.FSCapacityBytes
+			// A filesystem that has yet to count the file's blocks must not make this zero.
+			s.MemorySnapshotSizeBytes = max(c.MemoryBytes(), 1)
+		}
+		return commit()
+	})
+	return n.ledger.Explain(err)
+}
+
+// PlanBlueprint reads the tar of a blueprint's files, which may be nil.
+func (n *Node) PlanBlueprint(spec warren.BlueprintSpec, files io.Reader) (*blueprint.Plan, error) {
+	return n.builder.Plan(spec, files)
+}
+
+// BuildBlueprint returns a staged capture for [Node.Keep].
+func (n *Node) BuildBlueprint(ctx context.Context, p *blueprint.Plan, j blueprint.Job) (*capture.Capture, error) {
+	return n.builder.Build(ctx, p, j)
+}

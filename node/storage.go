@@ -1,0 +1,51 @@
+package node
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/lru"
+)
+
+// Storage measures the data directory.
+func (n *Node) Storage() (s warren.Storage, err error) {
+	cat := n.cfg.Catalog
+	s = warren.Storage{Node: cat.Node(), Reflinks: n.captures.Reflinks, CacheBytes: lru.Size(n.cached()), CacheLimitBytes: n.cacheLimit(), Items: []warren.StorageItem{}}
+	if s.TotalBytes, s.FreeBytes, err = n.ledger.Disk(); err != nil {
+		return s, err
+	}
+	names := map[string]string{}
+	for _, sb := range cat.Sandboxes() {
+		names[sb.ID] = sb.Name
+	}
+	for _, snapshot := range cat.Snapshots() {
+		if names[snapshot.ID] = snapshot.Name; snapshot.Capture == "" || names[snapshot.Image] == "" {
+			names[snapshot.Image] = snapshot.Name
+		}
+	}
+	for dir, snapshotID := range n.templates.Snapshots() {
+		names[dir] = names[snapshotID]
+	}
+	var paths []string
+	for _, place := range []struct{ kind, dir string }{
+		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"template", templatesDir}, {"step", stepsDir},
+		{"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"}, {"set-aside", asideDir},
+	} {
+		entries, _ := os.ReadDir(n.in(place.dir))
+		for _, entry := range entries {
+			item := warren.StorageItem{Kind: place.kind, ID: entry.Name(), Name: names[entry.Name()]}
+			if item.Kind == "sandbox" && item.Name == "" {
+				item.Kind = "spare"
+			}
+			s.Items, paths = append(s.Items, item), append(paths, filepath.Join(n.in(place.dir), entry.Name()))
+		}
+	}
+	each, together := cowfs.Measure(paths)
+	for i, usage := range each {
+		s.Items[i].Bytes, s.Items[i].SharedBytes = usage.Bytes, usage.Shared
+	}
+	s.UsedBytes = together
+	return s, nil
+}
