@@ -217,7 +217,7 @@ func belongings(n *nodeproc.Node) []string {
 		}
 		return nil
 	})
-	for _, pattern := range []string{"sandboxes/*", "templates/*", "images/*/*"} {
+	for _, pattern := range []string{"sandboxes/*", "sandboxes/*/saved", "snapshots/*", "stage/*", "templates/*", "images/*/*"} {
 		files, _ := filepath.Glob(filepath.Join(n.DataDir(), pattern))
 		held = append(held, files...)
 	}

@@ -81,8 +81,11 @@ func (n *Node) cacheLimit() int64 {
 // out, since the node is ready only while it has that.
 func (n *Node) cached() []lru.Entry {
 	templates := n.templates.Cached(func(t *template.Template) bool {
-		prepared := n.defaultRecipe.Load()
-		return prepared != nil && t.SnapshotID == prepared.SnapshotID && t.Shape == prepared.Shape
+		if prepared := n.defaultRecipe.Load(); prepared != nil {
+			return t.SnapshotID == prepared.SnapshotID && t.Shape == prepared.Shape
+		}
+		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
+		return s.Name == warren.DefaultSnapshot
 	})
 	return slices.Concat(templates, n.builder.Cached(), n.images.Cached(n.evictableImages))
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Mount makes dir, and mounts on it a new filesystem of that kind and size, in a
@@ -17,10 +19,34 @@ func Mount(dir, kind string, size int64) (unmount func() error, err error) {
 	if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(file, nil, 0o600), os.Truncate(file, size)); err != nil {
 		return nil, err
 	}
-	for _, argv := range [][]string{{"mkfs." + kind, "-q", file}, {"mount", "-t", kind, "-o", "loop", file, dir}} {
-		if output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("%s: %w: %s", argv[0], err, bytes.TrimSpace(output))
-		}
+	if err := run("mkfs."+kind, "-q", file); err != nil {
+		return nil, err
 	}
-	return func() error { return syscall.Unmount(dir, syscall.MNT_DETACH) }, nil
+	return func() error { return syscall.Unmount(dir, syscall.MNT_DETACH) }, run("mount", "-t", kind, "-o", "loop", file, dir)
+}
+
+// CutPower replaces the XFS on dir by what its device holds now, so all that
+// wasn't synced is lost.
+func CutPower(dir string) error {
+	const ioctlShutDown, withoutFlush = 0x8004587d, 2
+	top, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(unix.IoctlSetPointerInt(int(top.Fd()), ioctlShutDown, withoutFlush), top.Close()); err != nil {
+		return err
+	}
+	// Another mount namespace may hold on to the old device, so the new one is a copy.
+	file := dir + ".xfs"
+	if err := errors.Join(run("cp", "--sparse=always", file, file+".new"), os.Rename(file+".new", file), syscall.Unmount(dir, syscall.MNT_DETACH)); err != nil {
+		return err
+	}
+	return run("mount", "-t", "xfs", "-o", "loop,nouuid", file, dir)
+}
+
+func run(argv ...string) error {
+	if output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", argv[0], err, bytes.TrimSpace(output))
+	}
+	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
 // Node is a node on loopback. Its first four fields are the caller's to set.
@@ -33,6 +34,9 @@ type Node struct {
 
 // DataDir is the node's data directory.
 func (n *Node) DataDir() string { return filepath.Join(n.Dir, "data") }
+
+// Waypoints is where files hold the node at the steps that they name.
+func (n *Node) Waypoints() string { return n.Dir }
 
 // PID is that of the node's process.
 func (n *Node) PID() int { return n.cmd.Process.Pid }
@@ -52,6 +56,7 @@ func (n *Node) Start(ctx context.Context) error {
 	defer log.Close()
 	listen := cmp.Or(strings.TrimPrefix(n.Endpoint, "http://"), "127.0.0.1:0")
 	n.cmd = exec.Command(filepath.Join(n.Bin, "warren"), append([]string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", listen}, n.Args...)...)
+	n.cmd.Env = append(os.Environ(), waypoint.Variable+"="+n.Waypoints())
 	n.cmd.Stdout, n.cmd.Stderr = log, log
 	if err := n.cmd.Start(); err != nil {
 		return err
@@ -72,6 +77,13 @@ func (n *Node) Start(ctx context.Context) error {
 	n.AdminKey = strings.TrimSpace(string(key))
 	n.Admin, err = client.New(client.Config{Endpoint: n.Endpoint, APIKey: n.AdminKey})
 	return err
+}
+
+// Restart ends the node and starts it with further flags.
+func (n *Node) Restart(ctx context.Context, args ...string) error {
+	n.Signal(syscall.SIGTERM)
+	n.Args = append(n.Args, args...)
+	return n.Start(ctx)
 }
 
 // AwaitReady returns once the node's default template is built.

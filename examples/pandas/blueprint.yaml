@@ -1,0 +1,36 @@
+# A Python process with pandas already imported, which runs the code that it is sent.
+#
+# A sandbox has no network, so first download the packages, in this directory:
+#
+#   pip download pandas --dest wheels --only-binary :all: --python-version 3.11 \
+#     --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
+#   warren blueprint apply
+#   warren run --snapshot pandas -- analyze 'print(sales.groupby("region").units.sum())'
+name: pandas
+description: Python with pandas loaded. Send it code with `analyze CODE`.
+resources:
+  memory: 1GiB
+  disk: 4GiB
+work_dir: /srv
+files:
+  - path: /tmp/wheels
+    source: wheels
+setup:
+  - pip install --no-index --no-compile --find-links /tmp/wheels pandas && rm -r /tmp/wheels
+  # These come after the slow step, so a change to them doesn't repeat it.
+  - path: /srv/
+    source: server.py
+  - path: /srv/sales.csv
+    content: |
+      region,units
+      north,12
+      south,7
+      north,30
+  - path: /usr/local/bin/analyze
+    mode: 755
+    content: |
+      #!/bin/sh
+      printf %s "$1" | curl -sS --fail-with-body --data-binary @- 127.0.0.1:8000
+start: python3 server.py
+ready: analyze 'sales.groupby("region").units.sum()'
+pool: 2
