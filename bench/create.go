@@ -46,9 +46,14 @@ func firstCommand(ctx context.Context, c *client.Client, cold bool) (time.Durati
 	return took, errors.Join(err, c.DeleteSandbox(ctx, sb.ID))
 }
 
-func summarize(what string, times []time.Duration) (median time.Duration) {
-	slices.Sort(times)
-	median = (times[len(times)/2] + times[(len(times)-1)/2]) / 2
-	fmt.Printf("%-27s median %6d ms, from %d to %d, of %d\n", what, median.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds(), len(times))
-	return median
+func summarize(what string, times []time.Duration) time.Duration {
+	middle := median(times)
+	fmt.Printf("%-27s median %6d ms, from %d to %d, of %d\n", what, middle.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds(), len(times))
+	return middle
+}
+
+// median sorts the values.
+func median[T ~int64](values []T) T {
+	slices.Sort(values)
+	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
 }

@@ -10,10 +10,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/internal/loopfs"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 )
 
@@ -22,14 +25,15 @@ func main() {
 	flag.StringVar(&node.Bin, "bin", "bin", "the directory that holds warren and warren-guest")
 	flag.StringVar(&node.AssetsDir, "assets-dir", assets.DefaultDir, "a directory that warren setup has filled")
 	vmm := flag.String("vmm", "auto", "the driver to measure")
-	rounds := flag.Int("rounds", 5, "how many cold boots to time; each comes with three creates")
+	rounds := flag.Int("rounds", 5, "how many cold boots and forks to time; each cold boot comes with three creates")
+	only := flag.String("only", "", "measure only these, with commas between: create, transfer, sharing, capture")
 	fileSize := bytesize.Size(1 << 30)
 	flag.Var(&fileSize, "file-size", "the size of the file to send in and out; 0 skips that")
 	flag.Parse()
 	node.Args = []string{"--vmm", *vmm, "--boot-timeout", "5m"}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, &node, max(*rounds, 1), int64(fileSize))
+	err := run(ctx, &node, max(*rounds, 1), int64(fileSize), *only)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -37,11 +41,16 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, node *nodeproc.Node, rounds int, fileSize int64) (err error) {
+func run(ctx context.Context, node *nodeproc.Node, rounds int, fileSize int64, only string) (err error) {
 	if node.Dir, err = os.MkdirTemp("", "warren-bench-"); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, node.Close(), os.RemoveAll(node.Dir)) }()
+	defer func() { err = errors.Join(err, os.RemoveAll(node.Dir)) }()
+	unmount, err := loopfs.Mount(node.DataDir(), "xfs", 40<<30)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, node.Close(), unmount()) }()
 	if err := node.Start(ctx); err != nil {
 		return err
 	}
@@ -53,9 +62,23 @@ func run(ctx context.Context, node *nodeproc.Node, rounds int, fileSize int64) (
 		return err
 	}
 	fmt.Printf("%s %s, on %d processors and %s\n", nodes[0].VMM, nodes[0].VMMVersion, nodes[0].VCPUs, bytesize.Size(nodes[0].MemBytes))
-	err = measureCreate(ctx, node.Admin, rounds)
-	if fileSize > 0 {
-		err = errors.Join(err, measureTransfer(ctx, node, fileSize))
+	measures := []struct {
+		name string
+		take func() error
+	}{
+		{"create", func() error { return measureCreate(ctx, node.Admin, rounds) }},
+		{"sharing", func() error { return measureSharing(ctx, node) }},
+		{"capture", func() error { return measureCapture(ctx, node, nodes[0].VMM, rounds) }},
+		{"transfer", func() error { return measureTransfer(ctx, node, fileSize) }},
+	}
+	taken := 0
+	for _, m := range measures {
+		if (only == "" || slices.Contains(strings.Split(only, ","), m.name)) && (m.name != "transfer" || fileSize > 0) {
+			err, taken = errors.Join(err, m.take()), taken+1
+		}
+	}
+	if taken == 0 {
+		return fmt.Errorf("--only %s names nothing to measure", only)
 	}
 	return err
 }
