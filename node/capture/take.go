@@ -75,47 +75,52 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 	if kind != DiskOnly && m.Shape() == (warren.Shape{}) {
 		return nil, warren.Errorf(warren.ErrConflict, "an earlier release of Warren started its machine, whose memory can't be saved; stop it and start it first")
 	}
-	return s.make(ctx, root, func(c *Capture) error {
+	return s.make(ctx, root, func(c *Capture) (err error) {
+		var saving *vmm.Saving
+		if kind != DiskOnly {
+			if saving, err = m.BeginSaving(c.Dir); err != nil {
+				return err
+			}
+			defer saving.Close()
+		}
 		// Clones inherit this timer, and must have been given up on before it thaws them.
 		if err := client.New(m.Dial).Freeze(ctx, 2*s.booter.Timeout+30*time.Second); err != nil {
 			return warren.Errorf(warren.ErrConflict, "the guest didn't get ready to be captured: %v", err)
 		}
 		waypoint.Pass("frozen")
 		began := time.Now()
-		scan, err := s.whilePaused(ctx, m, c, disk, kind)
-		if err != nil {
+		if err := s.whilePaused(ctx, m, saving, disk, c.Disk(), kind); err != nil {
 			return err
 		}
 		facts := []any{"machine", filepath.Base(filepath.Dir(disk)), "paused", time.Since(began)}
-		if c.Memory != nil {
-			facts = append(facts, "scan", scan, "dirty_bytes", c.Memory.Diff.Bytes())
-			err = m.KeepState(ctx, c.Dir)
+		if saving != nil {
+			c.Memory = &Memory{Saved: saving.Saved, VMM: s.booter.Name, VMMVersion: s.booter.Version, CPUFeatures: s.features}
+			facts, err = append(facts, "scan", saving.Scan, "dirty_bytes", saving.Diff.Bytes()), saving.Finish(ctx)
 		}
 		s.booter.Log.Info("captured", facts...)
 		return err
 	})
 }
 
-func (s *Store) whilePaused(ctx context.Context, m *vmm.Machine, c *Capture, disk string, kind Kind) (scan time.Duration, err error) {
+func (s *Store) whilePaused(ctx context.Context, m *vmm.Machine, saving *vmm.Saving, disk, to string, kind Kind) error {
 	if err := m.Pause(ctx); err != nil {
-		return 0, err
+		return err
 	}
 	waypoint.Pass("paused")
-	if kind != DiskOnly {
-		c.Memory = &Memory{VMM: s.booter.Name, VMMVersion: s.booter.Version, CPUFeatures: s.features}
-		c.Memory.Saved, scan, err = m.SaveMemory(ctx, c.Dir, func(bytes int64) error {
+	if saving != nil {
+		err := saving.Copy(ctx, func(bytes int64) error {
 			defer waypoint.Pass("copy")
 			return s.ledger.DiskRoom(bytes)
 		})
 		if err != nil {
-			return 0, err
+			return err
 		}
 	}
 	if kind == Final {
-		return scan, os.Link(disk, c.Disk())
+		return os.Link(disk, to)
 	}
-	if err := s.Clone(ctx, disk, c.Disk()); err != nil {
-		return 0, fmt.Errorf("clone the disk: %w", err)
+	if err := s.Clone(ctx, disk, to); err != nil {
+		return fmt.Errorf("clone the disk: %w", err)
 	}
-	return scan, m.Resume(ctx)
+	return m.Resume(ctx)
 }

@@ -48,6 +48,8 @@ type Host struct {
 	Traits
 	cgroups  jail.Cgroup
 	firstUID int
+	// buffers has a place for each [Saving] that holds one.
+	buffers chan struct{}
 
 	mu   sync.Mutex
 	uids map[int]bool
@@ -56,7 +58,7 @@ type Host struct {
 // NewHost makes the cgroup that will hold the machines.
 func NewHost(c Config) (*Host, error) {
 	sum := sha256.Sum256([]byte(c.Scope))
-	h := &Host{Config: c, Traits: c.Driver.Traits(), uids: map[int]bool{}}
+	h := &Host{Config: c, Traits: c.Driver.Traits(), buffers: make(chan struct{}, maxBuffers), uids: map[int]bool{}}
 	h.firstUID = firstUID + int(binary.BigEndian.Uint32(sum[:])%uidBlocks)*uidsPerBlock
 	cgroups, err := jail.NewParent(fmt.Sprintf("warren-%x", sum[:6]))
 	switch {

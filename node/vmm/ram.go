@@ -7,9 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
@@ -119,16 +122,47 @@ func (r *ram) ReadAt(p []byte, offset int64) (int, error)  { return r.move(p, of
 func (r *ram) WriteAt(p []byte, offset int64) (int, error) { return r.move(p, offset, r.mem.WriteAt) }
 
 func (r *ram) move(p []byte, offset int64, at func([]byte, int64) (int, error)) (done int, err error) {
-	for _, m := range r.mappings {
-		if into := offset + int64(done) - m.offset; done < len(p) && into >= 0 && into < m.length {
-			n, err := at(p[done:][:min(int64(len(p)-done), m.length-into)], m.address+into)
-			if done += n; err != nil {
-				return done, err
-			}
+	for address, length := range r.places(offset, int64(len(p))) {
+		n, err := at(p[done:][:length], address)
+		if done += n; err != nil {
+			return done, err
 		}
 	}
 	if done < len(p) {
 		return done, io.ErrUnexpectedEOF
 	}
 	return done, nil
+}
+
+// places yields the address and length of each part of a range.
+func (r *ram) places(offset, length int64) iter.Seq2[int64, int64] {
+	return func(yield func(int64, int64) bool) {
+		for _, m := range r.mappings {
+			if start, end := max(offset, m.offset), min(offset+length, m.offset+m.length); start < end && !yield(m.address+start-m.offset, end-start) {
+				return
+			}
+		}
+	}
+}
+
+// gather reads a diff's ranges into buf, end to end, with one copy.
+func (r *ram) gather(pid int, diff cowfs.Diff, buf []byte) error {
+	const maxVectors = 1024
+	var parts []unix.RemoteIovec
+	for _, d := range diff {
+		for address, length := range r.places(d.Offset, d.Length) {
+			parts = append(parts, unix.RemoteIovec{Base: uintptr(address), Len: int(length)})
+		}
+	}
+	for batch := range slices.Chunk(parts, maxVectors) {
+		want := 0
+		for _, part := range batch {
+			want += part.Len
+		}
+		if n, err := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &buf[0], Len: uint64(want)}}, batch, 0); n != want {
+			return cmp.Or(err, io.ErrUnexpectedEOF)
+		}
+		buf = buf[want:]
+	}
+	return nil
 }

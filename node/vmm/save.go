@@ -9,66 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
 
-	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
 // maxStateBytes bounds one file of a machine's saved state.
 const maxStateBytes = 64 << 20
-
-// Saved is what a clone needs to know of a machine that was saved as it ran.
-// Manifests hold it, so it is a stored format.
-type Saved struct {
-	Shape      warren.Shape `json:"shape"`
-	RootOnPmem bool         `json:"root_on_pmem"`
-	// Diff says what [DiffFile] lays over [MemoryFile].
-	Diff cowfs.Diff `json:"diff,omitempty"`
-}
-
-// Shape is the machine's size. It is zero for one that an earlier release started,
-// whose memory can't be saved.
-func (m *Machine) Shape() warren.Shape { return m.record.Saved.Shape }
-
-// SaveMemory saves a paused machine's devices, and writes to dir the pages that
-// it has dirtied, if room allows that many bytes. It also returns how long it took
-// to find them. [Machine.KeepState] completes dir, and the machine can run again first.
-func (m *Machine) SaveMemory(ctx context.Context, dir string, room func(int64) error) (_ Saved, scan time.Duration, err error) {
-	saved := m.record.Saved
-	if err := m.saveDevices(ctx); err != nil {
-		return saved, 0, err
-	}
-	began := time.Now()
-	r, err := m.openRAM()
-	if err != nil {
-		return saved, 0, err
-	}
-	defer r.close()
-	if saved.Diff, err = r.dirty(); err != nil {
-		return saved, 0, err
-	}
-	scan = time.Since(began)
-	if err := room(saved.Diff.Bytes()); err != nil {
-		return saved, 0, err
-	}
-	if err := saved.Diff.Write(ctx, filepath.Join(dir, DiffFile), r); err != nil {
-		return saved, 0, fmt.Errorf("copy the guest's dirty pages: %w", err)
-	}
-	return saved, scan, nil
-}
-
-// KeepState puts in dir the devices that were last saved, and the files that the
-// machine was started from. It doesn't sync.
-func (m *Machine) KeepState(ctx context.Context, dir string) error {
-	for _, name := range []string{KernelFile, InitramfsFile, MemoryFile} {
-		if err := cowfs.Link(ctx, filepath.Join(m.dir, originDir, name), filepath.Join(dir, name)); err != nil {
-			return err
-		}
-	}
-	return m.keepDevices(dir, writeShared)
-}
 
 // SaveTemplate ends a machine that came from a [TemplateBoot], and leaves its
 // memory and state in dir, synced, for clones to start from. The machine can't
@@ -77,7 +23,7 @@ func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
 	if err := m.Pause(ctx); err != nil {
 		return err
 	}
-	if err := m.saveDevices(ctx); err != nil {
+	if err := m.drive(ctx, m.host.Driver.Save); err != nil {
 		return err
 	}
 	if err := m.kill(ctx); err != nil {
@@ -104,8 +50,8 @@ func (h *Host) ShareMemory(path string) error {
 	return os.Chmod(path, 0o444)
 }
 
-// saveDevices first clears away the state that the machine was loaded from, or last saved.
-func (m *Machine) saveDevices(ctx context.Context) error {
+// clearState removes the state that the machine was loaded from, or last saved.
+func (m *Machine) clearState() error {
 	// Links that the hypervisor made can't lead out of a root.
 	work, err := os.OpenRoot(string(m.workDir()))
 	if err != nil {
@@ -116,10 +62,7 @@ func (m *Machine) saveDevices(ctx context.Context) error {
 	for _, file := range old {
 		err = errors.Join(err, work.Remove(filepath.Join(StateDir, file.Name())))
 	}
-	if err != nil {
-		return err
-	}
-	return m.drive(ctx, m.host.Driver.Save)
+	return err
 }
 
 func (m *Machine) keepDevices(dir string, write func(path string, data []byte) error) error {

@@ -117,9 +117,15 @@ func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
 	t.Helper()
 	ctx, dir := t.Context(), b.place().Dir
 	disk := filepath.Join(dir, vmm.DiskFile)
-	testenv.Must(t, errors.Join(os.Mkdir(dir, 0o700), g.Agent.Freeze(ctx, wire.Never), g.Pause(ctx)))
-	saved, _, err := g.SaveMemory(ctx, dir, func(int64) error { return nil })
-	testenv.Must(t, errors.Join(err, cowfs.Clone(ctx, g.Spec.Disk, disk), g.Resume(ctx), g.KeepState(ctx, dir), g.Agent.Thaw(ctx)))
+	saving, err := g.BeginSaving(dir)
+	testenv.Must(t, err)
+	defer saving.Close()
+	testenv.Must(t, errors.Join(
+		os.Mkdir(dir, 0o700), g.Agent.Freeze(ctx, wire.Never), g.Pause(ctx),
+		saving.Copy(ctx, func(int64) error { return nil }), cowfs.Clone(ctx, g.Spec.Disk, disk),
+		g.Resume(ctx), saving.Finish(ctx), g.Agent.Thaw(ctx),
+	))
+	saved := saving.Saved
 	return func() vmm.Spec {
 		s := b.place()
 		s.Origin, s.Shape, s.Template, s.Saved = vmm.Clone, saved.Shape, dir, new(saved)

@@ -1,0 +1,134 @@
+package vmm
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+const (
+	// A diff of up to maxBufferBytes waits in the node's memory until its machine
+	// runs again, which is several times quicker than writing it. The node has
+	// maxBuffers of them at once.
+	maxBufferBytes = 64 << 20
+	maxBuffers     = 4
+	// bufferSlack allows for what a guest dirties between the estimate and the pause.
+	bufferSlack = 4 << 20
+)
+
+// Saved is what a clone needs to know of a machine that was saved as it ran.
+// Manifests hold it, so it is a stored format.
+type Saved struct {
+	Shape      warren.Shape `json:"shape"`
+	RootOnPmem bool         `json:"root_on_pmem"`
+	// Diff says what [DiffFile] lays over [MemoryFile].
+	Diff cowfs.Diff `json:"diff,omitempty"`
+}
+
+// Shape is the machine's size. It is zero for one that an earlier release started,
+// whose memory can't be saved.
+func (m *Machine) Shape() warren.Shape { return m.record.Saved.Shape }
+
+// Saving is the saving of a machine that is to run on. It is in three steps, so
+// that the machine is paused only for the second.
+type Saving struct {
+	Saved
+	// Scan is how long it took to find the dirty pages.
+	Scan time.Duration
+
+	m      *Machine
+	dir    string
+	ram    *ram
+	buffer []byte
+}
+
+// BeginSaving gets ready to save the machine in dir. The caller closes the result.
+func (m *Machine) BeginSaving(dir string) (*Saving, error) {
+	r, err := m.openRAM()
+	if err != nil {
+		return nil, err
+	}
+	s := &Saving{Saved: m.record.Saved, m: m, dir: dir, ram: r}
+	estimate, err := r.dirty()
+	if err == nil {
+		err = m.clearState()
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	if size := estimate.Bytes() + bufferSlack; size <= maxBufferBytes {
+		select {
+		case m.host.buffers <- struct{}{}:
+			if s.buffer, err = unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE); err != nil {
+				<-m.host.buffers
+			}
+		default:
+		}
+	}
+	return s, nil
+}
+
+// Copy takes the paused machine's devices and dirty pages, if room allows that many bytes.
+func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
+	if err := s.m.drive(ctx, s.m.host.Driver.Save); err != nil {
+		return err
+	}
+	began := time.Now()
+	if s.Diff, err = s.ram.dirty(); err != nil {
+		return err
+	}
+	s.Scan = time.Since(began)
+	if err := room(s.Diff.Bytes()); err != nil {
+		return err
+	}
+	// A host can forbid the quick way of reading another process, and allow the slow one.
+	if s.buffer == nil || s.Diff.Bytes() > int64(len(s.buffer)) || s.ram.gather(s.m.PID(), s.Diff, s.buffer) != nil {
+		s.freeBuffer()
+		err = s.Diff.Write(ctx, filepath.Join(s.dir, DiffFile), s.ram)
+	} else if !s.m.process.Alive() {
+		// Its pid may have been another's by then.
+		err = jail.ErrGone
+	}
+	if err != nil {
+		return fmt.Errorf("copy the guest's dirty pages: %w", err)
+	}
+	return nil
+}
+
+// Finish completes the directory, with the files that the machine was started
+// from. It doesn't sync.
+func (s *Saving) Finish(ctx context.Context) error {
+	if s.buffer != nil {
+		if err := writeShared(filepath.Join(s.dir, DiffFile), s.buffer[:s.Diff.Bytes()]); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{KernelFile, InitramfsFile, MemoryFile} {
+		if err := cowfs.Link(ctx, filepath.Join(s.m.dir, originDir, name), filepath.Join(s.dir, name)); err != nil {
+			return err
+		}
+	}
+	return s.m.keepDevices(s.dir, writeShared)
+}
+
+// Close frees what the saving holds.
+func (s *Saving) Close() {
+	s.freeBuffer()
+	s.ram.close()
+}
+
+func (s *Saving) freeBuffer() {
+	if s.buffer != nil {
+		_ = unix.Munmap(s.buffer)
+		s.buffer = nil
+		<-s.m.host.buffers
+	}
+}
