@@ -21,7 +21,7 @@ BENCH := $(CACHE)/bin/bench --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 
-.PHONY: build run test test-qemu test-lab test-lab-all bench bench-qemu bench-lab lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples bench bench-qemu bench-lab lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -48,6 +48,13 @@ test-lab: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./node/vmm ./e2e
 	cd e2e && $(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/vmm.test -test.v -test.timeout 30m; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
 
+test-lab-captures:
+	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause'
+
+test-examples: test-parts
+	@scripts/tools.sh examples
+	$(TEST_ENV) WARREN_TEST_EXAMPLES=$(CACHE)/examples $(GO) test -count=1 -timeout 1h -v -run '^TestExample' ./e2e
+
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
 
@@ -65,9 +72,10 @@ lint:
 	@scripts/tools.sh lint
 	$(GO) vet ./...
 	PATH="$$($(GO) env GOROOT)/bin:$$PATH" golangci-lint run
-	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk
-	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk
-	cp e2e/sdk/*.js $(CACHE)/sdk/js/ && cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js
+	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples
+	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples
+	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --cache-dir $(CACHE)/mypy examples
+	cp e2e/sdk/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs
 	shellcheck scripts/*.sh .ci/run images/assets/*.sh
 
 test-parts:

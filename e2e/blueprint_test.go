@@ -86,6 +86,8 @@ func TestCapturesFromBlueprints(t *testing.T) {
 	t.Run("a sandbox answers without importing again, and can go idle", func(t *testing.T) {
 		u := u.in(t)
 		testenv.Equal(t, "its first request", u.sh(first, "head -1 /tmp/ask; cat /tmp/imports; whoami"), "hello 42\nimported\napp")
+		contains(t, runSDKAs(u, nil, python(t), "-W", "ignore", "-c", `from langsmith.sandbox import SandboxClient
+with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -1 /tmp/ask").stdout)`), "hello 42")
 		s := u.socket(first, `{"type":"reconnect","command_id":"start"}`)
 		contains(t, s.until("stdout").Data, "importing")
 		s.close()

@@ -143,3 +143,18 @@ func TestCLI(t *testing.T) {
 		c.refuses(1, "another", append([]string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", "127.0.0.1:0"}, n.Args...)...)
 	})
 }
+
+func TestCLIForksPausesAndRestores(t *testing.T) {
+	t.Parallel()
+	c := newUser(t, commonNode(t)).cli()
+	c.ok("run", "--name", "dev", "--", "sh", "-c", "echo one >/dev/shm/state")
+	testenv.Equal(t, "the snapshot", c.ok("snapshot", "capture", "clean:v1", "dev", "--memory"), "clean:v1")
+	contains(t, c.ok("snapshot", "ls"), "of memory")
+	c.ok("exec", "dev", "--", "sh", "-c", "echo two >/dev/shm/state")
+	children := strings.Fields(c.ok("fork", "dev", "-n", "2"))
+	c.ok("restore", "dev", "clean:v1")
+	c.ok("pause", "dev", children[1])
+	testenv.Equal(t, "paused", strings.Count(c.ok("ls"), "paused"), 2)
+	testenv.Equal(t, "their memory", []string{c.ok("exec", "dev", "--", "cat", "/dev/shm/state"), c.ok("exec", children[1], "--", "cat", "/dev/shm/state")}, []string{"one", "two"})
+	c.refuses(1, "no snapshot", "restore", "dev", "clean:v2")
+}

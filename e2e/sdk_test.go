@@ -18,7 +18,12 @@ import (
 // runSDK runs a program that is given nothing of the node's but the two variables.
 func runSDK(t *testing.T, env []string, argv ...string) string {
 	t.Helper()
-	u := newUser(t, commonNode(t))
+	return runSDKAs(newUser(t, commonNode(t)), env, argv...)
+}
+
+func runSDKAs(u *user, env []string, argv ...string) string {
+	t := u.t
+	t.Helper()
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Env = append(env, "PATH="+os.Getenv("PATH"), "HOME="+t.TempDir(), "TMPDIR="+t.TempDir(), "PYTHONDONTWRITEBYTECODE=1",
 		"LANGSMITH_ENDPOINT="+u.node.Endpoint, "LANGSMITH_API_KEY="+u.key)

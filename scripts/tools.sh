@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests or the linters run: test or lint.
+# Puts in .cache what the tests or the linters run: test, examples or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -22,7 +22,17 @@ unpack() {
 }
 
 mkdir -p "$tools" "$sdk/js"
-if [ "$1" = test ]; then
+if [ "$1" = examples ]; then
+	examples=$root/.cache/examples
+	if [ ! -e "$examples/node.tar.gz" ]; then
+		"$sdk/venv/bin/pip" download --quiet --disable-pip-version-check pandas --dest "$examples/wheels" --only-binary :all: \
+			--python-version 3.11 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
+		# shellcheck disable=SC2016 # mmdebstrap gives the hook its $1.
+		mmdebstrap --quiet --variant=essential --include=nodejs,gcc,libc6-dev,make,git,curl,passwd \
+			--customize-hook='chroot "$1" useradd --create-home node' bookworm "$examples/new.tar.gz"
+		mv "$examples/new.tar.gz" "$examples/node.tar.gz"
+	fi
+elif [ "$1" = test ]; then
 	unpack containerd containerd
 	unpack docker-registry docker-registry
 	unpack busybox-static busybox

@@ -6,9 +6,12 @@ package yamlfile
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
-	"strings"
+	"regexp"
+	"sort"
+	"strconv"
 
 	"go.yaml.in/yaml/v3"
 
@@ -39,7 +42,7 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return top, text, nil
 		} else if err != nil {
-			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, locate(text))
 		}
 		switch next := doc.Content[0]; {
 		case IsNull(next):
@@ -51,6 +54,30 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 			top = next
 		}
 	}
+}
+
+var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+
+// locate gives a syntax error its line. The parser names the line where the
+// enclosing block began, or none, so this finds the least text that has the same fault.
+func locate(text []byte) string {
+	lines := bytes.SplitAfter(text, []byte("\n"))
+	fault := func(count int) (line int, cause string) {
+		decoder := yaml.NewDecoder(bytes.NewReader(bytes.Join(lines[:count], nil)))
+		err := decoder.Decode(new(yaml.Node))
+		for err == nil {
+			err = decoder.Decode(new(yaml.Node))
+		}
+		parts := syntaxError.FindStringSubmatch(err.Error())
+		line, _ = strconv.Atoi(parts[1])
+		return line, parts[2]
+	}
+	first, cause := fault(len(lines))
+	first = min(max(first, 1), len(lines))
+	return fmt.Sprintf("line %d: %s", first+sort.Search(len(lines)-first, func(i int) bool {
+		_, same := fault(first + i)
+		return same == cause
+	}), cause)
 }
 
 // IsNull reports whether a value is left out.

@@ -1,0 +1,69 @@
+package capture
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+func storeOn(name, version string, features ...string) *Store {
+	return &Store{booter: boot.Booter{Host: &vmm.Host{Traits: vmm.Traits{Name: name, Version: version}}}, features: features}
+}
+
+func copyOfV1(t *testing.T) string {
+	dir := filepath.Join(t.TempDir(), "capture")
+	testenv.Must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	return dir
+}
+
+func TestFormatVersion1OpensWholeAndIsSealedAlike(t *testing.T) {
+	s := storeOn("qemu", "7.2.9 (b)", "avx", "avx2")
+	c, err := s.Load(t.Context(), "testdata/v1", "", true)
+	testenv.Must(t, err)
+	again := &Capture{Dir: copyOfV1(t), Memory: c.Memory}
+	testenv.Must(t, os.Remove(again.in(manifestFile)))
+	testenv.Must(t, s.Seal(t.Context(), again, again.Dir+".sealed"))
+	testenv.Equal(t, "the digest", again.Digest, c.Digest)
+}
+
+func TestMemoryResumesOnlyWhereItCanAndTheDiskAnywhere(t *testing.T) {
+	for says, s := range map[string]*Store{
+		"needs qemu 7.2.1 (a), and the node runs cloud-hypervisor": storeOn("cloud-hypervisor", "v7.2", "avx2"),
+		"the node runs qemu 10.0.2":                                storeOn("qemu", "10.0.2", "avx2"),
+		"a processor with avx2, which the node lacks":              storeOn("qemu", "7.2.1", "avx"),
+	} {
+		_, err := s.Load(t.Context(), "testdata/v1", "", true)
+		testenv.Fails(t, err, nil, says)
+		c, err := s.Load(t.Context(), "testdata/v1", "", false)
+		testenv.Must(t, err)
+		testenv.Equal(t, "its memory", c.Memory, nil)
+	}
+}
+
+func TestAnyFileThatIsChangedOrMissingIsNamed(t *testing.T) {
+	s := storeOn("qemu", "7.2", "avx2")
+	whole, err := s.Load(t.Context(), "testdata/v1", "", true)
+	testenv.Must(t, err)
+	for name := range whole.files {
+		for _, harm := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 4096) }} {
+			dir := copyOfV1(t)
+			_, err := s.Load(t.Context(), dir, whole.Digest, true)
+			testenv.Must(t, err)
+			testenv.Must(t, harm(filepath.Join(dir, name)))
+			_, err = s.Load(t.Context(), dir, whole.Digest, true)
+			testenv.Fails(t, err, ErrDamaged, `"`+name+`"`)
+		}
+	}
+	dir := copyOfV1(t)
+	newer, _ := json.Marshal(map[string]any{"version": 2, "files": []int{}})
+	testenv.Must(t, os.WriteFile(filepath.Join(dir, manifestFile), newer, 0o600))
+	_, err = s.Load(t.Context(), dir, "", true)
+	testenv.Fails(t, err, nil, "format version 2", "later release")
+	_, err = s.Load(t.Context(), dir, whole.Digest, true)
+	testenv.Fails(t, err, ErrDamaged, "not the one in the catalog")
+}
