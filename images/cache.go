@@ -38,7 +38,7 @@ func (s *Store) Cached(evictable func() map[string]bool) (entries []lru.Entry) {
 		for _, file := range files {
 			info, err := file.Info()
 			path := filepath.Join(s.dir, dir, file.Name())
-			if err != nil || dir == disksDir && !(candidates[file.Name()] && pulled(path)) {
+			if err != nil || dir == disksDir && (!candidates[file.Name()] || !pulled(path)) {
 				continue
 			}
 			entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(path), Used: info.ModTime(), Drop: func() bool {
