@@ -16,8 +16,8 @@ class Handler(BaseHTTPRequestHandler):
         output, status = io.StringIO(), 200
         with contextlib.redirect_stdout(output):
             try:
-                exec(code, variables)
-            except Exception:
+                exec(code, variables)  # noqa: S102 (the sandbox is the boundary)
+            except Exception:  # noqa: BLE001 (the caller gets the traceback)
                 traceback.print_exc(file=output)
                 status = 400
         self.send_response(status)
