@@ -136,6 +136,7 @@ with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -
 		contains(t, u.apply(1, "echo VERSION >version", "|\n    ls /absent\n    echo went on"), "warren: step 3/3: ls /absent ...: it exited with code 2", "No such file")
 		contains(t, u.apply(1, "VERSION", "2", "server.py", "absent.py"), "warren: start: python3 absent.py: it exited with code 2", "can't open file")
 		contains(t, u.apply(1, "VERSION", "2", "test -p /tmp/ask", "echo not yet; false\nready_timeout: 5s"), "didn't succeed within 5s", "not yet")
+		contains(t, u.apply(1, "VERSION", "2", "user: app", "user: nobody-here"), "warren: run a command with the blueprint's settings", "nobody-here")
 		for says, replacements := range map[string][]string{
 			"blueprint.yaml:4: work_dir must be an absolute path": {"work_dir: /srv", "work_dir: srv"},
 			`blueprint.yaml:7: source "absent" can't be read`:     {"source: app", "source: absent"},

@@ -63,6 +63,12 @@ if (env.TEST_WS === "without") {
     assert.equal((await sb.run("cat /srv/notes.txt")).stdout, "one\ntwo\n");
   });
 
+  test("a capture of the sandbox", async () => {
+    const snapshot = await client.captureSnapshot("js", "from-js");
+    assert.deepEqual([snapshot.status, snapshot.source_sandbox_id], ["ready", sb.id]);
+    await client.deleteSnapshot(snapshot.id);
+  });
+
   test("a snapshot from a private registry", async () => {
     const login = { username: env.TEST_USERNAME, password: env.TEST_PASSWORD };
     const registry = await client.registries.create({ name: "work", url: env.TEST_REGISTRY, ...login });

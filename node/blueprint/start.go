@@ -20,6 +20,8 @@ const (
 	// startID is the command id by which sandboxes can follow the start command.
 	startID          = "start"
 	defaultReadyWait = 5 * time.Minute
+	// tellEvery is how often the log says why the check still fails.
+	tellEvery = 15 * time.Second
 	// An error quotes this much of the end of a command's output.
 	tailBytes, tailLines = 4 << 10, 20
 )
@@ -30,6 +32,12 @@ func shell(command string, run warren.RunConfig, limit time.Duration) wire.Exec 
 
 // start leaves the start command running, and returns once the readiness check passes.
 func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec, run warren.RunConfig, log io.Writer) error {
+	// This also brings what every first command needs into the memory that clones
+	// share. In an image with no shell it fails for root too.
+	probe := func(run warren.RunConfig) error { return follow(ctx, guest, shell(":", run, time.Minute), io.Discard) }
+	if err := probe(run); err != nil && probe(warren.RunConfig{}) == nil {
+		return failed(ctx, "run a command with the blueprint's settings", err)
+	}
 	var following sync.WaitGroup
 	defer following.Wait()
 	waiting, stop := context.WithCancelCause(ctx)
@@ -48,14 +56,13 @@ func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec,
 			}
 		})
 	}
-	// With no check, this still brings what every first command needs into the memory that clones share.
 	if spec.Ready == "" {
-		_ = follow(ctx, guest, shell(":", run, time.Minute), io.Discard)
 		return nil
 	}
 	heading, limit := "ready: "+firstLine(spec.Ready), cmp.Or(time.Duration(spec.ReadyTimeoutSeconds)*time.Second, defaultReadyWait)
 	fmt.Fprintln(log, heading)
 	var last error
+	told := time.Now()
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); {
 		err := follow(waiting, guest, shell(spec.Ready, run, max(time.Until(deadline), time.Millisecond)), io.Discard)
 		if err == nil || vmm.Sleep(waiting, 250*time.Millisecond) != nil {
@@ -64,6 +71,10 @@ func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec,
 		// The try that the deadline cuts off says the least.
 		if last == nil || time.Now().Before(deadline) {
 			last = err
+		}
+		if time.Since(told) > tellEvery {
+			told = time.Now()
+			fmt.Fprintf(log, "not ready yet: %v\n", last)
 		}
 	}
 	return failed(ctx, heading, fmt.Errorf("it didn't succeed within %s; at its last try, %w", limit, last))

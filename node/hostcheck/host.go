@@ -57,7 +57,7 @@ func Reflinks(dir string) error {
 	}
 	ok, err := cowfs.Reflinks(dir)
 	if err == nil && !ok {
-		return fmt.Errorf("%s can't share blocks, so each create copies its template's disk, a few MiB; on XFS or btrfs it copies nothing", dir)
+		return fmt.Errorf("%s can't share blocks, so each fork, snapshot and resume copies all the data on a sandbox's disk; on XFS or btrfs they copy none", dir)
 	}
 	return err
 }

@@ -66,7 +66,7 @@ func TestAMistypedFileGetsTheLineAndTheCause(t *testing.T) {
 		"setup:\n- echo note: this":           ":3: a step is a command, or a file with a path; if this is text",
 		"setup:\n- [ -f x ]":                  ":3: a step needs one value",
 		"setup:\n- ! grep x y":                ":3: a step needs one value",
-		"setup:\n- a\n\t- b":                  "line 4",
+		"setup:\n- a\n\t- b":                  "line 4: found a tab character that violates indentation; indent with spaces",
 		"setup:\n  - a\n  - b\n - c\npool: 1": "line 5: did not find expected key",
 		"pool: 1\nstart: \"open\nready: x":    "line 3: found unexpected end of stream",
 		"pool: 1\nstart: *.sh\nready: x":      "line 3: ",

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"sort"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -74,10 +75,24 @@ func locate(text []byte) string {
 	}
 	first, cause := fault(len(lines))
 	first = min(max(first, 1), len(lines))
-	return fmt.Sprintf("line %d: %s", first+sort.Search(len(lines)-first, func(i int) bool {
+	line := first + sort.Search(len(lines)-first, func(i int) bool {
 		_, same := fault(first + i)
 		return same == cause
-	}), cause)
+	})
+	return fmt.Sprintf("line %d: %s%s", line, cause, hint(string(lines[line-1])))
+}
+
+// hint names the likely cause of a syntax error on a line.
+func hint(line string) string {
+	switch text := strings.TrimLeft(line, " "); {
+	case strings.HasPrefix(text, "\t"):
+		return "; indent with spaces, not tabs"
+	case strings.Contains(text, "\u00a0"):
+		return "; it has a no-break space, as text from a web page can; type it again"
+	case strings.HasPrefix(text, "```"):
+		return "; remove the ``` lines"
+	}
+	return `; check its indentation, and quote text that holds ": " or begins with a sign like * or @`
 }
 
 // IsNull reports whether a value is left out.
