@@ -174,6 +174,13 @@ paths:
     post:
       operationId: stopSandbox
       summary: Shut a sandbox down, or pause it if it has preserve_memory_on_stop
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                preserve_memory: {type: boolean, description: Overrides preserve_memory_on_stop for this stop.}
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}

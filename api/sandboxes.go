@@ -197,10 +197,16 @@ func (s *server) startSandbox(w http.ResponseWriter, r *http.Request, caller con
 }
 
 func (s *server) stopSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
-	if err := decode(w, r, &struct{}{}); err != nil {
+	var req struct {
+		PreserveMemory *bool `json:"preserve_memory"`
+	}
+	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	return done(w, s.Control.StopSandbox(r.Context(), caller, sb.ID))
+	if req.PreserveMemory != nil && *req.PreserveMemory {
+		return done(w, s.Control.PauseSandbox(r.Context(), caller, sb.ID))
+	}
+	return done(w, s.Control.StopSandbox(r.Context(), caller, sb.ID, req.PreserveMemory != nil))
 }
 
 func (s *server) deleteSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {

@@ -24,6 +24,12 @@ func (c *Client) PauseSandbox(ctx context.Context, sandbox string) error {
 	return err
 }
 
+// ShutDownSandbox is [Client.StopSandbox], except that it never pauses.
+func (c *Client) ShutDownSandbox(ctx context.Context, sandbox string) error {
+	_, err := callItem[none](ctx, c, http.MethodPost, boxes, sandbox, "/stop", map[string]bool{"preserve_memory": false})
+	return err
+}
+
 // BootSandbox is [Client.StartSandbox], except that a paused sandbox loses its memory and boots from its disk.
 func (c *Client) BootSandbox(ctx context.Context, sandbox string) (warren.Sandbox, error) {
 	return c.start(ctx, sandbox, map[string]bool{"restore_memory": false})

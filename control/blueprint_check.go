@@ -23,7 +23,7 @@ const (
 // describeBlueprint checks a blueprint. It returns the record of its snapshot, and
 // the one to build on, which has no id if it is an image still to be pulled.
 func (c *Control) describeBlueprint(caller Caller, spec warren.BlueprintSpec) (s, base catalog.Snapshot, err error) {
-	if s, err = c.describeSnapshot(caller, NewSnapshot{Name: spec.Name, Description: spec.Description, RunConfig: spec.RunConfig}); err != nil {
+	if s, err = c.describeVersion(caller, NewSnapshot{Name: spec.Name, Description: spec.Description, RunConfig: spec.RunConfig}); err != nil {
 		return s, base, err
 	}
 	if err := checkRecipe(spec); err != nil {

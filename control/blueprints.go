@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -60,7 +61,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 
 	last, _ := c.findBlueprint(caller, s.Name)
-	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && c.node.Check(ctx, last, true) == nil {
+	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
 			last.Blueprint.Pool, last.Description = s.Blueprint.Pool, s.Description

@@ -88,7 +88,17 @@ func (c *Control) begin(ctx context.Context, caller Caller, snapshot catalog.Sna
 	return c.show(caller, snapshot), nil
 }
 
-func (c *Control) describeSnapshot(caller Caller, n NewSnapshot) (s catalog.Snapshot, err error) {
+// describeSnapshot is [Control.describeVersion] for one that may not take a blueprint's tag.
+func (c *Control) describeSnapshot(caller Caller, n NewSnapshot) (catalog.Snapshot, error) {
+	s, err := c.describeVersion(caller, n)
+	if _, missing := c.findBlueprint(caller, s.Name); err == nil && missing == nil && s.BuildTag == defaultTag {
+		err = warren.Errorf(warren.ErrConflict, "%s:%s is a blueprint's; use another name or tag, or first remove it with `warren blueprint rm`", s.Name, defaultTag)
+	}
+	return s, err
+}
+
+// describeVersion checks a request, and returns the record of a snapshot that is building.
+func (c *Control) describeVersion(caller Caller, n NewSnapshot) (s catalog.Snapshot, err error) {
 	name, tag, tagged := strings.Cut(n.Name, ":")
 	if !tagged {
 		tag = cmp.Or(n.Tag, defaultTag)

@@ -32,7 +32,7 @@ type Node interface {
 	Fork(ctx context.Context, parent warren.Sandbox, count int, child func(parent catalog.Sandbox) catalog.Sandbox) ([]catalog.Sandbox, error)
 	Changed(id string)
 	Start(ctx context.Context, id string, dropMemory bool) error
-	Stop(ctx context.Context, id string) error
+	Stop(ctx context.Context, id string, dropMemory bool) error
 	Pause(ctx context.Context, id string) error
 	Restore(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error
 	Delete(ctx context.Context, id string) error

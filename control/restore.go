@@ -43,10 +43,11 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 	if err := move(&trial); err != nil {
 		return warren.Sandbox{}, err
 	}
-	if err = c.node.Fits(trial.Shape); err == nil && cold {
-		err = c.node.Check(ctx, snapshot, false)
-	} else if err == nil {
+	if err = c.node.Fits(trial.Shape); err == nil && !cold {
 		err = c.node.Prepare(ctx, snapshot, trial.Shape)
+	}
+	if err == nil {
+		err = c.node.Check(ctx, snapshot, !cold)
 	}
 	if err == nil {
 		err = c.node.Restore(ctx, sb.ID, move)
@@ -55,5 +56,9 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		return warren.Sandbox{}, err
 	}
 	restored, err := c.node.Wait(ctx, sb.ID)
+	if restored.Status == warren.SandboxFailed {
+		// This class tells clients not to take it for a refusal.
+		err = warren.Errorf(warren.ErrBootFailed, "sandbox %q was rolled back, and then failed to start: %v; its next start is from the snapshot", restored.Name, err)
+	}
 	return restored.Sandbox, err
 }

@@ -98,9 +98,9 @@ func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string, d
 }
 
 // StopSandbox shuts a sandbox down and keeps its disk, or pauses it if that is its
-// setting. A pause that fails within settleWait is an error.
-func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string) error {
-	before, err := c.halt(ctx, caller, ref, c.node.Stop)
+// setting and dropMemory isn't set. A pause that fails within settleWait is an error.
+func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string, dropMemory bool) error {
+	before, err := c.halt(ctx, caller, ref, func(ctx context.Context, id string) error { return c.node.Stop(ctx, id, dropMemory) })
 	if err != nil {
 		return err
 	}

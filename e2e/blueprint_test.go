@@ -76,8 +76,7 @@ func (u *user) awaitWarm(count int) {
 
 func TestCapturesFromBlueprints(t *testing.T) {
 	t.Parallel()
-	n := ownNode(t, t.TempDir())
-	must(t, n.AwaitReady(t.Context()))
+	n := nodeOn(t, "ext4", 4<<30, "--min-free-disk", "64MiB")
 	u, served := newUser(t, n), client.SandboxSpec{Snapshot: "served"}
 	contains(t, u.apply(0, "VERSION", "1"), "step 1/3: write /srv", "step 3/3: echo 1 >version", "importing")
 	first := u.create(served)
@@ -169,6 +168,11 @@ with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -
 		u.remove(others...)
 		u.awaitWarm(2)
 
+		free := fillDisk(t, n.DataDir(), 32<<20)
+		u.awaitWarm(0)
+		free()
+		u.awaitWarm(2)
+
 		must(t, n.Restart(t.Context(), "--pool-min-free-memory", fmt.Sprint(nodes[0].MemBytes)))
 		sb := u.create(served)
 		testenv.Equal(t, "machines with no pool", []any{u.sh(sb, "cat version"), len(hypervisors(n))}, []any{"2", 2})
@@ -180,9 +184,15 @@ with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -
 		c := u.cli()
 		contains(t, c.ok("blueprint", "ls"), "served")
 		fails(t, newUser(t, n).DeleteBlueprint(t.Context(), "served"), warren.ErrNotFound)
+		c.refuses(1, "served:latest is a blueprint's", "snapshot", "capture", "served", first.ID)
+		storage, err := n.Admin.Storage(t.Context())
+		must(t, err)
+		if storage.CacheBytes == 0 || storage.CacheBytes > 32<<20 {
+			t.Errorf("a few small steps count for %d bytes of the cache", storage.CacheBytes)
+		}
 		u.remove(first)
 		c.ok("blueprint", "rm", "served")
-		_, err := u.CreateSandbox(t.Context(), served)
+		_, err = u.CreateSandbox(t.Context(), served)
 		fails(t, err, warren.ErrNotFound)
 		left, _ := filepath.Glob(filepath.Join(n.DataDir(), "snapshots/*"))
 		testenv.Equal(t, "snapshots left", left, nil)

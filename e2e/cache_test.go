@@ -41,14 +41,21 @@ func TestTheCacheIsBoundedAndWhatItDropsComesBack(t *testing.T) {
 	contains(t, fetched[2].Error, "the registry doesn't have it")
 	testenv.Equal(t, "after a prefetch", held(idle), []string{"image", "template"})
 	c.ok("snapshot", "create", "kept", "--image", push("kept", "kept"), "--registry", "work", "--keep-image")
+	c.run(0, testimage.Password, "registry", "add", "brief", registry.Host, testimage.Username)
+	c.ok("snapshot", "create", "orphan", "--image", push("orphan", "orphan"), "--registry", "brief")
+	c.ok("registry", "rm", "brief")
 	sb := u.create(client.SandboxSpec{Snapshot: used})
 	must(t, u.StopSandbox(t.Context(), sb.ID))
-	contains(t, admin.ok("df"), "sandbox", "template", "layer", "sharing saves", "The cache holds")
+	contains(t, admin.ok("df"), "sandbox", "template", "layer", "if nothing were shared", "The cache holds")
 	c.refuses(1, "only an admin", "df")
 
 	must(t, n.AwaitReady(t.Context()))
 	must(t, n.Restart(t.Context(), "--cache-size", "1"))
-	testenv.Eventually(t, "the cache is empty", func() bool { return decode[warren.Storage](t, admin.ok("df", "--json")).CacheBytes == 0 })
+	testenv.Eventually(t, "the cache holds only the image that can't be pulled again", func() bool {
+		storage := decode[warren.Storage](t, admin.ok("df", "--json"))
+		i := slices.IndexFunc(storage.Items, func(item warren.StorageItem) bool { return item.Name == "orphan" && item.Kind == "image" })
+		return i >= 0 && storage.CacheBytes == storage.Items[i].Bytes
+	})
 	testenv.Equal(t, "what is left", [][]string{held(idle), held(used), held("kept"), held(warren.DefaultSnapshot)}, [][]string{nil, {"image"}, {"image"}, {"image", "template"}})
 
 	// The tag has moved on, and the snapshot must not.

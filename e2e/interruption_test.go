@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,8 @@ import (
 	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
-// fillDisk takes every free block of a filesystem, until it is told to give them back.
-func fillDisk(t *testing.T, dir string) (free func()) {
+// fillDisk takes all but some of the free bytes of a filesystem, until it is told to give them back.
+func fillDisk(t *testing.T, dir string, leave int64) (free func()) {
 	t.Helper()
 	filler, err := os.Create(filepath.Join(dir, "filler"))
 	must(t, err)
@@ -30,6 +31,8 @@ func fillDisk(t *testing.T, dir string) (free func()) {
 			step /= 2
 		}
 	}
+	size, err := filler.Seek(0, io.SeekEnd)
+	must(t, errors.Join(err, filler.Truncate(size-leave), filler.Sync()))
 	return func() { must(t, errors.Join(filler.Truncate(0), filler.Sync(), filler.Close())) }
 }
 
@@ -103,17 +106,22 @@ func TestCapturesSurviveAKillOrAFullDiskAtEachStep(t *testing.T) {
 
 	round, before := 0, len(belongings(n))
 	for _, op := range operations {
-		for _, step := range op.steps {
+		for _, step := range append(op.steps, "the end") {
 			for _, fault := range []string{"kill", "full disk"} {
 				t.Run(fmt.Sprintf("%s at %s of %s", fault, step, op.name), func(t *testing.T) {
 					u, held := u.in(t), filepath.Join(n.Waypoints(), step+waypoint.HeldSuffix)
 					round++
 					u.sh(sb, fmt.Sprintf("echo %d >/round; sync", round))
-					must(t, os.WriteFile(filepath.Join(n.Waypoints(), step), nil, 0o600))
 					ctx, cancel := context.WithCancel(t.Context())
 					defer cancel()
 					outcome := make(chan error, 1)
-					go func() { outcome <- op.do(ctx) }()
+					if step == "the end" {
+						outcome <- op.do(ctx)
+						must(t, os.WriteFile(held, nil, 0o600))
+					} else {
+						must(t, os.WriteFile(filepath.Join(n.Waypoints(), step), nil, 0o600))
+						go func() { outcome <- op.do(ctx) }()
+					}
 					testenv.Eventually(t, "the node is at the step", func() bool { _, err := os.Stat(held); return err == nil })
 
 					var err error
@@ -123,7 +131,7 @@ func TestCapturesSurviveAKillOrAFullDiskAtEachStep(t *testing.T) {
 						err = <-outcome
 						must(t, errors.Join(os.Remove(held), n.Start(t.Context())))
 					} else {
-						free := fillDisk(t, n.DataDir())
+						free := fillDisk(t, n.DataDir(), 0)
 						must(t, os.Remove(held))
 						if err = <-outcome; err != nil {
 							contains(t, err.Error(), "disk is full")

@@ -105,10 +105,14 @@ func TestPause(t *testing.T) {
 		testenv.Equal(t, "its disk and new size", u.sh(sb, "cat /file; pgrep python3; echo $(($(getconf _PHYS_PAGES) < 1 << 16))"), "kept\n1")
 	})
 
-	t.Run("needs memory, and a disk to go with it", func(t *testing.T) {
+	t.Run("needs memory, and a sound disk to go with it", func(t *testing.T) {
 		u := u.in(t)
-		_, err := u.UpdateSandbox(t.Context(), sb.ID, client.SandboxUpdate{PreserveMemoryOnStop: new(false)})
-		must(t, errors.Join(err, u.StopSandbox(t.Context(), sb.ID)))
+		must(t, u.PauseSandbox(t.Context(), sb.ID))
+		damage(t, filepath.Join(n.DataDir(), "sandboxes", sb.ID, "saved/disk"))
+		_, err := u.CaptureSnapshot(t.Context(), sb.ID, client.CaptureSpec{Name: "laundered"})
+		fails(t, err, warren.ErrConflict, `"disk" doesn't match`, "may be damaged")
+		_, err = u.BootSandbox(t.Context(), sb.ID)
+		must(t, errors.Join(err, u.ShutDownSandbox(t.Context(), sb.ID)))
 		fails(t, u.PauseSandbox(t.Context(), sb.ID), warren.ErrConflict, "no memory to keep")
 		_, err = u.ForkSandbox(t.Context(), sb.ID, 1)
 		fails(t, err, warren.ErrConflict, "start it first")

@@ -27,7 +27,7 @@ func (u *user) restore(sb warren.Sandbox, snapshot string) warren.Sandbox {
 
 func TestCapturesAreSnapshotsToStartFromAndRollBackTo(t *testing.T) {
 	t.Parallel()
-	n := nodeOn(t, "ext4", 3<<30)
+	n := nodeOn(t, "ext4", 3<<30, "--min-free-disk", "64MiB")
 	leavesNothing(t, n, "and go when they are deleted", func(t *testing.T) {
 		u := newUser(t, n)
 		sb := u.create(client.SandboxSpec{
@@ -65,6 +65,19 @@ func TestCapturesAreSnapshotsToStartFromAndRollBackTo(t *testing.T) {
 		heir := u.create(client.SandboxSpec{Snapshot: "carried", ColdBoot: true})
 		testenv.Equal(t, "carried settings", []any{heir.IdleTTLSeconds, heir.Labels, u.sh(heir, look)}, []any{900, sb.Labels, "fourth\n0\nsecret"})
 		testenv.Equal(t, "a snapshot of a paused sandbox", u.held(u.restore(heir, ofPaused.ID)), want)
+
+		t.Run("a restore that there is no room for costs a sandbox nothing", func(t *testing.T) {
+			u := u.in(t)
+			u.sh(heir, "head -c 24M /dev/zero | tr '\\0' x >large")
+			large := u.capture(heir, client.CaptureSpec{Name: "large", Memory: true})
+			u.sh(heir, "echo newer >file; sync")
+			free := fillDisk(t, n.DataDir(), 76<<20)
+			_, err := u.RestoreSandbox(t.Context(), heir.ID, client.RestoreSpec{Snapshot: large.ID})
+			free()
+			fails(t, err, warren.ErrNoCapacity, "MiB needed")
+			testenv.Equal(t, "the sandbox", u.sh(heir, "cat file"), "newer")
+			must(t, u.DeleteSnapshot(t.Context(), large.ID))
+		})
 
 		t.Run("a damaged one is refused by name, and costs a sandbox nothing", func(t *testing.T) {
 			u := u.in(t)

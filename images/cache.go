@@ -30,8 +30,9 @@ func pulled(dir string) bool {
 }
 
 // Cached lists every layer, and the root disks of the pulled images that evictable names.
-// That is asked again, under the store's lock, before one is dropped.
-func (s *Store) Cached(evictable func() map[string]bool) (entries []lru.Entry) {
+// That is asked again, under the store's lock, before one is dropped. Just before that,
+// obtainable must confirm that the image could be had again.
+func (s *Store) Cached(evictable func() map[string]bool, obtainable func(id string) bool) (entries []lru.Entry) {
 	candidates := evictable()
 	for _, dir := range []string{layersDir, disksDir} {
 		files, _ := os.ReadDir(filepath.Join(s.dir, dir))
@@ -42,6 +43,9 @@ func (s *Store) Cached(evictable func() map[string]bool) (entries []lru.Entry) {
 				continue
 			}
 			entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(path), Used: info.ModTime(), Drop: func() bool {
+				if dir == disksDir && !obtainable(file.Name()) {
+					return false
+				}
 				s.mu.Lock()
 				defer s.mu.Unlock()
 				return s.held[file.Name()] == 0 && (dir == layersDir || evictable()[file.Name()]) && os.RemoveAll(path) == nil

@@ -45,14 +45,28 @@ func (s *Store) Pull(ctx context.Context, ref string, login *Credentials, progre
 
 // PullAgain gets from its registry the image that a reference once led to, by its digest.
 func (s *Store) PullAgain(ctx context.Context, ref, sum string, login *Credentials) (_ Image, release func(), _ error) {
-	named, err := parseRef(ref)
-	if err == nil {
-		named, err = reference.WithDigest(reference.TrimNamed(named), digest.Digest(sum))
-	}
+	named, err := pin(ref, sum)
 	if err != nil {
 		return Image{}, nil, err
 	}
 	return s.fromRegistry(ctx, named.String(), named, login, nil)
+}
+
+// CanPullAgain asks the registry whether [Store.PullAgain] would find the image.
+func (s *Store) CanPullAgain(ctx context.Context, ref, sum string, login *Credentials) error {
+	named, err := pin(ref, sum)
+	if err == nil {
+		_, _, err = s.registries.resolver(login).Resolve(ctx, named.String())
+	}
+	return err
+}
+
+func pin(ref, sum string) (reference.Named, error) {
+	named, err := parseRef(ref)
+	if err != nil {
+		return nil, err
+	}
+	return reference.WithDigest(reference.TrimNamed(named), digest.Digest(sum))
 }
 
 func (s *Store) fromRegistry(ctx context.Context, ref string, named reference.Named, login *Credentials, progress func(string)) (_ Image, release func(), err error) {

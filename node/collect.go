@@ -87,7 +87,7 @@ func (n *Node) cached() []lru.Entry {
 		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
 		return s.Name == warren.DefaultSnapshot
 	})
-	return slices.Concat(templates, n.builder.Cached(), n.images.Cached(n.evictableImages))
+	return slices.Concat(templates, n.builder.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 
 // evictableImages are those that can be pulled again, and that no disk lies on.

@@ -96,7 +96,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 	var tidier sync.WaitGroup
 	tidying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	tidier.Go(func() { n.tidy(tidying) })
-	n.closers = append(n.closers, n.pools.Close, tidier.Wait, stop)
+	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop)
 	return n, nil
 }
 
@@ -128,7 +128,6 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, n.snapshots.Close)
 	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, p.digest, n.cacheGrew); err != nil {
 		return err
 	}

@@ -46,15 +46,18 @@ func (n *Node) HoldImage(id string) (release func(), err error) {
 }
 
 // Check refuses a snapshot that is damaged, or whose memory is wanted and can't be
-// resumed here. It pulls an image that was evicted.
+// resumed here, or whose disk there is no room to clone. It pulls an image that was evicted.
 func (n *Node) Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error {
 	_, release, err := n.snapshots.Image(ctx, snapshot)
 	if err != nil {
 		return err
 	}
 	defer release()
-	_, err = n.snapshots.Capture(ctx, snapshot, memory)
-	return err
+	c, err := n.snapshots.Capture(ctx, snapshot, memory)
+	if err != nil {
+		return err
+	}
+	return n.captures.Room(c.Disk())
 }
 
 // Prepare gets all that a create of that snapshot and shape needs, unless the node has it.

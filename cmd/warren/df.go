@@ -43,8 +43,8 @@ items hold too, and OWN the rest: about what removing it would free.`,
 		if err != nil {
 			return err
 		}
-		summary := fmt.Sprintf("\nTogether they take %s, and sharing saves %s. %s of %s is free.\nThe cache holds %s of its %s.",
-			bytesize.Size(s.UsedBytes), bytesize.Size(apart-s.UsedBytes), bytesize.Size(s.FreeBytes), bytesize.Size(s.TotalBytes), bytesize.Size(s.CacheBytes), bytesize.Size(s.CacheLimitBytes))
+		summary := fmt.Sprintf("\nTogether they take %s, against %s if nothing were shared. %s of %s is free.\nThe cache holds %s of its %s.",
+			bytesize.Size(s.UsedBytes), bytesize.Size(apart), bytesize.Size(s.FreeBytes), bytesize.Size(s.TotalBytes), bytesize.Size(s.CacheBytes), bytesize.Size(s.CacheLimitBytes))
 		if !s.Reflinks {
 			summary += "\nThe filesystem has no reflinks, so each fork and snapshot copies its disk. XFS and btrfs would share it."
 		}

@@ -54,7 +54,15 @@ func onEach(use, short string, complete cobra.CompletionFunc, do func(*client.Cl
 }
 
 func stopCommand() *cobra.Command {
-	return onEach("stop SANDBOX...", "Shut sandboxes down, and keep their disks", completing(-1, sandboxNames), (*client.Client).StopSandbox)
+	var shutDown bool
+	cmd := onEach("stop SANDBOX...", "Shut sandboxes down, and keep their disks", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
+		if shutDown {
+			return c.ShutDownSandbox(ctx, sandbox)
+		}
+		return c.StopSandbox(ctx, sandbox)
+	})
+	cmd.Flags().BoolVar(&shutDown, "shut-down", false, "don't pause, even a sandbox that was made with --preserve-memory")
+	return cmd
 }
 
 func startCommand() *cobra.Command {

@@ -128,7 +128,7 @@ func (b *Builder) runSteps(ctx context.Context, p *Plan, j Job, root string, dis
 			return nil, failed(ctx, p.heading(i), err)
 		}
 		if disk, err = m.Capture(ctx, capture.DiskOnly); err == nil {
-			err = b.remember(ctx, keys[i+1], disk)
+			disk, err = b.remember(ctx, keys[i+1], disk, j.Fresh)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("keep the result of %s: %w", p.heading(i), b.cfg.Ledger.Explain(err))

@@ -17,12 +17,22 @@ import (
 	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
-// What may be sent with one blueprint.
+// What may be sent with one blueprint, and what it may write.
 const (
 	maxFiles     = 50_000
 	maxFileBytes = 4 << 30
-	maxNameBytes = 4096
+	maxNameBytes = 8 << 20
 )
+
+// budget counts files and the bytes of their names, which a build holds in memory.
+type budget struct{ files, nameBytes int }
+
+func (b *budget) spend(name string) error {
+	if b.files, b.nameBytes = b.files+1, b.nameBytes+len(name); b.files > maxFiles || b.nameBytes > maxNameBytes {
+		return fmt.Errorf("a blueprint may have %d files, with %s of names in all; put more in its image", maxFiles, bytesize.Size(maxNameBytes))
+	}
+	return nil
+}
 
 // file is one file's content, at hand for a build.
 type file struct {
@@ -35,15 +45,21 @@ type file struct {
 // no name that a user chose reaches the host's filesystem. room may refuse each.
 func spool(archive io.Reader, scratch *os.File, room func(int64) error) (map[string]file, error) {
 	files, in := map[string]file{}, tar.NewReader(archive)
-	for size, count := int64(0), 1; ; count++ {
+	var spent budget
+	for size := int64(0); ; {
 		h, err := in.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return files, nil
 		case err != nil:
 			return nil, warren.Invalidf("", "the blueprint's files are not a whole tar archive: %w", err)
-		case count > maxFiles || h.Size > maxFileBytes-size || len(h.Name) > maxNameBytes:
-			return nil, warren.Invalidf("", "a blueprint may have %d files, of %s in all; put more in its image", maxFiles, bytesize.Size(maxFileBytes))
+		}
+		if err := spent.spend(h.Name); err != nil {
+			return nil, warren.Invalidf("", "%w", err)
+		}
+		switch {
+		case h.Size > maxFileBytes-size:
+			return nil, warren.Invalidf("", "a blueprint's files may take %s in all; put more in its image", bytesize.Size(maxFileBytes))
 		case h.Typeflag == tar.TypeDir:
 			continue
 		case h.Typeflag != tar.TypeReg || !fs.ValidPath(path.Clean(h.Name)):
@@ -58,7 +74,7 @@ func spool(archive io.Reader, scratch *os.File, room func(int64) error) (map[str
 		} else if err != nil {
 			return nil, err
 		}
-		files[path.Clean(h.Name)] = file{io.NewSectionReader(scratch, size, h.Size), fs.FileMode(h.Mode).Perm(), fmt.Sprintf("%x", sum.Sum(nil))}
+		files[strings.Clone(path.Clean(h.Name))] = file{io.NewSectionReader(scratch, size, h.Size), fs.FileMode(h.Mode).Perm(), fmt.Sprintf("%x", sum.Sum(nil))}
 		size += h.Size
 	}
 }
@@ -70,7 +86,7 @@ type placed struct {
 }
 
 // place returns, in order, the files that one entry of a blueprint stands for.
-func place(f warren.BlueprintFile, sent map[string]file) (all []placed) {
+func place(f warren.BlueprintFile, sent map[string]file, spent *budget) (all []placed, err error) {
 	source := path.Clean(f.Source)
 	one, isFile := sent[source]
 	switch {
@@ -85,6 +101,9 @@ func place(f warren.BlueprintFile, sent map[string]file) (all []placed) {
 		for _, name := range slices.Sorted(maps.Keys(sent)) {
 			if below, ok := strings.CutPrefix(name, source+"/"); ok || source == "." {
 				all = append(all, placed{sent[name], path.Join(f.Path, below)})
+				if err := spent.spend(all[len(all)-1].path); err != nil {
+					return nil, err
+				}
 			}
 		}
 	}
@@ -93,5 +112,8 @@ func place(f warren.BlueprintFile, sent map[string]file) (all []placed) {
 			all[i].mode = fs.FileMode(f.Mode)
 		}
 	}
-	return all
+	if len(all) == 0 {
+		return nil, fmt.Errorf("source %.200q has no files", f.Source)
+	}
+	return all, nil
 }

@@ -47,11 +47,16 @@ func (b *Builder) Plan(spec warren.BlueprintSpec, archive io.Reader) (_ *Plan, e
 			return nil, err
 		}
 	}
+	var spent budget
 	write := func(field string, f warren.BlueprintFile) {
-		s := step{title: "write " + f.Path, files: place(f, sent)}
-		if p.steps = append(p.steps, s); len(s.files) == 0 && err == nil {
-			err = warren.Invalidf(field+".source", "source %.200q has no files", f.Source)
+		s := step{title: "write " + f.Path}
+		if err != nil {
+			return
 		}
+		if s.files, err = place(f, sent, &spent); err != nil {
+			err = warren.Invalidf(field+".source", "%w", err)
+		}
+		p.steps = append(p.steps, s)
 	}
 	for i, f := range spec.Files {
 		write(fmt.Sprintf("files.%d", i), f)

@@ -3,8 +3,10 @@ package blueprint
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"io"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -40,12 +42,26 @@ func TestSourcesArePlacedAsCopyWould(t *testing.T) {
 		{Path: "/nothing", Source: "src/elsewhere"}: "",
 	} {
 		got := ""
-		for _, p := range place(f, sent) {
+		all, err := place(f, sent, &budget{})
+		testenv.Equal(t, "refused", err != nil, want == "")
+		for _, p := range all {
 			content, _ := io.ReadAll(io.NewSectionReader(p.content, 0, p.content.Size()))
 			got += p.path + " " + p.mode.String() + " " + string(content) + ";"
 		}
 		testenv.Equal(t, f.Path, got, want)
 	}
+}
+
+func TestNamingOneDirectoryManyTimesIsBounded(t *testing.T) {
+	sent, spent := map[string]file{}, &budget{}
+	for i := range 400 {
+		sent[fmt.Sprint("d/", i)] = file{}
+	}
+	var err error
+	for entries := 0; err == nil && entries < 10; entries++ {
+		_, err = place(warren.BlueprintFile{Path: strings.Repeat("/x", 2000), Source: "d"}, sent, spent)
+	}
+	testenv.Fails(t, err, nil, "8 MiB of names")
 }
 
 func TestAnArchiveOfAnythingButWholeFilesIsRefused(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 // hold keeps the results of a build's steps in the cache, or lets them go.
@@ -33,11 +34,15 @@ func (b *Builder) recall(ctx context.Context, key string) *capture.Capture {
 	return c
 }
 
-// remember keeps a staged capture as a step's result, in place of any other.
-func (b *Builder) remember(ctx context.Context, key string, c *capture.Capture) error {
+// remember keeps a staged capture as a step's result, and returns that result.
+func (b *Builder) remember(ctx context.Context, key string, c *capture.Capture, fresh bool) (*capture.Capture, error) {
 	// Two blueprints can begin with the same steps, and be built at once.
 	b.sealing.Lock()
 	defer b.sealing.Unlock()
+	if other := b.recall(ctx, key); other != nil && !fresh {
+		c.Remove()
+		return other, nil
+	}
 	dir := filepath.Join(b.cfg.Dir, key)
 	err := os.RemoveAll(dir)
 	if err == nil {
@@ -46,10 +51,10 @@ func (b *Builder) remember(ctx context.Context, key string, c *capture.Capture) 
 	if err != nil {
 		c.Remove()
 	}
-	return err
+	return c, err
 }
 
-// Cached lists the results of steps.
+// Cached lists the results of steps, less the root disks that they share with their images.
 func (b *Builder) Cached() (entries []lru.Entry) {
 	dirs, _ := os.ReadDir(b.cfg.Dir)
 	for _, entry := range dirs {
@@ -58,7 +63,7 @@ func (b *Builder) Cached() (entries []lru.Entry) {
 			continue
 		}
 		dir := filepath.Join(b.cfg.Dir, entry.Name())
-		entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(dir), Used: info.ModTime(), Drop: func() bool {
+		entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(filepath.Join(dir, vmm.DiskFile)), Used: info.ModTime(), Drop: func() bool {
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			return b.held[entry.Name()] == 0 && os.RemoveAll(dir) == nil

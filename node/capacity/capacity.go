@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -45,6 +46,9 @@ type Ledger struct {
 	cfg Config
 	// Host is the largest machine that the node can run.
 	Host warren.Shape
+
+	// reclaim frees some disk that no sandbox needs, and reports whether there was any.
+	reclaim atomic.Pointer[func() bool]
 
 	mu     sync.Mutex
 	shapes map[string]warren.Shape
@@ -102,9 +106,12 @@ func (l *Ledger) check(id string, s warren.Shape, enter bool) error {
 }
 
 // Slack reports whether the node can hold, besides its sandboxes, warm machines of
-// that size in all, and still spare moreMemory. They count against no sandbox.
-func (l *Ledger) Slack(warm warren.Shape, moreMemory int64) bool {
+// that size in all, and still spare more memory and disk. They count against no sandbox.
+func (l *Ledger) Slack(warm warren.Shape, moreMemory, moreDisk int64) bool {
 	memory, err := meminfo("MemAvailable")
+	if _, free, err := l.Disk(); err != nil || free-moreDisk < l.cfg.MinFreeDisk {
+		return false
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return err == nil && memory-moreMemory >= l.cfg.PoolMinFreeMemory && l.within("", warm) == nil
@@ -158,6 +165,9 @@ func (l *Ledger) Pressure() error {
 // DiskRoom returns [warren.ErrNoCapacity] if writing that many bytes would leave too little free.
 func (l *Ledger) DiskRoom(bytes int64) error {
 	_, free, err := l.Disk()
+	for reclaim := l.reclaim.Load(); err == nil && free-bytes < l.cfg.MinFreeDisk && reclaim != nil && (*reclaim)(); {
+		_, free, err = l.Disk()
+	}
 	if err != nil || free-bytes >= l.cfg.MinFreeDisk {
 		return err
 	}
@@ -167,6 +177,9 @@ func (l *Ledger) DiskRoom(bytes int64) error {
 	}
 	return diskFull(fmt.Errorf("%s, and --min-free-disk is %s", state, bytesize.Size(l.cfg.MinFreeDisk)))
 }
+
+// OnDiskFull sets what [Ledger.DiskRoom] calls, for as long as it returns true, before it refuses.
+func (l *Ledger) OnDiskFull(reclaim func() bool) { l.reclaim.Store(&reclaim) }
 
 // Disk measures the data directory's filesystem.
 func (l *Ledger) Disk() (total, free int64, err error) { return diskSpace(l.cfg.Dir) }

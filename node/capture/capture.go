@@ -96,11 +96,14 @@ func (s *Store) Scratch() (*os.File, error) {
 
 // Clone is [cowfs.Clone], unless that would fill the disk that running guests write to.
 func (s *Store) Clone(ctx context.Context, src, dst string) error {
-	if err := s.ledger.DiskRoom(s.cloneBytes(src)); err != nil {
+	if err := s.Room(src); err != nil {
 		return err
 	}
 	return cowfs.Clone(ctx, src, dst)
 }
+
+// Room says whether [Store.Clone] would take a file now.
+func (s *Store) Room(src string) error { return s.ledger.DiskRoom(s.cloneBytes(src)) }
 
 func (s *Store) cloneBytes(path string) int64 {
 	if s.Reflinks {

@@ -15,6 +15,9 @@ import (
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
+// freezeWait is how long a guest has to stop its processes and put its writes on disk.
+const freezeWait = 2 * time.Minute
+
 // Kind says what is taken of a machine.
 type Kind int
 
@@ -73,7 +76,7 @@ func (s *Store) FromCapture(ctx context.Context, from *Capture) (*Capture, error
 // it may leave the machine paused and its guest frozen, for the caller to undo.
 func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk string, kind Kind) (*Capture, error) {
 	if kind != DiskOnly && m.Shape() == (warren.Shape{}) {
-		return nil, warren.Errorf(warren.ErrConflict, "an earlier release of Warren started its machine, whose memory can't be saved; stop it and start it first")
+		return nil, warren.Errorf(warren.ErrConflict, "an earlier release of Warren started its machine, whose memory can't be saved; first shut it down (`warren stop --shut-down`) and start it")
 	}
 	return s.make(ctx, root, func(c *Capture) (err error) {
 		var saving *vmm.Saving
@@ -83,8 +86,10 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 			}
 			defer saving.Close()
 		}
+		brief, cancel := context.WithTimeoutCause(ctx, freezeWait, fmt.Errorf("it didn't answer within %s; see its console with `warren logs`", freezeWait))
+		defer cancel()
 		// Clones inherit this timer, and must have been given up on before it thaws them.
-		if err := client.New(m.Dial).Freeze(ctx, 2*s.booter.Timeout+30*time.Second); err != nil {
+		if err := client.New(m.Dial).Freeze(brief, 2*s.booter.Timeout+30*time.Second); err != nil {
 			return warren.Errorf(warren.ErrConflict, "the guest didn't get ready to be captured: %v", err)
 		}
 		waypoint.Pass("frozen")

@@ -6,6 +6,7 @@ package pool
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +22,7 @@ const (
 	lookEvery = time.Second
 	// afterFault is how long a pool waits when a clone has failed to start.
 	afterFault = 30 * time.Second
-	// headroom is the memory that must be to spare before a pool grows, so that it
+	// headroom is the memory, and disk, that must be to spare before a pool grows, so that it
 	// doesn't give up the clone that it has just made.
 	headroom = 256 << 20
 )
@@ -60,6 +61,7 @@ func Open(ctx context.Context, cfg Config) *Pools {
 	}
 	ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	p.Changed()
+	cfg.Ledger.OnDiskFull(p.giveUp)
 	go p.keep(ctx)
 	return p
 }
@@ -91,6 +93,20 @@ func (p *Pools) Take(snapshotID string) *sandbox.Spare {
 	p.warm[snapshotID] = clones[1:]
 	signal(p.taken)
 	return clones[0]
+}
+
+// giveUp ends any one clone, and reports whether there was one.
+func (p *Pools) giveUp() bool {
+	p.mu.Lock()
+	ids := slices.Collect(maps.Keys(p.warm))
+	p.mu.Unlock()
+	for _, id := range ids {
+		if s := p.Take(id); s != nil {
+			s.Discard()
+			return true
+		}
+	}
+	return false
 }
 
 // Warm counts the clones of a snapshot.
@@ -160,7 +176,7 @@ func (p *Pools) surplus(sizes map[string]int) *sandbox.Spare {
 			largest = id
 		}
 	}
-	if largest == "" || p.cfg.Ledger.Slack(p.total(warren.Shape{}), 0) {
+	if largest == "" || p.cfg.Ledger.Slack(p.total(warren.Shape{}), 0, 0) {
 		return nil
 	}
 	p.cfg.Log.Info("a warm pool gives way to the node's sandboxes", "snapshot", largest)
@@ -181,7 +197,7 @@ func (p *Pools) total(sum warren.Shape) warren.Shape {
 func (p *Pools) grow(ctx context.Context) bool {
 	p.mu.Lock()
 	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
-		return len(p.warm[s.ID]) >= s.Blueprint.Pool || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom)
+		return len(p.warm[s.ID]) >= s.Blueprint.Pool || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+s.FSUsedBytes)
 	})
 	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })
 	p.mu.Unlock()

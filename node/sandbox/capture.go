@@ -26,13 +26,15 @@ func (m *Manager) Capture(ctx context.Context, id string, memory bool) (*capture
 		if ctx.Err() != nil {
 			return
 		}
-		wanted, cancel := b.while(func(now catalog.Sandbox) bool { return now.Status != warren.SandboxDeleting })
+		wanted, cancel := b.while(func(now catalog.Sandbox) bool {
+			// A restore, and only that, takes away the replica.
+			return now.Status != warren.SandboxDeleting && (now.Epoch == sb.Epoch || now.Replicas > 0)
+		})
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()
 		c, err := b.capture(wanted, sb, memory)
 		if err != nil && wanted.Err() != nil {
-			// The caller has left, or hears next that the sandbox is gone.
-			return
+			err = warren.Errorf(warren.ErrConflict, "the capture was cut short, as the sandbox was deleted or restored or the node is shutting down")
 		}
 		select {
 		case done <- outcome{c, sb, err}:
@@ -70,10 +72,12 @@ func (b *box) capture(ctx context.Context, sb catalog.Sandbox, memory bool) (*ca
 		defer b.locked(func() { b.lastUsed = time.Now() })
 		defer b.thaw()
 		return b.take(ctx, sb, kind)
-	case memory && sb.Saved != "":
-		saved, err := b.loadSaved(ctx, sb)
+	case sb.Saved != "":
+		saved, err := b.loadSaved(ctx, sb, memory)
 		if err != nil {
 			return nil, err
+		} else if !memory {
+			return store.FromDisk(ctx, saved.Root(), saved.Disk())
 		}
 		return store.FromCapture(ctx, saved)
 	case memory:

@@ -52,7 +52,8 @@ func (b *box) stopIfIdle(sb catalog.Sandbox) (wait time.Duration, err error) {
 	return atOnce, b.commit(sb, func(now *catalog.Sandbox) {
 		if now.IdleTTLSeconds == sb.IdleTTLSeconds {
 			rest(now, warren.SandboxStopped, fmt.Sprintf("it was idle for %s", ttl))
-			now.Pausing = now.PreserveMemoryOnStop
+			// A guest that doesn't answer can't be frozen either.
+			now.Pausing = now.PreserveMemoryOnStop && err == nil
 		}
 	})
 }

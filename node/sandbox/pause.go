@@ -81,6 +81,9 @@ func (b *box) pause(sb catalog.Sandbox) error {
 		return nil
 	}
 	err = fmt.Errorf("the sandbox can't be paused, so it keeps running: %w", b.m.cfg.Capacity.Explain(err))
+	if sb.PreserveMemoryOnStop {
+		err = fmt.Errorf("%w; a stop with preserve_memory set to false shuts it down", err)
+	}
 	b.note("%v", err)
 	b.locked(func() { b.failure, b.lastUsed = err, time.Now() })
 	return b.commit(sb, func(sb *catalog.Sandbox) {
@@ -108,18 +111,22 @@ func (b *box) save(ctx context.Context, sb catalog.Sandbox) error {
 	})
 }
 
-func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox) (*capture.Capture, error) {
-	c, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, true)
-	if err != nil && ctx.Err() == nil {
-		err = warren.Errorf(warren.ErrConflict, "paused sandbox %q %w; start it with restore_memory set to false to boot from its disk", sb.Name, err)
+func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox, memory bool) (*capture.Capture, error) {
+	c, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, memory)
+	if err == nil || ctx.Err() != nil {
+		return c, err
 	}
-	return c, err
+	remedy := "start it with restore_memory set to false to boot from its disk"
+	if _, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, false); err != nil {
+		remedy = "restore it from a snapshot, or start it with restore_memory set to false to rescue what you can from a disk that may be damaged"
+	}
+	return nil, warren.Errorf(warren.ErrConflict, "paused sandbox %q %w; %s", sb.Name, err, remedy)
 }
 
 // resume starts a clone of the saved machine, frozen, and commits it as ready.
 // Only then may it thaw, so that what is saved is never behind what has run.
 func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, err error) {
-	c, err := b.loadSaved(ctx, sb)
+	c, err := b.loadSaved(ctx, sb, true)
 	if err != nil {
 		return nil, err
 	}

@@ -32,14 +32,14 @@ func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 	})
 }
 
-// Stop asks for a sandbox to be shut down, or paused if that is its setting. It
-// does nothing to one that is stopped.
-func (m *Manager) Stop(ctx context.Context, id string) error {
+// Stop asks for a sandbox to be shut down, or paused if that is its setting and
+// dropMemory isn't set. It does nothing to one that is stopped.
+func (m *Manager) Stop(ctx context.Context, id string, dropMemory bool) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		if err := alive(sb); err != nil || resting(sb.Status) {
 			return err
 		}
-		sb.Pausing = sb.PreserveMemoryOnStop && (sb.Status == warren.SandboxReady || sb.Pausing)
+		sb.Pausing = sb.PreserveMemoryOnStop && !dropMemory && (sb.Status == warren.SandboxReady || sb.Pausing)
 		rest(sb, warren.SandboxStopped, "")
 		return nil
 	})

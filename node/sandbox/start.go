@@ -106,6 +106,10 @@ func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error
 		}
 		return b.up(sb)(ctx, spec)
 	}
+	// What a restore has replaced makes room for the new disk.
+	if err := os.RemoveAll(b.disk()); err != nil {
+		return nil, err
+	}
 	// A sandbox that has been resized since can't take its snapshot's memory.
 	from, err := cfg.Snapshots.Capture(ctx, snapshot, !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape)
 	switch {

@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -19,8 +21,13 @@ import (
 	"github.com/warren-sandbox/warren/node/capture"
 )
 
-// publishedFile marks a capture that the catalog once knew.
-const publishedFile = "published"
+const (
+	// publishedFile marks a capture that the catalog once knew.
+	publishedFile = "published"
+	// A registry has askWait to say that it still has an image, and is then left alone for askAgainAfter.
+	askWait       = 10 * time.Second
+	askAgainAfter = time.Hour
+)
 
 // Config is where snapshots' files are.
 type Config struct {
@@ -48,6 +55,8 @@ type Store struct {
 	mu sync.Mutex
 	// held has the ids of snapshots whose records are still to come.
 	held map[string]bool
+	// unobtainable holds when each image was last found missing from its registry.
+	unobtainable map[string]time.Time
 }
 
 // Open sets aside the captures that a catalog from an old backup doesn't know.
@@ -67,7 +76,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		}
 		cfg.Log.Warn("the catalog doesn't know this snapshot, so its files were set aside; remove them if they aren't wanted", "dir", aside)
 	}
-	s := &Store{cfg: cfg, held: map[string]bool{}}
+	s := &Store{cfg: cfg, held: map[string]bool{}, unobtainable: map[string]time.Time{}}
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	return s, nil
 }
@@ -115,6 +124,37 @@ func (s *Store) pullAgain(ctx context.Context, snapshot catalog.Snapshot) error 
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// Obtainable reports whether every snapshot of an image could pull it again now.
+// An image whose registry or login has gone must stay on the node.
+func (s *Store) Obtainable(image string) bool {
+	s.mu.Lock()
+	maps.DeleteFunc(s.unobtainable, func(_ string, asked time.Time) bool { return time.Since(asked) > askAgainAfter })
+	_, missing := s.unobtainable[image]
+	s.mu.Unlock()
+	if missing {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, askWait)
+	defer cancel()
+	for _, snapshot := range s.cfg.Catalog.Snapshots() {
+		if snapshot.Image != image {
+			continue
+		}
+		login, err := s.cfg.Login(snapshot)
+		if err == nil {
+			err = s.cfg.Images.CanPullAgain(ctx, snapshot.DockerImage, snapshot.ImageDigest, login)
+		}
+		if err != nil {
+			s.cfg.Log.Warn("an image stays in the cache, since it couldn't be pulled again", "image", snapshot.DockerImage, "error", err)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.unobtainable[image] = time.Now()
+			return false
+		}
+	}
+	return true
 }
 
 // Capture returns a snapshot's capture, checked, or nil if it is only an image.
