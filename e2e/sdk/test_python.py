@@ -187,7 +187,7 @@ def test_refusals_name_the_cause(client, tmp_path):
 def test_a_captured_snapshot_starts_sandboxes_by_name(client):
     with client.sandbox() as source:
         source.write("/srv/state", "captured")
-        snapshot = source.capture_snapshot("from-python", tag="v1")
+        snapshot = client.capture_snapshot(source.name, "from-python", tag="v1")
         assert (snapshot.status, snapshot.source_sandbox_id) == ("ready", source.id)
     with client.sandbox(snapshot_name="from-python:v1", timeout=300) as clone:
         assert clone.read("/srv/state") == b"captured"
@@ -195,10 +195,11 @@ def test_a_captured_snapshot_starts_sandboxes_by_name(client):
 
 
 def test_a_stop_can_keep_the_processes(client):
-    with client.sandbox(preserve_memory_on_stop=True) as sandbox:
-        assert sandbox.preserve_memory_on_stop
-        pid = sandbox.run("sleep 1000 >/dev/null 2>&1 & echo $!").stdout
-        sandbox.stop()
-        assert client.get_sandbox_status(sandbox.name).status == "stopped"
-        sandbox.start()
-        assert sandbox.run("pgrep sleep").stdout == pid
+    sandbox = client.create_sandbox(preserve_memory_on_stop=True)
+    assert sandbox.preserve_memory_on_stop
+    pid = sandbox.run("sleep 1000 >/dev/null 2>&1 & echo $!").stdout
+    sandbox.stop()
+    assert client.get_sandbox_status(sandbox.name).status == "stopped"
+    sandbox.start()
+    assert sandbox.run("pgrep sleep").stdout == pid
+    sandbox.delete()
