@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -233,7 +234,8 @@ while not os.path.exists("/enough") and counts.get(name := os.uname().nodename, 
     counts[name] = counts.get(name, 0) + 1
     print(name, os.read(f, 16).hex(), os.getrandom(16).hex(), file=log)
 ' &>/dev/null & until [ -s /dev/shm/reads ]; do sleep 0.1; done`)
-	clones := append(u.fork(parent, 4), parent)
+	// A young kernel reseeds itself every few seconds, which can hide the fault in any one fork.
+	clones := slices.Concat(u.fork(parent, 2), u.fork(parent, 2), u.fork(parent, 2), []warren.Sandbox{parent})
 	seen := map[string]string{}
 	for _, sb := range clones {
 		wait := "while pgrep python3 >/dev/null; do sleep 0.1; done; "
