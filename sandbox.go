@@ -47,6 +47,9 @@ type Sandbox struct {
 	// Paused says that its memory is safe on disk, and that its next start resumes it.
 	Paused bool `json:"paused,omitempty"`
 
+	// SharedWith names the other users who may use it, by its ID.
+	SharedWith []string `json:"shared_with,omitempty"`
+
 	Labels map[string]string `json:"labels"`
 	// RunConfig is the snapshot's with the sandbox's own laid over it.
 	RunConfig RunConfig `json:"run_config"`

@@ -3,6 +3,7 @@ package catalog
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -111,6 +112,25 @@ func TestFormatVersion2OpensWhole(t *testing.T) {
 	testenv.Equal(t, "the records", again.String(), string(stored))
 }
 
+func TestFormatVersion3OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/log-v3.jsonl")
+	testenv.Must(t, err)
+	replayed, s := newState(), newState()
+	for line := range bytes.Lines(stored) {
+		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
+	}
+	saved, err := replayed.Snapshot()
+	testenv.Must(t, err)
+	data, err := json.Marshal(saved)
+	testenv.Must(t, errors.Join(err, s.Restore(io.NopCloser(bytes.NewReader(data)))))
+	var again bytes.Buffer
+	for _, cmd := range []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}, {PutSystemKey: &s.systemKeys.all()[0]}} {
+		cmd.Version = 3
+		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
+	}
+	testenv.Equal(t, "the records", again.String(), string(stored))
+}
+
 func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
@@ -121,7 +141,7 @@ func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedAndNotHalfRead(t *testing.T) {
-	for _, entry := range []string{`{"version":3}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
+	for _, entry := range []string{`{"version":4}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
 		s := newState()
 		s.Apply(&raft.Log{Data: []byte(entry)})
 		testenv.Fails(t, s.unreadable(), nil, "run the release that wrote it")

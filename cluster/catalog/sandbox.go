@@ -20,9 +20,25 @@ type Sandbox struct {
 	Pausing bool `json:"pausing,omitempty"`
 	// Saved is the digest of the capture that a paused sandbox resumes from.
 	Saved string `json:"saved,omitempty"`
+	// Links are what its service URLs and download links rest on.
+	Links []Link `json:"links,omitempty"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }
+
+// Link stands for all the tokens that one user has made for one port, or with
+// port 0 for downloads. They name its ID, and are good only while it is there.
+type Link struct {
+	ID        string    `json:"id"`
+	Port      int       `json:"port"`
+	CreatedBy string    `json:"created_by"`
+	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is that of a port's last token.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+// Serving reports whether the link is to a port, and has a token that is still good.
+func (l Link) Serving() bool { return l.Port != 0 && time.Now().Before(l.ExpiresAt) }
 
 func (s Sandbox) id() string       { return s.ID }
 func (s Sandbox) revision() uint64 { return s.Revision }
@@ -40,6 +56,7 @@ func named(user, name string) indexKey { return indexKey{"name", user, name} }
 func usesSnapshot(id string) indexKey  { return indexKey{"snapshot", "", id} }
 
 func (s Sandbox) clone() Sandbox {
+	s.Links, s.SharedWith = slices.Clone(s.Links), slices.Clone(s.SharedWith)
 	s.Labels = maps.Clone(s.Labels)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
 	if s.StoppedAt != nil {

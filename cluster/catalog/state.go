@@ -12,8 +12,9 @@ import (
 
 // formatVersion is the version of commands and checkpoints. A release reads
 // every version up to its own, and applies an old command as its writer did.
-// Version 2 only adds to version 1: captures, pauses, blueprints and AddSandboxes.
-const formatVersion = 2
+// Each version only adds to the last. Version 2 has captures, pauses, blueprints
+// and AddSandboxes, and version 3 has links, shared sandboxes and system keys.
+const formatVersion = 3
 
 // command is one log entry, with exactly one field set beside Version. It
 // carries every id and time, so applying it is deterministic.
@@ -25,7 +26,8 @@ type command struct {
 	PutKey      *Key      `json:"put_key,omitempty"`
 	PutRegistry *Registry `json:"put_registry,omitempty"`
 
-	AddSandboxes []Sandbox `json:"add_sandboxes,omitempty"`
+	PutSystemKey *SystemKey `json:"put_system_key,omitempty"`
+	AddSandboxes []Sandbox  `json:"add_sandboxes,omitempty"`
 
 	DeleteSandbox  *string `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot *string `json:"delete_snapshot,omitempty"`
@@ -35,11 +37,12 @@ type command struct {
 
 // checkpoint is the whole state. Raft calls it a snapshot.
 type checkpoint struct {
-	Version    int        `json:"version"`
-	Sandboxes  []Sandbox  `json:"sandboxes"`
-	Snapshots  []Snapshot `json:"snapshots"`
-	Keys       []Key      `json:"keys"`
-	Registries []Registry `json:"registries"`
+	Version    int         `json:"version"`
+	Sandboxes  []Sandbox   `json:"sandboxes"`
+	Snapshots  []Snapshot  `json:"snapshots"`
+	Keys       []Key       `json:"keys"`
+	Registries []Registry  `json:"registries"`
+	SystemKeys []SystemKey `json:"system_keys"`
 }
 
 // state is the Raft state machine.
@@ -49,6 +52,7 @@ type state struct {
 	snapshots  *table[Snapshot]
 	keys       *table[Key]
 	registries *table[Registry]
+	systemKeys *table[SystemKey]
 	// broken is set by the first thing this release can't read. Nothing is
 	// applied or compacted after that, so the files stay good for their writer.
 	broken error
@@ -87,6 +91,8 @@ func (s *state) Apply(entry *raft.Log) any {
 		return s.putKey(*cmd.PutKey, entry.Index)
 	case cmd.PutRegistry != nil:
 		return s.putRegistry(*cmd.PutRegistry, entry.Index)
+	case cmd.PutSystemKey != nil:
+		return s.putSystemKey(*cmd.PutSystemKey, entry.Index)
 	case cmd.DeleteSandbox != nil:
 		s.sandboxes.remove(*cmd.DeleteSandbox)
 		return nil
@@ -107,7 +113,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	if s.broken != nil {
 		return nil, s.broken
 	}
-	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all()}, nil
+	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all(), s.systemKeys.all()}, nil
 }
 
 func (s *state) Restore(r io.ReadCloser) error {
@@ -132,6 +138,7 @@ func (s *state) load(cp checkpoint) {
 	s.snapshots = tableOf("snapshot", cp.Snapshots)
 	s.keys = tableOf("key", cp.Keys)
 	s.registries = tableOf("registry", cp.Registries)
+	s.systemKeys = tableOf("system key", cp.SystemKeys)
 }
 
 func tableOf[T record[T]](kind string, rows []T) *table[T] {
