@@ -21,7 +21,7 @@ BENCH := $(CACHE)/bin/bench --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 
-.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples bench bench-qemu bench-lab lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-browser bench bench-qemu bench-lab lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -55,6 +55,12 @@ test-examples: test-parts
 	@scripts/tools.sh examples
 	$(TEST_ENV) WARREN_TEST_EXAMPLES=$(CACHE)/examples $(GO) test -count=1 -timeout 1h -v -run '^TestExample' ./e2e
 
+test-browser: test-parts
+	@scripts/tools.sh examples
+	@scripts/tools.sh browser
+	$(GO) test -c -o $(CACHE)/bin/ ./e2e
+	cd e2e && $(TEST_ENV) WARREN_TEST_BROWSER=$(CACHE)/browser unshare --net sh -ec 'ip link set lo up; $(CACHE)/bin/e2e.test -test.v -test.timeout 30m -test.run ^TestBrowser'
+
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
 
@@ -75,7 +81,7 @@ lint:
 	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples
 	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples
 	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --cache-dir $(CACHE)/mypy examples
-	cp e2e/sdk/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs
+	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs
 	shellcheck scripts/*.sh .ci/run images/assets/*.sh
 
 test-parts:

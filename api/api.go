@@ -5,6 +5,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the API's description
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/api/dataplane"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/control"
+	"github.com/warren-sandbox/warren/proxy/ingress"
 )
 
 // Older clients use the first prefix, and newer ones the second.
@@ -31,7 +33,9 @@ type Config struct {
 	Control *control.Control
 	// PublicURL is the base of every URL returned. Empty means the request's own.
 	PublicURL string
-	Version   string
+	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.
+	ServiceDomain string
+	Version       string
 	// Closing ends when the node is about to, which tells streams' clients to reconnect.
 	Closing context.Context
 	Log     *slog.Logger
@@ -40,6 +44,7 @@ type Config struct {
 type server struct {
 	Config
 	metrics *metrics
+	ingress *ingress.Proxy
 	// A sandbox's id stands where a collection's name does, so one mux can't hold both.
 	control, data *http.ServeMux
 }
@@ -51,6 +56,7 @@ type operation func(w http.ResponseWriter, r *http.Request, caller control.Calle
 func New(cfg Config) http.Handler {
 	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
 	s := &server{Config: cfg, metrics: newMetrics(cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
+	s.ingress = s.newIngress()
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
 	}
@@ -77,6 +83,10 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
+	if s.ingress.Serve(w, r) {
+		r.Pattern = "service"
+		return
+	}
 	mux := s.control
 	if _, rest, ok := strings.Cut(r.URL.Path, oldPrefix+"/"); ok {
 		if first, _, _ := strings.Cut(rest, "/"); control.IsID(first) {
@@ -99,6 +109,14 @@ func (s *server) route(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
 	reply.Typed(w, http.StatusMethodNotAllowed, "MethodNotAllowed", "this route takes "+strings.Join(allowed, " or "))
+}
+
+// base returns the URL by which a request's client reaches the node.
+func (s *server) base(r *http.Request) string {
+	if r.TLS != nil {
+		return cmp.Or(s.PublicURL, "https://"+r.Host)
+	}
+	return cmp.Or(s.PublicURL, "http://"+r.Host)
 }
 
 func (s *server) caller(r *http.Request) (control.Caller, error) {
@@ -143,9 +161,10 @@ func (s *server) openRoutes() map[string]http.Handler {
 		}
 	}
 	return map[string]http.Handler{
-		"GET /healthz": healthy(func() error { return nil }),
-		"GET /readyz":  healthy(s.Control.Ready),
-		"GET /metrics": s.metrics.handler,
+		"GET /healthz":        healthy(func() error { return nil }),
+		"GET /readyz":         healthy(s.Control.Ready),
+		"GET " + downloadPath: s.linkedDownloads(),
+		"GET /metrics":        s.metrics.handler,
 		"GET /openapi.yaml": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/yaml")
 			_, _ = w.Write(description)

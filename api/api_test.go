@@ -21,7 +21,7 @@ func TestWhatWarrenLacksIsRefusedByNameWithAnAlternative(t *testing.T) {
 	c.expect(422, "PATCH boxes/a", `{"proxy_config":{"rules":[]}}`, "no network")
 	c.expect(422, "GET boxes?tag_value_id=x", "", `"query","tag_value_id"`, "labels")
 	c.expect(422, "POST registries", `{"name":"a","url":"a.example.com","auth_type":"AWS_ROLE"}`, "username and password")
-	for _, route := range []string{"POST boxes/a/service-url", "POST volumes", "GET volumes/v", "GET usage", "GET " + id + "/tunnel"} {
+	for _, route := range []string{"POST volumes", "GET volumes/v", "GET usage", "GET " + id + "/commands/x"} {
 		c.expect(501, route, "", "not supported: ")
 	}
 	c.expect(404, "GET templates", "", "no route")

@@ -281,6 +281,83 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Snapshot'}
         default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/service-url:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: createServiceURL
+      summary: Make a URL and a token for one port
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [port]
+              properties:
+                port: {type: integer, minimum: 1, maximum: 65535}
+                expires_in_seconds: {type: integer, minimum: 1, maximum: 86400, default: 600}
+                preserve_host: {type: boolean, description: 'Show the server each request''s own Host, in place of localhost.'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServiceURL'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/service-urls:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    get:
+      operationId: listServices
+      summary: List the ports whose tokens are still good
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Service'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: revokeURLs
+      summary: Revoke a port's tokens, or with no port all of the sandbox's, download links too
+      parameters:
+      - name: port
+        in: query
+        schema: {type: integer}
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/download-url:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: createDownloadURL
+      summary: Make a link to one file
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [path]
+              properties:
+                path: {type: string, description: An absolute path.}
+                expires_in_seconds: {type: integer, minimum: 1, description: 'Left out, it lasts until it is revoked.'}
+                content_type: {type: string, default: application/octet-stream}
+                content_disposition:
+                  type: string
+                  enum: [attachment, inline]
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/DownloadURL'}
+        default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/boxes/{box}/console:
     parameters:
     - {$ref: '#/components/parameters/box'}
@@ -421,6 +498,15 @@ paths:
                 command_id: {type: string}
       responses:
         '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/tunnel:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    get:
+      operationId: tunnel
+      summary: Carry TCP connections to the sandbox's ports over a WebSocket
+      responses:
+        '101': {description: docs/services.md has the protocol.}
         default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/{id}/upload:
     parameters:
@@ -943,6 +1029,19 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Storage'}
         default: {$ref: '#/components/responses/Error'}
+  /v1/download:
+    get:
+      operationId: followDownloadURL
+      summary: Read the file that a link leads to, or one range of it
+      security: []
+      parameters:
+      - name: token
+        in: query
+        schema: {type: string}
+        required: true
+      responses:
+        '200': {description: The file.}
+        default: {$ref: '#/components/responses/Error'}
   /v1/nodes:
     get:
       operationId: listNodes
@@ -1285,6 +1384,29 @@ components:
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
+    ServiceURL:
+      type: object
+      properties:
+        service_url: {type: string, description: 'For programs, which send the token in X-Langsmith-Sandbox-Service-Token.'}
+        token: {type: string}
+        browser_url: {type: string, description: It lets in whoever opens it.}
+        expires_at: {type: string, format: date-time}
+    Service:
+      type: object
+      properties:
+        port: {type: integer}
+        access:
+          type: string
+          enum: [token]
+        created_at: {type: string, format: date-time}
+        created_by: {type: string}
+        expires_at: {type: string, format: date-time}
+    DownloadURL:
+      type: object
+      properties:
+        download_url: {type: string}
+        token: {type: string}
+        expires_at: {type: string, format: date-time, nullable: true}
     BlueprintFile:
       type: object
       required: [path]

@@ -44,6 +44,7 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 	for _, object := range []any{
 		warren.Sandbox{}, warren.Snapshot{}, warren.Registry{}, warren.Key{}, warren.Node{}, warren.RunConfig{},
 		warren.Blueprint{}, warren.BlueprintSpec{}, warren.BlueprintFile{}, warren.Storage{}, warren.StorageItem{},
+		warren.ServiceURL{}, warren.Service{}, warren.DownloadURL{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {

@@ -13,7 +13,8 @@ import (
 const (
 	useLabels   = "Warren has no resource tags; use labels"
 	useFiles    = "upload the files, or put them in an image"
-	noNetwork   = "a sandbox has no network; move data with the file routes, and run commands inside it"
+	noNetwork   = "a sandbox has no network of its own; move data with the file routes, and run commands inside it"
+	useService  = "a linked file never runs scripts; serve a page that needs them at a service URL"
 	useRegistry = "build the image elsewhere, then create a snapshot from it with docker_image, or with `warren snapshot import`"
 )
 
@@ -27,6 +28,11 @@ var alternatives = map[string]string{
 	"access_delegation":     "call the API from outside the sandbox",
 	"nested_virtualization": "create another sandbox in place of a machine inside one",
 	"startup_command":       "run the command once the sandbox is ready, or start it in a blueprint",
+	"access":                "Warren has no logins for browsers; leave it out, and open the browser_url",
+	"embed_origins":         "open the browser_url in a window of its own",
+	"csp_sandbox":           useService,
+	"csp_sandbox_flags":     useService,
+	"csp_source_bundles":    useService,
 	"checkpoint":            "leave it out, to capture the sandbox as it is now",
 	"docker_image":          useRegistry,
 	"image_config":          "a snapshot's image_config is its image's, and nothing in it runs; use a blueprint to start a program",
@@ -67,19 +73,15 @@ func decodeRefusing(w http.ResponseWriter, r *http.Request, request any) error {
 // refusedRoutes are LangSmith's routes that Warren doesn't serve.
 func (s *server) refusedRoutes() map[string]operation {
 	return map[string]operation{
-		"/volumes":                       s.refusing("volumes", useFiles),
-		"/volumes/{rest...}":             s.refusing("volumes", useFiles),
-		"GET /usage":                     s.refusing("usage reports", "list the sandboxes, or read /metrics"),
-		"GET /usage/costs":               s.refusing("usage reports", "list the sandboxes, or read /metrics"),
-		"POST /boxes/{box}/service-url":  s.refusing("service URLs", "call the service with a command inside the sandbox"),
-		"/boxes/{box}/service-urls":      s.refusing("service URLs", "call the service with a command inside the sandbox"),
-		"POST /boxes/{box}/download-url": s.refusing("download links", "download the file with an API key"),
+		"/volumes":           s.refusing("volumes", useFiles),
+		"/volumes/{rest...}": s.refusing("volumes", useFiles),
+		"GET /usage":         s.refusing("usage reports", "list the sandboxes, or read /metrics"),
+		"GET /usage/costs":   s.refusing("usage reports", "list the sandboxes, or read /metrics"),
 	}
 }
 
 func (s *server) refusedDataRoutes() map[string]operation {
 	return map[string]operation{
-		"GET /{box}/tunnel":             s.refusing("tunnels", "call the service with a command inside the sandbox"),
 		"/{box}/commands/{rest...}":     s.refusing("command histories", "reconnect to a command by its id within its ttl_seconds"),
 		"/{box}/network-logs/{rest...}": s.refusing("network logs", noNetwork),
 	}

@@ -40,20 +40,24 @@ var sandboxListing = listing[shownSandbox]{
 
 func (s *server) sandboxRoutes() map[string]operation {
 	return map[string]operation{
-		"POST /boxes":                s.createSandbox,
-		"GET /boxes":                 s.listSandboxes,
-		"POST /boxes/batch-delete":   s.deleteSandboxes,
-		"GET /boxes/{box}":           s.onSandbox(s.getSandbox),
-		"PATCH /boxes/{box}":         s.onSandbox(s.updateSandbox),
-		"DELETE /boxes/{box}":        s.onSandbox(s.deleteSandbox),
-		"GET /boxes/{box}/status":    s.onSandbox(s.sandboxStatus),
-		"POST /boxes/{box}/start":    s.onSandbox(s.startSandbox),
-		"POST /boxes/{box}/stop":     s.onSandbox(s.stopSandbox),
-		"POST /boxes/{box}/pause":    s.onSandbox(s.pauseSandbox),
-		"POST /boxes/{box}/fork":     s.onSandbox(s.forkSandbox),
-		"POST /boxes/{box}/restore":  s.onSandbox(s.restoreSandbox),
-		"POST /boxes/{box}/snapshot": s.onSandbox(s.captureSnapshot),
-		"GET /boxes/{box}/console":   s.onSandbox(s.console),
+		"POST /boxes":                      s.createSandbox,
+		"GET /boxes":                       s.listSandboxes,
+		"POST /boxes/batch-delete":         s.deleteSandboxes,
+		"GET /boxes/{box}":                 s.onSandbox(s.getSandbox),
+		"PATCH /boxes/{box}":               s.onSandbox(s.updateSandbox),
+		"DELETE /boxes/{box}":              s.onSandbox(s.deleteSandbox),
+		"GET /boxes/{box}/status":          s.onSandbox(s.sandboxStatus),
+		"POST /boxes/{box}/start":          s.onSandbox(s.startSandbox),
+		"POST /boxes/{box}/stop":           s.onSandbox(s.stopSandbox),
+		"POST /boxes/{box}/pause":          s.onSandbox(s.pauseSandbox),
+		"POST /boxes/{box}/fork":           s.onSandbox(s.forkSandbox),
+		"POST /boxes/{box}/restore":        s.onSandbox(s.restoreSandbox),
+		"POST /boxes/{box}/snapshot":       s.onSandbox(s.captureSnapshot),
+		"POST /boxes/{box}/service-url":    s.onSandbox(s.createServiceURL),
+		"GET /boxes/{box}/service-urls":    s.onSandbox(s.listServices),
+		"DELETE /boxes/{box}/service-urls": s.onSandbox(s.revokeURLs),
+		"POST /boxes/{box}/download-url":   s.onSandbox(s.createDownloadURL),
+		"GET /boxes/{box}/console":         s.onSandbox(s.console),
 	}
 }
 
@@ -78,11 +82,7 @@ type shownSandbox struct {
 
 // located fills in the URL that clients keep, which holds the id so as to outlast a rename.
 func (s *server) located(r *http.Request, sb warren.Sandbox) shownSandbox {
-	base := "http://" + r.Host
-	if r.TLS != nil {
-		base = "https://" + r.Host
-	}
-	sb.DataplaneURL = cmp.Or(s.PublicURL, base) + prefix + "/" + sb.ID
+	sb.DataplaneURL = s.base(r) + prefix + "/" + sb.ID
 	return shownSandbox{sb, sb.PreserveMemoryOnStop, sb.Paused}
 }
 

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 
-	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/warren-sandbox/warren"
@@ -33,17 +31,9 @@ func (e brokenError) Error() string { return "the connection to the command brok
 func (e brokenError) Unwrap() error { return warren.ErrUnavailable }
 
 func (p *Process) dial(ctx context.Context) error {
-	c := p.client
-	//nolint:bodyclose // Dial owns the body.
-	conn, resp, err := websocket.Dial(ctx, c.endpoint+p.route("/execute/ws"), &websocket.DialOptions{
-		HTTPClient: c.http,
-		HTTPHeader: http.Header{"X-Api-Key": {c.key}},
-	})
-	switch {
-	case err != nil && resp != nil:
-		return c.refusal(resp)
-	case err != nil:
-		return c.transportError(ctx, err, true)
+	conn, err := p.client.upgrade(ctx, p.route("/execute/ws"))
+	if err != nil {
+		return err
 	}
 	conn.SetReadLimit(maxEvent)
 	p.conn.Store(conn)

@@ -24,7 +24,7 @@ func TestASandboxIsPrivateToItsCreator(t *testing.T) {
 
 	var api struct{ Paths map[string]map[string]any }
 	must(t, yaml.Unmarshal([]byte(stranger.call("GET", "/openapi.yaml", "").body), &api))
-	routes := []string{"POST " + prefix + "/boxes/{box}/service-url", "GET " + prefix + "/{id}/tunnel"}
+	routes := []string{"GET " + prefix + "/{id}/commands/x"}
 	for path, methods := range api.Paths {
 		for method := range methods {
 			if method != "parameters" && strings.HasPrefix(path, prefix) && (strings.Contains(path, "{box}") || strings.Contains(path, "{id}")) {

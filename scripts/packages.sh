@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the system packages that a purpose needs: go, run, test or lint.
+# Installs the system packages that a purpose needs: go, run, test, browser or lint.
 # Where there is no apt-get it names them.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -23,6 +23,10 @@ case $1 in
 go)
 	need golang-go go
 	[ -e /etc/ssl/certs/ca-certificates.crt ] || missing="$missing ca-certificates"
+	;;
+browser)
+	need chromium chromium
+	need iproute2 ip
 	;;
 lint)
 	need_python

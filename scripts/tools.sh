@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests or the linters run: test, examples or lint.
+# Puts in .cache what the tests or the linters run: test, examples, browser or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -31,6 +31,14 @@ if [ "$1" = examples ]; then
 		mmdebstrap --quiet --variant=essential --include=nodejs,gcc,libc6-dev,make,git,curl,passwd \
 			--customize-hook='chroot "$1" useradd --create-home node' bookworm "$examples/new.tar.gz"
 		mv "$examples/new.tar.gz" "$examples/node.tar.gz"
+	fi
+elif [ "$1" = browser ]; then
+	"$root/scripts/packages.sh" browser
+	browser=$root/.cache/browser
+	if [ ! -e "$browser/vite.tar.gz" ] || ! cmp -s "$root/e2e/browser/package.json" "$browser/package.json"; then
+		mkdir -p "$browser"
+		cp "$root/e2e/browser/package.json" "$browser/"
+		(cd "$browser" && npm install --no-audit --no-fund --no-package-lock --loglevel=error && tar -czf vite.tar.gz node_modules)
 	fi
 elif [ "$1" = test ]; then
 	unpack containerd containerd

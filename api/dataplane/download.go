@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,12 @@ import (
 	"strings"
 )
 
-// download serves a file, or one range of it.
+// File says what to serve, and how.
+type File struct {
+	Path, ContentType string
+	Inline            bool
+}
+
 func (s *server) download(w http.ResponseWriter, r *http.Request, t Target) {
 	query, err := parseQuery(r, "path")
 	if err == nil {
@@ -21,7 +27,12 @@ func (s *server) download(w http.ResponseWriter, r *http.Request, t Target) {
 		refuse(w, err)
 		return
 	}
-	file, err := t.Guest.Open(r.Context(), query.Get("path"), t.Run)
+	s.serveFile(w, r, t, File{Path: query.Get("path")})
+}
+
+// serveFile serves a file, or one range of it.
+func (s *server) serveFile(w http.ResponseWriter, r *http.Request, t Target, f File) {
+	file, err := t.Guest.Open(r.Context(), f.Path, t.Run)
 	if err != nil {
 		explain(r.Context(), readError, err).write(w)
 		return
@@ -29,11 +40,15 @@ func (s *server) download(w http.ResponseWriter, r *http.Request, t Target) {
 	defer file.Close()
 
 	// A guest's file must never run as a page on the API's origin.
-	h := w.Header()
-	h.Set("Content-Type", "application/octet-stream")
-	h.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(query.Get("path"))}))
+	h, disposition := w.Header(), "attachment"
+	if f.Inline {
+		disposition = "inline"
+	}
+	h.Set("Content-Type", cmp.Or(f.ContentType, "application/octet-stream"))
+	h.Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": path.Base(f.Path)}))
 	h.Set("X-Content-Type-Options", "nosniff")
-	h.Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	h.Set("Content-Security-Policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:")
+	h.Set("Referrer-Policy", "no-referrer")
 	h.Set("Cache-Control", "private, no-cache")
 	h.Set("ETag", file.Info.ETag)
 	h.Set("X-Warren-Mode", fmt.Sprintf("%04o", file.Info.Mode&0o777))

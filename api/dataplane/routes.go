@@ -1,6 +1,6 @@
 // Package dataplane serves a sandbox's command and file routes: exec over HTTP,
-// WebSocket and server-sent events, upload, download, glob and grep. It keeps no
-// state between requests: commands and their output live in the guest.
+// WebSocket and server-sent events, upload, download, glob, grep and tunnels. It
+// keeps no state between requests: commands and their output live in the guest.
 //
 // It is implementation, and no part of Warren's Go API.
 package dataplane
@@ -23,6 +23,8 @@ type Target struct {
 	// Run is the sandbox's, under each command's own.
 	Run     warren.RunConfig
 	Release func()
+	// File is what a link leads to.
+	File File
 }
 
 // Open authorizes the caller for the sandbox that r names, and wakes it.
@@ -32,6 +34,12 @@ type Open func(r *http.Request) (Target, error)
 // dataplane URL. When closing is done, streams tell their clients to reconnect.
 func Routes(open Open, closing context.Context, log *slog.Logger) map[string]http.Handler { //nolint:revive // closing is a lifetime, not this call's context.
 	return (&server{open: open, closing: closing, log: log, waits: defaultWaits()}).routes()
+}
+
+// Links returns the handler of download links. open also says which file.
+func Links(open Open, closing context.Context, log *slog.Logger) http.Handler { //nolint:revive // As for Routes.
+	s := &server{open: open, closing: closing, log: log, waits: defaultWaits()}
+	return s.awake(func(w http.ResponseWriter, r *http.Request, t Target) { s.serveFile(w, r, t, t.File) })
 }
 
 type server struct {
@@ -76,6 +84,7 @@ func (s *server) routes() map[string]http.Handler {
 		"POST /execute/stream/kill":   s.awake(s.streamKill),
 		"POST /upload":                s.awake(s.upload),
 		"GET /download":               s.awake(s.download),
+		"GET /tunnel":                 http.HandlerFunc(s.tunnel),
 		"POST /glob":                  s.awake(s.glob),
 		"POST /grep":                  s.awake(s.grep),
 	}

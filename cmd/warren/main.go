@@ -81,7 +81,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), lsCommand(), forkCommand(), restoreCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
+		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), forkCommand(), restoreCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
 		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand()}},
 		{"This machine:", []*cobra.Command{setupCommand(), serveCommand(), dfCommand(), doctorCommand(), versionCommand()}},
 	} {

@@ -80,7 +80,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())
 	go f.announce(cmd, ops, cfg.Dir, endpoint, log)
-	err = serveHTTP(ctx, listener, api.New(api.Config{Control: ops, PublicURL: f.publicURL, Version: version(), Closing: ctx, Log: log}), log)
+	err = serveHTTP(ctx, listener, api.New(api.Config{Control: ops, PublicURL: f.publicURL, ServiceDomain: f.serviceDomain, Version: version(), Closing: ctx, Log: log}), log)
 	log.Info("shutting down; sandboxes keep running, and the next start adopts them")
 	return err
 }

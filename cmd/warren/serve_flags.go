@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -21,12 +22,14 @@ import (
 
 const autoDriver = "auto"
 
+var domainName = regexp.MustCompile(`(?i)^([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:\d{1,5})?$`)
+
 // serveFlags are a node's settings.
 type serveFlags struct {
 	node                                    node.Config
 	shape                                   warren.Shape
 	assetsDir, listen, publicURL, name, vmm string
-	tlsCert, tlsKey                         string
+	tlsCert, tlsKey, serviceDomain          string
 	mirrors                                 []string
 	printEnv                                bool
 }
@@ -46,6 +49,7 @@ the next start adopts them.`,
 	flags.StringVar(&f.assetsDir, "assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" filled")
 	flags.StringVar(&f.listen, "listen", defaultListen, "the API's address, as `HOST:PORT`")
 	flags.StringVar(&f.publicURL, "public-url", "", "the base of every `URL` returned (default: the request's own)")
+	flags.StringVar(&f.serviceDomain, "service-domain", "", "serve sandboxes' ports on hosts under this `DOMAIN[:PORT]`, whose wildcard leads here (default: localhost)")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "serve HTTPS with this PEM certificate `file`")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "the PEM key `file` of that certificate")
 	flags.StringVar(&f.name, "name", "", "the node's name, fixed at its first start (default: the host's)")
@@ -89,6 +93,8 @@ func (f *serveFlags) check() (err error) {
 	switch {
 	case f.publicURL != "" && (err != nil || public.Host == "" || public.Scheme != "http" && public.Scheme != "https" || strings.ContainsAny(f.publicURL, "?#@")):
 		return fmt.Errorf("--public-url %s must be a URL like https://warren.example.com", f.publicURL)
+	case f.serviceDomain != "" && !domainName.MatchString(f.serviceDomain):
+		return fmt.Errorf("--service-domain %s must be a domain like boxes.example.net, with no scheme and no *", f.serviceDomain)
 	case (f.tlsCert == "") != (f.tlsKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
 	case f.node.Dir == "":

@@ -3,6 +3,7 @@
 import os
 import random
 
+import httpx
 import pytest
 from langsmith import Client
 from langsmith.sandbox import (
@@ -203,3 +204,20 @@ def test_a_stop_can_keep_the_processes(client):
     sandbox.start()
     assert sandbox.run("pgrep sleep").stdout == pid
     sandbox.delete()
+
+
+def test_a_server_is_reached_by_service_url_tunnel_and_link(client):
+    with client.sandbox() as sandbox:
+        sandbox.write("/srv/page.txt", "served")
+        sandbox.run(
+            "python3 -m http.server -b 127.0.0.1 -d /srv 8000 &>/dev/null &"
+            " until curl -s 127.0.0.1:8000; do sleep 0.2; done"
+        )
+        service = sandbox.service(port=8000)
+        assert service.get("/page.txt").text == "served"
+        assert httpx.get(service.service_url).status_code == 401
+        with sandbox.tunnel(remote_port=8000, local_port=0) as tunnel:
+            for _ in range(3):
+                assert httpx.get(f"http://127.0.0.1:{tunnel.local_port}/page.txt").text == "served"
+        link = sandbox.generate_download_url("/srv/page.txt", expires_in_seconds=60)
+        assert httpx.get(link.download_url).text == "served"

@@ -12,7 +12,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
-const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts
 
 // maxMessage keeps a refusal that quotes a long argument within one frame.
 const maxMessage = 2000
@@ -96,6 +96,8 @@ func (s *server) dispatch(c *call) error {
 		return with(c, glob)
 	case wire.CallGrep:
 		return with(c, grep)
+	case wire.CallDial:
+		return with(c, dial)
 	}
 	return errTooOld
 }
@@ -113,7 +115,7 @@ func (s *server) afterRestore(c *call, id wire.Identity) error {
 	return c.reply(nil, s.machine.afterRestore(id))
 }
 
-var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; stop and start the sandbox to get a new one")
+var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; shut the sandbox down and start it to get a new one")
 
 // with decodes a call's arguments for its handler.
 func with[A any](c *call, handle func(*call, A) error) error {

@@ -12,6 +12,7 @@ package client
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -20,6 +21,8 @@ import (
 // Client calls one guest's agent. It is safe for concurrent use.
 type Client struct {
 	dial func(context.Context) (net.Conn, error)
+	// ports counts the open [Port]s.
+	ports atomic.Int32
 }
 
 // New returns a Client that reaches the agent through dial.

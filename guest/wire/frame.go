@@ -18,8 +18,8 @@ const (
 	TypeHello  Type = 1  // both ways, first: a binary [Hello]
 	TypeReply  Type = 2  // from the guest: the call's result in JSON
 	TypeError  Type = 3  // from the guest, last: an [Error]
-	TypeData   Type = 4  // both ways: bytes of a file or of stdin
-	TypeEnd    Type = 5  // from the host, empty: the end of an upload or of stdin
+	TypeData   Type = 4  // both ways: bytes of a file, of stdin or of a connection
+	TypeEnd    Type = 5  // empty: the end of an upload, of stdin, or of one direction of a connection
 	TypeStdout Type = 6  // from the guest: a 64-bit offset, then output
 	TypeStderr Type = 7  // likewise
 	TypeExit   Type = 8  // from the guest, last: an [Exited]
@@ -45,6 +45,7 @@ const (
 	CallUpload       Type = 43 // [Upload]; replies [Uploaded]
 	CallGlob         Type = 44 // [Glob]; replies [Searched]
 	CallGrep         Type = 45 // [Grep]; replies [Searched]
+	CallDial         Type = 46 // [Dial]; after the reply, data and end frames go both ways
 )
 
 // Sizes, in bytes.

@@ -17,6 +17,7 @@ const (
 	CapMachine Capabilities = 1 << iota // freeze, thaw, after-restore and shutdown
 	CapExec                             // commands and activity
 	CapFiles                            // open, upload, glob and grep
+	CapPorts                            // dial
 )
 
 // Hello opens each direction of a connection. Neither end waits for the other's.

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -52,8 +53,10 @@ func (b *box) stopIfIdle(sb catalog.Sandbox) (wait time.Duration, err error) {
 	return atOnce, b.commit(sb, func(now *catalog.Sandbox) {
 		if now.IdleTTLSeconds == sb.IdleTTLSeconds {
 			rest(now, warren.SandboxStopped, fmt.Sprintf("it was idle for %s", ttl))
-			// A guest that doesn't answer can't be frozen either.
-			now.Pausing = now.PreserveMemoryOnStop && err == nil
+			// A service URL should find its server still running. A guest that doesn't
+			// answer can't be frozen.
+			serving := now.Persistent && slices.ContainsFunc(now.Links, catalog.Link.Serving)
+			now.Pausing = (now.PreserveMemoryOnStop || serving) && err == nil
 		}
 	})
 }

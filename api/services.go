@@ -1,0 +1,96 @@
+package api
+
+import (
+	"errors"
+	"math"
+	"net/http"
+	"strconv"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/dataplane"
+	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/control"
+	"github.com/warren-sandbox/warren/proxy/ingress"
+)
+
+const downloadPath = "/v1/download"
+
+var serviceListing = listing[warren.Service]{
+	facts: func(s warren.Service) facts {
+		return facts{id: strconv.Itoa(s.Port) + " " + s.CreatedBy, createdAt: s.CreatedAt}
+	},
+}
+
+func (s *server) newIngress() *ingress.Proxy {
+	return ingress.New(ingress.Config{Gate: s.Control, Domain: s.ServiceDomain, Base: s.base, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
+		if _, ok := errors.AsType[ingress.Unreachable](err); ok {
+			reply.Typed(w, http.StatusBadGateway, "ConnectionError", err.Error())
+		} else {
+			reply.Error(w, err)
+		}
+	}})
+}
+
+func (s *server) createServiceURL(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		control.NewServiceToken
+		Access       string      `json:"access"`
+		EmbedOrigins unsupported `json:"embed_origins"`
+	}
+	if err := decodeRefusing(w, r, &req); err != nil {
+		return err
+	}
+	if req.Access != "" && req.Access != "off" {
+		return refuse("access")
+	}
+	token, expires, err := s.Control.ServiceToken(r.Context(), caller, sb.ID, req.NewServiceToken)
+	if err != nil {
+		return err
+	}
+	made := warren.ServiceURL{Token: token, ExpiresAt: expires}
+	made.URL, made.BrowserURL = s.ingress.URLs(r, ingress.Site{Sandbox: sb.ID, Port: uint16(req.Port)}, token)
+	w.Header().Set("Cache-Control", "no-store")
+	return answer(w, http.StatusOK, made, nil)
+}
+
+func (s *server) listServices(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	return serviceListing.serve(w, r, caller.User, func(bool) ([]warren.Service, error) { return s.Control.Services(caller, sb.ID) })
+}
+
+func (s *server) revokeURLs(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	q, err := reply.Query(r, "port")
+	if err != nil {
+		return err
+	}
+	port, err := number(q, "port", 1, math.MaxUint16, 0)
+	if err != nil {
+		return err
+	}
+	return done(w, s.Control.RevokeURLs(r.Context(), caller, sb.ID, int(port)))
+}
+
+func (s *server) createDownloadURL(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		control.NewDownload
+		CSPSandbox       *bool       `json:"csp_sandbox"`
+		CSPSandboxFlags  unsupported `json:"csp_sandbox_flags"`
+		CSPSourceBundles unsupported `json:"csp_source_bundles"`
+	}
+	if err := decodeRefusing(w, r, &req); err != nil {
+		return err
+	}
+	if isFalse(req.CSPSandbox) {
+		return refuse("csp_sandbox")
+	}
+	token, expires, err := s.Control.DownloadToken(r.Context(), caller, sb.ID, req.NewDownload)
+	w.Header().Set("Cache-Control", "no-store")
+	return answer(w, http.StatusOK, warren.DownloadURL{URL: s.base(r) + downloadPath + "?token=" + token, Token: token, ExpiresAt: expires}, err)
+}
+
+// linkedDownloads serves download links, whose token is their only credential.
+func (s *server) linkedDownloads() http.Handler {
+	return dataplane.Links(func(r *http.Request) (dataplane.Target, error) {
+		d, err := s.Control.UseDownload(r.Context(), r.URL.Query().Get("token"))
+		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
+	}, s.Closing, s.Log)
+}

@@ -1,0 +1,86 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+)
+
+const (
+	tokenPurpose = "tokens"
+	// The audiences keep a token of one kind from serving as another.
+	forService  = "service"
+	forDownload = "download"
+)
+
+// claims are what a token says. Users keep tokens, so these are a stored format:
+// a field may be added, and none given another meaning. The subject is a sandbox.
+type claims struct {
+	jwt.RegisteredClaims
+	Link string `json:"link"`
+
+	Port     int  `json:"port,omitempty"`
+	KeepHost bool `json:"keep_host,omitempty"`
+
+	Path        string `json:"path,omitempty"`
+	ContentType string `json:"type,omitempty"`
+	Inline      bool   `json:"inline,omitempty"`
+}
+
+func (c *Control) unsealTokenKey(key catalog.SystemKey) ([]byte, error) {
+	return c.sealer.Unseal(key.Secret, tokenPurpose+" "+key.ID)
+}
+
+// signingKey makes a key if there is none yet, or if the seal on it can no longer be opened.
+func (c *Control) signingKey(ctx context.Context) (id string, secret []byte, err error) {
+	for _, key := range c.catalog.SystemKeys(tokenPurpose) {
+		if secret, err := c.unsealTokenKey(key); err == nil {
+			return key.ID, secret, nil
+		}
+	}
+	id, secret = rand.Text()[:8], make([]byte, 32)
+	rand.Read(secret)
+	return id, secret, c.catalog.CreateSystemKey(ctx, catalog.SystemKey{ID: id, Purpose: tokenPurpose, Secret: c.sealer.Seal(secret, tokenPurpose+" "+id)})
+}
+
+func (c *Control) sign(ctx context.Context, said claims) (string, error) {
+	id, secret, err := c.signingKey(ctx)
+	if err != nil {
+		return "", err
+	}
+	token := jwt.NewWithClaims(jwt.SigningMethodHS256, said)
+	token.Header["kid"] = id
+	return token.SignedString(secret)
+}
+
+// verify returns what a token says, if it is ours, in date and not revoked.
+func (c *Control) verify(token, audience string) (said claims, err error) {
+	_, err = jwt.ParseWithClaims(token, &said, func(t *jwt.Token) (any, error) {
+		for _, key := range c.catalog.SystemKeys(tokenPurpose) {
+			if key.ID == t.Header["kid"] {
+				return c.unsealTokenKey(key)
+			}
+		}
+		return nil, jwt.ErrTokenUnverifiable
+	}, jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(audience))
+	switch {
+	case errors.Is(err, jwt.ErrTokenExpired):
+		return said, warren.Errorf(warren.ErrUnauthenticated, "the token has expired; get a new URL")
+	case err != nil:
+		return said, warren.Errorf(warren.ErrUnauthenticated, "the token is not one that this Warren made for a %s; check that it is whole", audience)
+	case c.revoked(said):
+		return said, warren.Errorf(warren.ErrUnauthenticated, "the token has been revoked, or its sandbox deleted")
+	}
+	return said, nil
+}
+
+func (c *Control) revoked(said claims) bool {
+	sb, _ := c.catalog.Sandbox(said.Subject)
+	return !slices.ContainsFunc(sb.Links, func(l catalog.Link) bool { return l.ID == said.Link })
+}

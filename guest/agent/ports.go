@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+const (
+	// portBuffer is small, since many connections share the agent's little memory.
+	portBuffer = 16 << 10
+	// portWait bounds a connect, and separates the pings of a connection that is stalled.
+	portWait = 5 * time.Second
+)
+
+// dial joins the call to a server on the guest's loopback.
+func dial(c *call, d wire.Dial) error {
+	server, err := dialLoopback(d.Port)
+	if err != nil {
+		return err
+	}
+	if err := c.reply(nil, nil); err != nil {
+		return errors.Join(err, server.Close())
+	}
+	c.ownsInput = make(chan struct{})
+	go func() {
+		defer close(c.ownsInput)
+		defer server.Close()
+		if feed(c, server) == nil {
+			_ = server.CloseWrite()
+			_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.conn})
+		}
+	}()
+	frame := make([]byte, wire.HeaderSize+portBuffer)
+	for {
+		n, err := server.Read(frame[wire.HeaderSize:])
+		if errors.Is(err, io.EOF) {
+			return c.send(wire.TypeEnd, nil)
+		} else if err != nil {
+			return err
+		}
+		wire.PutHeader(frame[:wire.HeaderSize+n], wire.TypeData)
+		if err := c.write(frame[:wire.HeaderSize+n]); err != nil {
+			return err
+		}
+	}
+}
+
+// dialLoopback tries both addresses, since a server that was given "localhost" may have either.
+func dialLoopback(port uint16) (*net.TCPConn, error) {
+	for _, host := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
+		if conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(host, port).String(), portWait); err == nil {
+			return conn.(*net.TCPConn), nil
+		}
+	}
+	return nil, wire.Errorf(wire.CodeNotFound, "nothing in the sandbox is listening on port %d", port)
+}
+
+// feed passes the host's data on, and returns nil at its end. What a server no
+// longer takes is dropped, so that its answer can still be read.
+func feed(c *call, server *net.TCPConn) error {
+	buf, in := make([]byte, portBuffer), body{c.in}
+	for {
+		n, err := in.Read(buf)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for rest := buf[:n]; len(rest) > 0; {
+			_ = server.SetWriteDeadline(time.Now().Add(portWait))
+			n, err := server.Write(rest)
+			if rest = rest[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
+				break
+			}
+			// While nothing is read, only a write finds that the host has gone.
+			if err := c.send(wire.TypePing, nil); err != nil {
+				return err
+			}
+		}
+	}
+}

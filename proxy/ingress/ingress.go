@@ -1,0 +1,144 @@
+// Package ingress serves sandboxes' ports at URLs that take a token in place of an
+// API key. A guest is hostile, and so are its pages: it never sees a token, and no
+// page of its shares an origin with the API or with another port.
+//
+// It is implementation, and no part of Warren's Go API.
+package ingress
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+)
+
+const (
+	// defaultDomain is one whose subdomains browsers take to be this machine.
+	defaultDomain = "localhost"
+	// pathPrefix begins the URLs on the API's own host, which serve only programs.
+	pathPrefix = "/v1/services/"
+	sitePart   = `([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})--([1-9]\d{0,4})`
+)
+
+var sitePath = regexp.MustCompile(`^` + pathPrefix + sitePart + `(/|$)`)
+
+// Site is one port of one sandbox.
+type Site struct {
+	Sandbox string
+	Port    uint16
+}
+
+func (s Site) label() string { return fmt.Sprintf("%s--%d", s.Sandbox, s.Port) }
+
+// Pass is what a good token allows.
+type Pass struct {
+	Expires time.Time
+	// KeepHost shows the server the request's own Host, in place of localhost.
+	KeepHost bool
+	// Revoked reports whether the token has been taken back since.
+	Revoked func() bool
+}
+
+// Gate decides who gets in, and leads to the sandboxes.
+type Gate interface {
+	CheckServiceToken(token string, site Site) (Pass, error)
+	// DialService wakes the sandbox, and keeps it awake until the connection is closed.
+	DialService(context.Context, Site) (net.Conn, error)
+}
+
+// Config is what a [Proxy] needs.
+type Config struct {
+	Gate Gate
+	// Domain has a host under it for each site, and may have a port. Empty means localhost.
+	Domain string
+	// Base returns the URL by which a request's client reaches the API.
+	Base func(*http.Request) string
+	// Refuse answers with an error, which is an [Unreachable] if the guest is at fault.
+	Refuse func(http.ResponseWriter, error)
+	// Closing ends when the node is about to.
+	Closing context.Context
+}
+
+// Unreachable is a failure to get an answer from a sandbox's server.
+type Unreachable struct{ error }
+
+// Proxy serves every site.
+type Proxy struct {
+	cfg       Config
+	siteHost  *regexp.Regexp
+	transport *http.Transport
+}
+
+// New returns a proxy.
+func New(cfg Config) *Proxy {
+	domain, _, _ := strings.Cut(cmp.Or(strings.ToLower(cfg.Domain), defaultDomain), ":")
+	p := &Proxy{cfg: cfg, siteHost: regexp.MustCompile(`^` + sitePart + `\.` + regexp.QuoteMeta(domain) + `\.?(:\d+)?$`)}
+	p.transport = newTransport(cfg.Gate)
+	return p
+}
+
+// URLs returns a site's URL for programs, and the link that lets a browser in. Only
+// browsers can be relied on to resolve names under localhost, so without a domain
+// the first is on the API's host.
+func (p *Proxy) URLs(r *http.Request, site Site, token string) (service, browser string) {
+	base, _ := url.Parse(p.cfg.Base(r))
+	host := site.label() + "." + cmp.Or(strings.ToLower(p.cfg.Domain), defaultDomain)
+	if base.Port() != "" && !strings.Contains(host, ":") {
+		host += ":" + base.Port()
+	}
+	origin := base.Scheme + "://" + host
+	if service = origin + "/"; p.cfg.Domain == "" {
+		service = p.cfg.Base(r) + pathPrefix + site.label() + "/"
+	}
+	return service, origin + authPath + "?token=" + token
+}
+
+// visit is one request to a site.
+type visit struct {
+	site Site
+	pass Pass
+	// origin is the site's as the client sees it, and prefix the path that it is under there.
+	origin, prefix string
+	// strip is the part of the request's path that is not the server's.
+	strip string
+}
+
+// Serve answers a request if it is for a site, and reports whether it was. Nothing
+// else may be served on a site's host.
+func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
+	parts, onOwnHost := p.siteHost.FindStringSubmatch(strings.ToLower(r.Host)), true
+	if parts == nil {
+		parts, onOwnHost = sitePath.FindStringSubmatch(r.URL.EscapedPath()), false
+	}
+	if parts == nil {
+		return false
+	}
+	base, err := url.Parse(p.cfg.Base(r))
+	port, portErr := strconv.ParseUint(parts[2], 10, 16)
+	if err != nil || portErr != nil {
+		p.cfg.Refuse(w, warren.Errorf(warren.ErrNotFound, "there is no service at this address"))
+		return true
+	}
+	v := &visit{site: Site{parts[1], uint16(port)}, origin: base.Scheme + "://" + r.Host}
+	if !onOwnHost {
+		v.strip = pathPrefix + v.site.label()
+		v.origin, v.prefix = base.Scheme+"://"+base.Host, base.Path+v.strip
+	}
+	if onOwnHost && strings.HasPrefix(r.URL.Path, ownPaths) {
+		err = p.logIn(w, r, v)
+	} else if err = p.admit(r, v); err == nil {
+		p.forward(w, r, v)
+	}
+	if err != nil {
+		p.cfg.Refuse(w, err)
+	}
+	return true
+}

@@ -1,0 +1,146 @@
+package ingress
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+const (
+	id   = "01234567-89ab-cdef-0123-456789abcdef"
+	host = id + "--80.boxes.example.net"
+	own  = "https://" + host
+)
+
+// gate takes the token "good" for port 80, and leads to one server.
+type gate struct{ *httptest.Server }
+
+func (gate) CheckServiceToken(token string, site Site) (Pass, error) {
+	if token != "good" && token != "keep" || site != (Site{id, 80}) {
+		return Pass{}, warren.Errorf(warren.ErrUnauthenticated, "bad token")
+	}
+	return Pass{Expires: time.Now().Add(time.Hour), KeepHost: token == "keep", Revoked: func() bool { return false }}, nil
+}
+
+func (g gate) DialService(context.Context, Site) (net.Conn, error) {
+	return net.Dial("tcp", g.Listener.Addr().String())
+}
+
+// request returns the reply, whose body is the request that the server got. It
+// answers with each header that is named in an X-Answer.
+func request(t *testing.T, method, url string, headers ...string) *httptest.ResponseRecorder {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for _, answer := range r.Header["X-Answer"] {
+			name, value, _ := strings.Cut(answer, ": ")
+			w.Header().Add(name, value)
+		}
+		r.Header.Del("X-Answer")
+		w.WriteHeader(http.StatusEarlyHints)
+		got, _ := httputil.DumpRequest(r, false)
+		_, _ = w.Write(got)
+	}))
+	defer server.Close()
+	p := New(Config{
+		Gate: gate{server}, Domain: "Boxes.example.net", Closing: t.Context(), Base: func(*http.Request) string { return "https://api.example.com/base" },
+		Refuse: func(w http.ResponseWriter, err error) {
+			w.WriteHeader(map[bool]int{true: http.StatusUnauthorized, false: http.StatusForbidden}[errors.Is(err, warren.ErrUnauthenticated)])
+			_, _ = io.WriteString(w, err.Error())
+		},
+	})
+	r, w := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		r.Header.Add(name, value)
+	}
+	if !p.Serve(w, r) {
+		w.Code = 0
+	}
+	return w
+}
+
+const (
+	token  = warren.ServiceTokenHeader + ": good"
+	cookie = "Cookie: " + secureCookie + "=good"
+	onAPI  = "https://api.example.com/v1/services/" + id + "--80"
+)
+
+func TestWhoGetsIn(t *testing.T) {
+	for _, c := range []struct {
+		status      int
+		method, url string
+		headers     []string
+	}{
+		{200, "GET", own + "/v1/keys", []string{token}},
+		{200, "GET", "https://" + strings.ToUpper(host) + ".:443/", []string{cookie}},
+		{200, "GET", own, []string{"Cookie: " + secureCookie + "=tossed; " + secureCookie + "=good"}},
+		{200, "POST", own, []string{cookie, "Origin: " + own, "Sec-Fetch-Site: same-origin"}},
+		{200, "GET", own, []string{cookie, "Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document"}},
+		{200, "GET", onAPI + "/", []string{token}},
+		{401, "GET", own, nil},
+		{401, "GET", own + "/?token=good", nil},
+		{401, "GET", own, []string{"Cookie: " + plainCookie + "=good"}},
+		{401, "GET", "https://" + id + "--81.boxes.example.net", []string{token}},
+		{401, "GET", onAPI + "/", []string{cookie}},
+		{401, "GET", own + authPath + "?token=bad", []string{cookie}},
+		{403, "GET", onAPI + "/", []string{token, "Sec-Fetch-Site: same-origin"}},
+		{403, "GET", own, []string{cookie, "Origin: https://" + id + "--81.boxes.example.net", "Upgrade: websocket"}},
+		{403, "POST", own, []string{cookie, "Origin: null"}},
+		{403, "POST", own, []string{cookie, "Sec-Fetch-Site: same-site", "Sec-Fetch-Dest: document"}},
+		{403, "GET", own, []string{cookie, "Sec-Fetch-Site: same-site", "Sec-Fetch-Dest: iframe"}},
+		{403, "GET", own + "/sw.js", []string{cookie, "Service-Worker: script"}},
+		{403, "GET", own + "/_svc/other", []string{cookie}},
+		{403, "GET", "https://" + id + "--65616.boxes.example.net", []string{token}},
+		{0, "GET", "https://api.example.com/v1/keys", []string{token}},
+		{0, "GET", "https://" + host + ".example.org/", []string{token}},
+	} {
+		if w := request(t, c.method, c.url, c.headers...); w.Code != c.status {
+			t.Errorf("%s %s %q: got %d %s, want %d", c.method, c.url, c.headers, w.Code, w.Body, c.status)
+		}
+	}
+}
+
+func TestALinkSetsACookieForItsHostAlone(t *testing.T) {
+	w := request(t, "GET", own+authPath+"?token=good")
+	testenv.Equal(t, "the redirect", []any{w.Code, w.Header().Get("Location"), w.Header().Get("Referrer-Policy")}, []any{303, "/", "no-referrer"})
+	c := w.Result().Cookies()[0] //nolint:bodyclose // A recorder's body holds nothing.
+	testenv.Equal(t, "the cookie", []any{c.Name, c.Domain, c.Path, c.HttpOnly, c.Secure, c.SameSite}, []any{secureCookie, "", "/", true, true, http.SameSiteLaxMode})
+}
+
+func TestTheGuestSeesALocalRequestAndNoCredential(t *testing.T) {
+	got := request(t, "GET", own+"/a%2Fb//c?q=1;2", token, "X-Api-Key: good", "X-Langsmith-User-Id: good", "X-Forwarded-For: good", "Referer: "+own+authPath+"?token=good",
+		"Cookie: a=1; "+secureCookie+"=good", "Cookie: "+plainCookie+"=good; b=2", "Origin: "+own, "Authorization: Basic mine").Body.String()
+	testenv.Contains(t, got, "GET /a%2Fb//c?q=1;2 ", "Host: localhost:80\r", "Origin: http://localhost:80\r", "Cookie: a=1; b=2\r", "Basic mine")
+	if strings.Contains(got, "good") {
+		t.Error(got)
+	}
+	testenv.Contains(t, request(t, "GET", own, token, "Origin: "+own+".example.org").Body.String(), "Origin: "+own+".example.org")
+	testenv.Contains(t, request(t, "GET", own, warren.ServiceTokenHeader+": keep", "Origin: "+own).Body.String(), "Host: "+host, "Origin: "+own, "X-Forwarded-Proto: https")
+	testenv.Contains(t, request(t, "GET", onAPI+"/a%2Fb", token).Body.String(), "GET /a%2Fb ", "X-Forwarded-Prefix: /base/v1/services/"+id+"--80\r")
+	testenv.Contains(t, request(t, "GET", onAPI, token).Body.String(), "GET / ")
+}
+
+func TestWhatTheGuestSaysStaysOnItsOrigin(t *testing.T) {
+	h := request(t, "GET", own, token, "X-Answer: Set-Cookie: a=1; DOMAIN =example.net; Path=/", "X-Answer: Set-Cookie: "+secureCookie+"=mine", "X-Answer: Set-Cookie: ="+plainCookie+"=mine",
+		`X-Answer: Clear-Site-Data: "*"`, "X-Answer: Nel: {}", "X-Answer: X-Accel-Redirect: /internal").Header()
+	testenv.Equal(t, "its headers", [][]string{h["Set-Cookie"], h["Clear-Site-Data"], h["Nel"], h["X-Accel-Redirect"], h["Cache-Control"]}, [][]string{{"a=1; Path=/"}, nil, nil, nil, {"private"}})
+
+	for url, moves := range map[string]map[string]string{
+		own:   {"http://localhost:80/a?b": own + "/a?b", "http://127.0.0.1:80": own, "next": "next", "https://example.org/": "https://example.org/", "http://localhost:81/": "http://localhost:81/"},
+		onAPI: {"/a": "https://api.example.com/base/v1/services/" + id + "--80/a"},
+	} {
+		for from, to := range moves {
+			testenv.Equal(t, "a redirect", request(t, "GET", url, token, "X-Answer: Location: "+from).Header().Get("Location"), to)
+		}
+	}
+	testenv.Equal(t, "on the API's host", request(t, "GET", onAPI, token).Header().Get("Content-Security-Policy"), "sandbox")
+}
