@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/warren-sandbox/warren"
@@ -22,7 +23,8 @@ var serviceListing = listing[warren.Service]{
 }
 
 func (s *server) newIngress() *ingress.Proxy {
-	return ingress.New(ingress.Config{Gate: s.Control, Domain: s.ServiceDomain, Base: s.base, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
+	public, _ := url.Parse(s.PublicURL)
+	return ingress.New(ingress.Config{Gate: s.Control, APIHost: public.Host, Domain: s.ServiceDomain, Base: s.base, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
 		if _, ok := errors.AsType[ingress.Unreachable](err); ok {
 			reply.Typed(w, http.StatusBadGateway, "ConnectionError", err.Error())
 		} else {
@@ -34,14 +36,11 @@ func (s *server) newIngress() *ingress.Proxy {
 func (s *server) createServiceURL(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	var req struct {
 		control.NewServiceToken
-		Access       string      `json:"access"`
+		Access       unsupported `json:"access"`
 		EmbedOrigins unsupported `json:"embed_origins"`
 	}
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err
-	}
-	if req.Access != "" && req.Access != "off" {
-		return refuse("access")
 	}
 	token, expires, err := s.Control.ServiceToken(r.Context(), caller, sb.ID, req.NewServiceToken)
 	if err != nil {
@@ -61,6 +60,9 @@ func (s *server) revokeURLs(w http.ResponseWriter, r *http.Request, caller contr
 	q, err := reply.Query(r, "port")
 	if err != nil {
 		return err
+	}
+	if q.Has("port") && q.Get("port") == "" {
+		return reply.InQuery(warren.Invalidf("port", "port is empty; give one, or leave it out to revoke every URL"))
 	}
 	port, err := number(q, "port", 1, math.MaxUint16, 0)
 	if err != nil {

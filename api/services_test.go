@@ -47,6 +47,14 @@ func TestATokenIsGoodForOnePortOfOneSandboxUntilItExpiresOrIsRevoked(t *testing.
 	testenv.Eventually(t, "a token has expired", func() bool { _, body := c.follow(brief); return strings.Contains(body, "expired") })
 
 	testenv.Equal(t, "ports", len(c.expect(200, "GET boxes/a/service-urls", "", `"port":80`, `"port":81`)["items"].([]any)), 2)
+	for name, prefix := range map[string]string{warren.ServiceTokenHeader: "", "Cookie": "__Host-warren_service="} {
+		start, token, _ := strings.Cut(brief, "_svc/auth?token=")
+		req, rec := httptest.NewRequest("GET", start, nil), httptest.NewRecorder()
+		req.Header.Set(name, prefix+token)
+		c.handler.ServeHTTP(rec, req)
+		testenv.Contains(t, rec.Body.String(), "Unauthorized", "expired")
+	}
+	c.expect(422, "DELETE boxes/a/service-urls?port=", "", "port is empty")
 	c.expect(204, "DELETE boxes/a/service-urls?port=80", "")
 	answers(mint(`{"port":80}`), 303, "")
 	answers(link, 401, "revoked")
@@ -67,7 +75,7 @@ func TestABadRequestForAURLNamesItsField(t *testing.T) {
 	c.expect(201, "POST boxes", `{"name":"a"}`)
 	for body, field := range map[string]string{
 		`{}`: "port", `{"port":65536}`: "port", `{"port":1,"expires_in_seconds":0}`: "expires_in_seconds", `{"port":1,"expires_in_seconds":86401}`: "expires_in_seconds",
-		`{"port":1,"access":"workspace"}`: "access", `{"port":1,"embed_origins":["https://example.com"]}`: "embed_origins",
+		`{"port":1,"access":"off"}`: "access", `{"port":1,"embed_origins":["https://example.com"]}`: "embed_origins",
 	} {
 		c.expect(422, "POST boxes/a/service-url", body, `"body","`+field+`"`)
 	}

@@ -24,7 +24,7 @@ func (c *Client) CreateServiceURL(ctx context.Context, sandbox string, spec Serv
 	return callItem[warren.ServiceURL](ctx, c, http.MethodPost, boxes, sandbox, "/service-url", struct {
 		ServiceSpec
 		Seconds int64 `json:"expires_in_seconds,omitempty"`
-	}{spec, seconds(spec.ExpiresIn)})
+	}{spec, lifetime(spec.ExpiresIn)})
 }
 
 // Services lists a sandbox's ports whose service URLs are still good.
@@ -36,14 +36,24 @@ func (c *Client) Services(ctx context.Context, sandbox string) ([]warren.Service
 	return list[warren.Service](ctx, c, path+"/service-urls", url.Values{})
 }
 
-// RevokeURLs ends a port's service URLs. With port 0 it ends all of the sandbox's, and its download links.
-func (c *Client) RevokeURLs(ctx context.Context, sandbox string, port int) error {
-	route := "/service-urls"
-	if port != 0 {
-		route += "?port=" + strconv.Itoa(port)
-	}
-	_, err := callItem[none](ctx, c, http.MethodDelete, boxes, sandbox, route, nil)
+// RevokeServiceURLs ends every service URL of one port, and its open connections.
+func (c *Client) RevokeServiceURLs(ctx context.Context, sandbox string, port int) error {
+	_, err := callItem[none](ctx, c, http.MethodDelete, boxes, sandbox, "/service-urls?port="+strconv.Itoa(port), nil)
 	return err
+}
+
+// RevokeAllURLs ends all of a sandbox's service URLs and download links.
+func (c *Client) RevokeAllURLs(ctx context.Context, sandbox string) error {
+	_, err := callItem[none](ctx, c, http.MethodDelete, boxes, sandbox, "/service-urls", nil)
+	return err
+}
+
+// lifetime keeps a time that has just passed from becoming zero, which means none was given.
+func lifetime(d time.Duration) int64 {
+	if d < 0 {
+		return -1
+	}
+	return seconds(d)
 }
 
 // DownloadSpec describes a download link.
@@ -63,7 +73,7 @@ func (c *Client) CreateDownloadURL(ctx context.Context, sandbox string, spec Dow
 		DownloadSpec
 		Seconds     int64  `json:"expires_in_seconds,omitempty"`
 		Disposition string `json:"content_disposition,omitempty"`
-	}{DownloadSpec: spec, Seconds: seconds(spec.ExpiresIn)}
+	}{DownloadSpec: spec, Seconds: lifetime(spec.ExpiresIn)}
 	if spec.Inline {
 		body.Disposition = "inline"
 	}

@@ -8,24 +8,44 @@ import (
 	"net/http"
 
 	"github.com/coder/websocket"
-	"github.com/hashicorp/yamux"
+	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/tunnel"
 )
 
-// Conn is a TCP connection to a server in a sandbox, which it keeps awake.
-type Conn interface {
+// Conn is a TCP connection to a server in a sandbox, which it keeps awake. If it
+// breaks, reads and writes give an error, and never a clean end.
+type Conn struct {
 	net.Conn
-	// CloseWrite makes the server read EOF, and leaves its answer to be read.
-	CloseWrite() error
+	stream  tunnel.Stream
+	session *yamux.Session
+}
+
+// CloseWrite makes the server read EOF, and leaves its answer to be read.
+func (c *Conn) CloseWrite() error { return c.stream.CloseWrite() }
+
+// Close gives the server a minute to take what has been written. To know that it
+// has, call [Conn.CloseWrite] and read to the end first.
+func (c *Conn) Close() error {
+	if c.stream.Close() == nil {
+		// Once this is answered, all before it has reached the node.
+		_, _ = c.session.Ping()
+	}
+	return c.session.Close()
+}
+
+// Reset closes the connection at once, so that the server sees it fail.
+func (c *Conn) Reset() error {
+	_ = c.stream.Reset()
+	return c.session.Close()
 }
 
 // DialPort connects to a port on a sandbox's loopback. ctx bounds only that. If
-// nothing accepts the connection, the error is a [warren.ErrUnavailable].
-func (c *Client) DialPort(ctx context.Context, sandbox string, port int) (Conn, error) {
-	if port < 1 || port > math.MaxUint16 {
-		return nil, warren.Invalidf("port", "port must be from 1 to %d", math.MaxUint16)
+// the connection isn't accepted, the error is a [warren.ErrUnavailable].
+func (c *Client) DialPort(ctx context.Context, sandbox string, port int) (*Conn, error) {
+	if err := checkPort(port); err != nil {
+		return nil, err
 	}
 	id, err := c.sandboxID(ctx, sandbox)
 	if err != nil {
@@ -36,22 +56,30 @@ func (c *Client) DialPort(ctx context.Context, sandbox string, port int) (Conn, 
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = ws.CloseNow() })
-	conn, status, err := openStream(ws, port)
+	conn, status, err := openStream(ctx, ws, port)
 	if stop() && err == nil && status == tunnel.Connected {
 		return conn, nil
 	}
 	if _ = ws.CloseNow(); err != nil || ctx.Err() != nil {
 		return nil, c.transportError(ctx, err, true)
 	}
-	return nil, warren.Errorf(warren.ErrUnavailable, "nothing in the sandbox accepted a connection on port %d", port)
+	return nil, warren.Errorf(warren.ErrUnavailable, "the sandbox took no connection on port %d: nothing listens there, or it has too many open", port)
 }
 
-func openStream(ws *websocket.Conn, port int) (Conn, byte, error) {
-	session, err := tunnel.Open(context.Background(), ws, yamux.Client)
+func checkPort(port int) error {
+	if port < 1 || port > math.MaxUint16 {
+		return warren.Invalidf("port", "port must be from 1 to %d", math.MaxUint16)
+	}
+	return nil
+}
+
+func openStream(ctx context.Context, ws *websocket.Conn, port int) (*Conn, byte, error) {
+	session, err := tunnel.Open(context.WithoutCancel(ctx), ws, yamux.Client)
 	if err != nil {
 		return nil, 0, err
 	}
-	stream, err := session.Open()
+	opened, err := session.OpenStream(ctx)
+	stream := tunnel.Stream{Stream: opened}
 	if err == nil {
 		_, err = stream.Write([]byte{tunnel.Version, byte(port >> 8), byte(port)})
 	}
@@ -59,18 +87,7 @@ func openStream(ws *websocket.Conn, port int) (Conn, byte, error) {
 	if err == nil {
 		_, err = io.ReadFull(stream, status[:])
 	}
-	return tunnelConn{tunnel.Stream{Conn: stream}, session}, status[0], err
-}
-
-// tunnelConn is the one stream of a session.
-type tunnelConn struct {
-	tunnel.Stream
-	session *yamux.Session
-}
-
-func (t tunnelConn) Close() error {
-	_ = t.Stream.Close()
-	return t.session.Close()
+	return &Conn{stream, stream, session}, status[0], err
 }
 
 // upgrade opens a WebSocket.

@@ -127,6 +127,12 @@ func (c *Control) CheckServiceToken(token string, site ingress.Site) (ingress.Pa
 	return ingress.Pass{Expires: said.ExpiresAt.Time, KeepHost: said.KeepHost, Revoked: func() bool { return c.revoked(said) }}, nil
 }
 
+// IsKey is [ingress.Gate]'s.
+func (c *Control) IsKey(secret string) bool {
+	_, err := c.Authenticate(secret)
+	return err == nil
+}
+
 // DialService is [ingress.Gate]'s. It checks nothing.
 func (c *Control) DialService(ctx context.Context, site ingress.Site) (net.Conn, error) {
 	agent, release, err := c.node.Use(ctx, site.Sandbox)

@@ -22,7 +22,8 @@ import (
 )
 
 // servers listens only on loopback: HTTP on 8000, and on IPv6's 7000 a server that
-// answers with the checksum of all that it is sent.
+// answers with the checksum of all that it is sent. That on 7002 resets, or ends its
+// side and is slow to read.
 const servers = `
 import hashlib, http.server, os, socket, threading, time
 class Web(http.server.BaseHTTPRequestHandler):
@@ -35,7 +36,7 @@ class Web(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/events":
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: first\n"); time.sleep(1000)
-        elif self.headers["Upgrade"]:
+        elif self.headers["Upgrade"] or self.path == "/unasked":
             self.wfile.write(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
             for line in self.rfile: self.wfile.write(line.upper())
         else:
@@ -43,6 +44,15 @@ class Web(http.server.BaseHTTPRequestHandler):
 def sums(listener):
     while True:
         with listener.accept()[0] as c: c.sendall(hashlib.md5(c.makefile("rb").read()).hexdigest().encode())
+def slow(listener):
+    while True:
+        with listener.accept()[0] as c:
+            if c.recv(1) == b"r":
+                c.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0"); continue
+            c.shutdown(socket.SHUT_WR); time.sleep(11)
+            got = len(c.makefile("rb").read())
+            open("/run/got", "w").write(str(got))
+threading.Thread(target=slow, args=[socket.create_server(("127.0.0.1", 7002))]).start()
 threading.Thread(target=sums, args=[socket.create_server(("::1", 7000), family=socket.AF_INET6)]).start()
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), Web)
 open("/run/listening", "w")
@@ -106,6 +116,28 @@ func TestCoreServicesAreReachedByTokenAndByTunnel(t *testing.T) {
 		testenv.Equal(t, "a large body", md5.Sum(echoed), md5.Sum(large))
 	})
 
+	t.Run("what goes wrong holds nothing open", func(t *testing.T) {
+		// The test of idleness below would see one that kept the sandbox awake.
+		contains(t, page(t, web, "unasked"), "502 ")
+		status, _ := visit(t, u.in(t).serviceURL(sb, 8001), "POST", "", bytes.NewReader(large[:100<<10]))
+		testenv.Equal(t, "a body that nothing reads", []any{status, page(t, web, "")[:3], strings.Contains(n.Log(), "panic serving")}, []any{502, "200", false})
+	})
+
+	t.Run("a tunnel passes on a reset, and all that a slow server is sent", func(t *testing.T) {
+		conn, err := u.DialPort(t.Context(), sb.ID, 7002)
+		must(t, err)
+		_, _ = conn.Write([]byte("r"))
+		_, err = io.ReadAll(conn)
+		fails(t, err, nil, "reset")
+		_ = conn.Close()
+
+		conn, err = u.DialPort(t.Context(), sb.ID, 7002)
+		must(t, err)
+		_, err = conn.Write(make([]byte, 1+3_000_000))
+		must(t, errors.Join(err, conn.Close()))
+		testenv.Equal(t, "bytes", u.in(t).sh(sb, "for i in $(seq 300); do [ -s /run/got ] && break; sleep 0.3; done; cat /run/got"), "3000000")
+	})
+
 	t.Run("streams and upgrades pass at once, and end at a revocation", func(t *testing.T) {
 		_, events := visit(t, web, "GET", "events", nil)
 		status, socket := visit(t, web, "GET", "", nil, "Connection", "Upgrade", "Upgrade", "websocket")
@@ -116,7 +148,7 @@ func TestCoreServicesAreReachedByTokenAndByTunnel(t *testing.T) {
 			line, _ := bufio.NewReader(stream).ReadString('\n')
 			testenv.Equal(t, "the first line", line, want)
 		}
-		must(t, u.RevokeURLs(t.Context(), sb.ID, 8000))
+		must(t, u.RevokeServiceURLs(t.Context(), sb.ID, 8000))
 		rest, _ := io.ReadAll(io.MultiReader(socket, events))
 		testenv.Equal(t, "the rest", string(rest), "")
 		contains(t, page(t, web, ""), "401 ", "revoked")

@@ -3,21 +3,20 @@ package dataplane
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/coder/websocket"
-	"github.com/hashicorp/yamux"
+	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/relay"
 	"github.com/warren-sandbox/warren/internal/tunnel"
 )
-
-// maxStreams bounds one tunnel's streams, each of which can hold a window of data.
-const maxStreams = 512
 
 // tunnel carries TCP connections to the sandbox's ports. Each of them is authorized
 // and wakes the sandbox, so a tunnel with none lets it go idle.
@@ -41,12 +40,12 @@ func (s *server) tunnel(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	for session.NumStreams() <= maxStreams {
-		stream, err := session.Accept()
+	for {
+		stream, err := session.AcceptStream()
 		if err != nil {
 			break
 		}
-		streams.Go(func() { s.forward(r.WithContext(ctx), tunnel.Stream{Conn: stream}) })
+		streams.Go(func() { s.forward(r.WithContext(ctx), tunnel.Stream{Stream: stream}) })
 	}
 	_ = session.Close()
 }
@@ -68,9 +67,16 @@ func (s *server) forward(r *http.Request, stream tunnel.Stream) {
 		answer(tunnel.PortNotAllowed)
 		return
 	}
+	fail := func(err error) {
+		// The status has no room for a cause.
+		if refusal, ok := errors.AsType[*wire.Error](err); !ok || refusal.Code != wire.CodeNotFound {
+			s.log.Warn("a tunnel couldn't connect", "sandbox", r.PathValue("id"), "port", port, "error", err)
+		}
+		answer(tunnel.DialFailed)
+	}
 	t, err := s.open(r)
 	if err != nil {
-		answer(tunnel.DialFailed)
+		fail(err)
 		return
 	}
 	defer t.Release()
@@ -78,12 +84,15 @@ func (s *server) forward(r *http.Request, stream tunnel.Stream) {
 	defer cancel()
 	server, err := t.Guest.DialPort(dialing, port)
 	if err != nil {
-		answer(tunnel.DialFailed)
+		fail(err)
 		return
 	}
-	// The end of a session reads as the end of a stream, which a server need not
-	// answer. What the client sent before it still has time to arrive.
-	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(s.waits.grace, func() { _ = server.Close() }) })()
+	defer server.Close()
+	// A client that has left gives its server time to take what it sent, and no more.
+	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(s.waits.answer, func() { _ = server.Reset() }) })()
+	defer context.AfterFunc(s.closing, func() { _ = server.Reset() })()
 	answer(tunnel.Connected)
-	relay.Join(stream, server)
+	if relay.Join(stream, server) {
+		server.Linger()
+	}
 }

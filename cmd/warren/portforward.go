@@ -62,13 +62,16 @@ func forward(ctx context.Context, cmd *cobra.Command, c *client.Client, listener
 			return err
 		}
 		go func() {
+			local := relay.TCP{TCPConn: local.(*net.TCPConn)}
+			defer local.Close()
 			remote, err := c.DialPort(ctx, sandbox, port)
 			if err != nil {
 				cmd.PrintErrln("warren:", printable(err.Error()))
-				_ = local.Close()
+				_ = local.Reset()
 				return
 			}
-			relay.Join(local.(*net.TCPConn), remote)
+			defer remote.Close()
+			relay.Join(local, remote)
 		}()
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -38,6 +39,9 @@ func urlCreateCommand() *cobra.Command {
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) (err error) {
 		if spec.Port, err = parsePort(args[1], 1); err != nil {
 			return err
+		}
+		if spec.ExpiresIn <= 0 || spec.ExpiresIn > 24*time.Hour {
+			return errors.New("--expires-in must be above zero, and up to 24h")
 		}
 		made, err := c.CreateServiceURL(ctx, args[0], spec)
 		if err != nil {
@@ -90,14 +94,15 @@ func urlRevokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "revoke SANDBOX [PORT]", Short: "End a port's URLs, or with no port all of a sandbox's, download links too",
 		Args: arguments(1, 2), ValidArgsFunction: completing(1, sandboxNames),
-		RunE: calling(func(ctx context.Context, c *client.Client, args []string) (err error) {
-			port := 0
-			if len(args) == 2 {
-				if port, err = parsePort(args[1], 1); err != nil {
-					return err
-				}
+		RunE: calling(func(ctx context.Context, c *client.Client, args []string) error {
+			if len(args) == 1 {
+				return c.RevokeAllURLs(ctx, args[0])
 			}
-			return c.RevokeURLs(ctx, args[0], port)
+			port, err := parsePort(args[1], 1)
+			if err != nil {
+				return err
+			}
+			return c.RevokeServiceURLs(ctx, args[0], port)
 		}),
 	}
 }

@@ -16,6 +16,9 @@ const (
 	portBuffer = 16 << 10
 	// portWait bounds a connect, and separates the pings of a connection that is stalled.
 	portWait = 5 * time.Second
+	// maxUntaken is how much is dropped for a server that takes no more, so that its
+	// answer can still be read, before the connection fails.
+	maxUntaken = 1 << 20
 )
 
 // dial joins the call to a server on the guest's loopback.
@@ -31,10 +34,13 @@ func dial(c *call, d wire.Dial) error {
 	go func() {
 		defer close(c.ownsInput)
 		defer server.Close()
-		if feed(c, server) == nil {
-			_ = server.CloseWrite()
-			_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.conn})
+		if feed(c, server) != nil {
+			// A cut-off transfer must not look whole.
+			_ = server.SetLinger(0)
+			return
 		}
+		_, _ = server.CloseWrite(), c.reply(nil, nil)
+		_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.conn})
 	}()
 	frame := make([]byte, wire.HeaderSize+portBuffer)
 	for {
@@ -61,11 +67,10 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 	return nil, wire.Errorf(wire.CodeNotFound, "nothing in the sandbox is listening on port %d", port)
 }
 
-// feed passes the host's data on, and returns nil at its end. What a server no
-// longer takes is dropped, so that its answer can still be read.
+// feed passes the host's data on, and returns nil at its end.
 func feed(c *call, server *net.TCPConn) error {
 	buf, in := make([]byte, portBuffer), body{c.in}
-	for {
+	for untaken := 0; ; {
 		n, err := in.Read(buf)
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -76,6 +81,9 @@ func feed(c *call, server *net.TCPConn) error {
 			_ = server.SetWriteDeadline(time.Now().Add(portWait))
 			n, err := server.Write(rest)
 			if rest = rest[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
+				if untaken += len(rest); untaken > maxUntaken {
+					return err
+				}
 				break
 			}
 			// While nothing is read, only a write finds that the host has gone.

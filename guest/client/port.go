@@ -26,7 +26,9 @@ type Port struct {
 	opened time.Time
 	pings  int64
 	inData bool
-	err    error
+	// taken is set once the agent has handed its server all that was written.
+	taken bool
+	err   error
 }
 
 // DialPort connects to a TCP port on the guest's loopback. ctx bounds only that.
@@ -74,6 +76,8 @@ func (p *Port) advance() error {
 		return err
 	case t == wire.TypeEnd:
 		return io.EOF
+	case t == wire.TypeReply && !p.taken:
+		p.taken = true
 	case t == wire.TypePing:
 		if p.pings++; p.pings > 10+int64(time.Since(p.opened)/pingSpacing) {
 			return p.call.faultf("it sent a flood of pings")
@@ -103,6 +107,17 @@ func (p *Port) CloseWrite() error {
 	_, err := p.Conn.Write(wire.Append(nil, wire.TypeEnd, nil))
 	return err
 }
+
+// Linger waits, after CloseWrite and the end of reading, until a slow server has
+// been handed the rest. Closing sooner would lose that.
+func (p *Port) Linger() {
+	for p.call.unhurried = false; !p.taken && p.advance() == nil && !p.inData; {
+		continue
+	}
+}
+
+// Reset is Close, which the server sees as a failure unless it has read EOF.
+func (p *Port) Reset() error { return p.Close() }
 
 // Close is safe to repeat.
 func (p *Port) Close() error {

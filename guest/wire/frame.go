@@ -45,7 +45,7 @@ const (
 	CallUpload       Type = 43 // [Upload]; replies [Uploaded]
 	CallGlob         Type = 44 // [Glob]; replies [Searched]
 	CallGrep         Type = 45 // [Grep]; replies [Searched]
-	CallDial         Type = 46 // [Dial]; after the reply, data and end frames go both ways
+	CallDial         Type = 46 // [Dial]; then data and an end both ways. A second reply says that the host's end was passed on
 )
 
 // Sizes, in bytes.

@@ -3,6 +3,7 @@ package relay
 
 import (
 	"io"
+	"net"
 	"sync"
 )
 
@@ -10,20 +11,34 @@ import (
 type Conn interface {
 	io.ReadWriteCloser
 	CloseWrite() error
+	// Reset closes it so that the other end can't take what it got for the whole.
+	Reset() error
 }
 
-// Join copies both ways, and passes on the end of each direction. It closes both
-// connections once both directions have ended, or as soon as either fails.
-func Join(a, b Conn) {
-	closeBoth := func() { _, _ = a.Close(), b.Close() }
-	defer closeBoth()
-	var copies sync.WaitGroup
+// TCP is a [Conn].
+type TCP struct{ *net.TCPConn }
+
+// Reset sends an RST.
+func (c TCP) Reset() error {
+	_ = c.SetLinger(0)
+	return c.Close()
+}
+
+// Join copies both ways, and passes on the end of each direction. If either fails
+// it resets both connections, and returns false. The caller closes them.
+func Join(a, b Conn) (whole bool) {
+	var (
+		copies sync.WaitGroup
+		failed sync.Once
+	)
+	whole = true
 	for _, pair := range [][2]Conn{{a, b}, {b, a}} {
 		copies.Go(func() {
 			if _, err := io.Copy(pair[0], pair[1]); err != nil || pair[0].CloseWrite() != nil {
-				closeBoth()
+				failed.Do(func() { whole, _, _ = false, a.Reset(), b.Reset() })
 			}
 		})
 	}
 	copies.Wait()
+	return whole
 }

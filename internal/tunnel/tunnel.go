@@ -1,6 +1,6 @@
 // Package tunnel has what both ends of a TCP tunnel share. A tunnel is yamux over
 // a WebSocket. Each stream opens with a version and a port, and is answered with
-// one status byte.
+// one status byte. Of the two libraries for yamux, only libp2p's can reset a stream.
 package tunnel
 
 import (
@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
-	"github.com/hashicorp/yamux"
+	"github.com/libp2p/go-yamux/v5"
 )
 
 // Version is the first byte of a stream. The port follows, in two, big-endian.
@@ -24,22 +24,26 @@ const (
 	BadVersion
 )
 
+// maxStreams bounds a session's streams, each of which can hold a window of data.
+const maxStreams = 512
+
 // Open starts a session, which lasts no longer than ctx. begin is yamux's Client or Server.
-func Open(ctx context.Context, ws *websocket.Conn, begin func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) (*yamux.Session, error) {
+func Open(ctx context.Context, ws *websocket.Conn, begin func(net.Conn, *yamux.Config, func() (yamux.MemoryManager, error)) (*yamux.Session, error)) (*yamux.Session, error) {
 	config := yamux.DefaultConfig()
-	// A stream that is closed in one direction can go on in the other for any time.
-	config.LogOutput, config.ConnectionWriteTimeout, config.StreamCloseTimeout = io.Discard, time.Minute, 0
-	return begin(websocket.NetConn(ctx, ws, websocket.MessageBinary), config)
+	config.LogOutput, config.ConnectionWriteTimeout = io.Discard, time.Minute
+	config.MaxIncomingStreams, config.MaxStreamWindowSize = maxStreams, config.InitialStreamWindowSize
+	return begin(websocket.NetConn(ctx, ws, websocket.MessageBinary), config, nil)
 }
 
-// Stream gives a yamux stream, whose Close ends only its writing, TCP's two ways to close.
-type Stream struct{ net.Conn }
+// Stream is one TCP connection.
+type Stream struct{ *yamux.Stream }
 
-// CloseWrite tells the other end that no more is coming.
-func (s Stream) CloseWrite() error { return s.Conn.Close() }
-
-// Close also ends any read or write.
-func (s Stream) Close() error {
-	_ = s.SetDeadline(time.Now())
-	return s.Conn.Close()
+// Read gives all of a stream that was whole, even once its session has ended, when
+// yamux would fail to acknowledge it.
+func (s Stream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	if n > 0 {
+		return n, nil
+	}
+	return 0, err
 }

@@ -58,6 +58,7 @@ func (p *Proxy) admit(r *http.Request, v *visit) (err error) {
 	case r.Header.Get("Service-Worker") != "":
 		return warren.Errorf(warren.ErrForbidden, "a sandbox can't install a service worker, which would see the token in each later link")
 	case token != "":
+		v.token = token
 		v.pass, err = p.cfg.Gate.CheckServiceToken(token, v.site)
 		return err
 	case v.strip != "" || len(cookies) == 0:

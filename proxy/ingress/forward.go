@@ -24,14 +24,26 @@ const (
 	recheckEvery = 2 * time.Second
 )
 
-type siteKey struct{}
+type tripKey struct{}
+
+// trip is where a request goes, and ends with it.
+type trip struct {
+	context.Context
+	site Site
+}
 
 // newTransport keeps no connections, since an open one keeps its sandbox awake.
 func newTransport(gate Gate) *http.Transport {
 	return &http.Transport{
 		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return gate.DialService(ctx, ctx.Value(siteKey{}).(Site))
+			t := ctx.Value(tripKey{}).(trip)
+			conn, err := gate.DialService(t, t.site)
+			if err == nil {
+				// The library leaves some open, as after a guest's 101 that nobody asked for.
+				context.AfterFunc(t, func() { _ = conn.Close() })
+			}
+			return conn, err
 		},
 	}
 }
@@ -40,7 +52,7 @@ func newTransport(gate Gate) *http.Transport {
 func (v *visit) local() string { return fmt.Sprintf("localhost:%d", v.site.Port) }
 
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
-	ctx, cancel := context.WithCancel(context.WithValue(r.Context(), siteKey{}, v.site))
+	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	go func() {
 		defer cancel()
@@ -59,17 +71,22 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 			}
 		}
 	}()
-	// A server may answer while it still reads.
-	_ = http.NewResponseController(w).EnableFullDuplex()
+	if r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
+		// A server may answer while it still reads. It may also never read, and the
+		// rest of the body must then be dealt with before the handler returns.
+		conn := http.NewResponseController(w)
+		_ = conn.EnableFullDuplex()
+		defer func() { _, _, _ = conn.Flush(), conn.SetReadDeadline(time.Now().Add(recheckEvery)), r.Body.Close() }()
+	}
 	(&httputil.ReverseProxy{
-		Transport: p.transport, Rewrite: v.request, ModifyResponse: v.response, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: p.transport, Rewrite: func(r *httputil.ProxyRequest) { v.request(r, p.cfg.Gate) }, ModifyResponse: v.response, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if _, classed := errors.AsType[*warren.Error](err); !classed || errors.Is(err, warren.ErrUnavailable) {
-				err = Unreachable{fmt.Errorf("no answer from port %d: %.500q", v.site.Port, err.Error())}
+				err = Unreachable{fmt.Errorf("no answer from the service: %.500w", err)}
 			}
 			p.cfg.Refuse(w, err)
 		},
-	}).ServeHTTP(finalOnly{w}, r.WithContext(ctx))
+	}).ServeHTTP(finalOnly{w}, r.WithContext(context.WithValue(ctx, tripKey{}, trip{ctx, v.site})))
 }
 
 // finalOnly drops informational responses, whose headers nothing has looked at.
@@ -84,7 +101,7 @@ func (f finalOnly) WriteHeader(status int) {
 }
 
 // request takes out all that could let the guest act as its visitor.
-func (v *visit) request(r *httputil.ProxyRequest) {
+func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 	out := r.Out
 	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", v.local(), r.In.URL.RawQuery
 	out.URL.Path, out.URL.RawPath = strings.TrimPrefix(out.URL.Path, v.strip), strings.TrimPrefix(out.URL.RawPath, v.strip)
@@ -92,6 +109,13 @@ func (v *visit) request(r *httputil.ProxyRequest) {
 		if name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" || strings.HasPrefix(name, "X-Langsmith-User-") {
 			delete(out.Header, name)
 		}
+	}
+	if slices.ContainsFunc(out.Header["Authorization"], func(value string) bool {
+		_, secret, _ := strings.Cut(value, " ")
+		secret = strings.TrimSpace(secret)
+		return secret != "" && (secret == v.token || gate.IsKey(secret))
+	}) {
+		out.Header.Del("Authorization")
 	}
 	if strings.Contains(out.Header.Get("Referer"), ownPaths) {
 		out.Header.Del("Referer")
@@ -144,15 +168,31 @@ func (v *visit) response(resp *http.Response) error {
 		}
 	}
 	h.Set("Origin-Agent-Cluster", "?1")
+	// These hold for what a browser has cached, and where it doesn't say who is asking.
+	h.Set("Cross-Origin-Resource-Policy", "same-origin")
+	h.Add("Content-Security-Policy", "frame-ancestors 'self'")
 	h.Add("Cache-Control", "private")
 	if v.strip != "" {
 		h.Add("Content-Security-Policy", "sandbox")
 	}
-	if to, err := url.Parse(h.Get("Location")); err == nil {
-		if own := strings.Replace(to.Host, "127.0.0.1", "localhost", 1) == v.local(); own || to.Host == "" && strings.HasPrefix(to.Path, "/") {
-			to.Scheme, to.Host = "", ""
-			h.Set("Location", v.origin+v.prefix+to.String())
-		}
+	if len(h["Location"]) > 0 {
+		v.relocate(h, resp.Request.URL)
 	}
 	return nil
+}
+
+// relocate turns a server's redirect to itself into one to its site. A program
+// takes its headers along wherever it is sent, so any other is only shown to it.
+func (v *visit) relocate(h http.Header, from *url.URL) {
+	location := h.Get("Location")
+	to, err := from.Parse(location)
+	switch {
+	case err == nil && (strings.Replace(to.Host, "127.0.0.1", "localhost", 1) == v.local() || v.prefix == "" && to.Scheme+"://"+to.Host == v.origin) &&
+		!strings.Contains(to.Path, `\`) && !slices.Contains(strings.Split(to.Path, "/"), ".."):
+		to.Scheme, to.User, to.Host = "", nil, ""
+		h.Set("Location", v.origin+v.prefix+to.String())
+	case v.token != "":
+		h.Del("Location")
+		h.Set("X-Warren-Location", location)
+	}
 }

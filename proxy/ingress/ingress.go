@@ -50,6 +50,8 @@ type Pass struct {
 // Gate decides who gets in, and leads to the sandboxes.
 type Gate interface {
 	CheckServiceToken(token string, site Site) (Pass, error)
+	// IsKey reports whether a secret is an API key.
+	IsKey(secret string) bool
 	// DialService wakes the sandbox, and keeps it awake until the connection is closed.
 	DialService(context.Context, Site) (net.Conn, error)
 }
@@ -59,6 +61,8 @@ type Config struct {
 	Gate Gate
 	// Domain has a host under it for each site, and may have a port. Empty means localhost.
 	Domain string
+	// APIHost is the API's public one, if it has that, even if it is under Domain.
+	APIHost string
 	// Base returns the URL by which a request's client reaches the API.
 	Base func(*http.Request) string
 	// Refuse answers with an error, which is an [Unreachable] if the guest is at fault.
@@ -105,11 +109,31 @@ func (p *Proxy) URLs(r *http.Request, site Site, token string) (service, browser
 type visit struct {
 	site Site
 	pass Pass
+	// token is the one in the request's header. A browser's has none.
+	token string
 	// origin is the site's as the client sees it, and prefix the path that it is under there.
 	origin, prefix string
 	// strip is the part of the request's path that is not the server's.
 	strip string
 }
+
+// refuseNeighbour keeps the API off the other hosts under the operator's domain,
+// which browsers take for the same site as the guests' pages.
+func (p *Proxy) refuseNeighbour(w http.ResponseWriter, r *http.Request) bool {
+	if p.cfg.Domain == "" {
+		return false
+	}
+	name := func(host string) string {
+		return strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), ".")
+	}
+	if !strings.HasSuffix(name(r.Host), "."+name(p.cfg.Domain)) || name(r.Host) == name(p.cfg.APIHost) {
+		return false
+	}
+	p.cfg.Refuse(w, errNoService)
+	return true
+}
+
+var errNoService = warren.Errorf(warren.ErrNotFound, "there is no service at this address")
 
 // Serve answers a request if it is for a site, and reports whether it was. Nothing
 // else may be served on a site's host.
@@ -119,12 +143,12 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
 		parts, onOwnHost = sitePath.FindStringSubmatch(r.URL.EscapedPath()), false
 	}
 	if parts == nil {
-		return false
+		return p.refuseNeighbour(w, r)
 	}
 	base, err := url.Parse(p.cfg.Base(r))
 	port, portErr := strconv.ParseUint(parts[2], 10, 16)
 	if err != nil || portErr != nil {
-		p.cfg.Refuse(w, warren.Errorf(warren.ErrNotFound, "there is no service at this address"))
+		p.cfg.Refuse(w, errNoService)
 		return true
 	}
 	v := &visit{site: Site{parts[1], uint16(port)}, origin: base.Scheme + "://" + r.Host}

@@ -2,7 +2,6 @@ package ingress
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -32,6 +31,8 @@ func (gate) CheckServiceToken(token string, site Site) (Pass, error) {
 	return Pass{Expires: time.Now().Add(time.Hour), KeepHost: token == "keep", Revoked: func() bool { return false }}, nil
 }
 
+func (gate) IsKey(secret string) bool { return secret == "good-key" }
+
 func (g gate) DialService(context.Context, Site) (net.Conn, error) {
 	return net.Dial("tcp", g.Listener.Addr().String())
 }
@@ -53,7 +54,7 @@ func request(t *testing.T, method, url string, headers ...string) *httptest.Resp
 	p := New(Config{
 		Gate: gate{server}, Domain: "Boxes.example.net", Closing: t.Context(), Base: func(*http.Request) string { return "https://api.example.com/base" },
 		Refuse: func(w http.ResponseWriter, err error) {
-			w.WriteHeader(map[bool]int{true: http.StatusUnauthorized, false: http.StatusForbidden}[errors.Is(err, warren.ErrUnauthenticated)])
+			w.WriteHeader(map[error]int{warren.ErrUnauthenticated: 401, warren.ErrForbidden: 403, warren.ErrNotFound: 404}[err.(*warren.Error).Class]) //nolint:errorlint // None is wrapped.
 			_, _ = io.WriteString(w, err.Error())
 		},
 	})
@@ -98,8 +99,9 @@ func TestWhoGetsIn(t *testing.T) {
 		{403, "POST", own, []string{cookie, "Sec-Fetch-Site: same-site", "Sec-Fetch-Dest: document"}},
 		{403, "GET", own, []string{cookie, "Sec-Fetch-Site: same-site", "Sec-Fetch-Dest: iframe"}},
 		{403, "GET", own + "/sw.js", []string{cookie, "Service-Worker: script"}},
-		{403, "GET", own + "/_svc/other", []string{cookie}},
-		{403, "GET", "https://" + id + "--65616.boxes.example.net", []string{token}},
+		{404, "GET", own + "/_svc/other", []string{cookie}},
+		{404, "GET", "https://other.boxes.example.net/v1/keys", nil},
+		{404, "GET", "https://" + id + "--65616.boxes.example.net", []string{token}},
 		{0, "GET", "https://api.example.com/v1/keys", []string{token}},
 		{0, "GET", "https://" + host + ".example.org/", []string{token}},
 	} {
@@ -123,6 +125,11 @@ func TestTheGuestSeesALocalRequestAndNoCredential(t *testing.T) {
 	if strings.Contains(got, "good") {
 		t.Error(got)
 	}
+	for _, secret := range []string{"good", "good-key"} {
+		if got := request(t, "GET", onAPI, token, "Authorization: bearer  "+secret).Body.String(); strings.Contains(got, "good") {
+			t.Error(got)
+		}
+	}
 	testenv.Contains(t, request(t, "GET", own, token, "Origin: "+own+".example.org").Body.String(), "Origin: "+own+".example.org")
 	testenv.Contains(t, request(t, "GET", own, warren.ServiceTokenHeader+": keep", "Origin: "+own).Body.String(), "Host: "+host, "Origin: "+own, "X-Forwarded-Proto: https")
 	testenv.Contains(t, request(t, "GET", onAPI+"/a%2Fb", token).Body.String(), "GET /a%2Fb ", "X-Forwarded-Prefix: /base/v1/services/"+id+"--80\r")
@@ -134,13 +141,23 @@ func TestWhatTheGuestSaysStaysOnItsOrigin(t *testing.T) {
 		`X-Answer: Clear-Site-Data: "*"`, "X-Answer: Nel: {}", "X-Answer: X-Accel-Redirect: /internal").Header()
 	testenv.Equal(t, "its headers", [][]string{h["Set-Cookie"], h["Clear-Site-Data"], h["Nel"], h["X-Accel-Redirect"], h["Cache-Control"]}, [][]string{{"a=1; Path=/"}, nil, nil, nil, {"private"}})
 
-	for url, moves := range map[string]map[string]string{
-		own:   {"http://localhost:80/a?b": own + "/a?b", "http://127.0.0.1:80": own, "next": "next", "https://example.org/": "https://example.org/", "http://localhost:81/": "http://localhost:81/"},
-		onAPI: {"/a": "https://api.example.com/base/v1/services/" + id + "--80/a"},
+	const public = "https://api.example.com/base/v1/services/" + id + "--80"
+	for _, c := range [][4]string{
+		{own, cookie, "http://localhost:80/a?b", own + "/a?b"},
+		{own, cookie, "https://example.org/", "https://example.org/"},
+		{own, token, "http://127.0.0.1:80", own},
+		{own + "/a/b", token, "next", own + "/a/next"},
+		{own, token, own + "/a", own + "/a"},
+		{onAPI, token, "/a", public + "/a"},
+		{onAPI + "/a", token, "../../../keys", public + "/keys"},
+		{onAPI, token, "/%2e%2e/%2e%2e/keys", ""},
+		{onAPI, token, `/..\..\keys`, ""},
+		{onAPI, token, "https://api.example.com/v1/keys", ""},
+		{own, token, "//example.org/", ""},
+		{own, token, "http://localhost:81/", ""},
 	} {
-		for from, to := range moves {
-			testenv.Equal(t, "a redirect", request(t, "GET", url, token, "X-Answer: Location: "+from).Header().Get("Location"), to)
-		}
+		h := request(t, "GET", c[0], c[1], "X-Answer: Location: "+c[2]).Header()
+		testenv.Equal(t, "a redirect to "+c[2], []any{h.Get("Location"), h.Get("X-Warren-Location") == c[2]}, []any{c[3], c[3] == ""})
 	}
-	testenv.Equal(t, "on the API's host", request(t, "GET", onAPI, token).Header().Get("Content-Security-Policy"), "sandbox")
+	testenv.Equal(t, "on the API's host", request(t, "GET", onAPI, token).Header()["Content-Security-Policy"], []string{"frame-ancestors 'self'", "sandbox"})
 }
