@@ -98,7 +98,7 @@ func (s *server) route(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var allowed []string
-	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete} {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
 		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "" {
 			allowed = append(allowed, method)
 		}
@@ -145,6 +145,7 @@ func (s *server) dataRoutes() map[string]http.Handler {
 		if err == nil {
 			t.Guest, t.Run, t.Release, err = s.Control.UseSandbox(r.Context(), caller, r.PathValue("id"))
 		}
+		t.Allowed = func() bool { return s.Control.MayUse(caller, r.PathValue("id")) }
 		return t, err
 	}, s.Closing, s.Log)
 }

@@ -26,6 +26,8 @@ type listing[T any] struct {
 	// statuses is nil for a kind that has none, nor labels or other users' items.
 	statuses []string
 	facts    func(T) facts
+	// extra names the parameters that its caller reads.
+	extra []string
 	// columns holds what else it sorts by, besides name, status and created_at.
 	columns map[string]func(T) string
 }
@@ -49,7 +51,7 @@ func (l listing[T]) serve(w http.ResponseWriter, r *http.Request, user string, f
 	if l.statuses != nil {
 		allowed = append(allowed, "status", "label...", "created_by", "all", "tag_value_id...")
 	}
-	q, err := reply.Query(r, allowed...)
+	q, err := reply.Query(r, append(allowed, l.extra...)...)
 	if err != nil {
 		return err
 	}

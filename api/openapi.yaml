@@ -42,6 +42,10 @@ paths:
       - {$ref: '#/components/parameters/label'}
       - {$ref: '#/components/parameters/created_by'}
       - {$ref: '#/components/parameters/all'}
+      - name: shared
+        in: query
+        schema: {type: boolean}
+        description: List those that others have shared with you, in place of your own.
       responses:
         '200':
           description: Done.
@@ -357,6 +361,25 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/DownloadURL'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/users/{user}:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    - name: user
+      in: path
+      schema: {type: string}
+      required: true
+    put:
+      operationId: shareSandbox
+      summary: Let another user inside a sandbox
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: unshareSandbox
+      summary: Take that back, with the user's connections and URLs
+      responses:
+        '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/boxes/{box}/console:
     parameters:
@@ -1273,6 +1296,9 @@ components:
         status_message: {type: string, description: 'Why it failed, or stopped unasked.'}
         dataplane_url: {type: string, description: The base of the command and file routes. It outlasts a stop or a rename.}
         snapshot_id: {type: string, format: uuid}
+        shared_with:
+          type: array
+          items: {type: string}
         forked_from: {type: string, format: uuid}
         node: {type: string}
         replicas: {type: integer, description: Copies of its disk that are now safe.}

@@ -27,7 +27,7 @@ var sandboxStatuses = []string{
 }
 
 var sandboxListing = listing[shownSandbox]{
-	key: "sandboxes", statuses: sandboxStatuses,
+	key: "sandboxes", statuses: sandboxStatuses, extra: []string{"shared"},
 	facts: func(sb shownSandbox) facts {
 		return facts{sb.ID, sb.Name, string(sb.Status), sb.CreatedBy, sb.CreatedAt, sb.Labels}
 	},
@@ -57,6 +57,8 @@ func (s *server) sandboxRoutes() map[string]operation {
 		"GET /boxes/{box}/service-urls":    s.onSandbox(s.listServices),
 		"DELETE /boxes/{box}/service-urls": s.onSandbox(s.revokeURLs),
 		"POST /boxes/{box}/download-url":   s.onSandbox(s.createDownloadURL),
+		"PUT /boxes/{box}/users/{user}":    s.onSandbox(s.shareSandbox),
+		"DELETE /boxes/{box}/users/{user}": s.onSandbox(s.unshareSandbox),
 		"GET /boxes/{box}/console":         s.onSandbox(s.console),
 	}
 }
@@ -150,7 +152,14 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 
 func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	return sandboxListing.serve(w, r, caller.User, func(allUsers bool) (shown []shownSandbox, err error) {
+		shared, err := boolean(r.URL.Query(), "shared")
+		if err != nil {
+			return nil, err
+		}
 		list, err := s.Control.Sandboxes(caller, allUsers)
+		if shared {
+			list = s.Control.SharedSandboxes(caller)
+		}
 		for _, sb := range list {
 			shown = append(shown, s.located(r, sb))
 		}

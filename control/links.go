@@ -58,11 +58,14 @@ func expiry(seconds int) *jwt.NumericDate {
 
 // issue signs a token on the caller's link to the port that it names, which it makes if need be.
 func (c *Control) issue(ctx context.Context, caller Caller, ref string, said claims) (string, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.usableSandbox(caller, ref)
 	if err != nil {
 		return "", err
 	}
 	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
+		if !mayUse(caller.User, sb.Sandbox) {
+			return errPrivate(sb.Sandbox)
+		}
 		i := slices.IndexFunc(sb.Links, func(l catalog.Link) bool { return l.Port == said.Port && l.CreatedBy == caller.User })
 		if i < 0 {
 			// An expired link stays until its place is needed, since it still allows the streams that are open.
@@ -88,7 +91,7 @@ func (c *Control) issue(ctx context.Context, caller Caller, ref string, said cla
 
 // Services lists a sandbox's ports that have tokens which are still good.
 func (c *Control) Services(caller Caller, ref string) (list []warren.Service, err error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.usableSandbox(caller, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -102,14 +105,16 @@ func (c *Control) Services(caller Caller, ref string) (list []warren.Service, er
 }
 
 // RevokeURLs ends every token for a port. With port 0 it ends all of the sandbox's,
-// its download links too.
+// its download links too. Only its creator can end other users'.
 func (c *Control) RevokeURLs(ctx context.Context, caller Caller, ref string, port int) error {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.usableSandbox(caller, ref)
 	if err != nil {
 		return err
 	}
 	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool { return port == 0 || l.Port == port })
+		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool {
+			return (port == 0 || l.Port == port) && (caller.User == sb.CreatedBy || caller.User == l.CreatedBy)
+		})
 		return nil
 	})
 	return err

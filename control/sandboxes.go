@@ -15,19 +15,20 @@ import (
 const settleWait = 7 * time.Second
 
 // Sandbox finds a sandbox by its id, or by the name that the caller gave it.
-// An admin finds anyone's by id. To others, it is as if it didn't exist.
+// An admin, or a user that it is shared with, finds it only by id, so that nobody
+// can make a name lead to a sandbox of theirs. To others, it is as if it didn't exist.
 func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
 	sb, err := c.catalog.SandboxNamed(caller.User, ref)
 	if IsID(ref) {
 		sb, err = c.catalog.Sandbox(strings.ToLower(ref))
 	}
-	if err != nil || sb.CreatedBy != caller.User && !caller.admin() {
+	if err != nil || !mayUse(caller.User, sb.Sandbox) && !caller.admin() {
 		return warren.Sandbox{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)
 	}
 	return seenBy(caller, sb), nil
 }
 
-// seenBy keeps a sandbox's variables, which often hold secrets, from an admin.
+// seenBy keeps a sandbox's variables, which often hold secrets, from all but its creator.
 func seenBy(caller Caller, sb catalog.Sandbox) warren.Sandbox {
 	if sb.CreatedBy != caller.User {
 		sb.RunConfig.EnvVars = nil
@@ -38,10 +39,21 @@ func seenBy(caller Caller, sb catalog.Sandbox) warren.Sandbox {
 // OwnSandbox is [Control.Sandbox] for what only the creator may do.
 func (c *Control) OwnSandbox(caller Caller, ref string) (warren.Sandbox, error) {
 	sb, err := c.Sandbox(caller, ref)
-	if err == nil && sb.CreatedBy != caller.User {
-		return warren.Sandbox{}, warren.Errorf(warren.ErrForbidden, "sandbox %s is private to %s; an admin can only see it and delete it", sb.ID, sb.CreatedBy)
+	switch {
+	case err != nil || sb.CreatedBy == caller.User:
+		return sb, err
+	case mayUse(caller.User, sb):
+		return warren.Sandbox{}, warren.Errorf(warren.ErrForbidden, "sandbox %s is shared with you, and only its creator, %s, can do this", sb.ID, sb.CreatedBy)
 	}
-	return sb, err
+	return warren.Sandbox{}, errPrivate(sb)
+}
+
+// deletableSandbox is [Control.OwnSandbox] that also allows an admin.
+func (c *Control) deletableSandbox(caller Caller, ref string) (warren.Sandbox, error) {
+	if caller.admin() {
+		return c.Sandbox(caller, ref)
+	}
+	return c.OwnSandbox(caller, ref)
 }
 
 func checkAllUsers(caller Caller, allUsers bool) error {
@@ -87,7 +99,11 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 // StartSandbox returns a sandbox that is ready or on its way there. With
 // dropMemory, a paused one boots from its disk.
 func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string, dropMemory bool) (warren.Sandbox, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	find := c.usableSandbox
+	if dropMemory {
+		find = c.OwnSandbox
+	}
+	sb, err := find(caller, ref)
 	if err == nil {
 		err = c.node.Start(ctx, sb.ID, dropMemory)
 	}
@@ -145,7 +161,7 @@ func (c *Control) halt(ctx context.Context, caller Caller, ref string, ask func(
 
 // DeleteSandbox removes a sandbox and its disk.
 func (c *Control) DeleteSandbox(ctx context.Context, caller Caller, ref string) error {
-	sb, err := c.Sandbox(caller, ref)
+	sb, err := c.deletableSandbox(caller, ref)
 	if err != nil {
 		return err
 	}
@@ -158,7 +174,7 @@ func (c *Control) DeleteSandboxes(ctx context.Context, caller Caller, refs []str
 	var ids []string
 	for i, ref := range refs {
 		var sb warren.Sandbox
-		if sb, errs[i] = c.Sandbox(caller, ref); errs[i] == nil {
+		if sb, errs[i] = c.deletableSandbox(caller, ref); errs[i] == nil {
 			errs[i], ids = c.node.Delete(ctx, sb.ID), append(ids, sb.ID)
 		}
 	}
@@ -186,17 +202,21 @@ func (c *Control) settle(ctx context.Context, ids ...string) {
 // UseSandbox wakes a sandbox, and keeps it awake until release. It returns the
 // guest's agent, and the settings that commands start from.
 func (c *Control) UseSandbox(ctx context.Context, caller Caller, ref string) (_ *client.Client, _ warren.RunConfig, release func(), _ error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.usableSandbox(caller, ref)
+	if err != nil {
+		return nil, warren.RunConfig{}, nil, err
+	}
+	record, err := c.catalog.Sandbox(sb.ID)
 	if err != nil {
 		return nil, warren.RunConfig{}, nil, err
 	}
 	agent, release, err := c.node.Use(ctx, sb.ID)
-	return agent, sb.RunConfig, release, err
+	return agent, record.RunConfig, release, err
 }
 
 // Console returns what a sandbox's console has shown from offset on, and the next offset.
 func (c *Control) Console(caller Caller, ref string, offset int64) ([]byte, int64, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.usableSandbox(caller, ref)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -23,6 +23,8 @@ type Target struct {
 	// Run is the sandbox's, under each command's own.
 	Run     warren.RunConfig
 	Release func()
+	// Allowed, if set, reports whether the caller may still be inside.
+	Allowed func() bool
 	// File is what a link leads to.
 	File File
 }
@@ -113,8 +115,19 @@ func (s *server) awake(serve func(http.ResponseWriter, *http.Request, Target)) h
 				cancel(errGuestSilent)
 			}
 		})
+		watcher.Go(func() { s.watchAccess(ctx, t, func() { cancel(errUnshared) }) })
 		serve(w, r.WithContext(ctx), t)
 	})
+}
+
+// watchAccess calls end if the caller's access is taken back before ctx ends.
+func (s *server) watchAccess(ctx context.Context, t Target, end func()) {
+	for t.Allowed != nil && sleep(ctx, s.waits.beat) {
+		if !t.Allowed() {
+			end()
+			return
+		}
+	}
 }
 
 // watchGuest returns nil when ctx ends, or an error once the guest has answered

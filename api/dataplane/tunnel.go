@@ -91,6 +91,9 @@ func (s *server) forward(r *http.Request, stream tunnel.Stream) {
 	// A client that has left gives its server time to take what it sent, and no more.
 	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(s.waits.answer, func() { _ = server.Reset() }) })()
 	defer context.AfterFunc(s.closing, func() { _ = server.Reset() })()
+	open, end := context.WithCancel(r.Context())
+	defer end()
+	go s.watchAccess(open, t, func() { _ = server.Reset() })
 	answer(tunnel.Connected)
 	if relay.Join(stream, server) {
 		server.Linger()

@@ -28,8 +28,13 @@ func withFilter(cmd *cobra.Command) *client.Filter {
 func lsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list", "ps"}, Short: "List sandboxes", Args: arguments(0, 0)}
 	filter, out := withFilter(cmd), withOutput(cmd)
+	shared := cmd.Flags().Bool("shared", false, "list those that others have shared with you")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		sandboxes, err := c.Sandboxes(ctx, *filter)
+		list := c.Sandboxes
+		if *shared {
+			list = c.SharedSandboxes
+		}
+		sandboxes, err := list(ctx, *filter)
 		if err != nil {
 			return err
 		}
