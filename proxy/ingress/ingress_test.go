@@ -114,7 +114,7 @@ func TestWhoGetsIn(t *testing.T) {
 func TestALinkSetsACookieForItsHostAlone(t *testing.T) {
 	w := request(t, "GET", own+authPath+"?token=good")
 	testenv.Equal(t, "the redirect", []any{w.Code, w.Header().Get("Location"), w.Header().Get("Referrer-Policy")}, []any{303, "/", "no-referrer"})
-	c := w.Result().Cookies()[0] //nolint:bodyclose // A recorder's body holds nothing.
+	c := w.Result().Cookies()[0]
 	testenv.Equal(t, "the cookie", []any{c.Name, c.Domain, c.Path, c.HttpOnly, c.Secure, c.SameSite}, []any{secureCookie, "", "/", true, true, http.SameSiteLaxMode})
 }
 
