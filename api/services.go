@@ -93,6 +93,6 @@ func (s *server) createDownloadURL(w http.ResponseWriter, r *http.Request, calle
 func (s *server) linkedDownloads() http.Handler {
 	return dataplane.Links(func(r *http.Request) (dataplane.Target, error) {
 		d, err := s.Control.UseDownload(r.Context(), r.URL.Query().Get("token"))
-		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
+		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, Allowed: d.Allowed, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
 	}, s.Closing, s.Log)
 }

@@ -202,6 +202,8 @@ type Download struct {
 	Guest             *client.Client
 	Run               warren.RunConfig
 	Release           func()
+	// Allowed reports whether the link is still good.
+	Allowed func() bool
 }
 
 // UseDownload checks a download link's token, and wakes its sandbox.
@@ -214,7 +216,7 @@ func (c *Control) UseDownload(ctx context.Context, token string) (d Download, er
 	if err != nil {
 		return d, err
 	}
-	d = Download{Path: said.Path, ContentType: said.ContentType, Inline: said.Inline, Run: sb.RunConfig}
+	d = Download{Path: said.Path, ContentType: said.ContentType, Inline: said.Inline, Run: sb.RunConfig, Allowed: func() bool { return !c.revoked(said) }}
 	d.Guest, d.Release, err = c.node.Use(ctx, sb.ID)
 	return d, err
 }

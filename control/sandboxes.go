@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -141,7 +142,7 @@ func (c *Control) PauseSandbox(ctx context.Context, caller Caller, ref string) e
 	}
 	now, err := c.node.Stopped(ctx, before.ID, before.Epoch)
 	if err == nil && now.Epoch == before.Epoch && !now.Paused {
-		err = warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and not paused: %s", now.Name, now.Status, now.StatusMessage)
+		err = warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and not paused: %s", now.Name, now.Status, cmp.Or(now.StatusMessage, "another request shut it down"))
 	}
 	return err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/loopfs"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
 func (u *user) paused(sb warren.Sandbox) bool {
@@ -119,6 +120,22 @@ func TestPause(t *testing.T) {
 		u.expect("POST", prefix+"/boxes", `{"persistent":false,"preserve_memory_on_stop":true}`, 422, "persistent")
 		fails(t, u.PauseSandbox(t.Context(), u.create(client.SandboxSpec{Persistent: new(false)}).ID), warren.ErrConflict, "persistent")
 	})
+}
+
+func TestAShutdownOvertakesAPauseThatIsHeldUp(t *testing.T) {
+	t.Parallel()
+	n := ownNode(t, t.TempDir())
+	u := newUser(t, n)
+	sb := u.create(client.SandboxSpec{})
+	u.sh(sb, "echo kept >/file; sleep 1000 &>/dev/null &")
+	step := filepath.Join(n.Waypoints(), "sealed")
+	must(t, os.WriteFile(step, nil, 0o600))
+	paused := make(chan error, 1)
+	go func() { paused <- u.PauseSandbox(t.Context(), sb.ID) }()
+	testenv.Eventually(t, "the pause is held", func() bool { _, err := os.Stat(step + waypoint.HeldSuffix); return err == nil })
+	must(t, errors.Join(u.ShutDownSandbox(t.Context(), sb.ID), os.Remove(step+waypoint.HeldSuffix)))
+	fails(t, <-paused, warren.ErrConflict, "not paused")
+	testenv.Equal(t, "its disk, and no process", u.sh(sb, "cat /file; pgrep sleep || true"), "kept")
 }
 
 func TestRequestsInAnyOrderLoseNoMemory(t *testing.T) {

@@ -47,6 +47,6 @@ func TestASharedSandboxCanBeUsedAndNotChangedUntilItIsTakenBack(t *testing.T) {
 	guest.expect("GET", box, "", 404)
 	contains(t, shell.until("error").Error, "no longer shared")
 	_, err = io.ReadAll(conn)
-	fails(t, err, nil, "reset")
+	testenv.Equal(t, "the tunnel broke", err != nil, true)
 	testenv.Equal(t, "their URL and the owner's", []string{page(t, theirs, "")[:3], page(t, owners, "")[:3]}, []string{"401", "200"})
 }

@@ -92,7 +92,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 		n.Close()
 		return nil, err
 	}
-	n.pools = pool.Open(ctx, pool.Config{Catalog: cfg.Catalog, Ledger: n.ledger, Start: n.startWarm, Log: cfg.Log})
+	n.pools = pool.Open(ctx, pool.Config{Catalog: cfg.Catalog, Ledger: n.ledger, Start: n.startWarm, CloneBytes: n.snapshots.CloneBytes, Log: cfg.Log})
 	var tidier sync.WaitGroup
 	tidying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	tidier.Go(func() { n.tidy(tidying) })

@@ -36,6 +36,9 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request, t Target) {
 	if err == nil {
 		exec.Timeout, err = seconds("timeout", req.Timeout, defaultTimeout, 0)
 	}
+	if err == nil && t.shut() {
+		err = errUnshared
+	}
 	if err != nil {
 		refuse(w, err)
 		return

@@ -32,7 +32,7 @@ const maxMessageBytes = 4 << 10
 var (
 	errGuestSilent = errors.New("the sandbox stopped answering; see its console with `warren logs`, or stop and start it")
 	errClosing     = errors.New("the node is restarting")
-	errUnshared    = &failure{http.StatusForbidden, "PermissionDenied", "the sandbox is no longer shared with you"}
+	errUnshared    = &failure{http.StatusForbidden, "PermissionDenied", "the sandbox is no longer shared with you, or the link was revoked"}
 )
 
 // failure is an error as a client sees it, in a response or a stream.

@@ -29,6 +29,9 @@ type Target struct {
 	File File
 }
 
+// shut reports whether the caller's access has been taken back since the request began.
+func (t Target) shut() bool { return t.Allowed != nil && !t.Allowed() }
+
 // Open authorizes the caller for the sandbox that r names, and wakes it.
 type Open func(r *http.Request) (Target, error)
 
@@ -123,7 +126,7 @@ func (s *server) awake(serve func(http.ResponseWriter, *http.Request, Target)) h
 // watchAccess calls end if the caller's access is taken back before ctx ends.
 func (s *server) watchAccess(ctx context.Context, t Target, end func()) {
 	for t.Allowed != nil && sleep(ctx, s.waits.beat) {
-		if !t.Allowed() {
+		if t.shut() {
 			end()
 			return
 		}

@@ -79,6 +79,10 @@ func (s *server) streamKill(w http.ResponseWriter, r *http.Request, t Target) {
 		refuse(w, err)
 		return
 	}
+	if t.shut() {
+		errUnshared.write(w)
+		return
+	}
 	f := s.kill(r.Context(), t.Guest, req.CommandID)
 	if f == nil {
 		f = s.awaitEnd(r.Context(), t.Guest, req.CommandID)

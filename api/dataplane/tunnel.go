@@ -40,6 +40,7 @@ func (s *server) tunnel(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
+	streams.Go(func() { s.watchAccess(ctx, t, func() { _ = session.Close() }) })
 	for {
 		stream, err := session.AcceptStream()
 		if err != nil {
@@ -89,11 +90,14 @@ func (s *server) forward(r *http.Request, stream tunnel.Stream) {
 	}
 	defer server.Close()
 	// A client that has left gives its server time to take what it sent, and no more.
-	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(s.waits.answer, func() { _ = server.Reset() }) })()
+	defer context.AfterFunc(r.Context(), func() {
+		grace := s.waits.answer
+		if t.shut() {
+			grace = 0
+		}
+		time.AfterFunc(grace, func() { _ = server.Reset() })
+	})()
 	defer context.AfterFunc(s.closing, func() { _ = server.Reset() })()
-	open, end := context.WithCancel(r.Context())
-	defer end()
-	go s.watchAccess(open, t, func() { _ = server.Reset() })
 	answer(tunnel.Connected)
 	if relay.Join(stream, server) {
 		server.Linger()

@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -30,11 +32,12 @@ func dial(c *call, d wire.Dial) error {
 	if err := c.reply(nil, nil); err != nil {
 		return errors.Join(err, server.Close())
 	}
+	var writes writeState
 	c.ownsInput = make(chan struct{})
 	go func() {
 		defer close(c.ownsInput)
 		defer server.Close()
-		if feed(c, server) != nil {
+		if feed(c, server, &writes) != nil {
 			// A cut-off transfer must not look whole.
 			_ = server.SetLinger(0)
 			return
@@ -45,7 +48,9 @@ func dial(c *call, d wire.Dial) error {
 	frame := make([]byte, wire.HeaderSize+portBuffer)
 	for {
 		n, err := server.Read(frame[wire.HeaderSize:])
-		if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) && writes.sawReset() {
+			return syscall.ECONNRESET
+		} else if errors.Is(err, io.EOF) {
 			return c.send(wire.TypeEnd, nil)
 		} else if err != nil {
 			return err
@@ -55,6 +60,28 @@ func dial(c *call, d wire.Dial) error {
 			return err
 		}
 	}
+}
+
+// writeState tells the reader of a reset that a write was told of. The kernel tells
+// only one call, and gives the others EOF.
+type writeState struct{ writing, reset atomic.Bool }
+
+func (w *writeState) write(server *net.TCPConn, p []byte) (int, error) {
+	w.writing.Store(true)
+	defer w.writing.Store(false)
+	n, err := server.Write(p)
+	if errors.Is(err, syscall.ECONNRESET) {
+		w.reset.Store(true)
+	}
+	return n, err
+}
+
+// sawReset waits only a moment, since a write that is still blocked has seen none.
+func (w *writeState) sawReset() bool {
+	for i := 0; i < 20 && w.writing.Load(); i++ {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return w.reset.Load()
 }
 
 // dialLoopback tries both addresses, since a server that was given "localhost" may have either.
@@ -68,7 +95,7 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 }
 
 // feed passes the host's data on, and returns nil at its end.
-func feed(c *call, server *net.TCPConn) error {
+func feed(c *call, server *net.TCPConn, writes *writeState) error {
 	buf, in := make([]byte, portBuffer), body{c.in}
 	for untaken := 0; ; {
 		n, err := in.Read(buf)
@@ -79,7 +106,7 @@ func feed(c *call, server *net.TCPConn) error {
 		}
 		for rest := buf[:n]; len(rest) > 0; {
 			_ = server.SetWriteDeadline(time.Now().Add(portWait))
-			n, err := server.Write(rest)
+			n, err := writes.write(server, rest)
 			if rest = rest[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
 				if untaken += len(rest); untaken > maxUntaken {
 					return err

@@ -47,8 +47,8 @@ type Ledger struct {
 	// Host is the largest machine that the node can run.
 	Host warren.Shape
 
-	// reclaim frees some disk that no sandbox needs, and reports whether there was any.
-	reclaim atomic.Pointer[func() bool]
+	// reclaim frees some disk that no sandbox needs, unless it can't free enough in all.
+	reclaim atomic.Pointer[func(short int64) bool]
 
 	mu     sync.Mutex
 	shapes map[string]warren.Shape
@@ -165,7 +165,7 @@ func (l *Ledger) Pressure() error {
 // DiskRoom returns [warren.ErrNoCapacity] if writing that many bytes would leave too little free.
 func (l *Ledger) DiskRoom(bytes int64) error {
 	_, free, err := l.Disk()
-	for reclaim := l.reclaim.Load(); err == nil && free-bytes < l.cfg.MinFreeDisk && reclaim != nil && (*reclaim)(); {
+	for reclaim := l.reclaim.Load(); err == nil && free-bytes < l.cfg.MinFreeDisk && reclaim != nil && (*reclaim)(l.cfg.MinFreeDisk+bytes-free); {
 		_, free, err = l.Disk()
 	}
 	if err != nil || free-bytes >= l.cfg.MinFreeDisk {
@@ -179,7 +179,7 @@ func (l *Ledger) DiskRoom(bytes int64) error {
 }
 
 // OnDiskFull sets what [Ledger.DiskRoom] calls, for as long as it returns true, before it refuses.
-func (l *Ledger) OnDiskFull(reclaim func() bool) { l.reclaim.Store(&reclaim) }
+func (l *Ledger) OnDiskFull(reclaim func(short int64) bool) { l.reclaim.Store(&reclaim) }
 
 // Disk measures the data directory's filesystem.
 func (l *Ledger) Disk() (total, free int64, err error) { return diskSpace(l.cfg.Dir) }

@@ -103,9 +103,10 @@ func (s *Store) Clone(ctx context.Context, src, dst string) error {
 }
 
 // Room says whether [Store.Clone] would take a file now.
-func (s *Store) Room(src string) error { return s.ledger.DiskRoom(s.cloneBytes(src)) }
+func (s *Store) Room(src string) error { return s.ledger.DiskRoom(s.CloneBytes(src)) }
 
-func (s *Store) cloneBytes(path string) int64 {
+// CloneBytes is the space that a clone of a file takes.
+func (s *Store) CloneBytes(path string) int64 {
 	if s.Reflinks {
 		return 0
 	}
@@ -120,7 +121,7 @@ func (s *Store) Plan(ctx context.Context, c *Capture, clones int) error {
 		return nil
 	}
 	base, diff, merged := c.in(vmm.MemoryFile), c.in(vmm.DiffFile), c.in("merged")
-	if err := s.ledger.DiskRoom(s.cloneBytes(base) + c.Memory.Diff.Bytes()); err != nil {
+	if err := s.ledger.DiskRoom(s.CloneBytes(base) + c.Memory.Diff.Bytes()); err != nil {
 		return err
 	}
 	waypoint.Pass("merge")

@@ -33,7 +33,9 @@ type Config struct {
 	Ledger  *capacity.Ledger
 	// Start returns a running clone of a snapshot.
 	Start func(context.Context, catalog.Snapshot) (*sandbox.Spare, error)
-	Log   *slog.Logger
+	// CloneBytes is the disk that one takes.
+	CloneBytes func(snapshotID string) int64
+	Log        *slog.Logger
 }
 
 // Pools holds every pool of a node.
@@ -95,11 +97,17 @@ func (p *Pools) Take(snapshotID string) *sandbox.Spare {
 	return clones[0]
 }
 
-// giveUp ends any one clone, and reports whether there was one.
-func (p *Pools) giveUp() bool {
+// giveUp ends any one clone, if all of them together would free that much disk.
+func (p *Pools) giveUp(short int64) bool {
 	p.mu.Lock()
 	ids := slices.Collect(maps.Keys(p.warm))
+	for id, clones := range p.warm {
+		short -= int64(len(clones)) * p.cfg.CloneBytes(id)
+	}
 	p.mu.Unlock()
+	if short > 0 {
+		return false
+	}
 	for _, id := range ids {
 		if s := p.Take(id); s != nil {
 			s.Discard()
@@ -197,7 +205,7 @@ func (p *Pools) total(sum warren.Shape) warren.Shape {
 func (p *Pools) grow(ctx context.Context) bool {
 	p.mu.Lock()
 	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
-		return len(p.warm[s.ID]) >= s.Blueprint.Pool || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+s.FSUsedBytes)
+		return len(p.warm[s.ID]) >= s.Blueprint.Pool || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+p.cfg.CloneBytes(s.ID))
 	})
 	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })
 	p.mu.Unlock()

@@ -65,7 +65,7 @@ func (b *box) isSaved(sb catalog.Sandbox) bool { return sb.Saved != "" && b.mark
 // pause saves the machine and commits that, after which the next step ends it.
 // If anything fails, the machine carries on.
 func (b *box) pause(sb catalog.Sandbox) error {
-	ctx, cancel := b.while(unmoved(sb))
+	ctx, cancel := b.while(func(now catalog.Sandbox) bool { return unmoved(sb)(now) && now.Pausing })
 	defer cancel()
 	b.locked(func() { b.failure = nil })
 	err := b.save(ctx, sb)
@@ -87,7 +87,9 @@ func (b *box) pause(sb catalog.Sandbox) error {
 	b.note("%v", err)
 	b.locked(func() { b.failure, b.lastUsed = err, time.Now() })
 	return b.commit(sb, func(sb *catalog.Sandbox) {
-		sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Pausing = warren.SandboxReady, err.Error(), nil, false
+		if sb.Pausing {
+			sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Pausing = warren.SandboxReady, err.Error(), nil, false
+		}
 	})
 }
 
@@ -106,8 +108,10 @@ func (b *box) save(ctx context.Context, sb catalog.Sandbox) error {
 		return err
 	}
 	return b.commit(sb, func(sb *catalog.Sandbox) {
-		setSaved(sb, c.Digest)
-		sb.Pausing = false
+		if sb.Pausing {
+			setSaved(sb, c.Digest)
+			sb.Pausing = false
+		}
 	})
 }
 

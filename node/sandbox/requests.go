@@ -37,6 +37,7 @@ func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 func (m *Manager) Stop(ctx context.Context, id string, dropMemory bool) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		if err := alive(sb); err != nil || resting(sb.Status) {
+			sb.Pausing = sb.Pausing && !dropMemory
 			return err
 		}
 		sb.Pausing = sb.PreserveMemoryOnStop && !dropMemory && (sb.Status == warren.SandboxReady || sb.Pausing)

@@ -175,6 +175,11 @@ func (s *Store) Capture(ctx context.Context, snapshot catalog.Snapshot, memory b
 	return nil, warren.Errorf(warren.ErrConflict, "snapshot %q %w; %s", snapshot.Name, err, remedy)
 }
 
+// CloneBytes is the space that a sandbox of a captured snapshot takes at its start.
+func (s *Store) CloneBytes(id string) int64 {
+	return s.cfg.Captures.CloneBytes((&capture.Capture{Dir: filepath.Join(s.cfg.Dir, id)}).Disk())
+}
+
 // Keep seals a staged capture as a snapshot's, and has commit record it. On error
 // the capture is gone.
 func (s *Store) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) error {
