@@ -12,8 +12,8 @@ import (
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/bytesize"
-	"github.com/warren-sandbox/warren/internal/holder"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
+	"github.com/warren-sandbox/warren/internal/nodeproc/holder"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
-	"github.com/warren-sandbox/warren/internal/holder"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
+	"github.com/warren-sandbox/warren/internal/nodeproc/holder"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
