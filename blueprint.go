@@ -21,6 +21,8 @@ type BlueprintSpec struct {
 	// RunConfig applies to Start, Ready and the sandboxes. Files and Setup take its
 	// directory and variables, and run as root.
 	RunConfig RunConfig `json:"run_config,omitzero"`
+	// ProxyConfig applies to the build, and not to the sandboxes.
+	ProxyConfig *ProxyConfig `json:"proxy_config,omitempty"`
 
 	// Files are written before Setup runs.
 	Files []BlueprintFile `json:"files,omitempty"`

@@ -18,6 +18,9 @@ type Key struct {
 	ID   string `json:"id"`
 	User string `json:"user"`
 	Role Role   `json:"role"`
+	// NoApprove keeps the key from deciding approvals, and from changing what a
+	// sandbox that uses them may reach. Give an agent such a key.
+	NoApprove bool `json:"no_approve,omitempty"`
 	// Secret is set only in the reply that creates the key.
 	Secret    string    `json:"key,omitempty"`
 	CreatedAt time.Time `json:"created_at"`

@@ -54,6 +54,11 @@ type Sandbox struct {
 	// RunConfig is the snapshot's with the sandbox's own laid over it.
 	RunConfig RunConfig `json:"run_config"`
 
+	// ProxyConfig is nil if the sandbox has none, and to all but its creator.
+	ProxyConfig *ProxyConfig `json:"proxy_config,omitempty"`
+	// RuleOfTwo is filled in by the API.
+	RuleOfTwo *RuleOfTwo `json:"rule_of_two,omitempty"`
+
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`
 	// StoppedAt is nil unless the sandbox is stopped or failed.

@@ -27,6 +27,8 @@ type Snapshot struct {
 	Description   string `json:"description,omitempty"`
 	// Shared lets every user start sandboxes from the snapshot.
 	Shared bool `json:"shared"`
+	// Sensitive says that it comes from a sandbox that was marked so. Its sandboxes count as marked.
+	Sensitive bool `json:"sensitive,omitempty"`
 	// Replicas counts the copies that are now safe on disk.
 	Replicas     int    `json:"replicas"`
 	Architecture string `json:"architecture"`

@@ -270,7 +270,7 @@ paths:
                   items:
                     type: string
                     enum: [all, env_vars, resources, lifecycle, labels, mounts, proxy_config]
-                confirm_allow_snapshot_secret_values: {type: boolean, description: Needed to include env_vars.}
+                confirm_allow_snapshot_secret_values: {type: boolean, description: 'Needed to include env_vars, or opaque values.'}
                 fs_capacity_bytes: {type: integer, format: int64, description: A larger disk for its sandboxes. Not with include_memory.}
                 description: {type: string}
                 shared: {type: boolean}
@@ -907,6 +907,7 @@ paths:
               properties:
                 user: {type: string}
                 role: {$ref: '#/components/schemas/Role'}
+                no_approve: {type: boolean, description: 'The key can''t decide approvals, or change the proxy_config of a sandbox that uses them.'}
       responses:
         '201':
           description: Done.
@@ -1257,6 +1258,7 @@ components:
         delete_after_stop_seconds: {type: integer, minimum: 0, description: Delete this long after a stop; 0 is never. A new sandbox has 14 days.}
         preserve_memory_on_stop: {type: boolean, description: Make every stop a pause. It needs a persistent sandbox.}
         run_config: {$ref: '#/components/schemas/RunConfig'}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
     NewSandbox:
       description: A field that Warren lacks is refused by name. docs/api.md lists them.
       allOf:
@@ -1321,6 +1323,8 @@ components:
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
         updated_by: {type: string}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
+        rule_of_two: {$ref: '#/components/schemas/RuleOfTwo'}
     Program:
       type: object
       description: run_config can't be combined with env or cwd.
@@ -1410,6 +1414,7 @@ components:
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
+        sensitive: {type: boolean, description: It comes from a sandbox that was marked so. Its sandboxes count as marked.}
     ServiceURL:
       type: object
       properties:
@@ -1469,6 +1474,7 @@ components:
         ready: {type: string}
         ready_timeout_seconds: {type: integer, default: 300, maximum: 3600}
         pool: {type: integer, maximum: 256}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
     Blueprint:
       type: object
       properties:
@@ -1521,6 +1527,195 @@ components:
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
         updated_by: {type: string}
+    ProxyConfig:
+      type: object
+      description: Where a sandbox may connect, and the credentials that the node adds. An update replaces it whole. Only the creator sees it.
+      properties:
+        description: {type: string, maxLength: 1024}
+        access_control: {$ref: '#/components/schemas/AccessControl'}
+        rules:
+          type: array
+          items: {$ref: '#/components/schemas/ProxyRule'}
+          description: The first that matches applies.
+        callbacks:
+          type: array
+          items: {$ref: '#/components/schemas/ProxyCallback'}
+          description: Used where no rule matches.
+        sensitive: {type: boolean, description: The sandbox holds data that must not leak.}
+        approvals: {type: boolean, description: Hold whatever is outside the allow list for a person.}
+    AccessControl:
+      type: object
+      description: One list or neither. An entry is a host, *.domain, * or an IP address, each with an optional :port, or a CIDR range or a ~regex.
+      properties:
+        allow_list:
+          type: array
+          items: {type: string}
+        deny_list:
+          type: array
+          items: {type: string}
+    ProxyRule:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        description: {type: string, maxLength: 1024}
+        type:
+          type: string
+          enum: [aws, gcp]
+          description: Left out for a rule that sets headers.
+        enabled: {type: boolean, default: true}
+        match_hosts:
+          type: array
+          items: {type: string}
+          description: Hosts and *.domains. An aws or gcp rule defaults to its provider's.
+        match_paths:
+          type: array
+          items: {type: string}
+          description: Exact paths, prefixes like /v1/* and suffixes like */runs.
+        match_headers:
+          type: array
+          items: {type: string}
+          description: 'Lines of "name: value", all of which a request must carry.'
+        match_port: {type: integer}
+        match_scheme:
+          type: string
+          enum: [https]
+        headers:
+          type: array
+          items: {$ref: '#/components/schemas/ProxyHeader'}
+        basic_auth: {$ref: '#/components/schemas/BasicAuth'}
+        aws: {$ref: '#/components/schemas/AWSAuth'}
+        gcp: {$ref: '#/components/schemas/GCPAuth'}
+        env_vars:
+          type: object
+          additionalProperties: {type: string}
+          description: Placeholders for every command.
+    ValueType:
+      type: string
+      enum: [plaintext, opaque, workspace_secret]
+      description: An opaque value is never returned, and left empty keeps the stored one. A workspace_secret is a template like "Bearer {NAME}".
+    ProxyValue:
+      type: object
+      required: [type]
+      properties:
+        type: {$ref: '#/components/schemas/ValueType'}
+        value: {type: string}
+        is_set: {type: boolean, description: True in replies.}
+    ProxyHeader:
+      type: object
+      required: [name, type]
+      properties:
+        name: {type: string}
+        type: {$ref: '#/components/schemas/ValueType'}
+        value: {type: string}
+        is_set: {type: boolean, description: True in replies.}
+    BasicAuth:
+      type: object
+      properties:
+        username: {type: string}
+        password: {$ref: '#/components/schemas/ProxyValue'}
+    AWSAuth:
+      type: object
+      properties:
+        access_key_id: {$ref: '#/components/schemas/ProxyValue'}
+        secret_access_key: {$ref: '#/components/schemas/ProxyValue'}
+    GCPAuth:
+      type: object
+      properties:
+        service_account_json: {$ref: '#/components/schemas/ProxyValue'}
+        scopes:
+          type: array
+          items: {type: string}
+          description: By default, that of the whole Cloud Platform.
+    ProxyCallback:
+      type: object
+      required: [match_hosts, url, ttl_seconds]
+      properties:
+        match_hosts:
+          type: array
+          items: {type: string}
+        url: {type: string}
+        ttl_seconds: {type: integer, minimum: 60, maximum: 3600}
+        request_headers:
+          type: array
+          items: {$ref: '#/components/schemas/ProxyHeader'}
+        full_request: {type: boolean, description: 'Send each request, and reuse no answer.'}
+    RuleOfTwo:
+      type: object
+      properties:
+        sensitive_data: {type: boolean}
+        open_access: {type: boolean}
+        no_person_in_loop: {type: boolean}
+        warning: {type: string}
+    Secret:
+      type: object
+      properties:
+        name: {type: string}
+        hosts:
+          type: array
+          items: {type: string}
+          description: The hosts and *.domains that it may be sent to.
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time}
+        created_by: {type: string}
+    ApprovalScope:
+      type: string
+      enum: [once, always]
+      description: One such request, or all that the sandbox sends to that host and port.
+    Approval:
+      type: object
+      description: Its host, method, url and body come from the guest.
+      properties:
+        id: {type: string, format: uuid}
+        status:
+          type: string
+          enum: [pending, approved, denied]
+        scope: {$ref: '#/components/schemas/ApprovalScope'}
+        used: {type: boolean, description: A decision for one request has had its effect.}
+        user: {type: string}
+        sandbox_id: {type: string, format: uuid}
+        sandbox_name: {type: string}
+        host: {type: string}
+        port: {type: integer}
+        protocol:
+          type: string
+          enum: [http, https, tls, tcp]
+          description: The first two are one request, and the others a whole connection.
+        method: {type: string}
+        url: {type: string}
+        body: {type: string, description: Its first 2 KiB.}
+        body_bytes: {type: integer, format: int64, description: -1 if the size isn't known.}
+        created_at: {type: string, format: date-time}
+        expires_at: {type: string, format: date-time}
+        decided_at: {type: string, format: date-time}
+        decided_by: {type: string}
+    Event:
+      type: object
+      properties:
+        id: {type: integer, format: int64}
+        time: {type: string, format: date-time}
+        type: {type: string}
+        node: {type: string}
+        user: {type: string, description: The owner of its subject.}
+        actor: {type: string}
+        sandbox_id: {type: string}
+        sandbox_name: {type: string}
+        snapshot_id: {type: string}
+        approval_id: {type: string}
+        key_id: {type: string}
+        host: {type: string, description: As the guest named it.}
+        port: {type: integer}
+        address: {type: string, description: What the node dialled.}
+        method: {type: string}
+        path: {type: string}
+        rule: {type: string}
+        secrets:
+          type: array
+          items: {type: string}
+          description: Names, not values.
+        bytes_sent: {type: integer, format: int64}
+        bytes_received: {type: integer, format: int64}
+        message: {type: string}
     Role:
       type: string
       enum: [member, admin]
@@ -1533,6 +1728,7 @@ components:
         role: {$ref: '#/components/schemas/Role'}
         key: {type: string, description: Only in the reply that creates it.}
         created_at: {type: string, format: date-time}
+        no_approve: {type: boolean, description: 'The key can''t decide approvals, or change the proxy_config of a sandbox that uses them.'}
     Node:
       type: object
       properties:

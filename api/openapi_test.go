@@ -44,7 +44,9 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 	for _, object := range []any{
 		warren.Sandbox{}, warren.Snapshot{}, warren.Registry{}, warren.Key{}, warren.Node{}, warren.RunConfig{},
 		warren.Blueprint{}, warren.BlueprintSpec{}, warren.BlueprintFile{}, warren.Storage{}, warren.StorageItem{},
-		warren.ServiceURL{}, warren.Service{}, warren.DownloadURL{},
+		warren.ServiceURL{}, warren.Service{}, warren.DownloadURL{}, warren.Secret{}, warren.Approval{}, warren.Event{}, warren.RuleOfTwo{},
+		warren.ProxyConfig{}, warren.AccessControl{}, warren.ProxyRule{}, warren.ProxyValue{}, warren.ProxyHeader{}, warren.ProxyCallback{},
+		warren.BasicAuth{}, warren.AWSAuth{}, warren.GCPAuth{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {

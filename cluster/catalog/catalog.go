@@ -1,5 +1,5 @@
 // Package catalog owns the cluster's replicated record of sandboxes, snapshots,
-// keys and registries. It is a Raft state machine, with one voter so far.
+// keys, secrets and approvals. It is a Raft state machine, with one voter so far.
 //
 // Reads come from memory and return copies. A change returns once it is on disk
 // and applied. The rules that span records, such as unique names, are enforced

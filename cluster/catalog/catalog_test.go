@@ -131,6 +131,43 @@ func TestFormatVersion3OpensWhole(t *testing.T) {
 	testenv.Equal(t, "the records", again.String(), string(stored))
 }
 
+func TestFormatVersion4OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/log-v4.jsonl")
+	testenv.Must(t, err)
+	replayed, s := newState(), newState()
+	for line := range bytes.Lines(stored) {
+		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
+	}
+	saved, err := replayed.Snapshot()
+	testenv.Must(t, err)
+	data, err := json.Marshal(saved)
+	testenv.Must(t, errors.Join(err, s.Restore(io.NopCloser(bytes.NewReader(data)))))
+	var again bytes.Buffer
+	for _, cmd := range []command{
+		{PutKey: &s.keys.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
+		{PutSecret: &s.secrets.all()[0]}, {PutApproval: &s.approvals.all()[0]},
+	} {
+		cmd.Version = 4
+		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
+	}
+	testenv.Equal(t, "the records", again.String(), string(stored))
+}
+
+func TestAWatcherHearsOfWhatWasCommittedAndNothingElse(t *testing.T) {
+	c, ctx := open(t, t.TempDir()), t.Context()
+	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
+	var heard []string
+	c.Watch(func(change Change) { heard = append(heard, fmt.Sprintf("%T %T", change.Before, change.After)) })
+	testenv.Must(t, c.CreateSandbox(ctx, sandbox("1", "u", "a")))
+	testenv.Fails(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("2", "u", "b"), sandbox("3", "u", "a")}), warren.ErrConflict)
+	testenv.Must(t, c.CreateApproval(ctx, Approval{Approval: warren.Approval{ID: "a", SandboxID: "1"}}))
+	_, err := c.UpdateApproval(ctx, "a", func(a *Approval) error { a.Used = true; return nil })
+	testenv.Must(t, errors.Join(err, c.DeleteSandbox(ctx, "1")))
+	testenv.Equal(t, "changes", heard, []string{
+		"<nil> catalog.Sandbox", "<nil> catalog.Approval", "catalog.Approval catalog.Approval", "catalog.Approval <nil>", "catalog.Sandbox <nil>",
+	})
+}
+
 func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
@@ -141,7 +178,7 @@ func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedAndNotHalfRead(t *testing.T) {
-	for _, entry := range []string{`{"version":4}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
+	for _, entry := range []string{`{"version":5}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
 		s := newState()
 		s.Apply(&raft.Log{Data: []byte(entry)})
 		testenv.Fails(t, s.unreadable(), nil, "run the release that wrote it")

@@ -22,6 +22,8 @@ type Sandbox struct {
 	Saved string `json:"saved,omitempty"`
 	// Links are what its service URLs and download links rest on.
 	Links []Link `json:"links,omitempty"`
+	// Opaque holds the opaque values of its ProxyConfig, which has them empty.
+	Opaque Sealed `json:"opaque,omitzero"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }
@@ -59,9 +61,8 @@ func (s Sandbox) clone() Sandbox {
 	s.Links, s.SharedWith = slices.Clone(s.Links), slices.Clone(s.SharedWith)
 	s.Labels = maps.Clone(s.Labels)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
-	if s.StoppedAt != nil {
-		s.StoppedAt = new(*s.StoppedAt)
-	}
+	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)
+	s.StoppedAt = clonePointer(s.StoppedAt)
 	return s
 }
 
@@ -91,6 +92,13 @@ func (s *state) putSandboxes(all []Sandbox, index uint64) error {
 		}
 	}
 	return nil
+}
+
+func (s *state) deleteSandbox(id string) {
+	for _, a := range s.approvals.find(askedBy(id)) {
+		s.approvals.remove(a.ID)
+	}
+	s.sandboxes.remove(id)
 }
 
 // Sandbox returns one sandbox, or [warren.ErrNotFound].

@@ -21,6 +21,9 @@ type Snapshot struct {
 	Capture string `json:"capture,omitempty"`
 	// Lifecycle, if it was carried over from a sandbox, is the default of those made from it.
 	Lifecycle Lifecycle `json:"lifecycle,omitzero"`
+	// ProxyConfig and Opaque are a sandbox's, if they were carried over in the same way.
+	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
+	Opaque      Sealed              `json:"opaque,omitzero"`
 	// Blueprint is set on a snapshot that one built.
 	Blueprint Blueprint `json:"blueprint,omitzero"`
 	// Revision belongs to the catalog.
@@ -73,6 +76,7 @@ func (s Snapshot) clone() Snapshot {
 	s.Tags = slices.Clone(s.Tags)
 	s.Labels = maps.Clone(s.Labels)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
+	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)
 	if c := s.ImageConfig; c != nil {
 		s.ImageConfig = &warren.ImageConfig{
 			Entrypoint:   slices.Clone(c.Entrypoint),

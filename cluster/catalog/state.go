@@ -13,8 +13,9 @@ import (
 // formatVersion is the version of commands and checkpoints. A release reads
 // every version up to its own, and applies an old command as its writer did.
 // Each version only adds to the last. Version 2 has captures, pauses, blueprints
-// and AddSandboxes, and version 3 has links, shared sandboxes and system keys.
-const formatVersion = 3
+// and AddSandboxes. Version 3 has links, shared sandboxes and system keys.
+// Version 4 has proxy configs, secrets, approvals, and keys that can't approve.
+const formatVersion = 4
 
 // command is one log entry, with exactly one field set beside Version. It
 // carries every id and time, so applying it is deterministic.
@@ -28,11 +29,15 @@ type command struct {
 
 	PutSystemKey *SystemKey `json:"put_system_key,omitempty"`
 	AddSandboxes []Sandbox  `json:"add_sandboxes,omitempty"`
+	PutSecret    *Secret    `json:"put_secret,omitempty"`
+	PutApproval  *Approval  `json:"put_approval,omitempty"`
 
-	DeleteSandbox  *string `json:"delete_sandbox,omitempty"`
-	DeleteSnapshot *string `json:"delete_snapshot,omitempty"`
-	DeleteKey      *string `json:"delete_key,omitempty"`
-	DeleteRegistry *string `json:"delete_registry,omitempty"`
+	DeleteSandbox   *string  `json:"delete_sandbox,omitempty"`
+	DeleteSnapshot  *string  `json:"delete_snapshot,omitempty"`
+	DeleteKey       *string  `json:"delete_key,omitempty"`
+	DeleteRegistry  *string  `json:"delete_registry,omitempty"`
+	DeleteSecret    *string  `json:"delete_secret,omitempty"`
+	DeleteApprovals []string `json:"delete_approvals,omitempty"`
 }
 
 // checkpoint is the whole state. Raft calls it a snapshot.
@@ -43,6 +48,8 @@ type checkpoint struct {
 	Keys       []Key       `json:"keys"`
 	Registries []Registry  `json:"registries"`
 	SystemKeys []SystemKey `json:"system_keys"`
+	Secrets    []Secret    `json:"secrets"`
+	Approvals  []Approval  `json:"approvals"`
 }
 
 // state is the Raft state machine.
@@ -53,6 +60,11 @@ type state struct {
 	keys       *table[Key]
 	registries *table[Registry]
 	systemKeys *table[SystemKey]
+	secrets    *table[Secret]
+	approvals  *table[Approval]
+	// changes wait for their command to succeed, and then go to watcher.
+	changes []Change
+	watcher func(Change)
 	// broken is set by the first thing this release can't read. Nothing is
 	// applied or compacted after that, so the files stay good for their writer.
 	broken error
@@ -73,7 +85,19 @@ func (s *state) unreadable() error {
 // Apply returns an error or nil.
 func (s *state) Apply(entry *raft.Log) any {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	verdict := s.apply(entry)
+	changes, watcher := s.changes, s.watcher
+	s.changes = nil
+	s.mu.Unlock()
+	if verdict == nil && watcher != nil {
+		for _, change := range changes {
+			watcher(change)
+		}
+	}
+	return verdict
+}
+
+func (s *state) apply(entry *raft.Log) error {
 	var cmd command
 	if s.broken == nil {
 		s.broken = decode(fmt.Sprintf("log entry %d", entry.Index), entry.Data, &cmd)
@@ -93,8 +117,21 @@ func (s *state) Apply(entry *raft.Log) any {
 		return s.putRegistry(*cmd.PutRegistry, entry.Index)
 	case cmd.PutSystemKey != nil:
 		return s.putSystemKey(*cmd.PutSystemKey, entry.Index)
+	case cmd.PutApproval != nil:
+		return s.putApproval(*cmd.PutApproval, entry.Index)
+	case cmd.PutSecret != nil:
+		s.putSecret(*cmd.PutSecret, entry.Index)
+		return nil
+	case cmd.DeleteSecret != nil:
+		s.secrets.remove(*cmd.DeleteSecret)
+		return nil
+	case cmd.DeleteApprovals != nil:
+		for _, id := range cmd.DeleteApprovals {
+			s.approvals.remove(id)
+		}
+		return nil
 	case cmd.DeleteSandbox != nil:
-		s.sandboxes.remove(*cmd.DeleteSandbox)
+		s.deleteSandbox(*cmd.DeleteSandbox)
 		return nil
 	case cmd.DeleteSnapshot != nil:
 		return s.deleteSnapshot(*cmd.DeleteSnapshot)
@@ -113,7 +150,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	if s.broken != nil {
 		return nil, s.broken
 	}
-	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all(), s.systemKeys.all()}, nil
+	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all(), s.systemKeys.all(), s.secrets.all(), s.approvals.all()}, nil
 }
 
 func (s *state) Restore(r io.ReadCloser) error {
@@ -134,18 +171,21 @@ func (s *state) Restore(r io.ReadCloser) error {
 }
 
 func (s *state) load(cp checkpoint) {
-	s.sandboxes = tableOf("sandbox", cp.Sandboxes)
-	s.snapshots = tableOf("snapshot", cp.Snapshots)
-	s.keys = tableOf("key", cp.Keys)
-	s.registries = tableOf("registry", cp.Registries)
-	s.systemKeys = tableOf("system key", cp.SystemKeys)
+	s.sandboxes = tableOf(s, "sandbox", cp.Sandboxes)
+	s.snapshots = tableOf(s, "snapshot", cp.Snapshots)
+	s.keys = tableOf(s, "key", cp.Keys)
+	s.registries = tableOf(s, "registry", cp.Registries)
+	s.systemKeys = tableOf(s, "system key", cp.SystemKeys)
+	s.secrets = tableOf(s, "secret", cp.Secrets)
+	s.approvals = tableOf(s, "approval", cp.Approvals)
 }
 
-func tableOf[T record[T]](kind string, rows []T) *table[T] {
+func tableOf[T record[T]](s *state, kind string, rows []T) *table[T] {
 	t := newTable[T](kind)
 	for _, row := range rows {
 		t.put(row)
 	}
+	t.changes = &s.changes
 	return t
 }
 

@@ -35,6 +35,8 @@ type table[T record[T]] struct {
 	kind  string
 	rows  map[string]T
 	index map[indexKey]map[string]struct{}
+	// changes collects what the command that is being applied does.
+	changes *[]Change
 }
 
 func newTable[T record[T]](kind string) *table[T] {
@@ -42,7 +44,7 @@ func newTable[T record[T]](kind string) *table[T] {
 }
 
 func (t *table[T]) put(row T) {
-	t.remove(row.id())
+	t.note(Change{Before: t.drop(row.id()), After: row})
 	t.rows[row.id()] = row
 	for _, key := range row.indexKeys() {
 		if t.index[key] == nil {
@@ -53,9 +55,22 @@ func (t *table[T]) put(row T) {
 }
 
 func (t *table[T]) remove(id string) {
+	if row := t.drop(id); row != nil {
+		t.note(Change{Before: row})
+	}
+}
+
+func (t *table[T]) note(change Change) {
+	if t.changes != nil {
+		*t.changes = append(*t.changes, change)
+	}
+}
+
+// drop returns the record that it took out, or nil.
+func (t *table[T]) drop(id string) any {
 	row, ok := t.rows[id]
 	if !ok {
-		return
+		return nil
 	}
 	delete(t.rows, id)
 	for _, key := range row.indexKeys() {
@@ -63,6 +78,7 @@ func (t *table[T]) remove(id string) {
 			delete(t.index, key)
 		}
 	}
+	return row
 }
 
 func (t *table[T]) missing(ref string) error {

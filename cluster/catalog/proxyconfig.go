@@ -1,0 +1,39 @@
+package catalog
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// CloneProxyConfig returns a copy that shares no memory. Nil stays nil.
+func CloneProxyConfig(config *warren.ProxyConfig) *warren.ProxyConfig {
+	c := clonePointer(config)
+	if c == nil {
+		return nil
+	}
+	c.AccessControl = warren.AccessControl{AllowList: slices.Clone(c.AccessControl.AllowList), DenyList: slices.Clone(c.AccessControl.DenyList)}
+	c.Rules, c.Callbacks = slices.Clone(c.Rules), slices.Clone(c.Callbacks)
+	for i := range c.Rules {
+		r := &c.Rules[i]
+		r.MatchHosts, r.MatchPaths, r.MatchHeaders = slices.Clone(r.MatchHosts), slices.Clone(r.MatchPaths), slices.Clone(r.MatchHeaders)
+		r.Headers, r.EnvVars = slices.Clone(r.Headers), maps.Clone(r.EnvVars)
+		r.Enabled, r.BasicAuth, r.AWS, r.GCP = clonePointer(r.Enabled), clonePointer(r.BasicAuth), clonePointer(r.AWS), clonePointer(r.GCP)
+		if r.GCP != nil {
+			r.GCP.Scopes = slices.Clone(r.GCP.Scopes)
+		}
+	}
+	for i := range c.Callbacks {
+		callback := &c.Callbacks[i]
+		callback.MatchHosts, callback.RequestHeaders = slices.Clone(callback.MatchHosts), slices.Clone(callback.RequestHeaders)
+	}
+	return c
+}
+
+func clonePointer[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
+}
