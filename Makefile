@@ -58,8 +58,7 @@ test-examples: test-parts
 test-browser: test-parts
 	@scripts/tools.sh examples
 	@scripts/tools.sh browser
-	$(GO) test -c -o $(CACHE)/bin/ ./e2e
-	cd e2e && $(TEST_ENV) WARREN_TEST_BROWSER=$(CACHE)/browser unshare --net sh -ec 'ip link set lo up; $(CACHE)/bin/e2e.test -test.v -test.timeout 30m -test.run ^TestBrowser'
+	$(TEST_ENV) WARREN_TEST_BROWSER=$(CACHE)/browser $(GO) test -count=1 -timeout 30m -v -run '^TestBrowser' ./e2e
 
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.

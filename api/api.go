@@ -162,10 +162,12 @@ func (s *server) openRoutes() map[string]http.Handler {
 		}
 	}
 	return map[string]http.Handler{
-		"GET /healthz":        healthy(func() error { return nil }),
-		"GET /readyz":         healthy(s.Control.Ready),
-		"GET " + downloadPath: s.linkedDownloads(),
-		"GET /metrics":        s.metrics.handler,
+		"GET /healthz":                 healthy(func() error { return nil }),
+		"GET /readyz":                  healthy(s.Control.Ready),
+		"GET " + downloadPath:          s.linkedDownloads(),
+		"GET /.well-known/jwks.json":   http.HandlerFunc(s.publicKeys),
+		"GET " + prefix + "/jwks.json": http.HandlerFunc(s.publicKeys),
+		"GET /metrics":                 s.metrics.handler,
 		"GET /openapi.yaml": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/yaml")
 			_, _ = w.Write(description)

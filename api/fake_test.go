@@ -15,6 +15,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control"
+	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node"
@@ -60,13 +61,18 @@ type caller struct {
 	key     string
 }
 
-func newAdmin(t *testing.T, publicURL string) caller {
+func newAdmin(t *testing.T, publicURL string) caller { return newAdminUnder(t, publicURL, gate.Warn) }
+
+func newAdminUnder(t *testing.T, publicURL string, mode gate.Mode) caller {
 	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
 	cat, err := catalog.Open(t.Context(), catalog.Config{Dir: filepath.Join(dir, "catalog"), Node: "n"})
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = cat.Close() })
+	g, err := gate.Open(gate.Config{Catalog: cat, Dir: dir, RuleOfTwo: mode, EventBytes: 1 << 20, Log: log})
+	testenv.Must(t, err)
+	t.Cleanup(g.Close)
 	ops, err := control.New(t.Context(), control.Config{
-		Catalog: cat, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
+		Catalog: cat, Gate: g, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
 	})
 	testenv.Must(t, err)
 	t.Cleanup(ops.Close)

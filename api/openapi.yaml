@@ -1028,6 +1028,238 @@ paths:
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
+  /v1/secrets:
+    get:
+      operationId: listSecrets
+      summary: List your secrets, without their values
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Secret'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/secrets/{name}:
+    parameters:
+    - {$ref: '#/components/parameters/name'}
+    put:
+      operationId: putSecret
+      summary: Store or rotate a secret
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [value, hosts]
+              properties:
+                value: {type: string, description: Never returned.}
+                hosts:
+                  type: array
+                  items: {type: string}
+                  description: The hosts and *.domains that it may be sent to.
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Secret'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: getSecret
+      summary: Describe a secret
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Secret'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteSecret
+      summary: Delete a secret
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: List what your sandboxes have asked to reach
+      parameters:
+      - name: sandbox
+        in: query
+        schema: {type: string}
+        description: Its name or id.
+      - {$ref: '#/components/parameters/status'}
+      - {$ref: '#/components/parameters/all'}
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Approval'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/approvals/{id}:
+    parameters:
+    - name: id
+      in: path
+      schema: {type: string, format: uuid}
+      required: true
+    get:
+      operationId: getApproval
+      summary: Show an approval
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Approval'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteApproval
+      summary: Take back a decision, so that the sandbox asks again
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/approvals/{id}/approve:
+    parameters:
+    - name: id
+      in: path
+      schema: {type: string, format: uuid}
+      required: true
+    post:
+      operationId: approve
+      summary: Let a request through, by default once
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                scope: {$ref: '#/components/schemas/ApprovalScope'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Approval'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/approvals/{id}/deny:
+    parameters:
+    - name: id
+      in: path
+      schema: {type: string, format: uuid}
+      required: true
+    post:
+      operationId: deny
+      summary: Refuse a request, by default once
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                scope: {$ref: '#/components/schemas/ApprovalScope'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Approval'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/events:
+    get:
+      operationId: listEvents
+      summary: Read the audit log, the oldest first
+      parameters:
+      - name: sandbox
+        in: query
+        schema: {type: string}
+        description: Its id, or the name that it had.
+      - name: type
+        in: query
+        schema: {type: string}
+        description: A type like connection.refused, or its subject.
+      - name: cursor
+        in: query
+        schema: {type: string}
+        description: An earlier next_cursor, or "oldest". Without one, the newest events come.
+      - name: page_size
+        in: query
+        schema: {type: integer, minimum: 1, maximum: 1000, default: 100}
+        description: The most to return.
+      - name: wait_seconds
+        in: query
+        schema: {type: integer, minimum: 0, maximum: 60}
+        description: How long to wait if there are none.
+      - {$ref: '#/components/parameters/all'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Event'}
+                  next_cursor: {type: string, description: 'Always set, since more events can come.'}
+        default: {$ref: '#/components/responses/Error'}
+  /.well-known/jwks.json:
+    get:
+      operationId: publicKeys
+      summary: The public keys that check the signatures of callbacks and webhooks
+      security: []
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {type: object, description: A JSON Web Key Set.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/jwks.json:
+    get:
+      operationId: callbackKeys
+      summary: The public keys that check the signatures of callbacks and webhooks
+      security: []
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {type: object, description: A JSON Web Key Set.}
+        default: {$ref: '#/components/responses/Error'}
   /v1/prefetch:
     post:
       operationId: prefetch

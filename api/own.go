@@ -25,6 +25,16 @@ func (s *server) ownRoutes() map[string]operation {
 		"GET /v1/blueprints":              s.listBlueprints,
 		"GET /v1/blueprints/{name...}":    s.getBlueprint,
 		"DELETE /v1/blueprints/{name...}": s.deleteBlueprint,
+		"GET /v1/secrets":                 s.listSecrets,
+		"GET /v1/secrets/{name}":          s.getSecret,
+		"PUT /v1/secrets/{name}":          s.putSecret,
+		"DELETE /v1/secrets/{name}":       s.deleteSecret,
+		"GET /v1/approvals":               s.listApprovals,
+		"GET /v1/approvals/{id}":          s.getApproval,
+		"POST /v1/approvals/{id}/approve": s.deciding(warren.ApprovalApproved),
+		"POST /v1/approvals/{id}/deny":    s.deciding(warren.ApprovalDenied),
+		"DELETE /v1/approvals/{id}":       s.deleteApproval,
+		"GET /v1/events":                  s.listEvents,
 		"POST /v1/prefetch":               s.prefetch,
 		"GET /v1/storage": func(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
 			storage, err := s.Control.Storage(caller)
@@ -41,13 +51,14 @@ func (s *server) ownRoutes() map[string]operation {
 
 func (s *server) createKey(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	var req struct {
-		User string      `json:"user"`
-		Role warren.Role `json:"role"`
+		User      string      `json:"user"`
+		Role      warren.Role `json:"role"`
+		NoApprove bool        `json:"no_approve"`
 	}
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	key, err := s.Control.CreateKey(r.Context(), caller, req.User, req.Role)
+	key, err := s.Control.CreateKey(r.Context(), caller, req.User, req.Role, req.NoApprove)
 	w.Header().Set("Cache-Control", "no-store")
 	return answer(w, http.StatusCreated, key, err)
 }

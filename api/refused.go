@@ -13,7 +13,6 @@ import (
 const (
 	useLabels   = "Warren has no resource tags; use labels"
 	useFiles    = "upload the files, or put them in an image"
-	noNetwork   = "a sandbox has no network of its own; move data with the file routes, and run commands inside it"
 	useService  = "a linked file never runs scripts; serve a page that needs them at a service URL"
 	useRegistry = "build the image elsewhere, then create a snapshot from it with docker_image, or with `warren snapshot import`"
 )
@@ -24,7 +23,6 @@ var alternatives = map[string]string{
 	"tag_value_ids":         useLabels,
 	"volumes":               useFiles,
 	"mount_config":          useFiles,
-	"proxy_config":          noNetwork,
 	"access_delegation":     "call the API from outside the sandbox",
 	"nested_virtualization": "create another sandbox in place of a machine inside one",
 	"startup_command":       "run the command once the sandbox is ready, or start it in a blueprint",
@@ -83,7 +81,7 @@ func (s *server) refusedRoutes() map[string]operation {
 func (s *server) refusedDataRoutes() map[string]operation {
 	return map[string]operation{
 		"/{box}/commands/{rest...}":     s.refusing("command histories", "reconnect to a command by its id within its ttl_seconds"),
-		"/{box}/network-logs/{rest...}": s.refusing("network logs", noNetwork),
+		"/{box}/network-logs/{rest...}": s.refusing("network logs", "read /v1/events"),
 	}
 }
 

@@ -84,7 +84,7 @@ type shownSandbox struct {
 
 // located fills in the URL that clients keep, which holds the id so as to outlast a rename.
 func (s *server) located(r *http.Request, sb warren.Sandbox) shownSandbox {
-	sb.DataplaneURL = s.base(r) + prefix + "/" + sb.ID
+	sb.DataplaneURL, sb.RuleOfTwo = s.base(r)+prefix+"/"+sb.ID, s.Control.RuleOfTwo(sb.ID)
 	return shownSandbox{sb, sb.PreserveMemoryOnStop, sb.Paused}
 }
 
@@ -100,11 +100,11 @@ type createRequest struct {
 	RestoreMemory *bool             `json:"restore_memory"`
 	WaitForReady  *bool             `json:"wait_for_ready"`
 	Timeout       float64           `json:"timeout"`
+	Proxy         proxyConfig       `json:"proxy_config"`
 
 	AccessDelegation     unsupported `json:"access_delegation"`
 	MountConfig          unsupported `json:"mount_config"`
 	NestedVirtualization unsupported `json:"nested_virtualization"`
-	ProxyConfig          unsupported `json:"proxy_config"`
 	StartupCommand       unsupported `json:"startup_command"`
 	TagValueIDs          unsupported `json:"tag_value_ids"`
 	Volumes              unsupported `json:"volumes"`
@@ -142,6 +142,7 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 		req.Name = nil
 	}
 	req.RunConfig = warren.RunConfig{EnvVars: req.EnvVars}.With(req.RunConfig)
+	req.ProxyConfig = req.Proxy.config
 	sb, err := s.Control.CreateSandbox(r.Context(), caller, control.NewSandbox{
 		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Labels: req.Labels,
 		Ephemeral: isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
@@ -178,15 +179,16 @@ func (s *server) sandboxStatus(w http.ResponseWriter, _ *http.Request, _ control
 func (s *server) updateSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	var req struct {
 		control.Settings
-		Start bool `json:"start"`
+		Start bool        `json:"start"`
+		Proxy proxyConfig `json:"proxy_config"`
 
-		ProxyConfig    unsupported `json:"proxy_config"`
 		StartupCommand unsupported `json:"startup_command"`
 		TagValueIDs    unsupported `json:"tag_value_ids"`
 	}
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err
 	}
+	req.ProxyConfig = req.Proxy.config
 	sb, err := s.Control.UpdateSandbox(r.Context(), caller, sb.ID, req.Settings)
 	if err == nil && req.Start {
 		sb, err = s.Control.StartSandbox(r.Context(), caller, sb.ID, false)

@@ -15,6 +15,8 @@ type KeySpec struct {
 	User string `json:"user"`
 	// Role is [warren.RoleMember] if empty.
 	Role warren.Role `json:"role"`
+	// NoApprove makes a key that can't decide approvals. See [warren.Key].
+	NoApprove bool `json:"no_approve,omitempty"`
 }
 
 // CreateKey makes a key. Only this reply holds its secret. It needs an admin key.

@@ -37,6 +37,8 @@ type SandboxSpec struct {
 
 	Labels    map[string]string `json:"labels,omitempty"`
 	RunConfig warren.RunConfig  `json:"run_config,omitzero"`
+	// ProxyConfig replaces any that the snapshot carries.
+	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
 
 	// ColdBoot boots the kernel instead of restoring a template, or the snapshot's memory.
 	ColdBoot bool `json:"-"`
@@ -93,6 +95,8 @@ type SandboxUpdate struct {
 
 	// RunConfig is laid over the sandbox's.
 	RunConfig warren.RunConfig `json:"run_config,omitzero"`
+	// ProxyConfig replaces the sandbox's whole, at once.
+	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
 }
 
 // UpdateSandbox changes a sandbox and returns it.

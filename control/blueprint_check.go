@@ -75,6 +75,8 @@ func checkRecipe(spec warren.BlueprintSpec) error {
 		return warren.Invalidf("start", "start needs ready: a command that succeeds once the program can be used")
 	case spec.ReadyTimeoutSeconds < 0 || spec.ReadyTimeoutSeconds > maxReadySeconds:
 		return warren.Invalidf("ready_timeout_seconds", "the readiness check may take up to %d seconds", maxReadySeconds)
+	case spec.ProxyConfig != nil && spec.ProxyConfig.Approvals:
+		return warren.Invalidf("proxy_config.approvals", "a build can't wait for approvals; give it an allow_list")
 	case spec.Pool < 0 || spec.Pool > maxPool:
 		return warren.Invalidf("pool", "pool must be from 0 to %d", maxPool)
 	case len(spec.Files)+len(spec.Setup) > maxSteps:

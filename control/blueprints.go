@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,11 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
+	builder := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID, CreatedBy: caller.User}}
+	if err := cmp.Or(c.setProxyConfig(caller, &builder, a.Spec.ProxyConfig), c.gate.CheckRuleOfTwo(builder)); err != nil {
+		return warren.Blueprint{}, err
+	}
+	s.Sensitive = c.gate.Marked(builder)
 	claim := [2]string{caller.User, s.Name}
 	if _, taken := c.applying.LoadOrStore(claim, true); taken {
 		return warren.Blueprint{}, warren.Errorf(warren.ErrConflict, "blueprint %q is already being built; wait for that, or interrupt it", s.Name)
@@ -55,16 +61,16 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	if err := checkRunConfig(s.RunConfig); err != nil {
 		return warren.Blueprint{}, err
 	}
-	job := blueprint.Job{Base: base, Fresh: a.Fresh, Log: log, Sandbox: catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{
-		Name: "blueprint", Shape: c.defaultShape(s), RunConfig: s.RunConfig, CreatedBy: caller.User,
-	}}}
+	builder.RunConfig = s.RunConfig
+	builder.RunConfig = runConfigOf(builder.Sandbox, base)
+	job := blueprint.Job{Base: base, Fresh: a.Fresh, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 
 	last, _ := c.findBlueprint(caller, s.Name)
 	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
-			last.Blueprint.Pool, last.Description = s.Blueprint.Pool, s.Description
+			last.Blueprint.Pool, last.Description, last.Sensitive = s.Blueprint.Pool, s.Description, s.Sensitive
 			return nil
 		})
 		return c.showBlueprint(s), err

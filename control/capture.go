@@ -28,7 +28,7 @@ type NewCapture struct {
 	ConfirmSecrets bool     `json:"confirm_allow_snapshot_secret_values"`
 }
 
-// carriable also has the settings that LangSmith's sandboxes can have, and Warren's never do.
+// carriable also has mounts, which LangSmith's sandboxes can have, and Warren's never do.
 var carriable = []string{"all", "env_vars", "resources", "lifecycle", "labels", "mounts", "proxy_config"}
 
 func (n NewCapture) carries(setting string) bool {
@@ -46,7 +46,11 @@ func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
-	early, err := c.describeCapture(draft, sb, n)
+	record, err := c.catalog.Sandbox(sb.ID)
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	early, err := c.describeCapture(draft, record, n)
 	if err := cmp.Or(err, c.catalog.Room()); err != nil {
 		return warren.Snapshot{}, err
 	}
@@ -110,7 +114,7 @@ func (c *Control) capture(ctx context.Context, draft catalog.Snapshot, sandboxID
 		return err
 	}
 	// The sandbox may have been restored since it was first looked at.
-	s, err := c.describeCapture(draft, sb.Sandbox, n)
+	s, err := c.describeCapture(draft, sb, n)
 	if err == nil {
 		// It may also be deleted now, and its own snapshot with it.
 		var release func()
@@ -129,14 +133,15 @@ func (c *Control) capture(ctx context.Context, draft catalog.Snapshot, sandboxID
 }
 
 // describeCapture adds to a new snapshot what it takes from a sandbox.
-func (c *Control) describeCapture(s catalog.Snapshot, sb warren.Sandbox, n NewCapture) (_ catalog.Snapshot, err error) {
+func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n NewCapture) (_ catalog.Snapshot, err error) {
+	sb := record.Sandbox
 	source, err := c.catalog.Snapshot(sb.SnapshotID)
 	if err != nil {
 		return s, err
 	}
 	for _, setting := range n.Include {
 		if !slices.Contains(carriable, setting) {
-			return s, warren.Invalidf("include", "include takes all, env_vars, resources, lifecycle and labels, and not %.40q", setting)
+			return s, warren.Invalidf("include", "include takes all, env_vars, resources, lifecycle, labels and proxy_config, and not %.40q", setting)
 		}
 	}
 	s.SourceSandboxID, s.FSCapacityBytes = sb.ID, sb.FSCapacityBytes
@@ -149,6 +154,8 @@ func (c *Control) describeCapture(s catalog.Snapshot, sb warren.Sandbox, n NewCa
 		return s, warren.Invalidf("fs_capacity_bytes", "fs_capacity_bytes can't be below the sandbox's %d, or above it with include_memory", sb.FSCapacityBytes)
 	case n.carries("env_vars") && !n.ConfirmSecrets && len(ownRunConfig(sb, source).EnvVars) > 0:
 		return s, warren.Invalidf("confirm_allow_snapshot_secret_values", "every sandbox made from the snapshot would get this one's env_vars; set confirm_allow_snapshot_secret_values to allow that")
+	case n.carries("proxy_config") && !n.ConfirmSecrets && len(record.Opaque.Data) > 0:
+		return s, warren.Invalidf("confirm_allow_snapshot_secret_values", "your sandboxes made from the snapshot would use this one's opaque values; set confirm_allow_snapshot_secret_values to allow that")
 	case n.FSCapacityBytes != nil:
 		shape, err := c.checkShape(c.defaultShape(s))
 		if s.FSCapacityBytes = shape.FSCapacityBytes; err != nil {
@@ -165,6 +172,9 @@ func (c *Control) describeCapture(s catalog.Snapshot, sb warren.Sandbox, n NewCa
 	}
 	if n.carries("lifecycle") {
 		s.Lifecycle = catalog.Lifecycle{Carried: true, IdleTTLSeconds: sb.IdleTTLSeconds, DeleteAfterStopSeconds: sb.DeleteAfterStopSeconds, PreserveMemoryOnStop: sb.PreserveMemoryOnStop}
+	}
+	if s.Sensitive = c.gate.Marked(record); n.carries("proxy_config") {
+		s.ProxyConfig, s.Opaque = sb.ProxyConfig, record.Opaque
 	}
 	if n.carries("labels") {
 		s.Labels, err = layLabels(sb.Labels, s.Labels)

@@ -78,6 +78,8 @@ type Settings struct {
 	DeleteAfterStopSeconds *int             `json:"delete_after_stop_seconds"`
 	PreserveMemoryOnStop   *bool            `json:"preserve_memory_on_stop"`
 	RunConfig              warren.RunConfig `json:"run_config"`
+	// ProxyConfig replaces the sandbox's whole.
+	ProxyConfig *warren.ProxyConfig `json:"-"`
 }
 
 func set[T any](to *T, from *T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/images"
@@ -19,8 +20,6 @@ import (
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
 )
-
-const sealKeyFile = "seal.key"
 
 // Node is where sandboxes run and snapshots are built.
 type Node interface {
@@ -60,6 +59,7 @@ var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down
 type Config struct {
 	Catalog *catalog.Catalog
 	Node    Node
+	Gate    *gate.Gate
 	// Dir is the data directory, for the keys that stay out of the catalog.
 	Dir string
 	// Default is the shape of a sandbox that asks for none.
@@ -72,6 +72,7 @@ type Control struct {
 	cfg     Config
 	catalog *catalog.Catalog
 	node    Node
+	gate    *gate.Gate
 	sealer  *seal.Sealer
 
 	// ctx lasts as long as background work may.
@@ -91,17 +92,19 @@ type Control struct {
 type Caller struct {
 	User string
 	Role warren.Role
+	// NoApprove is that of the key.
+	NoApprove bool
 }
 
 func (c Caller) admin() bool { return c.Role == warren.RoleAdmin }
 
 // New makes what a first start needs, and resumes the builds that a restart cut short.
 func New(ctx context.Context, cfg Config) (_ *Control, err error) {
-	c := &Control{cfg: cfg, catalog: cfg.Catalog, node: cfg.Node, builds: map[string]*build{}}
+	c := &Control{cfg: cfg, catalog: cfg.Catalog, node: cfg.Node, gate: cfg.Gate, builds: map[string]*build{}}
 	if c.cfg.Default, err = c.checkShape(cfg.Default); err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "the default shape can't be used: %w; see --default-vcpus, --default-memory and --default-disk", err)
 	}
-	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, sealKeyFile)); err != nil {
+	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, gate.SealKeyFile)); err != nil {
 		return nil, err
 	}
 	if err := c.ensureAdminKey(ctx); err != nil {
@@ -121,7 +124,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 // Logins returns what finds the registry login that a snapshot names. A node needs
 // it before there is a [Control].
 func Logins(cat *catalog.Catalog, dir string) (func(catalog.Snapshot) (*images.Credentials, error), error) {
-	sealer, err := seal.Open(filepath.Join(dir, sealKeyFile))
+	sealer, err := seal.Open(filepath.Join(dir, gate.SealKeyFile))
 	return (&Control{catalog: cat, sealer: sealer}).loginFor, err
 }
 

@@ -138,7 +138,11 @@ func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error)
 		err = warren.Invalidf("restore_memory", "the memory of snapshot %q resumes only with %d vCPUs, %s of memory and %s of disk; leave the size out, or set restore_memory to false to boot from its disk",
 			snapshot.Name, saved.VCPUs, bytesize.Size(saved.MemBytes), bytesize.Size(saved.FSCapacityBytes))
 	}
-	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: cold}, err
+	record := catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: cold}
+	if inheritProxyConfig(&record, snapshot); err == nil {
+		err = c.setProxyConfig(caller, &record, n.ProxyConfig)
+	}
+	return record, cmp.Or(err, c.gate.CheckRuleOfTwo(record))
 }
 
 func (c *Control) defaultShape(snapshot catalog.Snapshot) warren.Shape {

@@ -46,5 +46,5 @@ func childOf(parent catalog.Sandbox) catalog.Sandbox {
 	sb.SharedWith = nil
 	sb.ForkedFrom, sb.CreatedAt, sb.UpdatedAt, sb.UpdatedBy = parent.ID, now, now, sb.CreatedBy
 	sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Paused, sb.Replicas = warren.SandboxProvisioning, "", nil, false, 0
-	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: parent.ColdBoot}
+	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: parent.ColdBoot, Opaque: parent.Opaque}
 }

@@ -44,7 +44,7 @@ func (c *Control) Authenticate(secret string) (Caller, error) {
 	if err != nil {
 		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the API key is unknown or revoked; an admin can make one with `warren key create`")
 	}
-	return Caller{User: key.User, Role: key.Role}, nil
+	return Caller{User: key.User, Role: key.Role, NoApprove: key.NoApprove}, nil
 }
 
 // ensureAdminKey makes a key whenever its file is missing, which is also how
@@ -54,7 +54,7 @@ func (c *Control) ensureAdminKey(ctx context.Context) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) && len(c.catalog.Keys()) > 0 {
 		return err
 	}
-	key, err := c.CreateKey(ctx, Caller{Role: warren.RoleAdmin}, "admin", warren.RoleAdmin)
+	key, err := c.CreateKey(ctx, Caller{Role: warren.RoleAdmin}, "admin", warren.RoleAdmin, false)
 	if err != nil {
 		return err
 	}
@@ -62,20 +62,23 @@ func (c *Control) ensureAdminKey(ctx context.Context) error {
 }
 
 // CreateKey makes a key, and returns its secret for the only time.
-func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, role warren.Role) (warren.Key, error) {
+func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, role warren.Role, noApprove bool) (warren.Key, error) {
 	switch role = cmp.Or(role, warren.RoleMember); {
 	case !caller.admin():
 		return warren.Key{}, warren.Errorf(warren.ErrForbidden, "only an admin can create keys")
+	case caller.NoApprove && !noApprove:
+		return warren.Key{}, warren.Errorf(warren.ErrForbidden, "a key that can't approve makes only keys that can't; set no_approve")
 	case !userName.MatchString(user) || user == systemUser:
 		return warren.Key{}, warren.Invalidf("user", "a user's name has 1 to 128 letters, digits and . _ @ + -, starts with a letter or digit, and is not %q", systemUser)
 	case role != warren.RoleMember && role != warren.RoleAdmin:
 		return warren.Key{}, warren.Invalidf("role", "role must be %s or %s, not %.40q", warren.RoleMember, warren.RoleAdmin, role)
 	}
 	secret := "wrn_" + strings.ToLower(rand.Text()+rand.Text())
-	key := warren.Key{ID: uuid.NewString(), User: user, Role: role, CreatedAt: time.Now().UTC()}
+	key := warren.Key{ID: uuid.NewString(), User: user, Role: role, NoApprove: noApprove, CreatedAt: time.Now().UTC()}
 	if err := c.catalog.CreateKey(ctx, catalog.Key{Key: key, Hash: hashKey(secret)}); err != nil {
 		return warren.Key{}, err
 	}
+	c.record(caller, warren.Event{Type: "key.created", User: user, KeyID: key.ID, Message: string(role)})
 	key.Secret = secret
 	return key, nil
 }
@@ -99,7 +102,14 @@ func (c *Control) RevokeKey(ctx context.Context, caller Caller, id string) error
 		if key.Role == warren.RoleAdmin && !caller.admin() {
 			return warren.Errorf(warren.ErrForbidden, "only an admin key can revoke an admin key")
 		}
-		return c.catalog.DeleteKey(ctx, id)
+		if caller.NoApprove && !key.NoApprove {
+			return warren.Errorf(warren.ErrForbidden, "a key that can't approve can't revoke one that can")
+		}
+		err := c.catalog.DeleteKey(ctx, id)
+		if err == nil {
+			c.record(caller, warren.Event{Type: "key.revoked", User: key.User, KeyID: id})
+		}
+		return err
 	}
 	return warren.Errorf(warren.ErrNotFound, "there is no key with the id %.80q", id)
 }

@@ -36,7 +36,10 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		} else if snapshot.CreatedBy != systemUser {
 			sb.FSCapacityBytes = max(sb.FSCapacityBytes, snapshot.FSCapacityBytes)
 		}
-		return checkRunConfig(sb.RunConfig)
+		if snapshot.Sensitive && !old.Sensitive {
+			err = c.gate.CheckRuleOfTwo(*sb)
+		}
+		return cmp.Or(err, checkRunConfig(sb.RunConfig))
 	}
 
 	trial := catalog.Sandbox{Sandbox: sb}

@@ -29,10 +29,10 @@ func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
 	return seenBy(caller, sb), nil
 }
 
-// seenBy keeps a sandbox's variables, which often hold secrets, from all but its creator.
+// seenBy keeps a sandbox's variables and rules, which often hold secrets, from all but its creator.
 func seenBy(caller Caller, sb catalog.Sandbox) warren.Sandbox {
 	if sb.CreatedBy != caller.User {
-		sb.RunConfig.EnvVars = nil
+		sb.RunConfig.EnvVars, sb.ProxyConfig = nil, nil
 	}
 	return sb.Sandbox
 }
@@ -83,12 +83,19 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 	if err != nil {
 		return sb, err
 	}
-	if err := c.catalog.Room(); err != nil {
+	// Cutting a sandbox off can't wait for disk space.
+	if err := c.catalog.Room(); err != nil && s.ProxyConfig == nil {
 		return warren.Sandbox{}, err
 	}
 	updated, err := c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
 		sb.UpdatedBy = caller.User
-		return c.apply(s, &sb.Sandbox)
+		if err := c.apply(s, &sb.Sandbox); err != nil || s.ProxyConfig == nil {
+			return err
+		}
+		if caller.NoApprove && c.gate.UsesApprovals(*sb) {
+			return warren.Errorf(warren.ErrForbidden, "sandbox %q uses approvals, so only a key that can approve may change its proxy_config", sb.Name)
+		}
+		return cmp.Or(c.setProxyConfig(caller, sb, s.ProxyConfig), c.gate.CheckRuleOfTwo(*sb))
 	})
 	if err != nil {
 		return warren.Sandbox{}, err
@@ -211,8 +218,9 @@ func (c *Control) UseSandbox(ctx context.Context, caller Caller, ref string) (_ 
 	if err != nil {
 		return nil, warren.RunConfig{}, nil, err
 	}
+	snapshot, _ := c.catalog.Snapshot(record.SnapshotID)
 	agent, release, err := c.node.Use(ctx, sb.ID)
-	return agent, record.RunConfig, release, err
+	return agent, runConfigOf(record.Sandbox, snapshot), release, err
 }
 
 // Console returns what a sandbox's console has shown from offset on, and the next offset.

@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/vault"
 )
 
 const (
@@ -33,24 +33,8 @@ type claims struct {
 	Inline      bool   `json:"inline,omitempty"`
 }
 
-func (c *Control) unsealTokenKey(key catalog.SystemKey) ([]byte, error) {
-	return c.sealer.Unseal(key.Secret, tokenPurpose+" "+key.ID)
-}
-
-// signingKey makes a key if there is none yet, or if the seal on it can no longer be opened.
-func (c *Control) signingKey(ctx context.Context) (id string, secret []byte, err error) {
-	for _, key := range c.catalog.SystemKeys(tokenPurpose) {
-		if secret, err := c.unsealTokenKey(key); err == nil {
-			return key.ID, secret, nil
-		}
-	}
-	id, secret = rand.Text()[:8], make([]byte, 32)
-	rand.Read(secret)
-	return id, secret, c.catalog.CreateSystemKey(ctx, catalog.SystemKey{ID: id, Purpose: tokenPurpose, Secret: c.sealer.Seal(secret, tokenPurpose+" "+id)})
-}
-
 func (c *Control) sign(ctx context.Context, said claims) (string, error) {
-	id, secret, err := c.signingKey(ctx)
+	id, secret, err := c.gate.Vault.SystemKey(ctx, tokenPurpose, vault.RandomKey)
 	if err != nil {
 		return "", err
 	}
@@ -64,7 +48,7 @@ func (c *Control) verify(token, audience string) (said claims, err error) {
 	_, err = jwt.ParseWithClaims(token, &said, func(t *jwt.Token) (any, error) {
 		for _, key := range c.catalog.SystemKeys(tokenPurpose) {
 			if key.ID == t.Header["kid"] {
-				return c.unsealTokenKey(key)
+				return c.gate.Vault.Unseal(key)
 			}
 		}
 		return nil, jwt.ErrTokenUnverifiable

@@ -7,7 +7,9 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/vault"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -18,14 +20,14 @@ func TestATokenOfVersion1OpensWhole(t *testing.T) {
 	cat, err := catalog.Open(ctx, catalog.Config{Dir: dir, Node: "n"})
 	testenv.Must(t, err)
 	defer cat.Close()
-	sealer, err := seal.Open(filepath.Join(dir, sealKeyFile))
+	sealer, err := seal.Open(filepath.Join(dir, gate.SealKeyFile))
 	testenv.Must(t, err)
 	testenv.Must(t, errors.Join(
 		cat.CreateSystemKey(ctx, catalog.SystemKey{ID: "k", Purpose: "tokens", Secret: sealer.Seal([]byte("secret"), "tokens k")}),
 		cat.CreateSnapshot(ctx, catalog.Snapshot{Snapshot: warren.Snapshot{ID: "s"}}),
 		cat.CreateSandbox(ctx, catalog.Sandbox{Sandbox: warren.Sandbox{ID: "b", SnapshotID: "s"}, Links: []catalog.Link{{ID: "l"}}}),
 	))
-	c := &Control{catalog: cat, sealer: sealer}
+	c := &Control{catalog: cat, gate: &gate.Gate{Vault: vault.New(cat, sealer)}}
 	said, err := c.verify(stored, forDownload)
 	testenv.Must(t, err)
 	again, err := c.sign(ctx, said)

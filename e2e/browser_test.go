@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,9 +20,6 @@ func TestBrowserShowsADevServerAndItsReloads(t *testing.T) {
 	parts := os.Getenv("WARREN_TEST_BROWSER")
 	if parts == "" {
 		t.Skip("needs Chromium and Vite; run `sudo make test-browser`")
-	}
-	if links, _ := net.Interfaces(); len(links) != 1 {
-		t.Fatal("a browser calls home, so this runs only in a network namespace with nothing but loopback")
 	}
 	n := ownNode(t, t.TempDir(), "--default-memory", "1GiB", "--service-domain", "boxes.localhost")
 	u := newUser(t, n)

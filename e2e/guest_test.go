@@ -83,12 +83,12 @@ func TestTheAgentSurvivesItsWorkload(t *testing.T) {
 	})
 }
 
-func TestTheGuestIsAnOrdinaryMachineWithNoWayOut(t *testing.T) {
+func TestTheGuestIsAnOrdinaryMachine(t *testing.T) {
 	u := newUser(t, commonNode(t))
 	sb := u.create(client.SandboxSpec{RunConfig: warren.RunConfig{User: "nobody", WorkDir: "/made/for/nobody"}})
 	testenv.Equal(t, "who and where", u.sh(sb, "touch mine; id -un; pwd; echo reopened >/dev/stdout"), "nobody\n/made/for/nobody\nreopened")
 	u.sh(sb, `touch /tmp/a /dev/shm/b && getent hosts localhost "$(cat /etc/hostname)" && git --version && curl --version`)
-	testenv.Equal(t, "routes", u.sh(sb, "tail -n +2 /proc/net/route | cut -f 2,3"), "000000C0\t00000000")
+	testenv.Equal(t, "routes", u.sh(sb, "tail -n +2 /proc/net/route | cut -f 2,3"), "00000000\t010000C0\n000000C0\t00000000")
 
 	t.Run("files are read and written as the sandbox's user", func(t *testing.T) {
 		u := u.in(t)

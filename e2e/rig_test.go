@@ -21,6 +21,7 @@ import (
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/internal/testnet"
 )
 
 const prefix = "/api/v2/sandboxes"
@@ -38,7 +39,16 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	leave := func() {}
+	if os.Geteuid() == 0 && os.Getenv("WARREN_TEST_ASSETS") != "" {
+		var err error
+		if leave, err = enterWorld(); err != nil {
+			fmt.Println("make the tests' own network:", err)
+			os.Exit(1)
+		}
+	}
 	code := m.Run()
+	leave()
 	if common != nil {
 		if err := errors.Join(common.Close(), os.RemoveAll(common.Dir)); err != nil {
 			fmt.Println(err)
@@ -50,7 +60,9 @@ func TestMain(m *testing.M) {
 
 func describeNode(t *testing.T, dir string, args ...string) *nodeproc.Node {
 	t.Helper()
-	return &nodeproc.Node{Bin: testenv.Bin(t), AssetsDir: testenv.Assets(t), Dir: dir, Args: append([]string{"--vmm", testenv.VMM(), "--boot-timeout", "5m"}, args...)}
+	return &nodeproc.Node{Bin: testenv.Bin(t), AssetsDir: testenv.Assets(t), Dir: dir, Args: append([]string{
+		"--vmm", testenv.VMM(), "--boot-timeout", "5m", "--egress-ca", worldCA, "--egress-allow-private", testnet.OpenedIP,
+	}, args...)}
 }
 
 func commonNode(t *testing.T) *nodeproc.Node {

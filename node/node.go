@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/node/blueprint"
@@ -54,7 +55,10 @@ type Config struct {
 	CacheBytes int64
 	// Login returns the registry login that a snapshot names, if any.
 	Login func(catalog.Snapshot) (*images.Credentials, error)
-	Log   *slog.Logger
+	// Egress lets guests out, and Trust returns the CAs that they need for that.
+	Egress sandbox.Egress
+	Trust  func() wire.Trust
+	Log    *slog.Logger
 }
 
 // Node runs this machine's sandboxes.
@@ -118,7 +122,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.host.Close)
-	booter := boot.Booter{Host: n.host, Timeout: cfg.BootTimeout}
+	booter := boot.Booter{Host: n.host, Timeout: cfg.BootTimeout, Trust: cfg.Trust}
 	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger); err != nil {
 		return err
 	}
@@ -133,7 +137,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.Manager, err = sandbox.Open(ctx, sandbox.Config{
 		Dir: n.in(sandboxesDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog,
-		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger,
+		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
 	})
 	if err != nil {
 		return err

@@ -26,7 +26,6 @@ go)
 	;;
 browser)
 	need chromium chromium
-	need iproute2 ip
 	;;
 lint)
 	need_python

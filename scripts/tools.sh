@@ -44,6 +44,7 @@ elif [ "$1" = test ]; then
 	unpack containerd containerd
 	unpack docker-registry docker-registry
 	unpack busybox-static busybox
+	unpack tinyproxy-bin tinyproxy
 else
 	"$root/scripts/packages.sh" lint
 	if ! golangci-lint version 2>/dev/null | grep -q "version $golangci"; then

@@ -67,6 +67,7 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	}
 	note("root", missing, "", notRoot)
 	note("tap devices", missing, "", hostcheck.Tun())
+	note("egress", warning, "", hostcheck.Egress())
 	note("mkfs.ext4", missing, "", hostcheck.Program("mkfs.ext4", "e2fsprogs"))
 	guest, err := findGuestBinary()
 	note("guest agent", missing, guest, err)

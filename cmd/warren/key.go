@@ -16,9 +16,10 @@ func keyCommand() *cobra.Command {
 	}
 	role := create.Flags().String("role", string(warren.RoleMember), "member, or admin to also manage keys and list and delete anyone's sandboxes")
 	_ = create.RegisterFlagCompletionFunc("role", cobra.FixedCompletions([]string{string(warren.RoleMember), string(warren.RoleAdmin)}, cobra.ShellCompDirectiveNoFileComp))
+	noApprove := create.Flags().Bool("no-approve", false, "make a key for an agent, which can't decide approvals or loosen a sandbox that uses them")
 	created := withOutput(create)
 	create.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
-		key, err := c.CreateKey(ctx, client.KeySpec{User: args[0], Role: warren.Role(*role)})
+		key, err := c.CreateKey(ctx, client.KeySpec{User: args[0], Role: warren.Role(*role), NoApprove: *noApprove})
 		if err != nil {
 			return err
 		}
@@ -32,7 +33,7 @@ func keyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return table(listed, keys, "ID\tUSER\tROLE\tAGE", func(k warren.Key) []any { return []any{k.ID, k.User, k.Role, age(k.CreatedAt)} })
+		return table(listed, keys, "ID\tUSER\tROLE\tAGE\tAPPROVES", func(k warren.Key) []any { return []any{k.ID, k.User, k.Role, age(k.CreatedAt), !k.NoApprove} })
 	})
 
 	ids := completing(-1, func(ctx context.Context, c *client.Client) (ids []string) {

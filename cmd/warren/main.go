@@ -82,6 +82,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 		commands []*cobra.Command
 	}{
 		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), forkCommand(), restoreCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
+		{"Network:", []*cobra.Command{networkCommand(), secretCommand(), approvalsCommand(), eventsCommand()}},
 		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand(), shareCommand(), unshareCommand()}},
 		{"This machine:", []*cobra.Command{setupCommand(), serveCommand(), dfCommand(), doctorCommand(), versionCommand()}},
 	} {

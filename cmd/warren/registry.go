@@ -20,7 +20,7 @@ func registryCommand() *cobra.Command {
 	}
 	added := withOutput(add)
 	add.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
-		password, err := readPassword(add)
+		password, err := readHidden(add, "Password: ")
 		if err != nil {
 			return err
 		}
@@ -44,12 +44,13 @@ func registryCommand() *cobra.Command {
 		onEach("rm NAME...", "Delete logins", cobra.NoFileCompletions, (*client.Client).DeleteRegistry))
 }
 
-func readPassword(cmd *cobra.Command) ([]byte, error) {
+// readHidden reads stdin, which it doesn't echo if that is a terminal.
+func readHidden(cmd *cobra.Command, prompt string) ([]byte, error) {
 	fd := int(os.Stdin.Fd())
 	if !term.IsTerminal(fd) {
 		return io.ReadAll(io.LimitReader(os.Stdin, 1<<20))
 	}
-	cmd.PrintErr("Password: ")
+	cmd.PrintErr(prompt)
 	defer cmd.PrintErrln()
 	return term.ReadPassword(fd)
 }

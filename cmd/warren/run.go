@@ -48,6 +48,7 @@ name is printed.
 	_ = cmd.RegisterFlagCompletionFunc("snapshot", completing(-1, snapshotNames))
 	f, out := withExecFlags(cmd), withOutput(cmd)
 	f.addStreamFlags(cmd)
+	network := withNetworkFlags(cmd)
 
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, argv []string) (err error) {
 		switch {
@@ -57,6 +58,9 @@ name is printed.
 			return errors.New("--json describes the new sandbox, so it can't be used with a command")
 		case idle < 0:
 			return errors.New("--idle-ttl can't be negative")
+		}
+		if spec.ProxyConfig, err = network.over(nil); err != nil {
+			return err
 		}
 		if image != "" {
 			s, err := snapshotOf(ctx, cmd, c, image, "")
@@ -72,7 +76,7 @@ name is printed.
 			spec.DeleteAfterStopSeconds = new(60)
 		}
 		sb, err := c.CreateSandbox(ctx, spec)
-		if err != nil {
+		if err := network.outcome(sb, err); err != nil {
 			return err
 		}
 		if len(argv) == 0 {

@@ -21,6 +21,7 @@ import (
 	"github.com/warren-sandbox/warren/api"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control"
+	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/drivers"
@@ -29,6 +30,8 @@ import (
 
 // drainWait is how long requests in flight get once the node is told to end.
 const drainWait = 10 * time.Second
+
+const catalogDir = "catalog"
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	ctx, log, cfg := cmd.Context(), newLog(cmd), f.node
@@ -43,7 +46,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	defer listener.Close()
 	loopback := listener.Addr().(*net.TCPAddr).IP.IsLoopback()
 	if !loopback && f.tlsCert == "" {
-		log.Warn("API keys will cross the network in plain text; use --tls-cert and --tls-key, or a proxy that serves HTTPS")
+		if err := f.checkPlainHTTP(log); err != nil {
+			return err
+		}
 	}
 	if cfg.Driver, err = pickDriver(ctx, f.vmm, loopback, cfg.Assets, log); err != nil {
 		return err
@@ -53,19 +58,25 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 
 	// The catalog's lock keeps a second node out of the directory.
-	if cfg.Catalog, err = catalog.Open(ctx, catalog.Config{Dir: filepath.Join(cfg.Dir, "catalog"), Node: f.name, Log: log}); err != nil {
+	if cfg.Catalog, err = catalog.Open(ctx, catalog.Config{Dir: filepath.Join(cfg.Dir, catalogDir), Node: f.name, Log: log}); err != nil {
 		return err
 	}
 	defer cfg.Catalog.Close()
 	if cfg.Login, err = control.Logins(cfg.Catalog, cfg.Dir); err != nil {
 		return err
 	}
+	g, err := f.openGate(cfg, endpoint)
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+	cfg.Egress, cfg.Trust = g, g.Trust
 	n, err := node.Open(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	defer n.Close()
-	ops, err := control.New(ctx, control.Config{Catalog: cfg.Catalog, Node: n, Dir: cfg.Dir, Default: f.shape, Log: log})
+	ops, err := control.New(ctx, control.Config{Catalog: cfg.Catalog, Node: n, Gate: g, Dir: cfg.Dir, Default: f.shape, Log: log})
 	if err != nil {
 		return err
 	}
@@ -83,6 +94,15 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	err = serveHTTP(ctx, listener, api.New(api.Config{Control: ops, PublicURL: f.publicURL, ServiceDomain: f.serviceDomain, Version: version(), Closing: ctx, Log: log}), log)
 	log.Info("shutting down; sandboxes keep running, and the next start adopts them")
 	return err
+}
+
+func (f *serveFlags) openGate(n node.Config, endpoint string) (*gate.Gate, error) {
+	cfg := f.egress.gate
+	cfg.Catalog, cfg.Dir, cfg.Log, cfg.Origin = n.Catalog, n.Dir, n.Log, cmp.Or(strings.TrimRight(f.publicURL, "/"), endpoint)
+	if cfg.Egress.Upstream != nil && !cfg.NoEgress {
+		n.Log.Warn("sandboxes go out through an upstream proxy, which looks names up again, and so must itself refuse private addresses")
+	}
+	return gate.Open(cfg)
 }
 
 // openListener also returns the URL by which this machine reaches it.
@@ -133,6 +153,9 @@ func makeDataDir(dir string) (string, error) {
 	dir, err := filepath.Abs(dir)
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
+	}
+	if err == nil {
+		err = markIfNew(dir)
 	}
 	if err != nil {
 		return "", err

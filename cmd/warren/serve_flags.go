@@ -31,7 +31,8 @@ type serveFlags struct {
 	assetsDir, listen, publicURL, name, vmm string
 	tlsCert, tlsKey, serviceDomain          string
 	mirrors                                 []string
-	printEnv                                bool
+	printEnv, allowPlainHTTP                bool
+	egress                                  egressFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -52,6 +53,7 @@ the next start adopts them.`,
 	flags.StringVar(&f.serviceDomain, "service-domain", "", "serve sandboxes' ports on hosts under this `DOMAIN[:PORT]`, whose wildcard leads here (default: localhost)")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "serve HTTPS with this PEM certificate `file`")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "the PEM key `file` of that certificate")
+	flags.BoolVar(&f.allowPlainHTTP, "allow-plain-http", false, "serve without TLS on an address that is not loopback")
 	flags.StringVar(&f.name, "name", "", "the node's name, fixed at its first start (default: the host's)")
 	flags.StringVar(&f.vmm, "vmm", autoDriver, "auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
 	flags.StringVar(&f.node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
@@ -68,6 +70,7 @@ the next start adopts them.`,
 	flags.StringArrayVar(&f.node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
 	flags.StringVar(&f.node.Images.Containerd, "containerd", "", "look for images in the containerd at this `socket` first; every user can use them")
 	flags.StringVar(&f.node.Images.ContainerdNamespace, "containerd-namespace", "default", "the containerd `namespace` to look in")
+	f.egress.add(flags)
 	flags.BoolVar(&f.printEnv, "print-env", false, "once ready, print the variables that point the SDKs here, with the admin key")
 	_ = cmd.RegisterFlagCompletionFunc("vmm", cobra.FixedCompletions([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, cobra.ShellCompDirectiveNoFileComp))
 	withConfigFile(cmd)
@@ -103,6 +106,9 @@ func (f *serveFlags) check() (err error) {
 		return errors.New("--boot-timeout, --memory-overcommit and --cpu-overcommit must be above zero")
 	case os.Geteuid() != 0:
 		return errors.New("a node needs root, to give each sandbox a user, namespaces and a cgroup of its own; use sudo")
+	}
+	if err := f.egress.check(); err != nil {
+		return err
 	}
 	f.node.Capacity.DefaultDisk = f.shape.FSCapacityBytes
 	if f.node.GuestBinary == "" {

@@ -4,11 +4,13 @@ import (
 	"encoding/binary"
 	"io"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
 func (s *server) exec(c *call, e wire.Exec) error {
+	e.Run = warren.RunConfig{EnvVars: s.machine.trust.Environment()}.With(e.Run)
 	f, err := s.commands.Start(e)
 	if err != nil {
 		return err

@@ -17,7 +17,13 @@ type machine struct {
 	sys  *system.System
 	load *workload.Workload
 
+	trust system.Trust
+
 	mu sync.Mutex
+	// resolver is the last that was set, so that a user's own outlasts a resume.
+	resolver string
+	// open has the connections of the last freeze.
+	open system.Connections
 	// abandoned thaws the guest if the host never does.
 	abandoned *time.Timer
 }
@@ -31,6 +37,7 @@ func (m *machine) freeze(thawAfter time.Duration) error {
 	if err := m.sys.Sync(); err != nil {
 		return errors.Join(fmt.Errorf("sync the disk: %w", err), m.load.Thaw())
 	}
+	m.open = system.FindConnections()
 	m.stopTimer()
 	if thawAfter > 0 {
 		m.abandoned = time.AfterFunc(thawAfter, func() { _ = m.thaw() })
@@ -60,6 +67,14 @@ func (m *machine) afterRestore(id wire.Identity) error {
 	if err := system.Adopt(id); err != nil {
 		return err
 	}
+	if id.Resolver != "" && id.Resolver != m.resolver && system.SetResolver(id.Resolver) {
+		m.resolver = id.Resolver
+	}
+	m.trust.Install(id.Trust)
+	if id.HangUp {
+		m.open.Reset()
+	}
+	m.open = nil
 	// A command reports a working directory that is still missing, and the
 	// user can then repair it.
 	_ = files.MakeWorkDir(id.Run)

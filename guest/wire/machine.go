@@ -24,8 +24,11 @@ type Identity struct {
 	MachineID string `json:"machine_id"`
 	// Run names a working directory to make, for its user, if it is missing.
 	Run warren.RunConfig `json:"run,omitzero"`
-	// HangUp ends every other call. In a clone those lead nowhere, and would hold
-	// up the commands that they follow.
+	// Resolver is the address of the guest's DNS server. Empty leaves it as it is.
+	Resolver string `json:"resolver,omitempty"`
+	Trust    Trust  `json:"trust,omitzero"`
+	// HangUp ends every other call, and the connections that were open at the last
+	// freeze. In a clone those lead nowhere, and would hold up whatever waits on them.
 	HangUp bool `json:"hang_up,omitempty"`
 }
 

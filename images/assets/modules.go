@@ -20,8 +20,9 @@ const (
 	guestDrivers = "virtio_pci virtio_blk virtio_net vmw_vsock_virtio_transport virtio_pmem nd_pmem ext4 overlay"
 	// guestExtras are needed only by kernels that have them as modules.
 	guestExtras = "crc32c_generic virtio_console"
-	// labDrivers make the kernel a host for guests on an emulated AMD processor, with reflinks.
-	labDrivers = "virtio_blk kvm_amd tun loop crc32c_generic xfs"
+	// labDrivers make the kernel a host for guests on an emulated AMD processor, with reflinks
+	// and with what egress and its tests need.
+	labDrivers = "virtio_blk kvm_amd tun loop crc32c_generic xfs nf_tables nft_tproxy veth"
 )
 
 // moduleTree is a directory like /lib/modules/RELEASE.

@@ -103,7 +103,11 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 func (b *Builder) boot(ctx context.Context, j Job, user, root string, disk *capture.Capture) (*sandbox.Spare, error) {
 	sb := j.Sandbox
 	sb.ID, sb.RunConfig.User = uuid.NewString(), user
-	return b.cfg.Sandboxes.Spare(ctx, sb, root, disk)
+	m, err := b.cfg.Sandboxes.Spare(ctx, sb, root, disk)
+	if err == nil {
+		m.Connect()
+	}
+	return m, err
 }
 
 func (p *Plan) heading(i int) string {

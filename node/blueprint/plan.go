@@ -108,9 +108,13 @@ func (p *Plan) keys(j Job) []string {
 	return keys
 }
 
+// agentGeneration rises when a frozen agent lacks something that users need, so that
+// applying a blueprint again gives it a new one.
+const agentGeneration = 2
+
 // Key covers all that goes into the snapshot.
 func (p *Plan) Key(j Job) string {
-	return sum(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready)
+	return sum(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready, agentGeneration)
 }
 
 func sum(inputs ...any) string { return digest.FromString(fmt.Sprintf("%#v", inputs)).Encoded() }

@@ -25,12 +25,16 @@ type Booter struct {
 	*vmm.Host
 	// Timeout is how long a guest has to answer once its machine runs.
 	Timeout time.Duration
+	// Trust returns what guests are to trust. It may be nil.
+	Trust func() wire.Trust
 }
 
 // Up starts a machine and gives its guest fresh entropy, the time, and the names
 // in id. On error nothing is left of the machine.
 func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (*vmm.Machine, error) {
-	id.HangUp = true
+	if id.HangUp = true; spec.Origin != vmm.Clone && b.Trust != nil {
+		id.Trust.Roots = b.Trust().Roots
+	}
 	return b.start(ctx, spec, func(m *vmm.Machine) error { return b.Identify(ctx, m, id) })
 }
 
@@ -61,8 +65,12 @@ func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(*vmm.Machin
 	return m, nil
 }
 
-// Identify gives a guest fresh entropy, the time and any names in id, and thaws it.
+// Identify gives a guest fresh entropy, the time, its resolver and CAs, and any
+// names in id, and thaws it.
 func (b Booter) Identify(ctx context.Context, m *vmm.Machine, id wire.Identity) error {
+	if id.Resolver = wire.HostIP; b.Trust != nil {
+		id.Trust.CAs = b.Trust().CAs
+	}
 	return b.insist(ctx, m, func(ctx context.Context) error {
 		// Connecting first keeps the time right when it arrives.
 		conn, err := m.Dial(ctx)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/node/network"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
@@ -60,4 +61,18 @@ func Reflinks(dir string) error {
 		return fmt.Errorf("%s can't share blocks, so each fork, snapshot and resume copies all the data on a sandbox's disk; on XFS or btrfs they copy none", dir)
 	}
 	return err
+}
+
+// Egress checks that a guest's connections can be handed to the node.
+func Egress() error {
+	ns, err := network.New(os.Geteuid())
+	if err != nil {
+		return err
+	}
+	defer ns.Close()
+	sockets, err := ns.Listen()
+	if sockets.Close(); err != nil {
+		return fmt.Errorf("sandboxes will have no network: %w", err)
+	}
+	return nil
 }

@@ -1,5 +1,5 @@
 // Package network owns each machine's network namespace, which holds a tap and
-// nothing else. Every guest has the same addresses, so a snapshot restores into
+// the node's sockets, and no way out. Every guest has the same addresses, so a snapshot restores into
 // any namespace unchanged.
 //
 // It is implementation, and no part of Warren's Go API.

@@ -32,6 +32,8 @@ type box struct {
 	unanswered int
 	// frozen says that the machine may be paused, or its guest frozen.
 	frozen bool
+	// link serves the machine's connections.
+	link Link
 
 	// The manager's lock guards the rest. Only the owner writes the first group,
 	// so it reads that without the lock.

@@ -104,7 +104,7 @@ func (b *box) take(ctx context.Context, sb catalog.Sandbox, kind capture.Kind) (
 	b.frozen = true
 	running, cancel := b.machine.While(ctx)
 	defer cancel()
-	return b.m.cfg.Captures.FromMachine(running, b.machine, root, b.disk(), kind)
+	return b.addNames(b.m.cfg.Captures.FromMachine(running, b.machine, root, b.disk(), kind))
 }
 
 // thaw lets a machine carry on after a capture, with the right time and with

@@ -53,6 +53,7 @@ func (b *box) hold(m *vmm.Machine, epoch uint64) {
 		b.machine, b.agent, b.epoch = m, client.New(m.Dial), epoch
 		b.failure, b.lastUsed = nil, time.Now()
 	})
+	b.connect()
 }
 
 // adopt takes over the machine that an earlier run of the node left, if it still runs.
@@ -154,6 +155,7 @@ func (b *box) destroy() error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(b.m.ctx), time.Minute)
 	defer cancel()
+	b.disconnect()
 	if err := b.machine.Destroy(ctx); err != nil {
 		return err
 	}

@@ -41,6 +41,7 @@ type Config struct {
 	Templates *template.Cache
 	Booter    boot.Booter
 	Capacity  *capacity.Ledger
+	Egress    Egress
 }
 
 // Manager owns a node's sandboxes.
@@ -103,7 +104,7 @@ func (m *Manager) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, b := range m.boxes {
-		if b.machine != nil {
+		if b.disconnect(); b.machine != nil {
 			b.machine.Release()
 		}
 	}

@@ -51,6 +51,13 @@ func (m *Manager) Spare(ctx context.Context, sb catalog.Sandbox, root string, fr
 	return s, nil
 }
 
+// Connect lets it out as its record says. Otherwise its connections wait until it is a sandbox.
+func (s *Spare) Connect() {
+	if s.box.link != nil {
+		s.box.link.Assume(s.Sandbox)
+	}
+}
+
 // Agent is its guest's.
 func (s *Spare) Agent() *client.Client { return s.box.agent }
 
@@ -65,7 +72,7 @@ func (s *Spare) While(ctx context.Context) (context.Context, context.CancelFunc)
 // Capture stages a capture of it. After a [capture.Final] one it can only be discarded.
 func (s *Spare) Capture(ctx context.Context, kind capture.Kind) (*capture.Capture, error) {
 	b := s.box
-	c, err := b.m.cfg.Captures.FromMachine(ctx, b.machine, s.root, b.disk(), kind)
+	c, err := b.addNames(b.m.cfg.Captures.FromMachine(ctx, b.machine, s.root, b.disk(), kind))
 	if err == nil && kind != capture.Final {
 		if err = b.agent.Thaw(ctx); err != nil {
 			c.Remove()

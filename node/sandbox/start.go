@@ -141,6 +141,9 @@ func (b *box) upFrom(ctx context.Context, sb catalog.Sandbox, from *capture.Capt
 	if err := b.m.cfg.Capacity.Admit(b.id, spec.Shape); err != nil {
 		return nil, err
 	}
+	if err := copyNames(from.Dir, b.dir); err != nil {
+		return nil, err
+	}
 	return b.upOnNewDisk(ctx, sb, spec, up, func(path string) error { return b.m.cfg.Captures.Clone(ctx, from.Disk(), path) })
 }
 
@@ -206,7 +209,14 @@ var notInHostname = regexp.MustCompile(`[^a-z0-9]+`)
 
 func identity(sb catalog.Sandbox) wire.Identity {
 	hostname := notInHostname.ReplaceAllString(strings.ToLower(sb.Name), "-")
+	var trust wire.Trust
+	for _, name := range append(wire.BundleVariables(), wire.ExtraCAsVariable) {
+		if bundle := sb.RunConfig.EnvVars[name]; filepath.IsAbs(bundle) && len(bundle) < 4096 {
+			trust.Bundles = append(trust.Bundles, bundle)
+		}
+	}
 	return wire.Identity{
+		Trust:     trust,
 		Hostname:  strings.Trim(hostname[:min(len(hostname), 63)], "-"),
 		MachineID: sb.ID,
 		Run:       warren.RunConfig{User: sb.RunConfig.User, WorkDir: sb.RunConfig.WorkDir},

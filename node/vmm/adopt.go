@@ -83,6 +83,7 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 		return nil, warren.Errorf(warren.ErrConflict, "sandboxes are still running on %s; start with --vmm %[1]s and stop them before changing to %s", m.record.Driver, h.Name)
 	}
 	h.holdUID(m.record.UID, true)
+	m.sockets, m.noSockets = m.network.Listen()
 	if _, err := m.openConsole(); err != nil {
 		m.Release()
 		return nil, fmt.Errorf("open the console of the machine in %s: %w", dir, err)

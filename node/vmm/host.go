@@ -175,6 +175,7 @@ func (m *Machine) launch(plan Plan, limits jail.Limits) (err error) {
 	if m.network, err = network.New(m.record.UID); err != nil {
 		return err
 	}
+	m.sockets, m.noSockets = m.network.Listen()
 	output, err := m.openConsole()
 	if err != nil {
 		return fmt.Errorf("open the machine's console: %w", err)

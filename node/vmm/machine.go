@@ -32,7 +32,10 @@ type Machine struct {
 	record  record
 	process *jail.Process
 	network *network.Namespace
-	console Console
+	// sockets are open from before the guest runs, unless noSockets says why not.
+	sockets   network.Sockets
+	noSockets error
+	console   Console
 	// output is the pipe to the console, and copied is closed once nothing reads it.
 	output *os.File
 	copied chan struct{}
@@ -67,6 +70,9 @@ func (m *Machine) LastWords() string { return m.console.LastWords() }
 
 // PID is that of the hypervisor's process.
 func (m *Machine) PID() int { return m.process.PID }
+
+// Sockets returns those that the guest's traffic comes to. They close when the machine is let go.
+func (m *Machine) Sockets() (network.Sockets, error) { return m.sockets, m.noSockets }
 
 // Done is closed when the machine has ended, for any reason.
 func (m *Machine) Done() <-chan struct{} { return m.process.Done() }
@@ -157,7 +163,7 @@ func (m *Machine) Release() {
 	if m.process != nil {
 		m.process.Release()
 	}
-	if m.network != nil {
+	if m.sockets.Close(); m.network != nil {
 		_ = m.network.Close()
 	}
 	if m.output != nil {

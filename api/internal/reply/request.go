@@ -37,7 +37,11 @@ func Decode(w http.ResponseWriter, r *http.Request, v any) error {
 	if body = bytes.TrimSpace(body); len(body) == 0 {
 		return nil
 	}
+	return Unmarshal(body, v)
+}
 
+// Unmarshal is [Decode] for JSON that has been read.
+func Unmarshal(body []byte, v any) error {
 	dec := json.NewDecoder(bytes.NewReader(body))
 	dec.DisallowUnknownFields()
 	if err := dec.Decode(v); err != nil {

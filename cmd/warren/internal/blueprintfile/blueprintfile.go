@@ -4,13 +4,15 @@
 package blueprintfile
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"maps"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cmd/warren/internal/proxyfile"
 	"github.com/warren-sandbox/warren/cmd/warren/internal/yamlfile"
 )
 
@@ -45,9 +47,10 @@ func Read(path string) (*File, error) {
 			"memory": f.into("mem_bytes", f.size(&s.MemBytes)),
 			"disk":   f.into("fs_capacity_bytes", f.size(&s.FSCapacityBytes)),
 		}),
-		"user":     f.into("run_config.user", f.str(&s.RunConfig.User)),
-		"work_dir": f.into("run_config.work_dir", f.str(&s.RunConfig.WorkDir)),
-		"env":      f.into("run_config.env_vars", f.env),
+		"user":         f.into("run_config.user", f.str(&s.RunConfig.User)),
+		"work_dir":     f.into("run_config.work_dir", f.str(&s.RunConfig.WorkDir)),
+		"env":          f.into("run_config.env_vars", f.env),
+		"proxy_config": f.proxyConfig,
 		"files": f.list(func(i int, item *yaml.Node) {
 			s.Files = append(s.Files, f.file(fmt.Sprintf("files.%d", i), item))
 		}),
@@ -104,16 +107,11 @@ func (f *File) env(key string, n *yaml.Node) {
 	f.Spec.RunConfig.EnvVars = vars
 }
 
-// Locate adds the file and line to an error that blames one of the spec's fields.
-func (f *File) Locate(err error) error {
-	e, ok := errors.AsType[*warren.Error](err)
-	if !ok {
-		return err
-	}
-	for field := e.Field; field != ""; field = field[:max(strings.LastIndex(field, "."), 0)] {
-		if line := f.lines[field]; line > 0 {
-			return fmt.Errorf("%s:%d: %w", f.path, line, err)
-		}
-	}
-	return err
+func (f *File) proxyConfig(_ string, n *yaml.Node) {
+	part, err := proxyfile.Parse(f.path, n)
+	maps.Copy(f.lines, part.Lines)
+	f.Spec.ProxyConfig, f.err = &part.Config, cmp.Or(f.err, err)
 }
+
+// Locate adds the file and line to an error that blames one of the spec's fields.
+func (f *File) Locate(err error) error { return yamlfile.Locate(err, f.path, f.lines) }

@@ -1,4 +1,4 @@
-// Package yamlfile reads the YAML files that people type: the config file and blueprints.
+// Package yamlfile reads the YAML files that people type: the config file, blueprints and proxy configs.
 //
 // It is implementation, and no part of Warren's Go API.
 package yamlfile
@@ -43,7 +43,7 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return top, text, nil
 		} else if err != nil {
-			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, locate(text))
+			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, locateSyntax(text))
 		}
 		switch next := doc.Content[0]; {
 		case IsNull(next):
@@ -59,9 +59,9 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 
 var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 
-// locate gives a syntax error its line. The parser names the line where the
+// locateSyntax gives a syntax error its line. The parser names the line where the
 // enclosing block began, or none, so this finds the least text that has the same fault.
-func locate(text []byte) string {
+func locateSyntax(text []byte) string {
 	lines := bytes.SplitAfter(text, []byte("\n"))
 	fault := func(count int) (line int, cause string) {
 		decoder := yaml.NewDecoder(bytes.NewReader(bytes.Join(lines[:count], nil)))
@@ -97,3 +97,17 @@ func hint(line string) string {
 
 // IsNull reports whether a value is left out.
 func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+// Locate adds a file and a line to an error that blames a field. lines has them by the fields' paths.
+func Locate(err error, path string, lines map[string]int) error {
+	e, ok := errors.AsType[*warren.Error](err)
+	if !ok {
+		return err
+	}
+	for field := e.Field; field != ""; field = field[:max(strings.LastIndex(field, "."), 0)] {
+		if line := lines[field]; line > 0 {
+			return fmt.Errorf("%s:%d: %w", path, line, err)
+		}
+	}
+	return err
+}

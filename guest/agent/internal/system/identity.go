@@ -81,7 +81,7 @@ func hosts(old, name string) string {
 
 // rewrite edits a small file in place, which works on a full disk too. It is
 // best effort: what a user did to these files must not keep a guest from starting.
-func rewrite(path string, edit func(old string) string) {
+func rewrite(path string, edit func(old string) string) (done bool) {
 	const flags = os.O_RDWR | os.O_CREATE | unix.O_NOFOLLOW | unix.O_NONBLOCK
 	f, err := os.OpenFile(path, flags, 0o644)
 	if err != nil {
@@ -91,20 +91,21 @@ func rewrite(path string, edit func(old string) string) {
 			_ = os.Remove(path)
 		}
 		if f, err = os.OpenFile(path, flags, 0o644); err != nil {
-			return
+			return false
 		}
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
-		return
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > 4<<20 {
+		return false
 	}
 	old, err := io.ReadAll(f)
 	if err != nil {
-		return
+		return false
 	}
 	if text := edit(string(old)); text != string(old) {
-		if _, err := f.WriteAt([]byte(text), 0); err == nil && len(text) < len(old) {
-			_ = f.Truncate(int64(len(text)))
+		if _, err = f.WriteAt([]byte(text), 0); err == nil && len(text) < len(old) {
+			err = f.Truncate(int64(len(text)))
 		}
 	}
+	return err == nil
 }

@@ -1,0 +1,53 @@
+package api
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/control"
+)
+
+var approvalListing = listing[warren.Approval]{
+	statuses: []string{string(warren.ApprovalPending), string(warren.ApprovalApproved), string(warren.ApprovalDenied)}, extra: []string{"sandbox"},
+	facts: func(a warren.Approval) facts {
+		return facts{id: a.ID, name: a.Host, status: string(a.Status), createdBy: a.User, createdAt: a.CreatedAt}
+	},
+}
+
+func (s *server) listApprovals(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	return approvalListing.serve(w, r, caller.User, func(allUsers bool) ([]warren.Approval, error) {
+		list, err := s.Control.Approvals(caller, allUsers)
+		if ref := r.URL.Query().Get("sandbox"); err == nil && ref != "" {
+			var sb warren.Sandbox
+			sb, err = s.Control.Sandbox(caller, ref)
+			list = slices.DeleteFunc(list, func(a warren.Approval) bool { return a.SandboxID != sb.ID })
+		}
+		return list, err
+	})
+}
+
+func (s *server) getApproval(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	a, err := s.Control.Approval(caller, r.PathValue("id"))
+	return answer(w, http.StatusOK, a, err)
+}
+
+func (s *server) deciding(status warren.ApprovalStatus) operation {
+	return func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+		var req struct {
+			Scope warren.ApprovalScope `json:"scope"`
+		}
+		if err := decode(w, r, &req); err != nil {
+			return err
+		}
+		a, err := s.Control.Decide(r.Context(), caller, r.PathValue("id"), status, req.Scope)
+		return answer(w, http.StatusOK, a, err)
+	}
+}
+
+func (s *server) deleteApproval(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	if err := decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	return done(w, s.Control.DeleteApproval(r.Context(), caller, r.PathValue("id")))
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/cmd/warren/internal/proxyfile"
+)
+
+// networkFlags set parts of a proxy config.
+type networkFlags struct {
+	cmd                  *cobra.Command
+	path                 string
+	file                 *proxyfile.File
+	allow, deny          []string
+	sensitive, approvals bool
+}
+
+func withNetworkFlags(cmd *cobra.Command) *networkFlags {
+	f, flags := &networkFlags{cmd: cmd}, cmd.Flags()
+	flags.StringVar(&f.path, "proxy-config", "", "take lists and credential rules from this YAML or JSON `file`")
+	flags.StringArrayVar(&f.allow, "allow", nil, "let it reach only what is listed: `HOST[:PORT]`, *.domain, CIDR or ~regex (repeatable)")
+	flags.StringArrayVar(&f.deny, "deny", nil, "let it reach all but what is listed; '*' for no network (repeatable)")
+	flags.BoolVar(&f.sensitive, "sensitive", false, "mark it as holding data that must not leak")
+	flags.BoolVar(&f.approvals, "approvals", false, "hold what is outside its allow list until a person decides")
+	cmd.MarkFlagsMutuallyExclusive("allow", "deny")
+	return f
+}
+
+// over returns a config with the flags laid over it, or nil if none was given. A file replaces it.
+func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err error) {
+	given := f.cmd.Flags().Changed
+	if !slices.ContainsFunc([]string{"proxy-config", "allow", "deny", "sensitive", "approvals"}, given) {
+		return nil, nil
+	}
+	config := *cmp.Or(old, &warren.ProxyConfig{})
+	if given("proxy-config") {
+		if f.file, err = proxyfile.Read(f.path); err != nil {
+			return nil, err
+		}
+		config = f.file.Config
+	}
+	if given("allow") || given("deny") {
+		config.AccessControl, f.file = warren.AccessControl{AllowList: entries(f.allow), DenyList: entries(f.deny)}, nil
+	}
+	if given("sensitive") {
+		config.Sensitive = f.sensitive
+	}
+	if given("approvals") {
+		config.Approvals = f.approvals
+	}
+	return &config, nil
+}
+
+// entries splits at commas, but not inside a regular expression.
+func entries(values []string) (list []string) {
+	for _, value := range values {
+		if strings.HasPrefix(value, "~") {
+			list = append(list, value)
+		} else {
+			list = append(list, strings.Split(value, ",")...)
+		}
+	}
+	return list
+}
+
+// outcome gives an error its place in the file, and passes on a warning.
+func (f *networkFlags) outcome(sb warren.Sandbox, err error) error {
+	if err == nil && sb.RuleOfTwo != nil && sb.RuleOfTwo.Warning != "" {
+		f.cmd.PrintErrln("warren: warning:", sb.RuleOfTwo.Warning)
+	}
+	if f.file != nil {
+		return f.file.Locate(err)
+	}
+	return err
+}
+
+func networkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "network SANDBOX", Short: "Show or change what a sandbox can reach, and its credentials",
+		Long:    "Show what a sandbox can reach. Flags change that at once, and end the connections\nthat are no longer allowed. --allow and --deny replace its list.",
+		Example: "  warren network dev --allow 'example.com,*.example.com' --approvals\n  warren network dev --proxy-config proxy.yaml",
+		Args:    arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
+	}
+	f, out := withNetworkFlags(cmd), withOutput(cmd)
+	reset := cmd.Flags().Bool("reset", false, "first drop its lists, rules and marks")
+	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
+		sb, err := c.Sandbox(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		var blank *warren.ProxyConfig
+		if *reset {
+			blank = &warren.ProxyConfig{}
+		}
+		config, err := f.over(cmp.Or(blank, sb.ProxyConfig))
+		if config = cmp.Or(config, blank); err == nil && config != nil {
+			sb, err = c.UpdateSandbox(ctx, sb.ID, client.SandboxUpdate{ProxyConfig: config})
+		}
+		if err := f.outcome(sb, err); err != nil {
+			return err
+		}
+		return out.value(map[string]any{"proxy_config": sb.ProxyConfig, "rule_of_two": sb.RuleOfTwo}, printable(describeNetwork(sb), '\n'))
+	})
+	return cmd
+}
+
+func describeNetwork(sb warren.Sandbox) string {
+	config, two := cmp.Or(sb.ProxyConfig, &warren.ProxyConfig{}), cmp.Or(sb.RuleOfTwo, &warren.RuleOfTwo{})
+	var lines []string
+	line := func(label, text string) { lines = append(lines, fmt.Sprintf("%-20s%s", label+":", text)) }
+	yes := map[bool]string{true: "yes", false: "no"}
+	if list := config.AccessControl.AllowList; len(list) > 0 {
+		line("Allow list", strings.Join(list, ", "))
+	}
+	if list := config.AccessControl.DenyList; len(list) > 0 {
+		line("Deny list", strings.Join(list, ", "))
+	}
+	for _, r := range config.Rules {
+		text := fmt.Sprintf("%s, for %s", r.Name, cmp.Or(strings.Join(r.MatchHosts, ", "), strings.ToUpper(string(r.Type))))
+		if r.Enabled != nil && !*r.Enabled {
+			text += " (disabled)"
+		}
+		line("Rule", text)
+	}
+	for _, callback := range config.Callbacks {
+		line("Callback", fmt.Sprintf("%s, for %s", callback.URL, strings.Join(callback.MatchHosts, ", ")))
+	}
+	line("Sensitive data", yes[two.SensitiveData])
+	line("Open access", yes[two.OpenAccess])
+	line("Person in the loop", yes[!two.NoPersonInLoop])
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,215 @@
+// Package approval holds what a sandbox asks for until a person decides. Every
+// question and decision is in the catalog, so a restart loses none.
+//
+// It is implementation, and no part of Warren's Go API.
+package approval
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+const (
+	// Life is how long a question waits, and how long a decision for one request waits for its retry.
+	Life = 24 * time.Hour
+	// MaxPending bounds what one guest can write to the catalog, and put before a person.
+	MaxPending = 32
+	// maxFinished is how many of a sandbox's approvals are kept once they have no more effect.
+	maxFinished = 64
+	rule        = "approval"
+)
+
+// Desk is safe for concurrent use.
+type Desk struct {
+	catalog *catalog.Catalog
+	// turns has requests of one sandbox look at its approvals one at a time.
+	turns [64]sync.Mutex
+
+	mu sync.Mutex
+	// waiting has, by sandbox, what is closed when its approvals next change.
+	waiting map[string]chan struct{}
+}
+
+// NewDesk returns a desk, which must be told of each change to an approval.
+func NewDesk(cat *catalog.Catalog) *Desk {
+	return &Desk{catalog: cat, waiting: map[string]chan struct{}{}}
+}
+
+// Changed wakes what is held for a sandbox.
+func (d *Desk) Changed(sandboxID string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if changed := d.waiting[sandboxID]; changed != nil {
+		close(changed)
+		delete(d.waiting, sandboxID)
+	}
+}
+
+func (d *Desk) nextChange(sandboxID string) <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.waiting[sandboxID] == nil {
+		d.waiting[sandboxID] = make(chan struct{})
+	}
+	return d.waiting[sandboxID]
+}
+
+func (d *Desk) turn(sandboxID string) (end func()) {
+	id, _ := uuid.Parse(sandboxID)
+	mu := &d.turns[int(id[0])%len(d.turns)]
+	mu.Lock()
+	return mu.Unlock
+}
+
+// Expired reports whether an approval's time is over.
+func Expired(a warren.Approval) bool { return !a.ExpiresAt.IsZero() && time.Now().After(a.ExpiresAt) }
+
+func live(a catalog.Approval) bool { return !a.Used && !Expired(a.Approval) }
+
+func standing(all []catalog.Approval, host string, port int) (catalog.Approval, bool) {
+	all = slices.DeleteFunc(slices.Clone(all), func(a catalog.Approval) bool { return a.Scope != warren.Always || a.Host != host || a.Port != port })
+	if len(all) == 0 {
+		return catalog.Approval{}, false
+	}
+	return slices.MaxFunc(all, func(a, b catalog.Approval) int { return a.DecidedAt.Compare(b.DecidedAt) }), true
+}
+
+func refusal(a catalog.Approval, format string, args ...any) error {
+	return &policy.Refusal{Rule: rule, Approval: a.ID, Why: fmt.Sprintf(format, args...)}
+}
+
+// Ask is [egress.Principal]'s.
+func (d *Desk) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
+	var a catalog.Approval
+	for {
+		changed := d.nextChange(request.SandboxID)
+		now, err := d.look(ctx, catalog.Approval{Approval: request, Request: digest}, a.ID)
+		switch {
+		case err == nil:
+			a = now
+		case ctx.Err() == nil || a.ID == "":
+			return "", err
+		}
+		switch a.Status {
+		case warren.ApprovalApproved:
+			return a.Scope, nil
+		case warren.ApprovalDenied:
+			return "", refusal(a, "approval %s was denied", a.ID)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return "", refusal(a, "it is outside the allow list, and waits for a person as approval %s; send it again once that is approved", a.ID)
+		}
+	}
+}
+
+// look returns the approval that answers a request, or will. One for a single request is then used up.
+func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited string) (catalog.Approval, error) {
+	defer d.turn(request.SandboxID)()
+	all := d.catalog.ApprovalsOf(request.SandboxID)
+	if a, ok := standing(all, request.Host, request.Port); ok {
+		return a, nil
+	}
+	pending := 0
+	for _, a := range all {
+		switch same := a.Request == request.Request && live(a); {
+		case same && a.Status == warren.ApprovalPending:
+			return a, nil
+		case same:
+			return d.catalog.UpdateApproval(ctx, a.ID, func(a *catalog.Approval) error {
+				a.Used = a.Scope == warren.Once
+				return nil
+			})
+		case a.ID == awaited && a.Status == warren.ApprovalDenied:
+			// Those that were held together are refused together.
+			return a, nil
+		case a.Status == warren.ApprovalPending && live(a):
+			pending++
+		}
+	}
+	if pending >= MaxPending {
+		return request, policy.Refuse(rule, "%d of the sandbox's requests already wait for a person", pending)
+	}
+	request.ID, request.Status, request.CreatedAt = uuid.NewString(), warren.ApprovalPending, time.Now().UTC()
+	request.ExpiresAt = request.CreatedAt.Add(Life)
+	if err := d.prune(ctx, all); err != nil {
+		return request, err
+	}
+	return request, d.catalog.CreateApproval(ctx, request)
+}
+
+func (d *Desk) prune(ctx context.Context, all []catalog.Approval) error {
+	finished := slices.DeleteFunc(all, live)
+	slices.SortFunc(finished, func(a, b catalog.Approval) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	var ids []string
+	for _, a := range finished[min(len(finished), maxFinished):] {
+		ids = append(ids, a.ID)
+	}
+	return d.catalog.DeleteApprovals(ctx, ids...)
+}
+
+// Stands is [egress.Principal]'s.
+func (d *Desk) Stands(sandboxID string, granted warren.ApprovalScope, t policy.Target) bool {
+	if a, ok := standing(d.catalog.ApprovalsOf(sandboxID), t.Host, int(t.Port)); ok {
+		return a.Status == warren.ApprovalApproved
+	}
+	return granted == warren.Once
+}
+
+// Decision is what someone has decided.
+type Decision struct {
+	Status warren.ApprovalStatus
+	Scope  warren.ApprovalScope
+	By     string
+	// IfPending has it overrule no earlier one.
+	IfPending bool
+}
+
+// Decide records a decision. One that stands can be changed, and also settles every
+// other question about its host and port.
+func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren.Approval, error) {
+	status, scope := decision.Status, decision.Scope
+	if scope != warren.Once && scope != warren.Always {
+		return warren.Approval{}, warren.Invalidf("scope", "scope must be %s or %s", warren.Once, warren.Always)
+	}
+	a, err := d.catalog.Approval(id)
+	if err != nil {
+		return warren.Approval{}, err
+	}
+	defer d.turn(a.SandboxID)()
+	a, err = d.catalog.UpdateApproval(ctx, id, func(a *catalog.Approval) error {
+		switch {
+		case a.Status == status && a.Scope == scope, decision.IfPending && a.Status != warren.ApprovalPending:
+			return nil
+		case Expired(a.Approval):
+			return warren.Errorf(warren.ErrConflict, "approval %s has expired; have the sandbox ask again", id)
+		case a.Status != warren.ApprovalPending && scope == warren.Once && (a.Used || a.Scope == warren.Always):
+			return warren.Errorf(warren.ErrConflict, "approval %s is already %s (%s); decide it for good, or remove it so that the sandbox asks again", id, a.Status, a.Scope)
+		}
+		a.Status, a.Scope, a.Used, a.DecidedBy, a.DecidedAt, a.ExpiresAt = status, scope, false, decision.By, time.Now().UTC(), time.Time{}
+		if scope == warren.Once {
+			a.ExpiresAt = a.DecidedAt.Add(Life)
+		}
+		return nil
+	})
+	if err != nil || a.Scope != warren.Always {
+		return a.Approval, err
+	}
+	var settled []string
+	for _, other := range d.catalog.ApprovalsOf(a.SandboxID) {
+		if other.ID != a.ID && other.Host == a.Host && other.Port == a.Port && live(other) {
+			settled = append(settled, other.ID)
+		}
+	}
+	return a.Approval, d.catalog.DeleteApprovals(ctx, settled...)
+}

@@ -1,0 +1,61 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/control/approval"
+)
+
+// Approvals lists those of the caller's sandboxes, or everyone's, less any that nobody answered in time.
+func (c *Control) Approvals(caller Caller, allUsers bool) (list []warren.Approval, err error) {
+	if err := checkAllUsers(caller, allUsers); err != nil {
+		return nil, err
+	}
+	for _, a := range c.catalog.Approvals() {
+		if (allUsers || a.User == caller.User) && (a.Status != warren.ApprovalPending || !approval.Expired(a.Approval)) {
+			list = append(list, a.Approval)
+		}
+	}
+	return list, nil
+}
+
+// Approval finds one, for its sandbox's creator or an admin.
+func (c *Control) Approval(caller Caller, id string) (warren.Approval, error) {
+	a, err := c.catalog.Approval(strings.ToLower(id))
+	if err != nil || a.User != caller.User && !caller.admin() {
+		return warren.Approval{}, warren.Errorf(warren.ErrNotFound, "you have no approval %.80q; `warren approvals` lists them", id)
+	}
+	return a.Approval, nil
+}
+
+func (c *Control) decidableApproval(caller Caller, id string) (warren.Approval, error) {
+	a, err := c.Approval(caller, id)
+	if err == nil && caller.NoApprove {
+		return warren.Approval{}, warren.Errorf(warren.ErrForbidden, "this key was made without the right to approve; a person must decide with another")
+	}
+	return a, err
+}
+
+// Decide approves or denies a request.
+func (c *Control) Decide(ctx context.Context, caller Caller, id string, status warren.ApprovalStatus, scope warren.ApprovalScope) (warren.Approval, error) {
+	a, err := c.decidableApproval(caller, id)
+	if err != nil {
+		return a, err
+	}
+	return c.gate.Desk.Decide(ctx, a.ID, approval.Decision{Status: status, Scope: cmp.Or(scope, warren.Once), By: caller.User})
+}
+
+// DeleteApproval takes back a decision, so that the sandbox has to ask again.
+func (c *Control) DeleteApproval(ctx context.Context, caller Caller, id string) error {
+	a, err := c.decidableApproval(caller, id)
+	if err == nil {
+		err = c.catalog.DeleteApprovals(ctx, a.ID)
+	}
+	if err == nil {
+		c.record(caller, warren.Event{Type: "approval.deleted", User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port})
+	}
+	return err
+}

@@ -1,0 +1,133 @@
+// Package gate stands between a node's machines and the world. It gives the egress
+// proxy each sandbox's policy, secrets and approvals from the catalog, and turns what
+// happens there and in the catalog into audit events.
+//
+// It is implementation, and no part of Warren's Go API.
+package gate
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"path/filepath"
+	"sync"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/approval"
+	"github.com/warren-sandbox/warren/control/audit"
+	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/vault"
+	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/proxy/egress"
+)
+
+const (
+	// SealKeyFile is in the data directory.
+	SealKeyFile = "seal.key"
+	eventsDir   = "events"
+	// The subjects of the node's signatures.
+	callbackSubject = "langsmith-sandbox-callback"
+	webhookSubject  = "warren-approval"
+)
+
+// Config has the operator's settings.
+type Config struct {
+	Catalog *catalog.Catalog
+	// Dir is the data directory.
+	Dir string
+	// Egress needs no Authority.
+	Egress egress.Config
+	// NoEgress refuses every connection.
+	NoEgress bool
+	// ExtraCAs are trusted by guests besides the node's own, and PublicRoots by those with none. Both are PEM.
+	ExtraCAs, PublicRoots string
+	RuleOfTwo             Mode
+	// Webhook, if it is set, is the URL that hears of approvals.
+	Webhook string
+	// Origin is the API's, which signatures name as their issuer.
+	Origin     string
+	EventBytes int64
+	Log        *slog.Logger
+}
+
+// Gate is safe for concurrent use.
+type Gate struct {
+	Events *audit.Log
+	Vault  *vault.Vault
+	Desk   *approval.Desk
+
+	cfg     Config
+	proxy   *egress.Proxy
+	webhook approval.Webhook
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu sync.Mutex
+	// guests has the machines that are connected, by sandbox.
+	guests map[string]*guest
+}
+
+// Open starts watching the catalog.
+func Open(cfg Config) (_ *Gate, err error) {
+	sealer, err := seal.Open(filepath.Join(cfg.Dir, SealKeyFile))
+	if err != nil {
+		return nil, err
+	}
+	g := &Gate{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Desk: approval.NewDesk(cfg.Catalog), guests: map[string]*guest{}}
+	if g.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Node(), cfg.EventBytes, cfg.Log); err != nil {
+		return nil, err
+	}
+	cfg.Egress.Authority = g.Vault.Authority
+	g.proxy = egress.New(cfg.Egress)
+	// The operator chose this server, so it may be anywhere.
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = g.proxy.Verifying()
+	g.webhook = approval.Webhook{
+		URL: cfg.Webhook, Desk: g.Desk, Sign: g.Vault.Signer(cfg.Origin, webhookSubject), Log: cfg.Log,
+		Client: &http.Client{Transport: transport, CheckRedirect: g.proxy.Client().CheckRedirect},
+	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	cfg.Catalog.Watch(g.changed)
+	for _, a := range cfg.Catalog.Approvals() {
+		g.announce(a.Approval)
+	}
+	return g, nil
+}
+
+// Close follows that of the node.
+func (g *Gate) Close() {
+	g.cfg.Catalog.Watch(nil)
+	g.mu.Lock()
+	g.cancel()
+	g.mu.Unlock()
+	g.workers.Wait()
+	g.proxy.Close()
+	g.Events.Close()
+}
+
+// background runs work, unless the gate is closing.
+func (g *Gate) background(work func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() == nil {
+		g.workers.Go(work)
+	}
+}
+
+func (g *Gate) announce(a warren.Approval) {
+	if g.cfg.Webhook != "" && a.Status == warren.ApprovalPending {
+		g.background(func() { g.webhook.Announce(g.ctx, a.ID) })
+	}
+}
+
+// Trust returns what guests are to trust.
+func (g *Gate) Trust() wire.Trust {
+	authority, err := g.Vault.Authority()
+	if err != nil {
+		g.cfg.Log.Warn("a guest starts without the egress CA", "error", err)
+		return wire.Trust{Roots: g.cfg.PublicRoots}
+	}
+	return wire.Trust{CAs: authority.PEM() + g.cfg.ExtraCAs, Roots: g.cfg.PublicRoots}
+}

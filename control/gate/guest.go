@@ -1,0 +1,138 @@
+package gate
+
+import (
+	"context"
+	"sync"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/proxy/egress"
+	"github.com/warren-sandbox/warren/proxy/egress/credential"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+// guest is the principal of one machine.
+type guest struct {
+	*Gate
+	id   string
+	link *egress.Link
+	// known is closed once it has a record.
+	known chan struct{}
+
+	mu sync.Mutex
+	sb catalog.Sandbox
+	// assumed says that the catalog doesn't have that record.
+	assumed bool
+	// policy is made from it when first needed.
+	policy *egress.Policy
+}
+
+// Connect is [sandbox.Egress]'s.
+func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string) sandbox.Link {
+	m := &guest{Gate: g, id: id, known: make(chan struct{})}
+	m.link = g.proxy.Serve(m, sockets.TCP, sockets.DNS, namesFile)
+	g.mu.Lock()
+	g.guests[id] = m
+	g.mu.Unlock()
+	m.refresh()
+	return m
+}
+
+func (g *Gate) guest(id string) *guest {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.guests[id]
+}
+
+func (m *guest) Close() {
+	m.link.Close()
+	m.Desk.Changed(m.id)
+	m.Gate.mu.Lock()
+	defer m.Gate.mu.Unlock()
+	delete(m.guests, m.id)
+}
+
+func (m *guest) Assume(sb catalog.Sandbox) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.assumed = true
+	m.take(sb)
+}
+
+// refresh reads the record under the lock, so that an older one never replaces a newer.
+func (m *guest) refresh() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if sb, err := m.cfg.Catalog.Sandbox(m.id); err == nil {
+		m.take(sb)
+	}
+}
+
+func (m *guest) take(sb catalog.Sandbox) {
+	old := m.sb
+	if m.sb = sb; old.ID == "" {
+		close(m.known)
+	} else if networkChanged(old, sb) || old.SnapshotID != sb.SnapshotID {
+		m.policy = nil
+		m.background(m.link.Review)
+	}
+}
+
+func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
+	select {
+	case <-m.known:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.policy == nil {
+		m.policy = m.policyFor(m.sb, m.assumed)
+	}
+	return m.policy, nil
+}
+
+func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
+	config := g.Vault.Reveal(sb)
+	access, err := policy.NewAccess(config.AccessControl)
+	p := &egress.Policy{Access: access, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
+		ProxyConfig: config, User: sb.CreatedBy, SandboxID: sb.ID, Client: g.proxy.Client(), Sign: g.Vault.Signer(g.cfg.Origin, callbackSubject),
+		Secret: func(name string) (string, []string, error) { return g.Vault.Secret(sb.CreatedBy, name) },
+	})}
+	switch broken := g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)); {
+	case g.cfg.NoEgress:
+		p.Closed = policy.Refuse("no_egress", "the node runs with --no-egress")
+	case err != nil:
+		p.Closed = policy.Refuse("access_control", "%v", err)
+	case broken && (building || access.AllowsWidely()):
+		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced)
+	case broken:
+		// It is from before the operator chose to enforce the rule.
+		p.Approvals = true
+	}
+	return p
+}
+
+func (m *guest) record() catalog.Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.sb
+}
+
+func (m *guest) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
+	sb := m.record()
+	request.User, request.SandboxID, request.SandboxName = sb.CreatedBy, sb.ID, sb.Name
+	return m.Desk.Ask(ctx, request, digest)
+}
+
+func (m *guest) Stands(granted warren.ApprovalScope, t policy.Target) bool {
+	return m.Desk.Stands(m.id, granted, t)
+}
+
+func (m *guest) Record(e warren.Event) {
+	sb := m.record()
+	e.User, e.SandboxID, e.SandboxName = sb.CreatedBy, m.id, sb.Name
+	m.Events.Record(e)
+}

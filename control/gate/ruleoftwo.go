@@ -1,0 +1,96 @@
+package gate
+
+import (
+	"fmt"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/proxy/egress/credential"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+// Mode says what a node does about a sandbox that has all three of [warren.RuleOfTwo].
+type Mode string
+
+// The modes.
+const (
+	Off     Mode = "off"
+	Warn    Mode = "warn"
+	Enforce Mode = "enforce"
+)
+
+// Set makes it a flag's value.
+func (m *Mode) Set(text string) error {
+	if *m = Mode(text); *m != Off && *m != Warn && *m != Enforce {
+		return fmt.Errorf("use %s, %s or %s", Off, Warn, Enforce)
+	}
+	return nil
+}
+
+func (m *Mode) String() string { return string(*m) }
+
+// Type names it in a flag's help.
+func (*Mode) Type() string { return "mode" }
+
+const (
+	ruleOfTwo = "rule_of_two"
+	remedy    = "give it an allow_list of hosts that you know, with no wildcard that anyone can get under, and set approvals for a person to decide on the rest"
+	warning   = "the sandbox has sensitive data, open access and no person in the loop; " + remedy
+	enforced  = "the node enforces the rule of two, and " + warning
+)
+
+func allThree(r warren.RuleOfTwo) bool { return r.SensitiveData && r.OpenAccess && r.NoPersonInLoop }
+
+// Marked reports whether a sandbox, or what its disk came from, is marked as sensitive.
+func (g *Gate) Marked(sb catalog.Sandbox) bool {
+	if sb.ProxyConfig != nil && sb.ProxyConfig.Sensitive {
+		return true
+	}
+	snapshot, _ := g.cfg.Catalog.Snapshot(sb.SnapshotID)
+	return snapshot.Sensitive
+}
+
+func accessOf(sb catalog.Sandbox) (access policy.Access) {
+	if sb.ProxyConfig != nil {
+		access, _ = policy.NewAccess(sb.ProxyConfig.AccessControl)
+	}
+	return access
+}
+
+func (g *Gate) properties(sb catalog.Sandbox, access policy.Access) warren.RuleOfTwo {
+	return warren.RuleOfTwo{
+		SensitiveData: credential.Any(sb.ProxyConfig) || g.Marked(sb),
+		OpenAccess:    access.Open() && !g.cfg.NoEgress,
+		// Nobody is asked about what the allow list has.
+		NoPersonInLoop: sb.ProxyConfig == nil || !sb.ProxyConfig.Approvals || access.AllowsWidely(),
+	}
+}
+
+// RuleOfTwo says which of the three a sandbox has.
+func (g *Gate) RuleOfTwo(sb catalog.Sandbox) warren.RuleOfTwo {
+	access := accessOf(sb)
+	r := g.properties(sb, access)
+	switch {
+	case !allThree(r) || g.cfg.RuleOfTwo == Off:
+	case g.cfg.RuleOfTwo != Enforce:
+		r.Warning = warning
+	case access.AllowsWidely():
+		r.OpenAccess, r.Warning = false, "its connections are refused, as "+enforced
+	default:
+		r.NoPersonInLoop, r.Warning = false, "the node enforces the rule of two, so whatever is outside the sandbox's allow list waits for approval"
+	}
+	return r
+}
+
+// UsesApprovals reports whether a person decides on what is outside a sandbox's allow list.
+func (g *Gate) UsesApprovals(sb catalog.Sandbox) bool {
+	return sb.ProxyConfig != nil && sb.ProxyConfig.Approvals || !g.RuleOfTwo(sb).NoPersonInLoop
+}
+
+// CheckRuleOfTwo refuses a sandbox that the node would not run as it is set.
+func (g *Gate) CheckRuleOfTwo(sb catalog.Sandbox) error {
+	if g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, accessOf(sb))) {
+		return warren.Invalidf("proxy_config", "%s", enforced)
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package control
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/proxy/egress/credential"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+// maxProxyConfigBytes bounds what every change to a sandbox writes again.
+const maxProxyConfigBytes = 256 << 10
+
+// setProxyConfig checks a config, and replaces a sandbox's with it. Nil changes nothing.
+func (c *Control) setProxyConfig(caller Caller, sb *catalog.Sandbox, config *warren.ProxyConfig) error {
+	if config == nil {
+		return nil
+	}
+	config = catalog.CloneProxyConfig(config)
+	if data, _ := json.Marshal(config); len(data) > maxProxyConfigBytes {
+		return warren.Invalidf("proxy_config", "proxy_config may take %d KiB", maxProxyConfigBytes>>10)
+	}
+	_, err := policy.NewAccess(config.AccessControl)
+	if err := cmp.Or(err, credential.Check(config)); err != nil {
+		return err
+	}
+	placeholders, _ := credential.Environment(config)
+	if err := checkRunConfig(warren.RunConfig{EnvVars: placeholders}); err != nil {
+		return warren.Invalidf("proxy_config.rules", "%w", err)
+	}
+	for slot := range credential.Slots(config) {
+		if err := c.checkBindings(caller, slot); err != nil {
+			return err
+		}
+	}
+	return c.gate.Vault.Conceal(sb, config)
+}
+
+// checkBindings catches at once what would fail every request. Each is checked again as it is sent.
+func (c *Control) checkBindings(caller Caller, slot credential.Slot) error {
+	if !slot.Enabled {
+		return nil
+	}
+	for _, name := range credential.References(*slot.ProxyValue) {
+		s, err := c.Secret(caller, name)
+		if err != nil {
+			return warren.Invalidf(slot.Field+".value", "%w; store it with `warren secret set`", err)
+		}
+		if !slices.ContainsFunc(slot.Hosts, func(host string) bool { return policy.Covers(s.Hosts, host) }) &&
+			!slices.ContainsFunc(s.Hosts, func(host string) bool { return policy.Covers(slot.Hosts, host) }) {
+			return warren.Invalidf(slot.Field+".value", "secret %s is bound to %s, so it can't be sent to %s", name, strings.Join(s.Hosts, ", "), strings.Join(slot.Hosts, ", "))
+		}
+	}
+	return nil
+}
+
+// inheritProxyConfig gives a new sandbox what its snapshot carries. Another user gets the
+// limits and no credentials, so that a snapshot can neither lend its owner's nor ask for theirs.
+func inheritProxyConfig(sb *catalog.Sandbox, snapshot catalog.Snapshot) {
+	if sb.ProxyConfig = snapshot.ProxyConfig; snapshot.CreatedBy == sb.CreatedBy {
+		sb.Opaque = snapshot.Opaque
+	} else if sb.ProxyConfig != nil {
+		sb.ProxyConfig.Rules, sb.ProxyConfig.Callbacks = nil, nil
+	}
+}
+
+// runConfigOf returns what a sandbox's commands start from. under is its snapshot's.
+func runConfigOf(sb warren.Sandbox, under catalog.Snapshot) warren.RunConfig {
+	if sb.ProxyConfig == nil {
+		return sb.RunConfig
+	}
+	placeholders, providers := credential.Environment(sb.ProxyConfig)
+	run := sb.RunConfig.With(warren.RunConfig{EnvVars: placeholders}).With(ownRunConfig(sb, under)).With(warren.RunConfig{EnvVars: providers})
+	// This reaches a Java that is installed later. It makes Java print a line, so only those that need it get it.
+	if len(sb.ProxyConfig.Rules)+len(sb.ProxyConfig.Callbacks) > 0 {
+		const options = "JAVA_TOOL_OPTIONS"
+		run.EnvVars[options] = strings.TrimSpace("-Djavax.net.ssl.trustStore=" + wire.JavaTrustStore + " " + run.EnvVars[options])
+	}
+	return run
+}
+
+// RuleOfTwo says which of the three a sandbox has, or nil if it is gone.
+func (c *Control) RuleOfTwo(id string) *warren.RuleOfTwo {
+	sb, err := c.catalog.Sandbox(id)
+	if err != nil {
+		return nil
+	}
+	return new(c.gate.RuleOfTwo(sb))
+}
+
+// PublicKeys returns those that the node's callbacks and webhooks can be checked with.
+func (c *Control) PublicKeys() ([]map[string]string, error) { return c.gate.Vault.PublicKeys() }

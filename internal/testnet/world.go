@@ -1,0 +1,151 @@
+package testnet
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/miekg/dns"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren/internal/osthread"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+// The addresses in a [World]. All but NodeIP are its servers'.
+const (
+	NodeIP     = "203.0.113.1"
+	PublicIP   = "203.0.113.10"
+	PublicIPv6 = "2001:db8::10"
+	// Nodes are to be told to open OpenedIP, and not PrivateIP.
+	PrivateIP = "10.99.0.10"
+	OpenedIP  = "10.99.0.20"
+)
+
+// World is what a node takes for the internet: a second namespace at the end of a
+// veth, with a web server on all its addresses, and a DNS server on the node's loopback.
+type World struct {
+	*CA
+	namespace *os.File
+	// handlers and addresses are by name, and asked has the names that were looked up.
+	handlers, addresses, asked sync.Map
+}
+
+// NewWorld makes one, in a program that has called [Isolate]. It ends with the program.
+func NewWorld() (*World, error) {
+	w := &World{CA: NewCA()}
+	err := osthread.Disposable(func() (err error) {
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			w.namespace, err = os.Open("/proc/thread-self/ns/net")
+		}
+		return err
+	})
+	if err == nil {
+		err = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "node", PeerNamespace: netlink.NsFd(w.namespace.Fd())})
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := address("world", NodeIP, "10.99.0.1"); err != nil {
+		return nil, err
+	}
+	server := &http.Server{Handler: w, ErrorLog: log.New(io.Discard, "", 0)}
+	err = w.Inside(func() error {
+		plain, plainErr := net.Listen("tcp4", ":80")
+		secure, secureErr := net.Listen("tcp4", ":443")
+		if err := errors.Join(plainErr, secureErr, upLoopback(), address("node", PublicIP, PrivateIP, OpenedIP)); err != nil {
+			return err
+		}
+		// A kernel may have no IPv6.
+		_ = address("node", PublicIPv6)
+		go server.Serve(plain)                                //nolint:errcheck // It lasts as long as the program.
+		go server.Serve(tls.NewListener(secure, w.Serving())) //nolint:errcheck // So does this.
+		return nil
+	})
+	resolver, listenErr := net.ListenPacket("udp4", "127.0.0.1:53")
+	if err := errors.Join(err, listenErr); err != nil {
+		return nil, err
+	}
+	go dns.ActivateAndServe(nil, resolver, w) //nolint:errcheck // And this.
+	return w, nil
+}
+
+func address(name string, ips ...string) error {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	for _, ip := range ips {
+		addr, parseErr := netlink.ParseAddr(ip + "/24")
+		err = errors.Join(err, parseErr, netlink.AddrAdd(link, addr))
+	}
+	return errors.Join(err, netlink.LinkSetUp(link))
+}
+
+// Inside runs f in the world, where it can listen, or start a program.
+func (w *World) Inside(f func() error) error {
+	return osthread.Disposable(func() error {
+		if err := unix.Setns(int(w.namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		return f()
+	})
+}
+
+// Listen returns a free port on all the world's addresses, until the test ends.
+func (w *World) Listen(t testing.TB) (listener net.Listener, port int) {
+	t.Helper()
+	testenv.Must(t, w.Inside(func() (err error) {
+		listener, err = net.Listen("tcp", ":0")
+		return err
+	}))
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener, listener.Addr().(*net.TCPAddr).Port
+}
+
+// Host gives a name the public address, and has handler answer for it over HTTP and HTTPS.
+func (w *World) Host(name string, handler http.HandlerFunc) {
+	w.handlers.Store(name, handler)
+	w.Point(name, PublicIP)
+}
+
+// Point gives a name an address.
+func (w *World) Point(name, ip string) { w.addresses.Store(name, net.ParseIP(ip)) }
+
+// Asked reports whether a name has been looked up.
+func (w *World) Asked(name string) bool {
+	_, asked := w.asked.Load(name)
+	return asked
+}
+
+// ServeHTTP goes by the Host alone, as a server with many tenants may.
+func (w *World) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
+	if handler, ok := w.handlers.Load((&url.URL{Host: r.Host}).Hostname()); ok {
+		handler.(http.HandlerFunc)(rw, r)
+		return
+	}
+	_, _ = io.WriteString(rw, "the default site")
+}
+
+// ServeDNS knows only the names that it was given.
+func (w *World) ServeDNS(rw dns.ResponseWriter, query *dns.Msg) {
+	q, reply := query.Question[0], new(dns.Msg).SetReply(query)
+	name := strings.TrimSuffix(q.Name, ".")
+	w.asked.Store(name, true)
+	reply.RecursionAvailable = true
+	if ip, known := w.addresses.Load(name); !known {
+		reply.Rcode = dns.RcodeNameError
+	} else if q.Qtype == dns.TypeA {
+		reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: ip.(net.IP)}}
+	}
+	_ = rw.WriteMsg(reply)
+}

@@ -1,0 +1,74 @@
+package egress
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+const (
+	// maxComparedBody is how much of a body a retry must repeat, and maxShownBody how much a person sees.
+	maxComparedBody = 1 << 20
+	maxShownBody    = 2 << 10
+	maxShownURL     = 4 << 10
+)
+
+// heldBody accounts for what one request has in memory.
+type heldBody struct {
+	budget *semaphore.Weighted
+	bytes  int64
+}
+
+// peek returns the start of a request's body, and whether that is all. The request keeps the whole.
+func (h *heldBody) peek(r *http.Request, limit int64) (data []byte, whole bool, err error) {
+	if r.Body == nil || r.ContentLength == 0 {
+		return nil, true, nil
+	}
+	need := limit + 1
+	if r.ContentLength > 0 {
+		need = min(need, r.ContentLength)
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), dialWait)
+	defer cancel()
+	if h.budget.Acquire(ctx, need) != nil {
+		return nil, false, policy.Refuse(limitRule, "the node holds as many of the sandbox's request bodies as it will, %d MiB", maxHeldBytes>>20)
+	}
+	data, err = io.ReadAll(io.LimitReader(r.Body, need))
+	h.bytes += int64(len(data))
+	h.budget.Release(need - int64(len(data)))
+	r.Body = readCloser{io.MultiReader(bytes.NewReader(data), r.Body), r.Body}
+	return data[:min(int64(len(data)), limit)], int64(len(data)) <= limit, err
+}
+
+func (h *heldBody) release() { h.budget.Release(h.bytes) }
+
+// describe is the [question] for a request.
+func (x *exchange) describe() (_ warren.Approval, digest string, err error) {
+	r := x.r
+	address := x.scheme + "://" + r.Host + r.URL.RequestURI()
+	if len(address) > maxShownURL || len(r.Method) > 32 {
+		return warren.Approval{}, "", policy.Refuse("approval", "a URL of over %d KiB is too long to show for approval", maxShownURL>>10)
+	}
+	a := warren.Approval{Protocol: x.scheme, Method: r.Method, URL: strings.ToValidUTF8(address, "\ufffd"), BodyBytes: r.ContentLength}
+	var body []byte
+	// A gRPC client may send no more until it has an answer.
+	if !isGRPC(r.Header) || r.ContentLength >= 0 {
+		var whole bool
+		if body, whole, err = x.held.peek(r, maxComparedBody); whole {
+			a.BodyBytes = int64(len(body))
+		}
+	}
+	a.Body = strings.ToValidUTF8(string(body[:min(len(body), maxShownBody)]), "\ufffd")
+	sum := sha256.New()
+	fmt.Fprintf(sum, "%s %q %q %q %d\n%s", x.target, r.Method, address, r.Header.Get("Upgrade"), a.BodyBytes, body)
+	return a, fmt.Sprintf("%x", sum.Sum(nil)), err
+}

@@ -1,0 +1,85 @@
+package credential
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/jwt"
+
+	"github.com/warren-sandbox/warren"
+)
+
+const (
+	googleTokenURL = "https://oauth2.googleapis.com/token"
+	cloudPlatform  = "https://www.googleapis.com/auth/cloud-platform"
+	// renewEarly keeps a token from expiring on its way.
+	renewEarly = time.Minute
+)
+
+// parseAccount takes only a service account's key. The other kinds of Google's
+// credential files can name files and programs on the node.
+func parseAccount(text string, scopes []string) (*jwt.Config, error) {
+	var key struct {
+		Type  string `json:"type"`
+		Email string `json:"client_email"`
+		Key   string `json:"private_key"`
+		KeyID string `json:"private_key_id"`
+		URL   string `json:"token_uri"`
+	}
+	if json.Unmarshal([]byte(text), &key) != nil || key.Type != "service_account" || key.Email == "" || key.Key == "" {
+		return nil, errors.New("it is not the JSON key of a service account")
+	}
+	if key.URL = cmp.Or(key.URL, googleTokenURL); !confidential(key.URL) {
+		return nil, errors.New("the key's token_uri is not an https URL")
+	}
+	if len(scopes) == 0 {
+		scopes = []string{cloudPlatform}
+	}
+	return &jwt.Config{Email: key.Email, PrivateKey: []byte(key.Key), PrivateKeyID: key.KeyID, TokenURL: key.URL, Scopes: scopes}, nil
+}
+
+func (in *Injector) addGCPToken(r Request, auth *warren.GCPAuth, done *Injection) error {
+	text, err := in.resolve(auth.ServiceAccountJSON, r.Target.Host, done)
+	// The key itself is never sent.
+	if done.Sent = nil; err != nil {
+		return err
+	}
+	f, err := in.cached(r.Context(), fmt.Sprintf("gcp %x", sha256.Sum256([]byte(text))), func(ctx context.Context) (fetched, error) {
+		account, err := parseAccount(text, auth.Scopes)
+		if err != nil {
+			return fetched{}, err
+		}
+		client := *in.cfg.Client
+		client.Transport = within{ctx, client.Transport}
+		token, err := account.TokenSource(context.WithValue(ctx, oauth2.HTTPClient, &client)).Token()
+		// A refusal may quote the assertion, which is as good as a token.
+		if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+			return fetched{}, fmt.Errorf("the token server answered %d; check the key and the scopes", refused.Response.StatusCode)
+		} else if err != nil {
+			return fetched{}, fmt.Errorf("get a token: %.300s", err.Error())
+		}
+		if token.AccessToken == "" {
+			return fetched{}, errors.New("the token server gave no token")
+		}
+		return fetched{map[string]string{"Authorization": "Bearer " + token.AccessToken}, token.Expiry.Add(-renewEarly)}, nil
+	})
+	f.setOn(r.Header, done)
+	return err
+}
+
+// within gives requests a context, which the library doesn't.
+type within struct {
+	ctx  context.Context
+	next http.RoundTripper
+}
+
+func (w within) RoundTrip(r *http.Request) (*http.Response, error) {
+	return w.next.RoundTrip(r.WithContext(w.ctx))
+}

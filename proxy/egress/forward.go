@@ -1,0 +1,206 @@
+package egress
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/proxy/egress/credential"
+	"github.com/warren-sandbox/warren/proxy/egress/mask"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+// flushEvery is for an answer of known length. Any other is passed on as it comes.
+const flushEvery = 20 * time.Millisecond
+
+// exchange is one request and its answer.
+type exchange struct {
+	*site
+	w    *watchedWriter
+	r    *http.Request
+	held heldBody
+	// stored is [credential.Injection.Stored].
+	stored bool
+}
+
+func (s *site) forward(w *watchedWriter, r *http.Request) {
+	// A copy, since its body may be replaced.
+	x := &exchange{site: s, w: w, r: new(*r), held: heldBody{budget: s.bodies}}
+	defer x.held.release()
+	if !s.requests.TryAcquire(1) {
+		x.fail(s.tooMany("requests"))
+		return
+	}
+	defer s.requests.Release(1)
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		// A server may answer before it has read all of a request.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		w.unread.Store(true)
+		x.r.Body = readCloser{endWatcher{r.Body, &w.unread}, r.Body}
+	}
+	if err := s.checkHost(r); err != nil {
+		x.fail(err)
+		return
+	}
+	p, release, err := s.admit(r.Context(), x.describe, s.cut)
+	if err != nil {
+		x.fail(err)
+		return
+	}
+	defer release()
+	(&httputil.ReverseProxy{
+		Rewrite: x.address, Transport: roundTripper(func(out *http.Request) (*http.Response, error) { return x.send(out, p) }),
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { x.fail(err) },
+		FlushInterval: flushEvery, ErrorLog: silent, BufferPool: buffers,
+	}).ServeHTTP(w, x.r)
+}
+
+func (x *exchange) event() warren.Event {
+	return warren.Event{Host: x.target.Host, Port: int(x.target.Port), Method: fmt.Sprintf("%.32s", x.r.Method), Path: fmt.Sprintf("%.512s", x.r.URL.EscapedPath())}
+}
+
+func (x *exchange) fail(err error) {
+	if _, refused := errors.AsType[*policy.Refusal](err); !refused {
+		if x.r.Context().Err() != nil {
+			panic(http.ErrAbortHandler)
+		}
+		// The HTTP library quotes what it can't parse, in ways that would get past a mask.
+		text := plain(err).Error()
+		if before, _, quotes := strings.Cut(text, "malformed "); quotes {
+			text = before + "its answer is malformed"
+		}
+		err = errors.New(x.w.secrets.Text(text))
+	}
+	if x.report(err, x.event()); !x.w.taken {
+		x.answer(x.w, x.r, err)
+	}
+}
+
+// address leaves a request as the guest sent it, as far as a proxy can.
+func (x *exchange) address(r *httputil.ProxyRequest) {
+	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.User, r.Out.URL.RawQuery = x.scheme, x.target.String(), nil, r.In.URL.RawQuery
+	r.Out.Host = cmp.Or(r.In.Host, x.target.Host)
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values := r.In.Header[name]; values != nil {
+			r.Out.Header[name] = values
+		}
+	}
+	// After these, further requests would pass unread.
+	if upgrade := strings.ToLower(r.Out.Header.Get("Upgrade")); strings.Contains(upgrade, "h2") || strings.Contains(upgrade, "tls") || strings.Contains(upgrade, "http") {
+		r.Out.Header.Del("Upgrade")
+		r.Out.Header.Del("Connection")
+	}
+	// Shared with the guest's request, whose trailers come after its body.
+	r.Out.Trailer = r.In.Trailer
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// send follows no redirect: the guest does, and its next request is judged afresh.
+func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
+	var secrets []string
+	if p.Credentials.Covers(x.target) {
+		done, err := p.Credentials.Inject(credential.Request{Request: out, Target: x.target, Peek: func(limit int64) ([]byte, bool, error) { return x.held.peek(out, limit) }})
+		secrets = slices.Concat(x.remember(done.Sent), p.Credentials.Secrets(x.target), []string{done.Fleeting})
+		if x.w.secrets, x.stored = mask.New(secrets...), done.Stored; err != nil {
+			return nil, err
+		}
+		if len(done.Sent) > 0 {
+			event := x.event()
+			event.Type, event.Rule, event.Secrets = "credential.injected", done.Rule, done.Secrets
+			// Only a server that was verified gets this far.
+			out = out.WithContext(httptrace.WithClientTrace(out.Context(), &httptrace.ClientTrace{WroteHeaders: func() { x.who.Record(event) }}))
+		}
+	}
+	if x.proxy != nil && x.proxy.User != nil {
+		x.w.secrets = mask.New(append(secrets, proxyLogin(x.proxy))...)
+	}
+	if len(x.w.secrets) > 0 {
+		askPlain(out.Header)
+	}
+	resp, err := x.transportFor(x.r).RoundTrip(out)
+	if err != nil || len(x.w.secrets) == 0 {
+		return resp, err
+	}
+	if err := conceal(resp, x.w.secrets, x.stored); err != nil {
+		return nil, errors.Join(err, resp.Body.Close())
+	}
+	return resp, nil
+}
+
+// watchedWriter masks every head that is written, those of informational answers too.
+type watchedWriter struct {
+	http.ResponseWriter
+	secrets mask.Secrets
+	// taken says that the connection has left HTTP.
+	taken bool
+	// unread says that some of the request's body is still to come.
+	unread atomic.Bool
+}
+
+type endWatcher struct {
+	io.Reader
+	unread *atomic.Bool
+}
+
+func (e endWatcher) Read(p []byte) (int, error) {
+	n, err := e.Reader.Read(p)
+	if err == io.EOF {
+		e.unread.Store(false)
+	}
+	return n, err
+}
+
+func (w *watchedWriter) WriteHeader(status int) {
+	h := w.Header()
+	w.secrets.Header(h)
+	// Or the library would guess one.
+	if _, typed := h["Content-Type"]; !typed {
+		h["Content-Type"] = nil
+	}
+	// The rest may never be read, and must not be taken for another request.
+	if status >= http.StatusOK && w.unread.Load() {
+		h.Set("Connection", "close")
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if w.taken = err == nil; w.taken && buffered.Reader.Buffered() > 0 {
+		// The reverse proxy would drop what the guest has sent ahead.
+		ahead, _ := buffered.Peek(buffered.Reader.Buffered())
+		conn = &stream{Conn: conn, ahead: ahead}
+	}
+	return conn, buffered, err
+}
+
+func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+type bufferPool struct{ pool sync.Pool }
+
+const bufferBytes = 32 << 10
+
+var buffers = &bufferPool{sync.Pool{New: func() any { return new([bufferBytes]byte) }}}
+
+func (p *bufferPool) Get() []byte  { return p.pool.Get().(*[bufferBytes]byte)[:] }
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*[bufferBytes]byte)(b)) }
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}

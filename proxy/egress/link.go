@@ -1,0 +1,129 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/proxy/egress/names"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+const (
+	// acceptRate bounds the handshakes and events that one guest can cause in a second.
+	acceptRate = 1000
+	// maxHeldBytes bounds the request bodies that are in memory for one guest.
+	maxHeldBytes = 48 << 20
+	// maxRemembered is how many of the secrets that were last sent are masked in every answer.
+	maxRemembered = 16
+)
+
+// Link serves one guest.
+type Link struct {
+	*Proxy
+	who   Principal
+	names names.Server
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	connections, requests, bodies *semaphore.Weighted
+
+	mu    sync.Mutex
+	flows map[*flow]bool
+	// sent has the secrets that were last sent, the newest first.
+	sent []string
+}
+
+// Serve answers a guest's sockets, until the link is closed. Each connection that tcp
+// accepts has, as its local address, the one that the guest dialled. The guest's
+// names are kept in a file.
+func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFile string) *Link {
+	most := int64(p.cfg.MaxConnections)
+	l := &Link{
+		Proxy: p, who: who, names: names.NewServer(namesFile), flows: map[*flow]bool{},
+		connections: semaphore.NewWeighted(most), requests: semaphore.NewWeighted(most), bodies: semaphore.NewWeighted(maxHeldBytes),
+	}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	context.AfterFunc(l.ctx, func() { _ = errors.Join(tcp.Close(), dns.Close()) })
+	l.workers.Go(func() { l.accept(tcp) })
+	l.workers.Go(func() { l.names.ServeUDP(l.ctx, dns) })
+	return l
+}
+
+// Close resets the guest's connections, and closes its sockets.
+func (l *Link) Close() {
+	l.cancel()
+	l.workers.Wait()
+}
+
+func (l *Link) accept(tcp net.Listener) {
+	pace := rate.NewLimiter(acceptRate, acceptRate)
+	for pace.Wait(l.ctx) == nil {
+		conn, err := tcp.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			// The node is out of descriptors, which can pass.
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		if tcp, ok := conn.(*net.TCPConn); ok {
+			// If the node is killed, the guest must not take what it got for the whole.
+			_ = tcp.SetLinger(0)
+		}
+		c := &connection{Link: l, guest: &stream{Conn: conn}}
+		to, _ := netip.ParseAddrPort(conn.LocalAddr().String())
+		c.target, c.unknown = l.target(to)
+		if !l.connections.TryAcquire(1) {
+			c.report(l.tooMany("connections"), warren.Event{})
+			_ = c.guest.Reset()
+			continue
+		}
+		l.workers.Go(func() {
+			defer l.connections.Release(1)
+			c.serve()
+		})
+	}
+}
+
+const limitRule = "connection_limit"
+
+func (l *Link) tooMany(what string) error {
+	return policy.Refuse(limitRule, "the sandbox has as many %s open as --egress-max-connections allows, %d", what, l.cfg.MaxConnections)
+}
+
+// target gives an address the name that it stands for.
+func (l *Link) target(to netip.AddrPort) (t policy.Target, unknown error) {
+	t = policy.Target{Host: to.Addr().String(), Port: to.Port()}
+	if !names.Range.Contains(to.Addr()) {
+		return t, nil
+	}
+	if name, ok := l.names.Name(to.Addr()); ok {
+		return policy.Target{Host: name, Port: t.Port}, nil
+	}
+	return t, policy.Refuse("unknown_address", "%s stands for no name that the sandbox has lately looked up; look the name up again", t.Host)
+}
+
+// remember notes secrets that are being sent, and returns them with the others that lately were.
+func (l *Link) remember(secrets []string) []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := slices.Clone(secrets)
+	for _, old := range l.sent {
+		if !slices.Contains(secrets, old) {
+			all = append(all, old)
+		}
+	}
+	l.sent = slices.Clone(all[:min(len(all), maxRemembered)])
+	return all
+}

@@ -1,0 +1,162 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Every connection is compared with every entry.
+const (
+	maxEntries    = 1000
+	maxRegexes    = 32
+	maxEntryBytes = 512
+)
+
+// Refusal is why a connection or a request is not let out.
+type Refusal struct {
+	// Rule names what refused.
+	Rule string
+	Why  string
+	// Approval is the id of the approval that it waits for, or that denied it.
+	Approval string
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("%s (rule: %s)", r.Why, r.Rule) }
+
+// Refuse returns a [Refusal].
+func Refuse(rule, format string, args ...any) *Refusal {
+	return &Refusal{Rule: rule, Why: fmt.Sprintf(format, args...)}
+}
+
+// entry is one line of a list. It has one of pattern, regex and prefix.
+type entry struct {
+	text    string
+	pattern string
+	regex   *regexp.Regexp
+	prefix  netip.Prefix
+	// port is zero for all.
+	port uint16
+}
+
+func parseEntry(text string) (e entry, err error) {
+	e.text = strings.TrimSpace(text)
+	host := e.text
+	if len(host) > maxEntryBytes {
+		return e, fmt.Errorf("it is over %d bytes", maxEntryBytes)
+	}
+	if source, ok := strings.CutPrefix(host, "~"); ok {
+		// Alone first, so that it can't close the group around it.
+		if _, err = regexp.Compile(source); err == nil {
+			e.regex, err = regexp.Compile(`(?i)^(?:` + source + `)$`)
+		}
+		return e, err
+	}
+	if prefix, err := netip.ParsePrefix(host); err == nil {
+		e.prefix = prefix.Masked()
+		return e, nil
+	} else if before, _, ranged := strings.Cut(host, "/"); ranged && net.ParseIP(before) != nil {
+		return e, errors.New("a range is like 203.0.113.0/24, with no port")
+	}
+	if name, port, err := net.SplitHostPort(host); err == nil && !strings.Contains(host, "/") {
+		number, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || number == 0 {
+			return e, errors.New("a port is from 1 to 65535")
+		}
+		host, e.port = name, uint16(number)
+	}
+	if addr, err := netip.ParseAddr(host); err == nil {
+		e.prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
+		return e, err
+	}
+	if e.pattern = host; host != "*" {
+		e.pattern, err = parsePattern(host)
+	}
+	return e, err
+}
+
+// matches takes a valid addr if the host is that address.
+func (e entry) matches(t Target, addr netip.Addr) bool {
+	switch {
+	case e.port != 0 && e.port != t.Port:
+		return false
+	case addr.IsValid() || e.prefix.IsValid():
+		return e.prefix.Contains(addr)
+	case e.regex != nil:
+		return e.regex.MatchString(t.Host)
+	}
+	return covers(e.pattern, t.Host)
+}
+
+// Access is a sandbox's allow list or deny list.
+type Access struct{ allow, deny []entry }
+
+// NewAccess checks the lists.
+func NewAccess(lists warren.AccessControl) (a Access, err error) {
+	if len(lists.AllowList) > 0 && len(lists.DenyList) > 0 {
+		return a, warren.Invalidf("proxy_config.access_control", "access_control takes allow_list or deny_list, not both; an allow list already refuses all else")
+	}
+	if a.allow, err = parseList("allow_list", lists.AllowList); err == nil {
+		a.deny, err = parseList("deny_list", lists.DenyList)
+	}
+	return a, err
+}
+
+func parseList(name string, list []string) (entries []entry, err error) {
+	field, regexes := "proxy_config.access_control."+name, 0
+	for i, text := range list {
+		e, err := parseEntry(text)
+		if err != nil {
+			return nil, warren.Invalidf(fmt.Sprintf("%s.%d", field, i), "%s has %.100q: %w", name, text, err)
+		}
+		if e.regex != nil {
+			regexes++
+		}
+		if entries = append(entries, e); i == maxEntries || regexes > maxRegexes {
+			return nil, warren.Invalidf(field, "%s may have %d entries, of which %d may be regular expressions", name, maxEntries, maxRegexes)
+		}
+	}
+	return entries, nil
+}
+
+func find(list []entry, t Target, addr netip.Addr) (text string, found bool) {
+	for _, e := range list {
+		if e.matches(t, addr) {
+			return e.text, true
+		}
+	}
+	return "", false
+}
+
+// Judge returns nil for a target that is allowed. With approvals, only those in the
+// allow list are, and ask says that a person may overrule the refusal.
+func (a Access) Judge(t Target, approvals bool) (_ *Refusal, ask bool) {
+	addr, _ := netip.ParseAddr(t.Host)
+	if text, denied := find(a.deny, t, addr); denied {
+		return Refuse("deny_list "+text, "%s is in the sandbox's deny list", t), false
+	}
+	switch _, listed := find(a.allow, t, addr); {
+	case listed:
+		return nil, false
+	case addr.IsValid():
+		// It would get round every entry that is a name.
+		return Refuse("literal_address", "%s is an IP address, and not in the sandbox's allow list; connect by name, or list it", t), approvals
+	case len(a.allow) > 0 || approvals:
+		return Refuse("allow_list", "%s is not in the sandbox's allow list", t), approvals
+	}
+	return nil, false
+}
+
+// JudgeAddress applies the deny list's addresses to the one that a name led to.
+func (a Access) JudgeAddress(to netip.AddrPort) *Refusal {
+	if text, denied := find(a.deny, Target{Port: to.Port()}, embedded(to.Addr())); denied {
+		return Refuse("deny_list "+text, "it leads to an address in the sandbox's deny list")
+	}
+	return nil
+}

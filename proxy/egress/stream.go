@@ -1,0 +1,97 @@
+package egress
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// stream is a connection that can be read ahead.
+type stream struct {
+	net.Conn
+	// ahead has been read, and not yet passed on.
+	ahead          []byte
+	received, sent atomic.Int64
+	// closed, if it is set, is called once.
+	closed  func()
+	closing sync.Once
+}
+
+// more reads further ahead.
+func (s *stream) more() error {
+	s.ahead = slices.Grow(s.ahead, 2<<10)
+	n, err := s.Conn.Read(s.ahead[len(s.ahead):cap(s.ahead)])
+	s.received.Add(int64(n))
+	if s.ahead = s.ahead[:len(s.ahead)+n]; n > 0 {
+		return nil
+	}
+	return err
+}
+
+// begun returns once there is something to read.
+func (s *stream) begun() error {
+	if len(s.ahead) > 0 {
+		return nil
+	}
+	return s.more()
+}
+
+// listen runs read in the background. stop interrupts it, and waits until it has returned.
+func (s *stream) listen(read func()) (done <-chan struct{}, stop func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		read()
+	}()
+	return ended, func() {
+		_ = s.SetReadDeadline(time.Unix(1, 0))
+		<-ended
+		_ = s.SetReadDeadline(time.Time{})
+	}
+}
+
+func (s *stream) Read(p []byte) (n int, err error) {
+	if len(s.ahead) == 0 {
+		n, err = s.Conn.Read(p)
+		s.received.Add(int64(n))
+		return n, err
+	}
+	n = copy(p, s.ahead)
+	if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
+		s.ahead = nil
+	}
+	return n, nil
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	s.sent.Add(int64(n))
+	return n, err
+}
+
+func (s *stream) CloseWrite() error {
+	if conn, ok := s.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return nil
+}
+
+// Close delivers what has been written.
+func (s *stream) Close() error { return s.end(-1) }
+
+// Reset closes it so that the other end can't take what it got for the whole.
+func (s *stream) Reset() error { return s.end(0) }
+
+func (s *stream) end(linger int) (err error) {
+	s.closing.Do(func() {
+		if tcp, ok := s.Conn.(*net.TCPConn); ok {
+			_ = tcp.SetLinger(linger)
+		}
+		if err = s.Conn.Close(); s.closed != nil {
+			s.closed()
+		}
+	})
+	return err
+}
