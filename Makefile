@@ -21,7 +21,7 @@ BENCH := $(CACHE)/bin/bench --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 
-.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-browser bench bench-qemu bench-lab lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser bench bench-qemu bench-lab lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -54,6 +54,10 @@ test-lab-captures:
 test-examples: test-parts
 	@scripts/tools.sh examples
 	$(TEST_ENV) WARREN_TEST_EXAMPLES=$(CACHE)/examples $(GO) test -count=1 -timeout 1h -v -run '^TestExample' ./e2e
+
+test-network: test-parts
+	@scripts/tools.sh network
+	$(TEST_ENV) WARREN_TEST_NETWORK=$(CACHE)/network $(GO) test -count=1 -timeout 1h -v -run '^TestNetwork' ./e2e
 
 test-browser: test-parts
 	@scripts/tools.sh examples

@@ -99,7 +99,7 @@ func TestKeysAndLogins(t *testing.T) {
 	admin.expect(409, "DELETE /v1/keys/"+first["id"].(string), "", "last admin key")
 	admin.expect(422, "POST /v1/keys", `{"user":"system"}`, "user")
 	admin.expect(422, "POST /v1/keys", `{"user":"a","role":"root"}`, "role")
-	caller{t, admin.handler, ""}.expect(401, "GET boxes", "", "X-Api-Key")
+	caller{t: t, handler: admin.handler, key: ""}.expect(401, "GET boxes", "", "X-Api-Key")
 
 	m := admin.member("m")
 	m.expect(404, "DELETE /v1/keys/"+first["id"].(string), "")

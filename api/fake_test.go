@@ -59,6 +59,8 @@ type caller struct {
 	t       *testing.T
 	handler http.Handler
 	key     string
+	catalog *catalog.Catalog
+	gate    *gate.Gate
 }
 
 func newAdmin(t *testing.T, publicURL string) caller { return newAdminUnder(t, publicURL, gate.Warn) }
@@ -78,7 +80,7 @@ func newAdminUnder(t *testing.T, publicURL string, mode gate.Mode) caller {
 	t.Cleanup(ops.Close)
 	key, err := os.ReadFile(filepath.Join(dir, control.AdminKeyFile))
 	testenv.Must(t, err)
-	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), string(key)}
+	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), string(key), cat, g}
 }
 
 func (c caller) member(user string) caller {

@@ -203,18 +203,16 @@ func TestEgressGoesThroughTheOperatorsProxyAndIsBounded(t *testing.T) {
 	t.Parallel()
 	testenv.Assets(t)
 	dir, api, open, inner, port := t.TempDir(), newSite("api"), newSite("open"), newSite("inner"), greeter(t)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
+	address := freeAddress(t)
 	// It tunnels to the ports that are listed, as such proxies do.
-	must(t, os.WriteFile(filepath.Join(dir, "conf"), fmt.Appendf(nil, "Listen 127.0.0.1\nPort %d\nBasicAuth warren proxypassword\nConnectPort 443\nConnectPort %d\nLogLevel Connect\nLogFile %q\n",
-		free.Addr().(*net.TCPAddr).Port, port, filepath.Join(dir, "proxy.log")), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "conf"), fmt.Appendf(nil, "Listen 127.0.0.1\nPort %s\nBasicAuth warren proxypassword\nConnectPort 443\nConnectPort %d\nLogLevel Connect\nLogFile %q\n",
+		strings.TrimPrefix(address, "127.0.0.1:"), port, filepath.Join(dir, "proxy.log")), 0o600))
 	proxy := exec.Command(testimage.Program(t, "tinyproxy"), "-d", "-c", filepath.Join(dir, "conf"))
 	must(t, proxy.Start())
 	t.Cleanup(func() { _, _ = proxy.Process.Kill(), proxy.Wait() })
 	world.Point(inner.name, testnet.PrivateIP)
 
-	n := ownNode(t, t.TempDir(), "--egress-proxy", "http://warren:proxypassword@"+free.Addr().String(), "--egress-max-connections", "4")
+	n := ownNode(t, t.TempDir(), "--egress-proxy", "http://warren:proxypassword@"+address, "--egress-max-connections", "4")
 	must(t, n.AwaitReady(t.Context()))
 	u := newUser(t, n)
 	secret := u.secret("API_TOKEN", api.name)

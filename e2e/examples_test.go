@@ -27,8 +27,11 @@ func example(t *testing.T, name string) (u *user, c cli, downloads string) {
 
 func TestExampleOfPandasAnswersWithoutImportingAgain(t *testing.T) {
 	u, c, downloads := example(t, "pandas")
-	must(t, os.RemoveAll(filepath.Join(c.dir, "wheels")))
-	must(t, os.Symlink(filepath.Join(downloads, "wheels"), filepath.Join(c.dir, "wheels")))
+	index := newHostName("index")
+	world.Host(index, packageIndex(filepath.Join(downloads, "wheels")))
+	text, err := os.ReadFile(filepath.Join(c.dir, "blueprint.yaml"))
+	must(t, err)
+	c.write("blueprint.yaml", string(text)+"env: {PIP_INDEX_URL: https://"+index+"/simple}\n")
 	c.ok("blueprint", "apply")
 	defer c.ok("blueprint", "rm", "pandas")
 	contains(t, c.ok("run", "--snapshot", "pandas", "--", "analyze", `print(sales.groupby("region").units.sum())`), "north    42")

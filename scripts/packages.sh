@@ -44,6 +44,7 @@ run | test)
 		need qemu-system-x86 qemu-system-x86_64
 	fi
 	if [ "$1" = test ]; then
+		need git git
 		need xfsprogs mkfs.xfs
 		need btrfs-progs mkfs.btrfs
 		need_python

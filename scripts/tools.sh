@@ -1,10 +1,11 @@
 #!/bin/sh
-# Puts in .cache what the tests or the linters run: test, examples, browser or lint.
+# Puts in .cache what the tests or the linters run: test, examples, network, browser or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
 sdk=$root/.cache/sdk
 golangci=2.15.0
+versitygw=1.8.0
 
 # unpack PACKAGE PROGRAM: installing these packages would start their services.
 unpack() {
@@ -21,16 +22,43 @@ unpack() {
 	rm -r "$dir"
 }
 
+# wheels DIR PACKAGE...: those that suit the default image.
+wheels() {
+	dir=$1
+	shift
+	"$sdk/venv/bin/pip" download --quiet --disable-pip-version-check "$@" --dest "$dir" --only-binary :all: \
+		--python-version 3.11 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
+}
+
 mkdir -p "$tools" "$sdk/js"
 if [ "$1" = examples ]; then
 	examples=$root/.cache/examples
 	if [ ! -e "$examples/node.tar.gz" ]; then
-		"$sdk/venv/bin/pip" download --quiet --disable-pip-version-check pandas --dest "$examples/wheels" --only-binary :all: \
-			--python-version 3.11 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
+		wheels "$examples/wheels" pandas
 		# shellcheck disable=SC2016 # mmdebstrap gives the hook its $1.
 		mmdebstrap --quiet --variant=essential --include=nodejs,gcc,libc6-dev,make,git,curl,passwd \
 			--customize-hook='chroot "$1" useradd --create-home node' bookworm "$examples/new.tar.gz"
 		mv "$examples/new.tar.gz" "$examples/node.tar.gz"
+	fi
+elif [ "$1" = network ]; then
+	network=$root/.cache/network
+	if [ ! -e "$network/runtimes.tar.gz" ]; then
+		if ! command -v micromamba >/dev/null; then
+			echo "install micromamba first: the tests get conda with it" >&2
+			exit 1
+		fi
+		wheels "$network/wheels" pandas boto3 uv
+		GOBIN=$network "$root/scripts/go.sh" install "github.com/versity/versitygw/cmd/versitygw@v$versitygw"
+		opt=$network/root/opt
+		rm -rf "$opt"
+		micromamba create --quiet --yes --prefix "$opt/conda" --override-channels --channel conda-forge conda
+		python3 -m zipfile --extract "$network"/wheels/uv-*.whl "$network/uv"
+		install "$network"/uv/uv-*.data/scripts/uv "$opt/uv"
+		(cd "$root" && scripts/go.sh build -o "$opt/fetch" ./e2e/fetch)
+		tar -C "$network/root" -czf "$network/programs.tar.gz" opt
+		mmdebstrap --quiet --variant=essential --include=ca-certificates,python3,nodejs,default-jdk-headless bookworm "$network/new.tar.gz"
+		mv "$network/new.tar.gz" "$network/runtimes.tar.gz"
+		rm -r "$network/root" "$network/uv"
 	fi
 elif [ "$1" = browser ]; then
 	"$root/scripts/packages.sh" browser

@@ -186,6 +186,12 @@ func (k *socket) finish(last any) {
 	k.send(last)
 	ctx, cancel := context.WithTimeout(k.closing, k.waits.stall)
 	defer cancel()
+	// A ping doesn't notice that its client has left.
+	defer context.AfterFunc(k.client, func() {
+		if errors.Is(context.Cause(k.client), errClientGone) {
+			cancel()
+		}
+	})()
 	_ = k.conn.Ping(ctx)
 	_ = k.conn.Close(websocket.StatusNormalClosure, "")
 }

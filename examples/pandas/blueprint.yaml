@@ -1,9 +1,5 @@
 # A Python process with pandas already imported, which runs the code that it is sent.
 #
-# A sandbox has no network, so first download the packages, in this directory:
-#
-#   pip download pandas --dest wheels --only-binary :all: --python-version 3.11 \
-#     --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
 #   warren blueprint apply
 #   warren run --snapshot pandas -- analyze 'print(sales.groupby("region").units.sum())'
 name: pandas
@@ -12,11 +8,8 @@ resources:
   memory: 1GiB
   disk: 4GiB
 work_dir: /srv
-files:
-  - path: /tmp/wheels
-    source: wheels
 setup:
-  - pip install --no-index --no-compile --find-links /tmp/wheels pandas && rm -r /tmp/wheels
+  - pip install --no-compile --no-cache-dir pandas
   # These come after the slow step, so a change to them doesn't repeat it.
   - path: /srv/
     source: server.py

@@ -50,7 +50,7 @@ func Open(path string) (*Sealer, error) {
 	}
 	var file keyFile
 	if err := json.Unmarshal(data, &file); err != nil || file.Version == formatVersion && len(file.Keys) == 0 {
-		return nil, fmt.Errorf("%s is damaged; restore it from a backup, or remove it and enter the registry logins again", path)
+		return nil, fmt.Errorf("%s is damaged; restore it from a backup, or remove it and enter the secrets and registry logins again", path)
 	}
 	if file.Version != formatVersion {
 		return nil, warren.Errorf(warren.ErrUnsupported, "%s has format version %d, and this Warren reads version %d; use the release that wrote it, or a later one", path, file.Version, formatVersion)

@@ -1,0 +1,51 @@
+package credential
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+func TestAPathMatchesOnlyIfEveryServerWouldAgreeOnIt(t *testing.T) {
+	for pattern, paths := range map[string][2]string{
+		"/v1/runs": {"/v1/runs", "/v1/runs/ /v1 /V1/runs"},
+		"/v1/*":    {"/v1 /v1/a/b /v10 /v1/a.b", `/v2 /v1/../admin /v1/. /v1//a /v1/%2e%2E/a /v1/a%2Fb /v1\a /v1/..;/a /v1/%252e`},
+		"/v1/**":   {"/v1/a/b", "/v"},
+		"*/runs":   {"/a/runs /a/xruns", "/runs/a /admin;/runs /admin%3F/runs"},
+		"*":        {"/ /a", "/../a"},
+	} {
+		testenv.Equal(t, pattern+" is valid", validPathPattern(pattern), true)
+		for i, want := range []bool{true, false} {
+			for path := range strings.FieldsSeq(paths[i]) {
+				testenv.Equal(t, pattern+" matches "+path, matchesPath([]string{pattern}, path), want)
+			}
+		}
+	}
+	for _, pattern := range []string{"", "v1", "/v1/*/runs", "/v1*", "/a?b=c", "**"} {
+		testenv.Equal(t, pattern+" is valid", validPathPattern(pattern), false)
+	}
+}
+
+func TestARequestIsSignedForTheServiceThatItIsFor(t *testing.T) {
+	const scope = "/20260102/eu-west-1/execute-api/aws4_request"
+	for _, c := range [][3]string{
+		{"https://sts.amazonaws.com/", "", "us-east-1 sts"},
+		{"https://dynamodb.us-gov-west-1.amazonaws.com/", "", "us-gov-west-1 dynamodb"},
+		{"https://my.bucket.s3.eu-north-1.amazonaws.com/", "", "eu-north-1 s3"},
+		{"https://bucket.s3-us-west-2.amazonaws.com/", "", "us-west-2 s3"},
+		{"https://s3.dualstack.us-west-2.amazonaws.com/", "", "us-west-2 s3"},
+		{"https://store.example.com/", "", "us-east-1 s3"},
+		{"https://a.amazonaws.com/", "AWS4-HMAC-SHA256 Credential=any" + scope + ", Signature=0", "eu-west-1 execute-api"},
+		{"https://a.amazonaws.com/?X-Amz-Credential=" + placeholderKeyID + scope, "", "eu-west-1 execute-api"},
+		{"https://a.amazonaws.com/?X-Amz-Credential=AKIAOTHER" + scope, "", " "},
+	} {
+		req, err := http.NewRequest(http.MethodGet, c[0], nil)
+		testenv.Must(t, err)
+		req.Header.Set("Authorization", c[1])
+		region, service := scopeOf(Request{Request: req, Target: policy.Target{Host: req.Host}})
+		testenv.Equal(t, c[0], region+" "+service, c[2])
+	}
+}
