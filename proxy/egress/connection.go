@@ -115,7 +115,7 @@ func (c *connection) awaitSpeaker(p *Policy) bool {
 	}
 	stop()
 	// A guest may close its side and still listen, but not on a port of the web.
-	return err == nil || errors.Is(err, os.ErrDeadlineExceeded) || err == io.EOF && c.early != nil
+	return err == nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) && c.early != nil
 }
 
 // upstream returns a connection to the target.
@@ -159,7 +159,7 @@ func (c *connection) pass(o opening) error {
 			for err == nil && len(c.guest.ahead) < maxOpening {
 				err = c.guest.more()
 			}
-			halfClosed := err == io.EOF && o.protocol == protocolTCP && len(c.guest.ahead) > 0
+			halfClosed := errors.Is(err, io.EOF) && o.protocol == protocolTCP && len(c.guest.ahead) > 0
 			if err != nil && !halfClosed && !errors.Is(err, os.ErrDeadlineExceeded) {
 				leave()
 			}

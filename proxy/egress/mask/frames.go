@@ -49,7 +49,7 @@ func (s Secrets) GRPC(r io.Reader, coding string) io.Reader {
 }
 
 func midway(err error) error {
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

@@ -17,12 +17,12 @@ func read(t *testing.T, text string) (*File, error) {
 
 func TestYAMLAndJSONSayTheSame(t *testing.T) {
 	want := warren.ProxyConfig{Approvals: true, Rules: []warren.ProxyRule{{
-		Name: "no", Enabled: new(false), MatchPort: 443, EnvVars: map[string]string{"V": "3.10"},
+		Name: "no", Enabled: new(false), MatchPort: 443, EnvVars: map[string]string{"V": "3.10", "E": "😀/"},
 		Headers: []warren.ProxyHeader{{Name: "A", ProxyValue: warren.ProxyValue{Type: warren.WorkspaceSecret, Value: "Bearer {K}"}}},
 	}}}
 	for _, text := range []string{
-		"approvals: yes\nrules:\n- name: no\n  enabled: false\n  match_port: 443\n  env_vars: {V: 3.10}\n  headers:\n  - name: A\n    type: workspace_secret\n    value: Bearer {K}\n",
-		"{\"proxy_config\": {\n\t\"approvals\": true, \"rules\": [{\"name\": \"no\", \"enabled\": false, \"match_port\": 443, \"env_vars\": {\"V\": \"3.10\"},\n\t\"headers\": [{\"name\": \"A\", \"type\": \"workspace_secret\", \"value\": \"Bearer {K}\"}]}]}}",
+		"approvals: yes\nrules:\n- name: no\n  enabled: false\n  match_port: 443\n  env_vars: {V: 3.10, E: 😀/}\n  headers:\n  - name: A\n    type: workspace_secret\n    value: Bearer {K}\n",
+		"{\"proxy_config\": {\n\t\"approvals\": true, \"rules\": [{\"name\": \"no\", \"enabled\": false, \"match_port\": 443, \"env_vars\": {\"V\": \"3.10\", \"E\": \"\\ud83d\\ude00\\/\"},\n\t\"headers\": [{\"name\": \"A\", \"type\": \"workspace_secret\", \"value\": \"Bearer {K}\"}]}]}}",
 	} {
 		f, err := read(t, text)
 		testenv.Must(t, err)

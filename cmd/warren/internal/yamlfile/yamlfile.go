@@ -5,6 +5,7 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -37,6 +38,7 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 		return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is over 1 MiB, too large for a %s", path, kind)
 	}
 
+	text = respellJSON(text)
 	top = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var doc yaml.Node
@@ -55,6 +57,20 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 			top = next
 		}
 	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// respellJSON rewrites a JSON file's strings, since YAML lacks its escapes for characters like emoji.
+func respellJSON(text []byte) []byte {
+	if !json.Valid(text) {
+		return text
+	}
+	return jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
+		var s string
+		_ = json.Unmarshal(quoted, &s)
+		return strconv.AppendQuote(nil, s)
+	})
 }
 
 var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
