@@ -58,6 +58,8 @@ type Snapshot struct {
 	Labels map[string]string `json:"labels"`
 	// RunConfig is the image's with the snapshot's own laid over it.
 	RunConfig RunConfig `json:"run_config"`
+	// ProxyConfig is that of its sandboxes that give none. Other users get no rules or callbacks.
+	ProxyConfig *ProxyConfig `json:"proxy_config,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`

@@ -44,5 +44,5 @@ func (s *server) listEvents(w http.ResponseWriter, r *http.Request, caller contr
 	defer cancel()
 	defer context.AfterFunc(s.Closing, cancel)()
 	events, next, err := s.Control.Events(ctx, caller, all, query)
-	return answer(w, http.StatusOK, map[string]any{"items": append([]warren.Event{}, events...), "next_cursor": strconv.FormatInt(next, 10)}, err)
+	return answer(w, http.StatusOK, map[string]any{"items": append([]warren.Event{}, events...), "next_cursor": strconv.FormatInt(next, 10)}, reply.InQuery(err))
 }

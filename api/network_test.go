@@ -3,8 +3,11 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -138,6 +141,21 @@ func TestAnAgentsKeyCantApproveItselfByAnyRoute(t *testing.T) {
 	admin.expect(200, "POST /v1/approvals/p/deny", `{"scope":"always"}`, `"decided_by":"admin"`)
 }
 
+func TestTheRecipeForGitHubKeepsTheRuleOfTwo(t *testing.T) {
+	page, err := os.ReadFile("../docs/credentials.md")
+	testenv.Must(t, err)
+	_, text, _ := strings.Cut(string(page), "```yaml")
+	text, _, _ = strings.Cut(text, "```")
+	var recipe any
+	testenv.Must(t, yaml.Unmarshal([]byte(text), &recipe))
+	config, err := json.Marshal(recipe)
+	testenv.Must(t, err)
+	c := newAdminUnder(t, "", gate.Enforce)
+	c.expect(200, "PUT /v1/secrets/GITHUB_TOKEN", `{"value":"v","hosts":["github.com","api.github.com"]}`)
+	c.expect(201, "POST boxes", configured(string(config)), `"sensitive_data":true,"open_access":false`)
+	c.expect(422, "PATCH boxes/a", configured(strings.Replace(string(config), "raw.", "*.", 1)), `under \"*.githubusercontent.com\"`)
+}
+
 func TestEventsAreTheirOwnersAndOutliveTheSandbox(t *testing.T) {
 	admin := newAdmin(t, "")
 	ci := admin.member("ci")
@@ -154,6 +172,7 @@ func TestEventsAreTheirOwnersAndOutliveTheSandbox(t *testing.T) {
 	admin.expect(200, "GET /v1/events?type=sandbox.deleted&all=true&cursor=oldest", "", `"user":"ci"`)
 	ci.expect(403, "GET /v1/events?all=true", "")
 	ci.expect(422, "GET /v1/events?cursor=x", "", "next_cursor")
+	ci.expect(422, "GET /v1/events?type=connections", "", `"query","type"`, "one of approval")
 	ci.key = ""
 	ci.expect(200, "GET /.well-known/jwks.json", "", `"crv":"Ed25519"`)
 }

@@ -1646,6 +1646,7 @@ components:
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
         sensitive: {type: boolean, description: It comes from a sandbox that was marked so. Its sandboxes count as marked.}
     ServiceURL:
       type: object

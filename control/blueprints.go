@@ -34,7 +34,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 		return warren.Blueprint{}, err
 	}
 	builder := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID, CreatedBy: caller.User}}
-	if err := cmp.Or(c.setProxyConfig(caller, &builder, a.Spec.ProxyConfig), c.gate.CheckRuleOfTwo(builder)); err != nil {
+	if err := cmp.Or(checkGuard(caller, base, nil), c.setProxyConfig(caller, &builder, a.Spec.ProxyConfig), c.gate.CheckRuleOfTwo(builder)); err != nil {
 		return warren.Blueprint{}, err
 	}
 	s.Sensitive = c.gate.Marked(builder)
@@ -63,14 +63,14 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	}
 	builder.RunConfig = s.RunConfig
 	builder.RunConfig = runConfigOf(builder.Sandbox, base)
-	job := blueprint.Job{Base: base, Fresh: a.Fresh, Log: log, Sandbox: builder}
+	job := blueprint.Job{Base: base, Fresh: a.Fresh, Sensitive: s.Sensitive, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 
 	last, _ := c.findBlueprint(caller, s.Name)
 	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
-			last.Blueprint.Pool, last.Description, last.Sensitive = s.Blueprint.Pool, s.Description, s.Sensitive
+			last.Blueprint.Pool, last.Description = s.Blueprint.Pool, s.Description
 			return nil
 		})
 		return c.showBlueprint(s), err

@@ -176,6 +176,10 @@ func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n 
 	if s.Sensitive = c.gate.Marked(record); n.carries("proxy_config") {
 		s.ProxyConfig, s.Opaque = sb.ProxyConfig, record.Opaque
 	}
+	if c.gate.UsesApprovals(record) {
+		s.ProxyConfig = new(*cmp.Or(s.ProxyConfig, limitsOf(sb.ProxyConfig), &warren.ProxyConfig{}))
+		s.ProxyConfig.Approvals = true
+	}
 	if n.carries("labels") {
 		s.Labels, err = layLabels(sb.Labels, s.Labels)
 	}

@@ -142,7 +142,7 @@ func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error)
 	if inheritProxyConfig(&record, snapshot); err == nil {
 		err = c.setProxyConfig(caller, &record, n.ProxyConfig)
 	}
-	return record, cmp.Or(err, c.gate.CheckRuleOfTwo(record))
+	return record, cmp.Or(err, checkGuard(caller, snapshot, record.ProxyConfig), c.gate.CheckRuleOfTwo(record))
 }
 
 func (c *Control) defaultShape(snapshot catalog.Snapshot) warren.Shape {

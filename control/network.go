@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -62,11 +63,26 @@ func (c *Control) checkBindings(caller Caller, slot credential.Slot) error {
 // inheritProxyConfig gives a new sandbox what its snapshot carries. Another user gets the
 // limits and no credentials, so that a snapshot can neither lend its owner's nor ask for theirs.
 func inheritProxyConfig(sb *catalog.Sandbox, snapshot catalog.Snapshot) {
-	if sb.ProxyConfig = snapshot.ProxyConfig; snapshot.CreatedBy == sb.CreatedBy {
-		sb.Opaque = snapshot.Opaque
-	} else if sb.ProxyConfig != nil {
-		sb.ProxyConfig.Rules, sb.ProxyConfig.Callbacks = nil, nil
+	if sb.ProxyConfig = limitsOf(snapshot.ProxyConfig); snapshot.CreatedBy == sb.CreatedBy {
+		sb.ProxyConfig, sb.Opaque = snapshot.ProxyConfig, snapshot.Opaque
 	}
+}
+
+// limitsOf returns a config less its credentials.
+func limitsOf(config *warren.ProxyConfig) *warren.ProxyConfig {
+	if config == nil {
+		return nil
+	}
+	return &warren.ProxyConfig{AccessControl: config.AccessControl, Sensitive: config.Sensitive, Approvals: config.Approvals}
+}
+
+// checkGuard keeps a key that can't approve from taking a copy of a sandbox out from under its approvals.
+func checkGuard(caller Caller, snapshot catalog.Snapshot, config *warren.ProxyConfig) error {
+	guard := snapshot.ProxyConfig
+	if !caller.NoApprove || guard == nil || !guard.Approvals || reflect.DeepEqual(config, guard) || reflect.DeepEqual(config, limitsOf(guard)) {
+		return nil
+	}
+	return warren.Errorf(warren.ErrForbidden, "snapshot %q is of a sandbox that uses approvals, so only a key that can approve may use it with another proxy_config", snapshot.Name)
 }
 
 // runConfigOf returns what a sandbox's commands start from. under is its snapshot's.

@@ -39,6 +39,10 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		if snapshot.Sensitive && !old.Sensitive {
 			err = c.gate.CheckRuleOfTwo(*sb)
 		}
+		// A sandbox can go back to what it was itself.
+		if snapshot.SourceSandboxID != sb.ID || !c.gate.UsesApprovals(*sb) {
+			err = cmp.Or(err, checkGuard(caller, snapshot, limitsOf(sb.ProxyConfig)))
+		}
 		return cmp.Or(err, checkRunConfig(sb.RunConfig))
 	}
 

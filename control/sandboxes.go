@@ -49,12 +49,16 @@ func (c *Control) OwnSandbox(caller Caller, ref string) (warren.Sandbox, error) 
 	return warren.Sandbox{}, errPrivate(sb)
 }
 
-// deletableSandbox is [Control.OwnSandbox] that also allows an admin.
+// deletableSandbox is [Control.OwnSandbox] that also allows an admin, and tells the owner so.
 func (c *Control) deletableSandbox(caller Caller, ref string) (warren.Sandbox, error) {
-	if caller.admin() {
-		return c.Sandbox(caller, ref)
+	if !caller.admin() {
+		return c.OwnSandbox(caller, ref)
 	}
-	return c.OwnSandbox(caller, ref)
+	sb, err := c.Sandbox(caller, ref)
+	if err == nil && sb.CreatedBy != caller.User {
+		c.record(caller, warren.Event{Type: "sandbox.delete_requested", User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name})
+	}
+	return sb, err
 }
 
 func checkAllUsers(caller Caller, allUsers bool) error {

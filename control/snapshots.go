@@ -75,10 +75,13 @@ func (c *Control) snapshotsNamed(caller Caller, name string) ([]catalog.Snapshot
 }
 
 // show adds the progress of a build, which is not worth a commit, and keeps a
-// private snapshot's variables from an admin.
+// private snapshot's variables from an admin, and any one's credentials from all but its creator.
 func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	if s.CreatedBy != caller.User && !s.Shared {
 		s.RunConfig.EnvVars = nil
+	}
+	if s.CreatedBy != caller.User {
+		s.ProxyConfig = limitsOf(s.ProxyConfig)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

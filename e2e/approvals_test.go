@@ -102,6 +102,19 @@ func TestCoreAPersonDecidesWhatLeavesTheAllowList(t *testing.T) {
 	c.ok("approvals", "approve", u.pending().ID)
 	contains(t, <-output, "hello, you said hi")
 
+	// An agent's key can't take a copy out from under the approvals.
+	key, err := n.Admin.CreateKey(t.Context(), client.KeySpec{User: u.name, NoApprove: true})
+	must(t, err)
+	agent := *u
+	agent.key = key.Secret
+	u.capture(sb, client.CaptureSpec{Name: "copy", Memory: true})
+	agent.expect("POST", prefix+"/boxes", `{"snapshot":"copy","proxy_config":{"access_control":{"allow_list":["`+asked.name+`"]}}}`, 403, "only a key that can approve")
+	agent.expect("POST", "/v1/blueprints", `{"name":"built","snapshot":"copy"}`, 403, "only a key that can approve")
+	agent.expect("POST", prefix+"/boxes", `{"snapshot":"copy"}`, 201, `"approvals":true`)
+	agent.expect("POST", prefix+"/boxes", `{"name":"free","proxy_config":{"access_control":{"allow_list":["`+asked.name+`"]}}}`, 201)
+	agent.expect("POST", prefix+"/boxes/free/restore", `{"snapshot":"copy"}`, 403, "only a key that can approve")
+	contains(t, c.ok("run", "--snapshot", "copy", "--sensitive", "--json"), listed.name, `"approvals": true`)
+
 	// A fork has its parent's settings, and none of its approvals.
 	contains(t, u.curl(sb, "https://"+trusted.name), "trusted over")
 	child := u.fork(sb, 1)[0]

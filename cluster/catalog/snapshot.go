@@ -21,9 +21,8 @@ type Snapshot struct {
 	Capture string `json:"capture,omitempty"`
 	// Lifecycle, if it was carried over from a sandbox, is the default of those made from it.
 	Lifecycle Lifecycle `json:"lifecycle,omitzero"`
-	// ProxyConfig and Opaque are a sandbox's, if they were carried over in the same way.
-	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
-	Opaque      Sealed              `json:"opaque,omitzero"`
+	// Opaque is as in a [Sandbox].
+	Opaque Sealed `json:"opaque,omitzero"`
 	// Blueprint is set on a snapshot that one built.
 	Blueprint Blueprint `json:"blueprint,omitzero"`
 	// Revision belongs to the catalog.

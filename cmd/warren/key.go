@@ -16,7 +16,7 @@ func keyCommand() *cobra.Command {
 	}
 	role := create.Flags().String("role", string(warren.RoleMember), "member, or admin to also manage keys and list and delete anyone's sandboxes")
 	_ = create.RegisterFlagCompletionFunc("role", cobra.FixedCompletions([]string{string(warren.RoleMember), string(warren.RoleAdmin)}, cobra.ShellCompDirectiveNoFileComp))
-	noApprove := create.Flags().Bool("no-approve", false, "make a key for an agent, which can't decide approvals or loosen a sandbox that uses them")
+	noApprove := create.Flags().Bool("no-approve", false, "make a key for an agent, which can't decide approvals or change the network of a sandbox that uses them")
 	created := withOutput(create)
 	create.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		key, err := c.CreateKey(ctx, client.KeySpec{User: args[0], Role: warren.Role(*role), NoApprove: *noApprove})

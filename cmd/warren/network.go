@@ -34,10 +34,14 @@ func withNetworkFlags(cmd *cobra.Command) *networkFlags {
 	return f
 }
 
-// over returns a config with the flags laid over it, or nil if none was given. A file replaces it.
+func (f *networkFlags) given() bool {
+	return slices.ContainsFunc([]string{"proxy-config", "allow", "deny", "sensitive", "approvals"}, f.cmd.Flags().Changed)
+}
+
+// over returns a config with the flags laid over it, or nil if none was given.
 func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err error) {
 	given := f.cmd.Flags().Changed
-	if !slices.ContainsFunc([]string{"proxy-config", "allow", "deny", "sensitive", "approvals"}, given) {
+	if !f.given() {
 		return nil, nil
 	}
 	config := *cmp.Or(old, &warren.ProxyConfig{})
@@ -45,7 +49,7 @@ func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err
 		if f.file, err = proxyfile.Read(f.path); err != nil {
 			return nil, err
 		}
-		config = f.file.Config
+		config = f.file.Over(config)
 	}
 	if given("allow") || given("deny") {
 		config.AccessControl, f.file = warren.AccessControl{AllowList: entries(f.allow), DenyList: entries(f.deny)}, nil
@@ -85,7 +89,7 @@ func (f *networkFlags) outcome(sb warren.Sandbox, err error) error {
 func networkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "network SANDBOX", Short: "Show or change what a sandbox can reach, and its credentials",
-		Long:    "Show what a sandbox can reach. Flags change that at once, and end the connections\nthat are no longer allowed. --allow and --deny replace its list.",
+		Long:    "Show what a sandbox can reach. Flags change that at once, and end the connections\nthat are no longer allowed. --allow and --deny replace its list, and\n--proxy-config the keys that its file has.",
 		Example: "  warren network dev --allow 'example.com,*.example.com' --approvals\n  warren network dev --proxy-config proxy.yaml",
 		Args:    arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
 	}

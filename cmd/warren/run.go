@@ -59,7 +59,13 @@ name is printed.
 		case idle < 0:
 			return errors.New("--idle-ttl can't be negative")
 		}
-		if spec.ProxyConfig, err = network.over(nil); err != nil {
+		var carried warren.Snapshot
+		if spec.Snapshot != "" && network.given() {
+			if carried, err = c.Snapshot(ctx, spec.Snapshot); err != nil {
+				return err
+			}
+		}
+		if spec.ProxyConfig, err = network.over(carried.ProxyConfig); err != nil {
 			return err
 		}
 		if image != "" {

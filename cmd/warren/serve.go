@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
+	stdlog "log"
 	"log/slog"
 	"net"
 	"net/http"
@@ -36,6 +38,8 @@ const catalogDir = "catalog"
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	ctx, log, cfg := cmd.Context(), newLog(cmd), f.node
 	cfg.Log = log
+	// The HTTP library prints there whatever a server sends out of turn, which can be a secret.
+	stdlog.SetOutput(io.Discard)
 	if cfg.Assets, err = assets.Load(f.assetsDir); err != nil {
 		return err
 	}

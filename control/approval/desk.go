@@ -25,7 +25,11 @@ const (
 	MaxPending = 32
 	// maxFinished is how many of a sandbox's approvals are kept once they have no more effect.
 	maxFinished = 64
-	rule        = "approval"
+	// A webhook decides as fast as a guest asks, so these bound the rest: a sandbox's
+	// decisions that are in force, and the time in which it may ask maxFinished times.
+	maxLive   = 1024
+	burstTime = 5 * time.Second
+	rule      = "approval"
 )
 
 // Desk is safe for concurrent use.
@@ -75,6 +79,11 @@ func Expired(a warren.Approval) bool { return !a.ExpiresAt.IsZero() && time.Now(
 
 func live(a catalog.Approval) bool { return !a.Used && !Expired(a.Approval) }
 
+// needed leaves out a denial of one request, without which that is only asked about again.
+func needed(a catalog.Approval) bool {
+	return live(a) && (a.Status != warren.ApprovalDenied || a.Scope != warren.Once)
+}
+
 func standing(all []catalog.Approval, host string, port int) (catalog.Approval, bool) {
 	all = slices.DeleteFunc(slices.Clone(all), func(a catalog.Approval) bool { return a.Scope != warren.Always || a.Host != host || a.Port != port })
 	if len(all) == 0 {
@@ -120,7 +129,7 @@ func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited strin
 	if a, ok := standing(all, request.Host, request.Port); ok {
 		return a, nil
 	}
-	pending := 0
+	pending, inForce, recent := 0, 0, 0
 	for _, a := range all {
 		switch same := a.Request == request.Request && live(a); {
 		case same && a.Status == warren.ApprovalPending:
@@ -136,9 +145,20 @@ func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited strin
 		case a.Status == warren.ApprovalPending && live(a):
 			pending++
 		}
+		if needed(a) {
+			inForce++
+		}
+		if time.Since(a.CreatedAt) < burstTime {
+			recent++
+		}
 	}
-	if pending >= MaxPending {
+	switch {
+	case pending >= MaxPending:
 		return request, policy.Refuse(rule, "%d of the sandbox's requests already wait for a person", pending)
+	case inForce >= maxLive:
+		return request, policy.Refuse(rule, "the sandbox already has %d approvals in force; a person must remove some", inForce)
+	case recent >= maxFinished:
+		return request, policy.Refuse(rule, "the sandbox has asked %d times in %s; wait, and send it again", recent, burstTime)
 	}
 	request.ID, request.Status, request.CreatedAt = uuid.NewString(), warren.ApprovalPending, time.Now().UTC()
 	request.ExpiresAt = request.CreatedAt.Add(Life)
@@ -149,7 +169,7 @@ func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited strin
 }
 
 func (d *Desk) prune(ctx context.Context, all []catalog.Approval) error {
-	finished := slices.DeleteFunc(all, live)
+	finished := slices.DeleteFunc(all, needed)
 	slices.SortFunc(finished, func(a, b catalog.Approval) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	var ids []string
 	for _, a := range finished[min(len(finished), maxFinished):] {
@@ -189,12 +209,16 @@ func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren
 	defer d.turn(a.SandboxID)()
 	a, err = d.catalog.UpdateApproval(ctx, id, func(a *catalog.Approval) error {
 		switch {
-		case a.Status == status && a.Scope == scope, decision.IfPending && a.Status != warren.ApprovalPending:
+		case decision.IfPending && a.Status != warren.ApprovalPending:
 			return nil
 		case Expired(a.Approval):
 			return warren.Errorf(warren.ErrConflict, "approval %s has expired; have the sandbox ask again", id)
-		case a.Status != warren.ApprovalPending && scope == warren.Once && (a.Used || a.Scope == warren.Always):
-			return warren.Errorf(warren.ErrConflict, "approval %s is already %s (%s); decide it for good, or remove it so that the sandbox asks again", id, a.Status, a.Scope)
+		case scope == warren.Once && a.Used:
+			return warren.Errorf(warren.ErrConflict, "approval %s is already %s, and has had its effect; a retry asks again, under a new id", id, a.Status)
+		case a.Status == status && a.Scope == scope:
+			return nil
+		case scope == warren.Once && a.Scope == warren.Always:
+			return warren.Errorf(warren.ErrConflict, "approval %s is already %s for good; change it for good, or remove it so that the sandbox asks again", id, a.Status)
 		}
 		a.Status, a.Scope, a.Used, a.DecidedBy, a.DecidedAt, a.ExpiresAt = status, scope, false, decision.By, time.Now().UTC(), time.Time{}
 		if scope == warren.Once {
@@ -205,11 +229,14 @@ func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren
 	if err != nil || a.Scope != warren.Always {
 		return a.Approval, err
 	}
-	var settled []string
 	for _, other := range d.catalog.ApprovalsOf(a.SandboxID) {
-		if other.ID != a.ID && other.Host == a.Host && other.Port == a.Port && live(other) {
-			settled = append(settled, other.ID)
+		if other.ID != a.ID && other.Host == a.Host && other.Port == a.Port && live(other) && err == nil {
+			_, err = d.catalog.UpdateApproval(ctx, other.ID, func(other *catalog.Approval) error {
+				other.Status, other.Scope, other.Used = a.Status, warren.Once, true
+				other.DecidedBy, other.DecidedAt, other.ExpiresAt = a.DecidedBy, a.DecidedAt, a.DecidedAt.Add(Life)
+				return nil
+			})
 		}
 	}
-	return a.Approval, d.catalog.DeleteApprovals(ctx, settled...)
+	return a.Approval, err
 }

@@ -63,17 +63,19 @@ func TestOneApprovalLetsOneOfManyThrough(t *testing.T) {
 	outcomes := r.start(t.Context(), "post", 8)
 	first := r.pending("post")
 	testenv.Must(t, errors.Join(r.decide(first, warren.ApprovalApproved, warren.Once), <-outcomes))
-	testenv.Must(t, r.decide(first, warren.ApprovalApproved, warren.Once))
+	testenv.Fails(t, r.decide(first, warren.ApprovalApproved, warren.Once), warren.ErrConflict, "has had its effect")
 	testenv.Fails(t, r.decide(first, warren.ApprovalDenied, warren.Once), warren.ErrConflict, "already approved")
 
 	other := r.start(t.Context(), "get", 1)
-	r.pending("get")
+	settled := r.pending("get")
 	second := r.pending("post")
 	testenv.Must(t, r.decide(second, warren.ApprovalDenied, warren.Always))
 	for range 7 {
 		testenv.Fails(t, <-outcomes, nil, second+" was denied")
 	}
 	testenv.Fails(t, <-other, nil, second+" was denied")
+	a, err := r.catalog.Approval(settled)
+	testenv.Equal(t, "the other question", []any{a.Status, a.Used, err}, []any{warren.ApprovalDenied, true, nil})
 	target := policy.Target{Host: "a.test", Port: 443}
 	testenv.Equal(t, "what went out once goes on", r.Stands("b", warren.Once, target), false)
 
@@ -106,4 +108,30 @@ func TestAGuestCanAskOnlySoMuchAndADecisionOnlyLastsSoLong(t *testing.T) {
 	retry := r.start(t.Context(), "0", 1)
 	testenv.Must(t, r.decide(r.pending("0"), warren.ApprovalDenied, warren.Once))
 	testenv.Fails(t, <-retry, nil, "was denied")
+}
+
+func TestAGuestThatIsAnsweredAtOnceStillCantFillTheCatalog(t *testing.T) {
+	r := newRig(t)
+	ask := func(digest string) error {
+		a, err := r.look(t.Context(), catalog.Approval{Approval: warren.Approval{SandboxID: "b"}, Request: digest}, "")
+		if err == nil {
+			err = r.decide(a.ID, warren.ApprovalDenied, warren.Once)
+		}
+		return err
+	}
+	for i := range 3 * maxFinished {
+		testenv.Must(t, r.catalog.CreateApproval(t.Context(), catalog.Approval{Approval: warren.Approval{
+			ID: fmt.Sprint(i), SandboxID: "b", Status: warren.ApprovalDenied, Scope: warren.Once, CreatedAt: time.Now().Add(-time.Hour),
+		}}))
+	}
+	testenv.Must(t, ask("one more"))
+	testenv.Equal(t, "those kept", len(r.catalog.Approvals()), maxFinished+1)
+	for _, a := range r.catalog.Approvals() {
+		_, err := r.catalog.UpdateApproval(t.Context(), a.ID, func(a *catalog.Approval) error {
+			a.CreatedAt = time.Now().Add(time.Hour)
+			return nil
+		})
+		testenv.Must(t, err)
+	}
+	testenv.Fails(t, ask("too soon"), nil, "wait, and send it again")
 }

@@ -1,7 +1,7 @@
 // Package audit keeps a node's events, in files of bounded size.
 //
-// Each user has two streams, one for traffic and one for changes, and the largest
-// stream gives way. So a guest that floods the log pushes out only traffic, and
+// Each user has streams for traffic, approvals and changes, and the largest stream
+// gives way. So a guest that floods the log pushes out events of the same kind, and
 // its owner's before anyone else's.
 //
 // It is implementation, and no part of Warren's Go API.
@@ -122,6 +122,8 @@ func userKey(user string) string {
 func streamName(e warren.Event) string {
 	if strings.HasPrefix(e.Type, "connection.") || strings.HasPrefix(e.Type, "credential.") {
 		return userKey(e.User) + "traffic"
+	} else if strings.HasPrefix(e.Type, "approval.") {
+		return userKey(e.User) + "approvals"
 	}
 	return userKey(e.User) + "changes"
 }

@@ -40,8 +40,10 @@ func networkChanged(before, after catalog.Sandbox) bool {
 
 func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 	sb, created := after, before.ID == ""
+	// A record says who last changed its settings, and not who changed its status.
+	actor := sb.UpdatedBy
 	note := func(what, message string) {
-		g.Events.Record(warren.Event{Type: "sandbox." + what, User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: message})
+		g.Events.Record(warren.Event{Type: "sandbox." + what, User: sb.CreatedBy, Actor: actor, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: message})
 	}
 	if after.ID == "" {
 		sb = before
@@ -67,7 +69,7 @@ func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 	if rewired {
 		note("network_changed", summary(sb.ProxyConfig))
 	}
-	if before.Status != sb.Status {
+	if actor = ""; before.Status != sb.Status {
 		note(string(sb.Status), sb.StatusMessage)
 	}
 	if sb.Paused && !before.Paused {
@@ -102,7 +104,8 @@ func (g *Gate) snapshotChanged(before, after catalog.Snapshot) {
 		s, what = before, "deleted"
 	}
 	if before.Status != after.Status {
-		g.Events.Record(warren.Event{Type: "snapshot." + what, User: s.CreatedBy, SnapshotID: s.ID, SandboxID: s.SourceSandboxID, Message: s.Name})
+		source, _ := g.cfg.Catalog.Sandbox(s.SourceSandboxID)
+		g.Events.Record(warren.Event{Type: "snapshot." + what, User: s.CreatedBy, SnapshotID: s.ID, SandboxID: s.SourceSandboxID, SandboxName: source.Name, Message: s.Name})
 	}
 }
 
@@ -122,7 +125,7 @@ func (g *Gate) approvalChanged(before, after catalog.Approval) {
 	case before.ID == "":
 		e.Type = "approval.requested"
 		g.announce(a)
-	case a.Used:
+	case a.Used && a.DecidedAt.Equal(before.DecidedAt):
 		e.Type = "approval.used"
 	default:
 		e.Type, e.Actor, e.Message = "approval."+string(a.Status), a.DecidedBy, string(a.Scope)

@@ -106,8 +106,8 @@ func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
 		p.Closed = policy.Refuse("no_egress", "the node runs with --no-egress")
 	case err != nil:
 		p.Closed = policy.Refuse("access_control", "%v", err)
-	case broken && (building || access.AllowsWidely()):
-		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced)
+	case broken && (building || access.WideEntry() != ""):
+		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced+breach(access))
 	case broken:
 		// It is from before the operator chose to enforce the rule.
 		p.Approvals = true

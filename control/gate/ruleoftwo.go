@@ -34,10 +34,17 @@ func (*Mode) Type() string { return "mode" }
 
 const (
 	ruleOfTwo = "rule_of_two"
-	remedy    = "give it an allow_list of hosts that you know, with no wildcard that anyone can get under, and set approvals for a person to decide on the rest"
-	warning   = "the sandbox has sensitive data, open access and no person in the loop; " + remedy
-	enforced  = "the node enforces the rule of two, and " + warning
+	enforced  = "the node enforces the rule of two, and "
 )
+
+// breach says what is wrong with a sandbox that has all three, and the way out.
+func breach(access policy.Access) string {
+	const all = "the sandbox has sensitive data, open access and no person in the loop; "
+	if entry := access.WideEntry(); entry != "" {
+		return all + fmt.Sprintf("anyone can get a host under %q in its allow_list, so list the hosts themselves", entry)
+	}
+	return all + "give it an allow_list of hosts that you know, or set approvals for a person to decide"
+}
 
 func allThree(r warren.RuleOfTwo) bool { return r.SensitiveData && r.OpenAccess && r.NoPersonInLoop }
 
@@ -62,7 +69,7 @@ func (g *Gate) properties(sb catalog.Sandbox, access policy.Access) warren.RuleO
 		SensitiveData: credential.Any(sb.ProxyConfig) || g.Marked(sb),
 		OpenAccess:    access.Open() && !g.cfg.NoEgress,
 		// Nobody is asked about what the allow list has.
-		NoPersonInLoop: sb.ProxyConfig == nil || !sb.ProxyConfig.Approvals || access.AllowsWidely(),
+		NoPersonInLoop: sb.ProxyConfig == nil || !sb.ProxyConfig.Approvals || access.WideEntry() != "",
 	}
 }
 
@@ -73,9 +80,9 @@ func (g *Gate) RuleOfTwo(sb catalog.Sandbox) warren.RuleOfTwo {
 	switch {
 	case !allThree(r) || g.cfg.RuleOfTwo == Off:
 	case g.cfg.RuleOfTwo != Enforce:
-		r.Warning = warning
-	case access.AllowsWidely():
-		r.OpenAccess, r.Warning = false, "its connections are refused, as "+enforced
+		r.Warning = breach(access)
+	case access.WideEntry() != "":
+		r.OpenAccess, r.Warning = false, "its connections are refused, as "+enforced+breach(access)
 	default:
 		r.NoPersonInLoop, r.Warning = false, "the node enforces the rule of two, so whatever is outside the sandbox's allow list waits for approval"
 	}
@@ -89,8 +96,8 @@ func (g *Gate) UsesApprovals(sb catalog.Sandbox) bool {
 
 // CheckRuleOfTwo refuses a sandbox that the node would not run as it is set.
 func (g *Gate) CheckRuleOfTwo(sb catalog.Sandbox) error {
-	if g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, accessOf(sb))) {
-		return warren.Invalidf("proxy_config", "%s", enforced)
+	if access := accessOf(sb); g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)) {
+		return warren.Invalidf("proxy_config", "%s", enforced+breach(access))
 	}
 	return nil
 }

@@ -88,6 +88,8 @@ type Job struct {
 	Base catalog.Snapshot
 	// Sandbox has the owner, size and settings of the machine.
 	Sandbox catalog.Sandbox
+	// Sensitive keeps its results apart from those of a build that is not marked so.
+	Sensitive bool
 	// Fresh runs every step again.
 	Fresh bool
 	Log   io.Writer
@@ -98,6 +100,9 @@ type Job struct {
 func (p *Plan) keys(j Job) []string {
 	run := j.Sandbox.RunConfig
 	keys := []string{sum(j.Sandbox.CreatedBy, j.Base.Image, j.Base.Capture, j.Sandbox.FSCapacityBytes, run.WorkDir, run.EnvVars)}
+	if j.Sensitive {
+		keys[0] = sum(keys[0], "sensitive")
+	}
 	for _, s := range p.steps {
 		inputs := []any{keys[len(keys)-1], s.run}
 		for _, f := range s.files {

@@ -127,8 +127,14 @@ func (c *connection) open(ctx context.Context, tunnel bool) (*stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !c.dials.TryAcquire(1) {
+		return nil, c.tooMany("connections")
+	}
+	// If it fails, so does the dial.
+	_ = c.dialPace.Wait(ctx)
 	s, addrs, err := c.dial(ctx, c.target, p.Access, tunnel)
 	if err != nil {
+		c.dials.Release(1)
 		return nil, err
 	}
 	event := warren.Event{Type: "connection.opened", Host: c.target.Host, Port: int(c.target.Port), Address: s.RemoteAddr().String()}
@@ -136,6 +142,7 @@ func (c *connection) open(ctx context.Context, tunnel bool) (*stream, error) {
 	ended, end := context.WithCancel(c.ctx)
 	s.closed = func() {
 		end()
+		c.dials.Release(1)
 		event.Type, event.BytesSent, event.BytesReceived = "connection.closed", s.sent.Load(), s.received.Load()
 		c.who.Record(event)
 	}

@@ -24,8 +24,26 @@ const (
 
 // heldBody accounts for what one request has in memory.
 type heldBody struct {
+	ctx    context.Context
 	budget *semaphore.Weighted
 	bytes  int64
+}
+
+// Reserve is [mask.Budget]'s.
+func (h *heldBody) Reserve(bytes int64) error {
+	ctx, cancel := context.WithTimeout(h.ctx, dialWait)
+	defer cancel()
+	if h.budget.Acquire(ctx, bytes) != nil {
+		return policy.Refuse(limitRule, "the node holds as much of the sandbox's bodies as it will, %d MiB", maxHeldBytes>>20)
+	}
+	h.bytes += bytes
+	return nil
+}
+
+// Free is [mask.Budget]'s.
+func (h *heldBody) Free(bytes int64) {
+	h.bytes -= bytes
+	h.budget.Release(bytes)
 }
 
 // peek returns the start of a request's body, and whether that is all. The request keeps the whole.
@@ -37,14 +55,11 @@ func (h *heldBody) peek(r *http.Request, limit int64) (data []byte, whole bool, 
 	if r.ContentLength > 0 {
 		need = min(need, r.ContentLength)
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), dialWait)
-	defer cancel()
-	if h.budget.Acquire(ctx, need) != nil {
-		return nil, false, policy.Refuse(limitRule, "the node holds as many of the sandbox's request bodies as it will, %d MiB", maxHeldBytes>>20)
+	if err := h.Reserve(need); err != nil {
+		return nil, false, err
 	}
 	data, err = io.ReadAll(io.LimitReader(r.Body, need))
-	h.bytes += int64(len(data))
-	h.budget.Release(need - int64(len(data)))
+	h.Free(need - int64(len(data)))
 	r.Body = readCloser{io.MultiReader(bytes.NewReader(data), r.Body), r.Body}
 	return data[:min(int64(len(data)), limit)], int64(len(data)) <= limit, err
 }
@@ -61,7 +76,7 @@ func (x *exchange) describe() (_ warren.Approval, digest string, err error) {
 	a := warren.Approval{Protocol: x.scheme, Method: r.Method, URL: strings.ToValidUTF8(address, "\ufffd"), BodyBytes: r.ContentLength}
 	var body []byte
 	// A gRPC client may send no more until it has an answer.
-	if !isGRPC(r.Header) || r.ContentLength >= 0 {
+	if !isGRPC(r.Header) || r.ProtoMajor == 1 || r.ContentLength >= 0 {
 		var whole bool
 		if body, whole, err = x.held.peek(r, maxComparedBody); whole {
 			a.BodyBytes = int64(len(body))

@@ -23,7 +23,7 @@ func askPlain(h http.Header) {
 
 // conceal masks an answer. One that is compressed all the same is passed on plain,
 // unless it is a stored object, whose checksum is of its compressed bytes.
-func conceal(resp *http.Response, secrets mask.Secrets, stored bool) error {
+func conceal(resp *http.Response, secrets mask.Secrets, stored bool, budget mask.Budget) error {
 	secrets.Header(resp.Header)
 	secrets.Header(resp.Trailer)
 	if conn, upgraded := resp.Body.(io.ReadWriteCloser); upgraded && resp.StatusCode == http.StatusSwitchingProtocols {
@@ -31,10 +31,7 @@ func conceal(resp *http.Response, secrets mask.Secrets, stored bool) error {
 		if strings.EqualFold(resp.Header.Get("Upgrade"), "websocket") {
 			masked = secrets.WebSocket(conn)
 		}
-		resp.Status, resp.Body = "", struct {
-			io.Reader
-			io.WriteCloser
-		}{masked, conn}
+		resp.Status, resp.Body = "", upgradedBody{masked, conn}
 		return nil
 	}
 	if resp.Body == http.NoBody || resp.Request.Method == http.MethodHead || resp.StatusCode == http.StatusNotModified {
@@ -44,7 +41,7 @@ func conceal(resp *http.Response, secrets mask.Secrets, stored bool) error {
 	if stored && resp.StatusCode/100 == 2 {
 		codings = nil
 	}
-	body, err := mask.Decode(resp.Body, codings)
+	body, err := mask.Decode(resp.Body, codings, budget)
 	if err != nil {
 		return err
 	}
@@ -57,12 +54,24 @@ func conceal(resp *http.Response, secrets mask.Secrets, stored bool) error {
 		resp.ContentLength = -1
 	}
 	if grpc {
-		body = secrets.GRPC(body, packing)
+		body = secrets.GRPC(body, packing, budget)
 	} else {
 		body = secrets.Stream(body)
 	}
 	resp.Body = readCloser{body, trailed{resp, resp.Body, secrets}}
 	return nil
+}
+
+type upgradedBody struct {
+	io.Reader
+	io.WriteCloser
+}
+
+func (u upgradedBody) CloseWrite() error {
+	if conn, ok := u.WriteCloser.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return u.Close()
 }
 
 // trailed masks an answer's trailers, which are all there once its body is closed.

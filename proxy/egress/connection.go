@@ -1,6 +1,8 @@
 package egress
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -69,7 +71,9 @@ func (c *connection) serve() {
 			c.serveHTTP(o, nil)
 			return
 		}
-		err = c.pass(o)
+		if err = c.checkUnopened(p, o); err == nil {
+			err = c.pass(o)
+		}
 	}
 	if err == nil {
 		return
@@ -111,6 +115,12 @@ func (c *connection) awaitSpeaker(p *Policy) bool {
 	select {
 	case <-spoke:
 	case <-served:
+		if isSettings(c.early.ahead) {
+			select {
+			case <-spoke:
+			case <-time.After(openingWait):
+			}
+		}
 	case <-silence:
 	}
 	stop()
@@ -143,6 +153,15 @@ const mismatchRule = "name_mismatch"
 func (c *connection) checkServerName(o opening) error {
 	if o.serverName != "" && !c.agrees(o.serverName) {
 		return policy.Refuse(mismatchRule, "the connection is to %s, and its TLS hello names %.100q", c.target.Host, o.serverName)
+	}
+	return nil
+}
+
+// checkUnopened keeps a guest from reaching a covered host's HTTPS unread, and so unmasked.
+func (c *connection) checkUnopened(p *Policy, o opening) error {
+	web := c.target.Port == portHTTPS && !bytes.HasPrefix(c.guest.ahead, []byte("SSH-"))
+	if (web || o.protocol == protocolTLS) && p.Credentials.Covers(c.target) {
+		return policy.Refuse("covered_host", "a rule covers %s, so its TLS can carry only HTTP; give the rule a match_port to leave other ports alone", c.target)
 	}
 	return nil
 }
@@ -199,8 +218,8 @@ func (v *vetted) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		o, err := sniff(v.stream, v.c.target.Port)
-		if err == nil {
-			err = v.c.checkServerName(o)
+		if p, gone := v.c.who.Policy(v.c.ctx); err == nil && gone == nil {
+			err = cmp.Or(v.c.checkServerName(o), v.c.checkUnopened(p, o))
 		}
 		if err != nil {
 			v.c.cut(plain(err))

@@ -31,12 +31,15 @@ const (
 	idleWait = 5 * time.Minute
 )
 
+// lookup never lets the node's search domains make a name into another.
 func lookup(ctx context.Context, name string) ([]netip.Addr, error) {
-	// Rooted, so that the node's search domains don't make it another name.
 	if strings.Contains(name, ".") {
-		name += "."
+		return net.DefaultResolver.LookupNetIP(ctx, "ip", name+".")
 	}
-	return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+	// A rooted name with no dot isn't found in /etc/hosts.
+	onlyHosts := net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errNoHost }}
+	addrs, _ := onlyHosts.LookupNetIP(ctx, "ip", name)
+	return addrs, nil
 }
 
 // errNoHost gives no detail, since a resolver's errors name the node's own servers.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -37,7 +38,7 @@ type exchange struct {
 
 func (s *site) forward(w *watchedWriter, r *http.Request) {
 	// A copy, since its body may be replaced.
-	x := &exchange{site: s, w: w, r: new(*r), held: heldBody{budget: s.bodies}}
+	x := &exchange{site: s, w: w, r: new(*r), held: heldBody{ctx: r.Context(), budget: s.bodies}}
 	defer x.held.release()
 	if !s.requests.TryAcquire(1) {
 		x.fail(s.tooMany("requests"))
@@ -48,7 +49,7 @@ func (s *site) forward(w *watchedWriter, r *http.Request) {
 		// A server may answer before it has read all of a request.
 		_ = http.NewResponseController(w).EnableFullDuplex()
 		w.unread.Store(true)
-		x.r.Body = readCloser{endWatcher{r.Body, &w.unread}, r.Body}
+		x.r.Body = readCloser{endWatcher{r.Body, func() { w.unread.Store(false) }}, r.Body}
 	}
 	if err := s.checkHost(r); err != nil {
 		x.fail(err)
@@ -102,8 +103,9 @@ func (x *exchange) address(r *httputil.ProxyRequest) {
 		r.Out.Header.Del("Upgrade")
 		r.Out.Header.Del("Connection")
 	}
-	// Shared with the guest's request, whose trailers come after its body.
-	r.Out.Trailer = r.In.Trailer
+	if body := r.Out.Body; body != nil && len(r.Out.Trailer) > 0 {
+		r.Out.Body = readCloser{endWatcher{body, func() { maps.Copy(r.Out.Trailer, r.In.Trailer) }}, body}
+	}
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -136,7 +138,7 @@ func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 	if err != nil || len(x.w.secrets) == 0 {
 		return resp, err
 	}
-	if err := conceal(resp, x.w.secrets, x.stored); err != nil {
+	if err := conceal(resp, x.w.secrets, x.stored, &x.held); err != nil {
 		return nil, errors.Join(err, resp.Body.Close())
 	}
 	return resp, nil
@@ -154,13 +156,13 @@ type watchedWriter struct {
 
 type endWatcher struct {
 	io.Reader
-	unread *atomic.Bool
+	ended func()
 }
 
 func (e endWatcher) Read(p []byte) (int, error) {
 	n, err := e.Reader.Read(p)
 	if err == io.EOF {
-		e.unread.Store(false)
+		e.ended()
 	}
 	return n, err
 }

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -41,6 +42,7 @@ type site struct {
 // serveHTTP serves the guest's requests. With a refusal, that is the answer to each.
 func (c *connection) serveHTTP(o opening, refusal error) {
 	s, conn := &site{connection: c, scheme: protocolHTTP}, net.Conn(c.guest)
+	h2, streams := bytes.HasPrefix(c.guest.ahead, []byte("PRI ")), fewStreams
 	if o.protocol == protocolTLS {
 		secured, err := c.handshake(o)
 		if err != nil {
@@ -49,10 +51,14 @@ func (c *connection) serveHTTP(o opening, refusal error) {
 			}
 			return
 		}
-		s.scheme, conn = protocolHTTPS, secured
+		s.scheme, conn, h2 = protocolHTTPS, secured, secured.ConnectionState().NegotiatedProtocol == "h2"
 	} else if c.target.Port == portHTTP {
 		// Proxies seldom tunnel to this port.
 		s.proxy, _ = c.proxyFor(c.target)
+	}
+	if h2 && c.streams.TryAcquire(manyStreams) {
+		streams = manyStreams
+		defer c.streams.Release(manyStreams)
 	}
 	ended := make(chan struct{})
 	end := sync.OnceFunc(func() { close(ended) })
@@ -77,9 +83,9 @@ func (c *connection) serveHTTP(o opening, refusal error) {
 			}
 		},
 		BaseContext:       func(net.Listener) context.Context { return c.ctx },
-		ReadHeaderTimeout: openingWait, IdleTimeout: idleWait, MaxHeaderBytes: maxOpening, ErrorLog: silent,
+		ReadHeaderTimeout: openingWait, IdleTimeout: idleWait, MaxHeaderBytes: maxOpening / 2, ErrorLog: silent,
 		Protocols: new(http.Protocols), DisableGeneralOptionsHandler: true,
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReceiveBufferPerConnection: 256 << 10, MaxReadFrameSize: 16 << 10},
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: streams, MaxReceiveBufferPerConnection: 256 << 10, MaxReadFrameSize: 16 << 10},
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)

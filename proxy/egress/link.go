@@ -20,8 +20,11 @@ import (
 const (
 	// acceptRate bounds the handshakes and events that one guest can cause in a second.
 	acceptRate = 1000
-	// maxHeldBytes bounds the request bodies that are in memory for one guest.
+	// maxHeldBytes bounds the bodies that are in memory for one guest.
 	maxHeldBytes = 48 << 20
+	// HTTP/2 connections get manyStreams each out of maxStreams, and then fewStreams. A
+	// stream holds its head in memory until the guest reads its answer, even a refusal.
+	maxStreams, manyStreams, fewStreams = 2000, 100, 4
 	// maxRemembered is how many of the secrets that were last sent are masked in every answer.
 	maxRemembered = 16
 )
@@ -36,7 +39,9 @@ type Link struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	connections, requests, bodies *semaphore.Weighted
+	// dials counts the node's own connections, which can outlast the requests that they were for.
+	connections, requests, dials, streams, bodies *semaphore.Weighted
+	dialPace                                      *rate.Limiter
 
 	mu    sync.Mutex
 	flows map[*flow]bool
@@ -52,6 +57,7 @@ func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFi
 	l := &Link{
 		Proxy: p, who: who, names: names.NewServer(namesFile), flows: map[*flow]bool{},
 		connections: semaphore.NewWeighted(most), requests: semaphore.NewWeighted(most), bodies: semaphore.NewWeighted(maxHeldBytes),
+		dials: semaphore.NewWeighted(2 * most), streams: semaphore.NewWeighted(maxStreams), dialPace: rate.NewLimiter(acceptRate, acceptRate),
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	context.AfterFunc(l.ctx, func() { _ = errors.Join(tcp.Close(), dns.Close()) })

@@ -8,8 +8,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 	"google.golang.org/grpc"
@@ -248,5 +250,102 @@ func TestAClientThatGivesUpIsNoLongerHeld(t *testing.T) {
 		}
 		fetch(c, "POST", url, "body")
 		testenv.Equal(t, "why it was let go", <-released, context.Canceled)
+	})
+}
+
+func TestAHelloInDisguiseIsStillAHello(t *testing.T) {
+	for text, want := range map[string][2]bool{
+		"\x16":                                 {true, true},
+		"\x16\x01\x00\x00\x80\x01\x00\x00\x7c": {true, true},
+		"\x15\x03\x01\x00\x02\x01\x5a":         {true, true},
+		"\x16\x03\x01\x00\x01\x01\x16\x03\x01": {true, true},
+		"\x16\x03\x01\x00\x00\x16\x03\x01":     {true, true},
+		// A length and then an id, as MongoDB's messages begin.
+		"\x16\x01\x00\x00\x2a\x01\x00\x00\x00": {true, false},
+		"SSH-2.0":                              {false, false},
+	} {
+		testenv.Equal(t, fmt.Sprintf("%q", text), [2]bool{mayBeTLS([]byte(text), portHTTPS), mayBeTLS([]byte(text), 8443)}, want)
+	}
+}
+
+func TestACoveredHostCantBeReachedUnread(t *testing.T) {
+	r := newRig(t, withToken())
+	conn, err := r.dial(t.Context(), "", strings.TrimPrefix(web(t, public, nil), "https://"))
+	must(t, err)
+	testenv.Fails(t, tls.Client(conn, &tls.Config{ServerName: "api.test", RootCAs: r.roots, NextProtos: []string{"other"}}).Handshake(), nil)
+	testenv.Equal(t, "refusals", r.count("connection.refused covered_host"), 1)
+}
+
+func TestHTTP2WithNoTLSPassesWhenTheServerIsFirst(t *testing.T) {
+	r, listener, server := newRig(t, warren.ProxyConfig{}), listen(t), grpc.NewServer()
+	go server.Serve(listener) //nolint:errcheck // It ends with the test.
+	defer server.Stop()
+	conn, err := grpc.NewClient("passthrough:///"+at("api.test", listener), grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+			defer time.Sleep(100 * time.Millisecond)
+			return r.dial(ctx, "", address)
+		}))
+	must(t, err)
+	defer conn.Close()
+	testenv.Equal(t, "the server's answer", status.Code(conn.Invoke(t.Context(), "/test/Echo", new(wrapperspb.StringValue), new(wrapperspb.StringValue))), codes.Unimplemented)
+}
+
+func TestAnUpgradedConnectionAndARequestsTrailerPassWhole(t *testing.T) {
+	everyWay(t, func(t *testing.T, r *rig, ca *testnet.CA, token string) {
+		url := web(t, ca, func(w http.ResponseWriter, req *http.Request) {
+			if _, _ = io.Copy(io.Discard, req.Body); req.Method == http.MethodPost {
+				fmt.Fprint(w, req.Trailer.Get("X-Sum"))
+				return
+			}
+			conn, buffered, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+			data, _ := io.ReadAll(buffered)
+			fmt.Fprint(conn, string(data), req.Header.Get("X-Token"))
+		})
+		req, _ := http.NewRequest(http.MethodGet, url, nil)
+		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
+		resp, err := r.client(false).Do(req)
+		must(t, err)
+		defer resp.Body.Close()
+		fmt.Fprint(resp.Body.(io.Writer), "input ")
+		must(t, resp.Body.(interface{ CloseWrite() error }).CloseWrite())
+		got, _ := io.ReadAll(resp.Body)
+		testenv.Equal(t, "after a half-close", string(got), "input "+token)
+
+		for _, h2 := range []bool{false, true} {
+			req, _ = http.NewRequest(http.MethodPost, url, io.MultiReader(strings.NewReader("body")))
+			req.Trailer = http.Header{"X-Sum": {"42"}}
+			resp, err := r.client(h2).Do(req)
+			must(t, err)
+			got, _ = io.ReadAll(resp.Body)
+			must(t, resp.Body.Close())
+			testenv.Equal(t, "the trailer", string(got), "42")
+		}
+	})
+}
+
+func TestRequestsThatAreGivenUpLeaveABoundedNumberOfDials(t *testing.T) {
+	r, began := newRig(t, withToken()), make(chan bool, 100)
+	// It takes a connection, and never finishes a handshake.
+	url, c := "https://"+raw(t, func(conn net.Conn) {
+		_, _ = conn.Read(make([]byte, 1))
+		began <- true
+		_, _ = io.Copy(io.Discard, conn)
+	}), r.client(true)
+	for range 2 * r.link.cfg.MaxConnections {
+		ctx, giveUp := context.WithCancel(t.Context())
+		req, _ := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) {
+			go func() {
+				<-began
+				giveUp()
+			}()
+		}}), http.MethodGet, url, nil)
+		_, err := c.Do(req) //nolint:bodyclose // There is none.
+		testenv.Fails(t, err, context.Canceled)
+	}
+	testenv.Eventually(t, "one more is refused", func() bool {
+		c.Timeout = time.Second
+		return strings.Contains(fetch(c, "GET", url, ""), "rule: connection_limit")
 	})
 }

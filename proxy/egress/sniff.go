@@ -3,6 +3,7 @@ package egress
 import (
 	"bytes"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"net"
 	"regexp"
@@ -48,16 +49,10 @@ func (o opening) speaksHTTP() bool {
 // sniff reads ahead as far as it takes to tell. It never waits for more of what could
 // be a whole message of another protocol.
 func sniff(s *stream, port uint16) (opening, error) {
-	const alert, handshake = 21, 22
 	if len(s.ahead) == 0 {
 		return opening{protocol: protocolTCP}, nil
-	}
-	first := s.ahead[0]
-	if first == handshake && (len(s.ahead) == 1 || s.ahead[1] == 3) || first == alert && port == portHTTPS {
-		// Elsewhere, a binary protocol can begin like a hello by chance.
-		if port == portHTTPS || len(s.ahead) < 6 || s.ahead[5] == 1 {
-			return readHello(s)
-		}
+	} else if mayBeTLS(s.ahead, port) {
+		return readHello(s)
 	}
 	for requestStart.Match(s.ahead) && !bytes.Contains(s.ahead, []byte("\n")) && len(s.ahead) < maxOpening {
 		if err := s.more(); err != nil {
@@ -68,6 +63,34 @@ func sniff(s *stream, port uint16) (opening, error) {
 		return opening{protocol: protocolHTTP}, nil
 	}
 	return opening{protocol: protocolTCP}, nil
+}
+
+// mayBeTLS takes whatever a lenient server might. Off the port for HTTPS it looks
+// further, since a binary protocol can begin like a record by chance.
+func mayBeTLS(b []byte, port uint16) bool {
+	const cipherChange, alert, handshake, data, clientHello, leastHello = 20, 21, 22, 23, 1, 38
+	switch {
+	case b[0] < cipherChange || b[0] > data || port == portHTTPS:
+		return b[0] >= cipherChange && b[0] <= data
+	case b[0] != alert && b[0] != handshake, len(b) > 1 && b[1] >= 0x10:
+		return false
+	case len(b) < 6:
+		return true
+	}
+	switch size := binary.BigEndian.Uint16(b[3:]); {
+	case size == 0:
+		return b[1] == 3
+	case b[0] == alert:
+		return size == 2
+	case size < 4 || len(b) < 9:
+		return b[5] == clientHello
+	}
+	return b[5] == clientHello && binary.BigEndian.Uint32(b[5:])&0xffffff >= leastHello
+}
+
+// isSettings reports whether a server began as one does that speaks HTTP/2 without TLS.
+func isSettings(b []byte) bool {
+	return len(b) >= 9 && b[0] == 0 && bytes.Equal(b[3:9], []byte{4, 0, 0, 0, 0, 0})
 }
 
 var errHello = errors.New("the guest's TLS hello is malformed")

@@ -44,6 +44,10 @@ func scopeOf(r Request) (region, service string) {
 		// Someone else signed this URL, and a second signature would be refused.
 		return "", ""
 	}
+	// A registry's or a repository's own login.
+	if login := r.Header.Get("Authorization"); login != "" && !strings.HasPrefix(login, "AWS") {
+		return "", ""
+	}
 	if match := credentialScope.FindStringSubmatch(cmp.Or(signer, r.Header.Get("Authorization"))); match != nil {
 		return match[1], match[2]
 	}

@@ -57,7 +57,7 @@ func (in *Injector) callBack(r Request, index int, done *Injection) (err error) 
 func describe(r Request) (_ map[string]any, err error) {
 	body, whole := []byte{}, false
 	// A gRPC client may send no more until it has an answer.
-	if !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+	if r.ProtoMajor == 1 || !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 		body, whole, err = r.Peek(maxShownBody)
 	}
 	return map[string]any{

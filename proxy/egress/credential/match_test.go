@@ -37,6 +37,7 @@ func TestARequestIsSignedForTheServiceThatItIsFor(t *testing.T) {
 		{"https://my.bucket.s3.eu-north-1.amazonaws.com/", "", "eu-north-1 s3"},
 		{"https://bucket.s3-us-west-2.amazonaws.com/", "", "us-west-2 s3"},
 		{"https://s3.dualstack.us-west-2.amazonaws.com/", "", "us-west-2 s3"},
+		{"https://1.dkr.ecr.us-east-1.amazonaws.com/", "Basic YTpi", " "},
 		{"https://store.example.com/", "", "us-east-1 s3"},
 		{"https://a.amazonaws.com/", "AWS4-HMAC-SHA256 Credential=any" + scope + ", Signature=0", "eu-west-1 execute-api"},
 		{"https://a.amazonaws.com/?X-Amz-Credential=" + placeholderKeyID + scope, "", "eu-west-1 execute-api"},

@@ -53,11 +53,22 @@ func Codings(values []string) []string {
 	return slices.DeleteFunc(codings, func(c string) bool { return c == "identity" || c == "none" || c == "utf-8" || c == "aws-chunked" })
 }
 
+// Budget bounds the memory of all of one guest's answers. What is never freed ends with the answer.
+type Budget interface {
+	Reserve(bytes int64) error
+	Free(bytes int64)
+}
+
 // Decode undoes codings. It reads nothing until it is read.
-func Decode(r io.Reader, codings []string) (io.Reader, error) {
+func Decode(r io.Reader, codings []string, budget Budget) (io.Reader, error) {
 	for _, coding := range slices.Backward(codings) {
 		if decoders[coding] == nil || len(codings) > maxCodings {
 			return nil, fmt.Errorf("its answer is encoded as %.60q, in which secrets can't be masked", strings.Join(codings, ", "))
+		}
+		if coding == "br" || coding == "zstd" {
+			if err := budget.Reserve(2 * maxWindow); err != nil {
+				return nil, err
+			}
 		}
 		r = &lazy{r: r, open: decoders[coding]}
 	}

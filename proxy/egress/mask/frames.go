@@ -7,14 +7,20 @@ import (
 	"io"
 )
 
-// maxMessage bounds a compressed gRPC message, which has to be held whole.
-const maxMessage = 16 << 20
+const (
+	// maxMessage bounds a compressed gRPC message, which has to be held whole. It is gRPC's own default.
+	maxMessage  = 4 << 20
+	messageCost = 3 * maxMessage
+)
 
 // GRPC masks a stream of gRPC messages. It holds back none of a message that has
 // ended, since the client may have to answer it. One compressed with coding is passed on plain.
-func (s Secrets) GRPC(r io.Reader, coding string) io.Reader {
-	f, piece, left := filter{secrets: s}, make([]byte, 8<<10), int64(0)
+func (s Secrets) GRPC(r io.Reader, coding string, budget Budget) io.Reader {
+	var left, held int64
+	f, piece := filter{secrets: s}, make([]byte, 8<<10)
 	return &pump{produce: func(dst []byte) ([]byte, error) {
+		budget.Free(held)
+		held = 0
 		if left > 0 {
 			n, err := io.ReadFull(r, piece[:min(left, int64(len(piece)))])
 			left -= int64(n)
@@ -29,23 +35,35 @@ func (s Secrets) GRPC(r io.Reader, coding string) io.Reader {
 			left = size
 			return append(dst, head[:]...), nil
 		}
-		compressed := io.LimitReader(r, size)
-		plain, err := Decode(compressed, []string{coding})
-		if err != nil {
+		if coding != "gzip" && coding != "deflate" {
+			return dst, fmt.Errorf("a message is compressed with %.40q, in which secrets can't be masked", coding)
+		}
+		if err := budget.Reserve(messageCost); err != nil {
 			return dst, err
 		}
-		message, err := io.ReadAll(io.LimitReader(plain, maxMessage+1))
-		if len(message) > maxMessage {
-			err = fmt.Errorf("a compressed message is over %d MiB", maxMessage>>20)
-		}
+		message, err := inflateMessage(io.LimitReader(r, size), coding)
 		if err == nil {
-			_, err = io.Copy(io.Discard, compressed)
+			dst = append(binary.BigEndian.AppendUint32(append(dst, head[0]&^1), uint32(len(message))), message...)
+			s.hide(dst[len(head):], message)
+			held = int64(len(message))
 		}
-		if err != nil {
-			return dst, err
-		}
-		return append(binary.BigEndian.AppendUint32(append(dst, head[0]&^1), uint32(len(message))), s.Text(string(message))...), nil
+		budget.Free(messageCost - held)
+		return dst, err
 	}}
+}
+
+func inflateMessage(compressed io.Reader, coding string) ([]byte, error) {
+	plain, err := decoders[coding](compressed)
+	if err != nil {
+		return nil, midway(err)
+	}
+	message, err := io.ReadAll(io.LimitReader(plain, maxMessage+1))
+	if len(message) > maxMessage {
+		return nil, fmt.Errorf("a compressed message is over %d MiB", maxMessage>>20)
+	} else if err == nil {
+		_, err = io.Copy(io.Discard, compressed)
+	}
+	return message, err
 }
 
 func midway(err error) error {

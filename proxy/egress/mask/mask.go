@@ -115,6 +115,9 @@ type pump struct {
 
 func (p *pump) Read(dst []byte) (int, error) {
 	for len(p.ready) == 0 && p.err == nil {
+		if cap(p.buf) > 4*pieceBytes {
+			p.buf, p.ready = nil, nil
+		}
 		p.buf, p.err = p.produce(p.buf[:0])
 		p.ready = p.buf
 	}

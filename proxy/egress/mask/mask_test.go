@@ -80,9 +80,9 @@ func TestHoweverATextIsCutUpEverySecretInItIsMasked(t *testing.T) {
 }
 
 func TestWhatCantBeMaskedIsRefused(t *testing.T) {
-	_, err := Decode(nil, Codings([]string{"Identity, compress"}))
+	_, err := Decode(nil, Codings([]string{"Identity, compress"}), nil)
 	testenv.Fails(t, err, nil, "compress", "can't be masked")
-	_, err = Decode(nil, Codings([]string{"gzip,gzip", "gzip"}))
+	_, err = Decode(nil, Codings([]string{"gzip,gzip", "gzip"}), nil)
 	testenv.Fails(t, err, nil, "can't be masked")
 	_, err = io.ReadAll(New("a secret").WebSocket(bytes.NewReader([]byte{finalBit | 0x40 | 1, 0})))
 	testenv.Fails(t, err, nil, "needs an extension")

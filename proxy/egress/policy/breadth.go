@@ -11,13 +11,24 @@ import (
 // Open reports whether the lists let a sandbox reach a host that a stranger could set up.
 func (a Access) Open() bool {
 	if len(a.allow) > 0 {
-		return a.AllowsWidely()
+		return a.WideEntry() != ""
 	}
 	return !slices.ContainsFunc(a.deny, func(e entry) bool { return e.pattern == "*" && e.port == 0 })
 }
 
-// AllowsWidely reports whether the allow list has such a host in it. In doubt it says yes.
-func (a Access) AllowsWidely() bool { return slices.ContainsFunc(a.allow, entry.wide) }
+// WideEntry returns one in the allow list that has, or may have, such a host in it.
+func (a Access) WideEntry() string {
+	if i := slices.IndexFunc(a.allow, entry.wide); i >= 0 {
+		return a.allow[i].text
+	}
+	return ""
+}
+
+// clouds give their customers names under these, most of which are not public suffixes themselves.
+var clouds = []string{
+	"*.amazonaws.com", "*.amazonaws.com.cn", "*.on.aws", "*.windows.net", "*.azure.com", "*.googleapis.com", "*.googleusercontent.com",
+	"*.aliyuncs.com", "*.oraclecloud.com", "*.digitaloceanspaces.com", "*.cloudflarestorage.com",
+}
 
 func (e entry) wide() bool {
 	switch {
@@ -41,7 +52,7 @@ func wideEnding(ending string) bool {
 	_, domain, _ := strings.Cut(strings.ToLower(ending), ".")
 	under := "anyone." + domain
 	owned, err := publicsuffix.EffectiveTLDPlusOne(under)
-	return err != nil || owned == under
+	return err != nil || owned == under || Covers(clouds, under)
 }
 
 // endingsOf returns texts with one of which every match ends. whole says that they are all the matches.

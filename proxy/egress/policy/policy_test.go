@@ -93,7 +93,7 @@ func TestOnlyPublicAddressesMayBeDialledUnlessARangeIsOpened(t *testing.T) {
 
 func TestAccessIsOpenIfAStrangerCouldGetAListedName(t *testing.T) {
 	for open, entries := range map[bool]string{
-		true:  `* *:443 *.com *.co.uk *.github.io *.s3.amazonaws.com 0.0.0.0/0 ~.* ~.*\.com ~.*example\.com ~a\.example\.com|.* ~.*\.example\.(com|[a-z]+) ~.*.example.com`,
+		true:  `* *:443 *.com *.co.uk *.github.io *.amazonaws.com *.core.windows.net *.s3.amazonaws.com 0.0.0.0/0 ~.* ~.*\.com ~.*example\.com ~a\.example\.com|.* ~.*\.example\.(com|[a-z]+) ~.*.example.com`,
 		false: `example.com *.example.com:443 203.0.113.0/24 10.0.0.0/8 ~.*\.example\.com ~^(a|bb)\.example\.(com|org)$ ~(www\.)?example\.com ~[a-z]+-api\.example\.com`,
 	} {
 		for entry := range strings.FieldsSeq(entries) {

@@ -53,6 +53,17 @@ func Parse(path string, n *yaml.Node) (*File, error) {
 	return f, f.fill(top, n, reflect.ValueOf(&f.Config).Elem())
 }
 
+// Over returns a config with the file's keys in place of its own. It keeps the
+// others, so that adding a rule never drops a limit.
+func (f *File) Over(config warren.ProxyConfig) warren.ProxyConfig {
+	for member, value := range reflect.ValueOf(f.Config).Fields() {
+		if name, _, _ := strings.Cut(member.Tag.Get("json"), ","); f.Lines[top+"."+name] > 0 {
+			reflect.ValueOf(&config).Elem().FieldByIndex(member.Index).Set(value)
+		}
+	}
+	return config
+}
+
 // Locate adds the file and line to an error that blames one of the config's fields.
 func (f *File) Locate(err error) error { return yamlfile.Locate(err, f.path, f.Lines) }
 

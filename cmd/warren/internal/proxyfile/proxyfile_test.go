@@ -27,6 +27,8 @@ func TestYAMLAndJSONSayTheSame(t *testing.T) {
 		f, err := read(t, text)
 		testenv.Must(t, err)
 		testenv.Equal(t, "the config", f.Config, want)
+		over := f.Over(warren.ProxyConfig{Sensitive: true, Rules: make([]warren.ProxyRule, 2)})
+		testenv.Equal(t, "over another", []any{over.Sensitive, over.Approvals, over.Rules}, []any{true, true, want.Rules})
 	}
 }
 
