@@ -34,6 +34,9 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 		return warren.Blueprint{}, err
 	}
 	builder := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID, CreatedBy: caller.User}}
+	if base.ProxyConfig != nil && base.ProxyConfig.Approvals {
+		s.ProxyConfig, builder.ProxyConfig = limitsOf(base.ProxyConfig), limitsOf(base.ProxyConfig)
+	}
 	if err := cmp.Or(checkGuard(caller, base, nil), c.setProxyConfig(caller, &builder, a.Spec.ProxyConfig), c.gate.CheckRuleOfTwo(builder)); err != nil {
 		return warren.Blueprint{}, err
 	}

@@ -41,7 +41,7 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		}
 		// A sandbox can go back to what it was itself.
 		if snapshot.SourceSandboxID != sb.ID || !c.gate.UsesApprovals(*sb) {
-			err = cmp.Or(err, checkGuard(caller, snapshot, limitsOf(sb.ProxyConfig)))
+			err = cmp.Or(err, checkGuard(caller, snapshot, sb.ProxyConfig))
 		}
 		return cmp.Or(err, checkRunConfig(sb.RunConfig))
 	}

@@ -78,7 +78,7 @@ func (c *Control) snapshotsNamed(caller Caller, name string) ([]catalog.Snapshot
 // private snapshot's variables from an admin, and any one's credentials from all but its creator.
 func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	if s.CreatedBy != caller.User && !s.Shared {
-		s.RunConfig.EnvVars = nil
+		s.RunConfig.EnvVars, s.ProxyConfig = nil, nil
 	}
 	if s.CreatedBy != caller.User {
 		s.ProxyConfig = limitsOf(s.ProxyConfig)

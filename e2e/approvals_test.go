@@ -111,7 +111,8 @@ func TestCoreAPersonDecidesWhatLeavesTheAllowList(t *testing.T) {
 	agent.expect("POST", prefix+"/boxes", `{"snapshot":"copy","proxy_config":{"access_control":{"allow_list":["`+asked.name+`"]}}}`, 403, "only a key that can approve")
 	agent.expect("POST", "/v1/blueprints", `{"name":"built","snapshot":"copy"}`, 403, "only a key that can approve")
 	agent.expect("POST", prefix+"/boxes", `{"snapshot":"copy"}`, 201, `"approvals":true`)
-	agent.expect("POST", prefix+"/boxes", `{"name":"free","proxy_config":{"access_control":{"allow_list":["`+asked.name+`"]}}}`, 201)
+	agent.expect("POST", prefix+"/boxes", `{"name":"free","proxy_config":{"access_control":{"allow_list":["`+listed.name+`"]},"sensitive":true,"approvals":true,
+		"callbacks":[{"match_hosts":["`+listed.name+`"],"url":"https://`+asked.name+`","ttl_seconds":60,"full_request":true}]}}`, 201)
 	agent.expect("POST", prefix+"/boxes/free/restore", `{"snapshot":"copy"}`, 403, "only a key that can approve")
 	contains(t, c.ok("run", "--snapshot", "copy", "--sensitive", "--json"), listed.name, `"approvals": true`)
 

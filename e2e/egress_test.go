@@ -188,14 +188,14 @@ func TestCoreCredentialsStayOutsideThroughForkPauseAndRestart(t *testing.T) {
 func TestAnImageWithNoCAsGetsThePublicOnesToo(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, commonNode(t))
-	image := testimage.Image(t, v1.Config{Env: []string{"REQUESTS_CA_BUNDLE=/own.pem"}}, testimage.Gzip(t, append(testimage.BusyBox(t, "sh", "grep", "wget"), testimage.File("own.pem", "the image's"))...))
+	image := testimage.Image(t, v1.Config{Env: []string{"REQUESTS_CA_BUNDLE=/own.pem"}}, testimage.Gzip(t, append(testimage.BusyBox(t, "sh", "grep", "wget"), testimage.File("own.pem", "# The image's\n"+string(world.PEM)))...))
 	snapshot, err := u.ImportSnapshot(t.Context(), client.ImportSpec{Name: "small"}, bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"example.com/small:1": image})))
 	must(t, err)
 	_, err = u.WaitSnapshot(t.Context(), snapshot.ID, nil)
 	must(t, err)
 	sb, open := u.create(client.SandboxSpec{Snapshot: snapshot.ID}), newSite("open")
-	u.sh(sb, `[ $(grep -c BEGIN $SSL_CERT_FILE) -gt 50 ] && grep -q "the image's" $REQUESTS_CA_BUNDLE`)
-	testenv.Equal(t, "the node's CA and the operator's", u.sh(sb, "grep -hc BEGIN $REQUESTS_CA_BUNDLE $NODE_EXTRA_CA_CERTS"), "2\n2")
+	u.sh(sb, `[ $(grep -c BEGIN $SSL_CERT_FILE) -gt 50 ] && grep -q "The image's" $REQUESTS_CA_BUNDLE`)
+	testenv.Equal(t, "the node's CA and the operator's, with the image's and without", u.sh(sb, "grep -hc BEGIN $REQUESTS_CA_BUNDLE $NODE_EXTRA_CA_CERTS"), "3\n2")
 	contains(t, u.sh(sb, "wget -qO- http://"+open.name), "open over")
 }
 

@@ -108,6 +108,11 @@ func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
 		p.Closed = policy.Refuse("access_control", "%v", err)
 	case broken && (building || access.WideEntry() != ""):
 		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced+breach(access))
+	case building && config.Approvals:
+		// Nobody can be asked, so only what is listed passes.
+		if p.Approvals = false; len(config.AccessControl.AllowList) == 0 {
+			p.Closed = policy.Refuse("approval", "the build is on a snapshot that uses approvals, and can't wait for any; give the blueprint an allow_list")
+		}
 	case broken:
 		// It is from before the operator chose to enforce the rule.
 		p.Approvals = true

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,11 +23,19 @@ const (
 	maxShownURL     = 4 << 10
 )
 
+var (
+	errBodiesFull = policy.Refuse(limitRule, "the node holds as much of the sandbox's request bodies as it will, %d MiB", maxHeldBytes>>20)
+	// This is no refusal, which a client might send again: the server has had the request.
+	errAnswersFull = errors.New("it answered, and the node is already decoding as many of the sandbox's compressed answers as it will")
+)
+
 // heldBody accounts for what one request has in memory.
 type heldBody struct {
 	ctx    context.Context
 	budget *semaphore.Weighted
 	bytes  int64
+	// full is the error if the budget has no room in time.
+	full error
 }
 
 // Reserve is [mask.Budget]'s.
@@ -34,7 +43,7 @@ func (h *heldBody) Reserve(bytes int64) error {
 	ctx, cancel := context.WithTimeout(h.ctx, dialWait)
 	defer cancel()
 	if h.budget.Acquire(ctx, bytes) != nil {
-		return policy.Refuse(limitRule, "the node holds as much of the sandbox's bodies as it will, %d MiB", maxHeldBytes>>20)
+		return h.full
 	}
 	h.bytes += bytes
 	return nil

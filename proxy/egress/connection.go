@@ -160,8 +160,8 @@ func (c *connection) checkServerName(o opening) error {
 // checkUnopened keeps a guest from reaching a covered host's HTTPS unread, and so unmasked.
 func (c *connection) checkUnopened(p *Policy, o opening) error {
 	web := c.target.Port == portHTTPS && !bytes.HasPrefix(c.guest.ahead, []byte("SSH-"))
-	if (web || o.protocol == protocolTLS) && p.Credentials.Covers(c.target) {
-		return policy.Refuse("covered_host", "a rule covers %s, so its TLS can carry only HTTP; give the rule a match_port to leave other ports alone", c.target)
+	if (web || o.protocol == protocolTLS || isOldHello(c.guest.ahead)) && p.Credentials.Covers(c.target) {
+		return policy.Refuse("covered_host", "a rule or a callback covers %s, so its TLS can carry only HTTP; a rule with a match_port leaves other ports alone", c.target)
 	}
 	return nil
 }
@@ -218,7 +218,8 @@ func (v *vetted) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		o, err := sniff(v.stream, v.c.target.Port)
-		if p, gone := v.c.who.Policy(v.c.ctx); err == nil && gone == nil {
+		p, gone := v.c.who.Policy(v.c.ctx)
+		if err = cmp.Or(err, gone); err == nil {
 			err = cmp.Or(v.c.checkServerName(o), v.c.checkUnopened(p, o))
 		}
 		if err != nil {

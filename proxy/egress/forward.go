@@ -29,17 +29,19 @@ const flushEvery = 20 * time.Millisecond
 // exchange is one request and its answer.
 type exchange struct {
 	*site
-	w    *watchedWriter
-	r    *http.Request
-	held heldBody
+	w              *watchedWriter
+	r              *http.Request
+	held, decoding heldBody
 	// stored is [credential.Injection.Stored].
 	stored bool
 }
 
 func (s *site) forward(w *watchedWriter, r *http.Request) {
 	// A copy, since its body may be replaced.
-	x := &exchange{site: s, w: w, r: new(*r), held: heldBody{ctx: r.Context(), budget: s.bodies}}
+	x := &exchange{site: s, w: w, r: new(*r), held: heldBody{ctx: r.Context(), budget: s.bodies, full: errBodiesFull}}
+	x.decoding = heldBody{ctx: r.Context(), budget: s.answers, full: errAnswersFull}
 	defer x.held.release()
+	defer x.decoding.release()
 	if !s.requests.TryAcquire(1) {
 		x.fail(s.tooMany("requests"))
 		return
@@ -138,7 +140,7 @@ func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 	if err != nil || len(x.w.secrets) == 0 {
 		return resp, err
 	}
-	if err := conceal(resp, x.w.secrets, x.stored, &x.held); err != nil {
+	if err := conceal(resp, x.w.secrets, x.stored, &x.decoding); err != nil {
 		return nil, errors.Join(err, resp.Body.Close())
 	}
 	return resp, nil

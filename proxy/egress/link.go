@@ -20,8 +20,9 @@ import (
 const (
 	// acceptRate bounds the handshakes and events that one guest can cause in a second.
 	acceptRate = 1000
-	// maxHeldBytes bounds the bodies that are in memory for one guest.
-	maxHeldBytes = 48 << 20
+	// maxHeldBytes bounds the request bodies that are in memory for one guest, and
+	// maxDecodingBytes what it takes to decode its answers.
+	maxHeldBytes, maxDecodingBytes = 48 << 20, 128 << 20
 	// HTTP/2 connections get manyStreams each out of maxStreams, and then fewStreams. A
 	// stream holds its head in memory until the guest reads its answer, even a refusal.
 	maxStreams, manyStreams, fewStreams = 2000, 100, 4
@@ -40,8 +41,8 @@ type Link struct {
 	workers sync.WaitGroup
 
 	// dials counts the node's own connections, which can outlast the requests that they were for.
-	connections, requests, dials, streams, bodies *semaphore.Weighted
-	dialPace                                      *rate.Limiter
+	connections, requests, dials, streams, bodies, answers *semaphore.Weighted
+	dialPace                                               *rate.Limiter
 
 	mu    sync.Mutex
 	flows map[*flow]bool
@@ -56,7 +57,7 @@ func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFi
 	most := int64(p.cfg.MaxConnections)
 	l := &Link{
 		Proxy: p, who: who, names: names.NewServer(namesFile), flows: map[*flow]bool{},
-		connections: semaphore.NewWeighted(most), requests: semaphore.NewWeighted(most), bodies: semaphore.NewWeighted(maxHeldBytes),
+		connections: semaphore.NewWeighted(most), requests: semaphore.NewWeighted(most), bodies: semaphore.NewWeighted(maxHeldBytes), answers: semaphore.NewWeighted(maxDecodingBytes),
 		dials: semaphore.NewWeighted(2 * most), streams: semaphore.NewWeighted(maxStreams), dialPace: rate.NewLimiter(acceptRate, acceptRate),
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())

@@ -262,6 +262,7 @@ func TestAHelloInDisguiseIsStillAHello(t *testing.T) {
 		"\x16\x03\x01\x00\x00\x16\x03\x01":     {true, true},
 		// A length and then an id, as MongoDB's messages begin.
 		"\x16\x01\x00\x00\x2a\x01\x00\x00\x00": {true, false},
+		"\x15\x01\x00\x00\x02\x00\x00\x00\x00": {true, false},
 		"SSH-2.0":                              {false, false},
 	} {
 		testenv.Equal(t, fmt.Sprintf("%q", text), [2]bool{mayBeTLS([]byte(text), portHTTPS), mayBeTLS([]byte(text), 8443)}, want)

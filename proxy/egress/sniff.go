@@ -68,7 +68,7 @@ func sniff(s *stream, port uint16) (opening, error) {
 // mayBeTLS takes whatever a lenient server might. Off the port for HTTPS it looks
 // further, since a binary protocol can begin like a record by chance.
 func mayBeTLS(b []byte, port uint16) bool {
-	const cipherChange, alert, handshake, data, clientHello, leastHello = 20, 21, 22, 23, 1, 38
+	const cipherChange, alert, handshake, data, warning, clientHello, leastHello = 20, 21, 22, 23, 1, 1, 38
 	switch {
 	case b[0] < cipherChange || b[0] > data || port == portHTTPS:
 		return b[0] >= cipherChange && b[0] <= data
@@ -81,11 +81,16 @@ func mayBeTLS(b []byte, port uint16) bool {
 	case size == 0:
 		return b[1] == 3
 	case b[0] == alert:
-		return size == 2
+		return size == 2 && b[5] == warning
 	case size < 4 || len(b) < 9:
 		return b[5] == clientHello
 	}
 	return b[5] == clientHello && binary.BigEndian.Uint32(b[5:])&0xffffff >= leastHello
+}
+
+// isOldHello reports whether b may begin a hello in the form of SSL 2, which some servers still take.
+func isOldHello(b []byte) bool {
+	return len(b) > 0 && b[0]&0x80 != 0 && (len(b) < 3 || b[2] == 1 && (len(b) < 4 || b[3] == 3))
 }
 
 // isSettings reports whether a server began as one does that speaks HTTP/2 without TLS.

@@ -2,6 +2,7 @@ package system
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -103,6 +104,10 @@ func rewrite(path string, edit func(old string) string) (done bool) {
 		return false
 	}
 	if text := edit(string(old)); text != string(old) {
+		// On a full disk it fails here, and not half written.
+		if len(text) > len(old) && errors.Is(unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(text))), unix.ENOSPC) {
+			return false
+		}
 		if _, err = f.WriteAt([]byte(text), 0); err == nil && len(text) < len(old) {
 			err = f.Truncate(int64(len(text)))
 		}

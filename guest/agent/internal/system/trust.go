@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/warren-sandbox/warren/guest/wire"
 )
@@ -40,6 +41,8 @@ type Trust struct {
 	roots     string
 	// bundle is the system's.
 	bundle string
+	// copied is when it had last been changed, as Java's store has it.
+	copied time.Time
 }
 
 // Install is best effort, like all that edits the user's files. What fails is tried again at the next start.
@@ -77,8 +80,7 @@ func (t *Trust) installForSystem(cas string) bool {
 			ok = put(path, cas) && ok
 		}
 	}
-	all, err := os.ReadFile(cmp.Or(t.bundle, ownCAs))
-	if err != nil || !put(wire.JavaTrustStore, string(javaKeyStore(all))) {
+	if !t.writeForJava() {
 		return false
 	}
 	for _, pattern := range javaHomes {
@@ -91,7 +93,19 @@ func (t *Trust) installForSystem(cas string) bool {
 	return ok
 }
 
-// Environment returns the variables that lead programs to the files, under a command's own.
+func (t *Trust) writeForJava() bool {
+	source := cmp.Or(t.bundle, ownCAs)
+	info, statErr := os.Stat(source)
+	all, err := os.ReadFile(source)
+	if statErr != nil || err != nil || !put(wire.JavaTrustStore, string(javaKeyStore(all))) {
+		return false
+	}
+	t.copied = info.ModTime()
+	return true
+}
+
+// Environment returns the variables that lead programs to the files, under a command's
+// own. It first has Java's store follow any change to the system's bundle.
 func (t *Trust) Environment() map[string]string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -100,7 +114,10 @@ func (t *Trust) Environment() map[string]string {
 	if _, err := os.Stat(ownCAs); err == nil {
 		env[wire.ExtraCAsVariable] = ownCAs
 	}
-	if _, err := os.Stat(t.bundle); err == nil {
+	if info, err := os.Stat(t.bundle); err == nil && info.Mode().IsRegular() {
+		if !info.ModTime().Equal(t.copied) {
+			t.writeForJava()
+		}
 		for _, name := range wire.BundleVariables() {
 			env[name] = t.bundle
 		}
@@ -113,16 +130,23 @@ func put(path, text string) bool {
 	return rewrite(path, func(string) string { return text })
 }
 
-// addTo edits a bundle that exists, wherever its links lead.
+// addTo edits a bundle that exists, wherever its links lead. It leaves any other kind of file as it is.
 func addTo(path, cas string) bool {
 	path, err := filepath.EvalSymlinks(path)
-	return err == nil && path != ownCAs && rewrite(path, func(old string) string { return withBlock(old, cas) })
+	return err == nil && path != ownCAs && rewrite(path, func(old string) string {
+		if old != "" && !strings.Contains(old, "-----BEGIN") || strings.Contains(old, "PRIVATE KEY-----") {
+			return old
+		}
+		return withBlock(old, cas)
+	})
 }
 
 func withBlock(bundle, cas string) string {
 	if before, rest, found := strings.Cut(bundle, blockStart); found {
-		_, after, _ := strings.Cut(rest, blockEnd)
-		bundle = before + after
+		if _, after, ended := strings.Cut(rest, blockEnd); ended {
+			rest = after
+		}
+		bundle = before + rest
 	}
 	if bundle != "" && !strings.HasSuffix(bundle, "\n") {
 		bundle += "\n"
