@@ -23,6 +23,8 @@ var (
 	ErrTimeout = errors.New("timed out")
 	// ErrNoCapacity means that the node lacks CPU, memory or disk right now.
 	ErrNoCapacity = errors.New("no capacity")
+	// ErrOverQuota means that it would take a sandbox's owner past their [Quota].
+	ErrOverQuota = errors.New("over quota")
 	// ErrBootFailed means that a sandbox's machine didn't come up.
 	ErrBootFailed = errors.New("boot failed")
 	// ErrUnavailable means that nothing was done and that trying again may work.

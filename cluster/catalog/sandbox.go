@@ -24,8 +24,20 @@ type Sandbox struct {
 	Links []Link `json:"links,omitempty"`
 	// Opaque holds the opaque values of its ProxyConfig, which has them empty.
 	Opaque Sealed `json:"opaque,omitzero"`
+	// Held has the largest sizes from before a resize, which its memory keeps until it boots.
+	Held warren.Shape `json:"held,omitzero"`
+	// Idempotency is that of its create.
+	Idempotency Idempotency `json:"idempotency,omitzero"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
+}
+
+// Idempotency is what a retry of a create is known by.
+type Idempotency struct {
+	// Key is its caller's choice.
+	Key string `json:"key"`
+	// Request is a digest of the settings that it asked for.
+	Request string `json:"request"`
 }
 
 // Link stands for all the tokens that one user has made for one port, or with
@@ -45,17 +57,21 @@ func (l Link) Serving() bool { return l.Port != 0 && time.Now().Before(l.Expires
 func (s Sandbox) id() string       { return s.ID }
 func (s Sandbox) revision() uint64 { return s.Revision }
 
-// indexKeys leaves out the name of a sandbox that is being deleted, which frees it.
+// indexKeys leaves out the name and the key of a sandbox that is being deleted, which frees them.
 func (s Sandbox) indexKeys() []indexKey {
 	keys := []indexKey{usesSnapshot(s.SnapshotID)}
 	if s.Status != warren.SandboxDeleting {
 		keys = append(keys, named(s.CreatedBy, s.Name))
 	}
+	if s.Status != warren.SandboxDeleting && s.Idempotency.Key != "" {
+		keys = append(keys, madeWith(s.CreatedBy, s.Idempotency.Key))
+	}
 	return keys
 }
 
-func named(user, name string) indexKey { return indexKey{"name", user, name} }
-func usesSnapshot(id string) indexKey  { return indexKey{"snapshot", "", id} }
+func named(user, name string) indexKey   { return indexKey{"name", user, name} }
+func madeWith(user, key string) indexKey { return indexKey{"idempotency", user, key} }
+func usesSnapshot(id string) indexKey    { return indexKey{"snapshot", "", id} }
 
 func (s Sandbox) clone() Sandbox {
 	s.Links, s.SharedWith = slices.Clone(s.Links), slices.Clone(s.SharedWith)
@@ -75,6 +91,12 @@ func (s *state) putSandbox(sb Sandbox, index uint64) error {
 	}
 	if sb.Status != warren.SandboxDeleting && s.sandboxes.taken(named(sb.CreatedBy, sb.Name), sb.ID) {
 		return warren.Errorf(warren.ErrConflict, "you already have a sandbox named %q; delete it or choose another name", sb.Name)
+	}
+	if sb.Status != warren.SandboxDeleting && s.sandboxes.taken(madeWith(sb.CreatedBy, sb.Idempotency.Key), sb.ID) {
+		return warren.Errorf(warren.ErrConflict, "another create has that idempotency key; try again")
+	}
+	if err := s.allow(sb.CreatedBy, plus(sb.usage(), s.sandboxes.rows[sb.ID].usage(), -1)); err != nil {
+		return err
 	}
 	sb.Revision = index
 	s.sandboxes.put(sb)
@@ -113,6 +135,13 @@ func (c *Catalog) SandboxNamed(user, name string) (Sandbox, error) {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
 	return c.state.sandboxes.one(named(user, name))
+}
+
+// SandboxMadeWith returns the user's sandbox whose create had that idempotency key.
+func (c *Catalog) SandboxMadeWith(user, key string) (Sandbox, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.one(madeWith(user, key))
 }
 
 // Sandboxes returns every sandbox.

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/warren-sandbox/warren"
 )
 
 // formatVersion is the version of commands and checkpoints. A release reads
@@ -15,7 +17,8 @@ import (
 // Each version only adds to the last. Version 2 has captures, pauses, blueprints
 // and AddSandboxes. Version 3 has links, shared sandboxes and system keys.
 // Version 4 has proxy configs, secrets, approvals, and keys that can't approve.
-const formatVersion = 4
+// Version 5 has quotas and idempotency keys.
+const formatVersion = 5
 
 // command is one log entry, with exactly one field set beside Version. It
 // carries every id and time, so applying it is deterministic.
@@ -31,6 +34,7 @@ type command struct {
 	AddSandboxes []Sandbox  `json:"add_sandboxes,omitempty"`
 	PutSecret    *Secret    `json:"put_secret,omitempty"`
 	PutApproval  *Approval  `json:"put_approval,omitempty"`
+	PutQuota     *Quota     `json:"put_quota,omitempty"`
 
 	DeleteSandbox   *string  `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot  *string  `json:"delete_snapshot,omitempty"`
@@ -38,6 +42,7 @@ type command struct {
 	DeleteRegistry  *string  `json:"delete_registry,omitempty"`
 	DeleteSecret    *string  `json:"delete_secret,omitempty"`
 	DeleteApprovals []string `json:"delete_approvals,omitempty"`
+	DeleteQuota     *string  `json:"delete_quota,omitempty"`
 }
 
 // checkpoint is the whole state. Raft calls it a snapshot.
@@ -50,6 +55,7 @@ type checkpoint struct {
 	SystemKeys []SystemKey `json:"system_keys"`
 	Secrets    []Secret    `json:"secrets"`
 	Approvals  []Approval  `json:"approvals"`
+	Quotas     []Quota     `json:"quotas"`
 }
 
 // state is the Raft state machine.
@@ -62,6 +68,9 @@ type state struct {
 	systemKeys *table[SystemKey]
 	secrets    *table[Secret]
 	approvals  *table[Approval]
+	quotas     *table[Quota]
+	// used is derived from the sandboxes, by user.
+	used map[string]warren.Usage
 	// changes wait for their command to succeed, and then go to watcher.
 	changes []Change
 	watcher func(Change)
@@ -122,6 +131,12 @@ func (s *state) apply(entry *raft.Log) error {
 	case cmd.PutSecret != nil:
 		s.putSecret(*cmd.PutSecret, entry.Index)
 		return nil
+	case cmd.PutQuota != nil:
+		s.quotas.put(*cmd.PutQuota)
+		return nil
+	case cmd.DeleteQuota != nil:
+		s.quotas.remove(*cmd.DeleteQuota)
+		return nil
 	case cmd.DeleteSecret != nil:
 		s.secrets.remove(*cmd.DeleteSecret)
 		return nil
@@ -150,7 +165,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	if s.broken != nil {
 		return nil, s.broken
 	}
-	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all(), s.systemKeys.all(), s.secrets.all(), s.approvals.all()}, nil
+	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all(), s.systemKeys.all(), s.secrets.all(), s.approvals.all(), s.quotas.all()}, nil
 }
 
 func (s *state) Restore(r io.ReadCloser) error {
@@ -178,6 +193,11 @@ func (s *state) load(cp checkpoint) {
 	s.systemKeys = tableOf(s, "system key", cp.SystemKeys)
 	s.secrets = tableOf(s, "secret", cp.Secrets)
 	s.approvals = tableOf(s, "approval", cp.Approvals)
+	s.quotas = tableOf(s, "quota", cp.Quotas)
+	s.used, s.sandboxes.count = map[string]warren.Usage{}, s.count
+	for _, sb := range cp.Sandboxes {
+		s.count(sb, 1)
+	}
 }
 
 func tableOf[T record[T]](s *state, kind string, rows []T) *table[T] {

@@ -37,6 +37,8 @@ type table[T record[T]] struct {
 	index map[indexKey]map[string]struct{}
 	// changes collects what the command that is being applied does.
 	changes *[]Change
+	// count, if it is set, hears of each record that comes, with 1, or goes, with -1.
+	count func(T, int64)
 }
 
 func newTable[T record[T]](kind string) *table[T] {
@@ -45,7 +47,9 @@ func newTable[T record[T]](kind string) *table[T] {
 
 func (t *table[T]) put(row T) {
 	t.note(Change{Before: t.drop(row.id()), After: row})
-	t.rows[row.id()] = row
+	if t.rows[row.id()] = row; t.count != nil {
+		t.count(row, 1)
+	}
 	for _, key := range row.indexKeys() {
 		if t.index[key] == nil {
 			t.index[key] = map[string]struct{}{}
@@ -72,7 +76,9 @@ func (t *table[T]) drop(id string) any {
 	if !ok {
 		return nil
 	}
-	delete(t.rows, id)
+	if delete(t.rows, id); t.count != nil {
+		t.count(row, -1)
+	}
 	for _, key := range row.indexKeys() {
 		if delete(t.index[key], id); len(t.index[key]) == 0 {
 			delete(t.index, key)
