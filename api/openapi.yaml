@@ -13,7 +13,12 @@ paths:
       operationId: createSandbox
       summary: Create a sandbox
       description: A create that waits returns a ready sandbox or leaves nothing. It is 408 if the timeout passes, 422 for a bad field or a failed boot,
-        and 503 if the node is full.
+        429 over a quota, and 503 if the node is full.
+      parameters:
+      - name: Idempotency-Key
+        in: header
+        schema: {type: string, maxLength: 255}
+        description: While the sandbox exists, a create with the same key and settings returns it.
       requestBody:
         content:
           application/json:
@@ -1197,6 +1202,70 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Approval'}
         default: {$ref: '#/components/responses/Error'}
+  /v1/quotas:
+    get:
+      operationId: listQuotas
+      summary: List your quota, or for an admin everyone's
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Quota'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/quotas/{user}:
+    parameters:
+    - name: user
+      in: path
+      schema: {type: string}
+      required: true
+      description: A user, or * for all who have no limits of their own.
+    get:
+      operationId: getQuota
+      summary: Show a quota, and what is used of it
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Quota'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      operationId: setQuota
+      summary: Replace a user's limits (admins only)
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/QuotaLimits'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Quota'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteQuota
+      summary: Remove a user's own limits (admins only)
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
   /v1/events:
     get:
       operationId: listEvents
@@ -1975,6 +2044,41 @@ components:
         vmm_version: {type: string}
         vcpus: {type: integer}
         mem_bytes: {type: integer, format: int64}
+        capacity: {$ref: '#/components/schemas/NodeCapacity'}
+    NodeCapacity:
+      type: object
+      description: What its machines have been promised, the bounds on that, and what the host has free beyond what the node keeps back.
+      properties:
+        machines: {type: integer}
+        vcpus: {type: integer, format: int64}
+        mem_bytes: {type: integer, format: int64}
+        max_vcpus: {type: integer, format: int64}
+        max_mem_bytes: {type: integer, format: int64}
+        free_mem_bytes: {type: integer, format: int64}
+        free_disk_bytes: {type: integer, format: int64}
+    Quota:
+      type: object
+      properties:
+        user: {type: string}
+        limits: {$ref: '#/components/schemas/QuotaLimits'}
+        own: {type: boolean, description: 'False if the limits are those of *, or there are none.'}
+        used: {$ref: '#/components/schemas/Usage'}
+    QuotaLimits:
+      type: object
+      description: One that is null or left out sets no bound.
+      properties:
+        sandboxes: {type: integer, format: int64, minimum: 0, nullable: true}
+        vcpus: {type: integer, format: int64, minimum: 0, nullable: true}
+        mem_bytes: {type: integer, format: int64, minimum: 0, nullable: true}
+        fs_capacity_bytes: {type: integer, format: int64, minimum: 0, nullable: true}
+    Usage:
+      type: object
+      description: Only sandboxes that run have vcpus and mem_bytes.
+      properties:
+        sandboxes: {type: integer, format: int64}
+        vcpus: {type: integer, format: int64}
+        mem_bytes: {type: integer, format: int64}
+        fs_capacity_bytes: {type: integer, format: int64}
     Error:
       type: object
       required: [detail]

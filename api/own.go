@@ -34,6 +34,10 @@ func (s *server) ownRoutes() map[string]operation {
 		"POST /v1/approvals/{id}/approve": s.deciding(warren.ApprovalApproved),
 		"POST /v1/approvals/{id}/deny":    s.deciding(warren.ApprovalDenied),
 		"DELETE /v1/approvals/{id}":       s.deleteApproval,
+		"GET /v1/quotas":                  s.listQuotas,
+		"GET /v1/quotas/{user}":           s.getQuota,
+		"PUT /v1/quotas/{user}":           s.setQuota,
+		"DELETE /v1/quotas/{user}":        s.deleteQuota,
 		"GET /v1/events":                  s.listEvents,
 		"POST /v1/prefetch":               s.prefetch,
 		"GET /v1/storage": func(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {

@@ -146,7 +146,7 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 	sb, err := s.Control.CreateSandbox(r.Context(), caller, control.NewSandbox{
 		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Labels: req.Labels,
 		Ephemeral: isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
-		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)),
+		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)), IdempotencyKey: r.Header.Get("Idempotency-Key"),
 	})
 	return answer(w, http.StatusCreated, s.located(r, sb), err)
 }

@@ -1,6 +1,6 @@
 // Package client is the Go client of Warren's API: sandboxes, the commands and
 // files in them, snapshots, blueprints, secrets, approvals, audit events, registry
-// logins and keys.
+// logins, keys and quotas.
 //
 // A sandbox is given by its name or ID, and a snapshot by its ID or
 // name[:tag]. A refusal by the server is a [warren.Error] that holds the
@@ -47,6 +47,8 @@ type Client struct {
 	endpoint string
 	key      string
 	http     *http.Client
+	// idempotencyKey is set in a copy that makes one call.
+	idempotencyKey string
 }
 
 // New checks cfg and returns a client. It makes no request.
@@ -84,18 +86,25 @@ func (c *Client) send(ctx context.Context, method, path, contentType string, bod
 		return nil, err
 	}
 	req.Header.Set("X-Api-Key", c.key)
+	if c.idempotencyKey != "" {
+		req.Header.Set("Idempotency-Key", c.idempotencyKey)
+	}
 	if contentType != "" {
 		req.Header.Set("Content-Type", contentType)
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, c.transportError(ctx, err, method == http.MethodGet)
+		return nil, c.transportError(ctx, err, c.repeatable(method))
 	}
 	if resp.StatusCode/100 != 2 {
 		defer resp.Body.Close()
 		return nil, c.refusal(resp)
 	}
 	return resp, nil
+}
+
+func (c *Client) repeatable(method string) bool {
+	return method == http.MethodGet || c.idempotencyKey != ""
 }
 
 // none stands for a reply whose body is of no interest.
@@ -122,7 +131,7 @@ func exchange[T any](ctx context.Context, c *Client, method, path, contentType s
 	defer resp.Body.Close()
 	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
 	if err != nil {
-		return out, c.transportError(ctx, err, method == http.MethodGet)
+		return out, c.transportError(ctx, err, c.repeatable(method))
 	}
 	if _, ignored := any(out).(none); ignored {
 		return out, nil

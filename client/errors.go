@@ -100,6 +100,8 @@ func classOfType(errorType string) error {
 		return warren.ErrNotFound
 	case "CommandTimeout":
 		return warren.ErrTimeout
+	case "QuotaExceeded":
+		return warren.ErrOverQuota
 	case "Unschedulable":
 		return warren.ErrNoCapacity
 	case "ServerShuttingDown", "ServiceUnavailable":

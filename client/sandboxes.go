@@ -47,6 +47,9 @@ type SandboxSpec struct {
 	// Timeout is how long the server waits for the sandbox to be ready before
 	// it removes it and answers with [warren.ErrTimeout].
 	Timeout time.Duration `json:"-"`
+	// IdempotencyKey makes the create safe to repeat: while the sandbox exists, one
+	// with the same key and settings returns it, in whatever status it then has.
+	IdempotencyKey string `json:"-"`
 }
 
 // CreateSandbox makes a sandbox and returns it once it is ready.
@@ -67,7 +70,9 @@ func (c *Client) CreateSandbox(ctx context.Context, spec SandboxSpec) (warren.Sa
 	if spec.ColdBoot {
 		body.RestoreMemory = new(false)
 	}
-	return call[warren.Sandbox](ctx, c, http.MethodPost, boxes, body)
+	keyed := *c
+	keyed.idempotencyKey = spec.IdempotencyKey
+	return call[warren.Sandbox](ctx, &keyed, http.MethodPost, boxes, body)
 }
 
 // Sandbox returns one sandbox.

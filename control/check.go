@@ -69,14 +69,14 @@ func (c *Control) checkShape(s warren.Shape) (warren.Shape, error) {
 
 // Settings are what a create and an update can both set. Nil leaves a value as it is.
 type Settings struct {
-	Name                   *string          `json:"name"`
-	VCPUs                  *int             `json:"vcpus"`
-	CPUMillicores          *int             `json:"cpu_millicores"`
-	MemBytes               *int64           `json:"mem_bytes"`
-	FSCapacityBytes        *int64           `json:"fs_capacity_bytes"`
-	IdleTTLSeconds         *int             `json:"idle_ttl_seconds"`
-	DeleteAfterStopSeconds *int             `json:"delete_after_stop_seconds"`
-	PreserveMemoryOnStop   *bool            `json:"preserve_memory_on_stop"`
+	Name                   *string          `json:"name,omitempty"`
+	VCPUs                  *int             `json:"vcpus,omitempty"`
+	CPUMillicores          *int             `json:"cpu_millicores,omitempty"`
+	MemBytes               *int64           `json:"mem_bytes,omitempty"`
+	FSCapacityBytes        *int64           `json:"fs_capacity_bytes,omitempty"`
+	IdleTTLSeconds         *int             `json:"idle_ttl_seconds,omitempty"`
+	DeleteAfterStopSeconds *int             `json:"delete_after_stop_seconds,omitempty"`
+	PreserveMemoryOnStop   *bool            `json:"preserve_memory_on_stop,omitempty"`
 	RunConfig              warren.RunConfig `json:"run_config"`
 	// ProxyConfig replaces the sandbox's whole.
 	ProxyConfig *warren.ProxyConfig `json:"-"`

@@ -38,24 +38,38 @@ type NewSandbox struct {
 	NoWait bool
 	// Timeout bounds the wait. Zero means five minutes.
 	Timeout time.Duration
+	// IdempotencyKey, if it is set, has a second create with it return what the first made.
+	IdempotencyKey string
 }
 
 // CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
-// ready or else leaves nothing.
+// ready or else leaves nothing. With an idempotency key, what a caller that hangs up
+// leaves is for its retry.
 func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
-	sb, err := c.commitNew(ctx, caller, n)
+	limit := cmp.Or(n.Timeout, defaultCreateWait)
+	retry, err := n.idempotency()
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	if earlier, none := c.catalog.SandboxMadeWith(caller.User, retry.Key); none == nil {
+		return c.rejoin(ctx, earlier, n, retry, limit)
+	}
+	sb, err := c.commitNew(ctx, caller, n, retry)
 	if errors.Is(err, warren.ErrNotFound) {
 		// A blueprint's new version may have replaced the snapshot just now.
-		sb, err = c.commitNew(ctx, caller, n)
+		sb, err = c.commitNew(ctx, caller, n, retry)
 	}
 	if err != nil {
+		// Another try may have come first, and taken the name or the last of the quota too.
+		if earlier, none := c.catalog.SandboxMadeWith(caller.User, retry.Key); none == nil {
+			return c.rejoin(ctx, earlier, n, retry, limit)
+		}
 		return warren.Sandbox{}, err
 	}
 	if n.NoWait {
 		return sb.Sandbox, nil
 	}
 
-	limit := cmp.Or(n.Timeout, defaultCreateWait)
 	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
 		"the sandbox wasn't ready within the timeout of %s, and was removed; the first of each snapshot and shape has to boot, so allow it longer, or set wait_for_ready to false", limit))
 	defer cancel()
@@ -65,6 +79,9 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 	} else if err == nil {
 		err = warren.Errorf(warren.ErrBootFailed, "the sandbox stopped before it was ready, and was removed: %s", cmp.Or(ready.StatusMessage, "it was asked to"))
 	}
+	if retry.Key != "" && (ctx.Err() != nil || errors.Is(err, warren.ErrUnavailable)) {
+		return warren.Sandbox{}, err
+	}
 	// The caller has no handle on it, so nobody else would remove it.
 	if undoErr := c.remove(context.WithoutCancel(ctx), sb.ID); undoErr != nil && !errors.Is(undoErr, warren.ErrNotFound) {
 		// Without a class this isn't retried, which would make a second sandbox.
@@ -73,9 +90,10 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 	return warren.Sandbox{}, err
 }
 
-func (c *Control) commitNew(ctx context.Context, caller Caller, n NewSandbox) (catalog.Sandbox, error) {
+func (c *Control) commitNew(ctx context.Context, caller Caller, n NewSandbox, retry catalog.Idempotency) (catalog.Sandbox, error) {
 	sb, err := c.describe(caller, n)
-	if err != nil {
+	sb.Idempotency = retry
+	if err := cmp.Or(err, c.catalog.Allows(sb, 1)); err != nil {
 		return sb, err
 	}
 	return c.node.Create(ctx, sb)

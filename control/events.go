@@ -20,6 +20,7 @@ var eventTypes = map[string]string{
 	"snapshot":   "building ready failed deleted",
 	"secret":     "set deleted",
 	"key":        "created revoked",
+	"quota":      "set deleted",
 	"events":     "lost",
 }
 

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"strings"
@@ -21,7 +22,8 @@ func (c *Control) ForkSandbox(ctx context.Context, caller Caller, ref string, co
 	if count < 1 || count > maxForks {
 		return nil, warren.Invalidf("count", "count must be from 1 to %d", maxForks)
 	}
-	if err := c.catalog.Room(); err != nil {
+	record, err := c.catalog.Sandbox(parent.ID)
+	if err := cmp.Or(err, c.catalog.Room(), c.catalog.Allows(childOf(record), count)); err != nil {
 		return nil, err
 	}
 	records, err := c.node.Fork(ctx, parent, count, childOf)
@@ -46,5 +48,5 @@ func childOf(parent catalog.Sandbox) catalog.Sandbox {
 	sb.SharedWith = nil
 	sb.ForkedFrom, sb.CreatedAt, sb.UpdatedAt, sb.UpdatedBy = parent.ID, now, now, sb.CreatedBy
 	sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Paused, sb.Replicas = warren.SandboxProvisioning, "", nil, false, 0
-	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: parent.ColdBoot, Opaque: parent.Opaque}
+	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: parent.ColdBoot, Opaque: parent.Opaque, Held: parent.Held}
 }

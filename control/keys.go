@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,6 +82,10 @@ func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, rol
 	c.record(caller, warren.Event{Type: "key.created", User: user, KeyID: key.ID, Message: string(role)})
 	key.Secret = secret
 	return key, nil
+}
+
+func (c *Control) hasKey(user string) bool {
+	return slices.ContainsFunc(c.catalog.Keys(), func(k catalog.Key) bool { return k.User == user })
 }
 
 // Keys lists the caller's keys, or for an admin everyone's.

@@ -93,7 +93,12 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 	}
 	updated, err := c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
 		sb.UpdatedBy = caller.User
-		if err := c.apply(s, &sb.Sandbox); err != nil || s.ProxyConfig == nil {
+		before := sb.Shape
+		err := c.apply(s, &sb.Sandbox)
+		if sb.VCPUs < before.VCPUs || sb.MemBytes < before.MemBytes {
+			sb.Held = warren.Shape{VCPUs: max(sb.Held.VCPUs, before.VCPUs), MemBytes: max(sb.Held.MemBytes, before.MemBytes)}
+		}
+		if err != nil || s.ProxyConfig == nil {
 			return err
 		}
 		if caller.NoApprove && c.gate.UsesApprovals(*sb) {

@@ -51,7 +51,7 @@ func (c *Control) ShareSandbox(ctx context.Context, caller Caller, ref, user str
 	if err != nil {
 		return err
 	}
-	if user == caller.User || !slices.ContainsFunc(c.catalog.Keys(), func(k catalog.Key) bool { return k.User == user }) {
+	if user == caller.User || !c.hasKey(user) {
 		return warren.Invalidf("user", "there is no other user %.140q; an admin makes one with `warren key create`", user)
 	}
 	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {

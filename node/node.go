@@ -160,7 +160,7 @@ func (n *Node) Close() {
 func (n *Node) Describe() warren.Node {
 	return warren.Node{
 		Name: n.cfg.Catalog.Node(), Voter: true, VMM: n.host.Name, VMMVersion: n.host.Version,
-		VCPUs: n.ledger.Host.VCPUs, MemBytes: n.ledger.Host.MemBytes,
+		VCPUs: n.ledger.Host.VCPUs, MemBytes: n.ledger.Host.MemBytes, Capacity: n.ledger.Report(),
 	}
 }
 

@@ -127,13 +127,34 @@ func (l *Ledger) within(id string, s warren.Shape) error {
 		}
 	}
 	const remedy = "stop or delete some, or raise"
-	if most := int64(float64(l.Host.MemBytes) * l.cfg.MemoryOvercommit); sum.MemBytes > most {
+	if most := l.mostMemory(); sum.MemBytes > most {
 		return warren.Errorf(warren.ErrNoCapacity, "the node is full: its running sandboxes may have %s of memory in all; %s --memory-overcommit", bytesize.Size(most), remedy)
 	}
-	if most := int(float64(l.Host.VCPUs) * l.cfg.CPUOvercommit); sum.VCPUs > most {
+	if most := l.mostVCPUs(); int64(sum.VCPUs) > most {
 		return warren.Errorf(warren.ErrNoCapacity, "the node is full: its running sandboxes may have %d vCPUs in all; %s --cpu-overcommit", most, remedy)
 	}
 	return nil
+}
+
+func (l *Ledger) mostMemory() int64 { return overcommitted(l.Host.MemBytes, l.cfg.MemoryOvercommit) }
+func (l *Ledger) mostVCPUs() int64  { return overcommitted(int64(l.Host.VCPUs), l.cfg.CPUOvercommit) }
+
+// overcommitted stops at the largest number that JSON's readers keep whole.
+func overcommitted(amount int64, ratio float64) int64 {
+	return int64(min(float64(amount)*ratio, 1<<53))
+}
+
+// Report says what is promised and what is left. What can't be measured shows as none.
+func (l *Ledger) Report() warren.NodeCapacity {
+	memory, _ := meminfo("MemAvailable")
+	_, disk, _ := l.Disk()
+	c := warren.NodeCapacity{MaxVCPUs: l.mostVCPUs(), MaxMemBytes: l.mostMemory(), FreeMemBytes: max(memory-minFreeMemory, 0), FreeDiskBytes: max(disk-l.cfg.MinFreeDisk, 0)}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, shape := range l.shapes {
+		c.Machines, c.VCPUs, c.MemBytes = c.Machines+1, c.VCPUs+int64(shape.VCPUs), c.MemBytes+shape.MemBytes
+	}
+	return c
 }
 
 // Hold enters a machine that is already running.

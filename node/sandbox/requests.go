@@ -25,7 +25,9 @@ func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 			if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
 				return err
 			}
-			sb.Epoch++
+			if sb.Epoch++; sb.Saved == "" {
+				sb.Held = warren.Shape{}
+			}
 		}
 		provision(sb)
 		return nil
@@ -56,7 +58,7 @@ func (m *Manager) Restore(ctx context.Context, id string, edit func(*catalog.San
 			return err
 		}
 		setSaved(sb, "")
-		sb.Pausing, sb.Replicas = false, 0
+		sb.Pausing, sb.Replicas, sb.Held = false, 0, warren.Shape{}
 		sb.Epoch++
 		provision(sb)
 		return nil

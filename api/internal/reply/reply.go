@@ -75,6 +75,8 @@ func Describe(err error) Problem {
 		return typed(http.StatusRequestTimeout, "Timeout")
 	case is(warren.ErrBootFailed):
 		return typed(http.StatusUnprocessableEntity, "BootFailed")
+	case is(warren.ErrOverQuota):
+		return typed(http.StatusTooManyRequests, "QuotaExceeded")
 	case is(warren.ErrNoCapacity):
 		return typed(http.StatusServiceUnavailable, "Unschedulable")
 	case is(warren.ErrUnavailable):

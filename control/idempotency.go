@@ -1,0 +1,66 @@
+package control
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/proxy/egress/credential"
+)
+
+const maxIdempotencyKey = 255
+
+// idempotency returns what a retry of a create is known by. Stored digests are compared
+// with those of later releases, so a field that a request leaves out must add nothing.
+func (n NewSandbox) idempotency() (catalog.Idempotency, error) {
+	if n.IdempotencyKey == "" {
+		return catalog.Idempotency{}, nil
+	}
+	for _, r := range n.IdempotencyKey {
+		if r < ' ' || r > '~' || len(n.IdempotencyKey) > maxIdempotencyKey {
+			return catalog.Idempotency{}, warren.Invalidf("", "Idempotency-Key may have up to %d printable ASCII characters", maxIdempotencyKey)
+		}
+	}
+	config := catalog.CloneProxyConfig(n.ProxyConfig)
+	if config != nil {
+		for slot := range credential.Slots(config) {
+			// A short secret could be found from its digest.
+			if slot.Type == warren.Opaque {
+				slot.Value = ""
+			}
+		}
+	}
+	data, err := json.Marshal(struct {
+		Settings      Settings            `json:"settings"`
+		ProxyConfig   *warren.ProxyConfig `json:"proxy_config,omitempty"`
+		Snapshot      string              `json:"snapshot,omitempty"`
+		Labels        map[string]string   `json:"labels,omitempty"`
+		Ephemeral     bool                `json:"ephemeral,omitempty"`
+		RestoreMemory *bool               `json:"restore_memory,omitempty"`
+	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory})
+	return catalog.Idempotency{Key: n.IdempotencyKey, Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
+}
+
+// rejoin answers a retry with what an earlier try made, as that is now. It never removes it.
+func (c *Control) rejoin(ctx context.Context, sb catalog.Sandbox, n NewSandbox, retry catalog.Idempotency, limit time.Duration) (warren.Sandbox, error) {
+	if sb.Idempotency != retry {
+		return warren.Sandbox{}, warren.Errorf(warren.ErrConflict, "that Idempotency-Key made sandbox %q with other settings; repeat those, or use a new key", sb.Name)
+	}
+	if n.NoWait || sb.Status != warren.SandboxProvisioning {
+		return sb.Sandbox, nil
+	}
+	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout, "sandbox %s, which an earlier try made, wasn't ready within the timeout of %s, and is still starting", sb.ID, limit))
+	defer cancel()
+	now, err := c.node.Wait(waiting, sb.ID)
+	if errors.Is(err, warren.ErrNotFound) {
+		err = warren.Errorf(warren.ErrUnavailable, "the sandbox that an earlier try made was removed before it was ready; try again")
+	} else if now.Status == warren.SandboxFailed {
+		err = nil
+	}
+	return now.Sandbox, err
+}
