@@ -12,7 +12,7 @@ paths:
     post:
       operationId: createSandbox
       summary: Create a sandbox
-      description: A create that waits returns a ready sandbox or leaves nothing. It is 408 if the timeout passes, 422 for a bad field or a failed boot,
+      description: A create that waits, with no Idempotency-Key, returns a ready sandbox or leaves nothing. It is 408 if the timeout passes, 422 for a bad field or a failed boot,
         429 over a quota, and 503 if the node is full.
       parameters:
       - name: Idempotency-Key

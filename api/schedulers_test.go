@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -39,6 +41,14 @@ func TestCreatesWithOneKeyMakeOneSandbox(t *testing.T) {
 	if admin.keyed("k").expect(201, "POST boxes", `{}`)["id"] == ci.keyed("k").expect(201, "POST boxes", `{}`)["id"] {
 		t.Error("two users share a key")
 	}
+	failed := admin.keyed("k").expect(201, "POST boxes", `{}`)["id"].(string)
+	_, err := admin.catalog.UpdateSandbox(t.Context(), failed, func(sb *catalog.Sandbox) error {
+		sb.Status, sb.StatusMessage = warren.SandboxFailed, "no kernel"
+		return nil
+	})
+	testenv.Must(t, err)
+	admin.keyed("k").expect(422, "POST boxes", `{}`, failed+" failed: no kernel")
+	admin.keyed("k").expect(201, "POST boxes", `{"wait_for_ready":false}`, failed, `"status":"failed"`)
 	ci.keyed("é").expect(422, "POST boxes", `{}`, "printable ASCII")
 }
 
@@ -57,6 +67,10 @@ func TestOnlyAnAdminSetsQuotasAndAUserOverOneCanGetUnder(t *testing.T) {
 	ci.expect(429, "PATCH boxes/a", `{"fs_capacity_bytes":2147483648}`, "1 GiB of storage")
 	ci.expect(200, "PATCH boxes/a", `{"vcpus":3,"name":"b"}`)
 	admin.expect(200, "PUT /v1/quotas/ci", `{}`, `"own":true`)
+	ci.expect(200, "PATCH boxes/b", `{"vcpus":9}`)
+	ci.expect(200, "GET /v1/quotas/ci", "", `"vcpus":9`)
+	ci.expect(200, "PATCH boxes/b", `{"vcpus":1}`)
+	ci.expect(200, "GET /v1/quotas/ci", "", `"vcpus":4`)
 	ci.expect(201, "POST boxes", `{}`)
 	admin.expect(204, "DELETE /v1/quotas/ci", "")
 	admin.expect(404, "DELETE /v1/quotas/ci", "")

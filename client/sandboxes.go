@@ -49,6 +49,7 @@ type SandboxSpec struct {
 	Timeout time.Duration `json:"-"`
 	// IdempotencyKey makes the create safe to repeat: while the sandbox exists, one
 	// with the same key and settings returns it, in whatever status it then has.
+	// A timeout or a failed boot then leaves the sandbox, for the caller to delete.
 	IdempotencyKey string `json:"-"`
 }
 

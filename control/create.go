@@ -43,8 +43,7 @@ type NewSandbox struct {
 }
 
 // CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
-// ready or else leaves nothing. With an idempotency key, what a caller that hangs up
-// leaves is for its retry.
+// ready or else leaves nothing. With an idempotency key, it removes nothing.
 func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
 	limit := cmp.Or(n.Timeout, defaultCreateWait)
 	retry, err := n.idempotency()
@@ -66,7 +65,9 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 		}
 		return warren.Sandbox{}, err
 	}
-	if n.NoWait {
+	if retry.Key != "" {
+		return c.rejoin(ctx, sb, n, retry, limit)
+	} else if n.NoWait {
 		return sb.Sandbox, nil
 	}
 
@@ -78,9 +79,6 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 		return ready.Sandbox, nil
 	} else if err == nil {
 		err = warren.Errorf(warren.ErrBootFailed, "the sandbox stopped before it was ready, and was removed: %s", cmp.Or(ready.StatusMessage, "it was asked to"))
-	}
-	if retry.Key != "" && (ctx.Err() != nil || errors.Is(err, warren.ErrUnavailable)) {
-		return warren.Sandbox{}, err
 	}
 	// The caller has no handle on it, so nobody else would remove it.
 	if undoErr := c.remove(context.WithoutCancel(ctx), sb.ID); undoErr != nil && !errors.Is(undoErr, warren.ErrNotFound) {

@@ -46,21 +46,23 @@ func (n NewSandbox) idempotency() (catalog.Idempotency, error) {
 	return catalog.Idempotency{Key: n.IdempotencyKey, Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }
 
-// rejoin answers a retry with what an earlier try made, as that is now. It never removes it.
-func (c *Control) rejoin(ctx context.Context, sb catalog.Sandbox, n NewSandbox, retry catalog.Idempotency, limit time.Duration) (warren.Sandbox, error) {
+// rejoin answers a try with what it or an earlier one made, as that is now. It never
+// removes it, since another try may have been given it.
+func (c *Control) rejoin(ctx context.Context, sb catalog.Sandbox, n NewSandbox, retry catalog.Idempotency, limit time.Duration) (_ warren.Sandbox, err error) {
 	if sb.Idempotency != retry {
 		return warren.Sandbox{}, warren.Errorf(warren.ErrConflict, "that Idempotency-Key made sandbox %q with other settings; repeat those, or use a new key", sb.Name)
 	}
-	if n.NoWait || sb.Status != warren.SandboxProvisioning {
-		return sb.Sandbox, nil
+	if !n.NoWait && sb.Status == warren.SandboxProvisioning {
+		waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
+			"sandbox %s wasn't ready within the timeout of %s, and is still starting; send the request again to go on waiting", sb.ID, limit))
+		defer cancel()
+		sb, err = c.node.Wait(waiting, sb.ID)
 	}
-	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout, "sandbox %s, which an earlier try made, wasn't ready within the timeout of %s, and is still starting", sb.ID, limit))
-	defer cancel()
-	now, err := c.node.Wait(waiting, sb.ID)
-	if errors.Is(err, warren.ErrNotFound) {
-		err = warren.Errorf(warren.ErrUnavailable, "the sandbox that an earlier try made was removed before it was ready; try again")
-	} else if now.Status == warren.SandboxFailed {
-		err = nil
+	switch {
+	case errors.Is(err, warren.ErrNotFound) && sb.ID == "":
+		return warren.Sandbox{}, warren.Errorf(warren.ErrConflict, "the sandbox was deleted before it was ready")
+	case !n.NoWait && sb.Status == warren.SandboxFailed:
+		return warren.Sandbox{}, warren.Errorf(warren.ErrBootFailed, "sandbox %s failed: %s; start it, or delete it to free its Idempotency-Key", sb.ID, sb.StatusMessage)
 	}
-	return now.Sandbox, err
+	return sb.Sandbox, err
 }

@@ -95,9 +95,7 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 		sb.UpdatedBy = caller.User
 		before := sb.Shape
 		err := c.apply(s, &sb.Sandbox)
-		if sb.VCPUs < before.VCPUs || sb.MemBytes < before.MemBytes {
-			sb.Held = warren.Shape{VCPUs: max(sb.Held.VCPUs, before.VCPUs), MemBytes: max(sb.Held.MemBytes, before.MemBytes)}
-		}
+		hold(sb, before)
 		if err != nil || s.ProxyConfig == nil {
 			return err
 		}
@@ -111,6 +109,20 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 	}
 	c.node.Changed(sb.ID)
 	return updated.Sandbox, nil
+}
+
+// hold notes the size that a sandbox's memory has, if that is no longer the one that it asks for.
+func hold(sb *catalog.Sandbox, before warren.Shape) {
+	if sb.VCPUs == before.VCPUs && sb.MemBytes == before.MemBytes {
+		return
+	}
+	if sb.Held == (warren.Shape{}) {
+		sb.Held = warren.Shape{VCPUs: before.VCPUs, MemBytes: before.MemBytes}
+	}
+	// One that is about to boot may do so at either size.
+	if sb.Status == warren.SandboxProvisioning && sb.Saved == "" {
+		sb.Held = warren.Shape{VCPUs: max(sb.Held.VCPUs, sb.VCPUs), MemBytes: max(sb.Held.MemBytes, sb.MemBytes)}
+	}
 }
 
 // StartSandbox returns a sandbox that is ready or on its way there. With

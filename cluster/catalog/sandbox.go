@@ -24,7 +24,7 @@ type Sandbox struct {
 	Links []Link `json:"links,omitempty"`
 	// Opaque holds the opaque values of its ProxyConfig, which has them empty.
 	Opaque Sealed `json:"opaque,omitzero"`
-	// Held has the largest sizes from before a resize, which its memory keeps until it boots.
+	// Held has the vCPUs and memory from before a resize, which its memory keeps until it boots.
 	Held warren.Shape `json:"held,omitzero"`
 	// Idempotency is that of its create.
 	Idempotency Idempotency `json:"idempotency,omitzero"`
