@@ -6,7 +6,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -37,10 +36,7 @@ func TestASchedulerCanRetryReadCapacityAndIsHeldToItsQuota(t *testing.T) {
 	first, err := u.Sandboxes(t.Context(), client.Filter{})
 	must(t, err)
 	giveUp()
-	hurried := spec
-	hurried.Timeout = time.Second
-	_, err = u.CreateSandbox(t.Context(), hurried)
-	fails(t, err, warren.ErrTimeout, first[0].ID, "still starting")
+	contains(t, u.call("POST", prefix+"/boxes", `{"restore_memory":false,"timeout":0.001}`, "Idempotency-Key", "job-1").body, first[0].ID, "still starting")
 	n.Signal(syscall.SIGKILL)
 	must(t, n.Start(t.Context()))
 	sb := u.create(spec)

@@ -109,7 +109,9 @@ func TestDriver(t *testing.T) {
 		}
 		testenv.Contains(t, read(t, proc+"/cgroup"), "/warren-")
 		testenv.Equal(t, "its links", regexp.MustCompile(`\w+:`).FindAllString(read(t, proc+"/net/dev"), -1), []string{"lo:", "tap0:"})
-		testenv.Equal(t, "its routes", strings.Count(read(t, proc+"/net/route"), "tap0"), 1)
+		// One claims every address for the node's sockets, and the other leads to the guest. Neither has a gateway.
+		testenv.Equal(t, "its routes", regexp.MustCompile(`(?m)^\w+\t\w{8}\t\w{8}`).FindAllString(read(t, proc+"/net/route"), -1),
+			[]string{"tap0\t00000000\t00000000", "tap0\t000000C0\t00000000"})
 	})
 
 	t.Run("a paused machine is silent, and is adopted and resumed", func(t *testing.T) {
