@@ -115,14 +115,11 @@ func TestFormatVersion2OpensWhole(t *testing.T) {
 func TestFormatVersion3OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/log-v3.jsonl")
 	testenv.Must(t, err)
-	replayed, s := newState(), newState()
+	replayed := newState()
 	for line := range bytes.Lines(stored) {
 		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
 	}
-	saved, err := replayed.Snapshot()
-	testenv.Must(t, err)
-	data, err := json.Marshal(saved)
-	testenv.Must(t, errors.Join(err, s.Restore(io.NopCloser(bytes.NewReader(data)))))
+	s := throughCheckpoint(t, replayed)
 	var again bytes.Buffer
 	for _, cmd := range []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}, {PutSystemKey: &s.systemKeys.all()[0]}} {
 		cmd.Version = 3
@@ -134,14 +131,11 @@ func TestFormatVersion3OpensWhole(t *testing.T) {
 func TestFormatVersion4OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/log-v4.jsonl")
 	testenv.Must(t, err)
-	replayed, s := newState(), newState()
+	replayed := newState()
 	for line := range bytes.Lines(stored) {
 		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
 	}
-	saved, err := replayed.Snapshot()
-	testenv.Must(t, err)
-	data, err := json.Marshal(saved)
-	testenv.Must(t, errors.Join(err, s.Restore(io.NopCloser(bytes.NewReader(data)))))
+	s := throughCheckpoint(t, replayed)
 	var again bytes.Buffer
 	for _, cmd := range []command{
 		{PutKey: &s.keys.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},

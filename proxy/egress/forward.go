@@ -1,20 +1,17 @@
 package egress
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -145,55 +142,6 @@ func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 	}
 	return resp, nil
 }
-
-// watchedWriter masks every head that is written, those of informational answers too.
-type watchedWriter struct {
-	http.ResponseWriter
-	secrets mask.Secrets
-	// taken says that the connection has left HTTP.
-	taken bool
-	// unread says that some of the request's body is still to come.
-	unread atomic.Bool
-}
-
-type endWatcher struct {
-	io.Reader
-	ended func()
-}
-
-func (e endWatcher) Read(p []byte) (int, error) {
-	n, err := e.Reader.Read(p)
-	if err == io.EOF {
-		e.ended()
-	}
-	return n, err
-}
-
-func (w *watchedWriter) WriteHeader(status int) {
-	h := w.Header()
-	w.secrets.Header(h)
-	// Or the library would guess one.
-	if _, typed := h["Content-Type"]; !typed {
-		h["Content-Type"] = nil
-	}
-	// The rest may never be read, and must not be taken for another request.
-	if status >= http.StatusOK && w.unread.Load() {
-		h.Set("Connection", "close")
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if w.taken = err == nil; w.taken && buffered.Reader.Buffered() > 0 {
-		// The reverse proxy would drop what the guest has sent ahead.
-		ahead, _ := buffered.Peek(buffered.Reader.Buffered())
-		conn = &stream{Conn: conn, ahead: ahead}
-	}
-	return conn, buffered, err
-}
-
-func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 type bufferPool struct{ pool sync.Pool }
 
