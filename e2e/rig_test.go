@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -112,6 +113,13 @@ func newUser(t *testing.T, n *nodeproc.Node) *user {
 	u.Client, err = client.New(client.Config{Endpoint: n.Endpoint, APIKey: u.key})
 	must(t, err)
 	t.Cleanup(func() {
+		if t.Failed() {
+			// These say why a machine ended, even if its sandbox is gone.
+			stops, _, _ := u.Events(context.Background(), client.EventQuery{Type: "sandbox.stopped"})
+			for _, e := range stops {
+				t.Logf("%s stopped at %s: %s", e.SandboxName, e.Time.Format(time.TimeOnly), e.Message)
+			}
+		}
 		sandboxes, _ := u.Sandboxes(context.Background(), client.Filter{})
 		for _, sb := range sandboxes {
 			_ = u.DeleteSandbox(context.Background(), sb.ID)
