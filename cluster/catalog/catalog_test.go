@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"sync"
 	"testing"
@@ -73,78 +72,56 @@ func TestChangesAtOnceAllCountAndKeepTheRules(t *testing.T) {
 	testenv.Fails(t, c.DeleteSnapshot(ctx, "s"), warren.ErrConflict, "in use")
 }
 
-func TestFormatVersion1OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/log-v1.jsonl")
+// opensWhole checks that a format's stored log, replayed and then checkpointed, gives back every byte.
+// It returns the checkpointed state.
+func opensWhole(t *testing.T, version int, records func(*state) []command) *state {
+	t.Helper()
+	stored, err := os.ReadFile(fmt.Sprintf("testdata/log-v%d.jsonl", version))
 	testenv.Must(t, err)
-	replayed, restored := newState(), newState()
+	replayed := newState()
 	for line := range bytes.Lines(stored) {
 		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
 	}
-	saved, err := replayed.Snapshot()
-	testenv.Must(t, err)
-	data, err := json.Marshal(saved)
-	testenv.Must(t, err)
-	testenv.Must(t, restored.Restore(io.NopCloser(bytes.NewReader(data))))
-
-	var again bytes.Buffer
-	for _, cmd := range []command{
-		{PutKey: &restored.keys.all()[0]}, {PutRegistry: &restored.registries.all()[0]},
-		{PutSnapshot: &restored.snapshots.all()[0]}, {PutSandbox: &restored.sandboxes.all()[0]},
-	} {
-		cmd.Version = 1
-		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
+	restored := throughCheckpoint(t, replayed)
+	for _, s := range []*state{replayed, restored} {
+		var again bytes.Buffer
+		for _, cmd := range records(s) {
+			cmd.Version = version
+			testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
+		}
+		testenv.Equal(t, "the records", again.String(), string(stored))
 	}
-	testenv.Equal(t, "the records", again.String(), string(stored))
+	return restored
+}
+
+func TestFormatVersion1OpensWhole(t *testing.T) {
+	opensWhole(t, 1, func(s *state) []command {
+		return []command{
+			{PutKey: &s.keys.all()[0]}, {PutRegistry: &s.registries.all()[0]},
+			{PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
+		}
+	})
 }
 
 func TestFormatVersion2OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/log-v2.jsonl")
-	testenv.Must(t, err)
-	s := newState()
-	for line := range bytes.Lines(stored) {
-		testenv.Equal(t, "the verdict", s.Apply(&raft.Log{Data: line}), nil)
-	}
-	var again bytes.Buffer
-	for _, cmd := range []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}} {
-		cmd.Version = 2
-		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
-	}
-	testenv.Equal(t, "the records", again.String(), string(stored))
+	opensWhole(t, 2, func(s *state) []command {
+		return []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}}
+	})
 }
 
 func TestFormatVersion3OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/log-v3.jsonl")
-	testenv.Must(t, err)
-	replayed := newState()
-	for line := range bytes.Lines(stored) {
-		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
-	}
-	s := throughCheckpoint(t, replayed)
-	var again bytes.Buffer
-	for _, cmd := range []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}, {PutSystemKey: &s.systemKeys.all()[0]}} {
-		cmd.Version = 3
-		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
-	}
-	testenv.Equal(t, "the records", again.String(), string(stored))
+	opensWhole(t, 3, func(s *state) []command {
+		return []command{{PutSnapshot: &s.snapshots.all()[0]}, {AddSandboxes: s.sandboxes.all()}, {PutSystemKey: &s.systemKeys.all()[0]}}
+	})
 }
 
 func TestFormatVersion4OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/log-v4.jsonl")
-	testenv.Must(t, err)
-	replayed := newState()
-	for line := range bytes.Lines(stored) {
-		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
-	}
-	s := throughCheckpoint(t, replayed)
-	var again bytes.Buffer
-	for _, cmd := range []command{
-		{PutKey: &s.keys.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
-		{PutSecret: &s.secrets.all()[0]}, {PutApproval: &s.approvals.all()[0]},
-	} {
-		cmd.Version = 4
-		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
-	}
-	testenv.Equal(t, "the records", again.String(), string(stored))
+	opensWhole(t, 4, func(s *state) []command {
+		return []command{
+			{PutKey: &s.keys.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
+			{PutSecret: &s.secrets.all()[0]}, {PutApproval: &s.approvals.all()[0]},
+		}
+	})
 }
 
 func TestAWatcherHearsOfWhatWasCommittedAndNothingElse(t *testing.T) {

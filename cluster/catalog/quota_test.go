@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -26,19 +25,9 @@ func throughCheckpoint(t *testing.T, s *state) *state {
 }
 
 func TestFormatVersion5OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/log-v5.jsonl")
-	testenv.Must(t, err)
-	s := newState()
-	for line := range bytes.Lines(stored) {
-		testenv.Equal(t, "the verdict", s.Apply(&raft.Log{Data: line}), nil)
-	}
-	s = throughCheckpoint(t, s)
-	var again bytes.Buffer
-	for _, cmd := range []command{{PutQuota: &s.quotas.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]}} {
-		cmd.Version = 5
-		testenv.Must(t, json.NewEncoder(&again).Encode(cmd))
-	}
-	testenv.Equal(t, "the records", again.String(), string(stored))
+	s := opensWhole(t, 5, func(s *state) []command {
+		return []command{{PutQuota: &s.quotas.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]}}
+	})
 	testenv.Equal(t, "what is used", s.used["ci"], warren.Usage{Sandboxes: 1, VCPUs: 2, MemBytes: 256 << 20, FSCapacityBytes: 64 << 20})
 }
 
