@@ -25,9 +25,21 @@ import (
 const talk = `talk() { (exec 3<>/dev/tcp/$1/$2 && read -r a <&3 && echo hi >&3 && read -r b <&3 && echo "$a, $b") 2>&1; true; }; `
 
 func TestCoreEgressIsTransparentAndTakesNoTricks(t *testing.T) {
-	u := newUser(t, commonNode(t))
-	open, denied, inner, port := newSite("open"), newSite("denied"), newSite("inner"), greeter(t)
+	n := commonNode(t)
+	u, denied := newUser(t, n), newSite("denied")
 	sb := u.create(client.SandboxSpec{ProxyConfig: &warren.ProxyConfig{AccessControl: warren.AccessControl{DenyList: []string{denied.name}}}})
+	child := u.fork(sb, 1)[0]
+	must(t, u.PauseSandbox(t.Context(), child.ID))
+	t.Run("in a new sandbox", func(t *testing.T) { takesNoTricks(t, u.in(t), sb, denied) })
+	u.sh(child, "true") // Resumes it.
+	n.Signal(syscall.SIGKILL)
+	must(t, n.Start(t.Context()))
+	t.Run("after a fork, a pause and a restart", func(t *testing.T) { takesNoTricks(t, u.in(t), child, denied) })
+}
+
+// takesNoTricks tries every way round the deny list of sb, and changes its resolver and lists.
+func takesNoTricks(t *testing.T, u *user, sb warren.Sandbox, denied *site) {
+	open, inner, port := newSite("open"), newSite("inner"), greeter(t)
 	try := func(name string, test func(t *testing.T, u *user)) {
 		t.Run(name, func(t *testing.T) { test(t, u.in(t)) })
 	}
