@@ -1,5 +1,7 @@
 package warren
 
+import "time"
+
 // NodeStatus says whether a node can make sandboxes.
 type NodeStatus string
 
@@ -7,7 +9,25 @@ type NodeStatus string
 const (
 	NodeReady    NodeStatus = "ready"
 	NodeNotReady NodeStatus = "not_ready"
+	// NodeCordoned takes no new sandboxes, and keeps those that it has.
+	NodeCordoned NodeStatus = "cordoned"
+	// NodeDraining is handing its sandboxes and copies to other nodes, and NodeDrained has.
+	NodeDraining NodeStatus = "draining"
+	NodeDrained  NodeStatus = "drained"
+	// NodeUnreachable doesn't answer the node that was asked.
+	NodeUnreachable NodeStatus = "unreachable"
+	// NodeLost has been out of touch for so long that other nodes take over what they can.
+	NodeLost NodeStatus = "lost"
 )
+
+// NodeNameLabel is a label that every node has, with its name as the value.
+const NodeNameLabel = "node"
+
+// JoinToken lets nodes join a cluster until it expires.
+type JoinToken struct {
+	Token     string    `json:"token"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
 
 // Node is one machine that runs sandboxes.
 type Node struct {
@@ -15,6 +35,16 @@ type Node struct {
 	Status NodeStatus `json:"status"`
 	// StatusMessage says why the node is not ready.
 	StatusMessage string `json:"status_message,omitempty"`
+	// Address is where other nodes reach it. It is empty on a node that stands alone.
+	Address string            `json:"address,omitempty"`
+	Labels  map[string]string `json:"labels"`
+	Version string            `json:"version"`
+	// Cordoned says that it takes no new sandboxes, whatever its status.
+	Cordoned bool `json:"cordoned"`
+	// Sandboxes counts those that it owns, running or not.
+	Sandboxes int `json:"sandboxes"`
+	// Leader says that changes to the catalog go through it.
+	Leader bool `json:"leader"`
 	// Voter says that it has a vote on changes to the catalog.
 	Voter      bool   `json:"voter"`
 	VMM        string `json:"vmm"`

@@ -12,6 +12,8 @@ const (
 	SandboxStopped      SandboxStatus = "stopped"
 	SandboxFailed       SandboxStatus = "failed"
 	SandboxDeleting     SandboxStatus = "deleting"
+	// SandboxUnreachable says that its node doesn't answer, so nobody knows whether it runs.
+	SandboxUnreachable SandboxStatus = "unreachable"
 )
 
 // Sandbox is one microVM with its own kernel, private to the user who created it.
@@ -30,6 +32,18 @@ type Sandbox struct {
 	// Replicas counts the copies of the sandbox's state that are now safe on disk.
 	Replicas     int    `json:"replicas"`
 	Architecture string `json:"architecture"`
+	// Replicated says that it is at rest, with all the copies that it should have. The API fills it in.
+	Replicated bool `json:"replicated,omitempty"`
+	// Throwaway keeps it on its own node alone.
+	Throwaway bool `json:"throwaway,omitempty"`
+	// NodeLabels are those that any node must have to own it.
+	NodeLabels map[string]string `json:"node_labels,omitempty"`
+	// FailoverCheckpointSeconds, unless it is zero, has it saved that often, and restarted from that if its node is lost.
+	FailoverCheckpointSeconds int `json:"failover_checkpoint_seconds,omitempty"`
+	// CheckpointAt is the moment that a failover would now go back to. The API fills it in.
+	CheckpointAt time.Time `json:"checkpoint_at,omitzero"`
+	// LastFailover is zero if it has had none.
+	LastFailover Failover `json:"last_failover,omitzero"`
 
 	// Shape is what the next boot gets, which a resize makes differ from what is running.
 	Shape
@@ -65,6 +79,14 @@ type Sandbox struct {
 	StoppedAt *time.Time `json:"stopped_at"`
 	CreatedBy string     `json:"created_by"`
 	UpdatedBy string     `json:"updated_by"`
+}
+
+// Failover is the restart of a sandbox whose node was lost.
+type Failover struct {
+	At       time.Time `json:"at"`
+	FromNode string    `json:"from_node"`
+	// CheckpointAt is the moment that it went back to. All that it did after that is gone.
+	CheckpointAt time.Time `json:"checkpoint_at"`
 }
 
 // Shape is the size of a machine.

@@ -32,6 +32,10 @@ type Snapshot struct {
 	// Replicas counts the copies that are now safe on disk.
 	Replicas     int    `json:"replicas"`
 	Architecture string `json:"architecture"`
+	// Replicated says that it has all the copies that it should. The API fills it in.
+	Replicated bool `json:"replicated,omitempty"`
+	// Throwaway has it copied only to the nodes that use it.
+	Throwaway bool `json:"throwaway,omitempty"`
 
 	DockerImage string `json:"docker_image,omitempty"`
 	ImageDigest string `json:"image_digest,omitempty"`

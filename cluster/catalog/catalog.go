@@ -1,9 +1,10 @@
-// Package catalog owns the cluster's replicated record of sandboxes, snapshots,
-// keys, secrets and approvals. It is a Raft state machine, with one voter so far.
+// Package catalog owns the cluster's replicated record of nodes, sandboxes, snapshots,
+// keys, secrets and approvals. It is a Raft state machine.
 //
-// Reads come from memory and return copies. A change returns once it is on disk
-// and applied. The rules that span records, such as unique names, are enforced
-// inside the state machine, so they hold under any concurrency.
+// Reads come from this node's memory and return copies. After [Catalog.Sync] they show
+// every change that was acknowledged before it. A change goes through the leader, and
+// returns once this node has applied it. The rules that span records, such as unique
+// names, are enforced inside the state machine, so they hold under any concurrency.
 //
 // It is implementation, and no part of Warren's Go API.
 package catalog
@@ -11,53 +12,75 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"golang.org/x/time/rate"
 
 	"github.com/warren-sandbox/warren"
 )
 
 const (
-	// leaderWait bounds how long a change waits for an election.
-	leaderWait = 5 * time.Second
-	// openWait bounds the first election and the replay of the log.
+	// openWait bounds a lone node's first election and the replay of its log.
 	openWait = time.Minute
-	// The log is cut to keptEntries once compactAfter entries have been added.
-	compactAfter = 1024
-	keptEntries  = 128
+	// heartbeat is how long a follower hears nothing before it stands for election.
+	heartbeat = 750 * time.Millisecond
+	// The log is cut to keptEntries once compactAfter entries have been added. A cluster
+	// keeps more, so that a node which restarts needn't be sent the whole state.
+	compactAfter   = 1024
+	keptEntries    = 128
+	clusterEntries = 8192
 )
+
+var errClosed = warren.Errorf(warren.ErrUnavailable, "the node is shutting down")
 
 // Config is what [Open] needs.
 type Config struct {
 	// Dir holds the catalog and nothing else.
 	Dir string
-	// Node names this voter. The first Open stores it, and later ones refuse
+	// Node names this node. The first Open stores it, and later ones refuse
 	// another. Empty means the stored name, or at first the host's.
 	Node string
-	Log  *slog.Logger
+	// Transport returns what reaches other nodes by their names, given this one's. Nil reaches none.
+	Transport func(node string, log hclog.Logger) raft.Transport
+	// Ask hands a request to another node's [Catalog.Answer]. Its error is a
+	// [warren.ErrUnavailable] only if the request was surely not delivered.
+	Ask func(ctx context.Context, node string, r Request) (Answer, error)
+	// Joining has an empty catalog wait for a leader, where it would start a cluster of one.
+	Joining bool
+	Log     *slog.Logger
 }
 
 // Catalog is this node's copy of the record. It is safe for concurrent use.
 type Catalog struct {
-	node  string
-	state *state
-	store *store
-	raft  *raft.Raft
+	cfg       Config
+	node      string
+	state     *state
+	store     *store
+	transport raft.Transport
+	raft      *raft.Raft
+
+	// reign is that of the leader that this node knows now.
+	reign atomic.Pointer[reign]
+	// settled is the last term in which this node, as the leader, applied all that came before.
+	settled                atomic.Uint64
+	reads, confirms, nudge rounds
+	taken                  takenProposals
 }
 
-// Open returns once this node is the leader and has applied the whole log.
+// Open returns a lone node's catalog once it has applied the whole log. Any other may
+// be far behind until [Catalog.Barrier] succeeds.
 func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: raftLog{log}, DisableTime: true})
-	c := &Catalog{state: newState()}
+	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: &raftLog{log: log, pace: rate.NewLimiter(0.1, 5)}, DisableTime: true})
+	c := &Catalog{cfg: cfg, state: newState()}
 	if c.store, err = openStore(cfg.Dir, logger); err != nil {
 		return nil, err
 	}
@@ -77,10 +100,12 @@ func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	if err := c.startRaft(logger); err != nil {
 		return nil, err
 	}
-	if err := c.submit(ctx, openWait, c.barrier); err != nil {
-		return nil, err
+	for c.alone() {
+		if err = c.Barrier(ctx); !errors.Is(err, ErrNoQuorum) {
+			break
+		}
 	}
-	if err := c.state.unreadable(); err != nil {
+	if err := cmp.Or(err, c.state.unreadable()); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -92,31 +117,54 @@ func (c *Catalog) startRaft(logger hclog.Logger) error {
 	conf.Logger = logger
 	conf.BatchApplyCh = true
 	conf.NoLegacyTelemetry = true
+	conf.ShutdownOnRemove = false
 	conf.SnapshotInterval = 15 * time.Second
 	conf.SnapshotThreshold = compactAfter
 	conf.TrailingLogs = keptEntries
+	conf.CommitTimeout = 100 * time.Millisecond
 	conf.ElectionTimeout = 2 * time.Second
 	conf.HeartbeatTimeout = 2 * time.Second
-	address, transport := raft.NewInmemTransport(raft.ServerAddress(c.node))
 
-	if err := c.store.bootstrap(conf, transport, raft.Server{ID: conf.LocalID, Address: address}); err != nil {
+	if c.cfg.Transport != nil {
+		c.transport = c.cfg.Transport(c.node, logger)
+	} else {
+		_, c.transport = raft.NewInmemTransport(raft.ServerAddress(c.node))
+	}
+	if !c.cfg.Joining {
+		if err := c.store.bootstrap(conf, c.transport, server(c.node)); err != nil {
+			return err
+		}
+	}
+	logs, err := raft.NewLogCache(512, c.store)
+	if err != nil {
 		return err
 	}
-	r, err := raft.NewRaft(conf, c.state, c.store, c.store, c.store.snapshots, transport)
+	r, err := raft.NewRaft(conf, c.state, logs, c.store, c.store.snapshots, c.transport)
 	if err != nil {
 		return err
 	}
 	c.raft = r
+	c.followLeaders()
+
 	// Lowering the heartbeat timeout makes a follower look for its leader at
-	// once. That elects a lone voter in milliseconds, without the short timers
-	// that would keep an idle node awake.
+	// once. That elects a lone voter in milliseconds.
 	reload := r.ReloadableConfig()
-	reload.HeartbeatTimeout = time.Second
+	reload.HeartbeatTimeout, reload.ElectionTimeout = heartbeat, heartbeat
 	return r.ReloadConfig(reload)
 }
 
-// Close stops the voter and releases the directory.
+// KeepLongerLog suits the log to a node that has others.
+func (c *Catalog) KeepLongerLog() error {
+	reload := c.raft.ReloadableConfig()
+	reload.TrailingLogs, reload.SnapshotThreshold = clusterEntries, clusterEntries
+	return c.raft.ReloadConfig(reload)
+}
+
+// Close stops this node's part, and releases the directory.
 func (c *Catalog) Close() error {
+	if closer, ok := c.transport.(raft.WithClose); ok {
+		_ = closer.Close()
+	}
 	c.store.stopWaiting()
 	var err error
 	if c.raft != nil {
@@ -125,67 +173,13 @@ func (c *Catalog) Close() error {
 	return errors.Join(err, c.store.Close())
 }
 
-// Node returns this voter's name, which never changes.
+// Node returns this node's name, which never changes.
 func (c *Catalog) Node() string { return c.node }
-
-// Barrier is a quorum read: once it returns nil, reads show every earlier change.
-func (c *Catalog) Barrier(ctx context.Context) error { return c.submit(ctx, leaderWait, c.barrier) }
-
-func (c *Catalog) barrier() raft.Future { return c.raft.Barrier(leaderWait) }
 
 // Room returns [warren.ErrNoCapacity] while the disk is so full that the catalog
 // lives on its reserve. Creates check it themselves. Check it before any other
 // change that does nothing to free space.
 func (c *Catalog) Room() error { return c.store.reserve.fill(reserveBytes) }
-
-// propose commits cmd and returns the state machine's verdict.
-func (c *Catalog) propose(ctx context.Context, cmd command) error {
-	cmd.Version = formatVersion
-	data, err := json.Marshal(cmd)
-	if err != nil {
-		return err
-	}
-	// Refusing here keeps a write that can't succeed from unseating the leader.
-	if err := c.store.reserve.fill(reserveStep); err != nil {
-		return err
-	}
-	var applied raft.ApplyFuture
-	err = c.submit(ctx, leaderWait, func() raft.Future {
-		applied = c.raft.Apply(data, leaderWait)
-		return applied
-	})
-	if err != nil {
-		return err
-	}
-	verdict, _ := applied.Response().(error)
-	return verdict
-}
-
-// submit hands an entry to the leader, waiting up to wait for one. After that
-// ctx no longer counts, so that the caller always learns the outcome.
-func (c *Catalog) submit(ctx context.Context, wait time.Duration, send func() raft.Future) error {
-	deadline := time.Now().Add(wait)
-	for {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		err := raft.ErrNotLeader
-		if state := c.raft.State(); state == raft.Shutdown {
-			err = raft.ErrRaftShutdown
-		} else if state == raft.Leader {
-			err = c.await(send())
-		}
-		switch {
-		case err == nil:
-			return nil
-		case isFull(err):
-			return errFull()
-		case !errors.Is(err, raft.ErrNotLeader) || time.Now().After(deadline):
-			return warren.Errorf(warren.ErrUnavailable, "the catalog can't take changes: %w", err)
-		}
-		time.Sleep(2 * time.Millisecond)
-	}
-}
 
 // await returns a future's error. Raft never answers some futures that are
 // queued when it shuts down.
@@ -200,10 +194,15 @@ func (c *Catalog) await(f raft.Future) error {
 	}
 }
 
-// raftLog passes Raft's error lines on.
-type raftLog struct{ log *slog.Logger }
+// raftLog passes Raft's error lines on. It has many each second for a node that is down.
+type raftLog struct {
+	log  *slog.Logger
+	pace *rate.Limiter
+}
 
-func (l raftLog) Write(line []byte) (int, error) {
-	l.log.Error("raft", "detail", strings.TrimSpace(strings.TrimPrefix(string(line), "[ERROR]")))
+func (l *raftLog) Write(line []byte) (int, error) {
+	if l.pace.Allow() {
+		l.log.Error("raft", "detail", strings.TrimSpace(strings.TrimPrefix(string(line), "[ERROR]")))
+	}
 	return len(line), nil
 }

@@ -124,6 +124,15 @@ func TestFormatVersion4OpensWhole(t *testing.T) {
 	})
 }
 
+func TestFormatVersion6OpensWhole(t *testing.T) {
+	opensWhole(t, 6, func(s *state) []command {
+		return []command{
+			{PutCluster: &s.clusters.all()[0], Proposal: proposal{ID: "p", By: "n"}}, {PutNode: &s.nodes.all()[0]},
+			{PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
+		}
+	})
+}
+
 func TestAWatcherHearsOfWhatWasCommittedAndNothingElse(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
@@ -149,7 +158,7 @@ func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedAndNotHalfRead(t *testing.T) {
-	for _, entry := range []string{`{"version":6}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
+	for _, entry := range []string{`{"version":7}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
 		s := newState()
 		s.Apply(&raft.Log{Data: []byte(entry)})
 		testenv.Fails(t, s.unreadable(), nil, "run the release that wrote it")

@@ -25,14 +25,14 @@ func (q Quota) clone() Quota {
 	return q
 }
 
-// usage counts a sandbox that is being paused as running, since it runs on if that fails.
+// usage counts a sandbox that is being paused or moved as running, since it runs on if that fails.
 // Old commands are judged by this, so it changes only with the format's version.
 func (s Sandbox) usage() (u warren.Usage) {
 	if s.ID == "" || s.Status == warren.SandboxDeleting {
 		return u
 	}
 	u.Sandboxes, u.FSCapacityBytes = 1, s.FSCapacityBytes
-	if s.Status == warren.SandboxProvisioning || s.Status == warren.SandboxReady || s.Pausing {
+	if s.Status == warren.SandboxProvisioning || s.Status == warren.SandboxReady || s.Pausing || s.Leaving {
 		u.VCPUs, u.MemBytes = int64(max(s.VCPUs, s.Held.VCPUs)), max(s.MemBytes, s.Held.MemBytes)
 	}
 	return u
@@ -45,11 +45,15 @@ func plus(u, more warren.Usage, times int64) warren.Usage {
 	}
 }
 
-// count keeps each user's sum, so that no commit has to add up their sandboxes.
+// count keeps each user's sum and each node's, so that no commit has to add up their sandboxes.
 func (s *state) count(sb Sandbox, times int64) {
-	if s.used[sb.CreatedBy] = plus(s.used[sb.CreatedBy], sb.usage(), times); s.used[sb.CreatedBy] == (warren.Usage{}) {
-		delete(s.used, sb.CreatedBy)
+	add := func(sums map[string]warren.Usage, name string) {
+		if sums[name] = plus(sums[name], sb.usage(), times); sums[name] == (warren.Usage{}) {
+			delete(sums, name)
+		}
 	}
+	add(s.used, sb.CreatedBy)
+	add(s.load, sb.Node)
 }
 
 func (s *state) quotaOf(user string) warren.Quota {

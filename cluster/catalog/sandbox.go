@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -28,6 +29,14 @@ type Sandbox struct {
 	Held warren.Shape `json:"held,omitzero"`
 	// Idempotency is that of its create.
 	Idempotency Idempotency `json:"idempotency,omitzero"`
+	// Ticket is the same in each try to place one create, so that at most one of them counts.
+	Ticket string `json:"ticket,omitempty"`
+	// Copies are the captures of it that nodes hold, the newest first.
+	Copies []Copy `json:"copies,omitempty"`
+	// Leaving says that it was paused only to be moved, and is to run again.
+	Leaving bool `json:"leaving,omitempty"`
+	// Arriving says that its owner has yet to make its files from the first of Copies.
+	Arriving bool `json:"arriving,omitempty"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }
@@ -59,7 +68,13 @@ func (s Sandbox) revision() uint64 { return s.Revision }
 
 // indexKeys leaves out the name and the key of a sandbox that is being deleted, which frees them.
 func (s Sandbox) indexKeys() []indexKey {
-	keys := []indexKey{usesSnapshot(s.SnapshotID)}
+	keys := []indexKey{usesSnapshot(s.SnapshotID), onNode(s.Node)}
+	if len(s.Copies) > 0 {
+		keys = append(keys, copied)
+	}
+	if s.Status != warren.SandboxDeleting && s.Ticket != "" {
+		keys = append(keys, placedWith(s.Ticket))
+	}
 	if s.Status != warren.SandboxDeleting {
 		keys = append(keys, named(s.CreatedBy, s.Name))
 	}
@@ -71,11 +86,16 @@ func (s Sandbox) indexKeys() []indexKey {
 
 func named(user, name string) indexKey   { return indexKey{"name", user, name} }
 func madeWith(user, key string) indexKey { return indexKey{"idempotency", user, key} }
+func placedWith(ticket string) indexKey  { return indexKey{"ticket", "", ticket} }
+func onNode(name string) indexKey        { return indexKey{"node", "", name} }
 func usesSnapshot(id string) indexKey    { return indexKey{"snapshot", "", id} }
 
 func (s Sandbox) clone() Sandbox {
 	s.Links, s.SharedWith = slices.Clone(s.Links), slices.Clone(s.SharedWith)
-	s.Labels = maps.Clone(s.Labels)
+	s.Labels, s.NodeLabels, s.Copies = maps.Clone(s.Labels), maps.Clone(s.NodeLabels), slices.Clone(s.Copies)
+	for i := range s.Copies {
+		s.Copies[i].Holders = slices.Clone(s.Copies[i].Holders)
+	}
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
 	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)
 	s.StoppedAt = clonePointer(s.StoppedAt)
@@ -94,6 +114,12 @@ func (s *state) putSandbox(sb Sandbox, index uint64) error {
 	}
 	if sb.Status != warren.SandboxDeleting && s.sandboxes.taken(madeWith(sb.CreatedBy, sb.Idempotency.Key), sb.ID) {
 		return warren.Errorf(warren.ErrConflict, "another create has that idempotency key; try again")
+	}
+	if sb.Status != warren.SandboxDeleting && s.sandboxes.taken(placedWith(sb.Ticket), sb.ID) {
+		return warren.Errorf(warren.ErrConflict, "another node has already made the sandbox")
+	}
+	if err := s.checkOwner(s.sandboxes.rows[sb.ID], sb); err != nil {
+		return err
 	}
 	if err := s.allow(sb.CreatedBy, plus(sb.usage(), s.sandboxes.rows[sb.ID].usage(), -1)); err != nil {
 		return err
@@ -144,6 +170,20 @@ func (c *Catalog) SandboxMadeWith(user, key string) (Sandbox, error) {
 	return c.state.sandboxes.one(madeWith(user, key))
 }
 
+// SandboxPlacedWith returns the sandbox that has that ticket.
+func (c *Catalog) SandboxPlacedWith(ticket string) (Sandbox, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.one(placedWith(ticket))
+}
+
+// SandboxesOn returns those that a node owns.
+func (c *Catalog) SandboxesOn(node string) []Sandbox {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.find(onNode(node))
+}
+
 // Sandboxes returns every sandbox.
 func (c *Catalog) Sandboxes() []Sandbox {
 	c.state.mu.RLock()
@@ -177,6 +217,16 @@ func (c *Catalog) UpdateSandbox(ctx context.Context, id string, edit func(*Sandb
 		sb.UpdatedAt = time.Now().UTC()
 		return command{PutSandbox: sb}
 	})
+}
+
+// AwaitSandbox returns a sandbox once done says so, or once it is gone. done is also
+// asked now and then without a change, so it may depend on more than the record.
+func (c *Catalog) AwaitSandbox(ctx context.Context, id string, done func(Sandbox) bool) (sb Sandbox, err error) {
+	waitErr := c.Await(ctx, func() bool {
+		sb, err = c.Sandbox(id)
+		return err != nil || done(sb)
+	})
+	return sb, cmp.Or(waitErr, err)
 }
 
 // DeleteSandbox removes a sandbox's record. It is no error if there is none.

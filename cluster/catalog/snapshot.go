@@ -25,6 +25,16 @@ type Snapshot struct {
 	Opaque Sealed `json:"opaque,omitzero"`
 	// Blueprint is set on a snapshot that one built.
 	Blueprint Blueprint `json:"blueprint,omitzero"`
+	// Builder is the node that makes it ready. Empty means the only one that there was.
+	Builder string `json:"builder,omitempty"`
+	// Holders are the nodes that have all its files. Before it is in a cluster, it may name none.
+	Holders []string `json:"holders,omitempty"`
+	// RootDigest is that of its image's root disk, once a holder has read that.
+	RootDigest string `json:"root_digest,omitempty"`
+	// Needs is what its memory resumes on.
+	Needs Platform `json:"needs,omitzero"`
+	// Evicted says that a cache dropped its image, so no copies are made until it is used again.
+	Evicted bool `json:"evicted,omitempty"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }
@@ -72,7 +82,7 @@ func (s Snapshot) indexKeys() []indexKey {
 func sharedAs(name string) indexKey { return indexKey{"shared", "", name} }
 
 func (s Snapshot) clone() Snapshot {
-	s.Tags = slices.Clone(s.Tags)
+	s.Tags, s.Holders = slices.Clone(s.Tags), slices.Clone(s.Holders)
 	s.Labels = maps.Clone(s.Labels)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
 	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)

@@ -2,9 +2,11 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/raft"
@@ -17,13 +19,15 @@ import (
 // Each version only adds to the last. Version 2 has captures, pauses, blueprints
 // and AddSandboxes. Version 3 has links, shared sandboxes and system keys.
 // Version 4 has proxy configs, secrets, approvals, and keys that can't approve.
-// Version 5 has quotas and idempotency keys.
-const formatVersion = 5
+// Version 5 has quotas and idempotency keys. Version 6 has nodes, the cluster's own
+// record, copies, and the proposal that each command belongs to.
+const formatVersion = 6
 
-// command is one log entry, with exactly one field set beside Version. It
+// command is one log entry, with exactly one field set beside Version and Proposal. It
 // carries every id and time, so applying it is deterministic.
 type command struct {
-	Version int `json:"version"`
+	Version  int      `json:"version"`
+	Proposal proposal `json:"proposal,omitzero"`
 
 	PutSandbox  *Sandbox  `json:"put_sandbox,omitempty"`
 	PutSnapshot *Snapshot `json:"put_snapshot,omitempty"`
@@ -35,6 +39,8 @@ type command struct {
 	PutSecret    *Secret    `json:"put_secret,omitempty"`
 	PutApproval  *Approval  `json:"put_approval,omitempty"`
 	PutQuota     *Quota     `json:"put_quota,omitempty"`
+	PutNode      *Node      `json:"put_node,omitempty"`
+	PutCluster   *Cluster   `json:"put_cluster,omitempty"`
 
 	DeleteSandbox   *string  `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot  *string  `json:"delete_snapshot,omitempty"`
@@ -56,6 +62,10 @@ type checkpoint struct {
 	Secrets    []Secret    `json:"secrets"`
 	Approvals  []Approval  `json:"approvals"`
 	Quotas     []Quota     `json:"quotas"`
+	Nodes      []Node      `json:"nodes"`
+	Clusters   []Cluster   `json:"clusters"`
+	// Index is that of the last command in it.
+	Index uint64 `json:"index"`
 }
 
 // state is the Raft state machine.
@@ -69,11 +79,15 @@ type state struct {
 	secrets    *table[Secret]
 	approvals  *table[Approval]
 	quotas     *table[Quota]
-	// used is derived from the sandboxes, by user.
-	used map[string]warren.Usage
-	// changes wait for their command to succeed, and then go to watcher.
-	changes []Change
-	watcher func(Change)
+	nodes      *table[Node]
+	clusters   *table[Cluster]
+	// used and load are derived from the sandboxes, by user and by node.
+	used, load map[string]warren.Usage
+	// index is that of the last command.
+	index uint64
+	// changes wait for their command to succeed, and then go to the audience.
+	changes  []Change
+	audience audience
 	// broken is set by the first thing this release can't read. Nothing is
 	// applied or compacted after that, so the files stay good for their writer.
 	broken error
@@ -81,7 +95,7 @@ type state struct {
 
 func newState() *state {
 	s := &state{}
-	s.load(checkpoint{})
+	s.fill(checkpoint{})
 	return s
 }
 
@@ -93,27 +107,31 @@ func (s *state) unreadable() error {
 
 // Apply returns an error or nil.
 func (s *state) Apply(entry *raft.Log) any {
+	var cmd command
+	unreadable := decode(fmt.Sprintf("log entry %d", entry.Index), entry.Data, &cmd)
 	s.mu.Lock()
-	verdict := s.apply(entry)
-	changes, watcher := s.changes, s.watcher
-	s.changes = nil
-	s.mu.Unlock()
-	if verdict == nil && watcher != nil {
-		for _, change := range changes {
-			watcher(change)
-		}
+	s.broken = cmp.Or(s.broken, unreadable)
+	verdict := s.apply(entry, cmd)
+	changes := s.changes
+	if s.changes = nil; s.broken != nil {
+		s.mu.Unlock()
+		return verdict
 	}
+	s.index = entry.Index
+	s.mu.Unlock()
+	if verdict != nil {
+		changes = nil
+	}
+	s.audience.tell(entry.Index, cmd.Proposal, verdict, changes)
 	return verdict
 }
 
-func (s *state) apply(entry *raft.Log) error {
-	var cmd command
-	if s.broken == nil {
-		s.broken = decode(fmt.Sprintf("log entry %d", entry.Index), entry.Data, &cmd)
-	}
+func (s *state) apply(entry *raft.Log, cmd command) error {
 	switch {
 	case s.broken != nil:
 		return s.broken
+	case cmd.Proposal.Term != 0 && cmd.Proposal.Term != entry.Term:
+		return errOtherTerm
 	case cmd.PutSandbox != nil:
 		return s.putSandbox(*cmd.PutSandbox, entry.Index)
 	case cmd.AddSandboxes != nil:
@@ -134,6 +152,10 @@ func (s *state) apply(entry *raft.Log) error {
 	case cmd.PutQuota != nil:
 		s.quotas.put(*cmd.PutQuota)
 		return nil
+	case cmd.PutNode != nil:
+		return s.putNode(*cmd.PutNode, entry.Index)
+	case cmd.PutCluster != nil:
+		return s.putCluster(*cmd.PutCluster, entry.Index)
 	case cmd.DeleteQuota != nil:
 		s.quotas.remove(*cmd.DeleteQuota)
 		return nil
@@ -165,27 +187,41 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	if s.broken != nil {
 		return nil, s.broken
 	}
-	return checkpoint{formatVersion, s.sandboxes.all(), s.snapshots.all(), s.keys.all(), s.registries.all(), s.systemKeys.all(), s.secrets.all(), s.approvals.all(), s.quotas.all()}, nil
+	return s.checkpoint(), nil
 }
 
+// checkpoint shares the records, which are never changed in place.
+func (s *state) checkpoint() checkpoint {
+	return checkpoint{
+		formatVersion, s.sandboxes.stored(), s.snapshots.stored(), s.keys.stored(), s.registries.stored(), s.systemKeys.stored(),
+		s.secrets.stored(), s.approvals.stored(), s.quotas.stored(), s.nodes.stored(), s.clusters.stored(), s.index,
+	}
+}
+
+// Restore also serves a node that has fallen so far behind that it is sent the whole state.
 func (s *state) Restore(r io.ReadCloser) error {
 	defer r.Close()
 	data, err := io.ReadAll(r)
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	var cp checkpoint
-	if err := decode("its checkpoint", data, &cp); err != nil {
+	err = decode("its checkpoint", data, &cp)
+	s.mu.Lock()
+	if err != nil {
 		s.broken = err
+		s.mu.Unlock()
 		return err
 	}
-	s.load(cp)
+	sandboxes, snapshots, approvals, nodes := s.sandboxes, s.snapshots, s.approvals, s.nodes
+	s.fill(cp)
+	changes := slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.approvals.since(approvals))
+	s.mu.Unlock()
+	s.audience.skip(cp.Index, changes)
 	return nil
 }
 
-func (s *state) load(cp checkpoint) {
+func (s *state) fill(cp checkpoint) {
 	s.sandboxes = tableOf(s, "sandbox", cp.Sandboxes)
 	s.snapshots = tableOf(s, "snapshot", cp.Snapshots)
 	s.keys = tableOf(s, "key", cp.Keys)
@@ -194,7 +230,9 @@ func (s *state) load(cp checkpoint) {
 	s.secrets = tableOf(s, "secret", cp.Secrets)
 	s.approvals = tableOf(s, "approval", cp.Approvals)
 	s.quotas = tableOf(s, "quota", cp.Quotas)
-	s.used, s.sandboxes.count = map[string]warren.Usage{}, s.count
+	s.nodes = tableOf(s, "node", cp.Nodes)
+	s.clusters = tableOf(s, "cluster", cp.Clusters)
+	s.index, s.used, s.load, s.sandboxes.count = cp.Index, map[string]warren.Usage{}, map[string]warren.Usage{}, s.count
 	for _, sb := range cp.Sandboxes {
 		s.count(sb, 1)
 	}

@@ -107,9 +107,16 @@ func (s *store) nodeName(want string, hostname func() (string, error)) (string, 
 	return want, s.reserve.spend(func() error { return s.BoltStore.Set([]byte(keyNode), []byte(want)) })
 }
 
+// used reports whether the store has ever been part of a cluster, even of one.
+func (s *store) used() (bool, error) {
+	last, logErr := s.LastIndex()
+	checkpoints, err := s.snapshots.List()
+	return last > 0 || len(checkpoints) > 0, errors.Join(logErr, err)
+}
+
 // bootstrap makes an empty store into a cluster of one.
 func (s *store) bootstrap(conf *raft.Config, transport raft.Transport, self raft.Server) error {
-	if last, err := s.LastIndex(); err != nil || last > 0 {
+	if used, err := s.used(); err != nil || used {
 		return err
 	}
 	// A crash inside an earlier bootstrap leaves a term, which Raft takes for a cluster.
@@ -140,8 +147,8 @@ func (s *store) SetUint64(key []byte, value uint64) error {
 }
 
 // insist waits for disk space, because Raft panics if it can't store its term.
-// A lone voter that is stopping can drop the write: it has promised nothing to
-// anyone, and its next start holds a new election.
+// A node that is stopping can drop the write: its transport is closed by then, so
+// it promises nothing to anyone.
 func (s *store) insist(write func() error) error {
 	for {
 		if err := s.reserve.spend(write); !isFull(err) {

@@ -112,6 +112,28 @@ func (t *table[T]) copies(ids []string) []T {
 	return rows
 }
 
+// stored returns the records themselves, in no order.
+func (t *table[T]) stored() []T {
+	return slices.AppendSeq(make([]T, 0, len(t.rows)), maps.Values(t.rows))
+}
+
+// since lists how the table differs from an earlier one.
+func (t *table[T]) since(earlier *table[T]) (changes []Change) {
+	for id, old := range earlier.rows {
+		if row, ok := t.rows[id]; !ok {
+			changes = append(changes, Change{Before: old})
+		} else if row.revision() != old.revision() {
+			changes = append(changes, Change{Before: old, After: row})
+		}
+	}
+	for id, row := range t.rows {
+		if _, ok := earlier.rows[id]; !ok {
+			changes = append(changes, Change{After: row})
+		}
+	}
+	return changes
+}
+
 // one returns the holder of a unique key.
 func (t *table[T]) one(key indexKey) (row T, err error) {
 	for id := range t.index[key] {

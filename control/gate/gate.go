@@ -63,6 +63,7 @@ type Gate struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	unwatch func()
 
 	mu sync.Mutex
 	// guests has the machines that are connected, by sandbox.
@@ -89,7 +90,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 		Client: &http.Client{Transport: transport, CheckRedirect: g.proxy.Client().CheckRedirect},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	cfg.Catalog.Watch(g.changed)
+	g.unwatch = cfg.Catalog.Watch(g.changed)
 	for _, a := range cfg.Catalog.Approvals() {
 		g.announce(a.Approval)
 	}
@@ -98,7 +99,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 
 // Close follows that of the node.
 func (g *Gate) Close() {
-	g.cfg.Catalog.Watch(nil)
+	g.unwatch()
 	g.mu.Lock()
 	g.cancel()
 	g.mu.Unlock()

@@ -1,0 +1,133 @@
+package catalog
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// defaultReplicas holds unless some node has a setting.
+const defaultReplicas = 2
+
+// copied is the key of every sandbox that has a copy.
+var copied = indexKey{field: "copied"}
+
+// Copy is a capture of a sandbox that can be sent to other nodes.
+type Copy struct {
+	Digest  string    `json:"digest"`
+	TakenAt time.Time `json:"taken_at"`
+	// Whole says that the sandbox hasn't run since. Any other copy is a checkpoint, for failover alone.
+	Whole bool `json:"whole,omitempty"`
+	// Needs is zero if it holds no memory.
+	Needs   Platform `json:"needs,omitzero"`
+	Holders []string `json:"holders"`
+}
+
+// Whole reports whether the first of the sandbox's copies has all that the sandbox does.
+func (s Sandbox) Whole() bool { return len(s.Copies) > 0 && s.Copies[0].Whole }
+
+// Resting reports whether the sandbox is meant to have no machine.
+func (s Sandbox) Resting() bool {
+	return s.Status == warren.SandboxStopped || s.Status == warren.SandboxFailed
+}
+
+// Needs is what its next start depends on.
+func (s Sandbox) Needs() Platform {
+	if s.Saved == "" || !s.Whole() {
+		return Platform{}
+	}
+	return s.Copies[0].Needs
+}
+
+// Outrun notes that the sandbox is about to get ahead of its copies.
+func (s *Sandbox) Outrun() {
+	if s.FailoverCheckpointSeconds == 0 {
+		s.Copies = nil
+	} else if s.Whole() {
+		s.Copies[0].Whole = false
+	}
+}
+
+// HandTo gives the sandbox to a node, which takes it up from its first copy, or with
+// none from its snapshot. One that was paused to be moved runs again there.
+func (s *Sandbox) HandTo(node string) {
+	s.Node, s.Arriving = node, len(s.Copies) > 0
+	if s.Epoch++; s.Leaving {
+		s.Status, s.StatusMessage, s.StoppedAt, s.Leaving = warren.SandboxProvisioning, "", nil, false
+	}
+}
+
+// FailOver is [Sandbox.HandTo] from a checkpoint, and records what that loses.
+func (s *Sandbox) FailOver(node string, checkpoint Copy) {
+	s.LastFailover = warren.Failover{At: time.Now().UTC(), FromNode: s.Node, CheckpointAt: checkpoint.TakenAt}
+	checkpoint.Whole = true
+	s.Copies, s.Saved, s.Paused = []Copy{checkpoint}, "", checkpoint.Needs.VMM != ""
+	if s.Paused {
+		s.Saved = checkpoint.Digest
+	}
+	s.Leaving, s.Pausing = s.Leaving || !s.Resting(), false
+	s.HandTo(node)
+}
+
+// Empty reports whether the sandbox has no machine to come, and nothing of its own on any disk.
+func (s Sandbox) Empty() bool { return s.Resting() && s.Replicas == 0 && s.Saved == "" && !s.Pausing }
+
+// checkOwner is what keeps a sandbox from having two owners. One changes hands only if
+// nothing of it runs, or if it is gated by a lease that has run out.
+func (s *state) checkOwner(old, sb Sandbox) error {
+	if old.ID == "" || old.Node == sb.Node {
+		return nil
+	}
+	switch owner := s.nodes.rows[old.Node]; {
+	case sb.Epoch <= old.Epoch:
+		return errors.New("a sandbox changes hands only with a new epoch")
+	case owner.Awaited():
+		return warren.Errorf(warren.ErrConflict, "node %s has not joined the restored cluster; join it again, or remove it", old.Node)
+	case old.Whole(), old.Empty(), owner.Lost && old.FailoverCheckpointSeconds > 0:
+		return nil
+	}
+	return warren.Errorf(warren.ErrConflict, "sandbox %q may still be running on node %s", old.Name, old.Node)
+}
+
+// SandboxesCopied returns those that have a copy.
+func (c *Catalog) SandboxesCopied() []Sandbox {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.find(copied)
+}
+
+// Present returns those of the nodes that are neither lost nor removed.
+func (c *Catalog) Present(nodes []string) []string {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return slices.DeleteFunc(slices.Clone(nodes), func(name string) bool { return name != c.node && !c.state.nodes.rows[name].Present() })
+}
+
+// Replicas is how many copies there should be: the highest setting of any node, and no more than there are nodes.
+func (c *Catalog) Replicas(throwaway bool) int {
+	if throwaway {
+		return 1
+	}
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	setting, nodes := 0, 0
+	for _, n := range c.state.nodes.rows {
+		if !n.Removed {
+			setting, nodes = max(setting, n.Replicas), nodes+1
+		}
+	}
+	return max(min(cmp.Or(setting, defaultReplicas), nodes), 1)
+}
+
+// Checkpoint returns the newest copy that would outlast the sandbox's owner.
+func (c *Catalog) Checkpoint(sb Sandbox) (Copy, bool) {
+	for _, held := range sb.Copies {
+		if slices.ContainsFunc(c.Present(held.Holders), func(name string) bool { return name != sb.Node }) {
+			return held, true
+		}
+	}
+	return Copy{}, false
+}

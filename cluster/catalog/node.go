@@ -1,0 +1,137 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Node is a node's record. One that has never been in a cluster may have none.
+type Node struct {
+	Name string `json:"name"`
+	// Key is the digest of the public key that it proves itself with. A restored catalog
+	// has none for a node until that joins again.
+	Key     string `json:"key,omitempty"`
+	Address string `json:"address,omitempty"`
+	Facts
+	// DefaultOffer stands for the default snapshot that its assets and settings last made.
+	DefaultOffer string `json:"default_offer,omitempty"`
+	Cordoned     bool   `json:"cordoned,omitempty"`
+	Draining     bool   `json:"draining,omitempty"`
+	// Stuck says why a drain is not done.
+	Stuck string `json:"stuck,omitempty"`
+	// Lost says that its lease has run out. It gets no other until this is false again.
+	Lost    bool `json:"lost,omitempty"`
+	Removed bool `json:"removed,omitempty"`
+	// Revision belongs to the catalog.
+	Revision uint64 `json:"revision"`
+}
+
+// Facts are what a node says of itself at each start.
+type Facts struct {
+	Version    string            `json:"version"`
+	VMM        string            `json:"vmm"`
+	VMMVersion string            `json:"vmm_version"`
+	Offers     Platform          `json:"offers"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	// Host is the largest machine that it can run, and Most what all of them may have together.
+	Host warren.Shape `json:"host"`
+	Most warren.Shape `json:"most"`
+	// Replicas is its setting, or zero if it has none.
+	Replicas int `json:"replicas,omitempty"`
+}
+
+// Platform is what saved memory depends on. The zero value stands for a disk alone.
+type Platform struct {
+	// VMM is a hypervisor and its release.
+	VMM string `json:"vmm"`
+	// CPU is a vendor and its instructions, with spaces between.
+	CPU string `json:"cpu,omitempty"`
+}
+
+// Lacks names the first thing that saved memory needs and p doesn't have, or returns "".
+func (p Platform) Lacks(needs Platform) string {
+	if needs.VMM == "" || needs == p {
+		return ""
+	} else if needs.VMM != p.VMM {
+		return needs.VMM
+	}
+	offered := strings.Fields(p.CPU)
+	for feature := range strings.FieldsSeq(needs.CPU) {
+		if !slices.Contains(offered, feature) {
+			return "a processor with " + feature
+		}
+	}
+	return ""
+}
+
+// Present reports whether the node counts as a holder of copies.
+func (n Node) Present() bool { return n.Name != "" && !n.Lost && !n.Removed }
+
+// Awaited reports whether the catalog was restored without the node. What it owns may
+// have changed since, so none of that is taken from it until it is removed.
+func (n Node) Awaited() bool { return n.Name != "" && n.Key == "" && !n.Removed }
+
+func (n Node) id() string            { return n.Name }
+func (n Node) revision() uint64      { return n.Revision }
+func (n Node) indexKeys() []indexKey { return nil }
+
+func (n Node) clone() Node {
+	n.Labels = maps.Clone(n.Labels)
+	return n
+}
+
+func (s *state) putNode(n Node, index uint64) error {
+	if err := s.nodes.admit(n); err != nil {
+		return err
+	}
+	n.Revision = index
+	s.nodes.put(n)
+	return nil
+}
+
+// Member returns a node's record, or a zero one.
+func (c *Catalog) Member(name string) Node {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.nodes.rows[name].clone()
+}
+
+// Members returns every node's record, those of removed nodes too.
+func (c *Catalog) Members() []Node {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.nodes.all()
+}
+
+// Clustered reports whether the catalog knows a node besides this one.
+func (c *Catalog) Clustered() bool {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	for name, n := range c.state.nodes.rows {
+		if name != c.node && !n.Removed {
+			return true
+		}
+	}
+	return false
+}
+
+// Load adds up what a node's sandboxes have.
+func (c *Catalog) Load(node string) warren.Usage {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.load[node]
+}
+
+// UpdateNode is [Catalog.UpdateSandbox] for a node. One with no record starts with only its name.
+func (c *Catalog) UpdateNode(ctx context.Context, name string, edit func(*Node) error) (Node, error) {
+	read := func(name string) (Node, error) {
+		n := c.Member(name)
+		n.Name = name
+		return n, nil
+	}
+	return update(ctx, c, read, name, edit, func(n *Node) command { return command{PutNode: n} })
+}
