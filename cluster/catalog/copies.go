@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -90,6 +91,17 @@ func (s *state) checkOwner(old, sb Sandbox) error {
 		return nil
 	}
 	return warren.Errorf(warren.ErrConflict, "sandbox %q may still be running on node %s", old.Name, old.Node)
+}
+
+// HandOver commits [Sandbox.HandTo], unless the sandbox has changed hands or run since it was seen.
+func (c *Catalog) HandOver(ctx context.Context, seen Sandbox, node string) (Sandbox, error) {
+	return c.UpdateSandbox(ctx, seen.ID, func(sb *Sandbox) error {
+		if sb.Epoch != seen.Epoch || sb.Status == warren.SandboxDeleting || !sb.Whole() && !sb.Empty() {
+			return warren.Errorf(warren.ErrConflict, "sandbox %q was started, moved or deleted meanwhile", sb.Name)
+		}
+		sb.HandTo(node)
+		return nil
+	})
 }
 
 // SandboxesCopied returns those that have a copy.

@@ -125,3 +125,13 @@ func (t *table[T]) newest() (revision uint64) {
 	}
 	return revision
 }
+
+// NodeIn names the node that a catalog belongs to. It returns [warren.ErrConflict] while that is running.
+func NodeIn(dir string) (string, error) {
+	st, err := openStore(dir, hclog.NewNullLogger())
+	if err != nil {
+		return "", err
+	}
+	defer st.Close()
+	return st.nodeName("", os.Hostname)
+}

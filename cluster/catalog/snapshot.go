@@ -73,6 +73,9 @@ func (s Snapshot) revision() uint64 { return s.Revision }
 
 func (s Snapshot) indexKeys() []indexKey {
 	keys := []indexKey{named(s.CreatedBy, s.Name)}
+	if s.Status == warren.SnapshotBuilding {
+		keys = append(keys, onNode(s.Builder))
+	}
 	if s.Shared {
 		keys = append(keys, sharedAs(s.Name))
 	}
@@ -151,6 +154,13 @@ func (c *Catalog) SnapshotsShared(name string) []Snapshot {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
 	return c.state.snapshots.find(sharedAs(name))
+}
+
+// SnapshotsBuilding returns those that a node has yet to make ready.
+func (c *Catalog) SnapshotsBuilding(builder string) []Snapshot {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.snapshots.find(onNode(builder))
 }
 
 // SnapshotInUse reports whether any sandbox was made from the snapshot.

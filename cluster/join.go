@@ -1,0 +1,184 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/internal/durable"
+)
+
+const (
+	tokenPrefix = "wrn_join1_"
+	// MaxTokenLife bounds how long a token lets nodes in.
+	MaxTokenLife = 7 * 24 * time.Hour
+	// joinWait is how long a node goes on trying while the cluster can't answer.
+	joinWait = 30 * time.Second
+	// tokenAddresses is how many nodes a token names.
+	tokenAddresses = 3
+)
+
+// token is what a join token holds. Its version is in its prefix.
+type token struct {
+	Addresses  []string `json:"a"`
+	Pin        string   `json:"p"`
+	Cluster    string   `json:"c"`
+	Generation int      `json:"g"`
+	Secret     string   `json:"s"`
+}
+
+func parseToken(text string) (t token, err error) {
+	encoded, ok := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
+	data, err := base64.RawURLEncoding.DecodeString(encoded)
+	if !ok || err != nil || json.Unmarshal(data, &t) != nil || len(t.Addresses) == 0 {
+		return t, warren.Invalidf("join", "--join takes a whole token, as `warren cluster token` prints it")
+	}
+	return t, nil
+}
+
+func hashOf(secret string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(secret))) }
+
+// Token makes a join token. A lone node opens its port for it.
+func (c *Cluster) Token(ctx context.Context, life time.Duration) (warren.JoinToken, error) {
+	if err := c.found(ctx, nil); err != nil {
+		return warren.JoinToken{}, err
+	}
+	ca := c.network.Identity().Authority
+	t := token{Addresses: []string{c.ownHints().Address}, Pin: ca.Pin(), Cluster: ca.Cluster, Generation: ca.Generation, Secret: rand.Text()}
+	for _, n := range c.Nodes() {
+		if n.Up() && n.Name != c.Catalog.Node() && len(t.Addresses) < tokenAddresses {
+			t.Addresses = append(t.Addresses, n.Address)
+		}
+	}
+	stored := catalog.JoinToken{Hash: hashOf(t.Secret), ExpiresAt: time.Now().UTC().Add(life)}
+	_, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
+		record.Tokens = append(slices.DeleteFunc(record.Tokens, func(t catalog.JoinToken) bool { return time.Now().After(t.ExpiresAt) }), stored)
+		return nil
+	})
+	data, _ := json.Marshal(t)
+	return warren.JoinToken{Token: tokenPrefix + base64.RawURLEncoding.EncodeToString(data), ExpiresAt: stored.ExpiresAt}, err
+}
+
+type application struct {
+	Secret  string `json:"secret"`
+	Name    string `json:"name"`
+	Key     string `json:"key"`
+	Address string `json:"address"`
+}
+
+type admission struct {
+	Authority peer.Authority `json:"authority"`
+	Roster    peer.Roster    `json:"roster"`
+	SealKey   []byte         `json:"seal_key"`
+}
+
+// admit answers a node that asks to join. It can be asked again by the same key.
+func (c *Cluster) admit(ctx context.Context, a application) (out admission, err error) {
+	if err := c.Catalog.Sync(ctx); err != nil {
+		return out, err
+	}
+	if !slices.ContainsFunc(c.Catalog.Cluster().Tokens, func(t catalog.JoinToken) bool { return t.Hash == hashOf(a.Secret) && time.Now().Before(t.ExpiresAt) }) {
+		return out, warren.Errorf(warren.ErrUnauthenticated, "the join token has expired, or a node's removal revoked it; make another with `warren cluster token`")
+	}
+	if out.SealKey, err = os.ReadFile(c.cfg.SealKey); err != nil {
+		return out, err
+	}
+	_, err = c.Catalog.UpdateNode(ctx, a.Name, func(n *catalog.Node) error {
+		_, seated := c.Catalog.Seats()[a.Name]
+		switch {
+		case n.Removed && n.Key == a.Key:
+			return warren.Errorf(warren.ErrForbidden, "%w", peer.ErrRemoved)
+		case n.Removed && (seated || !n.Lost && c.Catalog.Load(a.Name).Sandboxes > 0):
+			return warren.Errorf(warren.ErrUnavailable, "the earlier node %s is still being removed", a.Name)
+		case n.Removed:
+			*n = catalog.Node{Name: a.Name, Revision: n.Revision}
+		case n.Key != "" && n.Key != a.Key:
+			return warren.Errorf(warren.ErrConflict, "the cluster already has a node %s; choose another --name, or first remove that one with `warren node remove`", a.Name)
+		}
+		if n.Key == "" {
+			n.Lost = false
+		}
+		n.Key, n.Address = a.Key, a.Address
+		return checkName(a.Name)
+	})
+	if err != nil {
+		return admission{}, err
+	}
+	out.Authority, out.Roster = c.network.Identity().Authority, c.rosterNow()
+	c.learn(out.Roster)
+	return out, nil
+}
+
+// join returns the node's identity in the token's cluster.
+func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, err error) {
+	t, err := parseToken(c.cfg.Join)
+	if err != nil {
+		return id, err
+	}
+	_, noCatalog := os.Stat(c.in(CatalogDir))
+	member := id.Joined() && id.Authority.Pin() == t.Pin
+	switch {
+	case id.Joined() && id.Authority.Cluster != t.Cluster, !id.Joined() && noCatalog == nil:
+		return id, warren.Errorf(warren.ErrConflict, "%s holds another cluster's data, or that of a node that stood alone, and joining would lose it; use an empty --data-dir, or have the others join this node", c.cfg.Dir)
+	case id.Joined() && t.Generation < id.Authority.Generation:
+		return id, nil
+	case id.Version == 0 || !id.Joined() && c.cfg.Name != "" && c.cfg.Name != id.Name:
+		host, _ := os.Hostname()
+		// The key is stored first, so that a join that is cut short can be repeated.
+		id = peer.NewIdentity(cmp.Or(c.cfg.Name, host))
+		if err := cmp.Or(checkName(id.Name), id.Save(c.in(peerDir))); err != nil {
+			return id, err
+		}
+	}
+	patience := joinWait
+	if member {
+		patience = 0
+	}
+	in, err := knock(ctx, t, application{Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address}, patience)
+	switch {
+	case member && err != nil:
+		// The token is only left over in its settings.
+		return id, nil
+	case err != nil:
+		return id, fmt.Errorf("join the cluster: %w", err)
+	case member:
+		return id, in.Roster.Save(c.in(peerDir))
+	}
+	// Two catalogs that were restored from one backup have the same generation.
+	if err := cmp.Or(os.RemoveAll(c.in(generationFile)), setCatalogAside(c.cfg.Dir)); err != nil {
+		return id, err
+	}
+	if err := cmp.Or(durable.WriteFile(c.cfg.SealKey, in.SealKey, 0o600), in.Roster.Save(c.in(peerDir))); err != nil {
+		return id, err
+	}
+	id.Authority = in.Authority
+	c.cfg.Log.Info("joined the cluster", "nodes", len(in.Roster.Members))
+	return id, id.Save(c.in(peerDir))
+}
+
+func knock(ctx context.Context, t token, a application, patience time.Duration) (in admission, err error) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(500 * time.Millisecond) {
+		for _, address := range t.Addresses {
+			bounded, cancel := context.WithTimeout(ctx, max(patience, time.Second))
+			in, err = peer.Call[admission](bounded, peer.Knocker(t.Pin), address, "join/1", a)
+			if cancel(); !errors.Is(err, warren.ErrUnavailable) && !errors.Is(err, peer.ErrNoAnswer) {
+				return in, err
+			}
+		}
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return in, err
+		}
+	}
+}

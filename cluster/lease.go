@@ -1,0 +1,177 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/peer"
+)
+
+// A node's lease lasts leaseLife from when it asked for it. The leader calls it lost
+// only after lostAfter, which leaves time to cut its connections, and room for clocks' drift.
+const (
+	renewEvery = 2 * time.Second
+	leaseLife  = 10 * time.Second
+	lostAfter  = 15 * time.Second
+)
+
+// sinceBoot goes on while the machine is suspended, as Go's own clock does not.
+func sinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
+	return time.Duration(now.Nano())
+}
+
+// lease is this node's own.
+type lease struct {
+	until atomic.Int64
+	mu    sync.Mutex
+	// watchers hear when it begins or ends.
+	watchers map[*func()]bool
+}
+
+// Leased reports whether no other node can have taken over this one's sandboxes, unless its catalog says so.
+func (c *Cluster) Leased() bool {
+	return sinceBoot() < time.Duration(c.lease.until.Load()) || !c.Catalog.Clustered()
+}
+
+// WatchLease has watcher called soon after [Cluster.Leased] changes. It must be quick.
+func (c *Cluster) WatchLease(watcher func()) (stop func()) {
+	l := &c.lease
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.watchers == nil {
+		l.watchers = map[*func()]bool{}
+	}
+	l.watchers[&watcher] = true
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.watchers, &watcher)
+	}
+}
+
+func (c *Cluster) watchLease() {
+	held := false
+	c.repeat(200*time.Millisecond, nil, func() {
+		if held == c.Leased() {
+			return
+		}
+		if held = !held; !held {
+			c.cfg.Log.Warn("the node's lease has run out, so its sandboxes that can fail over are cut off")
+		}
+		c.lease.mu.Lock()
+		watchers := slices.Collect(maps.Keys(c.lease.watchers))
+		c.lease.mu.Unlock()
+		for _, watcher := range watchers {
+			(*watcher)()
+		}
+	})
+}
+
+func (c *Cluster) keepLease() {
+	for c.ctx.Err() == nil {
+		leader, changed := c.Catalog.Leader()
+		pause := renewEvery
+		if leader != "" && c.renew(leader) != nil {
+			pause /= 8
+		}
+		select {
+		case <-c.ctx.Done():
+		case <-changed:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *Cluster) renew(leader string) (err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, 2*renewEvery)
+	defer cancel()
+	asked, index := sinceBoot(), uint64(0)
+	if leader == c.Catalog.Node() {
+		index, err = c.grant(ctx, leader)
+	} else {
+		index, err = peer.Call[uint64](ctx, c.direct, leader, callLease, struct{}{})
+	}
+	if err == nil {
+		// With that index, the node knows of every sandbox that was taken from it.
+		err = c.Catalog.Reach(ctx, index)
+	}
+	if err == nil {
+		c.lease.until.Store(int64(asked + leaseLife))
+	}
+	return err
+}
+
+// grants is the leader's record of others' leases.
+type grants struct {
+	mu   sync.Mutex
+	term uint64
+	// seen has when each node last asked. A new leader counts from when it first looks, and so waits out a whole lease.
+	seen map[string]time.Time
+	// condemned has the nodes whose loss is being committed.
+	condemned map[string]bool
+}
+
+// lock returns with the record of that term.
+func (g *grants) lock(term uint64) {
+	if g.mu.Lock(); term > g.term {
+		g.term, g.seen, g.condemned = term, map[string]time.Time{}, map[string]bool{}
+	}
+}
+
+func (c *Cluster) grant(ctx context.Context, node string) (uint64, error) {
+	term, leading := c.Catalog.Leading()
+	c.grants.lock(term)
+	refused := !leading || c.grants.condemned[node]
+	if !refused {
+		c.grants.seen[node] = time.Now()
+	}
+	c.grants.mu.Unlock()
+	if refused {
+		return 0, catalog.ErrNoQuorum
+	}
+	index, err := c.Catalog.Confirm(ctx)
+	if err := cmp.Or(err, c.Catalog.Reach(ctx, index)); err != nil {
+		return 0, err
+	}
+	_, err = c.Catalog.UpdateNode(catalog.InTerm(ctx, term), node, func(n *catalog.Node) error {
+		if n.Lost = false; n.Removed {
+			return peer.ErrRemoved
+		}
+		return nil
+	})
+	return c.Catalog.Index(), err
+}
+
+// expire commits the loss of a node whose lease has run out.
+func (c *Cluster) expire(term uint64, node catalog.Node) error {
+	g := &c.grants
+	g.lock(term)
+	if node.Lost || g.seen[node.Name].IsZero() {
+		// A node of that name that joins later starts afresh.
+		g.seen[node.Name] = time.Now()
+	}
+	overdue := time.Since(g.seen[node.Name]) > lostAfter && node.Name != c.Catalog.Node()
+	g.condemned[node.Name] = overdue
+	g.mu.Unlock()
+	if !overdue {
+		return nil
+	}
+	_, err := c.Catalog.UpdateNode(catalog.Patient(catalog.InTerm(c.ctx, term)), node.Name, func(n *catalog.Node) error {
+		n.Lost = n.Lost || n.Key == node.Key
+		return nil
+	})
+	g.lock(term)
+	defer g.mu.Unlock()
+	delete(g.condemned, node.Name)
+	return err
+}

@@ -1,0 +1,162 @@
+// Package membership spreads hints by Serf's gossip: which nodes answer, what they
+// have free, and what they have at hand. Nothing that must be agreed depends on them.
+//
+// It is implementation, and no part of Warren's Go API.
+package membership
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+
+	"github.com/warren-sandbox/warren/cluster/peer"
+)
+
+const (
+	// lookEvery is how often a node looks for those that it has lost, and at its own hints.
+	lookEvery = time.Second
+	// seekAtOnce bounds the nodes that it looks for each time.
+	seekAtOnce = 3
+)
+
+// Config is what gossip needs.
+type Config struct {
+	Network *peer.Network
+	// Hints returns this node's.
+	Hints func() Hints
+	// Changed is called when a node comes or goes.
+	Changed func()
+}
+
+// Gossip is one node's view of the others.
+type Gossip struct {
+	cfg     Config
+	serf    *serf.Serf
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	wake    chan struct{}
+
+	mu sync.RWMutex
+	// alive has the hints of each node that answers.
+	alive map[string]Hints
+}
+
+// New returns gossip that has not begun, and so knows no node.
+func New(cfg Config) *Gossip {
+	return &Gossip{cfg: cfg, alive: map[string]Hints{}, wake: make(chan struct{}, 1)}
+}
+
+// Start begins to gossip, once the network has started.
+func (g *Gossip) Start() (err error) {
+	events, quiet := make(chan serf.Event, 1024), log.New(io.Discard, "", 0)
+	conf := serf.DefaultConfig()
+	conf.NodeName, conf.Tags, conf.EventCh = g.cfg.Network.Identity().Name, g.cfg.Hints().tags(), events
+	conf.Logger, conf.LogOutput, conf.DisableCoordinates, conf.EnableNameConflictResolution = quiet, nil, true, false
+	conf.BroadcastTimeout = lookEvery
+	list := conf.MemberlistConfig
+	list.Logger, list.Transport, list.RequireNodeNames, list.DisableTcpPings = quiet, newTransport(g.cfg.Network), true, true
+	list.SuspicionMaxTimeoutMult, list.TCPTimeout = 2, 3*time.Second
+	if g.serf, err = serf.Create(conf); err != nil {
+		return fmt.Errorf("start gossip: %w", err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	g.cancel = cancel
+	g.workers.Go(func() { g.listen(ctx, events) })
+	g.workers.Go(func() { g.every(ctx, nil, g.seek) })
+	g.workers.Go(func() { g.every(ctx, g.wake, g.publish) })
+	return nil
+}
+
+// Close ends it. The others find that out as they would a crash.
+func (g *Gossip) Close() {
+	if g.serf != nil {
+		_ = g.serf.Shutdown()
+		g.cancel()
+		g.workers.Wait()
+	}
+}
+
+func (g *Gossip) every(ctx context.Context, wake <-chan struct{}, work func()) {
+	for ctx.Err() == nil {
+		work()
+		select {
+		case <-ctx.Done():
+		case <-wake:
+		case <-time.After(lookEvery):
+		}
+	}
+}
+
+func (g *Gossip) listen(ctx context.Context, events <-chan serf.Event) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-events:
+			if e, ok := event.(serf.MemberEvent); ok {
+				g.note(e.Members)
+			}
+		}
+	}
+}
+
+func (g *Gossip) note(members []serf.Member) {
+	for _, m := range members {
+		hints, alive := hintsOf(m.Tags), m.Status == serf.StatusAlive
+		g.mu.Lock()
+		old, was := g.alive[m.Name]
+		if g.alive[m.Name] = hints; !alive {
+			delete(g.alive, m.Name)
+		}
+		g.mu.Unlock()
+		if was && !alive {
+			// Whatever waits on it would otherwise wait for TCP to give up.
+			g.cfg.Network.Drop(m.Name)
+		}
+		if was != alive || old.Stage != hints.Stage {
+			g.cfg.Changed()
+		}
+	}
+}
+
+// seek joins nodes of the roster that gossip doesn't have, which also heals a partition.
+func (g *Gossip) seek() {
+	var tries sync.WaitGroup
+	defer tries.Wait()
+	sought := 0
+	for name, m := range g.cfg.Network.Roster().Members {
+		if _, alive := g.Of(name); !alive && !m.Removed && name != g.cfg.Network.Identity().Name && sought < seekAtOnce {
+			sought++
+			tries.Go(func() { _, _ = g.serf.Join([]string{name + "/" + anyAddress.String()}, true) })
+		}
+	}
+}
+
+func (g *Gossip) publish() {
+	if tags := g.cfg.Hints().tags(); !maps.Equal(tags, g.serf.LocalMember().Tags) {
+		// It fails only by not knowing in time whether the news has spread.
+		_ = g.serf.SetTags(tags)
+	}
+}
+
+// Publish spreads this node's hints without waiting for the next look at them.
+func (g *Gossip) Publish() {
+	select {
+	case g.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Of returns a node's hints, if it answers.
+func (g *Gossip) Of(name string) (Hints, bool) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	hints, alive := g.alive[name]
+	return hints, alive
+}

@@ -1,0 +1,223 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/cluster/placement"
+)
+
+// removeWait bounds how long a node that is being removed has to give up its part in the quorum.
+const removeWait = 8 * time.Second
+
+// Describe gives the cluster what it tells other nodes of this one.
+func (c *Cluster) Describe(ctx context.Context, facts catalog.Facts, hints func() membership.Hints) {
+	c.mu.Lock()
+	c.facts, c.hints = facts, hints
+	c.mu.Unlock()
+	if id := c.network.Identity(); id.Joined() {
+		// It is tried again if it fails.
+		_ = c.register(ctx, id)
+	}
+}
+
+// Advance says how far the node has got.
+func (c *Cluster) Advance(stage membership.Stage) {
+	c.mu.Lock()
+	c.stage = max(c.stage, stage)
+	c.mu.Unlock()
+	c.gossip.Publish()
+	c.changed()
+}
+
+func (c *Cluster) ownHints() membership.Hints {
+	c.mu.Lock()
+	hints, address, stage := c.hints, c.address, c.stage
+	c.mu.Unlock()
+	h := hints()
+	h.Address, h.Stage = address, stage
+	return h
+}
+
+// Nodes describes every node, this one and removed ones too.
+func (c *Cluster) Nodes() []placement.Candidate {
+	self := c.Catalog.Node()
+	nodes := placement.Gather(c.Catalog, c.gossip.Of)
+	if i := slices.IndexFunc(nodes, func(n placement.Candidate) bool { return n.Name == self }); i >= 0 {
+		nodes[i] = c.Node(self)
+	} else {
+		nodes = append(nodes, c.Node(self))
+	}
+	return nodes
+}
+
+// Node describes one. It has no name if the catalog doesn't know it.
+func (c *Cluster) Node(name string) placement.Candidate {
+	n := placement.Candidate{Node: c.Catalog.Member(name), Load: c.Catalog.Load(name)}
+	if n.Hints, n.Answers = c.gossip.Of(name); name == c.Catalog.Node() {
+		n.Hints, n.Answers = c.ownHints(), true
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		n.Name, n.Facts = name, c.facts
+	}
+	return n
+}
+
+// Answers reports whether a node is present, as far as this one can tell. It is quicker than [Cluster.Node].
+func (c *Cluster) Answers(name string) bool {
+	_, alive := c.gossip.Of(name)
+	return name == c.Catalog.Node() || alive && len(c.Catalog.Present([]string{name})) > 0
+}
+
+// Place ranks the nodes for a new sandbox. It counts against the first until done, so that a burst spreads.
+func (c *Cluster) Place(w placement.Want) (ranked []string, done func(), err error) {
+	nodes := c.Nodes()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range nodes {
+		n, coming := &nodes[i], c.placing[nodes[i].Name]
+		n.Load.VCPUs, n.Load.MemBytes = n.Load.VCPUs+coming.VCPUs, n.Load.MemBytes+coming.MemBytes
+		if mark := membership.Mark(w.SnapshotID); coming.Sandboxes > 0 && int64(n.Hints.Warm[mark]) <= coming.Sandboxes {
+			n.Hints.Warm = nil
+		}
+	}
+	if ranked, err = placement.Rank(nodes, w); err != nil {
+		return nil, nil, err
+	}
+	count := func(times int64) {
+		u := c.placing[ranked[0]]
+		c.placing[ranked[0]] = warren.Usage{Sandboxes: u.Sandboxes + times, VCPUs: u.VCPUs + times*int64(w.Shape.VCPUs), MemBytes: u.MemBytes + times*w.Shape.MemBytes}
+	}
+	count(1)
+	return ranked, sync.OnceFunc(func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		count(-1)
+	}), nil
+}
+
+func (c *Cluster) find(name string) error {
+	if n := c.Node(name); n.Name == "" || n.Removed {
+		return warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
+	}
+	return nil
+}
+
+// Cordon says whether a node takes new sandboxes, and whether it hands on those that it has.
+func (c *Cluster) Cordon(ctx context.Context, name string, cordoned, draining bool) error {
+	if err := c.find(name); err != nil {
+		return err
+	} else if draining && !c.Catalog.Clustered() {
+		return warren.Errorf(warren.ErrConflict, "there is no other node to take what %s has", name)
+	}
+	_, err := c.Catalog.UpdateNode(ctx, name, func(n *catalog.Node) error {
+		n.Cordoned, n.Draining, n.Stuck = cordoned, draining, ""
+		return nil
+	})
+	return err
+}
+
+// Burden says what the cluster would miss without a node, or returns "".
+func (c *Cluster) Burden(name string) string {
+	if count := c.Catalog.Load(name).Sandboxes; count > 0 {
+		return fmt.Sprintf("it owns %d sandboxes", count)
+	}
+	keepers, short := placement.KeepersAmong(c.Nodes()), 0
+	delete(keepers.Lasting, name)
+	needed := func(holders []string, throwaway bool) {
+		if slices.Contains(holders, name) && len(keepers.Counted(holders)) < max(min(c.Catalog.Replicas(throwaway), len(keepers.Lasting)), 1) {
+			short++
+		}
+	}
+	for _, s := range c.Catalog.Snapshots() {
+		if !s.Evicted {
+			needed(s.Holders, s.Throwaway)
+		}
+	}
+	for _, sb := range c.Catalog.SandboxesCopied() {
+		needed(sb.Copies[0].Holders, sb.Throwaway)
+	}
+	if short > 0 {
+		return fmt.Sprintf("%d snapshots and sandboxes that it has copies of have too few elsewhere", short)
+	}
+	return ""
+}
+
+type removal struct {
+	Node  string `json:"node"`
+	Force bool   `json:"force"`
+}
+
+// Remove locks a node out for good, and revokes every join token. Without force it must hold nothing that is needed.
+func (c *Cluster) Remove(ctx context.Context, name string, force bool) error {
+	if err := c.find(name); err != nil {
+		return err
+	}
+	if name == c.Catalog.Node() {
+		// This node would not hear the outcome of its own commit.
+		for _, n := range c.Nodes() {
+			if n.Up() && n.Name != name {
+				_, err := peer.Call[struct{}](ctx, c.Calls, n.Name, callRemove, removal{name, force})
+				return err
+			}
+		}
+		return warren.Errorf(warren.ErrConflict, "node %s is the only one that is up", name)
+	}
+	before := c.Node(name)
+	if burden := c.Burden(name); burden != "" && !force && before.Up() {
+		return warren.Errorf(warren.ErrConflict, "node %s is still needed: %s; first drain it, or force its removal", name, burden)
+	} else if burden != "" && !force {
+		return warren.Errorf(warren.ErrConflict, "node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
+	}
+	if err := c.relieve(ctx, before.Node); err != nil {
+		return err
+	}
+	_, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
+		record.Tokens = nil
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = c.Catalog.UpdateNode(ctx, name, func(n *catalog.Node) error {
+		n.Removed = true
+		return nil
+	})
+	return err
+}
+
+// relieve returns once the cluster has a leader and a quorum without a node.
+func (c *Cluster) relieve(ctx context.Context, n catalog.Node) error {
+	spared := func() bool {
+		voters, others := 0, 0
+		for name, votes := range c.Catalog.Seats() {
+			if votes {
+				voters++
+			}
+			if votes && name != n.Name && c.Answers(name) {
+				others++
+			}
+		}
+		leader, _ := c.Catalog.Leader()
+		return others > voters/2 && leader != "" && leader != n.Name
+	}
+	if spared() {
+		return nil
+	} else if err := c.Cordon(ctx, n.Name, true, true); err != nil {
+		return err
+	}
+	bounded, cancel := context.WithTimeoutCause(ctx, removeWait, warren.Errorf(warren.ErrConflict, "the cluster would have no quorum without node %s; first bring back or remove the voters that are down", n.Name))
+	defer cancel()
+	if err := c.Catalog.Await(bounded, spared); err != nil {
+		return errors.Join(err, c.Cordon(context.WithoutCancel(ctx), n.Name, n.Cordoned, n.Draining))
+	}
+	return nil
+}

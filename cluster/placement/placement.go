@@ -1,0 +1,211 @@
+// Package placement chooses nodes: for a sandbox to run on, for copies to be kept on,
+// and to vote. It only computes, from what it is handed.
+//
+// It is implementation, and no part of Warren's Go API.
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	mrand "math/rand/v2"
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
+)
+
+// A node's room counts for up to 1. These are what else it can be worth.
+const (
+	warmBonus   = 1.0
+	holderBonus = 0.1
+	cachedBonus = 0.1
+	// A sandbox's own copy can be large, and is needed before it runs.
+	copyBonus = 1.0
+	// jitter keeps nodes that place at the same moment from all choosing alike.
+	jitter = 0.02
+	// A node that is behind or seems full is still tried, after the rest, since it has the last word.
+	unreadyPenalty = 4.0
+	fullPenalty    = 8.0
+)
+
+// Candidate is all that is known of a node.
+type Candidate struct {
+	catalog.Node
+	// Answers says that gossip has it. Hints are zero without that.
+	Answers bool
+	Hints   membership.Hints
+	// Load has its sandboxes, and those on their way to it.
+	Load warren.Usage
+}
+
+// Up reports whether the node takes calls.
+func (c Candidate) Up() bool { return c.Present() && c.Answers && c.Hints.Stage > membership.Starting }
+
+// Gather describes every node that the catalog has a record of.
+func Gather(cat *catalog.Catalog, hints func(node string) (membership.Hints, bool)) (nodes []Candidate) {
+	for _, n := range cat.Members() {
+		c := Candidate{Node: n, Load: cat.Load(n.Name)}
+		c.Hints, c.Answers = hints(n.Name)
+		nodes = append(nodes, c)
+	}
+	return nodes
+}
+
+// WantOf is what it takes to start a sandbox, or with a resting one to keep it.
+func WantOf(cat *catalog.Catalog, sb catalog.Sandbox) Want {
+	snapshot, _ := cat.Snapshot(sb.SnapshotID)
+	w := Want{
+		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(), Resting: sb.Resting() && !sb.Leaving && !sb.Pausing,
+		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders,
+	}
+	if sb.Whole() {
+		w.CopyHolders = sb.Copies[0].Holders
+	} else if sb.Replicas == 0 && !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape {
+		w.Needs = snapshot.Needs
+	}
+	return w
+}
+
+// Want is what a sandbox needs of a node, and what would help.
+type Want struct {
+	Shape warren.Shape
+	// Node, if it is set, is the only one that will do. Not is one that won't.
+	Node, Not string
+	Labels    map[string]string
+	Needs     catalog.Platform
+	// Resting says that no machine is to start yet. Certain leaves out the nodes that seem full.
+	Resting, Certain bool
+	SnapshotID       string
+	// SnapshotHolders have its snapshot's files, and CopyHolders its own.
+	SnapshotHolders, CopyHolders []string
+}
+
+// Rank returns the nodes to try, the best first. With none, its error says why.
+func Rank(nodes []Candidate, w Want) ([]string, error) {
+	type scored struct {
+		name  string
+		score float64
+	}
+	var fit []scored
+	for i := range nodes {
+		if c := &nodes[i]; w.objection(c) == none {
+			fit = append(fit, scored{c.Name, w.score(c)})
+		}
+	}
+	if len(fit) == 0 {
+		return nil, w.explain(nodes)
+	}
+	slices.SortFunc(fit, func(a, b scored) int { return cmp.Compare(b.score, a.score) })
+	names := make([]string, len(fit))
+	for i, s := range fit {
+		names[i] = s.name
+	}
+	return names, nil
+}
+
+// objection is why a node won't do. A later one is closer to doing.
+type objection int
+
+const (
+	excluded objection = iota
+	unlabelled
+	small
+	incompatible
+	away
+	cordoned
+	full
+	none
+)
+
+func (w Want) objection(c *Candidate) objection {
+	switch {
+	case c.Removed, c.Name == w.Not, w.Node != "" && c.Name != w.Node:
+		return excluded
+	case !HasLabels(c.Node, w.Labels):
+		return unlabelled
+	case !Fits(c.Node, w.Shape):
+		return small
+	case c.Offers.Lacks(w.Needs) != "":
+		return incompatible
+	case !c.Up():
+		return away
+	case c.Cordoned:
+		return cordoned
+	case w.Certain && w.overflows(c):
+		return full
+	}
+	return none
+}
+
+// HasLabels reports whether a node has all the labels.
+func HasLabels(n catalog.Node, labels map[string]string) bool {
+	for key, want := range labels {
+		if got, ok := n.Labels[key]; key == warren.NodeNameLabel && want != n.Name || key != warren.NodeNameLabel && (!ok || got != want) {
+			return false
+		}
+	}
+	return true
+}
+
+// Fits reports whether a node could ever run a shape.
+func Fits(n catalog.Node, s warren.Shape) bool {
+	return s.VCPUs <= n.Host.VCPUs && s.MemBytes <= n.Host.MemBytes && s.FSCapacityBytes <= n.Host.FSCapacityBytes
+}
+
+func (w Want) overflows(c *Candidate) bool {
+	free := c.Hints.Capacity
+	return free.FreeDiskBytes == 0 ||
+		!w.Resting && (c.Load.VCPUs+int64(w.Shape.VCPUs) > int64(c.Most.VCPUs) || c.Load.MemBytes+w.Shape.MemBytes > c.Most.MemBytes || free.FreeMemBytes == 0)
+}
+
+func (w Want) score(c *Candidate) float64 {
+	// Promises can be many times what a host has, so their terms fall without reaching zero.
+	left := func(promised, host int64) float64 { return float64(host) / float64(max(host+promised, 1)) }
+	share := func(free, all int64) float64 { return min(float64(free)/float64(max(all, 1)), 1) }
+	free, mark := c.Hints.Capacity, membership.Mark(w.SnapshotID)
+	score := 0.3*left(c.Load.VCPUs, int64(c.Host.VCPUs)) + 0.3*left(c.Load.MemBytes, c.Host.MemBytes) +
+		0.3*share(free.FreeMemBytes, c.Host.MemBytes) + 0.1*share(free.FreeDiskBytes, c.Host.FSCapacityBytes) + jitter*mrand.Float64()
+	for _, term := range []struct {
+		holds bool
+		worth float64
+	}{
+		{c.Hints.Warm[mark] > 0 && len(w.CopyHolders) == 0, warmBonus},
+		{slices.Contains(c.Hints.Cached, mark), cachedBonus},
+		{slices.Contains(w.SnapshotHolders, c.Name), holderBonus},
+		{slices.Contains(w.CopyHolders, c.Name), copyBonus},
+		{c.Hints.Stage != membership.Ready, -unreadyPenalty},
+		{w.overflows(c), -fullPenalty},
+	} {
+		if term.holds {
+			score += term.worth
+		}
+	}
+	return score
+}
+
+// explain speaks of the node that came closest.
+func (w Want) explain(nodes []Candidate) error {
+	var closest Candidate
+	why := excluded
+	for i := range nodes {
+		if o := w.objection(&nodes[i]); o > why {
+			closest, why = nodes[i], o
+		}
+	}
+	switch why {
+	case excluded:
+		if w.Node != "" {
+			return warren.Invalidf("node", "there is no node %.140q that it could go to; `warren node ls` lists them", w.Node)
+		}
+		return warren.Errorf(warren.ErrNoCapacity, "there is no other node")
+	case unlabelled:
+		return warren.Invalidf("node_labels", "no node that it could go to has the labels %.300s", fmt.Sprint(w.Labels)[len("map"):])
+	case small:
+		return warren.Invalidf("", "the sandbox is too big for every node that it could go to, such as %s", closest.Name)
+	case incompatible:
+		return warren.Errorf(warren.ErrConflict, "its memory needs %s, which node %s lacks, as do all that it could go to; set restore_memory to false to boot from its disk", closest.Offers.Lacks(w.Needs), closest.Name)
+	}
+	state := map[objection]string{away: "doesn't answer", cordoned: "is cordoned", full: "is full"}[why]
+	return warren.Errorf(warren.ErrNoCapacity, "no node can take the sandbox now: %s would suit it, and %s", closest.Name, state)
+}

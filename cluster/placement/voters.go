@@ -1,0 +1,55 @@
+package placement
+
+import "slices"
+
+const maxVoters = 5
+
+// SeatChange is one step towards the right voters.
+type SeatChange struct {
+	Node string
+	// Seated is false for a node that is to be sent the log no more.
+	Seated, Voter bool
+	// Lead says that it has a vote already, and is to become the leader.
+	Lead bool
+}
+
+// NextSeat returns the next change to Raft's seats, if any is due. The voters are an odd number, up to
+// five, since an even one survives no more losses than one fewer. Only a node that is up
+// gets a vote, and one that is lost or draining gives its vote to another that is.
+func NextSeat(nodes []Candidate, seats map[string]bool, leader string) (SeatChange, bool) {
+	var voters, spare, failing []string
+	members, heir := 0, ""
+	for _, c := range nodes {
+		votes, seated := seats[c.Name]
+		switch member := !c.Removed && c.Key != ""; {
+		case !member && seated && c.Name != leader:
+			return SeatChange{Node: c.Name}, true
+		case !member:
+			continue
+		case !seated:
+			return SeatChange{Node: c.Name, Seated: true}, true
+		case votes && (c.Lost || c.Draining):
+			failing = append(failing, c.Name)
+		case votes && !c.Up():
+			voters = slices.Insert(voters, 0, c.Name)
+		case votes:
+			voters, heir = append(voters, c.Name), c.Name
+		case c.Up() && !c.Draining:
+			spare = append(spare, c.Name)
+		}
+		members++
+	}
+	wanted, have := min(members-(members+1)%2, maxVoters), len(voters)+len(failing)
+	switch leaving := slices.DeleteFunc(slices.Concat(failing, voters), func(name string) bool { return name == leader }); {
+	case slices.Contains(failing, leader) && heir != "":
+		return SeatChange{Node: heir, Seated: true, Voter: true, Lead: true}, true
+	case have > wanted && len(leaving) > 0:
+		return SeatChange{Node: leaving[0], Seated: true}, true
+	case len(spare) == 0, len(voters) >= wanted, have > wanted:
+		return SeatChange{}, false
+	case have%2 == 1 && have < wanted && len(spare) < 2 && len(failing) == 0:
+		// One more would only add a way to lose the quorum.
+		return SeatChange{}, false
+	}
+	return SeatChange{Node: spare[0], Seated: true, Voter: true}, true
+}
