@@ -5,7 +5,7 @@ GO := scripts/go.sh
 export CGO_ENABLED := 0
 # With the same flag everywhere, builds, tests and linters share what they compile.
 export GOFLAGS += -trimpath
-export PATH := $(CACHE)/tools/usr/bin:$(CACHE)/tools/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CACHE)/tools/usr/bin:$(CACHE)/tools/usr/sbin:$(CACHE)/tools/bin:$(PATH):/usr/sbin:/sbin
 
 # Go can't stamp a version where git refuses the checkout, as it does another user's.
 STAMP := $(shell git rev-parse >/dev/null 2>&1 && echo auto || echo false)

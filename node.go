@@ -1,6 +1,9 @@
 package warren
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // NodeStatus says whether a node can make sandboxes.
 type NodeStatus string
@@ -36,9 +39,9 @@ type Node struct {
 	// StatusMessage says why the node is not ready.
 	StatusMessage string `json:"status_message,omitempty"`
 	// Address is where other nodes reach it. It is empty on a node that stands alone.
-	Address string            `json:"address,omitempty"`
-	Labels  map[string]string `json:"labels"`
-	Version string            `json:"version"`
+	Address string     `json:"address,omitempty"`
+	Labels  NodeLabels `json:"labels"`
+	Version string     `json:"version"`
 	// Cordoned says that it takes no new sandboxes, whatever its status.
 	Cordoned bool `json:"cordoned"`
 	// Sandboxes counts those that it owns, running or not.
@@ -53,6 +56,36 @@ type Node struct {
 	VCPUs    int          `json:"vcpus"`
 	MemBytes int64        `json:"mem_bytes"`
 	Capacity NodeCapacity `json:"capacity"`
+}
+
+// NodeLabels are a node's labels. In JSON they are an object. Unlike a map, they leave a [Node] comparable.
+type NodeLabels struct{ encoded string }
+
+// NewNodeLabels copies labels.
+func NewNodeLabels(labels map[string]string) NodeLabels {
+	if len(labels) == 0 {
+		return NodeLabels{}
+	}
+	data, _ := json.Marshal(labels)
+	return NodeLabels{string(data)}
+}
+
+// Map returns a copy of them.
+func (l NodeLabels) Map() map[string]string {
+	labels := map[string]string{}
+	_ = json.Unmarshal([]byte(l.encoded), &labels)
+	return labels
+}
+
+// MarshalJSON writes an object.
+func (l NodeLabels) MarshalJSON() ([]byte, error) { return json.Marshal(l.Map()) }
+
+// UnmarshalJSON reads one.
+func (l *NodeLabels) UnmarshalJSON(data []byte) error {
+	var labels map[string]string
+	err := json.Unmarshal(data, &labels)
+	*l = NewNodeLabels(labels)
+	return err
 }
 
 // NodeCapacity is what a node has promised, and has left. A sandbox starts if it

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/dataplane"
@@ -31,6 +32,9 @@ var description []byte
 // Config is what the API serves.
 type Config struct {
 	Control *control.Control
+	// Relay carries requests to the nodes that own their sandboxes. KeepUp waits until this one has caught up with one that did so.
+	Relay  http.RoundTripper
+	KeepUp func(r *http.Request, limit time.Duration) error
 	// PublicURL is the base of every URL returned. Empty means the request's own.
 	PublicURL string
 	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.
@@ -73,7 +77,7 @@ func New(cfg Config) http.Handler {
 			}
 		}
 		for pattern, handler := range s.dataRoutes() {
-			mount(s.data, strings.Replace(pattern, "/", "/{id}/", 1), handler)
+			mount(s.data, strings.Replace(pattern, "/", "/{id}/", 1), s.inside(handler))
 		}
 		for pattern, op := range s.refusedDataRoutes() {
 			mount(s.data, pattern, s.authenticated(op))
@@ -83,7 +87,7 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
-	if s.ingress.Serve(w, r) {
+	if s.arrive(w, r); s.ingress.Serve(w, r) {
 		r.Pattern = "service"
 		return
 	}
@@ -113,7 +117,7 @@ func (s *server) route(w http.ResponseWriter, r *http.Request) {
 
 // base returns the URL by which a request's client reaches the node.
 func (s *server) base(r *http.Request) string {
-	if r.TLS != nil {
+	if secure(r) {
 		return cmp.Or(s.PublicURL, "https://"+r.Host)
 	}
 	return cmp.Or(s.PublicURL, "http://"+r.Host)
@@ -152,9 +156,9 @@ func (s *server) dataRoutes() map[string]http.Handler {
 
 // openRoutes need no key.
 func (s *server) openRoutes() map[string]http.Handler {
-	healthy := func(check func() error) http.HandlerFunc {
-		return func(w http.ResponseWriter, _ *http.Request) {
-			if err := check(); err != nil {
+	healthy := func(check func(context.Context) error) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			if err := check(r.Context()); err != nil {
 				reply.Error(w, err)
 				return
 			}
@@ -162,8 +166,8 @@ func (s *server) openRoutes() map[string]http.Handler {
 		}
 	}
 	return map[string]http.Handler{
-		"GET /healthz":                 healthy(func() error { return nil }),
-		"GET /readyz":                  healthy(s.Control.Ready),
+		"GET /healthz":                 healthy(func(context.Context) error { return nil }),
+		"GET /readyz":                  healthy(func(ctx context.Context) error { return cmp.Or(s.Control.Ready(), s.Control.Sync(ctx)) }),
 		"GET " + downloadPath:          s.linkedDownloads(),
 		"GET /.well-known/jwks.json":   http.HandlerFunc(s.publicKeys),
 		"GET " + prefix + "/jwks.json": http.HandlerFunc(s.publicKeys),

@@ -15,6 +15,17 @@ func (s *server) pauseSandbox(w http.ResponseWriter, r *http.Request, caller con
 	return done(w, s.Control.PauseSandbox(r.Context(), caller, sb.ID))
 }
 
+func (s *server) moveSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	var req struct {
+		Node string `json:"node"`
+	}
+	if err := decode(w, r, &req); err != nil {
+		return err
+	}
+	sb, err := s.Control.MoveSandbox(r.Context(), caller, sb.ID, req.Node)
+	return answer(w, http.StatusOK, s.located(r, sb), err)
+}
+
 func (s *server) forkSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	var req struct {
 		Count *int `json:"count"`

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -33,16 +32,17 @@ func (s *server) listEvents(w http.ResponseWriter, r *http.Request, caller contr
 		return err
 	}
 	query := audit.Query{Sandbox: q.Get("sandbox"), Type: q.Get("type"), Limit: int(size)}
-	if cursor := q.Get("cursor"); cursor == fromOldest {
-		query.After = new(int64)
-	} else if after, err := strconv.ParseInt(cursor, 10, 64); err == nil {
-		query.After = &after
-	} else if cursor != "" {
+	var cursor *audit.Cursor
+	if text := q.Get("cursor"); text == fromOldest {
+		cursor = &audit.Cursor{}
+	} else if parsed, ok := audit.ParseCursor(text); ok {
+		cursor = &parsed
+	} else if text != "" {
 		return reply.InQuery(warren.Invalidf("cursor", "cursor must be the next_cursor of an earlier reply, or %q", fromOldest))
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(wait)*time.Second)
 	defer cancel()
 	defer context.AfterFunc(s.Closing, cancel)()
-	events, next, err := s.Control.Events(ctx, caller, all, query)
-	return answer(w, http.StatusOK, map[string]any{"items": append([]warren.Event{}, events...), "next_cursor": strconv.FormatInt(next, 10)}, reply.InQuery(err))
+	events, next, err := s.Control.Events(ctx, caller, all, query, cursor)
+	return answer(w, http.StatusOK, map[string]any{"items": append([]warren.Event{}, events...), "next_cursor": next.String()}, reply.InQuery(err))
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/control/gate"
@@ -27,9 +28,8 @@ type fakeNode struct {
 	catalog *catalog.Catalog
 }
 
-func (fakeNode) Describe() warren.Node                                         { return warren.Node{} }
+func (fakeNode) Replicated() (int64, int64)                                    { return 0, 0 }
 func (fakeNode) Fits(warren.Shape) error                                       { return nil }
-func (fakeNode) Changed(string)                                                {}
 func (fakeNode) Collect()                                                      {}
 func (fakeNode) Prepare(context.Context, catalog.Snapshot, warren.Shape) error { return nil }
 func (n fakeNode) Delete(ctx context.Context, id string) error {
@@ -67,14 +67,15 @@ func newAdmin(t *testing.T, publicURL string) caller { return newAdminUnder(t, p
 
 func newAdminUnder(t *testing.T, publicURL string, mode gate.Mode) caller {
 	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
-	cat, err := catalog.Open(t.Context(), catalog.Config{Dir: filepath.Join(dir, "catalog"), Node: "n"})
+	c, err := cluster.Open(t.Context(), cluster.Config{Dir: dir, Name: "n", Log: log})
 	testenv.Must(t, err)
-	t.Cleanup(func() { _ = cat.Close() })
-	g, err := gate.Open(gate.Config{Catalog: cat, Dir: dir, RuleOfTwo: mode, EventBytes: 1 << 20, Log: log})
+	t.Cleanup(c.Close)
+	cat := c.Catalog
+	g, err := gate.Open(gate.Config{Catalog: cat, Lease: c, Dir: dir, RuleOfTwo: mode, EventBytes: 1 << 20, Log: log})
 	testenv.Must(t, err)
 	t.Cleanup(g.Close)
 	ops, err := control.New(t.Context(), control.Config{
-		Catalog: cat, Gate: g, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
+		Catalog: cat, Cluster: c, Gate: g, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
 	})
 	testenv.Must(t, err)
 	t.Cleanup(ops.Close)

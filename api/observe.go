@@ -35,15 +35,33 @@ func newMetrics(c *control.Control) *metrics {
 // census counts the sandboxes at each scrape.
 type census struct{ control *control.Control }
 
-var sandboxesMetric = prometheus.NewDesc("warren_sandboxes", "Sandboxes, by status.", []string{"status"}, nil)
+var (
+	sandboxesMetric   = prometheus.NewDesc("warren_sandboxes", "This node's sandboxes, by status.", []string{"status"}, nil)
+	nodesMetric       = prometheus.NewDesc("warren_nodes", "The cluster's nodes as this one sees them, by status.", []string{"status"}, nil)
+	replicationMetric = prometheus.NewDesc("warren_replication_bytes_total", "Bytes of copies that crossed the network.", []string{"direction"}, nil)
+)
 
-func (census) Describe(out chan<- *prometheus.Desc) { out <- sandboxesMetric }
+func (census) Describe(out chan<- *prometheus.Desc) {
+	out <- sandboxesMetric
+	out <- nodesMetric
+	out <- replicationMetric
+}
 
 func (c census) Collect(out chan<- prometheus.Metric) {
 	counts := c.control.Census()
 	for _, status := range sandboxStatuses {
 		out <- prometheus.MustNewConstMetric(sandboxesMetric, prometheus.GaugeValue, float64(counts[warren.SandboxStatus(status)]), status)
 	}
+	nodes := map[warren.NodeStatus]int{warren.NodeReady: 0, warren.NodeUnreachable: 0, warren.NodeLost: 0}
+	for _, n := range c.control.Nodes() {
+		nodes[n.Status]++
+	}
+	for status, count := range nodes {
+		out <- prometheus.MustNewConstMetric(nodesMetric, prometheus.GaugeValue, float64(count), string(status))
+	}
+	sent, received := c.control.Replicated()
+	out <- prometheus.MustNewConstMetric(replicationMetric, prometheus.CounterValue, float64(sent), "sent")
+	out <- prometheus.MustNewConstMetric(replicationMetric, prometheus.CounterValue, float64(received), "received")
 }
 
 // observe counts each request, and logs those that met a fault of the node's.

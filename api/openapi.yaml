@@ -107,6 +107,8 @@ paths:
     get:
       operationId: getSandbox
       summary: Get a sandbox
+      parameters:
+      - {$ref: '#/components/parameters/wait_replicated'}
       responses:
         '200':
           description: Done.
@@ -229,6 +231,27 @@ paths:
                     type: array
                     items: {$ref: '#/components/schemas/Sandbox'}
         default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/boxes/{box}/move:
+    parameters:
+    - {$ref: '#/components/parameters/box'}
+    post:
+      operationId: moveSandbox
+      summary: Hand a sandbox to another node
+      description: One that runs keeps its processes and URLs, and loses its open connections. If the move fails, it runs on where it was.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                node: {type: string, description: 'By default, the one with most room.'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Sandbox'}
+        default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/boxes/{box}/restore:
     parameters:
     - {$ref: '#/components/parameters/box'}
@@ -279,6 +302,7 @@ paths:
                 fs_capacity_bytes: {type: integer, format: int64, description: A larger disk for its sandboxes. Not with include_memory.}
                 description: {type: string}
                 shared: {type: boolean}
+                throwaway: {type: boolean, description: Copy it only to the nodes that use it.}
                 labels:
                   type: object
                   additionalProperties: {type: string}
@@ -741,6 +765,9 @@ paths:
       - name: fs_capacity_bytes
         in: query
         schema: {type: integer, format: int64}
+      - name: throwaway
+        in: query
+        schema: {type: boolean}
       - name: shared
         in: query
         schema: {type: boolean}
@@ -765,6 +792,8 @@ paths:
     get:
       operationId: getSnapshot
       summary: Get a snapshot
+      parameters:
+      - {$ref: '#/components/parameters/wait_replicated'}
       responses:
         '200':
           description: Done.
@@ -1346,7 +1375,12 @@ paths:
   /v1/storage:
     get:
       operationId: getStorage
-      summary: Measure the node's disk; admins only
+      summary: Measure a node's disk; admins only
+      parameters:
+      - name: node
+        in: query
+        schema: {type: string}
+        description: By default, the one that answers.
       responses:
         '200':
           description: Done.
@@ -1382,6 +1416,94 @@ paths:
                   items:
                     type: array
                     items: {$ref: '#/components/schemas/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/nodes/{name}:
+    parameters:
+    - {$ref: '#/components/parameters/node'}
+    get:
+      operationId: getNode
+      summary: Get a node
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Node'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: removeNode
+      summary: Lock a node out of the cluster for good, and revoke every join token; admins only
+      parameters:
+      - name: force
+        in: query
+        schema: {type: boolean}
+        description: Without it, a node that has sandboxes or needed copies is 409.
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/nodes/{name}/cordon:
+    parameters:
+    - {$ref: '#/components/parameters/node'}
+    post:
+      operationId: cordonNode
+      summary: Have a node take no new sandboxes, and end any drain; admins only
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/nodes/{name}/uncordon:
+    parameters:
+    - {$ref: '#/components/parameters/node'}
+    post:
+      operationId: uncordonNode
+      summary: End a cordon or a drain; admins only
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/nodes/{name}/drain:
+    parameters:
+    - {$ref: '#/components/parameters/node'}
+    post:
+      operationId: drainNode
+      summary: Cordon a node and begin to move all that it has, until its status is drained; admins only
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/cluster/tokens:
+    post:
+      operationId: createJoinToken
+      summary: Make a token with which nodes can join; admins only
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                expires_in_seconds: {type: integer, default: 3600, maximum: 604800}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/JoinToken'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/cluster/backup:
+    post:
+      operationId: backUpCatalog
+      summary: Get the catalog, sealed under the nodes' seal.key; admins only
+      responses:
+        '200': {description: The backup.}
         default: {$ref: '#/components/responses/Error'}
   /v1/version:
     get:
@@ -1495,6 +1617,16 @@ components:
       in: query
       schema: {type: integer, minimum: 1, maximum: 500}
       description: 50 for snapshots and registries, and otherwise no limit.
+    node:
+      name: name
+      in: path
+      schema: {type: string}
+      required: true
+    wait_replicated:
+      name: wait_replicated
+      in: query
+      schema: {type: integer, minimum: 0, maximum: 60}
+      description: The seconds to wait for replicated to be true. It is then returned either way.
     cursor:
       name: cursor
       in: query
@@ -1558,6 +1690,9 @@ components:
             has 600.}
         delete_after_stop_seconds: {type: integer, minimum: 0, description: Delete this long after a stop; 0 is never. A new sandbox has 14 days.}
         preserve_memory_on_stop: {type: boolean, description: Make every stop a pause. It needs a persistent sandbox.}
+        throwaway: {type: boolean, description: Keep no copy on other nodes.}
+        failover_checkpoint_seconds: {type: integer, description: 'Save it this often, and restart it from that if its node is lost. At least 5, or 0 for no failover.'}
+        node_labels: {$ref: '#/components/schemas/NodeLabels'}
         run_config: {$ref: '#/components/schemas/RunConfig'}
         proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
     NewSandbox:
@@ -1582,6 +1717,7 @@ components:
             description: Laid over the snapshot's.
           persistent: {type: boolean, default: true, description: False drops all writes at each stop.}
           restore_memory: {$ref: '#/components/schemas/RestoreMemory'}
+          node: {type: string, description: The node to start on. It may move later.}
           wait_for_ready: {type: boolean, default: true}
           timeout: {type: number, default: 300, description: Seconds to wait.}
     RestoreMemory:
@@ -1589,7 +1725,7 @@ components:
       description: Left out, a snapshot's memory is resumed if it has any. True insists on that. False boots a kernel, in place of any memory or template.
     SandboxStatus:
       type: string
-      enum: [provisioning, ready, stopped, failed, deleting]
+      enum: [provisioning, ready, stopped, failed, deleting, unreachable]
     Sandbox:
       type: object
       properties:
@@ -1605,6 +1741,12 @@ components:
         forked_from: {type: string, format: uuid}
         node: {type: string}
         replicas: {type: integer, description: Copies of its disk that are now safe.}
+        replicated: {type: boolean, description: 'It is stopped or paused, and has all the copies that it should.'}
+        throwaway: {type: boolean}
+        node_labels: {$ref: '#/components/schemas/NodeLabels'}
+        failover_checkpoint_seconds: {type: integer}
+        checkpoint_at: {type: string, format: date-time, description: The moment that a failover would now go back to.}
+        last_failover: {$ref: '#/components/schemas/Failover'}
         architecture: {type: string}
         vcpus: {type: integer}
         cpu_millicores: {type: integer}
@@ -1658,6 +1800,7 @@ components:
         docker_image: {type: string}
         registry_id: {type: string, description: The login to pull with.}
         evictable: {type: boolean, default: true, description: False keeps the image on the node however full its cache is.}
+        throwaway: {type: boolean, description: Copy it only to the nodes that use it.}
         fs_capacity_bytes: {type: integer, format: int64, description: 'The default, and least, writable disk of its sandboxes.'}
         architecture:
           type: string
@@ -1702,6 +1845,8 @@ components:
               items: {type: string}
         fs_capacity_bytes: {type: integer, format: int64}
         fs_used_bytes: {type: integer, format: int64, description: 'The size of the root disk, and of what a captured disk holds.'}
+        replicated: {type: boolean, description: It has all the copies that it should.}
+        throwaway: {type: boolean}
         evictable: {type: boolean, description: 'The node may drop the image while nothing uses it, and pull it again by its digest.'}
         source_sandbox_id: {type: string, format: uuid}
         memory_snapshot_size_bytes: {type: integer, format: int64, description: Only if it holds memory.}
@@ -1804,7 +1949,7 @@ components:
       properties:
         kind:
           type: string
-          enum: [sandbox, spare, snapshot, template, step, image, layer, set-aside]
+          enum: [sandbox, spare, snapshot, replica, incoming, template, step, image, layer, set-aside]
         id: {type: string}
         name: {type: string}
         bytes: {type: integer, format: int64, description: What it would take alone.}
@@ -2037,14 +2182,35 @@ components:
         name: {type: string}
         status:
           type: string
-          enum: [ready, not_ready]
+          enum: [ready, not_ready, cordoned, draining, drained, unreachable, lost]
         status_message: {type: string}
+        address: {type: string, description: Where other nodes reach it.}
+        labels: {$ref: '#/components/schemas/NodeLabels'}
+        version: {type: string}
+        cordoned: {type: boolean}
+        sandboxes: {type: integer, description: 'Those that it owns, running or not.'}
+        leader: {type: boolean}
         voter: {type: boolean}
         vmm: {type: string}
         vmm_version: {type: string}
         vcpus: {type: integer}
         mem_bytes: {type: integer, format: int64}
         capacity: {$ref: '#/components/schemas/NodeCapacity'}
+    NodeLabels:
+      type: object
+      description: Those of a node, or those that a node must have to own a sandbox. Every node also has node, with its name.
+      additionalProperties: {type: string}
+    JoinToken:
+      type: object
+      properties:
+        token: {type: string}
+        expires_at: {type: string, format: date-time}
+    Failover:
+      type: object
+      properties:
+        at: {type: string, format: date-time}
+        from_node: {type: string}
+        checkpoint_at: {type: string, format: date-time, description: The moment that it went back to.}
     NodeCapacity:
       type: object
       description: What its machines have been promised, the bounds on that, and what the host has free beyond what the node keeps back.

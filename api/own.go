@@ -40,13 +40,15 @@ func (s *server) ownRoutes() map[string]operation {
 		"DELETE /v1/quotas/{user}":        s.deleteQuota,
 		"GET /v1/events":                  s.listEvents,
 		"POST /v1/prefetch":               s.prefetch,
-		"GET /v1/storage": func(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
-			storage, err := s.Control.Storage(caller)
-			return answer(w, http.StatusOK, storage, err)
-		},
-		"GET /v1/nodes": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
-			return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes()}, nil)
-		},
+		"GET /v1/storage":                 s.storage,
+		"GET /v1/nodes":                   s.listNodes,
+		"GET /v1/nodes/{name}":            s.getNode,
+		"POST /v1/nodes/{name}/cordon":    s.cordoning(true, false),
+		"POST /v1/nodes/{name}/uncordon":  s.cordoning(false, false),
+		"POST /v1/nodes/{name}/drain":     s.cordoning(true, true),
+		"DELETE /v1/nodes/{name}":         s.removeNode,
+		"POST /v1/cluster/tokens":         s.createJoinToken,
+		"POST /v1/cluster/backup":         s.backUp,
 		"GET /v1/version": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
 			return answer(w, http.StatusOK, map[string]string{"version": s.Version}, nil)
 		},

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math"
 	"net/http"
@@ -24,6 +25,7 @@ var dockerfileBuilder = regexp.MustCompile(`^snapshot-builder-[0-9a-f]{8,}$`)
 
 var sandboxStatuses = []string{
 	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped), string(warren.SandboxFailed), string(warren.SandboxDeleting),
+	string(warren.SandboxUnreachable),
 }
 
 var sandboxListing = listing[shownSandbox]{
@@ -44,28 +46,32 @@ func (s *server) sandboxRoutes() map[string]operation {
 		"GET /boxes":                       s.listSandboxes,
 		"POST /boxes/batch-delete":         s.deleteSandboxes,
 		"GET /boxes/{box}":                 s.onSandbox(s.getSandbox),
-		"PATCH /boxes/{box}":               s.onSandbox(s.updateSandbox),
+		"PATCH /boxes/{box}":               s.onSandbox(s.onOwner(s.updateSandbox)),
 		"DELETE /boxes/{box}":              s.onSandbox(s.deleteSandbox),
 		"GET /boxes/{box}/status":          s.onSandbox(s.sandboxStatus),
-		"POST /boxes/{box}/start":          s.onSandbox(s.startSandbox),
-		"POST /boxes/{box}/stop":           s.onSandbox(s.stopSandbox),
-		"POST /boxes/{box}/pause":          s.onSandbox(s.pauseSandbox),
-		"POST /boxes/{box}/fork":           s.onSandbox(s.forkSandbox),
-		"POST /boxes/{box}/restore":        s.onSandbox(s.restoreSandbox),
-		"POST /boxes/{box}/snapshot":       s.onSandbox(s.captureSnapshot),
+		"POST /boxes/{box}/start":          s.onSandbox(s.toStart(s.startSandbox)),
+		"POST /boxes/{box}/stop":           s.onSandbox(s.onOwner(s.stopSandbox)),
+		"POST /boxes/{box}/pause":          s.onSandbox(s.onOwner(s.pauseSandbox)),
+		"POST /boxes/{box}/move":           s.onSandbox(s.onOwner(s.moveSandbox)),
+		"POST /boxes/{box}/fork":           s.onSandbox(s.onOwner(s.forkSandbox)),
+		"POST /boxes/{box}/restore":        s.onSandbox(s.onOwner(s.restoreSandbox)),
+		"POST /boxes/{box}/snapshot":       s.onSandbox(s.onOwner(s.captureSnapshot)),
 		"POST /boxes/{box}/service-url":    s.onSandbox(s.createServiceURL),
 		"GET /boxes/{box}/service-urls":    s.onSandbox(s.listServices),
 		"DELETE /boxes/{box}/service-urls": s.onSandbox(s.revokeURLs),
 		"POST /boxes/{box}/download-url":   s.onSandbox(s.createDownloadURL),
 		"PUT /boxes/{box}/users/{user}":    s.onSandbox(s.shareSandbox),
 		"DELETE /boxes/{box}/users/{user}": s.onSandbox(s.unshareSandbox),
-		"GET /boxes/{box}/console":         s.onSandbox(s.console),
+		"GET /boxes/{box}/console":         s.onSandbox(s.onOwner(s.console)),
 	}
 }
 
+// sandboxOperation is an [operation] on a sandbox that the caller can see.
+type sandboxOperation func(http.ResponseWriter, *http.Request, control.Caller, warren.Sandbox) error
+
 // onSandbox finds the sandbox before anything is parsed, so that a stranger
 // gets a 404 whatever the request holds.
-func (s *server) onSandbox(op func(http.ResponseWriter, *http.Request, control.Caller, warren.Sandbox) error) operation {
+func (s *server) onSandbox(op sandboxOperation) operation {
 	return func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 		sb, err := s.Control.Sandbox(caller, r.PathValue("box"))
 		if err != nil {
@@ -80,12 +86,14 @@ type shownSandbox struct {
 	warren.Sandbox
 	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop"`
 	Paused               bool `json:"paused"`
+	Replicated           bool `json:"replicated"`
 }
 
 // located fills in the URL that clients keep, which holds the id so as to outlast a rename.
 func (s *server) located(r *http.Request, sb warren.Sandbox) shownSandbox {
+	sb = s.Control.Report(sb)
 	sb.DataplaneURL, sb.RuleOfTwo = s.base(r)+prefix+"/"+sb.ID, s.Control.RuleOfTwo(sb.ID)
-	return shownSandbox{sb, sb.PreserveMemoryOnStop, sb.Paused}
+	return shownSandbox{sb, sb.PreserveMemoryOnStop, sb.Paused, sb.Replicated}
 }
 
 type createRequest struct {
@@ -94,6 +102,7 @@ type createRequest struct {
 	SnapshotName  string            `json:"snapshot_name"`
 	Snapshot      string            `json:"snapshot"`
 	Architecture  string            `json:"architecture"`
+	Node          string            `json:"node"`
 	EnvVars       map[string]string `json:"env_vars"`
 	Labels        map[string]string `json:"labels"`
 	Persistent    *bool             `json:"persistent"`
@@ -144,7 +153,7 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 	req.RunConfig = warren.RunConfig{EnvVars: req.EnvVars}.With(req.RunConfig)
 	req.ProxyConfig = req.Proxy.config
 	sb, err := s.Control.CreateSandbox(r.Context(), caller, control.NewSandbox{
-		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Labels: req.Labels,
+		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Node: req.Node, Labels: req.Labels,
 		Ephemeral: isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
 		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)), IdempotencyKey: r.Header.Get("Idempotency-Key"),
 	})
@@ -168,11 +177,28 @@ func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller co
 	})
 }
 
-func (s *server) getSandbox(w http.ResponseWriter, r *http.Request, _ control.Caller, sb warren.Sandbox) error {
-	return answer(w, http.StatusOK, s.located(r, sb), nil)
+func (s *server) getSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
+	err := s.waitingForCopies(r, func(ctx context.Context) (err error) {
+		sb, err = s.Control.AwaitSandboxCopies(ctx, caller, sb.ID)
+		return err
+	})
+	return answer(w, http.StatusOK, s.located(r, sb), err)
+}
+
+// waitingForCopies calls wait if the request asks for that, with a context that ends when its time is up.
+func (s *server) waitingForCopies(r *http.Request, wait func(context.Context) error) error {
+	seconds, err := number(r.URL.Query(), "wait_replicated", 0, maxWaitSeconds, 0)
+	if seconds == 0 {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(seconds)*time.Second)
+	defer cancel()
+	defer context.AfterFunc(s.Closing, cancel)()
+	return wait(ctx)
 }
 
 func (s *server) sandboxStatus(w http.ResponseWriter, _ *http.Request, _ control.Caller, sb warren.Sandbox) error {
+	sb = s.Control.Report(sb)
 	return answer(w, http.StatusOK, map[string]any{"status": sb.Status, "status_message": sb.StatusMessage}, nil)
 }
 

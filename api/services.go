@@ -24,7 +24,7 @@ var serviceListing = listing[warren.Service]{
 
 func (s *server) newIngress() *ingress.Proxy {
 	public, _ := url.Parse(s.PublicURL)
-	return ingress.New(ingress.Config{Gate: s.Control, APIHost: public.Host, Domain: s.ServiceDomain, Base: s.base, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
+	return ingress.New(ingress.Config{Gate: s.Control, APIHost: public.Host, Domain: s.ServiceDomain, Base: s.base, Reach: s.visit, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
 		if _, ok := errors.AsType[ingress.Unreachable](err); ok {
 			reply.Typed(w, http.StatusBadGateway, "ConnectionError", err.Error())
 		} else {
@@ -91,8 +91,16 @@ func (s *server) createDownloadURL(w http.ResponseWriter, r *http.Request, calle
 
 // linkedDownloads serves download links, whose token is their only credential.
 func (s *server) linkedDownloads() http.Handler {
-	return dataplane.Links(func(r *http.Request) (dataplane.Target, error) {
+	links := dataplane.Links(func(r *http.Request) (dataplane.Target, error) {
 		d, err := s.Control.UseDownload(r.Context(), r.URL.Query().Get("token"))
 		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, Allowed: d.Allowed, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
 	}, s.Closing, s.Log)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, err := s.Control.DownloadSandbox(r.URL.Query().Get("token"))
+		if err != nil {
+			reply.Error(w, err)
+			return
+		}
+		s.visit(w, r, id, links.ServeHTTP)
+	})
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"net/http"
 	"slices"
@@ -51,16 +52,17 @@ func (s *server) createSnapshot(w http.ResponseWriter, r *http.Request, caller c
 }
 
 func (s *server) importSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	q, err := reply.Query(r, "name", "tag", "fs_capacity_bytes", "shared")
+	q, err := reply.Query(r, "name", "tag", "fs_capacity_bytes", "shared", "throwaway")
 	if err != nil {
 		return err
 	}
 	shared, sharedErr := boolean(q, "shared")
+	throwaway, throwawayErr := boolean(q, "throwaway")
 	size, sizeErr := number(q, "fs_capacity_bytes", 1, math.MaxInt64, 0)
-	if err := cmp.Or(sharedErr, sizeErr); err != nil {
+	if err := cmp.Or(sharedErr, throwawayErr, sizeErr); err != nil {
 		return err
 	}
-	n := control.NewSnapshot{Name: q.Get("name"), Tag: q.Get("tag"), Shared: shared}
+	n := control.NewSnapshot{Name: q.Get("name"), Tag: q.Get("tag"), Shared: shared, Throwaway: throwaway}
 	if size > 0 {
 		n.FSCapacityBytes = &size
 	}
@@ -86,6 +88,12 @@ func (s *server) listSnapshots(w http.ResponseWriter, r *http.Request, caller co
 
 func (s *server) getSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	snapshot, err := s.Control.Snapshot(caller, r.PathValue("ref"))
+	if err == nil {
+		err = s.waitingForCopies(r, func(ctx context.Context) (err error) {
+			snapshot, err = s.Control.AwaitSnapshotCopies(ctx, caller, snapshot.ID)
+			return err
+		})
+	}
 	return answer(w, http.StatusOK, snapshot, err)
 }
 

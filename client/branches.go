@@ -64,6 +64,8 @@ type CaptureSpec struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	// RunConfig is laid over the sandbox's user and directory, and its snapshot's variables.
 	RunConfig warren.RunConfig `json:"run_config,omitzero"`
+	// Throwaway has it copied only to the nodes that use it.
+	Throwaway bool `json:"throwaway,omitempty"`
 }
 
 // CaptureSnapshot makes a snapshot of a sandbox, which carries on. A large one is

@@ -151,6 +151,9 @@ func (p *Process) checkSandbox(ctx context.Context) error {
 		return warren.Errorf(warren.ErrConflict, "the sandbox was deleted while the command ran")
 	case err != nil, sb.Status == warren.SandboxReady:
 		return err
+	case sb.Status == warren.SandboxProvisioning || sb.Status == warren.SandboxUnreachable:
+		// It may be moving, with the command still in it.
+		return warren.Errorf(warren.ErrUnavailable, "sandbox %q is %s", sb.Name, sb.Status)
 	case sb.StatusMessage != "":
 		return warren.Errorf(warren.ErrConflict, "sandbox %q stopped while the command ran: %s", sb.Name, sb.StatusMessage)
 	}

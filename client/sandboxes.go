@@ -40,6 +40,14 @@ type SandboxSpec struct {
 	// ProxyConfig replaces any that the snapshot carries.
 	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
 
+	// Node is the one to start on. NodeLabels are those that any node must have to own it, for as long as it exists.
+	Node       string            `json:"node,omitempty"`
+	NodeLabels map[string]string `json:"node_labels,omitempty"`
+	// Throwaway keeps no copy of it on other nodes.
+	Throwaway bool `json:"throwaway,omitempty"`
+	// FailoverCheckpointSeconds has it saved that often, and restarted from that if its node is lost.
+	FailoverCheckpointSeconds int `json:"failover_checkpoint_seconds,omitempty"`
+
 	// ColdBoot boots the kernel instead of restoring a template, or the snapshot's memory.
 	ColdBoot bool `json:"-"`
 	// NoWait returns the sandbox while it is provisioning. See [Client.WaitSandbox].
@@ -103,6 +111,11 @@ type SandboxUpdate struct {
 	RunConfig warren.RunConfig `json:"run_config,omitzero"`
 	// ProxyConfig replaces the sandbox's whole, at once.
 	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
+
+	// NodeLabels, unless it is nil, replaces the sandbox's whole.
+	NodeLabels                map[string]string `json:"node_labels,omitzero"`
+	Throwaway                 *bool             `json:"throwaway,omitempty"`
+	FailoverCheckpointSeconds *int              `json:"failover_checkpoint_seconds,omitempty"`
 }
 
 // UpdateSandbox changes a sandbox and returns it.

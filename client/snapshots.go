@@ -30,6 +30,8 @@ type SnapshotSpec struct {
 	RunConfig       warren.RunConfig  `json:"run_config,omitzero"`
 	// Evictable, if it points to false, keeps the image on the node however full its cache is.
 	Evictable *bool `json:"evictable,omitempty"`
+	// Throwaway has it copied only to the nodes that use it.
+	Throwaway bool `json:"throwaway,omitempty"`
 }
 
 // CreateSnapshot begins a build and returns at once. See [Client.WaitSnapshot].
@@ -43,6 +45,7 @@ type ImportSpec struct {
 	Tag             string
 	FSCapacityBytes int64
 	Shared          bool
+	Throwaway       bool
 }
 
 // ImportSnapshot sends an OCI or "docker save" archive, and returns while the
@@ -55,6 +58,9 @@ func (c *Client) ImportSnapshot(ctx context.Context, spec ImportSpec, archive io
 	}
 	if spec.Shared {
 		q.Set("shared", "true")
+	}
+	if spec.Throwaway {
+		q.Set("throwaway", "true")
 	}
 	// NopCloser keeps net/http from closing the caller's file.
 	return exchange[warren.Snapshot](ctx, c, http.MethodPost, snapshots+"/import?"+q.Encode(), "application/x-tar", io.NopCloser(archive))

@@ -132,18 +132,18 @@ func (c *Cluster) Burden(name string) string {
 	}
 	keepers, short := placement.KeepersAmong(c.Nodes()), 0
 	delete(keepers.Lasting, name)
-	needed := func(holders []string, throwaway bool) {
-		if slices.Contains(holders, name) && len(keepers.Counted(holders)) < max(min(c.Catalog.Replicas(throwaway), len(keepers.Lasting)), 1) {
+	needed := func(holders []string, wanted int) {
+		if slices.Contains(holders, name) && len(keepers.Counted(holders)) < max(min(wanted, len(keepers.Lasting)), 1) {
 			short++
 		}
 	}
 	for _, s := range c.Catalog.Snapshots() {
 		if !s.Evicted {
-			needed(s.Holders, s.Throwaway)
+			needed(s.Holders, c.Catalog.Replicas(s.Throwaway))
 		}
 	}
 	for _, sb := range c.Catalog.SandboxesCopied() {
-		needed(sb.Copies[0].Holders, sb.Throwaway)
+		needed(sb.Copies[0].Holders, c.Catalog.ReplicasOf(sb))
 	}
 	if short > 0 {
 		return fmt.Sprintf("%d snapshots and sandboxes that it has copies of have too few elsewhere", short)

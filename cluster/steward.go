@@ -24,7 +24,7 @@ func (c *Cluster) steward() {
 	errs := []error{c.reseat()}
 	for _, n := range c.Catalog.Members() {
 		errs = append(errs, c.expire(term, n))
-		if !n.Lost || n.Awaited() {
+		if !n.Lost {
 			continue
 		}
 		for _, sb := range c.Catalog.SandboxesOn(n.Name) {
@@ -94,7 +94,7 @@ func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
 	case c.Movable(sb):
 		_, err := c.Rehome(ctx, sb, !sb.Resting())
 		return err
-	case !safe || sb.FailoverCheckpointSeconds == 0:
+	case !safe || sb.FailoverCheckpointSeconds == 0 || c.Catalog.Member(sb.Node).Awaited():
 		return nil
 	}
 	want := placement.WantOf(c.Catalog, sb)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/blueprint"
 )
@@ -84,7 +85,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 			last, _ := c.findBlueprint(caller, s.Name)
 			s.Shared = last.Shared
 			markReady(&s)
-			return c.catalog.CreateSnapshot(ctx, s)
+			return c.catalog.CreateSnapshot(catalog.Patient(ctx), s)
 		})
 	}
 	return c.showBlueprint(s), err
@@ -119,7 +120,13 @@ func (c *Control) findBlueprint(caller Caller, name string) (catalog.Snapshot, e
 }
 
 func (c *Control) showBlueprint(s catalog.Snapshot) warren.Blueprint {
-	return warren.Blueprint{Name: s.Name, SnapshotID: s.ID, Pool: s.Blueprint.Pool, Warm: c.node.Warm(s.ID), CreatedAt: s.CreatedAt, CreatedBy: s.CreatedBy}
+	warm := c.node.Warm(s.ID)
+	for _, name := range s.Holders {
+		if name != c.catalog.Node() {
+			warm += c.cluster.Node(name).Hints.Warm[membership.Mark(s.ID)]
+		}
+	}
+	return warren.Blueprint{Name: s.Name, SnapshotID: s.ID, Pool: s.Blueprint.Pool, Warm: warm, CreatedAt: s.CreatedAt, CreatedBy: s.CreatedBy}
 }
 
 // Blueprint finds one of the caller's blueprints.

@@ -33,6 +33,7 @@ type NewSnapshot struct {
 	Labels          map[string]string `json:"labels"`
 	RunConfig       warren.RunConfig  `json:"run_config"`
 	Evictable       *bool             `json:"evictable"`
+	Throwaway       bool              `json:"throwaway"`
 }
 
 // build is a snapshot that is being made ready. The control's lock guards progress.
@@ -81,7 +82,7 @@ func (c *Control) ImportSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 }
 
 func (c *Control) begin(ctx context.Context, caller Caller, snapshot catalog.Snapshot) (warren.Snapshot, error) {
-	if err := c.catalog.CreateSnapshot(ctx, snapshot); err != nil {
+	if err := c.catalog.CreateSnapshot(catalog.Patient(ctx), snapshot); err != nil {
 		return warren.Snapshot{}, err
 	}
 	c.startBuild(snapshot.ID)
@@ -120,8 +121,8 @@ func (c *Control) describeVersion(caller Caller, n NewSnapshot) (s catalog.Snaps
 	shape, shapeErr := c.checkShape(shape)
 	labels, labelsErr := layLabels(nil, n.Labels)
 	now := time.Now().UTC()
-	s.BuildTag, s.Snapshot = tag, warren.Snapshot{
-		ID: uuid.NewString(), Name: name, Status: warren.SnapshotBuilding, Description: n.Description, Shared: n.Shared,
+	s.BuildTag, s.Builder, s.Snapshot = tag, c.catalog.Node(), warren.Snapshot{
+		ID: uuid.NewString(), Name: name, Status: warren.SnapshotBuilding, Description: n.Description, Shared: n.Shared, Throwaway: n.Throwaway,
 		Architecture: runtime.GOARCH, DockerImage: n.DockerImage, RegistryID: n.RegistryID, FSCapacityBytes: shape.FSCapacityBytes,
 		Labels: labels, RunConfig: n.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User,
 	}
@@ -135,6 +136,9 @@ func takeImage(s *catalog.Snapshot, image images.Image) {
 
 func markReady(s *catalog.Snapshot) {
 	s.Status, s.Tags, s.BuildTag, s.Replicas = warren.SnapshotReady, []string{s.BuildTag}, "", 1
+	if s.StatusMessage = ""; s.Builder != "" {
+		s.Holders = []string{s.Builder}
+	}
 }
 
 func (c *Control) startBuild(id string) {

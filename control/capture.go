@@ -23,6 +23,7 @@ type NewCapture struct {
 	RunConfig       warren.RunConfig  `json:"run_config"`
 	FSCapacityBytes *int64            `json:"fs_capacity_bytes"`
 	IncludeMemory   bool              `json:"include_memory"`
+	Throwaway       bool              `json:"throwaway"`
 	// Include names the sandbox's settings that become the snapshot's defaults.
 	Include        []string `json:"include"`
 	ConfirmSecrets bool     `json:"confirm_allow_snapshot_secret_values"`
@@ -42,7 +43,7 @@ func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
-	draft, err := c.describeSnapshot(caller, NewSnapshot{Name: n.Name, Tag: n.Tag, Description: n.Description, Shared: n.Shared, Labels: n.Labels, RunConfig: n.RunConfig})
+	draft, err := c.describeSnapshot(caller, NewSnapshot{Name: n.Name, Tag: n.Tag, Description: n.Description, Shared: n.Shared, Throwaway: n.Throwaway, Labels: n.Labels, RunConfig: n.RunConfig})
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
@@ -66,13 +67,13 @@ func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string
 			mu.Lock()
 			defer mu.Unlock()
 			if recorded {
-				_, err = c.catalog.UpdateSnapshot(ctx, s.ID, func(old *catalog.Snapshot) error {
+				_, err = c.catalog.UpdateSnapshot(catalog.Patient(ctx), s.ID, func(old *catalog.Snapshot) error {
 					s.Shared, s.Revision = old.Shared, old.Revision
 					*old = s
 					return nil
 				})
 			} else {
-				err = c.catalog.CreateSnapshot(ctx, s)
+				err = c.catalog.CreateSnapshot(catalog.Patient(ctx), s)
 			}
 			ended = err == nil
 			return err
@@ -95,7 +96,7 @@ func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string
 	case <-time.After(settleWait):
 		mu.Lock()
 		if !ended {
-			recorded = c.catalog.CreateSnapshot(ctx, early) == nil
+			recorded = c.catalog.CreateSnapshot(catalog.Patient(ctx), early) == nil
 		}
 		building := recorded
 		if mu.Unlock(); !building {

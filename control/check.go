@@ -6,18 +6,22 @@ import (
 	"path"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 const (
-	minMemory     = 128 << 20
-	minDisk       = 64 << 20
-	minMillicores = 100
+	minMemory            = 128 << 20
+	minDisk              = 64 << 20
+	minMillicores        = 100
+	minCheckpointSeconds = 5
 	// sizeStep is what memory and disk sizes are rounded up to: one huge page.
 	sizeStep = 2 << 20
 
@@ -59,25 +63,38 @@ func (c *Control) checkShape(s warren.Shape) (warren.Shape, error) {
 		return s, warren.Invalidf("fs_capacity_bytes", "fs_capacity_bytes is %d, and must be at least %d (%s)", s.FSCapacityBytes, minDisk, bytesize.Size(minDisk))
 	}
 	// The first look keeps the rounding from overflowing.
-	if err := c.node.Fits(s); err != nil {
+	if err := c.fits(s); err != nil {
 		return s, err
 	}
 	s.MemBytes += -s.MemBytes & (sizeStep - 1)
 	s.FSCapacityBytes += -s.FSCapacityBytes & (sizeStep - 1)
-	return s, c.node.Fits(s)
+	return s, c.fits(s)
+}
+
+// fits refuses a shape that no node could ever run.
+func (c *Control) fits(s warren.Shape) error {
+	err := c.node.Fits(s)
+	if err != nil && slices.ContainsFunc(c.catalog.Members(), func(n catalog.Node) bool { return !n.Removed && n.Name != c.catalog.Node() && placement.Fits(n, s) }) {
+		return nil
+	}
+	return err
 }
 
 // Settings are what a create and an update can both set. Nil leaves a value as it is.
 type Settings struct {
-	Name                   *string          `json:"name,omitempty"`
-	VCPUs                  *int             `json:"vcpus,omitempty"`
-	CPUMillicores          *int             `json:"cpu_millicores,omitempty"`
-	MemBytes               *int64           `json:"mem_bytes,omitempty"`
-	FSCapacityBytes        *int64           `json:"fs_capacity_bytes,omitempty"`
-	IdleTTLSeconds         *int             `json:"idle_ttl_seconds,omitempty"`
-	DeleteAfterStopSeconds *int             `json:"delete_after_stop_seconds,omitempty"`
-	PreserveMemoryOnStop   *bool            `json:"preserve_memory_on_stop,omitempty"`
-	RunConfig              warren.RunConfig `json:"run_config"`
+	Name                      *string          `json:"name,omitempty"`
+	VCPUs                     *int             `json:"vcpus,omitempty"`
+	CPUMillicores             *int             `json:"cpu_millicores,omitempty"`
+	MemBytes                  *int64           `json:"mem_bytes,omitempty"`
+	FSCapacityBytes           *int64           `json:"fs_capacity_bytes,omitempty"`
+	IdleTTLSeconds            *int             `json:"idle_ttl_seconds,omitempty"`
+	DeleteAfterStopSeconds    *int             `json:"delete_after_stop_seconds,omitempty"`
+	PreserveMemoryOnStop      *bool            `json:"preserve_memory_on_stop,omitempty"`
+	RunConfig                 warren.RunConfig `json:"run_config"`
+	Throwaway                 *bool            `json:"throwaway,omitempty"`
+	FailoverCheckpointSeconds *int             `json:"failover_checkpoint_seconds,omitempty"`
+	// NodeLabels replaces the sandbox's whole.
+	NodeLabels *map[string]string `json:"node_labels,omitempty"`
 	// ProxyConfig replaces the sandbox's whole.
 	ProxyConfig *warren.ProxyConfig `json:"-"`
 }
@@ -101,6 +118,9 @@ func (c *Control) apply(s Settings, sb *warren.Sandbox) (err error) {
 	set(&sb.DeleteAfterStopSeconds, s.DeleteAfterStopSeconds)
 	if set(&sb.PreserveMemoryOnStop, s.PreserveMemoryOnStop); sb.PreserveMemoryOnStop && !sb.Persistent {
 		return warren.Invalidf("preserve_memory_on_stop", "preserve_memory_on_stop needs a persistent sandbox, since memory goes with its disk")
+	}
+	if err := applyClusterSettings(s, sb); err != nil {
+		return err
 	}
 	if s.CPUMillicores != nil {
 		if *s.CPUMillicores < minMillicores {
@@ -127,6 +147,23 @@ func (c *Control) apply(s Settings, sb *warren.Sandbox) (err error) {
 		checkTTL("delete_after_stop_seconds", sb.DeleteAfterStopSeconds),
 		checkRunConfig(sb.RunConfig),
 	)
+}
+
+func applyClusterSettings(s Settings, sb *warren.Sandbox) error {
+	const field = "failover_checkpoint_seconds"
+	set(&sb.Throwaway, s.Throwaway)
+	set(&sb.NodeLabels, s.NodeLabels)
+	set(&sb.FailoverCheckpointSeconds, s.FailoverCheckpointSeconds)
+	if _, err := layLabels(nil, sb.NodeLabels); err != nil {
+		return warren.Invalidf("node_labels", "%w", err)
+	}
+	switch every := sb.FailoverCheckpointSeconds; {
+	case every != 0 && (every < minCheckpointSeconds || every > maxTTLSeconds):
+		return warren.Invalidf(field, "%s must be from %d to %d, or 0 for no failover", field, minCheckpointSeconds, maxTTLSeconds)
+	case every != 0 && (sb.Throwaway || !sb.Persistent):
+		return warren.Invalidf(field, "failover needs copies on other nodes, so the sandbox must be persistent, and not throwaway")
+	}
+	return nil
 }
 
 func checkTTL(field string, seconds int) error {

@@ -9,9 +9,13 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
 	"github.com/warren-sandbox/warren/guest/client"
@@ -23,13 +27,14 @@ import (
 
 // Node is where sandboxes run and snapshots are built.
 type Node interface {
-	Describe() warren.Node
 	Fits(warren.Shape) error
+	Room(warren.Shape) error
 	Storage() (warren.Storage, error)
+	Replicated() (sent, received int64)
 
 	Create(context.Context, catalog.Sandbox) (catalog.Sandbox, error)
 	Fork(ctx context.Context, parent warren.Sandbox, count int, child func(parent catalog.Sandbox) catalog.Sandbox) ([]catalog.Sandbox, error)
-	Changed(id string)
+	Move(ctx context.Context, id, to string) error
 	Start(ctx context.Context, id string, dropMemory bool) error
 	Stop(ctx context.Context, id string, dropMemory bool) error
 	Pause(ctx context.Context, id string) error
@@ -58,6 +63,7 @@ var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down
 // Config is what the operations work on.
 type Config struct {
 	Catalog *catalog.Catalog
+	Cluster *cluster.Cluster
 	Node    Node
 	Gate    *gate.Gate
 	// Dir is the data directory, for the keys that stay out of the catalog.
@@ -71,6 +77,7 @@ type Config struct {
 type Control struct {
 	cfg     Config
 	catalog *catalog.Catalog
+	cluster *cluster.Cluster
 	node    Node
 	gate    *gate.Gate
 	sealer  *seal.Sealer
@@ -79,6 +86,11 @@ type Control struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	// visits holds the requests that are inside this node's sandboxes.
+	visits  visits
+	unwatch []func()
+	// offer stands for the default snapshot that this node would make.
+	offer atomic.Pointer[string]
 	// applying holds the user and name of each blueprint that is being built.
 	applying sync.Map
 
@@ -100,7 +112,7 @@ func (c Caller) admin() bool { return c.Role == warren.RoleAdmin }
 
 // New makes what a first start needs, and resumes the builds that a restart cut short.
 func New(ctx context.Context, cfg Config) (_ *Control, err error) {
-	c := &Control{cfg: cfg, catalog: cfg.Catalog, node: cfg.Node, gate: cfg.Gate, builds: map[string]*build{}}
+	c := &Control{cfg: cfg, catalog: cfg.Catalog, cluster: cfg.Cluster, node: cfg.Node, gate: cfg.Gate, builds: map[string]*build{}}
 	if c.cfg.Default, err = c.checkShape(cfg.Default); err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "the default shape can't be used: %w; see --default-vcpus, --default-memory and --default-disk", err)
 	}
@@ -111,14 +123,26 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	c.unwatch = []func(){c.catalog.Watch(c.changed), c.cluster.WatchLease(c.reviewVisits)}
+	c.cluster.Handle(callCreate, peer.Handler(c.createHere))
+	c.cluster.Handle(callEvents, peer.Handler(c.eventsHere))
+	c.cluster.Handle(callStorage, peer.Handler(func(context.Context, struct{}) (warren.Storage, error) { return c.node.Storage() }))
+	c.cluster.Advance(membership.Serving)
 	c.offerDefault(ctx)
-	for _, snapshot := range c.catalog.Snapshots() {
-		if snapshot.Status == warren.SnapshotBuilding {
-			c.startBuild(snapshot.ID)
-		}
+	for _, snapshot := range append(c.catalog.SnapshotsBuilding(""), c.catalog.SnapshotsBuilding(c.catalog.Node())...) {
+		c.startBuild(snapshot.ID)
 	}
 	c.node.Collect()
 	return c, nil
+}
+
+// changed follows what is done through other nodes.
+func (c *Control) changed(change catalog.Change) {
+	if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok && after.ID != "" && before.Node != after.Node {
+		c.reviewVisitsTo(after.ID)
+	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && after.ID == "" && before.Builder == c.catalog.Node() {
+		go c.cancelBuild(before.ID)
+	}
 }
 
 // Logins returns what finds the registry login that a snapshot names. A node needs
@@ -130,6 +154,9 @@ func Logins(cat *catalog.Catalog, dir string) (func(catalog.Snapshot) (*images.C
 
 // Close ends the background work. The next start takes it up again.
 func (c *Control) Close() {
+	for _, stop := range c.unwatch {
+		stop()
+	}
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
@@ -146,20 +173,16 @@ func (c *Control) Ready() error {
 	return nil
 }
 
-// Nodes describes the cluster's nodes.
-func (c *Control) Nodes() []warren.Node {
-	n := c.node.Describe()
-	n.Status = warren.NodeReady
-	if err := c.Ready(); err != nil {
-		n.Status, n.StatusMessage = warren.NodeNotReady, err.Error()
-	}
-	return []warren.Node{n}
-}
+// Sync has later reads show every change that any node has acknowledged. Without a quorum it fails, and they may be behind.
+func (c *Control) Sync(ctx context.Context) error { return c.catalog.Sync(ctx) }
 
-// Census counts every user's sandboxes by status.
+// Replicated counts the bytes of copies that this node has sent and received.
+func (c *Control) Replicated() (sent, received int64) { return c.node.Replicated() }
+
+// Census counts this node's sandboxes by status.
 func (c *Control) Census() map[warren.SandboxStatus]int {
 	counts := map[warren.SandboxStatus]int{}
-	for _, sb := range c.catalog.Sandboxes() {
+	for _, sb := range c.catalog.SandboxesOn(c.catalog.Node()) {
 		counts[sb.Status]++
 	}
 	return counts

@@ -29,7 +29,9 @@ type NewSandbox struct {
 	// Snapshot is an id or name[:tag]. Empty means the default snapshot.
 	Snapshot     string
 	Architecture string
-	Labels       map[string]string
+	// Node, if it is set, is the one to start on.
+	Node   string
+	Labels map[string]string
 	// Ephemeral drops the sandbox's writes at each stop.
 	Ephemeral bool
 	// RestoreMemory insists on the snapshot's memory, or with false on a boot.
@@ -45,6 +47,15 @@ type NewSandbox struct {
 // CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
 // ready or else leaves nothing. With an idempotency key, it removes nothing.
 func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
+	sb, err := c.create(ctx, caller, n)
+	if _, lost := errors.AsType[unreachable](err); lost && n.IdempotencyKey == "" && n.Node == "" {
+		// Its node went while it started, and it has been removed.
+		return c.create(ctx, caller, n)
+	}
+	return sb, err
+}
+
+func (c *Control) create(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
 	limit := cmp.Or(n.Timeout, defaultCreateWait)
 	retry, err := n.idempotency()
 	if err != nil {
@@ -74,7 +85,7 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
 		"the sandbox wasn't ready within the timeout of %s, and was removed; the first of each snapshot and shape has to boot, so allow it longer, or set wait_for_ready to false", limit))
 	defer cancel()
-	ready, err := c.node.Wait(waiting, sb.ID)
+	ready, err := c.wait(waiting, sb.ID)
 	if err == nil && ready.Status == warren.SandboxReady {
 		return ready.Sandbox, nil
 	} else if err == nil {
@@ -94,7 +105,7 @@ func (c *Control) commitNew(ctx context.Context, caller Caller, n NewSandbox, re
 	if err := cmp.Or(err, c.catalog.Allows(sb, 1)); err != nil {
 		return sb, err
 	}
-	return c.node.Create(ctx, sb)
+	return c.place(ctx, sb, n.Node)
 }
 
 // usableSnapshot finds a snapshot that the caller may start from now. Empty means the default one.

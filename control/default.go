@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/node"
 )
 
@@ -34,6 +35,7 @@ func (c *Control) offerDefault(ctx context.Context) {
 			c.unready = err
 			c.mu.Unlock()
 			if err == nil {
+				c.cluster.Advance(membership.Ready)
 				return
 			}
 			c.cfg.Log.Error("the node is not ready", "error", err, "next_try_in", wait)
@@ -45,17 +47,25 @@ func (c *Control) offerDefault(ctx context.Context) {
 
 // publishDefault makes the default snapshot match the assets and the operator's
 // settings. An earlier one stays for as long as sandboxes use it.
-func (c *Control) publishDefault(ctx context.Context) (catalog.Snapshot, error) {
+func (c *Control) publishDefault(ctx context.Context) (_ catalog.Snapshot, err error) {
+	family := c.catalog.SnapshotsNamed(systemUser, warren.DefaultSnapshot)
+	i := slices.IndexFunc(family, func(s catalog.Snapshot) bool { return len(s.Tags) > 0 })
+	// Each node builds its own default image, so they differ. The cluster's stays until a node's own changes.
+	shared := i >= 0 && c.catalog.Clustered() && len(c.catalog.Present(family[i].Holders)) > 0
 	image, release, err := c.node.LoadImage(ctx, node.ImageSource{}, nil)
-	if err != nil {
+	if err != nil && shared {
+		return family[i], nil
+	} else if err != nil {
 		return catalog.Snapshot{}, err
 	}
 	defer release()
-	family := c.catalog.SnapshotsNamed(systemUser, warren.DefaultSnapshot)
-	i := slices.IndexFunc(family, func(s catalog.Snapshot) bool {
-		return len(s.Tags) > 0 && s.Image == image.ID && s.FSCapacityBytes == c.cfg.Default.FSCapacityBytes
-	})
-	if i < 0 {
+	offer, last := offerOf(image.ID, c.cfg.Default.FSCapacityBytes), c.catalog.Member(c.catalog.Node()).DefaultOffer
+	defer func() {
+		if err == nil {
+			c.noteOffer(ctx, offer)
+		}
+	}()
+	if i < 0 || offer != offerOf(family[i].Image, family[i].FSCapacityBytes) && (!shared || last != "" && last != offer) {
 		snapshot, err := c.describeSnapshot(Caller{User: systemUser}, NewSnapshot{
 			Name: warren.DefaultSnapshot, Shared: true, Description: "Debian, with Python, pip, git and curl",
 		})
@@ -76,4 +86,20 @@ func (c *Control) publishDefault(ctx context.Context) (catalog.Snapshot, error) 
 		}
 	}
 	return family[i], nil
+}
+
+func offerOf(image string, disk int64) string { return fmt.Sprint(image, " ", disk) }
+
+// noteOffer lets a node in a cluster tell, at a later start, that its default has changed.
+func (c *Control) noteOffer(ctx context.Context, offer string) {
+	if c.offer.Store(&offer); c.catalog.Member(c.catalog.Node()).Name == "" {
+		return
+	}
+	_, err := c.catalog.UpdateNode(ctx, c.catalog.Node(), func(n *catalog.Node) error {
+		n.DefaultOffer = offer
+		return nil
+	})
+	if err != nil {
+		c.cfg.Log.Warn("record the node's default snapshot", "error", err)
+	}
 }

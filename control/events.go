@@ -6,8 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control/audit"
 )
 
@@ -16,11 +19,13 @@ var eventTypes = map[string]string{
 	"connection": "opened closed refused failed",
 	"credential": "injected",
 	"approval":   "requested approved denied used deleted",
-	"sandbox":    "created provisioning ready stopped failed deleting paused restored updated shared network_changed warning delete_requested deleted",
+	"sandbox":    "created provisioning ready stopped failed deleting paused restored moved failed_over updated shared network_changed warning delete_requested deleted",
 	"snapshot":   "building ready failed deleted",
 	"secret":     "set deleted",
 	"key":        "created revoked",
 	"quota":      "set deleted",
+	"node":       "joined lost returned cordoned uncordoned draining removed token_created",
+	"catalog":    "backed_up",
 	"events":     "lost",
 }
 
@@ -41,14 +46,79 @@ func (c *Control) record(caller Caller, e warren.Event) {
 	c.gate.Events.Record(e)
 }
 
-// Events is [audit.Log.Read] of the caller's events, or everyone's.
-func (c *Control) Events(ctx context.Context, caller Caller, allUsers bool, q audit.Query) (_ []warren.Event, next int64, _ error) {
+// Events reads the caller's events, or everyone's, from every node that answers. It returns the
+// cursor for those that follow, and if there are none waits for one until ctx ends.
+func (c *Control) Events(ctx context.Context, caller Caller, allUsers bool, q audit.Query, cursor *audit.Cursor) ([]warren.Event, audit.Cursor, error) {
 	if err := cmp.Or(checkAllUsers(caller, allUsers), checkEventType(q.Type)); err != nil {
-		return nil, 0, err
+		return nil, audit.Cursor{}, err
 	}
 	if q.User = caller.User; allUsers {
 		q.User = ""
 	}
-	events, next := c.gate.Events.Read(ctx, q)
-	return events, next, nil
+	if !c.catalog.Clustered() {
+		events, next := c.gate.Events.Read(ctx, cursor.For(c.catalog.Node(), q))
+		return events, audit.Cursor{Base: next}, nil
+	}
+	for {
+		events, next := audit.Merge(c.askForEvents(context.WithoutCancel(ctx), q, cursor, false), cursor, q.Limit)
+		if cursor = &next; len(events) > 0 || ctx.Err() != nil {
+			return events, next, nil
+		}
+		c.askForEvents(ctx, q, cursor, true)
+	}
+}
+
+const (
+	callEvents = "events/1"
+	// eventsWait is how long a node has to answer. It also bounds each wait, so that nodes that come back are asked.
+	eventsWait = 5 * time.Second
+)
+
+type eventsRequest struct {
+	Query audit.Query `json:"query"`
+	Wait  bool        `json:"wait"`
+}
+
+func (c *Control) eventsHere(ctx context.Context, r eventsRequest) (p audit.Page, _ error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if !r.Wait {
+		cancel()
+	}
+	c.gate.Events.Mark()
+	p.Events, p.Next = c.gate.Events.Read(ctx, r.Query)
+	return p, nil
+}
+
+// askForEvents has nil for a node that didn't answer. With wait it only returns once any has an event.
+func (c *Control) askForEvents(ctx context.Context, q audit.Query, cursor *audit.Cursor, wait bool) map[string]*audit.Page {
+	ctx, cancel := context.WithTimeout(ctx, eventsWait)
+	defer cancel()
+	var (
+		mu    sync.Mutex
+		asks  sync.WaitGroup
+		pages = map[string]*audit.Page{}
+	)
+	for _, n := range c.cluster.Nodes() {
+		if n.Removed {
+			continue
+		}
+		asks.Go(func() {
+			r, page, err := eventsRequest{cursor.For(n.Name, q), wait}, audit.Page{}, warren.ErrUnavailable
+			if n.Name == c.catalog.Node() {
+				page, err = c.eventsHere(ctx, r)
+			} else if n.Answers {
+				page, err = peer.Call[audit.Page](ctx, c.cluster.Calls, n.Name, callEvents, r)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if pages[n.Name] = &page; err != nil {
+				pages[n.Name] = nil
+			} else if wait && len(page.Events) > 0 {
+				cancel()
+			}
+		})
+	}
+	asks.Wait()
+	return pages
 }

@@ -42,7 +42,8 @@ func (n NewSandbox) idempotency() (catalog.Idempotency, error) {
 		Labels        map[string]string   `json:"labels,omitempty"`
 		Ephemeral     bool                `json:"ephemeral,omitempty"`
 		RestoreMemory *bool               `json:"restore_memory,omitempty"`
-	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory})
+		Node          string              `json:"node,omitempty"`
+	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node})
 	return catalog.Idempotency{Key: n.IdempotencyKey, Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }
 
@@ -56,7 +57,7 @@ func (c *Control) rejoin(ctx context.Context, sb catalog.Sandbox, n NewSandbox, 
 		waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
 			"sandbox %s wasn't ready within the timeout of %s, and is still starting; send the request again to go on waiting", sb.ID, limit))
 		defer cancel()
-		sb, err = c.node.Wait(waiting, sb.ID)
+		sb, err = c.wait(waiting, sb.ID)
 	}
 	switch {
 	case errors.Is(err, warren.ErrNotFound) && sb.ID == "":

@@ -19,14 +19,14 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
 // AdminKeyFile holds the key of the user "admin", in the data directory.
 const AdminKeyFile = "admin.key"
 
-// systemUser owns the default snapshot, and can have no key.
-const systemUser = "system"
+const systemUser = gate.SystemUser
 
 var userName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
 
@@ -52,7 +52,10 @@ func (c *Control) Authenticate(secret string) (Caller, error) {
 // root gets back in after losing it.
 func (c *Control) ensureAdminKey(ctx context.Context) error {
 	path := filepath.Join(c.cfg.Dir, AdminKeyFile)
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) && len(c.catalog.Keys()) > 0 {
+	stored, err := os.ReadFile(path)
+	// A catalog that was restored may be from before the key.
+	forgotten := c.cluster.Rewound() && !c.IsKey(strings.TrimSpace(string(stored)))
+	if !errors.Is(err, fs.ErrNotExist) && len(c.catalog.Keys()) > 0 && !forgotten {
 		return err
 	}
 	key, err := c.CreateKey(ctx, Caller{Role: warren.RoleAdmin}, "admin", warren.RoleAdmin, false)

@@ -206,6 +206,12 @@ type Download struct {
 	Allowed func() bool
 }
 
+// DownloadSandbox checks a download link's token, and returns the id of its sandbox.
+func (c *Control) DownloadSandbox(token string) (string, error) {
+	said, err := c.verify(token, forDownload)
+	return said.Subject, err
+}
+
 // UseDownload checks a download link's token, and wakes its sandbox.
 func (c *Control) UseDownload(ctx context.Context, token string) (d Download, err error) {
 	said, err := c.verify(token, forDownload)

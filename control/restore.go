@@ -62,7 +62,7 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 	if err != nil {
 		return warren.Sandbox{}, err
 	}
-	restored, err := c.node.Wait(ctx, sb.ID)
+	restored, err := c.wait(ctx, sb.ID)
 	if restored.Status == warren.SandboxFailed {
 		// This class tells clients not to take it for a refusal.
 		err = warren.Errorf(warren.ErrBootFailed, "sandbox %q was rolled back, and then failed to start: %v; its next start is from the snapshot", restored.Name, err)

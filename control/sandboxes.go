@@ -3,11 +3,13 @@ package control
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/guest/client"
 )
 
@@ -95,7 +97,12 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 		sb.UpdatedBy = caller.User
 		before := sb.Shape
 		err := c.apply(s, &sb.Sandbox)
-		hold(sb, before)
+		if hold(sb, before); sb.FailoverCheckpointSeconds == 0 {
+			sb.Copies = slices.DeleteFunc(sb.Copies, func(c catalog.Copy) bool { return !c.Whole })
+		}
+		if owner := c.cluster.Node(sb.Node); err == nil && s.NodeLabels != nil && !placement.HasLabels(owner.Node, sb.NodeLabels) {
+			err = warren.Invalidf("node_labels", "node %s, which owns the sandbox, doesn't have those labels; first move it to one that does", sb.Node)
+		}
 		if err != nil || s.ProxyConfig == nil {
 			return err
 		}
@@ -107,7 +114,6 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 	if err != nil {
 		return warren.Sandbox{}, err
 	}
-	c.node.Changed(sb.ID)
 	return updated.Sandbox, nil
 }
 
@@ -204,15 +210,23 @@ func (c *Control) DeleteSandboxes(ctx context.Context, caller Caller, refs []str
 	for i, ref := range refs {
 		var sb warren.Sandbox
 		if sb, errs[i] = c.deletableSandbox(caller, ref); errs[i] == nil {
-			errs[i], ids = c.node.Delete(ctx, sb.ID), append(ids, sb.ID)
+			errs[i], ids = c.delete(ctx, sb.ID), append(ids, sb.ID)
 		}
 	}
 	c.settle(ctx, ids...)
 	return errs
 }
 
+// delete drops the record itself if no node ever will.
+func (c *Control) delete(ctx context.Context, id string) error {
+	if sb, err := c.catalog.Sandbox(id); err == nil && sb.Node != c.catalog.Node() && !c.catalog.Member(sb.Node).Present() {
+		return c.catalog.DeleteSandbox(ctx, id)
+	}
+	return c.node.Delete(ctx, id)
+}
+
 func (c *Control) remove(ctx context.Context, id string) error {
-	err := c.node.Delete(ctx, id)
+	err := c.delete(ctx, id)
 	if err == nil {
 		c.settle(ctx, id)
 	}
@@ -224,7 +238,7 @@ func (c *Control) settle(ctx context.Context, ids ...string) {
 	defer cancel()
 	for _, id := range ids {
 		// The change is committed, and will happen whatever this says.
-		_, _ = c.node.Wait(ctx, id)
+		_, _ = c.wait(ctx, id)
 	}
 }
 

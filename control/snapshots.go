@@ -74,7 +74,7 @@ func (c *Control) snapshotsNamed(caller Caller, name string) ([]catalog.Snapshot
 	return family, nil
 }
 
-// show adds the progress of a build, which is not worth a commit, and keeps a
+// show adds the count of its copies and the progress of a build, and keeps a
 // private snapshot's variables from an admin, and any one's credentials from all but its creator.
 func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	if s.CreatedBy != caller.User && !s.Shared {
@@ -83,10 +83,16 @@ func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	if s.CreatedBy != caller.User {
 		s.ProxyConfig = limitsOf(s.ProxyConfig)
 	}
+	if len(s.Holders) > 0 {
+		s.Replicas = len(c.catalog.Present(s.Holders))
+	}
+	s.Replicated = s.Replicas >= c.catalog.Replicas(s.Throwaway)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if b := c.builds[s.ID]; b != nil && s.Status == warren.SnapshotBuilding {
 		s.StatusMessage = b.progress
+	} else if s.Status == warren.SnapshotBuilding && s.Builder != "" && s.Builder != c.catalog.Node() {
+		s.StatusMessage = "being made on node " + s.Builder
 	}
 	if s.Tags == nil {
 		s.Tags = []string{}
@@ -98,6 +104,15 @@ func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 func (c *Control) Snapshot(caller Caller, ref string) (warren.Snapshot, error) {
 	snapshot, err := c.findSnapshot(caller, ref)
 	return c.show(caller, snapshot), err
+}
+
+// AwaitSnapshotCopies returns a snapshot once it is replicated or has failed, or as it is when ctx ends.
+func (c *Control) AwaitSnapshotCopies(ctx context.Context, caller Caller, id string) (s warren.Snapshot, err error) {
+	_ = c.catalog.Await(ctx, func() bool {
+		s, err = c.Snapshot(caller, id)
+		return err != nil || s.Replicated || s.Status == warren.SnapshotFailed
+	})
+	return s, err
 }
 
 // SnapshotsNamed returns the snapshots that a name can refer to.

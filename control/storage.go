@@ -4,14 +4,22 @@ import (
 	"context"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/peer"
 )
 
-// Storage says what the node's disk holds, and for whom, so only an admin may ask.
-func (c *Control) Storage(caller Caller) (warren.Storage, error) {
+const callStorage = "storage/1"
+
+// Storage says what a node's disk holds, and for whom, so only an admin may ask. Empty means this node.
+func (c *Control) Storage(ctx context.Context, caller Caller, node string) (warren.Storage, error) {
 	if !caller.admin() {
 		return warren.Storage{}, warren.Errorf(warren.ErrForbidden, "only an admin can see what the node's disk holds")
 	}
-	return c.node.Storage()
+	if node == "" || node == c.catalog.Node() {
+		return c.node.Storage()
+	} else if _, err := c.Node(node); err != nil {
+		return warren.Storage{}, err
+	}
+	return peer.Call[warren.Storage](ctx, c.cluster.Calls, node, callStorage, struct{}{})
 }
 
 // Prefetch returns once the node has all that a create of a snapshot needs.

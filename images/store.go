@@ -3,6 +3,7 @@ package images
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -136,4 +137,28 @@ func (s *Store) add(r record, writeDisk func(path string) error) error {
 		return err
 	}
 	return durable.Rename(stage, dir)
+}
+
+// Files returns the directory of an image that the store holds, and the names in it. The root disk is last.
+func (s *Store) Files(id string) (dir string, names []string, _ error) {
+	image, err := s.Get(id)
+	return filepath.Dir(image.RootDisk), []string{recordFile, rootDiskFile}, err
+}
+
+// Receive adds the image of that id from a directory on the same filesystem that has its [Store.Files].
+func (s *Store) Receive(ctx context.Context, id, dir string) error {
+	r, err := readRecord(dir)
+	if err != nil {
+		return err
+	} else if r.ID != id {
+		return fmt.Errorf("%s holds image %s, not %s", dir, r.ID, id)
+	}
+	return s.add(r, func(disk string) error { return cowfs.Share(ctx, filepath.Join(dir, rootDiskFile), disk) })
+}
+
+// Drop removes an image that is not held. Machines that run on it carry on.
+func (s *Store) Drop(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return validID(id) && s.held[id] == 0 && os.RemoveAll(filepath.Join(s.dir, disksDir, id)) == nil
 }

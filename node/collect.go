@@ -50,9 +50,11 @@ func (n *Node) dropSuperseded() (dropped bool) {
 	return dropped
 }
 
-func (n *Node) cacheGrew() {
+func (n *Node) cacheGrew() { signal(n.grew) }
+
+func signal(c chan struct{}) {
 	select {
-	case n.grew <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -62,6 +64,8 @@ func (n *Node) tidy(ctx context.Context) {
 	for {
 		select {
 		case <-n.grew:
+		case <-n.stale:
+			n.Collect()
 		case <-time.After(tidyEvery):
 		case <-ctx.Done():
 			return
@@ -87,7 +91,7 @@ func (n *Node) cached() []lru.Entry {
 		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
 		return s.Name == warren.DefaultSnapshot
 	})
-	return slices.Concat(templates, n.builder.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
+	return slices.Concat(templates, n.builder.Cached(), n.keeper.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 
 // evictableImages are those that can be pulled again, and that no disk lies on.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/sandbox"
 )
@@ -17,19 +18,33 @@ import (
 // Create commits a new sandbox. One that a warm pool has a clone for is ready at
 // once, and takes that clone's id.
 func (n *Node) Create(ctx context.Context, sb catalog.Sandbox) (catalog.Sandbox, error) {
-	if err := n.ledger.Room("", sb.Shape); err != nil {
+	if err := n.welcomes(sb.Shape); err != nil {
 		return sb, err
 	}
 	if spare := n.takeWarm(ctx, sb); spare != nil {
 		records, err := n.Enter(ctx, spare)
 		return records[0], err
 	}
-	if err := n.cfg.Catalog.CreateSandbox(ctx, sb); err != nil {
-		return sb, err
+	// With the room held from here, a burst is refused before anything is committed.
+	err := n.ledger.Admit(sb.ID, sb.Shape)
+	if err == nil {
+		if err = n.cfg.Catalog.CreateSandbox(ctx, sb); err != nil {
+			n.ledger.Release(sb.ID)
+		}
 	}
-	n.Changed(sb.ID)
-	return sb, nil
+	return sb, err
 }
+
+// welcomes says whether the node would take one more sandbox now.
+func (n *Node) welcomes(shape warren.Shape) error {
+	if self := n.cfg.Catalog.Member(n.cfg.Catalog.Node()); self.Cordoned {
+		return warren.Errorf(warren.ErrNoCapacity, "node %s is cordoned", self.Name)
+	}
+	return n.Room(shape)
+}
+
+// Room says whether a machine could start now.
+func (n *Node) Room(shape warren.Shape) error { return n.ledger.Room("", shape) }
 
 func (n *Node) takeWarm(ctx context.Context, sb catalog.Sandbox) *sandbox.Spare {
 	if sb.ColdBoot {
@@ -51,7 +66,17 @@ func (n *Node) takeWarm(ctx context.Context, sb catalog.Sandbox) *sandbox.Spare 
 	return spare
 }
 
-// Warm counts the clones in a snapshot's pool.
+// poolShare spreads a blueprint's pool over the nodes that hold its snapshot.
+func (n *Node) poolShare(s catalog.Snapshot) int {
+	cat := n.cfg.Catalog
+	if !cat.Clustered() {
+		return s.Blueprint.Pool
+	}
+	nodes := slices.DeleteFunc(cat.Present(s.Holders), func(name string) bool { return cat.Member(name).Cordoned })
+	return placement.PoolShare(cat.Node(), s.ID, nodes, s.Blueprint.Pool)
+}
+
+// Warm counts this node's clones in a snapshot's pool.
 func (n *Node) Warm(snapshotID string) int { return n.pools.Warm(snapshotID) }
 
 func (n *Node) startWarm(ctx context.Context, snapshot catalog.Snapshot) (*sandbox.Spare, error) {

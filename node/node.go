@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images"
@@ -23,6 +24,7 @@ import (
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/pool"
+	"github.com/warren-sandbox/warren/node/replica"
 	"github.com/warren-sandbox/warren/node/sandbox"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/template"
@@ -37,6 +39,8 @@ const (
 	stepsDir     = "steps"
 	imagesDir    = "images"
 	stageDir     = "stage"
+	replicasDir  = "replicas"
+	incomingDir  = "incoming"
 	asideDir     = "set-aside"
 )
 
@@ -45,6 +49,7 @@ type Config struct {
 	// Dir is the data directory, by its real, absolute path.
 	Dir         string
 	Catalog     *catalog.Catalog
+	Cluster     *cluster.Cluster
 	Assets      *assets.Assets
 	GuestBinary string
 	Driver      vmm.Driver
@@ -73,10 +78,13 @@ type Node struct {
 	templates *template.Cache
 	builder   *blueprint.Builder
 	pools     *pool.Pools
+	keeper    *replica.Keeper
+	// moving has the ids of the sandboxes that are being moved from here.
+	moving sync.Map
 
 	defaultRecipe atomic.Pointer[template.Recipe]
-	// grew asks for the cache to be trimmed.
-	grew chan struct{}
+	// grew asks for the cache to be trimmed, stale for a collection, and stirred for a look at the cluster.
+	grew, stale, stirred chan struct{}
 	// closers run in reverse.
 	closers []func()
 }
@@ -85,7 +93,7 @@ func (n *Node) in(dir string) string { return filepath.Join(n.cfg.Dir, dir) }
 
 // Open starts a node, and adopts the machines that it left running before.
 func Open(ctx context.Context, cfg Config) (*Node, error) {
-	n := &Node{cfg: cfg, grew: make(chan struct{}, 1)}
+	n := &Node{cfg: cfg, grew: make(chan struct{}, 1), stale: make(chan struct{}, 1), stirred: make(chan struct{}, 1)}
 	// A catalog that has ever been used has an admin key. One that hasn't would have everything collected.
 	for _, kept := range []string{sandboxesDir, imagesDir + "/disks"} {
 		if entries, _ := os.ReadDir(n.in(kept)); len(entries) > 0 && len(cfg.Catalog.Keys()) == 0 {
@@ -96,11 +104,13 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 		n.Close()
 		return nil, err
 	}
-	n.pools = pool.Open(ctx, pool.Config{Catalog: cfg.Catalog, Ledger: n.ledger, Start: n.startWarm, CloneBytes: n.snapshots.CloneBytes, Log: cfg.Log})
+	n.pools = pool.Open(ctx, pool.Config{Catalog: cfg.Catalog, Ledger: n.ledger, Start: n.startWarm, Size: n.poolShare, CloneBytes: n.snapshots.CloneBytes, Log: cfg.Log})
 	var tidier sync.WaitGroup
 	tidying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	tidier.Go(func() { n.tidy(tidying) })
-	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop)
+	tidier.Go(func() { n.attend(tidying) })
+	n.keeper.Start()
+	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop, n.takePart())
 	return n, nil
 }
 
@@ -126,7 +136,18 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger); err != nil {
 		return err
 	}
+	n.keeper, err = replica.Open(ctx, replica.Config{
+		Dir: n.in(replicasDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir), Boot: map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},
+		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
+	})
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.keeper.Close)
+	rewound := cfg.Cluster.Rewound()
+	current := cfg.Catalog.Clustered() && !rewound
 	n.snapshots, err = snapshot.Open(ctx, snapshot.Config{
+		Current: current, Peers: n.keeper,
 		Dir: n.in(snapshotsDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog, Images: n.images, Captures: n.captures, Login: cfg.Login, Grew: n.cacheGrew, Log: cfg.Log,
 	})
 	if err != nil {
@@ -138,6 +159,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.Manager, err = sandbox.Open(ctx, sandbox.Config{
 		Dir: n.in(sandboxesDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
+		Copies: n.keeper, Leased: cfg.Cluster.Leased, Current: current, Rewound: rewound,
 	})
 	if err != nil {
 		return err
@@ -153,14 +175,6 @@ func (n *Node) open(ctx context.Context) (err error) {
 func (n *Node) Close() {
 	for _, end := range slices.Backward(n.closers) {
 		end()
-	}
-}
-
-// Describe returns what the API says of the node, less its status.
-func (n *Node) Describe() warren.Node {
-	return warren.Node{
-		Name: n.cfg.Catalog.Node(), Voter: true, VMM: n.host.Name, VMMVersion: n.host.Version,
-		VCPUs: n.ledger.Host.VCPUs, MemBytes: n.ledger.Host.MemBytes, Capacity: n.ledger.Report(),
 	}
 }
 

@@ -90,6 +90,7 @@ func (n *Node) Prepare(ctx context.Context, snapshot catalog.Snapshot, shape war
 // it describes it in the snapshot and calls commit. On error the capture is gone.
 func (n *Node) Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error {
 	err := n.snapshots.Keep(ctx, s.ID, c, func() error {
+		s.Needs = c.Needs()
 		s.Capture, s.FSUsedBytes = c.Digest, cowfs.Allocated(c.Root())+cowfs.Allocated(c.Disk())
 		if c.Memory != nil {
 			shape := c.Memory.Shape

@@ -30,7 +30,7 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 	}
 	var paths []string
 	for _, place := range []struct{ kind, dir string }{
-		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"template", templatesDir}, {"step", stepsDir},
+		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir}, {"template", templatesDir}, {"step", stepsDir},
 		{"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"}, {"set-aside", asideDir},
 	} {
 		entries, _ := os.ReadDir(n.in(place.dir))

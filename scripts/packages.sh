@@ -48,6 +48,11 @@ run | test)
 		need xfsprogs mkfs.xfs
 		need btrfs-progs mkfs.btrfs
 		need_python
+		# HAProxy is only unpacked, and runs on these. A new machine may have no lists of packages yet.
+		apt-cache show haproxy >/dev/null 2>&1 || apt-get update -qq 2>/dev/null || true
+		for library in $(apt-cache depends haproxy 2>/dev/null | sed -n 's/^ *Depends: \(lib.*\)/\1/p'); do
+			dpkg -s "$library" >/dev/null 2>&1 || missing="$missing $library"
+		done
 		# Debian 12 has it in QEMU's own package.
 		if [ ! -e /usr/lib/qemu/virtiofsd ] && apt-cache show virtiofsd 2>/dev/null | grep -q .; then
 			need virtiofsd /usr/libexec/virtiofsd

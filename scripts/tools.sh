@@ -9,7 +9,9 @@ versitygw=1.8.0
 
 # unpack PACKAGE PROGRAM: installing these packages would start their services.
 unpack() {
-	[ ! -x "$tools/usr/bin/$2" ] || return 0
+	if [ -x "$tools/usr/bin/$2" ] || [ -x "$tools/usr/sbin/$2" ]; then
+		return 0
+	fi
 	if ! command -v apt-get >/dev/null; then
 		command -v "$2" >/dev/null && return 0
 		echo "install $1 first: the tests run $2" >&2
@@ -73,6 +75,7 @@ elif [ "$1" = test ]; then
 	unpack docker-registry docker-registry
 	unpack busybox-static busybox
 	unpack tinyproxy-bin tinyproxy
+	unpack haproxy haproxy
 else
 	"$root/scripts/packages.sh" lint
 	if ! golangci-lint version 2>/dev/null | grep -q "version $golangci"; then

@@ -134,6 +134,14 @@ func (c *Catalog) Replicas(throwaway bool) int {
 	return max(min(cmp.Or(setting, defaultReplicas), nodes), 1)
 }
 
+// ReplicasOf is [Catalog.Replicas] for a sandbox. One that can fail over needs a copy besides its owner's.
+func (c *Catalog) ReplicasOf(sb Sandbox) int {
+	if sb.FailoverCheckpointSeconds > 0 && c.Clustered() {
+		return max(c.Replicas(false), 2)
+	}
+	return c.Replicas(sb.Throwaway || !sb.Persistent)
+}
+
 // Checkpoint returns the newest copy that would outlast the sandbox's owner.
 func (c *Catalog) Checkpoint(sb Sandbox) (Copy, bool) {
 	for _, held := range sb.Copies {

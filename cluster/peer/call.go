@@ -63,14 +63,17 @@ func Caller(ctx context.Context) string {
 	return node
 }
 
+// ConnContext is [http.Server]'s, for [Caller].
+func ConnContext(ctx context.Context, conn net.Conn) context.Context {
+	if c, ok := conn.(*Conn); ok {
+		return context.WithValue(ctx, callerKey{}, c.Node)
+	}
+	return ctx
+}
+
 // Server returns one for the connections of a [Network.Listener].
 func Server(handler http.Handler) *http.Server {
-	return &http.Server{
-		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute,
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, callerKey{}, conn.(*Conn).Node)
-		},
-	}
+	return &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, ConnContext: ConnContext}
 }
 
 // Handler answers a call in JSON.

@@ -32,6 +32,16 @@ func forkCommand() *cobra.Command {
 	return cmd
 }
 
+func moveCommand() *cobra.Command {
+	var node string
+	cmd := onEach("move SANDBOX...", "Move sandboxes to another node, with their running processes", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
+		_, err := c.MoveSandbox(ctx, sandbox, node)
+		return err
+	})
+	cmd.Flags().StringVar(&node, "node", "", "the `name` of the node to go to (default: the one with most room)")
+	return cmd
+}
+
 func pauseCommand() *cobra.Command {
 	return onEach("pause SANDBOX...", "Save sandboxes to disk, until a start or a request resumes them", completing(-1, sandboxNames), (*client.Client).PauseSandbox)
 }
@@ -71,7 +81,7 @@ func snapshotCaptureCommand() *cobra.Command {
 	cmd.Flags().StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
 	return building(cmd, &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
 		return c.CaptureSnapshot(ctx, args[1], client.CaptureSpec{
-			Name: spec.Name, Tag: spec.Tag, Memory: *memory, Shared: spec.Shared, Description: spec.Description, Labels: labels(labelList),
+			Name: spec.Name, Tag: spec.Tag, Memory: *memory, Shared: spec.Shared, Throwaway: spec.Throwaway, Description: spec.Description, Labels: labels(labelList),
 		})
 	})
 }

@@ -21,8 +21,9 @@ SIZE is what each item would take alone. SHARED is the part of that which other
 items hold too, and OWN the rest: about what removing it would free.`,
 	}
 	verbose, out := cmd.Flags().BoolP("verbose", "v", false, "list every item"), withOutput(cmd)
+	node := cmd.Flags().String("node", "", "ask about the node of this `name`, in place of the one that answers")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		s, err := c.Storage(ctx)
+		s, err := c.NodeStorage(ctx, *node)
 		if err != nil {
 			return err
 		} else if out.json {

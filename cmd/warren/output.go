@@ -75,3 +75,11 @@ func age(t time.Time) string {
 		return fmt.Sprintf("%dd", int(d.Hours()/24))
 	}
 }
+
+// ago is [age] for a time that may be zero.
+func ago(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return age(t) + " ago"
+}

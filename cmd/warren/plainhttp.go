@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
@@ -15,7 +16,7 @@ import (
 const strictFile = "refuse-plain-http"
 
 func isNewDataDir(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, catalogDir))
+	_, err := os.Stat(filepath.Join(dir, cluster.CatalogDir))
 	return errors.Is(err, fs.ErrNotExist)
 }
 

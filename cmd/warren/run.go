@@ -24,11 +24,11 @@ name is printed.
 		Example: "  warren run -- uname -r\n  warren run --image python:3.13 -- python3 -V\n  warren run --name dev --memory 4GiB\n  warren run -t bash",
 	}
 	var (
-		spec         client.SandboxSpec
-		image        string
-		labelList    []string
-		idle         time.Duration
-		keep, remove bool
+		spec                  client.SandboxSpec
+		image                 string
+		labelList, nodeLabels []string
+		idle, failover        time.Duration
+		keep, remove          bool
 	)
 	flags := cmd.Flags()
 	flags.StringVar(&spec.Name, "name", "", "name the sandbox, and keep it")
@@ -41,6 +41,10 @@ name is printed.
 	flags.DurationVar(&idle, "idle-ttl", 10*time.Minute, "stop the sandbox after this long without use; 0 for never")
 	flags.BoolVar(&spec.PreserveMemoryOnStop, "preserve-memory", false, "make every stop a pause, which keeps the running processes")
 	flags.BoolVar(&spec.ColdBoot, "boot", false, "boot a kernel, in place of restoring memory")
+	flags.StringVar(&spec.Node, "node", "", "start on the node of this `name`")
+	flags.StringArrayVar(&nodeLabels, "node-label", nil, "run only on nodes with this label: `KEY=VALUE` (repeatable)")
+	flags.DurationVar(&failover, "failover", 0, "save a checkpoint this often, and restart from it if the node is lost")
+	flags.BoolVar(&spec.Throwaway, "throwaway", false, "keep no copy on other nodes")
 	flags.BoolVar(&keep, "keep", false, "keep the sandbox after the command")
 	flags.BoolVar(&remove, "rm", false, "delete the sandbox after the command, even if it has a name")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "image")
@@ -56,8 +60,8 @@ name is printed.
 			return errors.New("--rm, --tty, --interactive and --timeout need a command, as in `warren run -t bash`")
 		case len(argv) > 0 && out.json:
 			return errors.New("--json describes the new sandbox, so it can't be used with a command")
-		case idle < 0:
-			return errors.New("--idle-ttl can't be negative")
+		case idle < 0 || failover < 0:
+			return errors.New("--idle-ttl and --failover can't be negative")
 		}
 		var carried warren.Snapshot
 		if spec.Snapshot != "" && network.given() {
@@ -76,6 +80,7 @@ name is printed.
 			spec.Snapshot = s.ID
 		}
 		spec.Labels, spec.RunConfig, spec.IdleTTLSeconds = labels(labelList), f.runConfig(), new(int((idle+time.Second-1)/time.Second))
+		spec.NodeLabels, spec.FailoverCheckpointSeconds = labels(nodeLabels), int((failover+time.Second-1)/time.Second)
 		remove = remove || len(argv) > 0 && !keep && spec.Name == ""
 		if remove {
 			// If this process is killed, the sandbox goes soon after it idles.

@@ -28,6 +28,7 @@ func withFilter(cmd *cobra.Command) *client.Filter {
 func lsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list", "ps"}, Short: "List sandboxes", Args: arguments(0, 0)}
 	filter, out := withFilter(cmd), withOutput(cmd)
+	wide := cmd.Flags().Bool("nodes", false, "show where each is, and its copies")
 	shared := cmd.Flags().Bool("shared", false, "list those that others have shared with you")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		list := c.Sandboxes
@@ -37,6 +38,11 @@ func lsCommand() *cobra.Command {
 		sandboxes, err := list(ctx, *filter)
 		if err != nil {
 			return err
+		}
+		if *wide {
+			return table(out, sandboxes, "NAME\tSTATUS\tNODE\tREPLICAS\tCHECKPOINT\tLAST FAILOVER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
+				return []any{sb.Name, sb.Status, sb.Node, sb.Replicas, ago(sb.CheckpointAt), ago(sb.LastFailover.At), sb.ID, sb.StatusMessage}
+			})
 		}
 		return table(out, sandboxes, "NAME\tSTATUS\tVCPUS\tMEMORY\tAGE\tUSER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
 			if sb.Paused && sb.StatusMessage == "" {

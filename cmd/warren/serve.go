@@ -9,19 +9,18 @@ import (
 	stdlog "log"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api"
-	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/images/assets"
@@ -29,11 +28,6 @@ import (
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
-
-// drainWait is how long requests in flight get once the node is told to end.
-const drainWait = 10 * time.Second
-
-const catalogDir = "catalog"
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	ctx, log, cfg := cmd.Context(), newLog(cmd), f.node
@@ -62,47 +56,88 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 
 	// The catalog's lock keeps a second node out of the directory.
-	if cfg.Catalog, err = catalog.Open(ctx, catalog.Config{Dir: filepath.Join(cfg.Dir, catalogDir), Node: f.name, Log: log}); err != nil {
+	members := f.cluster.config
+	members.Dir, members.SealKey, members.Name, members.Log = cfg.Dir, filepath.Join(cfg.Dir, gate.SealKeyFile), f.name, log
+	if cfg.Cluster, err = cluster.Open(ctx, members); err != nil {
 		return err
 	}
-	defer cfg.Catalog.Close()
-	if cfg.Login, err = control.Logins(cfg.Catalog, cfg.Dir); err != nil {
+	defer cfg.Cluster.Close()
+	cfg.Catalog = cfg.Cluster.Catalog
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		<-cfg.Cluster.Done()
+		stop(cfg.Cluster.Err())
+	}()
+
+	relay, relayed := cfg.Cluster.Relay()
+	door := openDoor(ctx, log, listener, relayed)
+	defer func() {
+		stop(nil)
+		_ = door.close()
+	}()
+	publish := sync.OnceFunc(func() {
+		withdraw, err := publishEndpoint(cfg.Dir, endpoint)
+		// The listener closes first, and the address is then anyone's.
+		door.beforeClosing(withdraw)
+		if err != nil {
+			log.Warn("commands on this machine will need WARREN_ENDPOINT and WARREN_API_KEY", "error", err)
+		}
+	})
+	if err := awaitQuorum(ctx, cfg, door, publish); err != nil {
 		return err
+	}
+	ops, closeNode, err := f.openNode(ctx, cfg, endpoint)
+	defer closeNode()
+	if err != nil {
+		return err
+	}
+	door.answerWith(api.New(api.Config{
+		Control: ops, Relay: relay, KeepUp: cfg.Cluster.KeepUp, PublicURL: f.publicURL, ServiceDomain: f.serviceDomain, Version: version(), Closing: ctx, Log: log,
+	}))
+	publish()
+	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())
+	go f.announce(cmd, ops, cfg.Dir, endpoint, log)
+	err = door.close()
+	log.Info("shutting down; sandboxes keep running, and the next start adopts them")
+	return cmp.Or(err, cfg.Cluster.Err())
+}
+
+// openNode starts all that needs a catalog which has caught up. Its caller calls end even on error.
+func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint string) (_ *control.Control, end func(), err error) {
+	var closers []func()
+	end = func() {
+		for _, closer := range slices.Backward(closers) {
+			closer()
+		}
+	}
+	if cfg.Login, err = control.Logins(cfg.Catalog, cfg.Dir); err != nil {
+		return nil, end, err
 	}
 	g, err := f.openGate(cfg, endpoint)
 	if err != nil {
-		return err
+		return nil, end, err
 	}
-	defer g.Close()
-	cfg.Egress, cfg.Trust = g, g.Trust
+	closers, cfg.Egress, cfg.Trust = append(closers, g.Close), g, g.Trust
 	n, err := node.Open(ctx, cfg)
 	if err != nil {
-		return err
+		return nil, end, err
 	}
-	defer n.Close()
-	ops, err := control.New(ctx, control.Config{Catalog: cfg.Catalog, Node: n, Gate: g, Dir: cfg.Dir, Default: f.shape, Log: log})
+	closers = append(closers, n.Close)
+	facts := n.Facts()
+	facts.Version, facts.Labels, facts.Replicas = version(), f.cluster.labels, f.cluster.replicas
+	cfg.Cluster.Describe(ctx, facts, n.Hints)
+	ops, err := control.New(ctx, control.Config{Catalog: cfg.Catalog, Cluster: cfg.Cluster, Node: n, Gate: g, Dir: cfg.Dir, Default: f.shape, Log: cfg.Log})
 	if err != nil {
-		return err
+		return nil, end, err
 	}
-	defer ops.Close()
-
-	withdraw, err := publishEndpoint(cfg.Dir, endpoint)
-	defer withdraw()
-	// The listener closes first, and the address is then anyone's.
-	context.AfterFunc(ctx, withdraw)
-	if err != nil {
-		log.Warn("commands on this machine will need WARREN_ENDPOINT and WARREN_API_KEY", "error", err)
-	}
-	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())
-	go f.announce(cmd, ops, cfg.Dir, endpoint, log)
-	err = serveHTTP(ctx, listener, api.New(api.Config{Control: ops, PublicURL: f.publicURL, ServiceDomain: f.serviceDomain, Version: version(), Closing: ctx, Log: log}), log)
-	log.Info("shutting down; sandboxes keep running, and the next start adopts them")
-	return err
+	closers = append(closers, ops.Close)
+	return ops, end, cfg.Cluster.Checked()
 }
 
 func (f *serveFlags) openGate(n node.Config, endpoint string) (*gate.Gate, error) {
 	cfg := f.egress.gate
-	cfg.Catalog, cfg.Dir, cfg.Log, cfg.Origin = n.Catalog, n.Dir, n.Log, cmp.Or(strings.TrimRight(f.publicURL, "/"), endpoint)
+	cfg.Catalog, cfg.Lease, cfg.Dir, cfg.Log, cfg.Origin = n.Catalog, n.Cluster, n.Dir, n.Log, cmp.Or(strings.TrimRight(f.publicURL, "/"), endpoint)
 	if cfg.Egress.Upstream != nil && !cfg.NoEgress {
 		n.Log.Warn("sandboxes go out through an upstream proxy, which looks names up again, and so must itself refuse private addresses")
 	}
@@ -183,43 +218,4 @@ func (f *serveFlags) announce(cmd *cobra.Command, ops *control.Control, dir, end
 		return
 	}
 	_, _ = fmt.Fprintf(cmd.OutOrStdout(), "\nexport LANGSMITH_ENDPOINT=%s\nexport LANGSMITH_API_KEY=%s\n\n", endpoint, strings.TrimSpace(string(key)))
-}
-
-// serveHTTP serves until ctx ends.
-func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler, log *slog.Logger) error {
-	// Shutdown doesn't wait for WebSockets, which need a moment to say goodbye.
-	var inFlight atomic.Int64
-	requests, cutOff := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer cutOff(nil)
-	server := &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			inFlight.Add(1)
-			defer inFlight.Add(-1)
-			handler.ServeHTTP(w, r)
-		}),
-		BaseContext:       func(net.Listener) context.Context { return requests },
-		ReadHeaderTimeout: 30 * time.Second,
-		IdleTimeout:       5 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	drain := func(limit time.Duration) {
-		for deadline := time.Now().Add(limit); inFlight.Load() > 0 && time.Now().Before(deadline); {
-			time.Sleep(10 * time.Millisecond)
-		}
-	}
-	server.SetKeepAlivesEnabled(false)
-	_ = listener.Close()
-	drain(drainWait)
-	// A create that is cut off removes its sandbox.
-	cutOff(warren.Errorf(warren.ErrUnavailable, "the node is shutting down"))
-	drain(drainWait)
-	_ = server.Close()
-	return nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -33,6 +34,7 @@ type serveFlags struct {
 	mirrors                                 []string
 	printEnv, allowPlainHTTP                bool
 	egress                                  egressFlags
+	cluster                                 clusterFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -70,6 +72,7 @@ the next start adopts them.`,
 	flags.StringArrayVar(&f.node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
 	flags.StringVar(&f.node.Images.Containerd, "containerd", "", "look for images in the containerd at this `socket` first; every user can use them")
 	flags.StringVar(&f.node.Images.ContainerdNamespace, "containerd-namespace", "default", "the containerd `namespace` to look in")
+	f.cluster.add(flags)
 	f.egress.add(flags)
 	flags.BoolVar(&f.printEnv, "print-env", false, "once ready, print the variables that point the SDKs here, with the admin key")
 	_ = cmd.RegisterFlagCompletionFunc("vmm", cobra.FixedCompletions([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, cobra.ShellCompDirectiveNoFileComp))
@@ -107,7 +110,7 @@ func (f *serveFlags) check() (err error) {
 	case os.Geteuid() != 0:
 		return errors.New("a node needs root, to give each sandbox a user, namespaces and a cgroup of its own; use sudo")
 	}
-	if err := f.egress.check(); err != nil {
+	if err := cmp.Or(f.cluster.check(), f.egress.check()); err != nil {
 		return err
 	}
 	f.node.Capacity.DefaultDisk = f.shape.FSCapacityBytes

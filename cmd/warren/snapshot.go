@@ -32,6 +32,7 @@ func snapshotCommand() *cobra.Command {
 // building gives a command the flags of a build, and has it wait for what begin starts.
 func building(cmd *cobra.Command, spec *client.SnapshotSpec, begin func(context.Context, *client.Client, []string) (warren.Snapshot, error)) *cobra.Command {
 	cmd.Flags().BoolVar(&spec.Shared, "shared", false, "let every user start sandboxes from it")
+	cmd.Flags().BoolVar(&spec.Throwaway, "throwaway", false, "copy it only to the nodes that use it")
 	noWait, out := cmd.Flags().Bool("no-wait", false, "return while it is still building"), withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		spec.Name, spec.Tag, _ = strings.Cut(args[0], ":")
@@ -102,7 +103,7 @@ func snapshotImportCommand() *cobra.Command {
 			defer f.Close()
 			archive = f
 		}
-		return c.ImportSnapshot(ctx, client.ImportSpec{Name: spec.Name, Tag: spec.Tag, FSCapacityBytes: spec.FSCapacityBytes, Shared: spec.Shared}, archive)
+		return c.ImportSnapshot(ctx, client.ImportSpec{Name: spec.Name, Tag: spec.Tag, FSCapacityBytes: spec.FSCapacityBytes, Shared: spec.Shared, Throwaway: spec.Throwaway}, archive)
 	})
 }
 

@@ -122,3 +122,10 @@ func (s stream) read(q Query) (events []warren.Event) {
 	}
 	return events
 }
+
+// Mark moves the log's position up to the clock, so that the logs of many nodes can be read from one place.
+func (l *Log) Mark() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.last = max(l.last, time.Now().UnixMicro())
+}

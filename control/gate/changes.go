@@ -6,32 +6,51 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 )
 
-// changed hears of every commit, whoever made it and why.
+// changed hears of every commit. Only the node that asked for one records it, so the cluster does so once.
 func (g *Gate) changed(change catalog.Change) {
-	record := change.After
-	if record == nil {
-		record = change.Before
-	}
-	switch record.(type) {
-	case catalog.Sandbox:
-		g.sandboxChanged(sides[catalog.Sandbox](change))
-	case catalog.Snapshot:
-		g.snapshotChanged(sides[catalog.Snapshot](change))
-	case catalog.Approval:
-		g.approvalChanged(sides[catalog.Approval](change))
+	ours := change.By == g.cfg.Catalog.Node()
+	if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok {
+		if m := g.guest(after.ID); m != nil {
+			m.refresh()
+		}
+		if ours {
+			g.sandboxChanged(before, after)
+		}
+	} else if before, after, ok := catalog.Sides[catalog.Approval](change); ok {
+		id := cmp.Or(after.SandboxID, before.SandboxID)
+		g.Desk.Changed(id)
+		if m := g.guest(id); m != nil && (before.Scope == warren.Always || after.Scope == warren.Always) {
+			g.background(m.link.Review)
+		}
+		if ours && after.ID != "" {
+			g.approvalChanged(before, after.Approval)
+		}
+	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && ours {
+		g.snapshotChanged(before, after)
+	} else if before, after, ok := catalog.Sides[catalog.Node](change); ok && ours {
+		g.nodeChanged(before, after)
 	}
 }
 
-// sides gives a zero record for the side that has none.
-func sides[T any](change catalog.Change) (before, after T) {
-	before, _ = change.Before.(T)
-	after, _ = change.After.(T)
-	return before, after
+func (g *Gate) nodeChanged(before, after catalog.Node) {
+	note := func(what string, happened bool) {
+		if happened {
+			g.Events.Record(warren.Event{Type: "node." + what, User: SystemUser, Message: after.Name})
+		}
+	}
+	note("joined", before.Key != after.Key)
+	note("lost", !before.Lost && after.Lost && !after.Removed)
+	note("returned", before.Lost && !after.Lost && before.Key == after.Key)
+	note("cordoned", !before.Cordoned && after.Cordoned)
+	note("draining", !before.Draining && after.Draining)
+	note("uncordoned", before.Cordoned && !after.Cordoned && before.Key == after.Key)
+	note("removed", !before.Removed && after.Removed)
 }
 
 func networkChanged(before, after catalog.Sandbox) bool {
@@ -50,9 +69,6 @@ func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 		note("deleted", "")
 		return
 	}
-	if m := g.guest(sb.ID); m != nil {
-		m.refresh()
-	}
 	rewired := networkChanged(before, after)
 	switch {
 	case created && sb.ForkedFrom != "":
@@ -69,7 +85,12 @@ func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 	if rewired {
 		note("network_changed", summary(sb.ProxyConfig))
 	}
-	if actor = ""; before.Status != sb.Status {
+	if actor = ""; !sb.LastFailover.At.Equal(before.LastFailover.At) {
+		note("failed_over", fmt.Sprintf("node %s was lost, so it went back to its checkpoint of %s, on node %s", before.Node, sb.LastFailover.CheckpointAt.Format(time.RFC3339), sb.Node))
+	} else if !created && before.Node != sb.Node {
+		note("moved", fmt.Sprintf("from node %s to node %s", before.Node, sb.Node))
+	}
+	if before.Status != sb.Status {
 		note(string(sb.Status), sb.StatusMessage)
 	}
 	if sb.Paused && !before.Paused {
@@ -84,7 +105,10 @@ func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 }
 
 func settings(sb catalog.Sandbox) []any {
-	return []any{sb.Name, sb.Shape, sb.CPUMillicores, sb.IdleTTLSeconds, sb.DeleteAfterStopSeconds, sb.PreserveMemoryOnStop, warren.RunConfig{}.With(sb.RunConfig)}
+	return []any{
+		sb.Name, sb.Shape, sb.CPUMillicores, sb.IdleTTLSeconds, sb.DeleteAfterStopSeconds, sb.PreserveMemoryOnStop, warren.RunConfig{}.With(sb.RunConfig),
+		sb.Throwaway, sb.FailoverCheckpointSeconds, warren.NewNodeLabels(sb.NodeLabels),
+	}
 }
 
 // summary leaves out every value.
@@ -109,19 +133,9 @@ func (g *Gate) snapshotChanged(before, after catalog.Snapshot) {
 	}
 }
 
-func (g *Gate) approvalChanged(before, after catalog.Approval) {
-	a := after.Approval
-	if after.ID == "" {
-		a = before.Approval
-	}
-	g.Desk.Changed(a.SandboxID)
-	if m := g.guest(a.SandboxID); m != nil && (before.Scope == warren.Always || after.Scope == warren.Always) {
-		g.background(m.link.Review)
-	}
+func (g *Gate) approvalChanged(before catalog.Approval, a warren.Approval) {
 	e := warren.Event{User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port, Method: a.Method}
 	switch {
-	case after.ID == "":
-		return
 	case before.ID == "":
 		e.Type = "approval.requested"
 		g.announce(a)

@@ -25,7 +25,9 @@ import (
 const (
 	// SealKeyFile is in the data directory.
 	SealKeyFile = "seal.key"
-	eventsDir   = "events"
+	// SystemUser owns the default snapshot and the events of nodes, and can have no key.
+	SystemUser = "system"
+	eventsDir  = "events"
 	// The subjects of the node's signatures.
 	callbackSubject = "langsmith-sandbox-callback"
 	webhookSubject  = "warren-approval"
@@ -34,6 +36,7 @@ const (
 // Config has the operator's settings.
 type Config struct {
 	Catalog *catalog.Catalog
+	Lease   Lease
 	// Dir is the data directory.
 	Dir string
 	// Egress needs no Authority.
@@ -51,19 +54,25 @@ type Config struct {
 	Log        *slog.Logger
 }
 
+// Lease is the node's, without which a sandbox that can fail over has no way out.
+type Lease interface {
+	Leased() bool
+	WatchLease(func()) (stop func())
+}
+
 // Gate is safe for concurrent use.
 type Gate struct {
 	Events *audit.Log
 	Vault  *vault.Vault
 	Desk   *approval.Desk
 
-	cfg     Config
-	proxy   *egress.Proxy
-	webhook approval.Webhook
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-	unwatch func()
+	cfg              Config
+	proxy            *egress.Proxy
+	webhook          approval.Webhook
+	ctx              context.Context
+	cancel           context.CancelFunc
+	workers          sync.WaitGroup
+	unwatch, unlease func()
 
 	mu sync.Mutex
 	// guests has the machines that are connected, by sandbox.
@@ -91,8 +100,11 @@ func Open(cfg Config) (_ *Gate, err error) {
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.unwatch = cfg.Catalog.Watch(g.changed)
+	g.unlease = cfg.Lease.WatchLease(g.leaseChanged)
 	for _, a := range cfg.Catalog.Approvals() {
-		g.announce(a.Approval)
+		if sb, _ := cfg.Catalog.Sandbox(a.SandboxID); sb.Node == cfg.Catalog.Node() {
+			g.announce(a.Approval)
+		}
 	}
 	return g, nil
 }
@@ -100,6 +112,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 // Close follows that of the node.
 func (g *Gate) Close() {
 	g.unwatch()
+	g.unlease()
 	g.mu.Lock()
 	g.cancel()
 	g.mu.Unlock()

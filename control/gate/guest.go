@@ -2,6 +2,8 @@ package gate
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/warren-sandbox/warren"
@@ -77,7 +79,25 @@ func (m *guest) take(sb catalog.Sandbox) {
 	} else if networkChanged(old, sb) || old.SnapshotID != sb.SnapshotID {
 		m.policy = nil
 		m.background(m.link.Review)
+	} else if old.Node != sb.Node || old.FailoverCheckpointSeconds != sb.FailoverCheckpointSeconds {
+		m.background(m.link.Review)
 	}
+}
+
+func (g *Gate) leaseChanged() {
+	g.mu.Lock()
+	guests := slices.Collect(maps.Values(g.guests))
+	g.mu.Unlock()
+	for _, m := range guests {
+		if m.record().FailoverCheckpointSeconds > 0 {
+			g.background(m.link.Review)
+		}
+	}
+}
+
+// Holds reports whether this node's machine of a sandbox may have effects: no other can be running.
+func (g *Gate) Holds(sb catalog.Sandbox) bool {
+	return sb.Node == g.cfg.Catalog.Node() && (sb.FailoverCheckpointSeconds == 0 || g.cfg.Lease.Leased())
 }
 
 func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
@@ -90,6 +110,11 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 	defer m.mu.Unlock()
 	if m.policy == nil {
 		m.policy = m.policyFor(m.sb, m.assumed)
+	}
+	if !m.assumed && (m.sb.Arriving || !m.Holds(m.sb)) {
+		shut := *m.policy
+		shut.Closed = policy.Refuse("lease", "the sandbox's node has lost touch with its cluster, and the sandbox may be restarting elsewhere")
+		return &shut, nil
 	}
 	return m.policy, nil
 }

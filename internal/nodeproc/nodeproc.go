@@ -19,12 +19,14 @@ import (
 	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
-// Node is a node on loopback. Its first four fields are the caller's to set.
+// Node is a node's process. Its first five fields are the caller's to set. It listens on loopback, unless Endpoint is set too.
 type Node struct {
 	// Bin holds warren and warren-guest.
 	Bin, AssetsDir, Dir string
 	// Args are further flags for `warren serve`.
 	Args []string
+	// Inside, if it is set, runs what starts the process in another network namespace.
+	Inside func(start func() error) error
 
 	Endpoint, AdminKey string
 	Admin              *client.Client
@@ -58,7 +60,12 @@ func (n *Node) Start(ctx context.Context) error {
 	n.cmd = exec.Command(filepath.Join(n.Bin, "warren"), append([]string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", listen}, n.Args...)...)
 	n.cmd.Env = append(os.Environ(), waypoint.Variable+"="+n.Waypoints())
 	n.cmd.Stdout, n.cmd.Stderr = log, log
-	if err := n.cmd.Start(); err != nil {
+	if n.Inside != nil {
+		err = n.Inside(n.cmd.Start)
+	} else {
+		err = n.cmd.Start()
+	}
+	if err != nil {
 		return err
 	}
 	cmd, exited := n.cmd, make(chan struct{})
@@ -118,6 +125,16 @@ func (n *Node) await(ctx context.Context, path string) error {
 func (n *Node) Signal(sig syscall.Signal) {
 	_ = n.cmd.Process.Signal(sig)
 	<-n.exited
+}
+
+// Exited reports whether the process has ended.
+func (n *Node) Exited() bool {
+	select {
+	case <-n.exited:
+		return true
+	default:
+		return n.exited == nil
+	}
 }
 
 // Close deletes every sandbox, which would otherwise outlive the node, and then ends it.

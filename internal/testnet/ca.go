@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"net"
 	"time"
 )
 
@@ -47,6 +48,20 @@ func (ca *CA) sign(template *x509.Certificate) *tls.Certificate {
 	}
 	leaf, _ := x509.ParseCertificate(der)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: ca.key, Leaf: leaf}
+}
+
+// ServingAt returns the settings of a server that is called by its address.
+func (ca *CA) ServingAt(ip string) *tls.Config {
+	return &tls.Config{Certificates: []tls.Certificate{*ca.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "server"}, IPAddresses: []net.IP{net.ParseIP(ip)}, KeyUsage: x509.KeyUsageDigitalSignature,
+	})}}
+}
+
+// ServerPEM returns a certificate for names, and then its key.
+func (ca *CA) ServerPEM(names ...string) []byte {
+	certificate := ca.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "server"}, DNSNames: names, KeyUsage: x509.KeyUsageDigitalSignature})
+	key, _ := x509.MarshalPKCS8PrivateKey(ca.key)
+	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 }
 
 // Serving returns the settings of a server that has a certificate for whatever name it is asked for.

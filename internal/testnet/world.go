@@ -8,16 +8,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
-	"github.com/warren-sandbox/warren/internal/osthread"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -35,7 +32,7 @@ const (
 // veth, with a web server on all its addresses, and a DNS server on the node's loopback.
 type World struct {
 	*CA
-	namespace *os.File
+	Namespace
 	// handlers and addresses are by name, and asked has the names that were looked up.
 	handlers, addresses, asked sync.Map
 }
@@ -43,14 +40,10 @@ type World struct {
 // NewWorld makes one, in a program that has called [Isolate]. It ends with the program.
 func NewWorld() (*World, error) {
 	w := &World{CA: NewCA()}
-	err := osthread.Disposable(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			w.namespace, err = os.Open("/proc/thread-self/ns/net")
-		}
-		return err
-	})
+	var err error
+	w.Namespace, err = newNamespace()
 	if err == nil {
-		err = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "node", PeerNamespace: netlink.NsFd(w.namespace.Fd())})
+		err = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "node", PeerNamespace: netlink.NsFd(w.file.Fd())})
 	}
 	if err != nil {
 		return nil, err
@@ -91,16 +84,6 @@ func address(name string, ips ...string) error {
 	return errors.Join(err, netlink.LinkSetUp(link))
 }
 
-// Inside runs f in the world, where it can listen, or start a program.
-func (w *World) Inside(f func() error) error {
-	return osthread.Disposable(func() error {
-		if err := unix.Setns(int(w.namespace.Fd()), unix.CLONE_NEWNET); err != nil {
-			return err
-		}
-		return f()
-	})
-}
-
 // Listen returns a free port on all the world's addresses, until the test ends.
 func (w *World) Listen(t testing.TB) (listener net.Listener, port int) {
 	t.Helper()
@@ -118,7 +101,7 @@ func (w *World) Host(name string, handler http.HandlerFunc) {
 	w.Point(name, PublicIP)
 }
 
-// Point gives a name an address.
+// Point gives a name, or a wildcard, an address.
 func (w *World) Point(name, ip string) { w.addresses.Store(name, net.ParseIP(ip)) }
 
 // Asked reports whether a name has been looked up.
@@ -142,7 +125,11 @@ func (w *World) ServeDNS(rw dns.ResponseWriter, query *dns.Msg) {
 	name := strings.TrimSuffix(q.Name, ".")
 	w.asked.Store(name, true)
 	reply.RecursionAvailable = true
-	if ip, known := w.addresses.Load(name); !known {
+	ip, known := w.addresses.Load(name)
+	if _, parent, _ := strings.Cut(name, "."); !known {
+		ip, known = w.addresses.Load("*." + parent)
+	}
+	if !known {
 		reply.Rcode = dns.RcodeNameError
 	} else if q.Qtype == dns.TypeA {
 		reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: ip.(net.IP)}}

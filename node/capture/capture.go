@@ -62,7 +62,8 @@ type Store struct {
 	booter   boot.Booter
 	ledger   *capacity.Ledger
 	features []string
-	digests  cowfs.Digests
+	// Digests knows the files that have been read.
+	Digests cowfs.Digests
 	// Reflinks says that a clone takes no space.
 	Reflinks bool
 }

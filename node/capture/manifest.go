@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,10 +12,12 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -61,7 +64,7 @@ func (s *Store) Seal(ctx context.Context, c *Capture, dir string) error {
 		tasks.Go(func() error { return durable.Sync(c.in(name)) })
 		if err == nil && !entry.IsDir() {
 			tasks.Go(func() error {
-				sum, err := s.digests.Of(ctx, c.in(name))
+				sum, err := s.Digests.Of(ctx, c.in(name))
 				mu.Lock()
 				defer mu.Unlock()
 				m.Files[name] = sum
@@ -103,20 +106,70 @@ func (s *Store) Load(ctx context.Context, dir, want string, memory bool) (*Captu
 			return nil, err
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.files)) {
-		if c.Memory == nil && !ofDisk(name) {
-			continue
-		}
-		switch sum, err := s.digests.Of(ctx, c.in(name)); {
-		case ctx.Err() != nil:
-			return nil, context.Cause(ctx)
-		case err != nil:
-			return nil, fmt.Errorf("%w: its file %q can't be read (%w)", ErrDamaged, name, err)
-		case sum != c.files[name]:
-			return nil, fmt.Errorf("%w: its file %q doesn't match its digest", ErrDamaged, name)
-		}
+	if err := s.check(ctx, c, c.Memory != nil, time.Time{}); err != nil {
+		return nil, err
 	}
 	return c, nil
+}
+
+// Verify is [Store.Load] of every file, for a capture that needn't be able to resume here.
+// It reads again those that it last read before oldest.
+func (s *Store) Verify(ctx context.Context, dir, want string, oldest time.Time) (*Capture, error) {
+	c, err := read(dir, want)
+	if err != nil {
+		return nil, err
+	}
+	return c, s.check(ctx, c, true, oldest)
+}
+
+func (s *Store) check(ctx context.Context, c *Capture, whole bool, oldest time.Time) error {
+	for _, name := range slices.Sorted(maps.Keys(c.files)) {
+		if !whole && !ofDisk(name) {
+			continue
+		}
+		switch sum, err := s.Digests.Since(ctx, c.in(name), oldest); {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err != nil:
+			return fmt.Errorf("%w: its file %q can't be read (%w)", ErrDamaged, name, err)
+		case sum != c.files[name]:
+			return fmt.Errorf("%w: its file %q doesn't match its digest", ErrDamaged, name)
+		}
+	}
+	return nil
+}
+
+// Names lists a sealed capture's files, its manifest too.
+func (c *Capture) Names() []string { return append(slices.Sorted(maps.Keys(c.files)), manifestFile) }
+
+// Twin gives a sealed capture a second directory, in place of any that is there, which takes no space.
+func (s *Store) Twin(ctx context.Context, c *Capture, dir string) error {
+	staged, err := os.MkdirTemp(s.stage, "twin-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(staged)
+	for _, name := range c.Names() {
+		path := filepath.Join(staged, name)
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), cowfs.Link(ctx, c.in(name), path), durable.Sync(filepath.Dir(path))); err != nil {
+			return err
+		}
+	}
+	return Install(staged, dir)
+}
+
+// Install moves a capture's directory, which is synced, in place of any other.
+func Install(from, to string) error {
+	parent := filepath.Dir(to)
+	return cmp.Or(os.MkdirAll(parent, 0o700), os.RemoveAll(to), durable.Rename(from, to), durable.Sync(filepath.Dir(parent)))
+}
+
+// Settle readies a capture that came from another node, whose hypervisor may want other modes.
+func (s *Store) Settle(c *Capture) error {
+	if c.Memory == nil {
+		return nil
+	}
+	return s.booter.ShareMemory(c.in(vmm.MemoryFile))
 }
 
 func read(dir, want string) (*Capture, error) {

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/warren-sandbox/warren/cluster/catalog"
 )
 
 var (
@@ -39,4 +41,21 @@ func (s *Store) canResume(m *Memory) error {
 		return fmt.Errorf("holds memory that needs a processor with %s, which the node lacks", strings.Join(lacking, ", "))
 	}
 	return nil
+}
+
+func platform(vmm, version string, features []string) catalog.Platform {
+	return catalog.Platform{VMM: vmm + " " + release.FindString(version), CPU: strings.Join(features, " ")}
+}
+
+// Offers is what the node's saved memory needs, and so what it can resume.
+func (s *Store) Offers() catalog.Platform {
+	return platform(s.booter.Name, s.booter.Version, s.features)
+}
+
+// Needs is what the capture's memory resumes on.
+func (c *Capture) Needs() catalog.Platform {
+	if c == nil || c.Memory == nil {
+		return catalog.Platform{}
+	}
+	return platform(c.Memory.VMM, c.Memory.VMMVersion, c.Memory.CPUFeatures)
 }

@@ -129,3 +129,8 @@ func (s *Store) whilePaused(ctx context.Context, m *vmm.Machine, saving *vmm.Sav
 	}
 	return m.Resume(ctx)
 }
+
+// OverDisk is [Store.FromDisk] with the disk itself. Nothing may write to that while the capture is wanted.
+func (s *Store) OverDisk(ctx context.Context, root, disk string) (*Capture, error) {
+	return s.make(ctx, root, func(c *Capture) error { return os.Link(disk, c.Disk()) })
+}

@@ -33,6 +33,8 @@ type Config struct {
 	Ledger  *capacity.Ledger
 	// Start returns a running clone of a snapshot.
 	Start func(context.Context, catalog.Snapshot) (*sandbox.Spare, error)
+	// Size is this node's share of a blueprint's pool.
+	Size func(catalog.Snapshot) int
 	// CloneBytes is the disk that one takes.
 	CloneBytes func(snapshotID string) int64
 	Log        *slog.Logger
@@ -124,6 +126,17 @@ func (p *Pools) Warm(snapshotID string) int {
 	return len(p.warm[snapshotID])
 }
 
+// Sizes counts the clones of every snapshot.
+func (p *Pools) Sizes() map[string]int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sizes := map[string]int{}
+	for id, clones := range p.warm {
+		sizes[id] = len(clones)
+	}
+	return sizes
+}
+
 func (p *Pools) keep(ctx context.Context) {
 	defer close(p.done)
 	for ctx.Err() == nil {
@@ -154,6 +167,7 @@ func (p *Pools) shed() {
 	for _, s := range known {
 		// Any new snapshot of its name can take a blueprint's tag.
 		if now, _ := p.cfg.Catalog.Snapshot(s.ID); now.Published() && now.Blueprint.Pool > 0 {
+			now.Blueprint.Pool = p.cfg.Size(now)
 			p.wanted, sizes[s.ID] = append(p.wanted, now), now.Blueprint.Pool
 		}
 	}

@@ -32,6 +32,10 @@ type box struct {
 	unanswered int
 	// frozen says that the machine may be paused, or its guest frozen.
 	frozen bool
+	// stray says that its files may be newer than the catalog, which has no place for them.
+	stray bool
+	// copyAfter is when a copy that failed may be tried again.
+	copyAfter time.Time
 	// link serves the machine's connections.
 	link Link
 
@@ -48,8 +52,8 @@ type box struct {
 	unnamed bool
 	// retiring keeps new users out while an idle stop is committed.
 	retiring bool
-	// failure is why the last start or pause failed.
-	failure error
+	// failure is why the last start or pause failed, and uncopied why the last copy did.
+	failure, uncopied error
 	// jobs wait for the owner to find the sandbox settled. gone is closed if it never will.
 	jobs []func(catalog.Sandbox)
 	gone chan struct{}
@@ -106,7 +110,10 @@ func (b *box) own() {
 			b.busy = wait == atOnce && err == nil
 			close(b.stepped)
 			b.stepped = make(chan struct{})
-			if gone {
+			if sb, _ := b.m.cfg.Catalog.Sandbox(b.id); gone && b.m.owns(sb) {
+				// It has just come back.
+				gone, err = false, nil
+			} else if gone {
 				delete(b.m.boxes, b.id)
 			}
 		})
@@ -135,11 +142,20 @@ var errGone = errors.New("the sandbox is gone")
 func (b *box) step() (wait time.Duration, err error) {
 	sb, err := b.m.cfg.Catalog.Sandbox(b.id)
 	running := b.machine != nil
+	if !running && sb.Status != warren.SandboxProvisioning {
+		// A create holds room for a machine from before its commit.
+		b.m.cfg.Capacity.Release(b.id)
+	}
 	switch {
-	case err != nil:
-		return atOnce, b.setAside()
+	case err != nil || !b.m.owns(sb):
+		return atOnce, b.disown()
 	case sb.Status == warren.SandboxDeleting:
 		return atOnce, b.remove()
+	case running && sb.Arriving:
+		// It ran elsewhere, or went back to a checkpoint, since this machine started.
+		return atOnce, b.destroy()
+	case sb.Arriving:
+		return atOnce, b.arrive(sb)
 	case running && b.hasEnded():
 		return atOnce, b.bury(sb)
 	case running && b.epoch != sb.Epoch && sb.Replicas == 0:
@@ -157,10 +173,14 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.commit(sb, markReady)
 	case sb.Pausing:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
-			if sb.Pausing = false; resting(sb.Status) {
+			if sb.Pausing, sb.Leaving = false, false; resting(sb.Status) {
 				sb.StatusMessage = "its machine ended before it could be paused, so only its disk is kept"
 			}
 		})
+	case sb.Status == warren.SandboxProvisioning && sb.Whole() && !b.marked(vmm.DiskFile):
+		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) { sb.Arriving = true })
+	case sb.Status == warren.SandboxProvisioning && sb.Whole() && sb.Saved == "":
+		return atOnce, b.commit(sb, (*catalog.Sandbox).Outrun)
 	case sb.Status == warren.SandboxProvisioning:
 		return atOnce, b.start(sb)
 	case !running && sb.Status == warren.SandboxReady:
@@ -169,10 +189,17 @@ func (b *box) step() (wait time.Duration, err error) {
 		})
 	case b.runJob(sb):
 		return atOnce, nil
-	case running:
-		return b.stopIfIdle(sb)
 	}
-	return b.deleteIfOverdue(sb)
+	due := b.untilCopy(sb)
+	switch {
+	case due <= 0:
+		return atOnce, b.makeCopy(sb)
+	case running:
+		wait, err = b.stopIfIdle(sb)
+	default:
+		wait, err = b.deleteIfOverdue(sb)
+	}
+	return min(wait, due), err
 }
 
 func (b *box) runJob(sb catalog.Sandbox) bool {
@@ -190,6 +217,7 @@ func (b *box) runJob(sb catalog.Sandbox) bool {
 
 func markReady(sb *catalog.Sandbox) {
 	sb.Status, sb.Pausing = warren.SandboxReady, false
+	sb.Outrun()
 	if setSaved(sb, ""); sb.Persistent {
 		sb.Replicas = 1
 	}
@@ -199,7 +227,7 @@ func setSaved(sb *catalog.Sandbox, digest string) { sb.Saved, sb.Paused = digest
 
 // commit edits the record, unless a request has moved it on from where it was seen.
 func (b *box) commit(seen catalog.Sandbox, edit func(*catalog.Sandbox)) error {
-	_, err := b.m.cfg.Catalog.UpdateSandbox(b.m.ctx, b.id, func(sb *catalog.Sandbox) error {
+	_, err := b.m.cfg.Catalog.UpdateSandbox(catalog.Patient(b.m.ctx), b.id, func(sb *catalog.Sandbox) error {
 		if unmoved(seen)(*sb) {
 			edit(sb)
 		}

@@ -58,6 +58,9 @@ func (m *Manager) Capture(ctx context.Context, id string, memory bool) (*capture
 	if m.ctx.Err() != nil {
 		return nil, catalog.Sandbox{}, errClosing
 	}
+	if _, err := m.cfg.Catalog.Sandbox(id); err == nil {
+		return nil, catalog.Sandbox{}, ErrMoved
+	}
 	return nil, catalog.Sandbox{}, warren.Errorf(warren.ErrNotFound, "the sandbox was deleted before it could be captured")
 }
 

@@ -27,6 +27,8 @@ const (
 	frozenMark = "frozen"
 	// spareMark is there until a sandbox has a record.
 	spareMark = "spare"
+	// strayMark is [box.stray], for a start that is cut short.
+	strayMark = "stray"
 	// savedDir is the capture of a paused sandbox.
 	savedDir = "saved"
 	// shutdownWait is how long a guest has to put its writes on disk.
@@ -66,6 +68,9 @@ func (b *box) adopt(ctx context.Context) error {
 	if err == nil {
 		b.unmark(spareMark)
 	}
+	if err := b.doubt(ctx, sb); err != nil {
+		return err
+	}
 	for _, entry := range entries {
 		number, ok := strings.CutPrefix(entry.Name(), machinePrefix)
 		if !ok {
@@ -92,11 +97,25 @@ func (b *box) adopt(ctx context.Context) error {
 		b.m.cfg.Capacity.Hold(b.id, cmp.Or(m.Shape(), sb.Shape))
 		b.log.Info("adopted the sandbox's machine", "pid", m.PID())
 	}
-	if sb.ID != "" && sb.Saved == "" {
+	if b.m.owns(sb) && sb.Saved == "" {
 		// A pause was cut short before its commit, or a resume after it.
 		return os.RemoveAll(b.saved())
 	}
 	return nil
+}
+
+// doubt notes what a catalog that may be older than the sandbox's files can't be trusted for.
+func (b *box) doubt(ctx context.Context, sb catalog.Sandbox) (err error) {
+	cfg := b.m.cfg
+	if b.stray = !b.m.owns(sb) && (!cfg.Current || b.marked(strayMark)); b.stray {
+		_ = b.mark(strayMark)
+	} else if cfg.Rewound && b.marked(vmm.DiskFile) && len(sb.Copies) > 0 {
+		_, err = cfg.Catalog.UpdateSandbox(ctx, b.id, func(sb *catalog.Sandbox) error {
+			sb.Copies, sb.Arriving = nil, false
+			return nil
+		})
+	}
+	return err
 }
 
 // shutDown lets the guest flush its disk, and then ends the machine.

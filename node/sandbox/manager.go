@@ -27,7 +27,13 @@ import (
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
-var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down")
+var (
+	errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down")
+	// ErrMoved means that another node owns the sandbox now.
+	ErrMoved = warren.Errorf(warren.ErrUnavailable, "the sandbox has just moved to another node; try again")
+	// ErrCutOff means that another node may be about to.
+	ErrCutOff = warren.Errorf(warren.ErrUnavailable, "the sandbox can fail over, and its node has lost touch with the cluster, so it is cut off until that returns or it restarts elsewhere")
+)
 
 // Config is what sandboxes are made with.
 type Config struct {
@@ -42,14 +48,20 @@ type Config struct {
 	Booter    boot.Booter
 	Capacity  *capacity.Ledger
 	Egress    Egress
+	Copies    Copies
+	// Leased reports whether the node holds its lease.
+	Leased func() bool
+	// Current says that the catalog can't be older than the files, and Rewound that it has just been restored.
+	Current, Rewound bool
 }
 
 // Manager owns a node's sandboxes.
 type Manager struct {
-	cfg    Config
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	owners sync.WaitGroup
+	cfg     Config
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	owners  sync.WaitGroup
+	unwatch func()
 
 	// mu guards boxes, and the shared fields of each.
 	mu    sync.Mutex
@@ -57,29 +69,24 @@ type Manager struct {
 }
 
 // Open adopts the machines that an earlier run left, and starts looking after every sandbox.
+// The catalog must have had a quorum read, or a stale one could cost a sandbox its machine or its disk.
 func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
-		return nil, err
-	}
-	// A stale catalog must not cost a sandbox its machine or its disk.
-	if err := cfg.Catalog.Barrier(ctx); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(cfg.Dir)
 	if err != nil {
 		return nil, err
 	}
-	m := &Manager{cfg: cfg, boxes: map[string]*box{}}
+	m := &Manager{cfg: cfg, unwatch: func() {}, boxes: map[string]*box{}}
 	m.ctx, m.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	for _, entry := range entries {
 		if entry.IsDir() && uuid.Validate(entry.Name()) == nil {
 			m.boxes[entry.Name()] = m.newBox(entry.Name())
 		}
 	}
-	for _, sb := range cfg.Catalog.Sandboxes() {
-		if sb.Node == cfg.Catalog.Node() {
-			m.boxes[sb.ID] = m.newBox(sb.ID)
-		}
+	for _, sb := range cfg.Catalog.SandboxesOn(cfg.Catalog.Node()) {
+		m.boxes[sb.ID] = m.newBox(sb.ID)
 	}
 	for _, b := range m.boxes {
 		if err := b.adopt(ctx); err != nil {
@@ -88,15 +95,31 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 		}
 	}
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	for _, b := range m.boxes {
 		m.owners.Go(b.own)
 	}
+	m.mu.Unlock()
+	m.unwatch = cfg.Catalog.Watch(func(change catalog.Change) {
+		if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok && (m.owns(before) || m.owns(after)) {
+			m.Changed(cmp.Or(after.ID, before.ID))
+		}
+	})
+	m.Review()
 	return m, nil
+}
+
+func (m *Manager) owns(sb catalog.Sandbox) bool { return sb.Node == m.cfg.Catalog.Node() }
+
+// Review has every sandbox looked at again, for a change that is in none of their records.
+func (m *Manager) Review() {
+	for _, sb := range m.cfg.Catalog.SandboxesOn(m.cfg.Catalog.Node()) {
+		m.Changed(sb.ID)
+	}
 }
 
 // Close leaves the machines that are up running, for the next start to adopt.
 func (m *Manager) Close() {
+	m.unwatch()
 	m.mu.Lock()
 	m.cancel(errClosing)
 	m.mu.Unlock()
@@ -151,11 +174,14 @@ func (m *Manager) await(ctx context.Context, id string, then func(*box)) (catalo
 		sb, err := m.cfg.Catalog.Sandbox(id)
 		if err != nil {
 			return sb, err
+		} else if !m.owns(sb) {
+			return sb, ErrMoved
 		}
 		b := m.box(id)
 		switch {
 		case m.ctx.Err() != nil:
 			return sb, errClosing
+		case sb.Leaving:
 		case sb.Status == warren.SandboxReady && b.serving(sb):
 			then(b)
 			return sb, nil
@@ -182,7 +208,9 @@ func (m *Manager) await(ctx context.Context, id string, then func(*box)) (catalo
 func (m *Manager) Use(ctx context.Context, id string) (agent *client.Client, release func(), err error) {
 	// Later tries are for a sandbox that went idle, or was stopped, meanwhile.
 	for range 3 {
-		if sb, err := m.cfg.Catalog.Sandbox(id); err != nil || sb.Status != warren.SandboxReady {
+		if sb, err := m.cfg.Catalog.Sandbox(id); sb.FailoverCheckpointSeconds > 0 && !m.cfg.Leased() {
+			return nil, nil, ErrCutOff
+		} else if err != nil || sb.Status != warren.SandboxReady {
 			if err := m.Start(ctx, id, false); err != nil {
 				return nil, nil, err
 			}

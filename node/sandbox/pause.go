@@ -22,7 +22,9 @@ import (
 func (m *Manager) Pause(ctx context.Context, id string) error {
 	for {
 		sb, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
-			switch {
+			switch sb.Leaving = false; {
+			case !m.owns(*sb):
+				return ErrMoved
 			case sb.Status == warren.SandboxReady:
 				sb.Pausing = true
 				rest(sb, warren.SandboxStopped, "")
@@ -34,7 +36,7 @@ func (m *Manager) Pause(ctx context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		if m.Changed(id); sb.Status != warren.SandboxProvisioning {
+		if sb.Status != warren.SandboxProvisioning {
 			return nil
 		}
 		if _, err := m.Wait(ctx, id); err != nil {
@@ -73,6 +75,9 @@ func (b *box) pause(sb catalog.Sandbox) error {
 		waypoint.Pass("committed")
 		b.note("paused")
 		return nil
+	} else if errors.Is(err, catalog.ErrInDoubt) {
+		// The node is stopping, and its next start finds out.
+		return err
 	}
 	if removeErr := os.RemoveAll(b.saved()); removeErr != nil {
 		return removeErr
@@ -88,7 +93,7 @@ func (b *box) pause(sb catalog.Sandbox) error {
 	b.locked(func() { b.failure, b.lastUsed = err, time.Now() })
 	return b.commit(sb, func(sb *catalog.Sandbox) {
 		if sb.Pausing {
-			sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Pausing = warren.SandboxReady, err.Error(), nil, false
+			sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Pausing, sb.Leaving = warren.SandboxReady, err.Error(), nil, false, false
 		}
 	})
 }
@@ -117,6 +122,9 @@ func (b *box) save(ctx context.Context, sb catalog.Sandbox) error {
 
 func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox, memory bool) (*capture.Capture, error) {
 	c, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, memory)
+	if _, elsewhere := b.m.cfg.Catalog.Checkpoint(sb); errors.Is(err, capture.ErrDamaged) && sb.Whole() && elsewhere && b.unpack(ctx, sb) == nil {
+		c, err = b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, memory)
+	}
 	if err == nil || ctx.Err() != nil {
 		return c, err
 	}
@@ -134,8 +142,11 @@ func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, e
 	if err != nil {
 		return nil, err
 	}
+	inDoubt := false
 	defer func() {
-		if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Saved == "" && err == nil {
+		if now, _ := b.m.cfg.Catalog.Sandbox(b.id); inDoubt {
+			return
+		} else if now.Saved == "" && err == nil {
 			c.Remove()
 		} else if back := filepath.Join(b.dir, "disk.saved"); now.Saved != "" && cowfs.Link(ctx, c.Disk(), back) == nil {
 			// The clone of the disk is of no more use.
@@ -152,7 +163,10 @@ func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, e
 	}
 	waypoint.Pass("resumed")
 	err = b.commit(sb, markReady)
-	if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Epoch != sb.Epoch || now.Saved != "" {
+	if errors.Is(err, catalog.ErrInDoubt) {
+		// The node is stopping, and its next start thaws it or resumes it again.
+		inDoubt = true
+	} else if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Epoch != sb.Epoch || now.Saved != "" {
 		return nil, errors.Join(cmp.Or(err, context.Canceled), m.Destroy(context.WithoutCancel(ctx)))
 	}
 	waypoint.Pass("running")

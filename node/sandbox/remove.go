@@ -31,13 +31,12 @@ func (b *box) remove() error {
 	return errGone
 }
 
-// setAside keeps the files of a sandbox that has no record. A delete removes
-// the files first, so the catalog must be older than they are.
-func (b *box) setAside() error {
+// disown clears away a sandbox that has been deleted or moved. It keeps the files of a stray one.
+func (b *box) disown() error {
 	if _, err := os.Stat(b.dir); errors.Is(err, fs.ErrNotExist) {
-		return errGone
+		return cmp.Or(b.destroy(), errGone)
 	}
-	if b.marked(spareMark) {
+	if b.marked(spareMark) || !b.stray {
 		return cmp.Or(b.discard(), errGone)
 	}
 	if b.machine != nil {
@@ -57,6 +56,6 @@ func (b *box) setAside() error {
 	if err := os.Rename(b.dir, aside); err != nil {
 		return err
 	}
-	b.log.Warn("the catalog doesn't know this sandbox, so its files were set aside; remove them if they aren't wanted", "dir", aside)
+	b.log.Warn("the catalog doesn't know this sandbox here, so its files were set aside; remove them if they aren't wanted", "dir", aside)
 	return errGone
 }

@@ -13,7 +13,7 @@ import (
 // to. With dropMemory, a paused one boots from its disk.
 func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		if !resting(sb.Status) {
+		if !resting(sb.Status) || sb.Leaving {
 			return alive(sb)
 		}
 		if dropMemory {
@@ -39,6 +39,7 @@ func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 func (m *Manager) Stop(ctx context.Context, id string, dropMemory bool) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		if err := alive(sb); err != nil || resting(sb.Status) {
+			sb.Leaving = false
 			sb.Pausing = sb.Pausing && !dropMemory
 			return err
 		}
@@ -59,25 +60,29 @@ func (m *Manager) Restore(ctx context.Context, id string, edit func(*catalog.San
 		}
 		setSaved(sb, "")
 		sb.Pausing, sb.Replicas, sb.Held = false, 0, warren.Shape{}
+		sb.Copies, sb.Arriving, sb.Leaving = nil, false, false
 		sb.Epoch++
 		provision(sb)
 		return nil
 	})
 }
 
-// Delete asks for a sandbox to be removed, with its disk.
+// Delete asks for a sandbox to be removed, with its disk, whichever node owns it.
 func (m *Manager) Delete(ctx context.Context, id string) error {
-	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxDeleting, "", nil
+	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+		sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Leaving = warren.SandboxDeleting, "", nil, false
 		return nil
 	})
+	return err
 }
 
 func (m *Manager) request(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
-	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, edit)
-	if err == nil {
-		m.Changed(id)
-	}
+	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+		if !m.owns(*sb) {
+			return ErrMoved
+		}
+		return edit(sb)
+	})
 	return err
 }
 

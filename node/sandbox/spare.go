@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -113,11 +114,14 @@ func (m *Manager) Enter(ctx context.Context, spares ...*Spare) (records []catalo
 	}
 	m.mu.Unlock()
 	waypoint.Pass("enter")
-	err = m.cfg.Catalog.CreateSandboxes(ctx, records)
+	err = m.cfg.Catalog.CreateSandboxes(catalog.Patient(ctx), records)
 	waypoint.Pass("entered")
 	for _, s := range spares {
 		b := s.box
-		if err != nil {
+		if errors.Is(err, catalog.ErrInDoubt) {
+			// The node is stopping, and its next start keeps it or removes it.
+			continue
+		} else if err != nil {
 			b.locked(func() { delete(m.boxes, b.id) })
 			s.Discard()
 			continue

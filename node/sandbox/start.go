@@ -40,7 +40,13 @@ func (b *box) start(sb catalog.Sandbox) error {
 	}
 	if ctx.Err() != nil {
 		return nil
+	} else if errors.Is(err, catalog.ErrNoQuorum) {
+		return err
 	}
+	return b.fail(sb, err)
+}
+
+func (b *box) fail(sb catalog.Sandbox, err error) error {
 	err = b.m.cfg.Capacity.Explain(err)
 	b.locked(func() { b.failure = err })
 	b.log.Warn("the sandbox failed to start", "error", err)
@@ -101,6 +107,9 @@ func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error
 	// Until a sandbox has a replica, its disk holds nothing of the user's.
 	if sb.Replicas > 0 {
 		b.note("booting from the sandbox's disk")
+		if err := b.unshareDisk(ctx, sb); err != nil {
+			return nil, err
+		}
 		if err := cowfs.ReadyDisk(spec.Disk, sb.FSCapacityBytes); err != nil {
 			return nil, warren.Errorf(warren.ErrBootFailed, "open the sandbox's disk: %w", err)
 		}

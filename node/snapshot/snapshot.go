@@ -1,5 +1,5 @@
 // Package snapshot gives a node the files that the catalog's snapshots name:
-// their images, pulled again if they were evicted, and their captures.
+// their images and their captures, from other nodes or a registry if it lacks them.
 //
 // It is implementation, and no part of Warren's Go API.
 package snapshot
@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,7 +36,10 @@ type Config struct {
 	Dir string
 	// AsideDir takes those that the catalog has forgotten.
 	AsideDir string
+	// Current says that the catalog can't be older than the files, so that what it doesn't know was deleted.
+	Current  bool
 	Catalog  *catalog.Catalog
+	Peers    Peers
 	Images   *images.Store
 	Captures *capture.Store
 	// Login returns the registry login that a snapshot names, if any.
@@ -43,6 +47,14 @@ type Config struct {
 	// Grew is called when the cache has.
 	Grew func()
 	Log  *slog.Logger
+}
+
+// Peers gets a snapshot's files from other nodes.
+type Peers interface {
+	FetchImage(context.Context, catalog.Snapshot) error
+	FetchCapture(context.Context, catalog.Snapshot) error
+	// Arrived says that the node has got some of a snapshot's files another way.
+	Arrived(id string)
 }
 
 // Store holds the files of snapshots.
@@ -67,7 +79,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	marks, _ := filepath.Glob(filepath.Join(cfg.Dir, "*", publishedFile))
 	for _, mark := range marks {
 		id := filepath.Base(filepath.Dir(mark))
-		if s, err := cfg.Catalog.Snapshot(id); err == nil && s.Capture != "" {
+		if s, err := cfg.Catalog.Snapshot(id); cfg.Current || err == nil && s.Capture != "" {
 			continue
 		}
 		aside := filepath.Join(cfg.AsideDir, id)
@@ -88,8 +100,14 @@ func (s *Store) Close() { s.cancel() }
 func (s *Store) Image(ctx context.Context, snapshot catalog.Snapshot) (_ images.Image, release func(), _ error) {
 	release = s.cfg.Images.Hold(snapshot.Image)
 	image, err := s.cfg.Images.Get(snapshot.Image)
-	if errors.Is(err, warren.ErrNotFound) && snapshot.DockerImage != "" && snapshot.Capture == "" {
-		if err = s.pullAgain(ctx, snapshot); err == nil {
+	if errors.Is(err, warren.ErrNotFound) {
+		if s.cfg.Catalog.Clustered() {
+			err = s.cfg.Peers.FetchImage(ctx, snapshot)
+		}
+		if err != nil && ctx.Err() == nil && snapshot.DockerImage != "" && snapshot.Capture == "" {
+			err = s.pullAgain(ctx, snapshot)
+		}
+		if err == nil {
 			image, err = s.cfg.Images.Get(snapshot.Image)
 		}
 	}
@@ -115,6 +133,7 @@ func (s *Store) pullAgain(ctx context.Context, snapshot catalog.Snapshot) error 
 		if err == nil {
 			release()
 			s.cfg.Grew()
+			s.cfg.Peers.Arrived(snapshot.ID)
 		}
 		done <- err
 	}()
@@ -165,6 +184,12 @@ func (s *Store) Capture(ctx context.Context, snapshot catalog.Snapshot, memory b
 	}
 	dir := filepath.Join(s.cfg.Dir, snapshot.ID)
 	c, err := s.cfg.Captures.Load(ctx, dir, snapshot.Capture, memory)
+	if errors.Is(err, capture.ErrDamaged) && slices.ContainsFunc(snapshot.Holders, func(name string) bool { return name != s.cfg.Catalog.Node() }) {
+		if err := s.cfg.Peers.FetchCapture(ctx, snapshot); err != nil {
+			return nil, fmt.Errorf("snapshot %q is not whole on node %s: %w", snapshot.Name, s.cfg.Catalog.Node(), err)
+		}
+		c, err = s.cfg.Captures.Load(ctx, dir, snapshot.Capture, memory)
+	}
 	if err == nil || ctx.Err() != nil {
 		return c, err
 	}
@@ -192,13 +217,19 @@ func (s *Store) Keep(ctx context.Context, id string, c *capture.Capture, commit 
 	if err == nil {
 		err = commit()
 	}
-	if err != nil {
+	if errors.Is(err, catalog.ErrInDoubt) {
+		// The next start keeps it or collects it.
+		return err
+	} else if err != nil {
 		c.Remove()
 		return fmt.Errorf("store the snapshot: %w", err)
 	}
-	_ = os.WriteFile(filepath.Join(c.Dir, publishedFile), nil, 0o600)
+	Publish(c.Dir)
 	return nil
 }
+
+// Publish marks a capture as one that the catalog knows.
+func Publish(dir string) { _ = os.WriteFile(filepath.Join(dir, publishedFile), nil, 0o600) }
 
 func (s *Store) hold(id string, held bool) {
 	s.mu.Lock()

@@ -65,6 +65,8 @@ type Config struct {
 	APIHost string
 	// Base returns the URL by which a request's client reaches the API.
 	Base func(*http.Request) string
+	// Reach has a request that has been let in served where its sandbox is: by here, or by another node.
+	Reach func(w http.ResponseWriter, r *http.Request, sandbox string, here http.HandlerFunc)
 	// Refuse answers with an error, which is an [Unreachable] if the guest is at fault.
 	Refuse func(http.ResponseWriter, error)
 	// Closing ends when the node is about to.
@@ -83,6 +85,9 @@ type Proxy struct {
 
 // New returns a proxy.
 func New(cfg Config) *Proxy {
+	if cfg.Reach == nil {
+		cfg.Reach = func(w http.ResponseWriter, r *http.Request, _ string, here http.HandlerFunc) { here(w, r) }
+	}
 	domain, _, _ := strings.Cut(cmp.Or(strings.ToLower(cfg.Domain), defaultDomain), ":")
 	p := &Proxy{cfg: cfg, siteHost: regexp.MustCompile(`^` + sitePart + `\.` + regexp.QuoteMeta(domain) + `\.?(:\d+)?$`)}
 	p.transport = newTransport(cfg.Gate)
@@ -159,10 +164,15 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
 	if onOwnHost && strings.HasPrefix(r.URL.Path, ownPaths) {
 		err = p.logIn(w, r, v)
 	} else if err = p.admit(r, v); err == nil {
-		p.forward(w, r, v)
+		p.cfg.Reach(w, r, v.site.Sandbox, func(w http.ResponseWriter, r *http.Request) { p.forward(w, r, v) })
 	}
 	if err != nil {
 		p.cfg.Refuse(w, err)
 	}
 	return true
+}
+
+// IsSite reports whether a request is for a site.
+func (p *Proxy) IsSite(r *http.Request) bool {
+	return strings.HasPrefix(r.URL.Path, pathPrefix) || p.siteHost.MatchString(strings.ToLower(r.Host))
 }

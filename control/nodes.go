@@ -1,0 +1,119 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster"
+	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/cluster/placement"
+	"github.com/warren-sandbox/warren/control/vault"
+)
+
+const defaultTokenLife = time.Hour
+
+var errNodesAreAdmins = warren.Errorf(warren.ErrForbidden, "only an admin can manage the cluster")
+
+// Nodes describes the cluster's nodes, as this one sees them.
+func (c *Control) Nodes() (list []warren.Node) {
+	seats := c.catalog.Seats()
+	for _, n := range c.cluster.Nodes() {
+		if !n.Removed {
+			list = append(list, c.showNode(n, seats))
+		}
+	}
+	return list
+}
+
+// Node describes one.
+func (c *Control) Node(name string) (warren.Node, error) {
+	n := c.cluster.Node(name)
+	if n.Name == "" || n.Removed {
+		return warren.Node{}, warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
+	}
+	return c.showNode(n, c.catalog.Seats()), nil
+}
+
+func (c *Control) showNode(n placement.Candidate, seats map[string]bool) warren.Node {
+	leader, _ := c.catalog.Leader()
+	shown := warren.Node{
+		Name: n.Name, Status: warren.NodeReady, Address: cmp.Or(n.Hints.Address, n.Address), Labels: warren.NewNodeLabels(n.Labels), Version: n.Version,
+		Cordoned: n.Cordoned, Sandboxes: int(n.Load.Sandboxes), Leader: n.Name == leader, Voter: seats[n.Name],
+		VMM: n.VMM, VMMVersion: n.VMMVersion, VCPUs: n.Host.VCPUs, MemBytes: n.Host.MemBytes, Capacity: n.Hints.Capacity,
+	}
+	shown.Capacity.MaxVCPUs, shown.Capacity.MaxMemBytes = int64(n.Most.VCPUs), n.Most.MemBytes
+	own := n.Name == c.catalog.Node()
+	switch {
+	case n.Awaited() && !own:
+		shown.Status, shown.StatusMessage = warren.NodeLost, "it has not joined since the catalog was restored; start it with a new --join token, or remove it"
+	case n.Lost:
+		shown.Status = warren.NodeLost
+	case !n.Answers:
+		shown.Status = warren.NodeUnreachable
+	case n.Draining:
+		shown.Status = warren.NodeDrained
+		if burden := c.cluster.Burden(n.Name); burden != "" {
+			shown.Status, shown.StatusMessage = warren.NodeDraining, cmp.Or(n.Stuck, burden)
+		}
+	case n.Cordoned:
+		shown.Status = warren.NodeCordoned
+	case own && c.Ready() != nil:
+		shown.Status, shown.StatusMessage = warren.NodeNotReady, c.Ready().Error()
+	case !own && n.Hints.Stage != membership.Ready:
+		shown.Status, shown.StatusMessage = warren.NodeNotReady, "it is starting, or building its default template"
+	}
+	return shown
+}
+
+// Cordon is [cluster.Cluster.Cordon] for an admin.
+func (c *Control) Cordon(ctx context.Context, caller Caller, name string, cordoned, draining bool) (warren.Node, error) {
+	if !caller.admin() {
+		return warren.Node{}, errNodesAreAdmins
+	} else if err := c.cluster.Cordon(ctx, name, cordoned, draining); err != nil {
+		return warren.Node{}, err
+	}
+	return c.Node(name)
+}
+
+// RemoveNode is [cluster.Cluster.Remove] for an admin.
+func (c *Control) RemoveNode(ctx context.Context, caller Caller, name string, force bool) error {
+	if !caller.admin() {
+		return errNodesAreAdmins
+	}
+	return c.cluster.Remove(ctx, name, force)
+}
+
+// JoinToken makes a token that lasts that many seconds, or with zero an hour.
+func (c *Control) JoinToken(ctx context.Context, caller Caller, seconds int64) (warren.JoinToken, error) {
+	most := int64(cluster.MaxTokenLife / time.Second)
+	switch {
+	case !caller.admin():
+		return warren.JoinToken{}, errNodesAreAdmins
+	case caller.NoApprove:
+		return warren.JoinToken{}, warren.Errorf(warren.ErrForbidden, "a node can approve anything, so a key that can't may not add one")
+	case seconds < 0 || seconds > most:
+		return warren.JoinToken{}, warren.Invalidf("expires_in_seconds", "a join token can last from 1 to %d seconds", most)
+	}
+	token, err := c.cluster.Token(ctx, cmp.Or(time.Duration(seconds)*time.Second, defaultTokenLife))
+	if err == nil {
+		err = c.makeSharedKeys(ctx)
+	}
+	if err != nil {
+		return warren.JoinToken{}, err
+	}
+	if offer := c.offer.Load(); offer != nil {
+		c.noteOffer(ctx, *offer)
+	}
+	c.record(caller, warren.Event{Type: "node.token_created", User: systemUser, Message: "good until " + token.ExpiresAt.Format(time.RFC3339)})
+	return token, nil
+}
+
+// makeSharedKeys makes those that are otherwise made at their first use, when two nodes could each make one.
+func (c *Control) makeSharedKeys(ctx context.Context) error {
+	_, authorityErr := c.gate.Vault.Authority()
+	_, signerErr := c.gate.Vault.PublicKeys()
+	_, _, err := c.gate.Vault.SystemKey(ctx, tokenPurpose, vault.RandomKey)
+	return cmp.Or(authorityErr, signerErr, err)
+}

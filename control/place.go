@@ -1,0 +1,132 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/cluster/placement"
+	"github.com/warren-sandbox/warren/node/sandbox"
+)
+
+const (
+	callCreate = "create/1"
+	// placeTries bounds the nodes that one create asks.
+	placeTries = 8
+)
+
+// created has the catalog's index from after the commit, for the node that asked to catch up to.
+type created struct {
+	Sandbox catalog.Sandbox `json:"sandbox"`
+	Index   uint64          `json:"index"`
+}
+
+func (c *Control) createHere(ctx context.Context, sb catalog.Sandbox) (created, error) {
+	sb.Node = c.catalog.Node()
+	sb, err := c.node.Create(ctx, sb)
+	return created{sb, c.catalog.Index()}, err
+}
+
+// place offers a new sandbox to one node after another, until one takes it. Each has the last word.
+func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (catalog.Sandbox, error) {
+	want := placement.WantOf(c.catalog, sb)
+	if want.Node = only; !c.catalog.Clustered() {
+		// A lone node's own refusal says more.
+		want.Shape, want.Needs = warren.Shape{}, catalog.Platform{}
+	} else if leader, _ := c.catalog.Leader(); leader == "" {
+		if err := c.catalog.Sync(ctx); err != nil {
+			return sb, err
+		}
+	}
+	nodes, done, err := c.cluster.Place(want)
+	if err != nil {
+		return sb, err
+	}
+	defer done()
+	if len(nodes) > 1 || nodes[0] != c.catalog.Node() {
+		sb.Ticket = rand.Text()[:13]
+	}
+	for _, node := range nodes[:min(len(nodes), placeTries)] {
+		var made catalog.Sandbox
+		if made, err = c.offerTo(ctx, node, sb); err == nil {
+			return made, nil
+		}
+		done()
+		_, unreached := errors.AsType[peer.Unreached](err)
+		if !unreached && !errors.Is(err, warren.ErrNoCapacity) && sb.Ticket != "" {
+			// It, or a node that was asked before, may have made it after all.
+			if settled := c.catalog.Barrier(context.WithoutCancel(ctx)); settled != nil && errors.Is(err, peer.ErrNoAnswer) {
+				return sb, catalog.ErrInDoubt
+			} else if settled != nil {
+				return sb, err
+			} else if made, missing := c.catalog.SandboxPlacedWith(sb.Ticket); missing == nil {
+				return made, nil
+			}
+		}
+		if ctx.Err() != nil || !errors.Is(err, warren.ErrNoCapacity) && !errors.Is(err, warren.ErrUnavailable) && !errors.Is(err, peer.ErrNoAnswer) {
+			break
+		}
+	}
+	return sb, err
+}
+
+func (c *Control) offerTo(ctx context.Context, node string, sb catalog.Sandbox) (catalog.Sandbox, error) {
+	if node == c.catalog.Node() {
+		made, err := c.createHere(ctx, sb)
+		return made.Sandbox, err
+	}
+	// A caller that leaves must not leave a sandbox that nobody knows of.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	made, err := peer.Call[created](ctx, c.cluster.Calls, node, callCreate, sb)
+	if err == nil && c.catalog.Reach(ctx, made.Index) != nil {
+		err = catalog.ErrInDoubt
+	}
+	return made.Sandbox, err
+}
+
+// wait is [Node.Wait] for a sandbox on any node.
+func (c *Control) wait(ctx context.Context, id string) (catalog.Sandbox, error) {
+	for {
+		sb, err := c.catalog.AwaitSandbox(ctx, id, func(sb catalog.Sandbox) bool {
+			return sb.Node == c.catalog.Node() || !c.cluster.Answers(sb.Node) || sb.Status == warren.SandboxReady || sb.Resting() && !sb.Leaving && !sb.Arriving || sb.Status == warren.SandboxFailed
+		})
+		switch {
+		case err != nil, sb.Node != c.catalog.Node() && sb.Status == warren.SandboxReady:
+			return sb, err
+		case sb.Node == c.catalog.Node():
+			if sb, err = c.node.Wait(ctx, id); !errors.Is(err, sandbox.ErrMoved) {
+				return sb, err
+			}
+		case sb.Status == warren.SandboxFailed:
+			return sb, warren.Errorf(warren.ErrBootFailed, "%s", sb.StatusMessage)
+		case sb.Resting():
+			return sb, nil
+		default:
+			return sb, c.errUnreachable(sb)
+		}
+	}
+}
+
+// MoveSandbox hands one of this node's sandboxes to another node, or with "" to the best, and returns it once it has settled there.
+func (c *Control) MoveSandbox(ctx context.Context, caller Caller, ref, node string) (warren.Sandbox, error) {
+	find := c.OwnSandbox
+	if caller.admin() {
+		find = c.Sandbox
+	}
+	sb, err := find(caller, ref)
+	if err != nil || sb.Node == node {
+		return sb, err
+	} else if err := c.node.Move(ctx, sb.ID, node); err != nil {
+		return warren.Sandbox{}, err
+	}
+	moved, err := c.wait(ctx, sb.ID)
+	if moved.Status == warren.SandboxFailed && sb.Status == warren.SandboxFailed {
+		err = nil
+	}
+	return seenBy(caller, moved), err
+}

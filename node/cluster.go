@@ -1,0 +1,54 @@
+package node
+
+import (
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/cluster/peer"
+)
+
+// takePart has the node follow what other nodes do, and answer them, until stop.
+func (n *Node) takePart() (stop func()) {
+	c := n.cfg.Cluster
+	c.Handle(callReceive, peer.Handler(n.receive))
+	c.Watch(func() { signal(n.stirred) })
+	unlease := c.WatchLease(func() { signal(n.stirred) })
+	unwatch := n.cfg.Catalog.Watch(func(change catalog.Change) {
+		before, after, ok := catalog.Sides[catalog.Snapshot](change)
+		if ok && change.By != n.cfg.Catalog.Node() && (after.ID == "" || after.Blueprint != before.Blueprint || !slices.Equal(after.Tags, before.Tags)) {
+			signal(n.stale)
+		}
+	})
+	return func() {
+		unlease()
+		unwatch()
+	}
+}
+
+// Facts are the node's, less those of the operator's that it doesn't know.
+func (n *Node) Facts() catalog.Facts {
+	room := n.ledger.Report()
+	return catalog.Facts{
+		VMM: n.host.Name, VMMVersion: n.host.Version, Offers: n.captures.Offers(),
+		Host: n.ledger.Host, Most: warren.Shape{VCPUs: int(room.MaxVCPUs), MemBytes: room.MaxMemBytes},
+	}
+}
+
+// Hints say what the node has free, and at hand.
+func (n *Node) Hints() membership.Hints {
+	h := membership.Hints{Capacity: n.ledger.Report(), Warm: map[string]int{}}
+	for _, id := range n.templates.Snapshots() {
+		h.Cached = append(h.Cached, membership.Mark(id))
+	}
+	slices.Sort(h.Cached)
+	h.Cached = slices.Compact(h.Cached)
+	for id, size := range n.pools.Sizes() {
+		h.Warm[membership.Mark(id)] = size
+	}
+	return h
+}
+
+// Replicated counts the bytes of copies that the node has sent and received since it started.
+func (n *Node) Replicated() (sent, received int64) { return n.keeper.Traffic() }

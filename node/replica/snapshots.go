@@ -1,0 +1,199 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/replication"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/internal/lru"
+	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/snapshot"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// FetchImage is [snapshot.Peers]'s. Any node that has a disk on the image has it too.
+func (k *Keeper) FetchImage(ctx context.Context, s catalog.Snapshot) error {
+	holders := s.Holders
+	for _, other := range k.catalog.Snapshots() {
+		if other.Image == s.Image {
+			holders = append(holders, other.Holders...)
+		}
+	}
+	if len(k.others(holders)) == 0 {
+		holders = k.keepers().Able
+	}
+	slices.Sort(holders)
+	defer k.queue.add(s.ID)
+	return k.fetch(ctx, replication.Item{Kind: imageItem, ID: s.Image}, slices.Compact(slices.Clone(holders)), func(string) replication.Basis {
+		b := replication.Basis{Link: true}
+		for _, dir := range k.recentCaptures() {
+			b.Paths = append(b.Paths, filepath.Join(dir, vmm.RootFile))
+		}
+		return b
+	}, func(ctx context.Context, dir string) error {
+		image, err := images.ReadDir(dir)
+		if err == nil {
+			_, err = k.checkRoot(ctx, s, image)
+		}
+		if err != nil {
+			return err
+		}
+		return k.cfg.Images.Receive(ctx, s.Image, dir)
+	})
+}
+
+var errDamagedImage = errors.New("its image doesn't match its digest")
+
+func (k *Keeper) checkRoot(ctx context.Context, s catalog.Snapshot, image images.Image) (string, error) {
+	sum, err := k.cfg.Captures.Digests.Since(ctx, image.RootDisk, scrubbedSince())
+	if err == nil && s.RootDigest != "" && sum != s.RootDigest {
+		err = errDamagedImage
+	}
+	return sum, err
+}
+
+// FetchCapture is [snapshot.Peers]'s.
+func (k *Keeper) FetchCapture(ctx context.Context, s catalog.Snapshot) error {
+	var related []string
+	if s.SourceSandboxID != "" {
+		related = k.copiesOf(s.SourceSandboxID)
+	}
+	kin := slices.DeleteFunc(k.catalog.Snapshots(), func(other catalog.Snapshot) bool {
+		return !slices.Contains(other.Holders, k.self) || other.Capture == "" ||
+			(s.SourceSandboxID == "" || other.SourceSandboxID != s.SourceSandboxID) && (other.Name != s.Name || other.CreatedBy != s.CreatedBy)
+	})
+	slices.SortFunc(kin, func(a, b catalog.Snapshot) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	for _, other := range kin[:min(len(kin), 2)] {
+		related = append(related, k.snapshotDir(other.ID))
+	}
+	// What is left of a damaged one is as good a start as any.
+	related = append(related, k.snapshotDir(s.ID))
+	defer k.queue.add(s.ID)
+	err := k.fetchCapture(ctx, replication.Item{Kind: snapshotItem, ID: s.ID, Digest: s.Capture}, s.Holders, k.snapshotDir(s.ID), s.Image, related)
+	if err == nil {
+		snapshot.Publish(k.snapshotDir(s.ID))
+	}
+	return err
+}
+
+func (k *Keeper) tendSnapshot(s catalog.Snapshot) (held bool, err error) {
+	if s.Status != warren.SnapshotReady {
+		return false, nil
+	}
+	var (
+		root       string
+		c          *capture.Capture
+		captureErr error
+	)
+	image, imageErr := k.cfg.Images.Get(s.Image)
+	if imageErr == nil {
+		root, imageErr = k.checkRoot(k.ctx, s, image)
+	}
+	if s.Capture != "" {
+		c, captureErr = k.cfg.Captures.Verify(k.ctx, k.snapshotDir(s.ID), s.Capture, scrubbedSince())
+	}
+	if k.ctx.Err() != nil {
+		return false, nil
+	}
+	held = imageErr == nil && captureErr == nil
+	claims := slices.Contains(s.Holders, k.self)
+	if claims && !held {
+		k.cfg.Log.Warn("this node no longer has a whole copy of a snapshot", "snapshot", s.ID, "error", cmp.Or(imageErr, captureErr))
+	}
+	if held != claims || held && s.RootDigest == "" {
+		s, err = k.catalog.UpdateSnapshot(k.ctx, s.ID, func(s *catalog.Snapshot) error {
+			s.Holders = k.claimed(s.Holders, held)
+			s.Replicas, s.Evicted = min(len(s.Holders), 1), errors.Is(imageErr, warren.ErrNotFound) && s.Evictable && !k.catalog.SnapshotInUse(s.ID)
+			if held {
+				s.RootDigest, s.Needs = cmp.Or(s.RootDigest, root), c.Needs()
+			}
+			return nil
+		})
+	}
+	if errors.Is(imageErr, errDamagedImage) && len(k.others(s.Holders)) > 0 && !k.cfg.Images.Drop(s.Image) {
+		return true, imageErr
+	}
+	evicted := s.Evicted && s.Evictable && !k.catalog.SnapshotInUse(s.ID)
+	if err != nil || evicted || !k.isTurn(s.ID, s.Holders, k.catalog.Replicas(s.Throwaway)) || held {
+		return held, err
+	}
+	if imageErr != nil {
+		err = k.FetchImage(k.ctx, s)
+	}
+	if err == nil && captureErr != nil {
+		err = k.FetchCapture(k.ctx, s)
+	}
+	return false, err
+}
+
+// spare reports whether enough other nodes have a snapshot that none of this one's sandboxes use.
+func (k *Keeper) spare(s catalog.Snapshot, used map[string]bool) bool {
+	return s.Status == warren.SnapshotReady && s.Name != warren.DefaultSnapshot && !used[s.ID] &&
+		k.keepers().Surplus(k.self, s.ID, "", s.Holders, k.catalog.Replicas(s.Throwaway))
+}
+
+func (k *Keeper) usedSnapshots() map[string]bool {
+	used := map[string]bool{}
+	for _, sb := range k.catalog.SandboxesOn(k.self) {
+		used[sb.SnapshotID] = true
+	}
+	return used
+}
+
+// giveUp takes back the node's claims, if each of the snapshots is still spare.
+func (k *Keeper) giveUp(snapshots []catalog.Snapshot) bool {
+	used := k.usedSnapshots()
+	for _, s := range snapshots {
+		_, err := k.catalog.UpdateSnapshot(k.ctx, s.ID, func(s *catalog.Snapshot) error {
+			if !k.spare(*s, used) {
+				return warren.ErrConflict
+			}
+			s.Holders = k.claimed(s.Holders, false)
+			return nil
+		})
+		if err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// Cached lists the captures and images that the node has only because it once used them.
+func (k *Keeper) Cached() (entries []lru.Entry) {
+	if !k.catalog.Clustered() {
+		return nil
+	}
+	used, byImage := k.usedSnapshots(), map[string][]catalog.Snapshot{}
+	add := func(dir string, bytes int64, of []catalog.Snapshot, drop func() bool) {
+		if info, err := os.Stat(dir); err == nil {
+			entries = append(entries, lru.Entry{Bytes: bytes, Used: info.ModTime(), Drop: func() bool {
+				dropped := k.giveUp(of) && drop()
+				for _, s := range of {
+					// The audit may have claimed it again just before it went.
+					k.queue.add(s.ID)
+				}
+				return dropped
+			}})
+		}
+	}
+	for _, s := range k.catalog.Snapshots() {
+		byImage[s.Image] = append(byImage[s.Image], s)
+		if dir := k.snapshotDir(s.ID); s.Capture != "" && k.spare(s, used) {
+			add(dir, cowfs.Allocated(dir)-cowfs.Allocated(filepath.Join(dir, vmm.RootFile)), []catalog.Snapshot{s}, func() bool { return os.RemoveAll(dir) == nil })
+		}
+	}
+	for id, all := range byImage {
+		if dir, _, err := k.cfg.Images.Files(id); err == nil && !slices.ContainsFunc(all, func(s catalog.Snapshot) bool { return !k.spare(s, used) }) {
+			add(dir, cowfs.Allocated(dir), all, func() bool { return k.cfg.Images.Drop(id) })
+		}
+	}
+	return entries
+}
