@@ -1,0 +1,99 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+// start runs a node that has no machines, on loopback.
+func start(t *testing.T, dir, name, token string) (*Cluster, error) {
+	cfg := Config{Dir: dir, SealKey: filepath.Join(dir, "seal.key"), Name: name, Listen: "127.0.0.1:0", Join: token, Log: slog.New(slog.DiscardHandler)}
+	if token == "" {
+		testenv.Must(t, os.WriteFile(cfg.SealKey, []byte("the key"), 0o600))
+	}
+	c, err := Open(t.Context(), cfg)
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(c.Close)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err = c.Await(ctx)
+	c.Advance(membership.Ready)
+	return c, err
+}
+
+func mustStart(t *testing.T, dir, name, token string) *Cluster {
+	t.Helper()
+	c, err := start(t, dir, name, token)
+	testenv.Must(t, err)
+	return c
+}
+
+func tokenOf(t *testing.T, c *Cluster, life time.Duration) string {
+	made, err := c.Token(t.Context(), life)
+	testenv.Must(t, err)
+	return made.Token
+}
+
+func TestAJoinIsRefusedWithItsCauseAndLosesNothing(t *testing.T) {
+	first, strangerDir := mustStart(t, t.TempDir(), "a", ""), t.TempDir()
+	stranger := mustStart(t, strangerDir, "s", "")
+	good, dir := tokenOf(t, first, time.Hour), t.TempDir()
+	stranger.Close()
+	for says, try := range map[string][3]string{
+		"has expired":           {dir, "b", tokenOf(t, first, time.Nanosecond)},
+		"takes a whole token":   {dir, "b", good[:len(good)-9]},
+		"already has a node a":  {dir, "a", good},
+		"can't be the name":     {dir, "a/b", good},
+		"joining would lose it": {strangerDir, "s", good},
+	} {
+		_, err := start(t, try[0], try[1], try[2])
+		testenv.Fails(t, err, nil, says)
+	}
+	testenv.Equal(t, "the other cluster", mustStart(t, strangerDir, "s", "").Catalog.Cluster().ID, stranger.Catalog.Cluster().ID)
+	mustStart(t, dir, "b", good).Close()
+	key, _ := os.ReadFile(filepath.Join(dir, "seal.key"))
+	testenv.Equal(t, "the key that it was handed", string(key), "the key")
+
+	// It comes back at another port, and with a token that no longer counts.
+	again := mustStart(t, dir, "b", tokenOf(t, first, time.Nanosecond))
+	testenv.Eventually(t, "its new address is known", func() bool { return first.Catalog.Member("b").Address == again.ownHints().Address })
+}
+
+func TestVotesGoToFiveAndFollowTheNodesThatAreThere(t *testing.T) {
+	nodes := []*Cluster{mustStart(t, t.TempDir(), "n0", "")}
+	voters := func() (names []string) {
+		for name, votes := range nodes[len(nodes)-1].Catalog.Seats() {
+			if votes {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
+	for i, want := range []int{1, 3, 3, 5, 5} {
+		nodes = append(nodes, mustStart(t, t.TempDir(), fmt.Sprint("n", i+1), tokenOf(t, nodes[i], time.Hour)))
+		testenv.Eventually(t, fmt.Sprint(want, " nodes vote"), func() bool { return len(voters()) == want })
+	}
+	last := nodes[5]
+	nodes[0].Close()
+	testenv.Eventually(t, "the first has lost its vote to the sixth", func() bool {
+		return last.Catalog.Member("n0").Lost && len(voters()) == 5 && !slices.Contains(voters(), "n0")
+	})
+	testenv.Equal(t, "the leases of the first and the sixth", []bool{nodes[0].Leased(), last.Leased()}, []bool{false, true})
+	testenv.Must(t, last.Remove(t.Context(), "n0", false))
+	testenv.Must(t, nodes[1].Remove(t.Context(), "n1", false))
+	testenv.Eventually(t, "four are left, of which three vote", func() bool { return len(voters()) == 3 && errors.Is(nodes[1].Err(), peer.ErrRemoved) })
+	mustStart(t, t.TempDir(), "n0", tokenOf(t, last, time.Hour))
+}
