@@ -230,13 +230,7 @@ func belongings(n *nodeproc.Node) []string {
 			held = append(held, target)
 		}
 	}
-	scope := sha256.Sum256([]byte(n.DataDir()))
-	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && filepath.Base(filepath.Dir(path)) == fmt.Sprintf("warren-%x", scope[:6]) {
-			held = append(held, path)
-		}
-		return nil
-	})
+	held = append(held, cgroups(n)...)
 	for _, pattern := range []string{"sandboxes/*", "sandboxes/*/saved", "snapshots/*", "stage/*", "templates/*", "images/*/*"} {
 		files, _ := filepath.Glob(filepath.Join(n.DataDir(), pattern))
 		held = append(held, files...)
@@ -260,4 +254,16 @@ func leavesNothing(t *testing.T, n *nodeproc.Node, name string, test func(t *tes
 			return len(left) == 0
 		})
 	})
+}
+
+// cgroups lists those of a node's machines.
+func cgroups(n *nodeproc.Node) (found []string) {
+	scope := sha256.Sum256([]byte(n.DataDir()))
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && filepath.Base(filepath.Dir(path)) == fmt.Sprintf("warren-%x", scope[:6]) {
+			found = append(found, path)
+		}
+		return nil
+	})
+	return found
 }

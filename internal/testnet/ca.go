@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"net"
 	"time"
 )
 
@@ -48,13 +47,6 @@ func (ca *CA) sign(template *x509.Certificate) *tls.Certificate {
 	}
 	leaf, _ := x509.ParseCertificate(der)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: ca.key, Leaf: leaf}
-}
-
-// ServingAt returns the settings of a server that is called by its address.
-func (ca *CA) ServingAt(ip string) *tls.Config {
-	return &tls.Config{Certificates: []tls.Certificate{*ca.sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "server"}, IPAddresses: []net.IP{net.ParseIP(ip)}, KeyUsage: x509.KeyUsageDigitalSignature,
-	})}}
 }
 
 // ServerPEM returns a certificate for names, and then its key.

@@ -95,6 +95,18 @@ func (w *World) Listen(t testing.TB) (listener net.Listener, port int) {
 	return listener, listener.Addr().(*net.TCPAddr).Port
 }
 
+// Resolve answers DNS on another namespace's loopback too, until the test ends.
+func (w *World) Resolve(t testing.TB, in Namespace) {
+	t.Helper()
+	var resolver net.PacketConn
+	testenv.Must(t, in.Inside(func() (err error) {
+		resolver, err = net.ListenPacket("udp4", "127.0.0.1:53")
+		return err
+	}))
+	t.Cleanup(func() { _ = resolver.Close() })
+	go dns.ActivateAndServe(nil, resolver, w) //nolint:errcheck // It ends with the test.
+}
+
 // Host gives a name the public address, and has handler answer for it over HTTP and HTTPS.
 func (w *World) Host(name string, handler http.HandlerFunc) {
 	w.handlers.Store(name, handler)

@@ -1,0 +1,175 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestClusterSurvivesFaults(t *testing.T) {
+	t.Parallel()
+	ctx, f := t.Context(), newFleet(t)
+	f.three()
+
+	t.Run("the leader is killed in a burst of creates", func(t *testing.T) {
+		nodes := f.roles()
+		leader, u := nodes[0], newUser(t, nodes[1].Node)
+		var (
+			burst        sync.WaitGroup
+			mu           sync.Mutex
+			acknowledged = map[string]string{}
+			next         atomic.Int32
+		)
+		for i := range 4 {
+			u := u.via(nodes[i%3])
+			burst.Go(func() {
+				for n := next.Add(1); n <= 14; n = next.Add(1) {
+					job := fmt.Sprint(n)
+					sb, err := u.CreateSandbox(ctx, client.SandboxSpec{Labels: map[string]string{"job": job}})
+					if err != nil {
+						t.Logf("create %s: %v", job, err)
+						return
+					}
+					mu.Lock()
+					acknowledged[job] = sb.ID
+					mu.Unlock()
+				}
+			})
+		}
+		testenv.Eventually(t, "the burst is under way", func() bool { return next.Load() > 7 })
+		leader.Signal(syscall.SIGKILL)
+		killed := time.Now()
+		u.create(client.SandboxSpec{NoWait: true})
+		t.Logf("a create was committed %s after the kill", time.Since(killed))
+		burst.Wait()
+		must(t, leader.Start(ctx))
+		f.settle()
+
+		var all []warren.Sandbox
+		testenv.Eventually(t, "every sandbox is ready, with one machine", func() bool {
+			all, _ = u.Sandboxes(ctx, client.Filter{})
+			return f.machines() == len(all) && !slices.ContainsFunc(all, func(sb warren.Sandbox) bool { return sb.Status != warren.SandboxReady })
+		})
+		made := map[string][]string{}
+		for _, sb := range all {
+			made[sb.Labels["job"]] = append(made[sb.Labels["job"]], sb.ID)
+		}
+		for job, id := range acknowledged {
+			testenv.Equal(t, "what create "+job+" made", made[job], []string{id})
+		}
+		u.remove(all...)
+		testenv.Equal(t, "machines", f.machines(), 0)
+	})
+
+	t.Run("the leader is cut off", func(t *testing.T) {
+		nodes, witness := f.roles(), f.witness()
+		lone, u := nodes[0], newUser(t, nodes[1].Node)
+		near := u.via(lone)
+		plain, guarded := u.create(client.SandboxSpec{Node: lone.name}), u.create(client.SandboxSpec{Node: lone.name, FailoverCheckpointSeconds: 5})
+		paused, doomed := u.create(client.SandboxSpec{Node: lone.name}), u.create(client.SandboxSpec{Node: lone.name})
+		recallPlain, recallGuarded, recallPaused := u.remember(plain), u.remember(guarded), u.remember(paused)
+		u.shelve(paused)
+		for path, sb := range map[string]warren.Sandbox{"/plain": plain, "/guarded": guarded} {
+			u.sh(sb, fmt.Sprintf("curl -sS --fail-with-body %s || exit; (while sleep 0.5; do curl %[1]s; done) &>/dev/null &", witness.url+path))
+		}
+		prepared := time.Now()
+		u.await(guarded, "a checkpoint has all that", func(sb warren.Sandbox) bool { return sb.CheckpointAt.After(prepared) })
+		stream := near.socket(near.look(guarded), `{"type":"execute","command":"sleep 1000","timeout_seconds":0}`)
+		stream.until("started")
+
+		heal := f.isolate(lone)
+		cut := time.Now()
+		near.expect("PUT", "/v1/secrets/X", `{"value":"x","hosts":["example.com"]}`, 503, "quorum")
+		near.expect("POST", prefix+"/boxes", "", 503, "quorum")
+		near.expect("POST", prefix+"/boxes/"+paused.ID+"/start", "", 503, "quorum")
+		near.expect("GET", "/readyz", "", 503, "quorum")
+		testenv.Equal(t, "a read says that it may be behind", near.expect("GET", prefix+"/boxes", "", 200, plain.ID).header.Get("X-Warren-Stale"), "true")
+		recallPlain(near)
+		for err := error(nil); err == nil; {
+			_, _, err = stream.conn.Read(ctx)
+		}
+		near.expect("POST", prefix+"/"+guarded.ID+"/execute", `{"command":"true"}`, 503, "cut off")
+
+		moved := u.await(guarded, "it has failed over", func(sb warren.Sandbox) bool { return sb.Node != lone.name && sb.Status == warren.SandboxReady })
+		if at := moved.LastFailover.CheckpointAt; moved.LastFailover.FromNode != lone.name || at.Before(prepared) || at.After(cut) {
+			t.Errorf("its failover is %+v, want one from between %s and %s", moved.LastFailover, prepared, cut)
+		}
+		u.awaitEvent(guarded, "sandbox.failed_over", "went back to its checkpoint")
+		recallGuarded(u)
+		recallPaused(u)
+		testenv.Equal(t, "one with no failover", u.status(plain), warren.SandboxUnreachable)
+		u.expect("POST", prefix+"/"+plain.ID+"/execute", `{"command":"true"}`, 503, "comes back if the node does")
+		u.remove(doomed)
+		_, before := witness.callers("/plain")
+		testenv.Eventually(t, "both reach out", func() bool {
+			_, count := witness.callers("/plain")
+			from, _ := witness.callers("/guarded")
+			return count > before && len(from) > 1
+		})
+
+		heal()
+		f.settle()
+		recallPlain(u)
+		testenv.Eventually(t, "each sandbox has one machine", func() bool { return len(hypervisors(lone.Node)) == 1 && f.machines() == 3 })
+		for _, sb := range []warren.Sandbox{plain, guarded, paused} {
+			testenv.Equal(t, "its owner, through either side", near.look(sb).Node, u.look(sb).Node)
+		}
+		from, _ := witness.callers("/guarded")
+		testenv.Equal(t, "where its traffic came from", from, []string{lone.IP, f.named(moved.Node).IP})
+		aside, _ := filepath.Glob(filepath.Join(lone.DataDir(), "set-aside", "*"))
+		testenv.Equal(t, "what was set aside", aside, nil)
+	})
+
+	t.Run("a quorum that is gone for good is recovered from, and a backup is restored on fresh nodes", func(t *testing.T) {
+		a, b, c := f.nodes[0], f.nodes[1], f.nodes[2]
+		u, admin := newUser(t, a.Node), a.admin(t).cli()
+		vault, token, login := f.vault(u)
+		own, other := u.create(client.SandboxSpec{Node: "a"}), u.create(client.SandboxSpec{Node: "b"})
+		recallOwn, recallOther := u.remember(own), u.remember(other)
+		backup, sealKey := filepath.Join(admin.dir, "backup"), filepath.Join(admin.dir, "seal.key")
+		admin.ok("cluster", "backup", backup)
+		must(t, os.Link(filepath.Join(a.DataDir(), "seal.key"), sealKey))
+		testenv.Equal(t, "files that show a secret or a name", holders(t, admin.dir, func(string) bool { return false }, token, u.name), nil)
+
+		admin.refuses(1, "another node is using", "cluster", "recover", "--data-dir", a.DataDir())
+		c.destroy(t)
+		b.Signal(syscall.SIGKILL)
+		must(t, a.Restart(ctx))
+		u.expect("GET", prefix+"/boxes", "", 503, "warren cluster recover")
+		a.Signal(syscall.SIGTERM)
+		admin.ok("cluster", "recover", "--data-dir", a.DataDir())
+		must(t, a.Start(ctx))
+		recallOwn(u)
+		testenv.Equal(t, "a sandbox of a node that has yet to join", u.status(other), warren.SandboxUnreachable)
+		b.Args = append(b.Args, "--join", admin.ok("cluster", "token"))
+		must(t, b.Start(ctx))
+		admin.ok("node", "remove", "c", "--force")
+		f.settle()
+		recallOther(u)
+
+		a.destroy(t)
+		b.destroy(t)
+		d := f.describe("d")
+		admin.refuses(1, "needs the seal.key", "cluster", "restore", backup, "--data-dir", d.DataDir())
+		admin.ok("cluster", "restore", backup, "--data-dir", d.DataDir(), "--seal-key", sealKey, "--name", "d")
+		must(t, d.Start(ctx))
+		e := f.add("e")
+		d.admin(t).cli().ok("node", "remove", "--force", "a", "b", "c")
+		f.settle()
+		u = u.via(e)
+		testenv.Equal(t, "a sandbox whose disk is gone", u.status(own), warren.SandboxFailed)
+		sb := u.create(client.SandboxSpec{Node: "e", ProxyConfig: login})
+		testenv.Equal(t, "the secret", u.curl(sb, vault), "let in: true")
+		u.remove(own, other, sb)
+	})
+}
