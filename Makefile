@@ -17,7 +17,7 @@ BENCH_FLAGS ?=
 
 TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WARREN_TEST_SDK=$(CACHE)/sdk
 LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --
-BENCH := $(CACHE)/bin/bench --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
+BENCH := --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 
@@ -71,11 +71,11 @@ bench: bench-qemu bench-lab
 
 bench-qemu: test-parts
 	$(GO) build -o $(CACHE)/bin/ ./bench
-	$(BENCH) --vmm qemu
+	$(CACHE)/bin/bench $(BENCH) --vmm qemu
 
 bench-lab: lab-parts
 	$(GO) build -o $(CACHE)/bin/ ./bench
-	$(LAB) $(BENCH) --vmm cloud-hypervisor
+	$(LAB) $(CACHE)/bin/bench --only create,sharing,capture,transfer $(BENCH) --vmm cloud-hypervisor
 
 lint:
 	@scripts/tools.sh lint

@@ -26,7 +26,7 @@ func main() {
 	flag.StringVar(&node.AssetsDir, "assets-dir", assets.DefaultDir, "a directory that warren setup has filled")
 	vmm := flag.String("vmm", "auto", "the driver to measure")
 	rounds := flag.Int("rounds", 5, "how many cold boots and forks to time; each cold boot comes with three creates")
-	only := flag.String("only", "", "measure only these, with commas between: create, transfer, sharing, capture")
+	only := flag.String("only", "", "measure only these, with commas between: create, transfer, sharing, capture, election, scale")
 	fileSize := bytesize.Size(1 << 30)
 	flag.Var(&fileSize, "file-size", "the size of the file to send in and out; 0 skips that")
 	flag.Parse()
@@ -70,6 +70,8 @@ func run(ctx context.Context, node *nodeproc.Node, rounds int, fileSize int64, o
 		{"sharing", func() error { return measureSharing(ctx, node) }},
 		{"capture", func() error { return measureCapture(ctx, node, nodes[0].VMM, rounds) }},
 		{"transfer", func() error { return measureTransfer(ctx, node, fileSize) }},
+		{"election", func() error { return measureElection(ctx, node, rounds) }},
+		{"scale", func() error { return measureScale(ctx, node.DataDir()) }},
 	}
 	taken := 0
 	for _, m := range measures {

@@ -160,6 +160,9 @@ func (c *Catalog) KeepLongerLog() error {
 	return c.raft.ReloadConfig(reload)
 }
 
+// Compact writes a checkpoint now, as is otherwise done once the log has grown.
+func (c *Catalog) Compact() error { return c.await(c.raft.Snapshot()) }
+
 // Close stops this node's part, and releases the directory.
 func (c *Catalog) Close() error {
 	if closer, ok := c.transport.(raft.WithClose); ok {

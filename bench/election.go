@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/nodeproc"
+)
+
+const maxOutage = 5 * time.Second
+
+// measureElection kills the leader of three nodes while they create, and times the next create.
+func measureElection(ctx context.Context, like *nodeproc.Node, rounds int) (err error) {
+	var nodes []*nodeproc.Node
+	defer func() {
+		// The first deletes every sandbox, and the others then can't look without a quorum.
+		for i, n := range nodes {
+			if i == 0 {
+				err = errors.Join(err, n.Close())
+			} else if !n.Exited() {
+				n.Signal(syscall.SIGTERM)
+			}
+		}
+	}()
+	for i := range 3 {
+		name := fmt.Sprint("node-", i)
+		n := &nodeproc.Node{Bin: like.Bin, AssetsDir: like.AssetsDir, Dir: filepath.Join(like.Dir, name), Args: slices.Concat(like.Args, []string{
+			"--name", name, "--cluster-listen", "127.0.0.1:0", "--default-memory", "256MiB", "--default-disk", "256MiB",
+		})}
+		if i > 0 {
+			token, err := nodes[0].Admin.CreateJoinToken(ctx, 0)
+			if err != nil {
+				return err
+			}
+			n.Args = append(n.Args, "--join", token.Token)
+		}
+		if nodes = append(nodes, n); os.Mkdir(n.Dir, 0o700) != nil {
+			return fmt.Errorf("make %s", n.Dir)
+		} else if err := n.Start(ctx); err != nil {
+			return err
+		}
+	}
+	var outages []time.Duration
+	for range rounds {
+		leader, err := awaitVoters(ctx, nodes)
+		if err != nil {
+			return err
+		}
+		outage, err := killAndCreate(ctx, nodes[leader], nodes[(leader+1)%3].Admin)
+		if outages = append(outages, outage); err != nil {
+			return err
+		}
+	}
+	_, err = awaitVoters(ctx, nodes)
+	return errors.Join(err, verdict(slices.Max(outages) <= maxOutage, "a sandbox was ready %s after the leader was killed, and at worst %s, of %d; the target is up to %s",
+		median(outages).Round(time.Millisecond), slices.Max(outages).Round(time.Millisecond), rounds, maxOutage))
+}
+
+// awaitVoters returns the leader's place once all are ready and vote.
+func awaitVoters(ctx context.Context, nodes []*nodeproc.Node) (leader int, err error) {
+	for _, n := range nodes {
+		for settled := false; !settled; time.Sleep(100 * time.Millisecond) {
+			all, err := n.Admin.Nodes(ctx)
+			if err != nil {
+				return 0, err
+			}
+			leader = slices.IndexFunc(all, func(n warren.Node) bool { return n.Leader })
+			settled = leader >= 0 && !slices.ContainsFunc(all, func(n warren.Node) bool { return !n.Voter || n.Status != warren.NodeReady })
+		}
+	}
+	return leader, nil
+}
+
+func killAndCreate(ctx context.Context, leader *nodeproc.Node, c *client.Client) (outage time.Duration, err error) {
+	var burst sync.WaitGroup
+	defer burst.Wait()
+	for range 3 {
+		burst.Go(func() { _, _ = c.CreateSandbox(ctx, client.SandboxSpec{}) })
+	}
+	time.Sleep(100 * time.Millisecond)
+	leader.Signal(syscall.SIGKILL)
+	killed := time.Now()
+	for err = warren.ErrUnavailable; errors.Is(err, warren.ErrUnavailable) && time.Since(killed) < time.Minute; {
+		_, err = c.CreateSandbox(ctx, client.SandboxSpec{})
+	}
+	return time.Since(killed), errors.Join(err, leader.Start(ctx))
+}

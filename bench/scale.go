@@ -1,0 +1,193 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/cluster/placement"
+	"github.com/warren-sandbox/warren/internal/bytesize"
+)
+
+const (
+	sandboxesPerNode = 250
+	// tailCommits follow the checkpoint that a restart begins from.
+	tailCommits = 1000
+)
+
+// scale is what one size of cluster costs each of its nodes.
+type scale struct {
+	placement, restart time.Duration
+	memory             uint64
+	commitsPerSecond   float64
+}
+
+// measureScale runs the real catalog and placement with simulated nodes, at two sizes.
+func measureScale(ctx context.Context, dir string) error {
+	const few, many = 20, 200
+	small, err := simulate(ctx, filepath.Join(dir, "small"), few)
+	if err != nil {
+		return err
+	}
+	large, err := simulate(ctx, filepath.Join(dir, "large"), many)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("placed and committed %.0f sandboxes a second among %d nodes, and %.0f among %d\n", small.commitsPerSecond, few, large.commitsPerSecond, many)
+	grows := func(what string, from, to any, ratio float64) error {
+		return verdict(ratio <= many/few, "%s is %v for %d nodes and %d sandboxes, and %v for %d and %d: %.1f times; the target is up to %d",
+			what, from, few, few*sandboxesPerNode, to, many, many*sandboxesPerNode, ratio, many/few)
+	}
+	return errors.Join(
+		grows("a placement", small.placement, large.placement, float64(large.placement)/float64(small.placement)),
+		grows("the catalog's memory", bytesize.Size(small.memory), bytesize.Size(large.memory), float64(large.memory)/float64(small.memory)),
+		grows("a restart", small.restart.Round(time.Millisecond), large.restart.Round(time.Millisecond), float64(large.restart)/float64(small.restart)),
+	)
+}
+
+// simulation is a catalog whose other nodes only have records and hints.
+type simulation struct {
+	*catalog.Catalog
+	hints     map[string]membership.Hints
+	snapshots []string
+}
+
+func simulate(ctx context.Context, dir string, nodes int) (s scale, err error) {
+	open := func() (*catalog.Catalog, error) { return catalog.Open(ctx, catalog.Config{Dir: dir, Node: "node-0"}) }
+	sim := &simulation{hints: map[string]membership.Hints{}}
+	if sim.Catalog, err = open(); err != nil {
+		return s, err
+	}
+	defer func() {
+		if sim.Catalog != nil {
+			err = errors.Join(err, sim.Close())
+		}
+	}()
+	if err := sim.furnish(ctx, nodes); err != nil {
+		return s, err
+	}
+	began := time.Now()
+	if err := sim.fill(ctx, nodes*sandboxesPerNode-tailCommits); err != nil {
+		return s, err
+	}
+	s.commitsPerSecond = float64(nodes*sandboxesPerNode-tailCommits) / time.Since(began).Seconds()
+	if err := cmp.Or(sim.Compact(), sim.fill(ctx, tailCommits)); err != nil {
+		return s, err
+	}
+	var placements, restarts []time.Duration
+	for range 2000 {
+		sb := sim.draft()
+		began := time.Now()
+		if err := sim.place(&sb); err != nil {
+			return s, err
+		}
+		placements = append(placements, time.Since(began))
+	}
+	for range 5 {
+		if err := sim.Close(); err != nil {
+			return s, err
+		}
+		sim.Catalog = nil
+		without, began := liveHeap(), time.Now()
+		if sim.Catalog, err = open(); err != nil {
+			return s, err
+		}
+		restarts, s.memory = append(restarts, time.Since(began)), liveHeap()-without
+	}
+	if count := len(sim.Sandboxes()); count != nodes*sandboxesPerNode {
+		return s, fmt.Errorf("the catalog came back with %d sandboxes", count)
+	}
+	s.placement, s.restart = median(placements), median(restarts)
+	return s, nil
+}
+
+func liveHeap() uint64 {
+	// The goroutines of a catalog that was just closed still hold it for a moment.
+	time.Sleep(200 * time.Millisecond)
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
+var simulatedPlatform = catalog.Platform{VMM: "cloud-hypervisor 53.0", CPU: "GenuineIntel sse sse2 ssse3 sse4_1 sse4_2 fma cx16 movbe popcnt aes xsave avx f16c rdtscp abm fsgsbase bmi1 avx2 bmi2 adx sha_ni xsaveopt xsavec xsaves gfni vaes vpclmulqdq"}
+
+// furnish adds the nodes, and five snapshots for each.
+func (s *simulation) furnish(ctx context.Context, nodes int) error {
+	for i := range nodes {
+		name := fmt.Sprint("node-", i)
+		hints := membership.Hints{Stage: membership.Ready, Capacity: warren.NodeCapacity{FreeMemBytes: rand.Int64N(200<<30) + 1, FreeDiskBytes: rand.Int64N(2<<40) + 1}}
+		_, err := s.UpdateNode(ctx, name, func(n *catalog.Node) error {
+			n.Key, n.Facts = name, catalog.Facts{
+				Offers: simulatedPlatform, Labels: map[string]string{"zone": fmt.Sprint(i % 3)},
+				Host: warren.Shape{VCPUs: 96, MemBytes: 384 << 30, FSCapacityBytes: 4 << 40}, Most: warren.Shape{VCPUs: 96 * 64, MemBytes: 16 * 384 << 30},
+			}
+			return nil
+		})
+		for range 5 {
+			id := uuid.NewString()
+			s.snapshots, hints.Cached = append(s.snapshots, id), append(hints.Cached, membership.Mark(id))
+			err = errors.Join(err, s.CreateSnapshot(ctx, catalog.Snapshot{
+				Snapshot: warren.Snapshot{ID: id, Name: id[:8], Status: warren.SnapshotReady}, Holders: []string{name, fmt.Sprint("node-", (i+1)%nodes)},
+			}))
+		}
+		if s.hints[name] = hints; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *simulation) draft() catalog.Sandbox {
+	id, user := uuid.NewString(), fmt.Sprint("user-", rand.IntN(len(s.hints)))
+	sb := catalog.Sandbox{Epoch: 1, Ticket: id[23:], Sandbox: warren.Sandbox{
+		ID: id, Name: "sandbox-" + id[:13], Status: warren.SandboxReady, SnapshotID: s.snapshots[rand.IntN(len(s.snapshots))], Architecture: runtime.GOARCH,
+		Shape: warren.Shape{VCPUs: 1, MemBytes: 2 << 30, FSCapacityBytes: 16 << 30}, Persistent: true, CreatedBy: user, UpdatedBy: user,
+		Labels: map[string]string{"job": id[:8]}, RunConfig: warren.RunConfig{EnvVars: map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
+	}}
+	if rand.IntN(4) == 0 {
+		sb.NodeLabels = map[string]string{"zone": fmt.Sprint(rand.IntN(3))}
+	}
+	return sb
+}
+
+func (s *simulation) place(sb *catalog.Sandbox) error {
+	ranked, err := placement.Rank(placement.Gather(s.Catalog, func(node string) (membership.Hints, bool) { return s.hints[node], true }), placement.WantOf(s.Catalog, *sb))
+	if err == nil {
+		sb.Node = ranked[0]
+	}
+	return err
+}
+
+// fill places and commits sandboxes, 64 at a time. Half are paused, with two copies.
+func (s *simulation) fill(ctx context.Context, count int) error {
+	var creates errgroup.Group
+	creates.SetLimit(64)
+	for i := range count {
+		creates.Go(func() error {
+			sb := s.draft()
+			if err := s.place(&sb); err != nil {
+				return err
+			}
+			if sb.Replicas = 1; i%2 == 0 {
+				sb.Status, sb.Paused, sb.Saved = warren.SandboxStopped, true, fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(sb.ID)))
+				sb.Copies = []catalog.Copy{{Digest: sb.Saved, TakenAt: time.Now(), Whole: true, Needs: simulatedPlatform, Holders: []string{sb.Node, "node-0"}}}
+			}
+			return s.CreateSandbox(ctx, sb)
+		})
+	}
+	return creates.Wait()
+}
