@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -65,7 +66,9 @@ func (b *box) makeCopy(sb catalog.Sandbox) error {
 	}
 	if err != nil && ctx.Err() == nil {
 		err = b.m.cfg.Capacity.Explain(err)
-		b.copyAfter = time.Now().Add(afterCopyFault)
+		if b.copyAfter = time.Now().Add(afterCopyFault); errors.Is(err, catalog.ErrNoQuorum) {
+			b.copyAfter = time.Now().Add(afterFault)
+		}
 		b.note("no copy of the sandbox could be made: %v", err)
 	} else {
 		err = nil
