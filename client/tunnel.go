@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/libp2p/go-yamux/v5"
@@ -29,10 +30,21 @@ func (c *Conn) CloseWrite() error { return c.stream.CloseWrite() }
 // has, call [Conn.CloseWrite] and read to the end first.
 func (c *Conn) Close() error {
 	if c.stream.Close() == nil {
-		// Once this is answered, all before it has reached the node.
-		_, _ = c.session.Ping()
+		c.flush()
 	}
 	return c.session.Close()
+}
+
+// flush returns once all that was written has reached the node. It asks for port 0,
+// and waits for the refusal, since a ping would overtake data that is still queued.
+func (c *Conn) flush() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = c.session.Close() })()
+	if last, err := c.session.OpenStream(ctx); err == nil {
+		_, _ = last.Write([]byte{tunnel.Version, 0, 0})
+		_, _ = last.Read(make([]byte, 1))
+	}
 }
 
 // Reset closes the connection at once, so that the server sees it fail.

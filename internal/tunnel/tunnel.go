@@ -47,3 +47,12 @@ func (s Stream) Read(p []byte) (int, error) {
 	}
 	return 0, err
 }
+
+// CloseWrite has nothing to do once the session has ended. A failure would
+// cut off what the other end sent before it left.
+func (s Stream) CloseWrite() error {
+	if err := s.Stream.CloseWrite(); err != nil && !s.Session().IsClosed() {
+		return err
+	}
+	return nil
+}
