@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -24,6 +25,7 @@ func (c *Control) Nodes() (list []warren.Node) {
 			list = append(list, c.showNode(n, seats))
 		}
 	}
+	slices.SortFunc(list, func(a, b warren.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return list
 }
 

@@ -13,11 +13,7 @@ import (
 	"github.com/warren-sandbox/warren/node/sandbox"
 )
 
-const (
-	callCreate = "create/1"
-	// placeTries bounds the nodes that one create asks.
-	placeTries = 8
-)
+const callCreate = "create/1"
 
 // created has the catalog's index from after the commit, for the node that asked to catch up to.
 type created struct {
@@ -50,7 +46,7 @@ func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (c
 	if len(nodes) > 1 || nodes[0] != c.catalog.Node() {
 		sb.Ticket = rand.Text()[:13]
 	}
-	for _, node := range nodes[:min(len(nodes), placeTries)] {
+	for _, node := range nodes {
 		var made catalog.Sandbox
 		if made, err = c.offerTo(ctx, node, sb); err == nil {
 			return made, nil

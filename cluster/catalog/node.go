@@ -107,6 +107,16 @@ func (c *Catalog) Members() []Node {
 	return c.state.nodes.all()
 }
 
+// Survey calls see with each node, in no order, and what its sandboxes have. It is quicker than
+// [Catalog.Members], since it copies nothing: see may neither edit a record nor use the catalog.
+func (c *Catalog) Survey(see func(n Node, load warren.Usage, of int)) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	for name, n := range c.state.nodes.rows {
+		see(n, c.state.load[name], len(c.state.nodes.rows))
+	}
+}
+
 // Clustered reports whether the catalog knows a node besides this one.
 func (c *Catalog) Clustered() bool {
 	c.state.mu.RLock()

@@ -256,7 +256,13 @@ func (checkpoint) Release() {}
 
 // decode refuses an unknown field as well as an unknown version: this release
 // would drop that field from the next record it wrote.
-func decode(what string, data []byte, v any) error {
+func decode(what string, data []byte, v interface{ version() int }) error {
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.DisallowUnknownFields()
+	refused := dec.Decode(v)
+	if refused == nil && v.version() >= 1 && v.version() <= formatVersion {
+		return nil
+	}
 	var head struct {
 		Version int `json:"version"`
 	}
@@ -266,10 +272,8 @@ func decode(what string, data []byte, v any) error {
 	if head.Version < 1 || head.Version > formatVersion {
 		return fmt.Errorf("%s has format version %d, and this release reads up to version %d; run the release that wrote it, or a newer one", what, head.Version, formatVersion)
 	}
-	dec := json.NewDecoder(bytes.NewReader(data))
-	dec.DisallowUnknownFields()
-	if err := dec.Decode(v); err != nil {
-		return fmt.Errorf("%s is from a newer release (%w); run the release that wrote it, or a newer one", what, err)
-	}
-	return nil
+	return fmt.Errorf("%s is from a newer release (%w); run the release that wrote it, or a newer one", what, refused)
 }
+
+func (cmd command) version() int   { return cmd.Version }
+func (cp checkpoint) version() int { return cp.Version }

@@ -42,12 +42,13 @@ type Candidate struct {
 // Up reports whether the node takes calls.
 func (c Candidate) Up() bool { return c.Present() && c.Answers && c.Hints.Stage > membership.Starting }
 
-// Gather describes every node that the catalog has a record of.
+// Gather describes every node that the catalog has a record of, in no order.
 func Gather(cat *catalog.Catalog, hints func(node string) (membership.Hints, bool)) (nodes []Candidate) {
-	for _, n := range cat.Members() {
-		c := Candidate{Node: n, Load: cat.Load(n.Name)}
-		c.Hints, c.Answers = hints(n.Name)
-		nodes = append(nodes, c)
+	cat.Survey(func(n catalog.Node, load warren.Usage, of int) {
+		nodes = append(slices.Grow(nodes, of-len(nodes)), Candidate{Node: n, Load: load})
+	})
+	for i := range nodes {
+		nodes[i].Hints, nodes[i].Answers = hints(nodes[i].Name)
 	}
 	return nodes
 }
@@ -81,6 +82,9 @@ type Want struct {
 	SnapshotHolders, CopyHolders []string
 }
 
+// ranked bounds the nodes that are tried.
+const ranked = 8
+
 // Rank returns the nodes to try, the best first. With none, its error says why.
 func Rank(nodes []Candidate, w Want) ([]string, error) {
 	type scored struct {
@@ -89,14 +93,17 @@ func Rank(nodes []Candidate, w Want) ([]string, error) {
 	}
 	var fit []scored
 	for i := range nodes {
-		if c := &nodes[i]; w.objection(c) == none {
-			fit = append(fit, scored{c.Name, w.score(c)})
+		if w.objection(&nodes[i]) != none {
+			continue
+		}
+		s := scored{nodes[i].Name, w.score(&nodes[i])}
+		if place, _ := slices.BinarySearchFunc(fit, s, func(a, b scored) int { return cmp.Compare(b.score, a.score) }); place < ranked {
+			fit = slices.Insert(fit[:min(len(fit), ranked-1)], place, s)
 		}
 	}
 	if len(fit) == 0 {
 		return nil, w.explain(nodes)
 	}
-	slices.SortFunc(fit, func(a, b scored) int { return cmp.Compare(b.score, a.score) })
 	names := make([]string, len(fit))
 	for i, s := range fit {
 		names[i] = s.name
