@@ -128,7 +128,7 @@ func (c *Cluster) Cordon(ctx context.Context, name string, cordoned, draining bo
 // Burden says what the cluster would miss without a node, or returns "".
 func (c *Cluster) Burden(name string) string {
 	if count := c.Catalog.Load(name).Sandboxes; count > 0 {
-		return fmt.Sprintf("it owns %d sandboxes", count)
+		return fmt.Sprintf("it owns sandboxes (%d)", count)
 	}
 	keepers, short := placement.KeepersAmong(c.Nodes()), 0
 	delete(keepers.Lasting, name)
@@ -143,10 +143,12 @@ func (c *Cluster) Burden(name string) string {
 		}
 	}
 	for _, sb := range c.Catalog.SandboxesCopied() {
-		needed(sb.Copies[0].Holders, c.Catalog.ReplicasOf(sb))
+		for _, held := range sb.Copies {
+			needed(held.Holders, c.Catalog.ReplicasOf(sb))
+		}
 	}
 	if short > 0 {
-		return fmt.Sprintf("%d snapshots and sandboxes that it has copies of have too few elsewhere", short)
+		return fmt.Sprintf("it has copies that too few other nodes do (%d)", short)
 	}
 	return ""
 }

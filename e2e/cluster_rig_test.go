@@ -52,7 +52,7 @@ func (f *fleet) describe(name string, args ...string) *member {
 	if f.lan != nil {
 		m.Machine = f.lan.Add()
 		world.Resolve(f.t, m.Namespace)
-		m.Node.Inside, m.Endpoint = m.Machine.Inside, "http://"+m.IP+":7700"
+		m.Inside, m.Endpoint = m.Machine.Inside, "http://"+m.IP+":7700"
 	}
 	f.nodes = append(f.nodes, m)
 	f.t.Cleanup(func() {

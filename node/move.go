@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,24 @@ func (n *Node) receive(ctx context.Context, id string) (none struct{}, _ error) 
 	if release(); sb.Whole() {
 		_, err = n.keeper.Fetch(ctx, sb)
 	}
-	return none, err
+	if err != nil || !sb.Leaving {
+		return none, err
+	}
+	return none, n.reserve(sb)
+}
+
+// reserve holds room for a sandbox that is on its way, until it has gone somewhere or stays where it was.
+func (n *Node) reserve(sb catalog.Sandbox) error {
+	if err := n.ledger.Admit(sb.ID, sb.Shape); err != nil {
+		return err
+	}
+	go func() {
+		cat := n.cfg.Catalog
+		if now, _ := cat.AwaitSandbox(context.Background(), sb.ID, func(now catalog.Sandbox) bool { return !now.Leaving }); now.Node != cat.Node() {
+			n.ledger.Release(sb.ID)
+		}
+	}()
+	return nil
 }
 
 // Move hands a sandbox of this node's to another, or with "" to the best. One that runs is paused
@@ -153,26 +171,18 @@ func (n *Node) drain(ctx context.Context, rests *sync.Map) {
 	cat := n.cfg.Catalog
 	var moves errgroup.Group
 	moves.SetLimit(movesAtOnce)
-	for _, sb := range cat.SandboxesOn(cat.Node()) {
+	all := cat.SandboxesOn(cat.Node())
+	errs := make([]error, len(all))
+	for i, sb := range all {
 		moves.Go(func() error {
-			if last, ok := rests.Load(sb.ID); ok && time.Now().Before(last.(rest).until) {
-				return last.(rest).why
-			} else if sb.Status == warren.SandboxDeleting || !cat.Member(cat.Node()).Draining {
-				return nil
-			}
-			disturbed, err := n.move(ctx, sb.ID, "")
-			if err == nil || errors.Is(err, warren.ErrNotFound) || errors.Is(err, sandbox.ErrMoved) {
-				return nil
-			}
-			if err = fmt.Errorf("sandbox %s can't be moved: %w", sb.ID, err); disturbed {
-				rests.Store(sb.ID, rest{err, time.Now().Add(afterStuck)})
-			}
-			return err
+			errs[i] = n.evacuate(ctx, sb, rests)
+			return nil
 		})
 	}
-	err := moves.Wait()
-	stuck := n.cfg.Cluster.Burden(cat.Node())
-	if err != nil {
+	_ = moves.Wait()
+	// The same one each time, or every round would be a commit.
+	stuck := ""
+	if err := cmp.Or(errs...); err != nil {
 		stuck = err.Error()
 	}
 	// The next round tries again.
@@ -182,4 +192,20 @@ func (n *Node) drain(ctx context.Context, rests *sync.Map) {
 		}
 		return nil
 	})
+}
+
+func (n *Node) evacuate(ctx context.Context, sb catalog.Sandbox, rests *sync.Map) error {
+	if last, ok := rests.Load(sb.ID); ok && time.Now().Before(last.(rest).until) {
+		return last.(rest).why
+	} else if sb.Status == warren.SandboxDeleting || !n.cfg.Catalog.Member(sb.Node).Draining {
+		return nil
+	}
+	disturbed, err := n.move(ctx, sb.ID, "")
+	if err == nil || errors.Is(err, warren.ErrNotFound) || errors.Is(err, sandbox.ErrMoved) {
+		return nil
+	}
+	if err = fmt.Errorf("sandbox %s can't be moved: %w", sb.ID, err); disturbed {
+		rests.Store(sb.ID, rest{err, time.Now().Add(afterStuck)})
+	}
+	return err
 }

@@ -137,7 +137,8 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.keeper, err = replica.Open(ctx, replica.Config{
-		Dir: n.in(replicasDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir), Boot: map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},
+		Dir: n.in(replicasDir), AsideDir: n.in(asideDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
+		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},
 		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
 	})
 	if err != nil {

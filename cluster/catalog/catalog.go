@@ -10,11 +10,13 @@
 package catalog
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -204,7 +206,7 @@ type raftLog struct {
 }
 
 func (l *raftLog) Write(line []byte) (int, error) {
-	if l.pace.Allow() {
+	if !bytes.Contains(line, []byte(net.ErrClosed.Error())) && l.pace.Allow() {
 		l.log.Error("raft", "detail", strings.TrimSpace(strings.TrimPrefix(string(line), "[ERROR]")))
 	}
 	return len(line), nil

@@ -99,6 +99,9 @@ func (c *Catalog) HandOver(ctx context.Context, seen Sandbox, node string) (Sand
 		if sb.Epoch != seen.Epoch || sb.Status == warren.SandboxDeleting || !sb.Whole() && !sb.Empty() {
 			return warren.Errorf(warren.ErrConflict, "sandbox %q was started, moved or deleted meanwhile", sb.Name)
 		}
+		if sb.Whole() && len(c.Present(sb.Copies[0].Holders)) == 0 {
+			return warren.Errorf(warren.ErrUnavailable, "no node that is present has a copy of sandbox %q", sb.Name)
+		}
 		sb.HandTo(node)
 		return nil
 	})

@@ -37,12 +37,13 @@ func start(t *testing.T, id Identity, roster Roster) *Network {
 	n.Start(id, l)
 	t.Cleanup(n.Close)
 	for _, p := range []Protocol{Calls, Joining} {
-		go Server(Handler(func(ctx context.Context, refuse bool) (string, error) { //nolint:errcheck // It ends with the network.
+		server := Server(Handler(func(ctx context.Context, refuse bool) (string, error) {
 			if refuse {
 				return "", warren.Invalidf("field", "as asked")
 			}
 			return string(p) + " " + Caller(ctx), nil
-		})).Serve(n.Listener(p))
+		}))
+		go server.Serve(n.Listener(p)) //nolint:errcheck // It ends with the network.
 	}
 	return n
 }

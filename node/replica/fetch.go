@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/replication"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -52,16 +53,16 @@ func (k *Keeper) offer(ctx context.Context, item replication.Item) (dir string, 
 	}
 	c, err := k.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 	if err != nil {
-		k.queue.add(item.ID)
+		k.due(item.ID)
 		return "", nil, fmt.Errorf("its copy %w", err)
 	}
 	return dir, c.Names(), nil
 }
 
-// fetch gets an item from the first holder that has it whole, and has install check and take
+// fetch gets an item of a snapshot or a sandbox from the first holder that has it whole, and has install check and take
 // it. It goes on if its caller gives up, so that a later request can succeed.
-func (k *Keeper) fetch(ctx context.Context, item replication.Item, holders []string, basis func(string) replication.Basis, install func(ctx context.Context, dir string) error) error {
-	key := fmt.Sprintf("%s-%s-%.23s", item.Kind, item.ID, strings.TrimPrefix(item.Digest, "sha256:"))
+func (k *Keeper) fetch(ctx context.Context, of string, item replication.Item, holders []string, basis func(string) replication.Basis, install func(ctx context.Context, dir string) error) error {
+	key := incomingName(item.Kind, item.ID, item.Digest)
 	dir, done := filepath.Join(k.cfg.IncomingDir, key), make(chan error, 1)
 	holders = k.others(holders)
 	mrand.Shuffle(len(holders), reflect.Swapper(holders))
@@ -84,6 +85,7 @@ func (k *Keeper) fetch(ctx context.Context, item replication.Item, holders []str
 			}
 			if err == nil {
 				k.cfg.Grew()
+				k.due(of)
 				return none, nil
 			}
 		}
@@ -101,6 +103,10 @@ func (k *Keeper) fetch(ctx context.Context, item replication.Item, holders []str
 	}
 }
 
+func incomingName(kind, id, digest string) string {
+	return fmt.Sprintf("%s-%s-%.23s", kind, id, strings.TrimPrefix(digest, "sha256:"))
+}
+
 func rank(first bool) int {
 	if first {
 		return 1
@@ -111,7 +117,7 @@ func rank(first bool) int {
 // fetchCapture puts a capture in its place. related has the directories of those that are likely to be like it.
 func (k *Keeper) fetchCapture(ctx context.Context, item replication.Item, holders []string, place, image string, related []string) error {
 	bases := append(related, k.recentCaptures()...)
-	return k.fetch(ctx, item, holders, func(name string) replication.Basis {
+	return k.fetch(ctx, item.ID, item, holders, func(name string) replication.Basis {
 		// A disk is never shared, since a sandbox can boot on the one in its copy.
 		b := replication.Basis{Link: name != vmm.DiskFile}
 		if found, err := k.cfg.Images.Get(image); err == nil && name == vmm.RootFile {
@@ -153,20 +159,21 @@ func (k *Keeper) recentCaptures() []string {
 	return dirs[:min(len(dirs), recentBases)]
 }
 
-// sweepIncoming removes the unfinished fetches of what has been deleted, or that nobody has gone on with.
+// sweepIncoming removes the unfinished fetches of what is no longer wanted, or that nobody has gone on with.
 func (k *Keeper) sweepIncoming() {
 	entries, _ := os.ReadDir(k.cfg.IncomingDir)
 	for _, entry := range entries {
 		kind, rest, _ := strings.Cut(entry.Name(), "-")
 		id := rest[:max(strings.LastIndex(rest, "-"), 0)]
-		_, noSandbox := k.catalog.Sandbox(id)
+		sb, _ := k.catalog.Sandbox(id)
+		wanted := slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return incomingName(sandboxItem, id, c.Digest) == entry.Name() })
 		_, noSnapshot := k.catalog.Snapshot(id)
 		dir, touched := filepath.Join(k.cfg.IncomingDir, entry.Name()), false
 		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 			touched = touched || err == nil && time.Since(info.ModTime()) < abandonedAfter
 			return nil
 		})
-		if !touched || kind != imageItem && noSandbox != nil && noSnapshot != nil {
+		if !touched || kind != imageItem && !wanted && noSnapshot != nil {
 			_ = os.RemoveAll(dir)
 		}
 	}

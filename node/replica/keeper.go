@@ -28,19 +28,24 @@ import (
 )
 
 const (
-	workers = 3
+	// Each queue has that many workers.
+	workers = 2
 	// What the node holds is looked at every auditEvery, and read again every scrubEvery.
 	auditEvery = 30 * time.Second
 	scrubEvery = 24 * time.Hour
 	// turnWait is how long each node in line has to make a copy before the next tries too.
 	turnWait   = 30 * time.Second
 	afterFault = 5 * time.Second
+	// afterFull is how long a node leaves a copy alone that its disk had no room for.
+	afterFull = 10 * time.Minute
 )
 
 // Config is where copies are kept.
 type Config struct {
 	// Dir has a directory for each sandbox, and IncomingDir one for each fetch that is not done.
 	Dir, IncomingDir, SnapshotsDir string
+	// AsideDir takes the copies that a restored catalog doesn't know.
+	AsideDir string
 	// Boot has the node's own kernel and initramfs, by their names in a capture.
 	Boot     map[string]string
 	Cluster  *cluster.Cluster
@@ -60,7 +65,8 @@ type Keeper struct {
 	self    string
 	courier *replication.Courier
 	fetches flight.Group[struct{}]
-	queue   queue
+	// Snapshots have their own queue, since a large one would hold checkpoints up.
+	snapshots, sandboxes queue
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -73,7 +79,7 @@ type Keeper struct {
 	// view is the nodes as they were when viewed.
 	view   placement.Keepers
 	viewed time.Time
-	// tended has the ids that the node has files of or a claim on, and short when each was first seen with too few copies.
+	// tended has the ids that the node has files of or a claim on, and short from when each that has too few copies counts its turn.
 	tended map[string]bool
 	short  map[string]time.Time
 	// busy counts the work in progress on each sandbox's directory, and unwanted has when each copy in one became so.
@@ -89,6 +95,9 @@ func Open(ctx context.Context, cfg Config) (_ *Keeper, err error) {
 	}
 	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	k.courier, err = replication.New(replication.Config{Calls: cfg.Cluster.Calls, Digests: &cfg.Captures.Digests, Offer: k.offer, Room: cfg.Room})
+	if err == nil && cfg.Cluster.Rewound() {
+		err = k.setAside()
+	}
 	return k, err
 }
 
@@ -99,9 +108,9 @@ func (k *Keeper) Start() {
 	}
 	k.unwatch = k.catalog.Watch(func(change catalog.Change) {
 		if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok && (len(before.Copies)+len(after.Copies) > 0 || after.ID == "") {
-			k.queue.add(cmp.Or(after.ID, before.ID))
+			k.due(cmp.Or(after.ID, before.ID))
 		} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok {
-			k.queue.add(cmp.Or(after.ID, before.ID))
+			k.due(cmp.Or(after.ID, before.ID))
 		}
 	})
 	k.cfg.Cluster.Watch(func() {
@@ -112,7 +121,8 @@ func (k *Keeper) Start() {
 	})
 	k.workers.Go(k.survey)
 	for range workers {
-		k.workers.Go(func() { k.queue.work(k.ctx, k.tend) })
+		k.workers.Go(func() { k.snapshots.work(k.ctx, k.tend) })
+		k.workers.Go(func() { k.sandboxes.work(k.ctx, k.tend) })
 	}
 }
 
@@ -129,7 +139,20 @@ func (k *Keeper) Traffic() (sent, received int64) {
 }
 
 // Arrived is [snapshot.Peers]'s.
-func (k *Keeper) Arrived(id string) { k.queue.add(id) }
+func (k *Keeper) Arrived(id string) { k.due(id) }
+
+func (k *Keeper) queueOf(id string) *queue {
+	if _, err := k.catalog.Snapshot(id); err == nil {
+		return &k.snapshots
+	}
+	return &k.sandboxes
+}
+
+func (k *Keeper) due(ids ...string) {
+	for _, id := range ids {
+		k.queueOf(id).add(id)
+	}
+}
 
 // survey queues everything when the nodes change, and otherwise what this one has a part in.
 func (k *Keeper) survey() {
@@ -150,7 +173,7 @@ func (k *Keeper) survey() {
 		for _, entry := range held {
 			ids = append(ids, entry.Name())
 		}
-		k.queue.add(ids...)
+		k.due(ids...)
 		k.sweepIncoming()
 		select {
 		case <-k.stirred:
@@ -190,10 +213,13 @@ func (k *Keeper) tend(id string) {
 	if k.tended[id] = true; !held {
 		delete(k.tended, id)
 	}
+	if errors.Is(err, warren.ErrNoCapacity) {
+		k.short[id] = time.Now().Add(afterFull)
+	}
 	k.mu.Unlock()
 	if err != nil && k.ctx.Err() == nil && !errors.Is(err, warren.ErrNotFound) {
 		k.cfg.Log.Warn("keep a copy", "of", id, "error", err)
-		k.queue.addAfter(afterFault, id)
+		k.queueOf(id).addAfter(afterFault, id)
 	}
 }
 

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,7 +30,7 @@ func (k *Keeper) hold(id string) (release func()) {
 	count(1)
 	return func() {
 		count(-1)
-		k.queue.add(id)
+		k.due(id)
 	}
 }
 
@@ -72,7 +73,6 @@ func (k *Keeper) Fetch(ctx context.Context, sb catalog.Sandbox) (*capture.Captur
 		}
 		if err = k.fetchCapture(ctx, replication.Item{Kind: sandboxItem, ID: sb.ID, Digest: first.Digest}, first.Holders, dir, s.Image, related); err == nil {
 			c, err = k.cfg.Captures.Verify(ctx, dir, first.Digest, time.Time{})
-			k.queue.add(sb.ID)
 		}
 	}
 	return c, err
@@ -132,6 +132,10 @@ func (k *Keeper) audit(sb catalog.Sandbox, c catalog.Copy, wanted int) error {
 			// The owner's files are the very same ones.
 			sb.Arriving = sb.Arriving || absent == nil && now.Whole && sb.Node == k.self && sb.Resting() && len(k.others(now.Holders)) > 0
 		}
+		if len(now.Holders) == 0 && !sb.Arriving {
+			// Its owner makes another, if it can.
+			sb.Copies = slices.Delete(sb.Copies, i, i+1)
+		}
 		return nil
 	})
 	return err
@@ -172,4 +176,21 @@ func (k *Keeper) collect(id string) (left bool) {
 		_ = os.Remove(filepath.Join(k.cfg.Dir, id))
 	}
 	return len(dirs) > len(doomed)
+}
+
+// setAside keeps the copies that may be newer than the catalog, and all that is left of their sandboxes.
+func (k *Keeper) setAside() error {
+	for _, dir := range k.copiesOf("*") {
+		id := filepath.Base(filepath.Dir(dir))
+		sb, _ := k.catalog.Sandbox(id)
+		if sb.Node == k.self || slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return k.copyDir(id, c.Digest) == dir }) {
+			continue
+		}
+		aside := filepath.Join(k.cfg.AsideDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))
+		if err := capture.Install(dir, aside); err != nil {
+			return err
+		}
+		k.cfg.Log.Warn("the catalog doesn't know this copy of a sandbox, so it was set aside; remove it if it isn't wanted", "dir", aside)
+	}
+	return nil
 }

@@ -31,8 +31,7 @@ func (k *Keeper) FetchImage(ctx context.Context, s catalog.Snapshot) error {
 		holders = k.keepers().Able
 	}
 	slices.Sort(holders)
-	defer k.queue.add(s.ID)
-	return k.fetch(ctx, replication.Item{Kind: imageItem, ID: s.Image}, slices.Compact(slices.Clone(holders)), func(string) replication.Basis {
+	return k.fetch(ctx, s.ID, replication.Item{Kind: imageItem, ID: s.Image}, slices.Compact(slices.Clone(holders)), func(string) replication.Basis {
 		b := replication.Basis{Link: true}
 		for _, dir := range k.recentCaptures() {
 			b.Paths = append(b.Paths, filepath.Join(dir, vmm.RootFile))
@@ -76,7 +75,6 @@ func (k *Keeper) FetchCapture(ctx context.Context, s catalog.Snapshot) error {
 	}
 	// What is left of a damaged one is as good a start as any.
 	related = append(related, k.snapshotDir(s.ID))
-	defer k.queue.add(s.ID)
 	err := k.fetchCapture(ctx, replication.Item{Kind: snapshotItem, ID: s.ID, Digest: s.Capture}, s.Holders, k.snapshotDir(s.ID), s.Image, related)
 	if err == nil {
 		snapshot.Publish(k.snapshotDir(s.ID))
@@ -134,7 +132,7 @@ func (k *Keeper) tendSnapshot(s catalog.Snapshot) (held bool, err error) {
 	return false, err
 }
 
-// spare reports whether enough other nodes have a snapshot that none of this one's sandboxes use.
+// spare reports whether enough other nodes have a snapshot that none of this one's sandboxes or copies use.
 func (k *Keeper) spare(s catalog.Snapshot, used map[string]bool) bool {
 	return s.Status == warren.SnapshotReady && s.Name != warren.DefaultSnapshot && !used[s.ID] &&
 		k.keepers().Surplus(k.self, s.ID, "", s.Holders, k.catalog.Replicas(s.Throwaway))
@@ -144,6 +142,11 @@ func (k *Keeper) usedSnapshots() map[string]bool {
 	used := map[string]bool{}
 	for _, sb := range k.catalog.SandboxesOn(k.self) {
 		used[sb.SnapshotID] = true
+	}
+	for _, sb := range k.catalog.SandboxesCopied() {
+		if slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return slices.Contains(c.Holders, k.self) }) {
+			used[sb.SnapshotID] = true
+		}
 	}
 	return used
 }
@@ -178,7 +181,7 @@ func (k *Keeper) Cached() (entries []lru.Entry) {
 				dropped := k.giveUp(of) && drop()
 				for _, s := range of {
 					// The audit may have claimed it again just before it went.
-					k.queue.add(s.ID)
+					k.due(s.ID)
 				}
 				return dropped
 			}})

@@ -171,6 +171,12 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.shutDown(sb)
 	case running && sb.Status == warren.SandboxProvisioning:
 		return atOnce, b.commit(sb, markReady)
+	case !running && b.hasLostItsDisk(sb):
+		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
+			if checkpoint, safe := b.m.cfg.Catalog.Checkpoint(*sb); safe {
+				sb.FailOver(sb.Node, checkpoint)
+			}
+		})
 	case sb.Pausing:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
 			if sb.Pausing, sb.Leaving = false, false; resting(sb.Status) {

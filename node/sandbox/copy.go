@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -151,4 +152,14 @@ func (b *box) unpack(ctx context.Context, sb catalog.Sandbox) error {
 		err = b.m.cfg.Captures.Twin(ctx, c, b.saved())
 	}
 	return cmp.Or(err, durable.Sync(b.dir), durable.Sync(b.m.cfg.Dir))
+}
+
+// hasLostItsDisk reports whether a sandbox needs its checkpoint though its node was never lost, as when a fresh one took that name.
+func (b *box) hasLostItsDisk(sb catalog.Sandbox) bool {
+	_, safe := b.m.cfg.Catalog.Checkpoint(sb)
+	if !safe || sb.Whole() || sb.FailoverCheckpointSeconds == 0 {
+		return false
+	}
+	_, err := os.Stat(b.disk())
+	return errors.Is(err, fs.ErrNotExist)
 }

@@ -69,14 +69,14 @@ func (b *box) untilIdle(ttl time.Duration) time.Duration {
 }
 
 func (b *box) deleteIfOverdue(sb catalog.Sandbox) (wait time.Duration, err error) {
-	if sb.DeleteAfterStopSeconds == 0 || sb.StoppedAt == nil {
+	if sb.DeleteAfterStopSeconds == 0 || sb.StoppedAt == nil || sb.Leaving {
 		return untilWoken, nil
 	}
 	if wait := time.Until(sb.StoppedAt.Add(time.Duration(sb.DeleteAfterStopSeconds) * time.Second)); wait > 0 {
 		return wait, nil
 	}
 	return atOnce, b.commit(sb, func(now *catalog.Sandbox) {
-		if now.DeleteAfterStopSeconds == sb.DeleteAfterStopSeconds {
+		if now.DeleteAfterStopSeconds == sb.DeleteAfterStopSeconds && !now.Leaving {
 			now.Status, now.StoppedAt = warren.SandboxDeleting, nil
 		}
 	})

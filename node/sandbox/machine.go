@@ -109,9 +109,12 @@ func (b *box) doubt(ctx context.Context, sb catalog.Sandbox) (err error) {
 	cfg := b.m.cfg
 	if b.stray = !b.m.owns(sb) && (!cfg.Current || b.marked(strayMark)); b.stray {
 		_ = b.mark(strayMark)
-	} else if cfg.Rewound && b.marked(vmm.DiskFile) && len(sb.Copies) > 0 {
+	} else if cfg.Rewound && b.marked(vmm.DiskFile) {
 		_, err = cfg.Catalog.UpdateSandbox(ctx, b.id, func(sb *catalog.Sandbox) error {
-			sb.Copies, sb.Arriving = nil, false
+			if sb.Copies, sb.Arriving = nil, false; sb.Saved != "" && !b.marked(savedDir) {
+				setSaved(sb, "")
+				sb.StatusMessage = "it ran again after the pause that the restored catalog knew of, so only its disk is kept"
+			}
 			return nil
 		})
 	}
