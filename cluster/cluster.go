@@ -78,8 +78,8 @@ type Cluster struct {
 	lease           lease
 	grants          grants
 
-	// starting orders the opening of the port, and saving the writes of the roster.
-	starting, saving sync.Mutex
+	// starting orders the opening of the port, saving the writes of the roster, and seating the changes of votes.
+	starting, saving, seating sync.Mutex
 
 	mu      sync.Mutex
 	address string
@@ -101,6 +101,8 @@ func Open(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	id, err := peer.LoadIdentity(c.in(peerDir))
 	if err != nil {
 		return nil, err
+	} else if id.Authority.Cluster != "" && cfg.Name != "" && cfg.Name != id.Name {
+		return nil, warren.Invalidf("name", "%s belongs to node %q, not %q; start with --name %[2]s, or use another --data-dir", cfg.Dir, id.Name, cfg.Name)
 	}
 	var listener net.Listener
 	defer func() {
@@ -144,10 +146,14 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 		hints, _ := c.gossip.Of(name)
 		return hints.Address
 	}
+	name := c.cfg.Name
+	if id.Joined() {
+		name = id.Name
+	}
 	c.direct = c.network.Transport(peer.Calls)
 	c.Calls = indexed{c.direct, c}
 	c.Catalog, err = catalog.Open(ctx, catalog.Config{
-		Dir: c.in(CatalogDir), Node: cmp.Or(c.cfg.Name, id.Name), Joining: id.Joined(), Log: c.cfg.Log,
+		Dir: c.in(CatalogDir), Node: name, Joining: id.Joined(), Log: c.cfg.Log,
 		Transport: func(node string, log hclog.Logger) raft.Transport {
 			return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 				Stream: c.network.RaftLayer(node), Logger: log, MaxPool: 3, Timeout: 10 * time.Second, MsgpackUseNewTimeFormat: true,
@@ -157,9 +163,6 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 			return peer.Call[catalog.Answer](ctx, c.direct, node, callCatalog, r)
 		},
 	})
-	if err == nil && id.Joined() && id.Name != c.Catalog.Node() {
-		err = warren.Invalidf("name", "%s belongs to node %q, not %q", c.cfg.Dir, id.Name, c.Catalog.Node())
-	}
 	return err
 }
 

@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -70,6 +73,53 @@ func TestAJoinIsRefusedWithItsCauseAndLosesNothing(t *testing.T) {
 	// It comes back at another port, and with a token that no longer counts.
 	again := mustStart(t, dir, "b", tokenOf(t, first, time.Nanosecond))
 	testenv.Eventually(t, "its new address is known", func() bool { return first.Catalog.Member("b").Address == again.ownHints().Address })
+}
+
+func TestARemovalNeverCostsTheQuorum(t *testing.T) {
+	a := mustStart(t, t.TempDir(), "a", "")
+	token := tokenOf(t, a, time.Hour)
+	mustStart(t, t.TempDir(), "b", token)
+	c := mustStart(t, t.TempDir(), "c", token)
+	testenv.Eventually(t, "all vote", func() bool { return a.Catalog.Seats()["b"] && a.Catalog.Seats()["c"] })
+	// Gossip has yet to notice this.
+	c.Close()
+	testenv.Fails(t, a.Remove(t.Context(), "b", true), warren.ErrConflict, "no quorum without node b")
+
+	mustStart(t, c.cfg.Dir, "c", token)
+	testenv.Eventually(t, "it is back", func() bool { return a.Catalog.QuorumWithout("b") })
+	var removals errgroup.Group
+	for _, name := range []string{"b", "c"} {
+		removals.Go(func() error { return a.Remove(t.Context(), name, true) })
+	}
+	testenv.Must(t, removals.Wait())
+	testenv.Eventually(t, "the first stands alone", func() bool { return len(a.Catalog.Seats()) == 1 && !a.Catalog.Clustered() })
+}
+
+func TestSurvivorsJoinARestoredClusterWhateverItsHistory(t *testing.T) {
+	a := mustStart(t, t.TempDir(), "a", "")
+	backup, err := a.Catalog.Export()
+	testenv.Must(t, err)
+	token := tokenOf(t, a, time.Hour)
+	b := mustStart(t, t.TempDir(), "b", token)
+	for _, rebuild := range []func() (string, error){
+		func() (string, error) { return Recover(b.cfg.Dir) },
+		func() (string, error) { return Recover(b.cfg.Dir) },
+		func() (string, error) { return Restore(b.cfg.Dir, "", backup) },
+	} {
+		a.Close()
+		b.Close()
+		_, err := rebuild()
+		testenv.Must(t, err)
+		// Its settings still have the token that it first joined with.
+		b = mustStart(t, b.cfg.Dir, "b", token)
+		fresh := tokenOf(t, b, time.Hour)
+		_, err = start(t, a.cfg.Dir, "misspelt", fresh)
+		testenv.Fails(t, err, warren.ErrInvalid, "--name a")
+		a = mustStart(t, a.cfg.Dir, "a", fresh)
+		testenv.Equal(t, "what it may be behind, and is kept from", []bool{a.Rewound(), b.Catalog.Member("a").Awaited()}, []bool{true, true})
+		testenv.Must(t, a.Checked())
+		testenv.Eventually(t, "it counts again", func() bool { return !b.Catalog.Member("a").Awaited() })
+	}
 }
 
 func TestVotesGoToFiveAndFollowTheNodesThatAreThere(t *testing.T) {

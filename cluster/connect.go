@@ -81,10 +81,7 @@ func (c *Cluster) found(ctx context.Context, listener net.Listener) (err error) 
 		}
 	}
 	id := peer.NewIdentity(c.Catalog.Node())
-	record, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
-		record.ID = cmp.Or(record.ID, uuid.NewString())
-		return nil
-	})
+	record, err := c.Identify(ctx)
 	if err == nil {
 		id.Authority, err = peer.NewAuthority(record.ID, record.Generation)
 	}
@@ -102,6 +99,14 @@ func (c *Cluster) found(ctx context.Context, listener net.Listener) (err error) 
 	return c.connect(id, listener)
 }
 
+// Identify gives the cluster its id, if it has none.
+func (c *Cluster) Identify(ctx context.Context) (catalog.Cluster, error) {
+	return c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
+		record.ID = cmp.Or(record.ID, uuid.NewString())
+		return nil
+	})
+}
+
 // register brings the node's record up to date.
 func (c *Cluster) register(ctx context.Context, id peer.Identity) error {
 	c.mu.Lock()
@@ -111,7 +116,7 @@ func (c *Cluster) register(ctx context.Context, id peer.Identity) error {
 		if n.Key, n.Address = cmp.Or(n.Key, id.Key()), address; facts.VMM != "" {
 			n.Facts = facts
 		}
-		if !c.network.Identity().Joined() {
+		if n.Unchecked = n.Unchecked && c.Rewound(); !c.network.Identity().Joined() {
 			n.Key = id.Key()
 		}
 		return nil
@@ -126,8 +131,8 @@ func (c *Cluster) connect(id peer.Identity, listener net.Listener) error {
 	}))
 	c.mux.Handle("/"+callRoster, peer.Handler(func(context.Context, struct{}) (peer.Roster, error) { return c.network.Roster(), nil }))
 	c.mux.Handle("/"+callLease, peer.Handler(func(ctx context.Context, _ struct{}) (uint64, error) { return c.grant(ctx, peer.Caller(ctx)) }))
-	c.Handle(callRemove, peer.Handler(func(ctx context.Context, r removal) (struct{}, error) {
-		return struct{}{}, c.Remove(ctx, r.Node, r.Force)
+	c.Handle(callRemove, peer.Handler(func(ctx context.Context, name string) (struct{}, error) {
+		return struct{}{}, c.expel(ctx, name)
 	}))
 	c.serve(peer.Calls, c.mux)
 	c.serve(peer.Joining, http.MaxBytesHandler(http.TimeoutHandler(peer.Handler(c.admit), time.Minute, ""), 4<<10))

@@ -34,7 +34,7 @@ func Restore(dir, name string, exported []byte) (string, error) {
 		own, err := catalog.NodeIn(filepath.Join(dir, CatalogDir))
 		if errors.Is(err, warren.ErrConflict) {
 			return "", err
-		} else if err == nil && name != "" && name != own {
+		} else if own != "" && name != "" && name != own {
 			return "", warren.Invalidf("name", "%s belongs to node %q, not %q", dir, own, name)
 		}
 		name = cmp.Or(name, own)
@@ -44,11 +44,17 @@ func Restore(dir, name string, exported []byte) (string, error) {
 	host, _ := os.Hostname()
 	name = cmp.Or(name, id.Name, host)
 	staged := filepath.Join(dir, CatalogDir+".restored")
-	if err := cmp.Or(os.RemoveAll(staged), catalog.Rebuild(staged, name, exported)); err != nil {
+	if err := os.RemoveAll(staged); err != nil {
 		return "", err
 	}
+	made, err := catalog.Rebuild(staged, name, exported)
+	if err != nil {
+		return "", err
+	}
+	id = peer.NewIdentity(name)
+	id.Authority = peer.Authority{Cluster: made.ID, Generation: made.Generation}
 	// Without its old CA, it can never again speak with the nodes of the old generation.
-	if err := cmp.Or(os.RemoveAll(filepath.Join(dir, peerDir)), os.RemoveAll(filepath.Join(dir, generationFile)), setCatalogAside(dir)); err != nil {
+	if err := cmp.Or(os.RemoveAll(filepath.Join(dir, peerDir)), id.Save(filepath.Join(dir, peerDir)), os.RemoveAll(filepath.Join(dir, generationFile)), setCatalogAside(dir)); err != nil {
 		return "", err
 	}
 	return name, durable.Rename(staged, filepath.Join(dir, CatalogDir))

@@ -128,13 +128,14 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 		return id, err
 	}
 	_, noCatalog := os.Stat(c.in(CatalogDir))
-	member := id.Joined() && id.Authority.Pin() == t.Pin
+	member, belongs := id.Joined() && id.Authority.Pin() == t.Pin, id.Authority.Cluster != ""
 	switch {
-	case id.Joined() && id.Authority.Cluster != t.Cluster, !id.Joined() && noCatalog == nil:
-		return id, warren.Errorf(warren.ErrConflict, "%s holds another cluster's data, or that of a node that stood alone, and joining would lose it; use an empty --data-dir, or have the others join this node", c.cfg.Dir)
-	case id.Joined() && t.Generation < id.Authority.Generation:
+	case belongs && id.Authority.Cluster != t.Cluster, !belongs && noCatalog == nil:
+		return id, warren.Errorf(warren.ErrConflict, "%s holds another cluster's data, or that of a node that stood alone, and joining would lose it; start without --join, or with an empty --data-dir", c.cfg.Dir)
+	case t.Generation < id.Authority.Generation:
+		c.cfg.Log.Info("the --join token is from before the catalog was restored, and is ignored")
 		return id, nil
-	case id.Version == 0 || !id.Joined() && c.cfg.Name != "" && c.cfg.Name != id.Name:
+	case id.Version == 0 || !belongs && c.cfg.Name != "" && c.cfg.Name != id.Name:
 		host, _ := os.Hostname()
 		// The key is stored first, so that a join that is cut short can be repeated.
 		id = peer.NewIdentity(cmp.Or(c.cfg.Name, host))

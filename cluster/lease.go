@@ -33,7 +33,9 @@ func sinceBoot() time.Duration {
 // lease is this node's own.
 type lease struct {
 	until atomic.Int64
-	mu    sync.Mutex
+	// owed is the index of the last grant.
+	owed uint64
+	mu   sync.Mutex
 	// watchers hear when it begins or ends.
 	watchers map[*func()]bool
 }
@@ -95,6 +97,10 @@ func (c *Cluster) keepLease() {
 func (c *Cluster) renew(leader string) (err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 2*renewEvery)
 	defer cancel()
+	// A node whose catalog is stuck must fall silent, so that it is found lost.
+	if err := c.Catalog.Reach(ctx, c.lease.owed); err != nil {
+		return err
+	}
 	asked, index := sinceBoot(), uint64(0)
 	if leader == c.Catalog.Node() {
 		index, err = c.grant(ctx, leader)
@@ -103,7 +109,7 @@ func (c *Cluster) renew(leader string) (err error) {
 	}
 	if err == nil {
 		// With that index, the node knows of every sandbox that was taken from it.
-		err = c.Catalog.Reach(ctx, index)
+		c.lease.owed, err = index, c.Catalog.Reach(ctx, index)
 	}
 	if err == nil {
 		c.lease.until.Store(int64(asked + leaseLife))

@@ -2,21 +2,15 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
-	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
-
-// removeWait bounds how long a node that is being removed has to give up its part in the quorum.
-const removeWait = 8 * time.Second
 
 // Describe gives the cluster what it tells other nodes of this one.
 func (c *Cluster) Describe(ctx context.Context, facts catalog.Facts, hints func() membership.Hints) {
@@ -151,75 +145,4 @@ func (c *Cluster) Burden(name string) string {
 		return fmt.Sprintf("it has copies that too few other nodes do (%d)", short)
 	}
 	return ""
-}
-
-type removal struct {
-	Node  string `json:"node"`
-	Force bool   `json:"force"`
-}
-
-// Remove locks a node out for good, and revokes every join token. Without force it must hold nothing that is needed.
-func (c *Cluster) Remove(ctx context.Context, name string, force bool) error {
-	if err := c.find(name); err != nil {
-		return err
-	}
-	if name == c.Catalog.Node() {
-		// This node would not hear the outcome of its own commit.
-		for _, n := range c.Nodes() {
-			if n.Up() && n.Name != name {
-				_, err := peer.Call[struct{}](ctx, c.Calls, n.Name, callRemove, removal{name, force})
-				return err
-			}
-		}
-		return warren.Errorf(warren.ErrConflict, "node %s is the only one that is up", name)
-	}
-	before := c.Node(name)
-	if burden := c.Burden(name); burden != "" && !force && before.Up() {
-		return warren.Errorf(warren.ErrConflict, "node %s is still needed: %s; first drain it, or force its removal", name, burden)
-	} else if burden != "" && !force {
-		return warren.Errorf(warren.ErrConflict, "node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
-	}
-	if err := c.relieve(ctx, before.Node); err != nil {
-		return err
-	}
-	_, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
-		record.Tokens = nil
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	_, err = c.Catalog.UpdateNode(ctx, name, func(n *catalog.Node) error {
-		n.Removed = true
-		return nil
-	})
-	return err
-}
-
-// relieve returns once the cluster has a leader and a quorum without a node.
-func (c *Cluster) relieve(ctx context.Context, n catalog.Node) error {
-	spared := func() bool {
-		voters, others := 0, 0
-		for name, votes := range c.Catalog.Seats() {
-			if votes {
-				voters++
-			}
-			if votes && name != n.Name && c.Answers(name) {
-				others++
-			}
-		}
-		leader, _ := c.Catalog.Leader()
-		return others > voters/2 && leader != "" && leader != n.Name
-	}
-	if spared() {
-		return nil
-	} else if err := c.Cordon(ctx, n.Name, true, true); err != nil {
-		return err
-	}
-	bounded, cancel := context.WithTimeoutCause(ctx, removeWait, warren.Errorf(warren.ErrConflict, "the cluster would have no quorum without node %s; first bring back or remove the voters that are down", n.Name))
-	defer cancel()
-	if err := c.Catalog.Await(bounded, spared); err != nil {
-		return errors.Join(err, c.Cordon(context.WithoutCancel(ctx), n.Name, n.Cordoned, n.Draining))
-	}
-	return nil
 }

@@ -40,6 +40,8 @@ func (c *Cluster) steward() {
 }
 
 func (c *Cluster) reseat() error {
+	c.seating.Lock()
+	defer c.seating.Unlock()
 	change, due := placement.NextSeat(c.Nodes(), c.Catalog.Seats(), c.Catalog.Node())
 	var err error
 	switch {

@@ -39,6 +39,8 @@ func (c *Control) BackUp(ctx context.Context, caller Caller) ([]byte, error) {
 	} else if err := c.catalog.Sync(ctx); err != nil {
 		return nil, err
 	}
+	// The nodes that join later can then join a cluster that is restored from this. A full disk must not stop it.
+	_, _ = c.cluster.Identify(ctx)
 	exported, err := c.catalog.Export()
 	if err != nil {
 		return nil, err

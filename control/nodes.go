@@ -48,7 +48,7 @@ func (c *Control) showNode(n placement.Candidate, seats map[string]bool) warren.
 	shown.Capacity.MaxVCPUs, shown.Capacity.MaxMemBytes = int64(n.Most.VCPUs), n.Most.MemBytes
 	own := n.Name == c.catalog.Node()
 	switch {
-	case n.Awaited() && !own:
+	case n.Awaited() && n.Key == "" && !own:
 		shown.Status, shown.StatusMessage = warren.NodeLost, "it has not joined since the catalog was restored; start it with a new --join token, or remove it"
 	case n.Lost:
 		shown.Status = warren.NodeLost

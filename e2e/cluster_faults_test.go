@@ -141,6 +141,10 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		must(t, os.Link(filepath.Join(a.DataDir(), "seal.key"), sealKey))
 		testenv.Equal(t, "files that show a secret or a name", holders(t, admin.dir, func(string) bool { return false }, token, u.name), nil)
 
+		orphan := u.create(client.SandboxSpec{Node: "c"})
+		recallOrphan := u.remember(orphan)
+		u.shelve(orphan)
+
 		admin.refuses(1, "another node is using", "cluster", "recover", "--data-dir", a.DataDir())
 		c.destroy(t)
 		b.Signal(syscall.SIGKILL)
@@ -156,6 +160,18 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		admin.ok("node", "remove", "c", "--force")
 		f.settle()
 		recallOther(u)
+		recallOrphan(u)
+
+		// The backup knows nothing of that one, so a restore in place keeps its files aside.
+		orphan = u.shelve(orphan)
+		owner := f.named(orphan.Node)
+		holder := map[*member]*member{a: b, b: a}[owner]
+		owner.destroy(t)
+		holder.Signal(syscall.SIGTERM)
+		admin.ok("cluster", "restore", backup, "--data-dir", holder.DataDir())
+		must(t, holder.Start(ctx))
+		aside, _ := filepath.Glob(filepath.Join(holder.DataDir(), "set-aside", orphan.ID+"*", "disk"))
+		testenv.Equal(t, "disks that were set aside", len(aside), 1)
 
 		a.destroy(t)
 		b.destroy(t)

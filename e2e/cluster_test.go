@@ -14,11 +14,13 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
 const haproxyConfig = `
@@ -109,6 +111,18 @@ func TestClusterGrowsFromOneNodeAndServesThroughAny(t *testing.T) {
 			}
 		}
 		testenv.Equal(t, "events, paged through one node after another", heard, 30)
+	})
+
+	t.Run("a person approves through another node", func(t *testing.T) {
+		u := u.in(t)
+		sb := u.create(client.SandboxSpec{Node: "a", ProxyConfig: &warren.ProxyConfig{Approvals: true, Rules: login.Rules}})
+		answer := u.via(b).begin(sb, "curl -sS "+vault)
+		_, err := u.via(c).Approve(ctx, u.via(b).pending().ID, warren.Once)
+		must(t, err)
+		contains(t, <-answer, "let in: true")
+		events, _, err := u.Events(ctx, client.EventQuery{Sandbox: sb.ID, Type: "approval"})
+		testenv.Equal(t, "its events, each once", []any{len(events), err}, []any{3, nil})
+		u.remove(sb)
 	})
 
 	t.Run("placement keeps to labels, cordons and each node's room", func(t *testing.T) {
@@ -227,7 +241,13 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 		}
 
 		must(t, os.RemoveAll(filepath.Join(b.DataDir(), "snapshots", first.ID)))
-		must(t, b.Restart(ctx))
+		for _, m := range f.nodes {
+			must(t, m.Restart(ctx, "--cache-size", "1MiB"))
+		}
+		testenv.Eventually(t, "the third copy has left a cache, and no other has", func() bool {
+			s, _ := u.Snapshot(ctx, second.ID)
+			return len(holders("snapshots/"+second.ID)) == 2 && s.Replicas == 2
+		})
 		testenv.Eventually(t, "the lost copy is made again", func() bool { return len(holders("snapshots/"+first.ID+"/manifest.json")) == 2 })
 		testenv.Equal(t, "holders of a throwaway snapshot", []any{holders("snapshots/" + throwaway.ID), throwaway.Replicas}, []any{[]*member{a}, 1})
 
@@ -236,6 +256,42 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 		must(t, b.Start(ctx))
 		testenv.Eventually(t, "every copy is gone", func() bool { return len(holders("snapshots/*"))+len(holders("set-aside/*")) == 0 })
 		f.settle()
+	})
+
+	t.Run("a move that is cut short loses nothing", func(t *testing.T) {
+		u := u.in(t).via(c)
+		sb := u.create(client.SandboxSpec{Node: "a", DeleteAfterStopSeconds: new(1)})
+		recall, held := u.remember(sb), filepath.Join(a.Waypoints(), "left")
+		for _, victim := range []*member{b, a} {
+			must(t, os.WriteFile(held, nil, 0o600))
+			moved := make(chan error, 1)
+			go func() {
+				_, err := u.MoveSandbox(ctx, sb.ID, "b")
+				moved <- err
+			}()
+			testenv.Eventually(t, "it has been paused", func() bool { return len(holders("../left"+waypoint.HeldSuffix)) > 0 })
+			// That is longer than it is kept once it has stopped.
+			time.Sleep(1500 * time.Millisecond)
+			testenv.Equal(t, "its status meanwhile", u.status(sb), warren.SandboxProvisioning)
+			victim.Signal(syscall.SIGKILL)
+			must(t, os.Remove(held+waypoint.HeldSuffix))
+			fails(t, <-moved, nil, "node "+victim.name)
+			must(t, victim.Start(ctx))
+			u.await(sb, "it runs on by itself", func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxReady })
+			f.settle()
+			recall(u)
+		}
+		u.remove(sb)
+	})
+
+	t.Run("a paused sandbox whose files are damaged resumes from another's", func(t *testing.T) {
+		u := u.in(t)
+		sb := u.create(client.SandboxSpec{Node: "a"})
+		recall := u.remember(sb)
+		u.shelve(sb)
+		damage(t, filepath.Join(a.DataDir(), "sandboxes", sb.ID, "saved", "disk"))
+		recall(u)
+		u.remove(sb)
 	})
 
 	t.Run("a drain moves running sandboxes with their commands and URLs", func(t *testing.T) {

@@ -143,7 +143,7 @@ func (c *Catalog) Confirm(ctx context.Context) (uint64, error) {
 			c.settled.Store(term)
 		}
 		index, err := c.lastCommand()
-		return index, cmp.Or(err, c.canvass(term))
+		return index, cmp.Or(err, c.canvass(term, ""))
 	}).wait(ctx)
 }
 
@@ -161,12 +161,17 @@ func (c *Catalog) lastCommand() (uint64, error) {
 	return c.Index(), nil
 }
 
+// QuorumWithout reports whether a majority of the other voters answer now.
+func (c *Catalog) QuorumWithout(name string) bool {
+	return c.canvass(c.raft.CurrentTerm(), name) == nil
+}
+
 // canvass asks the voters for their terms. Raft's own VerifyLeader also counts nodes that have no vote.
-func (c *Catalog) canvass(term uint64) error {
+func (c *Catalog) canvass(term uint64, except string) error {
 	// A request that is cancelled costs its connection, so the slower ones are left to end.
 	loyal, voters := make(chan bool, len(c.Seats())+1), 0
 	for name, votes := range c.Seats() {
-		if !votes {
+		if !votes || name == except {
 			continue
 		}
 		voters++

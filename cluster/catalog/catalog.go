@@ -69,6 +69,9 @@ type Catalog struct {
 	transport raft.Transport
 	raft      *raft.Raft
 
+	// patience lasts until [Catalog.GiveUp].
+	patience context.Context
+	giveUp   context.CancelFunc
 	// reign is that of the leader that this node knows now.
 	reign atomic.Pointer[reign]
 	// settled is the last term in which this node, as the leader, applied all that came before.
@@ -86,6 +89,7 @@ func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	if c.store, err = openStore(cfg.Dir, logger); err != nil {
 		return nil, err
 	}
+	c.patience, c.giveUp = context.WithCancel(c.store.stopped)
 	defer func() {
 		if err != nil {
 			_ = c.Close()

@@ -46,10 +46,12 @@ func TestARebuiltCatalogIsWholeAndGoesOn(t *testing.T) {
 	testenv.Must(t, c.Close())
 	exported, name, err := Salvage(dir)
 	rebuilt := filepath.Join(t.TempDir(), "catalog")
-	testenv.Must(t, errors.Join(err, Rebuild(rebuilt, name, exported)))
+	testenv.Must(t, err)
+	made, err := Rebuild(rebuilt, name, exported)
+	testenv.Must(t, err)
 
 	c = open(t, rebuilt)
-	testenv.Equal(t, "its records", []any{c.Sandboxes(), c.Cluster().Generation, c.Member("other").Awaited()}, []any{want, 1, true})
+	testenv.Equal(t, "its records", []any{c.Sandboxes(), c.Cluster(), made.Generation > 0, c.Member("other").Awaited()}, []any{want, made, true, true})
 	testenv.Must(t, errors.Join(c.CreateSandbox(ctx, sandbox("2", "u", "b")), c.Close()))
 	if all := open(t, rebuilt).Sandboxes(); len(all) != 2 || all[1].Revision <= all[0].Revision {
 		t.Errorf("after a commit and a restart it has %+v", all)

@@ -235,6 +235,13 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 	}
 }
 
+func TestAChangeInDoubtSaysSoOnceItsNodeGivesUp(t *testing.T) {
+	r := newTrial(t, 1)
+	r.partition(map[string]bool{"a": true})
+	time.AfterFunc(2*time.Second, r.catalog("a").GiveUp)
+	testenv.Fails(t, r.catalog("a").PutQuota(Patient(t.Context()), Quota{User: "u"}), ErrInDoubt)
+}
+
 func TestANodeThatIsSentTheWholeStateHearsOfWhatChanged(t *testing.T) {
 	r, ctx := newTrial(t, 1), t.Context()
 	leader, behind := r.catalog("a"), r.catalog("follower")

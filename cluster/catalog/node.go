@@ -23,6 +23,8 @@ type Node struct {
 	Draining     bool   `json:"draining,omitempty"`
 	// Stuck says why a drain is not done.
 	Stuck string `json:"stuck,omitempty"`
+	// Unchecked says that the catalog was restored, and the node has yet to compare its files with that.
+	Unchecked bool `json:"unchecked,omitempty"`
 	// Lost says that its lease has run out. It gets no other until this is false again.
 	Lost    bool `json:"lost,omitempty"`
 	Removed bool `json:"removed,omitempty"`
@@ -73,7 +75,7 @@ func (n Node) Present() bool { return n.Name != "" && !n.Lost && !n.Removed }
 
 // Awaited reports whether the catalog was restored without the node. What it owns may
 // have changed since, so none of that is taken from it until it is removed.
-func (n Node) Awaited() bool { return n.Name != "" && n.Key == "" && !n.Removed }
+func (n Node) Awaited() bool { return n.Name != "" && (n.Key == "" || n.Unchecked) && !n.Removed }
 
 func (n Node) id() string            { return n.Name }
 func (n Node) revision() uint64      { return n.Revision }

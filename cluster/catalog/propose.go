@@ -32,9 +32,12 @@ type (
 	termKey    struct{}
 )
 
-// Patient has changes under the context wait for their outcome until the node stops.
+// Patient has changes under the context wait for their outcome until [Catalog.GiveUp].
 // It is for work that undoes something when a change fails.
 func Patient(ctx context.Context) context.Context { return context.WithValue(ctx, patientKey{}, true) }
+
+// GiveUp has patient changes wait only a moment more, for a node that is stopping.
+func (c *Catalog) GiveUp() { c.giveUp() }
 
 // InTerm has changes under the context made in that term, or not at all.
 func InTerm(ctx context.Context, term uint64) context.Context {
@@ -78,11 +81,12 @@ func (c *Catalog) try(r *reign, request Request, patient bool) error {
 	case a.Declined, errors.Is(err, warren.ErrUnavailable):
 		return errOtherTerm
 	}
-	ctx := c.store.stopped
-	if !patient {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, doubtWait)
-		defer cancel()
+	ctx, cancel := context.WithCancel(c.store.stopped)
+	defer cancel()
+	if patient {
+		defer context.AfterFunc(c.patience, func() { time.AfterFunc(time.Second, cancel) })()
+	} else {
+		defer time.AfterFunc(doubtWait, cancel).Stop()
 	}
 	heardOr := func(otherwise error) error {
 		select {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
@@ -76,21 +77,25 @@ func (st *store) replay(s *state) error {
 
 // Rebuild makes dir, which must not exist, the catalog of a cluster of one that has an
 // exported state. It is of a new generation, which every other node has yet to join.
-func Rebuild(dir, node string, exported []byte) error {
+func Rebuild(dir, node string, exported []byte) (Cluster, error) {
 	s := newState()
 	if err := s.Restore(io.NopCloser(bytes.NewReader(exported))); err != nil {
-		return err
+		return Cluster{}, err
 	}
 	// A checkpoint of an earlier format has no index, and the log must go on from above every revision.
 	cp := s.checkpoint()
 	cp.Index = 1 + max(cp.Index, s.sandboxes.newest(), s.snapshots.newest(), s.keys.newest(), s.registries.newest(), s.systemKeys.newest(), s.approvals.newest())
+	// The clock puts it above any generation that has been made since that state.
 	old := s.clusters.rows[theCluster]
-	cp.Clusters = []Cluster{{ID: cmp.Or(old.ID, uuid.NewString()), Generation: old.Generation + 1, Revision: cp.Index}}
+	cp.Clusters = []Cluster{{ID: cmp.Or(old.ID, uuid.NewString()), Generation: max(old.Generation+1, int(time.Now().UnixMilli())), Revision: cp.Index}}
 	for i := range cp.Nodes {
 		n := &cp.Nodes[i]
-		n.Key, n.Lost, n.Removed = "", n.Name != node, n.Removed && n.Name != node
+		n.Key, n.Unchecked, n.Lost, n.Removed = "", true, n.Name != node, n.Removed && n.Name != node
 	}
+	return cp.Clusters[0], write(dir, node, cp)
+}
 
+func write(dir, node string, cp checkpoint) error {
 	staged := dir + ".new"
 	if err := os.RemoveAll(staged); err != nil {
 		return err
@@ -126,12 +131,13 @@ func (t *table[T]) newest() (revision uint64) {
 	return revision
 }
 
-// NodeIn names the node that a catalog belongs to. It returns [warren.ErrConflict] while that is running.
+// NodeIn names the node that a catalog belongs to, if any. It returns [warren.ErrConflict] while that is running.
 func NodeIn(dir string) (string, error) {
 	st, err := openStore(dir, hclog.NewNullLogger())
 	if err != nil {
 		return "", err
 	}
 	defer st.Close()
-	return st.nodeName("", os.Hostname)
+	name, _ := st.Get([]byte(keyNode))
+	return string(name), nil
 }

@@ -38,7 +38,7 @@ type Identity struct {
 	Name    string `json:"name"`
 	// Seed is that of its Ed25519 key.
 	Seed []byte `json:"seed"`
-	// Authority is zero until the node has joined.
+	// Authority is zero until the node has joined. After a restore it has only its cluster and generation.
 	Authority Authority `json:"authority,omitzero"`
 }
 
@@ -80,7 +80,7 @@ func fingerprint(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(da
 func (a Authority) Pin() string { return fingerprint(a.Certificate) }
 
 // Joined reports whether the identity belongs to a cluster.
-func (id Identity) Joined() bool { return id.Authority.Cluster != "" }
+func (id Identity) Joined() bool { return len(id.Authority.Certificate) > 0 }
 
 // Key is what a roster knows the node by.
 func (id Identity) Key() string {

@@ -150,7 +150,7 @@ func TestVotersSettleAndNeverLoseTheirQuorum(t *testing.T) {
 			members := slices.DeleteFunc(slices.Clone(nodes), func(c Candidate) bool { return c.Removed })
 			sound := len(slices.DeleteFunc(slices.Clone(members), func(c Candidate) bool { return c.Lost || c.Draining }))
 			wanted := min(len(members)-1+len(members)%2, 5)
-			if voters, up := count(); len(seats) != len(members) || voters > wanted || sound >= wanted && up != wanted {
+			if voters, up := count(); len(seats) != len(members) || voters > wanted || voters%2 == 0 || sound >= wanted && up != wanted {
 				t.Fatalf("in trial %d, %d members of which %d are sound have the seats %v", trial, len(members), sound, seats)
 			}
 		}

@@ -28,7 +28,9 @@ func NextSeat(nodes []Candidate, seats map[string]bool, leader string) (SeatChan
 			continue
 		case !seated:
 			return SeatChange{Node: c.Name, Seated: true}, true
-		case votes && (c.Lost || c.Draining):
+		case votes && c.Lost:
+			failing = slices.Insert(failing, 0, c.Name)
+		case votes && c.Draining:
 			failing = append(failing, c.Name)
 		case votes && !c.Up():
 			voters = slices.Insert(voters, 0, c.Name)
@@ -43,7 +45,7 @@ func NextSeat(nodes []Candidate, seats map[string]bool, leader string) (SeatChan
 	switch leaving := slices.DeleteFunc(slices.Concat(failing, voters), func(name string) bool { return name == leader }); {
 	case slices.Contains(failing, leader) && heir != "":
 		return SeatChange{Node: heir, Seated: true, Voter: true, Lead: true}, true
-	case have > wanted && len(leaving) > 0:
+	case (have > wanted || have%2 == 0 && len(spare) == 0) && len(leaving) > 0:
 		return SeatChange{Node: leaving[0], Seated: true}, true
 	case len(spare) == 0, len(voters) >= wanted, have > wanted:
 		return SeatChange{}, false

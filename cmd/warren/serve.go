@@ -107,6 +107,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint string) (_ *control.Control, end func(), err error) {
 	var closers []func()
 	end = func() {
+		cfg.Catalog.GiveUp()
 		for _, closer := range slices.Backward(closers) {
 			closer()
 		}

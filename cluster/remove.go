@@ -1,0 +1,91 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/peer"
+)
+
+// removeWait bounds how long a leader that is being removed has to hand that on.
+const removeWait = 8 * time.Second
+
+// Remove locks a node out for good, and revokes every join token. Without force it must hold nothing that is needed.
+func (c *Cluster) Remove(ctx context.Context, name string, force bool) error {
+	if err := cmp.Or(c.Catalog.Sync(ctx), c.find(name)); err != nil {
+		return err
+	} else if !c.Catalog.Clustered() {
+		return warren.Errorf(warren.ErrConflict, "node %s is the only one", name)
+	}
+	n := c.Node(name)
+	if burden := c.Burden(name); burden != "" && !force && n.Up() {
+		return warren.Errorf(warren.ErrConflict, "node %s is still needed: %s; first drain it, or force its removal", name, burden)
+	} else if burden != "" && !force {
+		return warren.Errorf(warren.ErrConflict, "node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
+	}
+	leader, err := c.leaderBesides(ctx, n.Node)
+	if err != nil {
+		return err
+	} else if leader == c.Catalog.Node() {
+		return c.expel(ctx, name)
+	}
+	_, err = peer.Call[struct{}](ctx, c.Calls, leader, callRemove, name)
+	return err
+}
+
+func errNeeded(name string) error {
+	return warren.Errorf(warren.ErrConflict, "the cluster would have no quorum without node %s; first bring back or remove the nodes that are down", name)
+}
+
+// leaderBesides returns the leader. If that is n, it has n drained, which hands the lead on.
+func (c *Cluster) leaderBesides(ctx context.Context, n catalog.Node) (leader string, _ error) {
+	found := func() bool {
+		leader, _ = c.Catalog.Leader()
+		return leader != "" && leader != n.Name
+	}
+	if found() {
+		return leader, nil
+	} else if err := c.Cordon(ctx, n.Name, true, true); err != nil {
+		return "", err
+	}
+	bounded, cancel := context.WithTimeoutCause(ctx, removeWait, errNeeded(n.Name))
+	defer cancel()
+	if err := c.Catalog.Await(bounded, found); err != nil {
+		return "", errors.Join(err, c.Cordon(context.WithoutCancel(ctx), n.Name, n.Cordoned, n.Draining))
+	}
+	return leader, nil
+}
+
+// expel is the leader's part. A node loses its vote before it is locked out, and only if the rest can do without that.
+func (c *Cluster) expel(ctx context.Context, name string) error {
+	c.seating.Lock()
+	defer c.seating.Unlock()
+	term, leading := c.Catalog.Leading()
+	if !leading || name == c.Catalog.Node() {
+		return warren.Errorf(warren.ErrUnavailable, "the cluster's leader has just changed; try again")
+	}
+	if c.Catalog.Seats()[name] {
+		if !c.Catalog.QuorumWithout(name) {
+			return errNeeded(name)
+		} else if err := c.Catalog.Seat(name, false); err != nil {
+			return warren.Errorf(warren.ErrUnavailable, "take the vote of node %s: %w", name, err)
+		}
+	}
+	ctx = catalog.InTerm(ctx, term)
+	_, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
+		record.Tokens = nil
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = c.Catalog.UpdateNode(ctx, name, func(n *catalog.Node) error {
+		n.Removed = true
+		return nil
+	})
+	return err
+}
