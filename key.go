@@ -21,6 +21,8 @@ type Key struct {
 	// NoApprove keeps the key from deciding approvals, and from changing what a
 	// sandbox that uses them may reach. Give an agent such a key.
 	NoApprove bool `json:"no_approve,omitempty"`
+	// Node is set on the key that a node made for its admin.key.
+	Node string `json:"node,omitempty"`
 	// Secret is set only in the reply that creates the key.
 	Secret    string    `json:"key,omitempty"`
 	CreatedAt time.Time `json:"created_at"`

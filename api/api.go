@@ -87,7 +87,10 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
-	if s.arrive(w, r); s.ingress.Serve(w, r) {
+	if err := s.arrive(w, r); err != nil {
+		reply.Error(w, err)
+		return
+	} else if s.ingress.Serve(w, r) {
 		r.Pattern = "service"
 		return
 	}

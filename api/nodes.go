@@ -9,12 +9,12 @@ import (
 	"github.com/warren-sandbox/warren/control"
 )
 
-func (s *server) listNodes(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
-	return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes()}, nil)
+func (s *server) listNodes(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
+	return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes(caller)}, nil)
 }
 
-func (s *server) getNode(w http.ResponseWriter, r *http.Request, _ control.Caller) error {
-	n, err := s.Control.Node(r.PathValue("name"))
+func (s *server) getNode(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	n, err := s.Control.Node(caller, r.PathValue("name"))
 	return answer(w, http.StatusOK, n, err)
 }
 

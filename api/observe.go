@@ -53,7 +53,7 @@ func (c census) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(sandboxesMetric, prometheus.GaugeValue, float64(counts[warren.SandboxStatus(status)]), status)
 	}
 	nodes := map[warren.NodeStatus]int{warren.NodeReady: 0, warren.NodeUnreachable: 0, warren.NodeLost: 0}
-	for _, n := range c.control.Nodes() {
+	for _, n := range c.control.Nodes(control.Caller{}) {
 		nodes[n.Status]++
 	}
 	for status, count := range nodes {

@@ -1369,6 +1369,7 @@ paths:
               type: object
               properties:
                 snapshot: {type: string, description: 'An id, or name[:tag].'}
+                node: {type: string, description: 'By default, the one that answers.'}
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
@@ -2175,6 +2176,7 @@ components:
         role: {$ref: '#/components/schemas/Role'}
         key: {type: string, description: Only in the reply that creates it.}
         created_at: {type: string, format: date-time}
+        node: {type: string, description: The node that made it for its admin.key.}
         no_approve: {type: boolean, description: 'The key can''t decide approvals, or change the proxy_config of a sandbox that uses them.'}
     Node:
       type: object

@@ -44,8 +44,9 @@ func routeOf(r *http.Request) route {
 
 func secure(r *http.Request) bool { return routeOf(r).secure }
 
-// arrive has the catalog show every change that the request's client can know of.
-func (s *server) arrive(w http.ResponseWriter, r *http.Request) {
+// arrive has the catalog show every change that the request's client can know of. If it can't,
+// it refuses a request for a change, before any work is done for that.
+func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 	if peer.Caller(r.Context()) != "" {
 		var came route
 		_, _ = fmt.Sscan(r.Header.Get(relayHeader), &came.secure, &came.hops)
@@ -53,41 +54,57 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) {
 		// In place, since the metrics read the route's pattern from this very request.
 		*r = *r.WithContext(context.WithValue(r.Context(), routeKey{}, came))
 		_ = s.KeepUp(r, briefSync)
-		return
+		return nil
 	}
-	ctx, path := r.Context(), r.URL.Path
+	ctx, path, changes := r.Context(), r.URL.Path, r.Method != http.MethodGet && r.Method != http.MethodHead
 	switch _, rest, _ := strings.Cut(path, oldPrefix+"/"); {
 	case s.ingress.IsSite(r), path == downloadPath, control.IsID(rest[:min(len(rest), 36)]):
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, briefSync)
 		defer cancel()
+		changes = false
 	case path == "/healthz", path == "/readyz", path == "/metrics":
-		return
+		return nil
 	}
-	if s.Control.Sync(ctx) != nil {
+	if err := s.Control.Sync(ctx); err != nil && changes {
+		return err
+	} else if err != nil {
 		w.Header().Set(staleHeader, "true")
 	}
+	return nil
 }
 
-// reach has a request served by the node that owns its sandbox. It returns true if that is this one.
-func (s *server) reach(w http.ResponseWriter, r *http.Request, id string, toStart bool) (here bool, _ error) {
-	for silent, tries := "", 0; ; tries++ {
-		node, err := s.Control.Locate(r.Context(), id, toStart, silent)
-		if err != nil || node == "" {
-			return err == nil, err
-		} else if routeOf(r).hops >= maxHops {
-			return false, warren.Errorf(warren.ErrUnavailable, "the sandbox is changing hands; try again")
+// reach has a request served by the node that owns its sandbox. It answers it, unless that is this node.
+func (s *server) reach(w http.ResponseWriter, r *http.Request, id string, toStart bool) (here bool) {
+	node, err := s.Control.Locate(r.Context(), id, toStart, "")
+	if err == nil && node != "" {
+		if r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
+			// The owner may answer while it still reads. What it leaves must be dealt with before the handler returns.
+			conn := http.NewResponseController(w)
+			defer func() {
+				if !here {
+					_, _, _ = conn.Flush(), conn.SetReadDeadline(time.Now().Add(5*time.Second)), r.Body.Close()
+				}
+			}()
 		}
 		err = s.relay(w, r, node)
-		if _, unreached := errors.AsType[peer.Unreached](err); !unreached || tries > 0 {
-			return false, err
+		if _, unreached := errors.AsType[peer.Unreached](err); unreached {
+			if node, err = s.Control.Locate(r.Context(), id, toStart, node); err == nil && node != "" {
+				err = s.relay(w, r, node)
+			}
 		}
-		silent = node
 	}
+	if err != nil {
+		reply.Error(w, err)
+	}
+	return err == nil && node == ""
 }
 
 // relay hands a request to a node, and its answer back. It writes nothing if it returns an error.
 func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (failure error) {
+	if routeOf(r).hops >= maxHops {
+		return warren.Errorf(warren.ErrUnavailable, "the sandbox is changing hands; try again")
+	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	if r.Header.Get("Upgrade") != "" {
@@ -97,7 +114,6 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 	in := r.WithContext(ctx)
 	// It may yet be needed for another node.
 	in.Body = io.NopCloser(r.Body)
-	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy := &httputil.ReverseProxy{
 		Transport: s.Relay, FlushInterval: -1, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -110,6 +126,10 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 			}
 			p.Out.Header.Set(relayHeader, fmt.Sprint(came.secure, came.hops+1))
 		},
+		ModifyResponse: func(*http.Response) error {
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			return nil
+		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
 	}
 	proxy.ServeHTTP(w, in)
@@ -118,7 +138,7 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 		return nil
 	case ok:
 		return unreached
-	case r.Context().Err() != nil:
+	case errors.Is(context.Cause(r.Context()), context.Canceled):
 		return context.Cause(r.Context())
 	case r.Method == http.MethodGet || r.Method == http.MethodHead:
 		return warren.Errorf(warren.ErrUnavailable, "node %s, which owns the sandbox, didn't answer: %v", node, failure)
@@ -128,11 +148,10 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 
 func (s *server) owned(op sandboxOperation, toStart bool) sandboxOperation {
 	return func(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
-		here, err := s.reach(w, r, sb.ID, toStart)
-		if here {
+		if s.reach(w, r, sb.ID, toStart) {
 			return op(w, r, caller, sb)
 		}
-		return err
+		return nil
 	}
 }
 
@@ -142,9 +161,7 @@ func (s *server) toStart(op sandboxOperation) sandboxOperation { return s.owned(
 
 // visit serves a request that has been let inside a sandbox.
 func (s *server) visit(w http.ResponseWriter, r *http.Request, id string, serve http.HandlerFunc) {
-	if here, err := s.reach(w, r, id, true); err != nil {
-		reply.Error(w, err)
-	} else if here {
+	if s.reach(w, r, id, true) {
 		ctx, leave := s.Control.Visit(r.Context(), id)
 		defer leave()
 		serve(w, r.WithContext(ctx))

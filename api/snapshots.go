@@ -118,11 +118,12 @@ func (s *server) updateSnapshot(w http.ResponseWriter, r *http.Request, caller c
 func (s *server) prefetch(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	var req struct {
 		Snapshot string `json:"snapshot"`
+		Node     string `json:"node"`
 	}
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	return done(w, s.Control.Prefetch(r.Context(), caller, req.Snapshot))
+	return done(w, s.Control.Prefetch(r.Context(), caller, req.Snapshot, req.Node))
 }
 
 func (s *server) deleteSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {

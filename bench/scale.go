@@ -23,8 +23,8 @@ import (
 
 const (
 	sandboxesPerNode = 250
-	// tailCommits follow the checkpoint that a restart begins from.
-	tailCommits = 1000
+	// Of those, tailPerNode follow the checkpoint that a restart begins from.
+	tailPerNode = 5
 )
 
 // scale is what one size of cluster costs each of its nodes.
@@ -78,7 +78,7 @@ func simulate(ctx context.Context, dir string, nodes int) (s scale, err error) {
 	if err := sim.furnish(ctx, nodes); err != nil {
 		return s, err
 	}
-	began := time.Now()
+	began, tailCommits := time.Now(), nodes*tailPerNode
 	if err := sim.fill(ctx, nodes*sandboxesPerNode-tailCommits); err != nil {
 		return s, err
 	}

@@ -122,6 +122,12 @@ func (c *Client) Prefetch(ctx context.Context, snapshot string) error {
 	return err
 }
 
+// PrefetchOn is [Client.Prefetch] for a node by its name, in place of the one that answers.
+func (c *Client) PrefetchOn(ctx context.Context, snapshot, node string) error {
+	_, err := call[none](ctx, c, http.MethodPost, "/v1/prefetch", map[string]string{"snapshot": snapshot, "node": node})
+	return err
+}
+
 // DeleteSnapshot removes a snapshot. It is a [warren.ErrConflict] while a sandbox uses it.
 func (c *Client) DeleteSnapshot(ctx context.Context, snapshot string) error {
 	_, err := callItem[none](ctx, c, http.MethodDelete, snapshots, snapshot, "", nil)

@@ -117,7 +117,7 @@ func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
 // Movable reports whether another node could take a sandbox up with nothing lost, and without its owner's help.
 func (c *Cluster) Movable(sb catalog.Sandbox) bool {
 	held, safe := c.Catalog.Checkpoint(sb)
-	return (sb.Empty() || safe && held.Whole) && sb.Status != warren.SandboxDeleting && !c.Catalog.Member(sb.Node).Awaited()
+	return (sb.Empty() || sb.Unborn() || safe && held.Whole) && sb.Status != warren.SandboxDeleting && !c.Catalog.Member(sb.Node).Awaited()
 }
 
 // Rehome hands a sandbox that has a whole copy, or nothing at all, to the best other node.

@@ -71,7 +71,8 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 
 	last, _ := c.findBlueprint(caller, s.Name)
-	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
+	held := len(last.Holders) == 0 && last.Replicas > 0 || len(c.catalog.Present(last.Holders)) > 0
+	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && held && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
 			last.Blueprint.Pool, last.Description = s.Blueprint.Pool, s.Description
@@ -82,8 +83,10 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	staged, err := c.node.BuildBlueprint(ctx, plan, job)
 	if err == nil {
 		err = c.node.Keep(ctx, &s, staged, func() error {
-			last, _ := c.findBlueprint(caller, s.Name)
-			s.Shared = last.Shared
+			now, _ := c.findBlueprint(caller, s.Name)
+			if s.Shared = now.Shared; now.ID != "" && now.ID != last.ID {
+				return warren.Errorf(warren.ErrConflict, "blueprint %q was applied through another node meanwhile; apply it again to replace that", s.Name)
+			}
 			markReady(&s)
 			return c.catalog.CreateSnapshot(catalog.Patient(ctx), s)
 		})

@@ -127,6 +127,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	c.cluster.Handle(callCreate, peer.Handler(c.createHere))
 	c.cluster.Handle(callEvents, peer.Handler(c.eventsHere))
 	c.cluster.Handle(callStorage, peer.Handler(func(context.Context, struct{}) (warren.Storage, error) { return c.node.Storage() }))
+	c.cluster.Handle(callPrefetch, peer.Handler(c.prefetchHere))
 	c.cluster.Advance(membership.Serving)
 	c.offerDefault(ctx)
 	for _, snapshot := range append(c.catalog.SnapshotsBuilding(""), c.catalog.SnapshotsBuilding(c.catalog.Node())...) {

@@ -47,15 +47,6 @@ type NewSandbox struct {
 // CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
 // ready or else leaves nothing. With an idempotency key, it removes nothing.
 func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
-	sb, err := c.create(ctx, caller, n)
-	if _, lost := errors.AsType[unreachable](err); lost && n.IdempotencyKey == "" && n.Node == "" {
-		// Its node went while it started, and it has been removed.
-		return c.create(ctx, caller, n)
-	}
-	return sb, err
-}
-
-func (c *Control) create(ctx context.Context, caller Caller, n NewSandbox) (warren.Sandbox, error) {
 	limit := cmp.Or(n.Timeout, defaultCreateWait)
 	retry, err := n.idempotency()
 	if err != nil {

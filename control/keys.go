@@ -58,7 +58,7 @@ func (c *Control) ensureAdminKey(ctx context.Context) error {
 	if !errors.Is(err, fs.ErrNotExist) && len(c.catalog.Keys()) > 0 && !forgotten {
 		return err
 	}
-	key, err := c.CreateKey(ctx, Caller{Role: warren.RoleAdmin}, "admin", warren.RoleAdmin, false)
+	key, err := c.makeKey(ctx, Caller{}, warren.Key{User: "admin", Role: warren.RoleAdmin, Node: c.catalog.Node()})
 	if err != nil {
 		return err
 	}
@@ -77,12 +77,16 @@ func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, rol
 	case role != warren.RoleMember && role != warren.RoleAdmin:
 		return warren.Key{}, warren.Invalidf("role", "role must be %s or %s, not %.40q", warren.RoleMember, warren.RoleAdmin, role)
 	}
+	return c.makeKey(ctx, caller, warren.Key{User: user, Role: role, NoApprove: noApprove})
+}
+
+func (c *Control) makeKey(ctx context.Context, caller Caller, key warren.Key) (warren.Key, error) {
 	secret := "wrn_" + strings.ToLower(rand.Text()+rand.Text())
-	key := warren.Key{ID: uuid.NewString(), User: user, Role: role, NoApprove: noApprove, CreatedAt: time.Now().UTC()}
+	key.ID, key.CreatedAt = uuid.NewString(), time.Now().UTC()
 	if err := c.catalog.CreateKey(ctx, catalog.Key{Key: key, Hash: hashKey(secret)}); err != nil {
 		return warren.Key{}, err
 	}
-	c.record(caller, warren.Event{Type: "key.created", User: user, KeyID: key.ID, Message: string(role)})
+	c.record(caller, warren.Event{Type: "key.created", User: key.User, KeyID: key.ID, Message: string(key.Role)})
 	key.Secret = secret
 	return key, nil
 }

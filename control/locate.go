@@ -9,11 +9,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 )
 
-// unreachable is the failure of a request whose sandbox's node doesn't answer.
-type unreachable struct{ error }
-
-func (u unreachable) Unwrap() error { return u.error }
-
 // gone reports whether a sandbox's node will never be back.
 func (c *Control) gone(sb catalog.Sandbox) bool {
 	owner := c.catalog.Member(sb.Node)
@@ -24,7 +19,7 @@ func (c *Control) gone(sb catalog.Sandbox) bool {
 func (c *Control) absence(sb catalog.Sandbox) string {
 	checkpoint, safe := c.catalog.Checkpoint(sb)
 	switch {
-	case safe && checkpoint.Whole:
+	case c.cluster.Movable(sb):
 		return fmt.Sprintf("node %s doesn't answer, and the sandbox goes to another once one can take it", sb.Node)
 	case safe && sb.FailoverCheckpointSeconds > 0:
 		return fmt.Sprintf("node %s doesn't answer; once it is lost and another can take the sandbox, that goes back to its checkpoint of %s", sb.Node, checkpoint.TakenAt.Format(time.RFC3339))
@@ -39,7 +34,7 @@ func (c *Control) errUnreachable(sb catalog.Sandbox) error {
 	if _, safe := c.catalog.Checkpoint(sb); c.gone(sb) && !safe {
 		class = warren.ErrConflict
 	}
-	return unreachable{warren.Errorf(class, "sandbox %q can't be reached: %s", sb.Name, c.absence(sb))}
+	return warren.Errorf(class, "sandbox %q can't be reached: %s", sb.Name, c.absence(sb))
 }
 
 // Report adds to a sandbox what its record alone doesn't say: its copies, and whether its node is there.
@@ -62,7 +57,7 @@ func (c *Control) Report(shown warren.Sandbox) warren.Sandbox {
 	switch {
 	case sb.Status == warren.SandboxDeleting:
 	case c.cluster.Answers(sb.Node) && sb.Leaving:
-		shown.Status, shown.StoppedAt, shown.Paused = warren.SandboxProvisioning, nil, false
+		shown.Status, shown.StoppedAt, shown.Paused = sb.Shown(), nil, false
 	case c.cluster.Answers(sb.Node), sb.Resting() && !sb.Leaving && c.cluster.Movable(sb):
 	case c.gone(sb) && !safe:
 		shown.Status, shown.StatusMessage, shown.Paused = warren.SandboxFailed, c.absence(sb), false

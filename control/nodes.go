@@ -18,11 +18,11 @@ const defaultTokenLife = time.Hour
 var errNodesAreAdmins = warren.Errorf(warren.ErrForbidden, "only an admin can manage the cluster")
 
 // Nodes describes the cluster's nodes, as this one sees them.
-func (c *Control) Nodes() (list []warren.Node) {
+func (c *Control) Nodes(caller Caller) (list []warren.Node) {
 	seats := c.catalog.Seats()
 	for _, n := range c.cluster.Nodes() {
 		if !n.Removed {
-			list = append(list, c.showNode(n, seats))
+			list = append(list, c.showNode(caller, n, seats))
 		}
 	}
 	slices.SortFunc(list, func(a, b warren.Node) int { return cmp.Compare(a.Name, b.Name) })
@@ -30,15 +30,15 @@ func (c *Control) Nodes() (list []warren.Node) {
 }
 
 // Node describes one.
-func (c *Control) Node(name string) (warren.Node, error) {
+func (c *Control) Node(caller Caller, name string) (warren.Node, error) {
 	n := c.cluster.Node(name)
 	if n.Name == "" || n.Removed {
 		return warren.Node{}, warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
 	}
-	return c.showNode(n, c.catalog.Seats()), nil
+	return c.showNode(caller, n, c.catalog.Seats()), nil
 }
 
-func (c *Control) showNode(n placement.Candidate, seats map[string]bool) warren.Node {
+func (c *Control) showNode(caller Caller, n placement.Candidate, seats map[string]bool) warren.Node {
 	leader, _ := c.catalog.Leader()
 	shown := warren.Node{
 		Name: n.Name, Status: warren.NodeReady, Address: cmp.Or(n.Hints.Address, n.Address), Labels: warren.NewNodeLabels(n.Labels), Version: n.Version,
@@ -46,6 +46,10 @@ func (c *Control) showNode(n placement.Candidate, seats map[string]bool) warren.
 		VMM: n.VMM, VMMVersion: n.VMMVersion, VCPUs: n.Host.VCPUs, MemBytes: n.Host.MemBytes, Capacity: n.Hints.Capacity,
 	}
 	shown.Capacity.MaxVCPUs, shown.Capacity.MaxMemBytes = int64(n.Most.VCPUs), n.Most.MemBytes
+	if !caller.admin() {
+		// It speaks of other users' sandboxes.
+		n.Stuck = ""
+	}
 	own := n.Name == c.catalog.Node()
 	switch {
 	case n.Awaited() && n.Key == "" && !own:
@@ -76,7 +80,7 @@ func (c *Control) Cordon(ctx context.Context, caller Caller, name string, cordon
 	} else if err := c.cluster.Cordon(ctx, name, cordoned, draining); err != nil {
 		return warren.Node{}, err
 	}
-	return c.Node(name)
+	return c.Node(caller, name)
 }
 
 // RemoveNode is [cluster.Cluster.Remove] for an admin.

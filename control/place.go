@@ -4,6 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -33,10 +36,8 @@ func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (c
 	if want.Node = only; !c.catalog.Clustered() {
 		// A lone node's own refusal says more.
 		want.Shape, want.Needs = warren.Shape{}, catalog.Platform{}
-	} else if leader, _ := c.catalog.Leader(); leader == "" {
-		if err := c.catalog.Sync(ctx); err != nil {
-			return sb, err
-		}
+	} else if err := c.checkSource(sb.SnapshotID); err != nil {
+		return sb, err
 	}
 	nodes, done, err := c.cluster.Place(want)
 	if err != nil {
@@ -46,19 +47,19 @@ func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (c
 	if len(nodes) > 1 || nodes[0] != c.catalog.Node() {
 		sb.Ticket = rand.Text()[:13]
 	}
+	silent := false
 	for _, node := range nodes {
 		var made catalog.Sandbox
 		if made, err = c.offerTo(ctx, node, sb); err == nil {
 			return made, nil
 		}
 		done()
+		silent = silent || errors.Is(err, peer.ErrNoAnswer)
 		_, unreached := errors.AsType[peer.Unreached](err)
 		if !unreached && !errors.Is(err, warren.ErrNoCapacity) && sb.Ticket != "" {
 			// It, or a node that was asked before, may have made it after all.
-			if settled := c.catalog.Barrier(context.WithoutCancel(ctx)); settled != nil && errors.Is(err, peer.ErrNoAnswer) {
-				return sb, catalog.ErrInDoubt
-			} else if settled != nil {
-				return sb, err
+			if settled := c.catalog.Barrier(context.WithoutCancel(ctx)); settled != nil {
+				break
 			} else if made, missing := c.catalog.SandboxPlacedWith(sb.Ticket); missing == nil {
 				return made, nil
 			}
@@ -67,7 +68,21 @@ func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (c
 			break
 		}
 	}
+	if silent {
+		// This has no class, so that it isn't sent again.
+		return sb, fmt.Errorf("a node didn't answer, and may yet make the sandbox; look before you try again; the last said: %s", err.Error())
+	}
 	return sb, err
+}
+
+// checkSource refuses, for now, a snapshot that only nodes which don't answer could supply.
+func (c *Control) checkSource(id string) error {
+	s, _ := c.catalog.Snapshot(id)
+	away := slices.DeleteFunc(s.Holders, func(name string) bool { return c.catalog.Member(name).Removed })
+	if len(away) == 0 || s.DockerImage != "" && s.Capture == "" || slices.ContainsFunc(away, c.cluster.Answers) {
+		return nil
+	}
+	return warren.Errorf(warren.ErrUnavailable, "snapshot %q is only on nodes that don't answer: %s", s.Name, strings.Join(away, ", "))
 }
 
 func (c *Control) offerTo(ctx context.Context, node string, sb catalog.Sandbox) (catalog.Sandbox, error) {
@@ -102,8 +117,15 @@ func (c *Control) wait(ctx context.Context, id string) (catalog.Sandbox, error) 
 			return sb, warren.Errorf(warren.ErrBootFailed, "%s", sb.StatusMessage)
 		case sb.Resting():
 			return sb, nil
-		default:
+		case !c.cluster.Movable(sb):
 			return sb, c.errUnreachable(sb)
+		default:
+			// Its node went while it started.
+			if _, err := c.cluster.Rehome(ctx, sb, true); err != nil {
+				if now, _ := c.catalog.Sandbox(id); now.Revision == sb.Revision {
+					return sb, c.errUnreachable(sb)
+				}
+			}
 		}
 	}
 }

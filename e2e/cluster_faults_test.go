@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -25,10 +26,11 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		nodes := f.roles()
 		leader, u := nodes[0], newUser(t, nodes[1].Node)
 		var (
-			burst        sync.WaitGroup
-			mu           sync.Mutex
-			acknowledged = map[string]string{}
-			next         atomic.Int32
+			burst sync.WaitGroup
+			mu    sync.Mutex
+			// outcomes has what each create that was acknowledged made, and nil for each that was refused.
+			outcomes = map[string][]string{}
+			next     atomic.Int32
 		)
 		for i := range 4 {
 			u := u.via(nodes[i%3])
@@ -38,11 +40,17 @@ func TestClusterSurvivesFaults(t *testing.T) {
 					sb, err := u.CreateSandbox(ctx, client.SandboxSpec{Labels: map[string]string{"job": job}})
 					if err != nil {
 						t.Logf("create %s: %v", job, err)
-						return
 					}
 					mu.Lock()
-					acknowledged[job] = sb.ID
+					if err == nil {
+						outcomes[job] = []string{sb.ID}
+					} else if errors.Is(err, warren.ErrUnavailable) {
+						outcomes[job] = nil
+					}
 					mu.Unlock()
+					if err != nil && u.node == leader.Node {
+						return
+					}
 				}
 			})
 		}
@@ -64,8 +72,8 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		for _, sb := range all {
 			made[sb.Labels["job"]] = append(made[sb.Labels["job"]], sb.ID)
 		}
-		for job, id := range acknowledged {
-			testenv.Equal(t, "what create "+job+" made", made[job], []string{id})
+		for job, want := range outcomes {
+			testenv.Equal(t, "what create "+job+" made", made[job], want)
 		}
 		u.remove(all...)
 		testenv.Equal(t, "machines", f.machines(), 0)
@@ -82,6 +90,8 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		for path, sb := range map[string]warren.Sandbox{"/plain": plain, "/guarded": guarded} {
 			u.sh(sb, fmt.Sprintf("curl -sS --fail-with-body %s || exit; (while sleep 0.5; do curl %[1]s; done) &>/dev/null &", witness.url+path))
 		}
+		u.serve(plain)
+		served, silenced := near.serviceURL(plain, 8000), near.serviceURL(guarded, 8000)
 		prepared := time.Now()
 		u.await(guarded, "a checkpoint has all that", func(sb warren.Sandbox) bool { return sb.CheckpointAt.After(prepared) })
 		stream := near.socket(near.look(guarded), `{"type":"execute","command":"sleep 1000","timeout_seconds":0}`)
@@ -99,6 +109,12 @@ func TestClusterSurvivesFaults(t *testing.T) {
 			_, _, err = stream.conn.Read(ctx)
 		}
 		near.expect("POST", prefix+"/"+guarded.ID+"/execute", `{"command":"true"}`, 503, "cut off")
+		contains(t, page(t, silenced, ""), "502 ", "cut off")
+		contains(t, page(t, served, ""), "200 ")
+		near.expect("GET", prefix+"/"+plain.ID+"/download?path=/servers.py", "", 200, "http.server")
+		tunnel, err := near.DialPort(ctx, plain.ID, 8000)
+		must(t, err)
+		must(t, tunnel.Close())
 
 		moved := u.await(guarded, "it has failed over", func(sb warren.Sandbox) bool { return sb.Node != lone.name && sb.Status == warren.SandboxReady })
 		if at := moved.LastFailover.CheckpointAt; moved.LastFailover.FromNode != lone.name || at.Before(prepared) || at.After(cut) {
@@ -128,6 +144,20 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		testenv.Equal(t, "where its traffic came from", from, []string{lone.IP, f.named(moved.Node).IP})
 		aside, _ := filepath.Glob(filepath.Join(lone.DataDir(), "set-aside", "*"))
 		testenv.Equal(t, "what was set aside", aside, nil)
+	})
+
+	t.Run("a follower is cut off", func(t *testing.T) {
+		nodes := f.roles()
+		u := newUser(t, nodes[0].Node)
+		near, sb := u.via(nodes[1]), u.create(client.SandboxSpec{Node: nodes[1].name})
+		recall, heal := u.remember(sb), f.isolate(nodes[1])
+		near.expect("POST", prefix+"/boxes/"+sb.ID+"/fork", "", 503, "quorum")
+		recall(near)
+		elsewhere := u.create(client.SandboxSpec{})
+		heal()
+		f.settle()
+		recall(u)
+		testenv.Equal(t, "owners and machines", []any{u.look(sb).Node, near.look(elsewhere).Node != sb.Node, f.machines()}, []any{sb.Node, true, 2})
 	})
 
 	t.Run("a quorum that is gone for good is recovered from, and a backup is restored on fresh nodes", func(t *testing.T) {

@@ -128,7 +128,7 @@ func TestFormatVersion6OpensWhole(t *testing.T) {
 	opensWhole(t, 6, func(s *state) []command {
 		return []command{
 			{PutCluster: &s.clusters.all()[0], Proposal: proposal{ID: "p", By: "n"}}, {PutNode: &s.nodes.all()[0]},
-			{PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
+			{PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]}, {PutKey: &s.keys.all()[0]},
 		}
 	})
 }

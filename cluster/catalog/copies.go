@@ -35,6 +35,14 @@ func (s Sandbox) Resting() bool {
 	return s.Status == warren.SandboxStopped || s.Status == warren.SandboxFailed
 }
 
+// Shown is its status as users see it, to whom a move is no stop.
+func (s Sandbox) Shown() warren.SandboxStatus {
+	if s.Leaving {
+		return warren.SandboxProvisioning
+	}
+	return s.Status
+}
+
 // Needs is what its next start depends on.
 func (s Sandbox) Needs() Platform {
 	if s.Saved == "" || !s.Whole() {
@@ -76,6 +84,11 @@ func (s *Sandbox) FailOver(node string, checkpoint Copy) {
 // Empty reports whether the sandbox has no machine to come, and nothing of its own on any disk.
 func (s Sandbox) Empty() bool { return s.Resting() && s.Replicas == 0 && s.Saved == "" && !s.Pausing }
 
+// Unborn reports whether the sandbox is starting from its snapshot. Until its owner commits that it is ready, it has no effects.
+func (s Sandbox) Unborn() bool {
+	return s.Status == warren.SandboxProvisioning && s.Replicas == 0 && s.Saved == "" && !s.Pausing
+}
+
 // checkOwner is what keeps a sandbox from having two owners. One changes hands only if
 // nothing of it runs, or if it is gated by a lease that has run out.
 func (s *state) checkOwner(old, sb Sandbox) error {
@@ -87,7 +100,7 @@ func (s *state) checkOwner(old, sb Sandbox) error {
 		return errors.New("a sandbox changes hands only with a new epoch")
 	case owner.Awaited():
 		return warren.Errorf(warren.ErrConflict, "node %s has not joined the restored cluster; join it again, or remove it", old.Node)
-	case old.Whole(), old.Empty(), owner.Lost && old.FailoverCheckpointSeconds > 0:
+	case old.Whole(), old.Empty(), old.Unborn(), owner.Lost && old.FailoverCheckpointSeconds > 0:
 		return nil
 	}
 	return warren.Errorf(warren.ErrConflict, "sandbox %q may still be running on node %s", old.Name, old.Node)
@@ -96,7 +109,7 @@ func (s *state) checkOwner(old, sb Sandbox) error {
 // HandOver commits [Sandbox.HandTo], unless the sandbox has changed hands or run since it was seen.
 func (c *Catalog) HandOver(ctx context.Context, seen Sandbox, node string) (Sandbox, error) {
 	return c.UpdateSandbox(ctx, seen.ID, func(sb *Sandbox) error {
-		if sb.Epoch != seen.Epoch || sb.Status == warren.SandboxDeleting || !sb.Whole() && !sb.Empty() {
+		if sb.Epoch != seen.Epoch || sb.Status == warren.SandboxDeleting || !sb.Whole() && !sb.Empty() && !sb.Unborn() {
 			return warren.Errorf(warren.ErrConflict, "sandbox %q was started, moved or deleted meanwhile", sb.Name)
 		}
 		if sb.Whole() && len(c.Present(sb.Copies[0].Holders)) == 0 {

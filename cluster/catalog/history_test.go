@@ -158,7 +158,7 @@ var marks = porcupine.Model{
 }
 
 func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
-	for seed := range uint64(2) {
+	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			r, ids := newTrial(t, seed), []string{"x", "y", "z"}

@@ -21,7 +21,10 @@ const (
 	welcome = iota
 	unknown
 	removed
+	stopping
 )
+
+var errShut = errors.New("it is shutting down")
 
 // Conn is a connection to a node on the roster, or from one that asks to join.
 type Conn struct {
@@ -47,6 +50,8 @@ func (c *Conn) answer(refusal error) error {
 	verdict := byte(welcome)
 	if errors.Is(refusal, ErrRemoved) {
 		verdict = removed
+	} else if errors.Is(refusal, errShut) {
+		verdict = stopping
 	} else if refusal != nil {
 		verdict = unknown
 	}
@@ -112,6 +117,8 @@ func (n *Network) connect(ctx context.Context, node, address string, p Protocol)
 		return nil, err
 	case verdict[0] == removed:
 		return nil, ErrRemoved
+	case verdict[0] == stopping:
+		return nil, errShut
 	case verdict[0] != welcome:
 		return nil, errors.New("it doesn't know this node")
 	}

@@ -52,6 +52,8 @@ type Network struct {
 	renewAt     time.Time
 	roster      Roster
 	conns       map[*Conn]bool
+	// shut has the protocols whose listeners have closed.
+	shut sync.Map
 }
 
 // NewNetwork returns one that knows a roster.
@@ -128,6 +130,9 @@ func (n *Network) greet(raw net.Conn) {
 		if conn.Node, key, err = verify(state.PeerCertificates, n.Identity().Authority.Pin()); err == nil {
 			err = n.track(conn, key)
 		}
+		if _, shut := n.shut.Load(p); shut && err == nil {
+			err = errShut
+		}
 		err = conn.answer(err)
 	}
 	if err == nil && n.arrivals[p] != nil {
@@ -183,7 +188,11 @@ func (n *Network) drop(pick func(*Conn) bool) {
 // Listener yields the connections of one protocol, each a [*Conn].
 func (n *Network) Listener(p Protocol) net.Listener {
 	l := &listener{arrivals: n.arrivals[p]}
-	l.ctx, l.cancel = context.WithCancel(n.ctx)
+	ctx, cancel := context.WithCancel(n.ctx)
+	l.ctx, l.cancel = ctx, func() {
+		n.shut.Store(p, true)
+		cancel()
+	}
 	return l
 }
 

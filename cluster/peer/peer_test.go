@@ -79,6 +79,10 @@ func TestOnlyAKeyOnTheRosterWithACertificateFromTheCAGetsIn(t *testing.T) {
 	answer, _ := io.ReadAll(bare)
 	testenv.Equal(t, "all that it is told elsewhere", answer, []byte{unknown})
 
+	testenv.Must(t, a.Listener(Relay).Close())
+	_, err = b.Dial(t.Context(), "a", Relay)
+	testenv.Fails(t, err, warren.ErrUnavailable, "shutting down")
+
 	open, err := b.Dial(t.Context(), "a", Calls)
 	testenv.Must(t, err)
 	a.Learn(Roster{Index: 2, Members: map[string]Member{"b": {Key: member.Key(), Removed: true}}})

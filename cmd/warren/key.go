@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -27,11 +28,14 @@ func keyCommand() *cobra.Command {
 	})
 
 	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List your keys, or for an admin everyone's", Args: arguments(0, 0)}
-	listed := withOutput(ls)
+	listed, nodes := withOutput(ls), ls.Flags().Bool("nodes", false, "list the key in each node's admin.key")
 	ls.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		keys, err := c.Keys(ctx)
 		if err != nil {
 			return err
+		}
+		if *nodes {
+			return table(listed, slices.DeleteFunc(keys, func(k warren.Key) bool { return k.Node == "" }), "ID\tNODE\tAGE", func(k warren.Key) []any { return []any{k.ID, k.Node, age(k.CreatedAt)} })
 		}
 		return table(listed, keys, "ID\tUSER\tROLE\tAGE\tAPPROVES", func(k warren.Key) []any { return []any{k.ID, k.User, k.Role, age(k.CreatedAt), !k.NoApprove} })
 	})

@@ -51,6 +51,22 @@ func (g *Gate) nodeChanged(before, after catalog.Node) {
 	note("draining", !before.Draining && after.Draining)
 	note("uncordoned", before.Cordoned && !after.Cordoned && before.Key == after.Key)
 	note("removed", !before.Removed && after.Removed)
+	if before.Lost == after.Lost && (!after.Lost || before.Removed == after.Removed) {
+		return
+	}
+	// The status that the API gives its sandboxes changes with no commit of theirs.
+	for _, sb := range g.cfg.Catalog.SandboxesOn(after.Name) {
+		status := sb.Shown()
+		switch checkpoint, safe := g.cfg.Catalog.Checkpoint(sb); {
+		case status == warren.SandboxDeleting, sb.Empty(), status == warren.SandboxStopped && safe && checkpoint.Whole:
+			continue
+		case after.Lost && after.Removed && !safe:
+			status = warren.SandboxFailed
+		case after.Lost:
+			status = warren.SandboxUnreachable
+		}
+		g.Events.Record(warren.Event{Type: "sandbox." + string(status), User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: "on node " + after.Name})
+	}
 }
 
 func networkChanged(before, after catalog.Sandbox) bool {
@@ -90,10 +106,10 @@ func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 	} else if !created && before.Node != sb.Node {
 		note("moved", fmt.Sprintf("from node %s to node %s", before.Node, sb.Node))
 	}
-	if before.Status != sb.Status {
-		note(string(sb.Status), sb.StatusMessage)
+	if before.Shown() != sb.Shown() {
+		note(string(sb.Shown()), sb.StatusMessage)
 	}
-	if sb.Paused && !before.Paused {
+	if sb.Paused && !before.Paused && !sb.Leaving && sb.Node == before.Node {
 		note("paused", "")
 	}
 	if rewired || before.SnapshotID != sb.SnapshotID {

@@ -20,8 +20,9 @@ type guest struct {
 	*Gate
 	id   string
 	link *egress.Link
-	// known is closed once it has a record.
+	// known is closed, by admit, once it has a record that no other node could start afresh.
 	known chan struct{}
+	admit func()
 
 	mu sync.Mutex
 	sb catalog.Sandbox
@@ -34,6 +35,7 @@ type guest struct {
 // Connect is [sandbox.Egress]'s.
 func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string) sandbox.Link {
 	m := &guest{Gate: g, id: id, known: make(chan struct{})}
+	m.admit = sync.OnceFunc(func() { close(m.known) })
 	m.link = g.proxy.Serve(m, sockets.TCP, sockets.DNS, namesFile)
 	g.mu.Lock()
 	g.guests[id] = m
@@ -74,8 +76,11 @@ func (m *guest) refresh() {
 
 func (m *guest) take(sb catalog.Sandbox) {
 	old := m.sb
-	if m.sb = sb; old.ID == "" {
-		close(m.known)
+	if m.sb = sb; m.assumed || !sb.Unborn() {
+		m.admit()
+	}
+	if old.ID == "" {
+		return
 	} else if networkChanged(old, sb) || old.SnapshotID != sb.SnapshotID {
 		m.policy = nil
 		m.background(m.link.Review)

@@ -114,6 +114,9 @@ func (b *box) doubt(ctx context.Context, sb catalog.Sandbox) (err error) {
 			if sb.Copies, sb.Arriving = nil, false; sb.Saved != "" && !b.marked(savedDir) {
 				setSaved(sb, "")
 				sb.StatusMessage = "it ran again after the pause that the restored catalog knew of, so only its disk is kept"
+			} else if sb.Unborn() && sb.Persistent {
+				// It may have run since, so it boots from its disk and is not made afresh.
+				sb.Replicas = 1
 			}
 			return nil
 		})
