@@ -215,7 +215,10 @@ func (s *state) Restore(r io.ReadCloser) error {
 	}
 	sandboxes, snapshots, approvals, nodes := s.sandboxes, s.snapshots, s.approvals, s.nodes
 	s.fill(cp)
-	changes := slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.approvals.since(approvals))
+	var changes []Change
+	if s.audience.watched() {
+		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.approvals.since(approvals))
+	}
 	s.mu.Unlock()
 	s.audience.skip(cp.Index, changes)
 	return nil
@@ -239,7 +242,7 @@ func (s *state) fill(cp checkpoint) {
 }
 
 func tableOf[T record[T]](s *state, kind string, rows []T) *table[T] {
-	t := newTable[T](kind)
+	t := newTable[T](kind, len(rows))
 	for _, row := range rows {
 		t.put(row)
 	}

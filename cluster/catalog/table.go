@@ -41,12 +41,14 @@ type table[T record[T]] struct {
 	count func(T, int64)
 }
 
-func newTable[T record[T]](kind string) *table[T] {
-	return &table[T]{kind: kind, rows: map[string]T{}, index: map[indexKey]map[string]struct{}{}}
+func newTable[T record[T]](kind string, size int) *table[T] {
+	return &table[T]{kind: kind, rows: make(map[string]T, size), index: make(map[indexKey]map[string]struct{}, 2*size)}
 }
 
 func (t *table[T]) put(row T) {
-	t.note(Change{Before: t.drop(row.id()), After: row})
+	if before := t.drop(row.id()); t.changes != nil {
+		t.note(Change{Before: before, After: row})
+	}
 	if t.rows[row.id()] = row; t.count != nil {
 		t.count(row, 1)
 	}

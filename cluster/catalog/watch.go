@@ -63,6 +63,12 @@ func (a *audience) tell(index uint64, p proposal, verdict error, changes []Chang
 	}
 }
 
+func (a *audience) watched() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.watchers) > 0
+}
+
 func (a *audience) skip(index uint64, changes []Change) {
 	a.mu.Lock()
 	a.skips++
