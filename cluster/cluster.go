@@ -61,7 +61,9 @@ type Cluster struct {
 	// Calls reaches other nodes' [Cluster.Handle], once they have all that this node's catalog does.
 	Calls http.RoundTripper
 
-	cfg     Config
+	cfg Config
+	// since is [peer.Identity.Since], for a node that has yet to found its generation.
+	since   int
 	network *peer.Network
 	gossip  *membership.Gossip
 	// direct is Calls without that wait.
@@ -104,6 +106,7 @@ func Open(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	} else if id.Authority.Cluster != "" && cfg.Name != "" && cfg.Name != id.Name {
 		return nil, warren.Invalidf("name", "%s belongs to node %q, not %q; start with --name %[2]s, or use another --data-dir", cfg.Dir, id.Name, cfg.Name)
 	}
+	c.since = id.Since
 	var listener net.Listener
 	defer func() {
 		if err != nil {

@@ -8,10 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/membership"
@@ -50,6 +49,14 @@ func tokenOf(t *testing.T, c *Cluster, life time.Duration) string {
 	return made.Token
 }
 
+// remove tries again while the leader changes, or a loaded machine is slow to answer.
+func remove(t *testing.T, through *Cluster, name string, force bool) {
+	testenv.Eventually(t, "node "+name+" is removed", func() bool {
+		err := through.Remove(t.Context(), name, force)
+		return err == nil || errors.Is(err, warren.ErrNotFound) || through.Err() != nil
+	})
+}
+
 func TestAJoinIsRefusedWithItsCauseAndLosesNothing(t *testing.T) {
 	first, strangerDir := mustStart(t, t.TempDir(), "a", ""), t.TempDir()
 	stranger := mustStart(t, strangerDir, "s", "")
@@ -83,15 +90,23 @@ func TestARemovalNeverCostsTheQuorum(t *testing.T) {
 	testenv.Eventually(t, "all vote", func() bool { return a.Catalog.Seats()["b"] && a.Catalog.Seats()["c"] })
 	// Gossip has yet to notice this.
 	c.Close()
-	testenv.Fails(t, a.Remove(t.Context(), "b", true), warren.ErrConflict, "no quorum without node b")
+	for _, name := range []string{"b", "a"} {
+		var err error
+		testenv.Eventually(t, "there is a verdict", func() bool {
+			err = a.Remove(t.Context(), name, true)
+			return !errors.Is(err, warren.ErrUnavailable)
+		})
+		testenv.Fails(t, err, warren.ErrConflict, "no quorum without node "+name)
+		testenv.Equal(t, "it is left draining", a.Catalog.Member(name).Draining, false)
+	}
 
 	mustStart(t, c.cfg.Dir, "c", token)
 	testenv.Eventually(t, "it is back", func() bool { return a.Catalog.QuorumWithout("b") })
-	var removals errgroup.Group
+	var removals sync.WaitGroup
 	for _, name := range []string{"b", "c"} {
-		removals.Go(func() error { return a.Remove(t.Context(), name, true) })
+		removals.Go(func() { remove(t, a, name, true) })
 	}
-	testenv.Must(t, removals.Wait())
+	removals.Wait()
 	testenv.Eventually(t, "the first stands alone", func() bool { return len(a.Catalog.Seats()) == 1 && !a.Catalog.Clustered() })
 }
 
@@ -105,6 +120,12 @@ func TestSurvivorsJoinARestoredClusterWhateverItsHistory(t *testing.T) {
 		func() (string, error) { return Recover(b.cfg.Dir) },
 		func() (string, error) { return Recover(b.cfg.Dir) },
 		func() (string, error) { return Restore(b.cfg.Dir, "", backup) },
+		func() (string, error) {
+			// The one that joins was recovered too, and later.
+			_, err := Recover(b.cfg.Dir)
+			name, laterErr := Recover(a.cfg.Dir)
+			return name, errors.Join(err, laterErr)
+		},
 	} {
 		a.Close()
 		b.Close()
@@ -141,9 +162,10 @@ func TestVotesGoToFiveAndFollowTheNodesThatAreThere(t *testing.T) {
 	testenv.Eventually(t, "the first has lost its vote to the sixth", func() bool {
 		return last.Catalog.Member("n0").Lost && len(voters()) == 5 && !slices.Contains(voters(), "n0")
 	})
-	testenv.Equal(t, "the leases of the first and the sixth", []bool{nodes[0].Leased(), last.Leased()}, []bool{false, true})
-	testenv.Must(t, last.Remove(t.Context(), "n0", false))
-	testenv.Must(t, nodes[1].Remove(t.Context(), "n1", false))
+	testenv.Equal(t, "a lost node has a lease", nodes[0].Leased(), false)
+	testenv.Eventually(t, "another has", last.Leased)
+	remove(t, last, "n0", false)
+	remove(t, nodes[1], "n1", false)
 	testenv.Eventually(t, "four are left, of which three vote", func() bool { return len(voters()) == 3 && errors.Is(nodes[1].Err(), peer.ErrRemoved) })
 	mustStart(t, t.TempDir(), "n0", tokenOf(t, last, time.Hour))
 }

@@ -81,6 +81,7 @@ func (c *Cluster) found(ctx context.Context, listener net.Listener) (err error) 
 		}
 	}
 	id := peer.NewIdentity(c.Catalog.Node())
+	id.Since = c.since
 	record, err := c.Identify(ctx)
 	if err == nil {
 		id.Authority, err = peer.NewAuthority(record.ID, record.Generation)

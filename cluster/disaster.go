@@ -51,7 +51,9 @@ func Restore(dir, name string, exported []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	since := id.Leave().Since
 	id = peer.NewIdentity(name)
+	id.Since = since
 	id.Authority = peer.Authority{Cluster: made.ID, Generation: made.Generation}
 	// Without its old CA, it can never again speak with the nodes of the old generation.
 	if err := cmp.Or(os.RemoveAll(filepath.Join(dir, peerDir)), id.Save(filepath.Join(dir, peerDir)), os.RemoveAll(filepath.Join(dir, generationFile)), setCatalogAside(dir)); err != nil {

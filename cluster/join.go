@@ -132,7 +132,7 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	switch {
 	case belongs && id.Authority.Cluster != t.Cluster, !belongs && noCatalog == nil:
 		return id, warren.Errorf(warren.ErrConflict, "%s holds another cluster's data, or that of a node that stood alone, and joining would lose it; start without --join, or with an empty --data-dir", c.cfg.Dir)
-	case t.Generation < id.Authority.Generation:
+	case !member && t.Generation < id.Since:
 		c.cfg.Log.Info("the --join token is from before the catalog was restored, and is ignored")
 		return id, nil
 	case id.Version == 0 || !belongs && c.cfg.Name != "" && c.cfg.Name != id.Name:
@@ -157,13 +157,13 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	case member:
 		return id, in.Roster.Save(c.in(peerDir))
 	}
-	// Two catalogs that were restored from one backup have the same generation.
-	if err := cmp.Or(os.RemoveAll(c.in(generationFile)), setCatalogAside(c.cfg.Dir)); err != nil {
+	if err := setCatalogAside(c.cfg.Dir); err != nil {
 		return id, err
 	}
 	if err := cmp.Or(durable.WriteFile(c.cfg.SealKey, in.SealKey, 0o600), in.Roster.Save(c.in(peerDir))); err != nil {
 		return id, err
 	}
+	id = id.Leave()
 	id.Authority = in.Authority
 	c.cfg.Log.Info("joined the cluster", "nodes", len(in.Roster.Members))
 	return id, id.Save(c.in(peerDir))

@@ -15,7 +15,7 @@ import (
 const removeWait = 8 * time.Second
 
 // Remove locks a node out for good, and revokes every join token. Without force it must hold nothing that is needed.
-func (c *Cluster) Remove(ctx context.Context, name string, force bool) error {
+func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err error) {
 	if err := cmp.Or(c.Catalog.Sync(ctx), c.find(name)); err != nil {
 		return err
 	} else if !c.Catalog.Clustered() {
@@ -27,7 +27,18 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) error {
 	} else if burden != "" && !force {
 		return warren.Errorf(warren.ErrConflict, "node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
 	}
-	leader, err := c.leaderBesides(ctx, n.Node)
+	if leader, _ := c.Catalog.Leader(); leader == name {
+		// A drain hands the lead on.
+		if err := c.Cordon(ctx, name, true, true); err != nil {
+			return err
+		}
+		defer func() {
+			if err != nil && !errors.Is(err, peer.ErrNoAnswer) {
+				err = errors.Join(err, c.Cordon(context.WithoutCancel(ctx), name, n.Cordoned, n.Draining))
+			}
+		}()
+	}
+	leader, err := c.leaderBesides(ctx, name)
 	if err != nil {
 		return err
 	} else if leader == c.Catalog.Node() {
@@ -41,23 +52,14 @@ func errNeeded(name string) error {
 	return warren.Errorf(warren.ErrConflict, "the cluster would have no quorum without node %s; first bring back or remove the nodes that are down", name)
 }
 
-// leaderBesides returns the leader. If that is n, it has n drained, which hands the lead on.
-func (c *Cluster) leaderBesides(ctx context.Context, n catalog.Node) (leader string, _ error) {
-	found := func() bool {
-		leader, _ = c.Catalog.Leader()
-		return leader != "" && leader != n.Name
-	}
-	if found() {
-		return leader, nil
-	} else if err := c.Cordon(ctx, n.Name, true, true); err != nil {
-		return "", err
-	}
-	bounded, cancel := context.WithTimeoutCause(ctx, removeWait, errNeeded(n.Name))
+func (c *Cluster) leaderBesides(ctx context.Context, name string) (leader string, _ error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, removeWait, errNeeded(name))
 	defer cancel()
-	if err := c.Catalog.Await(bounded, found); err != nil {
-		return "", errors.Join(err, c.Cordon(context.WithoutCancel(ctx), n.Name, n.Cordoned, n.Draining))
-	}
-	return leader, nil
+	err := c.Catalog.Await(ctx, func() bool {
+		leader, _ = c.Catalog.Leader()
+		return leader != "" && leader != name
+	})
+	return leader, err
 }
 
 // expel is the leader's part. A node loses its vote before it is locked out, and only if the rest can do without that.

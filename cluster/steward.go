@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 
@@ -85,53 +84,4 @@ func (c *Cluster) failBuilds(builder string) (err error) {
 		err = errors.Join(err, failed)
 	}
 	return err
-}
-
-// rescue does what can be done for a sandbox whose owner is lost.
-func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
-	checkpoint, safe := c.Catalog.Checkpoint(sb)
-	switch {
-	case sb.Status == warren.SandboxDeleting:
-		return c.Catalog.DeleteSandbox(ctx, sb.ID)
-	case c.Movable(sb):
-		_, err := c.Rehome(ctx, sb, !sb.Resting())
-		return err
-	case !safe || sb.FailoverCheckpointSeconds == 0 || c.Catalog.Member(sb.Node).Awaited():
-		return nil
-	}
-	want := placement.WantOf(c.Catalog, sb)
-	want.Needs, want.CopyHolders, want.Not, want.Certain = checkpoint.Needs, checkpoint.Holders, sb.Node, true
-	nodes, err := placement.Rank(c.Nodes(), want)
-	if err != nil {
-		return err
-	}
-	_, err = c.Catalog.UpdateSandbox(ctx, sb.ID, func(now *catalog.Sandbox) error {
-		if now.Revision == sb.Revision {
-			now.FailOver(nodes[0], checkpoint)
-		}
-		return nil
-	})
-	return err
-}
-
-// Movable reports whether another node could take a sandbox up with nothing lost, and without its owner's help.
-func (c *Cluster) Movable(sb catalog.Sandbox) bool {
-	held, safe := c.Catalog.Checkpoint(sb)
-	return (sb.Empty() || sb.Unborn() || safe && held.Whole) && sb.Status != warren.SandboxDeleting && !c.Catalog.Member(sb.Node).Awaited()
-}
-
-// Rehome hands a sandbox that has a whole copy, or nothing at all, to the best other node.
-func (c *Cluster) Rehome(ctx context.Context, sb catalog.Sandbox, toRun bool) (catalog.Sandbox, error) {
-	want := placement.WantOf(c.Catalog, sb)
-	want.Not, want.Resting, want.Certain = sb.Node, want.Resting && !toRun, true
-	nodes, err := placement.Rank(c.Nodes(), want)
-	if err != nil && want.Resting {
-		// Its disk can still be booted there.
-		want.Needs = catalog.Platform{}
-		nodes, err = placement.Rank(c.Nodes(), want)
-	}
-	if err != nil {
-		return sb, err
-	}
-	return c.Catalog.HandOver(ctx, sb, nodes[0])
 }

@@ -5,8 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -36,7 +34,7 @@ func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (c
 	if want.Node = only; !c.catalog.Clustered() {
 		// A lone node's own refusal says more.
 		want.Shape, want.Needs = warren.Shape{}, catalog.Platform{}
-	} else if err := c.checkSource(sb.SnapshotID); err != nil {
+	} else if err := c.cluster.CheckSource(sb.SnapshotID); err != nil {
 		return sb, err
 	}
 	nodes, done, err := c.cluster.Place(want)
@@ -73,16 +71,6 @@ func (c *Control) place(ctx context.Context, sb catalog.Sandbox, only string) (c
 		return sb, fmt.Errorf("a node didn't answer, and may yet make the sandbox; look before you try again; the last said: %s", err.Error())
 	}
 	return sb, err
-}
-
-// checkSource refuses, for now, a snapshot that only nodes which don't answer could supply.
-func (c *Control) checkSource(id string) error {
-	s, _ := c.catalog.Snapshot(id)
-	away := slices.DeleteFunc(s.Holders, func(name string) bool { return c.catalog.Member(name).Removed })
-	if len(away) == 0 || s.DockerImage != "" && s.Capture == "" || slices.ContainsFunc(away, c.cluster.Answers) {
-		return nil
-	}
-	return warren.Errorf(warren.ErrUnavailable, "snapshot %q is only on nodes that don't answer: %s", s.Name, strings.Join(away, ", "))
 }
 
 func (c *Control) offerTo(ctx context.Context, node string, sb catalog.Sandbox) (catalog.Sandbox, error) {
@@ -145,6 +133,9 @@ func (c *Control) MoveSandbox(ctx context.Context, caller Caller, ref, node stri
 	moved, err := c.wait(ctx, sb.ID)
 	if moved.Status == warren.SandboxFailed && sb.Status == warren.SandboxFailed {
 		err = nil
+	} else if errors.Is(err, warren.ErrUnavailable) {
+		// That class would say that nothing was done.
+		err = fmt.Errorf("the sandbox was moved, and then: %s", err.Error())
 	}
 	return seenBy(caller, moved), err
 }

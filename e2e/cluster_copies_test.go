@@ -196,7 +196,7 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 		stale := b.admin(t).cli().ok("cluster", "token")
 		leader, other := f.roles()[0], f.roles()[1]
 		leader.admin(t).cli().ok("node", "drain", leader.name)
-		leader.admin(t).cli().ok("node", "remove", leader.name)
+		other.admin(t).cli().ok("node", "remove", leader.name)
 		testenv.Eventually(t, "it stops", leader.Exited)
 		fails(t, leader.Start(ctx), nil, "has been removed from its cluster")
 		fails(t, f.describe("d", "--join", stale).Start(ctx), nil, "revoked")

@@ -57,7 +57,10 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		testenv.Eventually(t, "the burst is under way", func() bool { return next.Load() > 7 })
 		leader.Signal(syscall.SIGKILL)
 		killed := time.Now()
-		u.create(client.SandboxSpec{NoWait: true})
+		testenv.Eventually(t, "creates work again", func() bool {
+			_, err := u.CreateSandbox(ctx, client.SandboxSpec{NoWait: true, IdempotencyKey: "after"})
+			return err == nil
+		})
 		t.Logf("a create was committed %s after the kill", time.Since(killed))
 		burst.Wait()
 		must(t, leader.Start(ctx))
@@ -194,6 +197,7 @@ func TestClusterSurvivesFaults(t *testing.T) {
 
 		// The backup knows nothing of that one, so a restore in place keeps its files aside.
 		orphan = u.shelve(orphan)
+		u.shelve(own)
 		owner := f.named(orphan.Node)
 		holder := map[*member]*member{a: b, b: a}[owner]
 		owner.destroy(t)
@@ -202,6 +206,9 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		must(t, holder.Start(ctx))
 		aside, _ := filepath.Glob(filepath.Join(holder.DataDir(), "set-aside", orphan.ID+"*", "disk"))
 		testenv.Equal(t, "disks that were set aside", len(aside), 1)
+		// It has the other as running, on this node or not.
+		aside, _ = filepath.Glob(filepath.Join(holder.DataDir(), "set-aside", own.ID+"*", "memory"))
+		testenv.Equal(t, "its memory was set aside", len(aside) > 0, true)
 
 		a.destroy(t)
 		b.destroy(t)

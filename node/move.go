@@ -180,14 +180,15 @@ func (n *Node) drain(ctx context.Context, rests *sync.Map) {
 		})
 	}
 	_ = moves.Wait()
-	// The same one each time, or every round would be a commit.
 	stuck := ""
 	if err := cmp.Or(errs...); err != nil {
 		stuck = err.Error()
 	}
 	// The next round tries again.
 	_, _ = cat.UpdateNode(ctx, cat.Node(), func(self *catalog.Node) error {
-		if self.Draining && ctx.Err() == nil {
+		// Each commit wakes every node, so one reason gives way to another only now and then.
+		if self.Draining && ctx.Err() == nil && (self.Stuck == "" || stuck == "" || time.Since(n.toldStuck) > 5*drainEvery) {
+			n.toldStuck = time.Now()
 			self.Stuck = stuck[:min(len(stuck), 1000)]
 		}
 		return nil

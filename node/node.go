@@ -81,6 +81,8 @@ type Node struct {
 	keeper    *replica.Keeper
 	// moving has the ids of the sandboxes that are being moved from here.
 	moving sync.Map
+	// toldStuck is when a drain last said what is in its way.
+	toldStuck time.Time
 
 	defaultRecipe atomic.Pointer[template.Recipe]
 	// grew asks for the cache to be trimmed, stale for a collection, and stirred for a look at the cluster.

@@ -86,7 +86,7 @@ func (s Sandbox) Empty() bool { return s.Resting() && s.Replicas == 0 && s.Saved
 
 // Unborn reports whether the sandbox is starting from its snapshot. Until its owner commits that it is ready, it has no effects.
 func (s Sandbox) Unborn() bool {
-	return s.Status == warren.SandboxProvisioning && s.Replicas == 0 && s.Saved == "" && !s.Pausing
+	return s.Status == warren.SandboxProvisioning && s.Replicas == 0 && s.Saved == "" && !s.Pausing && !s.Restoring
 }
 
 // checkOwner is what keeps a sandbox from having two owners. One changes hands only if

@@ -220,6 +220,11 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 				r.fault()
 			}
 			r.partition(nil)
+			testenv.Eventually(t, "enough has been done", func() bool {
+				mu.Lock()
+				defer mu.Unlock()
+				return outcomes["done"] >= 50
+			})
 			stop()
 			clients.Wait()
 			for _, node := range r.names {
@@ -228,7 +233,7 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 				}
 			}
 			t.Log(outcomes)
-			if verdict := porcupine.CheckOperationsTimeout(marks, history, time.Minute); verdict != porcupine.Ok || outcomes["done"] < 50 {
+			if verdict := porcupine.CheckOperationsTimeout(marks, history, time.Minute); verdict != porcupine.Ok {
 				t.Errorf("the history of %v is %s", outcomes, verdict)
 			}
 		})
@@ -236,10 +241,16 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 }
 
 func TestAChangeInDoubtSaysSoOnceItsNodeGivesUp(t *testing.T) {
-	r := newTrial(t, 1)
-	r.partition(map[string]bool{"a": true})
-	time.AfterFunc(2*time.Second, r.catalog("a").GiveUp)
-	testenv.Fails(t, r.catalog("a").PutQuota(Patient(t.Context()), Quota{User: "u"}), ErrInDoubt)
+	var err error
+	// On a loaded machine the leader can step down first, and then nothing is in doubt.
+	testenv.Eventually(t, "a change is sent", func() bool {
+		r := newTrial(t, 1)
+		r.partition(map[string]bool{"a": true})
+		time.AfterFunc(2*time.Second, r.catalog("a").GiveUp)
+		err = r.catalog("a").PutQuota(Patient(t.Context()), Quota{User: "u"})
+		return !errors.Is(err, ErrNoQuorum)
+	})
+	testenv.Fails(t, err, ErrInDoubt)
 }
 
 func TestANodeThatIsSentTheWholeStateHearsOfWhatChanged(t *testing.T) {

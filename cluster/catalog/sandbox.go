@@ -35,6 +35,8 @@ type Sandbox struct {
 	Copies []Copy `json:"copies,omitempty"`
 	// Leaving says that it was paused only to be moved, and is to run again.
 	Leaving bool `json:"leaving,omitempty"`
+	// Restoring says that it has been rolled back, and has not been ready since, so its old machine may still run.
+	Restoring bool `json:"restoring,omitempty"`
 	// Arriving says that its owner has yet to make its files from the first of Copies.
 	Arriving bool `json:"arriving,omitempty"`
 	// Revision belongs to the catalog.

@@ -38,6 +38,8 @@ type Identity struct {
 	Name    string `json:"name"`
 	// Seed is that of its Ed25519 key.
 	Seed []byte `json:"seed"`
+	// Since is above each generation that the node has left, whose tokens it then ignores.
+	Since int `json:"since,omitempty"`
 	// Authority is zero until the node has joined. After a restore it has only its cluster and generation.
 	Authority Authority `json:"authority,omitzero"`
 }
@@ -78,6 +80,15 @@ func fingerprint(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(da
 
 // Pin is what a joining node knows the CA by.
 func (a Authority) Pin() string { return fingerprint(a.Certificate) }
+
+// Leave returns the identity with no part in its generation.
+func (id Identity) Leave() Identity {
+	if id.Joined() {
+		id.Since = max(id.Since, id.Authority.Generation+1)
+	}
+	id.Authority = Authority{}
+	return id
+}
 
 // Joined reports whether the identity belongs to a cluster.
 func (id Identity) Joined() bool { return len(id.Authority.Certificate) > 0 }

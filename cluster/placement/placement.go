@@ -196,7 +196,7 @@ func (w Want) explain(nodes []Candidate) error {
 	var closest Candidate
 	why := excluded
 	for i := range nodes {
-		if o := w.objection(&nodes[i]); o > why {
+		if o := w.objection(&nodes[i]); o > why || o == why && nodes[i].Name < closest.Name {
 			closest, why = nodes[i], o
 		}
 	}

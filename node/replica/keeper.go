@@ -197,7 +197,8 @@ func (k *Keeper) keepers() placement.Keepers {
 
 // tend does what is due for one snapshot or sandbox.
 func (k *Keeper) tend(id string) {
-	if k.catalog.Cluster().ID == "" {
+	// A node that has only ever stood alone has every file that its catalog names.
+	if k.catalog.Member(k.self).Key == "" && k.catalog.Cluster().Generation == 0 {
 		return
 	}
 	var (

@@ -183,7 +183,7 @@ func (k *Keeper) setAside() error {
 	for _, dir := range k.copiesOf("*") {
 		id := filepath.Base(filepath.Dir(dir))
 		sb, _ := k.catalog.Sandbox(id)
-		if sb.Node == k.self || slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return k.copyDir(id, c.Digest) == dir }) {
+		if slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return k.copyDir(id, c.Digest) == dir }) {
 			continue
 		}
 		aside := filepath.Join(k.cfg.AsideDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))

@@ -142,8 +142,8 @@ var errGone = errors.New("the sandbox is gone")
 func (b *box) step() (wait time.Duration, err error) {
 	sb, err := b.m.cfg.Catalog.Sandbox(b.id)
 	running := b.machine != nil
-	if !running && sb.Status != warren.SandboxProvisioning {
-		// A create holds room for a machine from before its commit.
+	if !running && !sb.Leaving && (sb.Status != warren.SandboxProvisioning || !b.m.owns(sb)) {
+		// A create holds room for a machine from before its commit, and a move from before its hand-over.
 		b.m.cfg.Capacity.Release(b.id)
 	}
 	switch {
@@ -222,7 +222,7 @@ func (b *box) runJob(sb catalog.Sandbox) bool {
 }
 
 func markReady(sb *catalog.Sandbox) {
-	sb.Status, sb.Pausing = warren.SandboxReady, false
+	sb.Status, sb.Pausing, sb.Restoring = warren.SandboxReady, false, false
 	sb.Outrun()
 	if setSaved(sb, ""); sb.Persistent {
 		sb.Replicas = 1

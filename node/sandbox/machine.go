@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -97,7 +98,11 @@ func (b *box) adopt(ctx context.Context) error {
 		b.m.cfg.Capacity.Hold(b.id, cmp.Or(m.Shape(), sb.Shape))
 		b.log.Info("adopted the sandbox's machine", "pid", m.PID())
 	}
-	if b.m.owns(sb) && sb.Saved == "" {
+	if cfg := b.m.cfg; cfg.Rewound && b.m.owns(sb) && sb.Saved == "" && b.marked(savedDir) {
+		aside := filepath.Join(cfg.AsideDir, b.id+"-paused")
+		b.log.Warn("the restored catalog doesn't know that this sandbox was paused, so it keeps only its disk, and its memory was set aside", "dir", aside)
+		return capture.Install(b.saved(), aside)
+	} else if b.m.owns(sb) && sb.Saved == "" {
 		// A pause was cut short before its commit, or a resume after it.
 		return os.RemoveAll(b.saved())
 	}
@@ -114,7 +119,7 @@ func (b *box) doubt(ctx context.Context, sb catalog.Sandbox) (err error) {
 			if sb.Copies, sb.Arriving = nil, false; sb.Saved != "" && !b.marked(savedDir) {
 				setSaved(sb, "")
 				sb.StatusMessage = "it ran again after the pause that the restored catalog knew of, so only its disk is kept"
-			} else if sb.Unborn() && sb.Persistent {
+			} else if sb.Status == warren.SandboxProvisioning && sb.Persistent {
 				// It may have run since, so it boots from its disk and is not made afresh.
 				sb.Replicas = 1
 			}

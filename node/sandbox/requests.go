@@ -60,7 +60,7 @@ func (m *Manager) Restore(ctx context.Context, id string, edit func(*catalog.San
 		}
 		setSaved(sb, "")
 		sb.Pausing, sb.Replicas, sb.Held = false, 0, warren.Shape{}
-		sb.Copies, sb.Arriving, sb.Leaving = nil, false, false
+		sb.Copies, sb.Arriving, sb.Leaving, sb.Restoring = nil, false, false, true
 		sb.Epoch++
 		provision(sb)
 		return nil
