@@ -21,7 +21,7 @@ BENCH := --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 
-.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser bench bench-qemu bench-lab lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -63,6 +63,9 @@ test-browser: test-parts
 	@scripts/tools.sh examples
 	@scripts/tools.sh browser
 	$(TEST_ENV) WARREN_TEST_BROWSER=$(CACHE)/browser $(GO) test -count=1 -timeout 30m -v -run '^TestBrowser' ./e2e
+
+test-chaos: test-parts
+	$(TEST_ENV) WARREN_TEST_CHAOS=5m $(GO) test -count=1 -timeout 30m -v -run '^TestChaos' ./e2e
 
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
