@@ -28,6 +28,10 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err erro
 		return warren.Errorf(warren.ErrConflict, "node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
 	}
 	if leader, _ := c.Catalog.Leader(); leader == name {
+		// Offering the lead to a voter that is down holds up all writes, the undoing of the drain among them.
+		if c.othersVote(name) && !c.Catalog.QuorumWithout(name) {
+			return errNeeded(name)
+		}
 		// A drain hands the lead on.
 		if err := c.Cordon(ctx, name, true, true); err != nil {
 			return err
@@ -46,6 +50,15 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err erro
 	}
 	_, err = peer.Call[struct{}](ctx, c.Calls, leader, callRemove, name)
 	return err
+}
+
+func (c *Cluster) othersVote(besides string) bool {
+	for name, votes := range c.Catalog.Seats() {
+		if votes && name != besides {
+			return true
+		}
+	}
+	return false
 }
 
 func errNeeded(name string) error {
