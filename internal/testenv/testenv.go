@@ -47,6 +47,20 @@ func Bin(t testing.TB) string { t.Helper(); return need(t, "WARREN_TEST_BIN") }
 // SDK returns the directory that holds the official SDKs, in venv/ and js/.
 func SDK(t testing.TB) string { t.Helper(); return need(t, "WARREN_TEST_SDK") }
 
+// Engine returns the path of the interpreters' engine. It needs no root.
+func Engine(t testing.TB) string {
+	t.Helper()
+	dir := os.Getenv("WARREN_TEST_ASSETS")
+	if dir == "" {
+		Skip(t, "WARREN_TEST_ASSETS")
+	}
+	found, _ := filepath.Glob(filepath.Join(dir, "engines", "*.wasm"))
+	if len(found) != 1 {
+		t.Fatalf("%s has %d engines, and `warren setup` puts one there", dir, len(found))
+	}
+	return found[0]
+}
+
 // VMM names the driver under test.
 func VMM() string { return cmp.Or(os.Getenv("WARREN_TEST_VMM"), "qemu") }
 

@@ -1,0 +1,90 @@
+package interp
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/interp/internal/quickjs"
+)
+
+// step gives the script something to do, and runs it until it has nothing more.
+func (in *Interpreter) step(ctx context.Context, give func() error) error {
+	last, began := &in.ledger.Last, time.Now()
+	b := &bridge{ctx: ctx, deadline: began.Add(in.config.Limits.Time - last.Spent), limits: in.config.Limits, tools: in.tools, ledger: &in.ledger}
+	in.machine.Host = b
+	err := give()
+	if err == nil {
+		err = in.machine.Drain()
+	}
+	last.Spent += time.Since(began)
+	switch {
+	case err != nil:
+		last.Error = stopped(err, in.config.Limits)
+		return in.rollBack()
+	case last.Error != nil:
+	case len(last.Open) > 0:
+		return nil
+	case last.Result == "":
+		last.Error = failure(warren.KindStalled, "the script awaits a promise that nothing can settle, as no call is in flight")
+	}
+	return in.end()
+}
+
+// answer settles the calls that are still open.
+func (in *Interpreter) answer(ctx context.Context, results []Result) error {
+	return in.step(ctx, func() error {
+		for _, r := range results {
+			if !in.ledger.Last.close(r.ID) {
+				continue
+			}
+			text := cmp.Or(string(r.Value), "null")
+			if r.Error != "" {
+				text = encodeFailure(cmp.Or(r.Kind, warren.KindToolFailed), r.Error)
+			}
+			if err := in.machine.Settle(r.ID, r.Error == "", text); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// end ends the evaluation. Its open calls never settle.
+func (in *Interpreter) end() error {
+	if in.forget() != nil {
+		return in.rollBack()
+	}
+	return nil
+}
+
+func (in *Interpreter) forget() error {
+	in.ledger.Last.Waiting, in.ledger.Last.Open = false, nil
+	in.machine.Host = in.hostOnly()
+	return in.machine.End()
+}
+
+// hostOnly is the bridge for work that the script has no part in. It admits no call.
+func (in *Interpreter) hostOnly() quickjs.Host {
+	return &bridge{ctx: context.Background(), deadline: time.Now().Add(max(in.config.Limits.Time, time.Second)), limits: in.config.Limits, ledger: &in.ledger}
+}
+
+// rollBack replaces a machine that was stopped halfway through something, and ends the evaluation.
+func (in *Interpreter) rollBack() error {
+	machine, err := in.engine.compiled.Start(in.checkpoint, in.config.Limits.MemoryBytes+rollBackSlack)
+	if err != nil {
+		in.closeLocked()
+		return err
+	}
+	in.machine.Close()
+	in.machine = machine
+	if err = in.forget(); err != nil {
+		in.closeLocked()
+	}
+	machine.Limit(in.config.Limits.MemoryBytes)
+	return err
+}
+
+// rollBackSlack lets a full machine forget its evaluation.
+const rollBackSlack = 1 << 20
