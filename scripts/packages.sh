@@ -39,6 +39,7 @@ run | test)
 	need e2fsprogs mkfs.ext4
 	need mmdebstrap mmdebstrap
 	need xz-utils xz
+	need npm npm
 	need debian-archive-keyring /usr/share/keyrings/debian-archive-keyring.gpg
 	if [ "$1" = test ] || ! grep -qwE 'vmx|svm' /proc/cpuinfo || [ ! -e /dev/kvm ]; then
 		need qemu-system-x86 qemu-system-x86_64

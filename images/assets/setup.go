@@ -26,6 +26,8 @@ type Config struct {
 	// Hypervisor is "auto" (also when empty), "none", a path, or a URL that
 	// serves the release binary.
 	Hypervisor string
+	// Engine is "auto", "none" (also when empty), or the path of the interpreters' engine.
+	Engine string
 	// DebianMirror is the URL of a Debian archive, whose security archive is at
 	// the same URL with "-security" added. Empty means Debian's own.
 	DebianMirror string
@@ -75,7 +77,7 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	if err := s.sweep(); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureImage, s.ensureHypervisor} {
+	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureImage, s.ensureHypervisor, s.ensureEngine} {
 		if err := errors.Join(step(ctx), s.sweep()); err != nil || ctx.Err() != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
