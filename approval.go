@@ -19,12 +19,13 @@ type ApprovalScope string
 const (
 	// Once is for one request that is the same as the one shown.
 	Once ApprovalScope = "once"
-	// Always is for all that the sandbox sends to that host and port.
+	// Always is for all that the sandbox sends to that host and port. For an interpreter it is
+	// for every call of that tool, or every fetch from that host and port.
 	Always ApprovalScope = "always"
 )
 
-// Approval is a sandbox's request to reach something outside its allow list. Its
-// Host, Method, URL and Body come from the guest, so escape them before showing them.
+// Approval is a sandbox's request to reach something outside its allow list, or an interpreter's to make
+// a call. Its Host, Method, URL and Body come from hostile code, so escape them before showing them.
 type Approval struct {
 	ID     string         `json:"id"`
 	Status ApprovalStatus `json:"status"`
@@ -33,10 +34,14 @@ type Approval struct {
 	// Used says that a decision for one request has had its effect.
 	Used bool `json:"used,omitempty"`
 
-	// User owns the sandbox.
+	// User owns the sandbox or the interpreter.
 	User        string `json:"user"`
 	SandboxID   string `json:"sandbox_id"`
 	SandboxName string `json:"sandbox_name"`
+	// For a call these are set, the sandbox's are empty, and Body is the start of the arguments, as JSON.
+	InterpreterID   string `json:"interpreter_id,omitempty"`
+	InterpreterName string `json:"interpreter_name,omitempty"`
+	Tool            string `json:"tool,omitempty"`
 
 	Host string `json:"host"`
 	Port int    `json:"port"`

@@ -20,6 +20,10 @@ type Event struct {
 	ApprovalID  string `json:"approval_id,omitempty"`
 	KeyID       string `json:"key_id,omitempty"`
 
+	InterpreterID   string `json:"interpreter_id,omitempty"`
+	InterpreterName string `json:"interpreter_name,omitempty"`
+	Tool            string `json:"tool,omitempty"`
+
 	// Host is as the guest named it, and Address is what the node dialled.
 	Host    string `json:"host,omitempty"`
 	Port    int    `json:"port,omitempty"`

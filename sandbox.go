@@ -27,6 +27,8 @@ type Sandbox struct {
 	SnapshotID   string `json:"snapshot_id"`
 	// ForkedFrom is the ID of the sandbox that it is a fork of, which may be gone.
 	ForkedFrom string `json:"forked_from,omitempty"`
+	// InterpreterID is that of the interpreter whose script made it, which may be gone.
+	InterpreterID string `json:"interpreter_id,omitempty"`
 	// Node names the node that owns the sandbox.
 	Node string `json:"node"`
 	// Replicas counts the copies of the sandbox's state that are now safe on disk.

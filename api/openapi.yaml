@@ -1740,6 +1740,7 @@ components:
           type: array
           items: {type: string}
         forked_from: {type: string, format: uuid}
+        interpreter_id: {type: string, format: uuid, description: The interpreter whose script made it.}
         node: {type: string}
         replicas: {type: integer, description: Copies of its disk that are now safe.}
         replicated: {type: boolean, description: 'It is stopped or paused, and has all the copies that it should.'}
@@ -2112,7 +2113,7 @@ components:
       description: One such request, or all that the sandbox sends to that host and port.
     Approval:
       type: object
-      description: Its host, method, url and body come from the guest.
+      description: Its host, method, url and body come from hostile code.
       properties:
         id: {type: string, format: uuid}
         status:
@@ -2121,17 +2122,20 @@ components:
         scope: {$ref: '#/components/schemas/ApprovalScope'}
         used: {type: boolean, description: A decision for one request has had its effect.}
         user: {type: string}
-        sandbox_id: {type: string, format: uuid}
+        sandbox_id: {type: string, description: Empty for an interpreter's call.}
         sandbox_name: {type: string}
+        interpreter_id: {type: string, format: uuid}
+        interpreter_name: {type: string}
+        tool: {type: string, description: What the interpreter calls.}
         host: {type: string}
         port: {type: integer}
         protocol:
           type: string
-          enum: [http, https, tls, tcp]
-          description: The first two are one request, and the others a whole connection.
+          enum: [http, https, tls, tcp, call]
+          description: The first two are one request, the next two a whole connection, and the last a call other than fetch.
         method: {type: string}
         url: {type: string}
-        body: {type: string, description: Its first 2 KiB.}
+        body: {type: string, description: 'Its first 2 KiB, or the first 8 KiB of a call''s arguments.'}
         body_bytes: {type: integer, format: int64, description: -1 if the size isn't known.}
         created_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}
@@ -2151,6 +2155,9 @@ components:
         snapshot_id: {type: string}
         approval_id: {type: string}
         key_id: {type: string}
+        interpreter_id: {type: string}
+        interpreter_name: {type: string}
+        tool: {type: string}
         host: {type: string, description: As the guest named it.}
         port: {type: integer}
         address: {type: string, description: What the node dialled.}

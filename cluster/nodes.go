@@ -37,7 +37,7 @@ func (c *Cluster) ownHints() membership.Hints {
 	hints, address, stage := c.hints, c.address, c.stage
 	c.mu.Unlock()
 	h := hints()
-	h.Address, h.Stage = address, stage
+	h.Address, h.Stage, h.Format = address, stage, catalog.FormatVersion
 	return h
 }
 
@@ -124,6 +124,10 @@ func (c *Cluster) Burden(name string) string {
 	if count := c.Catalog.Load(name).Sandboxes; count > 0 {
 		return fmt.Sprintf("it owns sandboxes (%d)", count)
 	}
+	interpreters := c.Catalog.Interpreters()
+	if slices.ContainsFunc(interpreters, func(i catalog.Interpreter) bool { return i.Node == name }) {
+		return "it owns interpreters"
+	}
 	keepers, short := placement.KeepersAmong(c.Nodes()), 0
 	delete(keepers.Lasting, name)
 	needed := func(holders []string, wanted int) {
@@ -141,8 +145,21 @@ func (c *Cluster) Burden(name string) string {
 			needed(held.Holders, c.Catalog.ReplicasOf(sb))
 		}
 	}
+	for _, i := range interpreters {
+		needed(i.Holders, c.Catalog.Replicas(false))
+	}
 	if short > 0 {
 		return fmt.Sprintf("it has copies that too few other nodes do (%d)", short)
 	}
 	return ""
+}
+
+// CheckUpgraded returns an error if a node that answers can't read the newest format of the catalog.
+func (c *Cluster) CheckUpgraded() error {
+	for _, n := range c.Nodes() {
+		if n.Answers && !n.Removed && n.Hints.Format < catalog.FormatVersion {
+			return warren.Errorf(warren.ErrConflict, "node %s runs a release that is too old for this; upgrade every node first", n.Name)
+		}
+	}
+	return nil
 }

@@ -45,7 +45,7 @@ func childOf(parent catalog.Sandbox) catalog.Sandbox {
 	}
 	// The suffix must fit in a hostname.
 	sb.Name = stem[:min(len(stem), 49)] + "-fork-" + strings.ToLower(rand.Text()[:8])
-	sb.SharedWith, sb.LastFailover = nil, warren.Failover{}
+	sb.SharedWith, sb.LastFailover, sb.InterpreterID = nil, warren.Failover{}, ""
 	sb.ForkedFrom, sb.CreatedAt, sb.UpdatedAt, sb.UpdatedBy = parent.ID, now, now, sb.CreatedBy
 	sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Paused, sb.Replicas = warren.SandboxProvisioning, "", nil, false, 0
 	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: parent.ColdBoot, Opaque: parent.Opaque, Held: parent.Held}

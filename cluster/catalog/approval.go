@@ -1,12 +1,13 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/warren-sandbox/warren"
 )
 
-// Approval is an approval's record. It goes with its sandbox.
+// Approval is an approval's record. It goes with its sandbox or its interpreter.
 type Approval struct {
 	warren.Approval
 	// Request is the digest by which a retry is recognized.
@@ -15,23 +16,34 @@ type Approval struct {
 	Revision uint64 `json:"revision"`
 }
 
-func askedBy(sandboxID string) indexKey { return indexKey{"sandbox", "", sandboxID} }
+// Asker is the id of its sandbox or its interpreter.
+func (a Approval) Asker() string { return cmp.Or(a.InterpreterID, a.SandboxID) }
+
+func askedBy(id string) indexKey { return indexKey{"asker", "", id} }
 
 func (a Approval) id() string            { return a.ID }
 func (a Approval) revision() uint64      { return a.Revision }
 func (a Approval) clone() Approval       { return a }
-func (a Approval) indexKeys() []indexKey { return []indexKey{askedBy(a.SandboxID)} }
+func (a Approval) indexKeys() []indexKey { return []indexKey{askedBy(a.Asker())} }
 
 func (s *state) putApproval(a Approval, index uint64) error {
 	if err := s.approvals.admit(a); err != nil {
 		return err
 	}
-	if _, ok := s.sandboxes.rows[a.SandboxID]; !ok {
+	if _, ok := s.interpreters.rows[a.InterpreterID]; !ok && a.InterpreterID != "" {
+		return s.interpreters.missing(a.InterpreterID)
+	} else if _, ok := s.sandboxes.rows[a.SandboxID]; !ok && a.InterpreterID == "" {
 		return s.sandboxes.missing(a.SandboxID)
 	}
 	a.Revision = index
 	s.approvals.put(a)
 	return nil
+}
+
+func (s *state) deleteApprovalsOf(asker string) {
+	for _, a := range s.approvals.find(askedBy(asker)) {
+		s.approvals.remove(a.ID)
+	}
 }
 
 // Approval returns one approval, or [warren.ErrNotFound].
@@ -48,14 +60,14 @@ func (c *Catalog) Approvals() []Approval {
 	return c.state.approvals.all()
 }
 
-// ApprovalsOf returns one sandbox's approvals.
-func (c *Catalog) ApprovalsOf(sandboxID string) []Approval {
+// ApprovalsOf returns the approvals of one sandbox or interpreter.
+func (c *Catalog) ApprovalsOf(asker string) []Approval {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
-	return c.state.approvals.find(askedBy(sandboxID))
+	return c.state.approvals.find(askedBy(asker))
 }
 
-// CreateApproval adds an approval. It returns [warren.ErrNotFound] if its sandbox is gone.
+// CreateApproval adds an approval. It returns [warren.ErrNotFound] if its asker is gone.
 func (c *Catalog) CreateApproval(ctx context.Context, a Approval) error {
 	a.Revision = 0
 	stampNew(&a.CreatedAt)

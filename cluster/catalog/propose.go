@@ -56,7 +56,7 @@ func (c *Catalog) propose(ctx context.Context, cmd command) error {
 		if err != nil {
 			return err
 		}
-		cmd.Version, cmd.Proposal = formatVersion, proposal{ID: rand.Text()[:13], Term: c.raft.CurrentTerm(), By: c.node}
+		cmd.Version, cmd.Proposal = cmd.leastVersion(), proposal{ID: rand.Text()[:13], Term: c.raft.CurrentTerm(), By: c.node}
 		if only, ok := ctx.Value(termKey{}).(uint64); ok && only != cmd.Proposal.Term {
 			return ErrNoQuorum
 		}

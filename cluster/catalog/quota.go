@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -88,7 +89,7 @@ func (s *state) allow(user string, more warren.Usage) error {
 func (c *Catalog) Allows(sb Sandbox, count int) error {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
-	return c.state.allow(sb.CreatedBy, plus(warren.Usage{}, sb.usage(), int64(count)))
+	return cmp.Or(c.state.allow(sb.CreatedBy, plus(warren.Usage{}, sb.usage(), int64(count))), c.state.allowMade(sb.InterpreterID, count))
 }
 
 // Quota returns the limits that apply to a user, and what they have.

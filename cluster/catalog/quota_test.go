@@ -35,7 +35,7 @@ func TestNoOrderOfChangesTakesAUserPastAQuota(t *testing.T) {
 	s, random := newState(), rand.New(rand.NewPCG(1, 2))
 	index, verdicts := uint64(0), map[bool]int{}
 	apply := func(cmd command) {
-		cmd.Version, index = formatVersion, index+1
+		cmd.Version, index = FormatVersion, index+1
 		data, err := json.Marshal(cmd)
 		testenv.Must(t, err)
 		verdict, _ := s.Apply(&raft.Log{Index: index, Data: data}).(error)

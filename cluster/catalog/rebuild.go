@@ -92,6 +92,9 @@ func Rebuild(dir, node string, exported []byte) (Cluster, error) {
 		n := &cp.Nodes[i]
 		n.Key, n.Unchecked, n.Lost, n.Removed = "", true, n.Name != node, n.Removed && n.Name != node
 	}
+	for i := range cp.Interpreters {
+		cp.Interpreters[i].Rewound = true
+	}
 	return cp.Clusters[0], write(dir, node, cp)
 }
 

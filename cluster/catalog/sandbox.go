@@ -80,6 +80,9 @@ func (s Sandbox) indexKeys() []indexKey {
 	if s.Status != warren.SandboxDeleting {
 		keys = append(keys, named(s.CreatedBy, s.Name))
 	}
+	if s.Status != warren.SandboxDeleting && s.InterpreterID != "" {
+		keys = append(keys, madeBy(s.InterpreterID))
+	}
 	if s.Status != warren.SandboxDeleting && s.Idempotency.Key != "" {
 		keys = append(keys, madeWith(s.CreatedBy, s.Idempotency.Key))
 	}
@@ -126,6 +129,9 @@ func (s *state) putSandbox(sb Sandbox, index uint64) error {
 	if err := s.allow(sb.CreatedBy, plus(sb.usage(), s.sandboxes.rows[sb.ID].usage(), -1)); err != nil {
 		return err
 	}
+	if err := s.allowMade(sb.InterpreterID, 1); err != nil && sb.Revision == 0 {
+		return err
+	}
 	sb.Revision = index
 	s.sandboxes.put(sb)
 	return nil
@@ -145,9 +151,7 @@ func (s *state) putSandboxes(all []Sandbox, index uint64) error {
 }
 
 func (s *state) deleteSandbox(id string) {
-	for _, a := range s.approvals.find(askedBy(id)) {
-		s.approvals.remove(a.ID)
-	}
+	s.deleteApprovalsOf(id)
 	s.sandboxes.remove(id)
 }
 

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -13,15 +12,6 @@ import (
 
 	"github.com/warren-sandbox/warren"
 )
-
-// formatVersion is the version of commands and checkpoints. A release reads
-// every version up to its own, and applies an old command as its writer did.
-// Each version only adds to the last. Version 2 has captures, pauses, blueprints
-// and AddSandboxes. Version 3 has links, shared sandboxes and system keys.
-// Version 4 has proxy configs, secrets, approvals, and keys that can't approve.
-// Version 5 has quotas and idempotency keys. Version 6 has nodes, the cluster's own
-// record, copies, and the proposal that each command belongs to.
-const formatVersion = 6
 
 // command is one log entry, with exactly one field set beside Version and Proposal. It
 // carries every id and time, so applying it is deterministic.
@@ -41,6 +31,9 @@ type command struct {
 	PutQuota     *Quota     `json:"put_quota,omitempty"`
 	PutNode      *Node      `json:"put_node,omitempty"`
 	PutCluster   *Cluster   `json:"put_cluster,omitempty"`
+
+	PutInterpreter    *Interpreter `json:"put_interpreter,omitempty"`
+	DeleteInterpreter *string      `json:"delete_interpreter,omitempty"`
 
 	DeleteSandbox   *string  `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot  *string  `json:"delete_snapshot,omitempty"`
@@ -64,23 +57,26 @@ type checkpoint struct {
 	Quotas     []Quota     `json:"quotas"`
 	Nodes      []Node      `json:"nodes"`
 	Clusters   []Cluster   `json:"clusters"`
+	// Interpreters is left out of a checkpoint of version 6.
+	Interpreters []Interpreter `json:"interpreters,omitempty"`
 	// Index is that of the last command in it.
 	Index uint64 `json:"index"`
 }
 
 // state is the Raft state machine.
 type state struct {
-	mu         sync.RWMutex
-	sandboxes  *table[Sandbox]
-	snapshots  *table[Snapshot]
-	keys       *table[Key]
-	registries *table[Registry]
-	systemKeys *table[SystemKey]
-	secrets    *table[Secret]
-	approvals  *table[Approval]
-	quotas     *table[Quota]
-	nodes      *table[Node]
-	clusters   *table[Cluster]
+	mu           sync.RWMutex
+	sandboxes    *table[Sandbox]
+	snapshots    *table[Snapshot]
+	keys         *table[Key]
+	registries   *table[Registry]
+	systemKeys   *table[SystemKey]
+	secrets      *table[Secret]
+	approvals    *table[Approval]
+	quotas       *table[Quota]
+	nodes        *table[Node]
+	clusters     *table[Cluster]
+	interpreters *table[Interpreter]
 	// used and load are derived from the sandboxes, by user and by node.
 	used, load map[string]warren.Usage
 	// index is that of the last command.
@@ -156,6 +152,11 @@ func (s *state) apply(entry *raft.Log, cmd command) error {
 		return s.putNode(*cmd.PutNode, entry.Index)
 	case cmd.PutCluster != nil:
 		return s.putCluster(*cmd.PutCluster, entry.Index)
+	case cmd.PutInterpreter != nil:
+		return s.putInterpreter(*cmd.PutInterpreter, entry.Index)
+	case cmd.DeleteInterpreter != nil:
+		s.deleteInterpreter(*cmd.DeleteInterpreter)
+		return nil
 	case cmd.DeleteQuota != nil:
 		s.quotas.remove(*cmd.DeleteQuota)
 		return nil
@@ -192,10 +193,12 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 
 // checkpoint shares the records, which are never changed in place.
 func (s *state) checkpoint() checkpoint {
-	return checkpoint{
-		formatVersion, s.sandboxes.stored(), s.snapshots.stored(), s.keys.stored(), s.registries.stored(), s.systemKeys.stored(),
-		s.secrets.stored(), s.approvals.stored(), s.quotas.stored(), s.nodes.stored(), s.clusters.stored(), s.index,
+	cp := checkpoint{
+		0, s.sandboxes.stored(), s.snapshots.stored(), s.keys.stored(), s.registries.stored(), s.systemKeys.stored(),
+		s.secrets.stored(), s.approvals.stored(), s.quotas.stored(), s.nodes.stored(), s.clusters.stored(), s.interpreters.stored(), s.index,
 	}
+	cp.Version = cp.leastVersion()
+	return cp
 }
 
 // Restore also serves a node that has fallen so far behind that it is sent the whole state.
@@ -213,11 +216,11 @@ func (s *state) Restore(r io.ReadCloser) error {
 		s.mu.Unlock()
 		return err
 	}
-	sandboxes, snapshots, approvals, nodes := s.sandboxes, s.snapshots, s.approvals, s.nodes
+	sandboxes, snapshots, approvals, nodes, interpreters := s.sandboxes, s.snapshots, s.approvals, s.nodes, s.interpreters
 	s.fill(cp)
 	var changes []Change
 	if s.audience.watched() {
-		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.approvals.since(approvals))
+		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.interpreters.since(interpreters), s.approvals.since(approvals))
 	}
 	s.mu.Unlock()
 	s.audience.skip(cp.Index, changes)
@@ -235,6 +238,7 @@ func (s *state) fill(cp checkpoint) {
 	s.quotas = tableOf(s, "quota", cp.Quotas)
 	s.nodes = tableOf(s, "node", cp.Nodes)
 	s.clusters = tableOf(s, "cluster", cp.Clusters)
+	s.interpreters = tableOf(s, "interpreter", cp.Interpreters)
 	s.index, s.used, s.load, s.sandboxes.count = cp.Index, map[string]warren.Usage{}, map[string]warren.Usage{}, s.count
 	for _, sb := range cp.Sandboxes {
 		s.count(sb, 1)
@@ -256,27 +260,3 @@ func (cp checkpoint) Persist(sink raft.SnapshotSink) error {
 }
 
 func (checkpoint) Release() {}
-
-// decode refuses an unknown field as well as an unknown version: this release
-// would drop that field from the next record it wrote.
-func decode(what string, data []byte, v interface{ version() int }) error {
-	dec := json.NewDecoder(bytes.NewReader(data))
-	dec.DisallowUnknownFields()
-	refused := dec.Decode(v)
-	if refused == nil && v.version() >= 1 && v.version() <= formatVersion {
-		return nil
-	}
-	var head struct {
-		Version int `json:"version"`
-	}
-	if err := json.Unmarshal(data, &head); err != nil {
-		return fmt.Errorf("%s is damaged: %w", what, err)
-	}
-	if head.Version < 1 || head.Version > formatVersion {
-		return fmt.Errorf("%s has format version %d, and this release reads up to version %d; run the release that wrote it, or a newer one", what, head.Version, formatVersion)
-	}
-	return fmt.Errorf("%s is from a newer release (%w); run the release that wrote it, or a newer one", what, refused)
-}
-
-func (cmd command) version() int   { return cmd.Version }
-func (cp checkpoint) version() int { return cp.Version }

@@ -35,6 +35,8 @@ const (
 type Hints struct {
 	Address string
 	Stage   Stage
+	// Format is the newest version of the catalog that it reads, or zero if that is 6.
+	Format int
 	// Capacity has no bounds, which are in the catalog.
 	Capacity warren.NodeCapacity
 	// Cached has the snapshots that it has templates of, and Warm its pools' sizes. Read them by [Mark].
@@ -54,6 +56,7 @@ func (h Hints) tags() map[string]string {
 	return map[string]string{
 		"a": h.Address[:min(len(h.Address), 128)],
 		"n": fmt.Sprint(int(h.Stage), c.Machines, c.VCPUs, c.MemBytes>>20, c.FreeMemBytes/step, c.FreeDiskBytes/step),
+		"f": fmt.Sprint(h.Format),
 		"c": strings.Join(h.Cached[:min(len(h.Cached), maxCached)], " "),
 		"w": strings.Join(warm[:min(len(warm), maxWarm)], " "),
 	}
@@ -61,6 +64,7 @@ func (h Hints) tags() map[string]string {
 
 func hintsOf(tags map[string]string) Hints {
 	h := Hints{Address: tags["a"], Cached: strings.Fields(tags["c"]), Warm: map[string]int{}}
+	h.Format, _ = strconv.Atoi(tags["f"])
 	c := &h.Capacity
 	_, _ = fmt.Sscan(tags["n"], &h.Stage, &c.Machines, &c.VCPUs, &c.MemBytes, &c.FreeMemBytes, &c.FreeDiskBytes)
 	c.MemBytes, c.FreeMemBytes, c.FreeDiskBytes = c.MemBytes<<20, c.FreeMemBytes*step, c.FreeDiskBytes*step

@@ -1,0 +1,56 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/json"
+	"testing"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestFormatVersion7OpensWhole(t *testing.T) {
+	opensWhole(t, 7, func(s *state) []command {
+		return []command{
+			{PutInterpreter: &s.interpreters.all()[0]}, {PutApproval: &s.approvals.all()[0]},
+			{PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]},
+		}
+	})
+}
+
+func TestAnInterpreterMakesSandboxesWithinItsQuotaAndLeavesThemBehind(t *testing.T) {
+	c, ctx := open(t, t.TempDir()), t.Context()
+	written := func() int {
+		t.Helper()
+		exported, err := c.Export()
+		testenv.Must(t, err)
+		var cp checkpoint
+		testenv.Must(t, json.Unmarshal(exported, &cp))
+		testenv.Equal(t, "it speaks of interpreters", bytes.Contains(exported, []byte("interpreter")), cp.Version == 7)
+		return cp.Version
+	}
+	made := func(names ...string) (all []Sandbox) {
+		for _, name := range names {
+			all = append(all, sandbox(name, "u", name))
+			all[len(all)-1].InterpreterID = "i"
+		}
+		return all
+	}
+	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
+	testenv.Equal(t, "the version that an older node can follow", []int{written(), command{PutSandbox: &Sandbox{}}.leastVersion()}, []int{6, 6})
+	testenv.Fails(t, c.CreateSandboxes(ctx, made("a")), warren.ErrNotFound, "interpreter")
+
+	i := Interpreter{Interpreter: warren.Interpreter{ID: "i", Name: "js", CreatedBy: "u"}}
+	i.Capabilities.Sandbox = &warren.SandboxCapability{MaxSandboxes: 2}
+	testenv.Must(t, c.CreateInterpreter(ctx, i))
+	i.ID = "other"
+	testenv.Fails(t, c.CreateInterpreter(ctx, i), warren.ErrConflict, `named "js"`)
+	testenv.Fails(t, c.CreateSandboxes(ctx, made("a", "b", "c")), warren.ErrOverQuota, "max_sandboxes is 2")
+	testenv.Must(t, c.CreateSandboxes(ctx, made("a", "b")))
+	testenv.Must(t, c.CreateApproval(ctx, Approval{Approval: warren.Approval{ID: "p", InterpreterID: "i"}}))
+
+	testenv.Must(t, c.DeleteInterpreter(ctx, "i"))
+	_, err := c.UpdateSandbox(ctx, "a", func(sb *Sandbox) error { sb.Epoch++; return nil })
+	testenv.Must(t, err)
+	testenv.Equal(t, "sandboxes, approvals and the version", []int{len(c.Sandboxes()), len(c.Approvals()), written()}, []int{2, 0, 7})
+}
