@@ -1,0 +1,96 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/interp"
+)
+
+// name is the first of a worker's arguments. The engine and the pool's directory follow.
+const name = "warren-js-worker"
+
+// Serve returns at once unless a [Pool] started this process, and otherwise never. Call it first in main.
+func Serve() {
+	if len(os.Args) != 3 || os.Args[0] != name {
+		return
+	}
+	engine, err := load(os.Args[1], filepath.Join(os.Args[2], cacheDir))
+	if err == nil {
+		err = confine(filepath.Join(os.Args[2], rootDir))
+	}
+	if err != nil {
+		_ = send(os.Stdout, reply{Refusal: err.Error()}, nil)
+		os.Exit(1)
+	}
+	steps := make(chan Step)
+	go func() {
+		for {
+			var step Step
+			var err error
+			// This ends a script that is running, too, when the node has gone.
+			if step.State, err = receive(os.Stdin, &step); err != nil {
+				os.Exit(0)
+			}
+			steps <- step
+		}
+	}()
+	// The first reply says that it is ready.
+	for r := (reply{}); send(os.Stdout, r, r.State) == nil; {
+		r = reply{}
+		if r.Outcome, err = take(engine, <-steps); err != nil {
+			r = reply{Refusal: err.Error()}
+			if e, ok := errors.AsType[*warren.Error](err); ok {
+				r.Field = e.Field
+			}
+		}
+	}
+	os.Exit(1)
+}
+
+func load(path, cache string) (*interp.Engine, error) {
+	wasm, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if engine, err := interp.Load(context.Background(), wasm, cache); err == nil {
+		return engine, nil
+	}
+	// The cache may be damaged, or on a full disk.
+	_ = os.RemoveAll(cache)
+	return interp.Load(context.Background(), wasm, "")
+}
+
+func take(engine *interp.Engine, step Step) (o Outcome, err error) {
+	config := interp.Config{Key: step.Key, Limits: step.Limits, Setup: step.Setup}
+	for _, t := range step.Tools {
+		config.Tools = append(config.Tools, interp.Tool{Name: t.Name, Description: t.Description, InputSchema: t.InputSchema, OutputSchema: t.OutputSchema})
+	}
+	var in *interp.Interpreter
+	if len(step.State) > 0 {
+		in, err = engine.Restore(step.State, config)
+	} else if o.Declarations, err = interp.Declarations(config.Tools); err == nil {
+		in, err = engine.New(config)
+	}
+	if err != nil {
+		return o, err
+	}
+	defer in.Close()
+	switch ctx := context.Background(); {
+	case step.Code != nil:
+		o.Evaluation, err = in.Eval(ctx, *step.Code)
+	case step.Cancel:
+		o.Evaluation, err = in.Cancel(ctx)
+	default:
+		o.Evaluation, err = in.Resume(ctx, step.Results...)
+	}
+	if err != nil {
+		return o, fmt.Errorf("run the script: %w", err)
+	}
+	o.State, err = in.Save()
+	return o, err
+}
