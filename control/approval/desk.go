@@ -1,4 +1,4 @@
-// Package approval holds what a sandbox asks for until a person decides. Every
+// Package approval holds what a sandbox or an interpreter asks for until a person decides. Every
 // question and decision is in the catalog, so a restart loses none.
 //
 // It is implementation, and no part of Warren's Go API.
@@ -67,8 +67,8 @@ func (d *Desk) nextChange(sandboxID string) <-chan struct{} {
 	return d.waiting[sandboxID]
 }
 
-func (d *Desk) turn(sandboxID string) (end func()) {
-	id, _ := uuid.Parse(sandboxID)
+func (d *Desk) turn(asker string) (end func()) {
+	id, _ := uuid.Parse(asker)
 	mu := &d.turns[int(id[0])%len(d.turns)]
 	mu.Lock()
 	return mu.Unlock
@@ -84,8 +84,13 @@ func needed(a catalog.Approval) bool {
 	return live(a) && (a.Status != warren.ApprovalDenied || a.Scope != warren.Once)
 }
 
-func standing(all []catalog.Approval, host string, port int) (catalog.Approval, bool) {
-	all = slices.DeleteFunc(slices.Clone(all), func(a catalog.Approval) bool { return a.Scope != warren.Always || a.Host != host || a.Port != port })
+// alike reports whether a decision for good on one would settle the other.
+func alike(a, b warren.Approval) bool {
+	return a.Tool == b.Tool && a.Host == b.Host && a.Port == b.Port
+}
+
+func standing(all []catalog.Approval, question warren.Approval) (catalog.Approval, bool) {
+	all = slices.DeleteFunc(slices.Clone(all), func(a catalog.Approval) bool { return a.Scope != warren.Always || !alike(a.Approval, question) })
 	if len(all) == 0 {
 		return catalog.Approval{}, false
 	}
@@ -126,7 +131,7 @@ func (d *Desk) Ask(ctx context.Context, request warren.Approval, digest string) 
 func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited string) (catalog.Approval, error) {
 	defer d.turn(request.SandboxID)()
 	all := d.catalog.ApprovalsOf(request.SandboxID)
-	if a, ok := standing(all, request.Host, request.Port); ok {
+	if a, ok := standing(all, request.Approval); ok {
 		return a, nil
 	}
 	pending, inForce, recent := 0, 0, 0
@@ -180,7 +185,7 @@ func (d *Desk) prune(ctx context.Context, all []catalog.Approval) error {
 
 // Stands is [egress.Principal]'s.
 func (d *Desk) Stands(sandboxID string, granted warren.ApprovalScope, t policy.Target) bool {
-	if a, ok := standing(d.catalog.ApprovalsOf(sandboxID), t.Host, int(t.Port)); ok {
+	if a, ok := standing(d.catalog.ApprovalsOf(sandboxID), warren.Approval{Host: t.Host, Port: int(t.Port)}); ok {
 		return a.Status == warren.ApprovalApproved
 	}
 	return granted == warren.Once
@@ -206,7 +211,7 @@ func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren
 	if err != nil {
 		return warren.Approval{}, err
 	}
-	defer d.turn(a.SandboxID)()
+	defer d.turn(a.Asker())()
 	a, err = d.catalog.UpdateApproval(ctx, id, func(a *catalog.Approval) error {
 		switch {
 		case decision.IfPending && a.Status != warren.ApprovalPending:
@@ -229,8 +234,8 @@ func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren
 	if err != nil || a.Scope != warren.Always {
 		return a.Approval, err
 	}
-	for _, other := range d.catalog.ApprovalsOf(a.SandboxID) {
-		if other.ID != a.ID && other.Host == a.Host && other.Port == a.Port && live(other) && err == nil {
+	for _, other := range d.catalog.ApprovalsOf(a.Asker()) {
+		if other.ID != a.ID && alike(other.Approval, a.Approval) && live(other) && err == nil {
 			_, err = d.catalog.UpdateApproval(ctx, other.ID, func(other *catalog.Approval) error {
 				other.Status, other.Scope, other.Used = a.Status, warren.Once, true
 				other.DecidedBy, other.DecidedAt, other.ExpiresAt = a.DecidedBy, a.DecidedAt, a.DecidedAt.Add(Life)

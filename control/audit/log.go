@@ -120,9 +120,10 @@ func userKey(user string) string {
 }
 
 func streamName(e warren.Event) string {
-	if strings.HasPrefix(e.Type, "connection.") || strings.HasPrefix(e.Type, "credential.") {
+	switch subject, _, _ := strings.Cut(e.Type, "."); subject {
+	case "connection", "credential", "call", "evaluation":
 		return userKey(e.User) + "traffic"
-	} else if strings.HasPrefix(e.Type, "approval.") {
+	case "approval":
 		return userKey(e.User) + "approvals"
 	}
 	return userKey(e.User) + "changes"

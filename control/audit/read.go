@@ -24,6 +24,8 @@ type Query struct {
 	User string
 	// Sandbox is an id, or the name that a sandbox had at the time.
 	Sandbox string
+	// Interpreter is an id or a name.
+	Interpreter string
 	// Type is a whole type, or its subject.
 	Type string
 	// After is the id of the last event that was seen. With nil the newest are returned.
@@ -32,10 +34,12 @@ type Query struct {
 }
 
 func (q Query) matches(line []byte) (e warren.Event, ok bool) {
-	if !bytes.Contains(line, []byte(q.Sandbox)) || !bytes.Contains(line, []byte(q.Type)) || json.Unmarshal(line, &e) != nil {
+	if !bytes.Contains(line, []byte(q.Sandbox)) || !bytes.Contains(line, []byte(q.Interpreter)) || !bytes.Contains(line, []byte(q.Type)) || json.Unmarshal(line, &e) != nil {
 		return e, false
 	}
-	return e, (q.Sandbox == "" || q.Sandbox == e.SandboxID || q.Sandbox == e.SandboxName) && (q.Type == "" || strings.HasPrefix(e.Type+".", q.Type+"."))
+	names := func(ref, id, name string) bool { return ref == "" || ref == id || ref == name }
+	return e, names(q.Sandbox, e.SandboxID, e.SandboxName) && names(q.Interpreter, e.InterpreterID, e.InterpreterName) &&
+		(q.Type == "" || strings.HasPrefix(e.Type+".", q.Type+"."))
 }
 
 // lines yields each whole line in the first bytes of a file, with its event's id.

@@ -33,6 +33,8 @@ func (g *Gate) changed(change catalog.Change) {
 		}
 	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && ours {
 		g.snapshotChanged(before, after)
+	} else if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok && ours {
+		g.interpreterChanged(before, after)
 	} else if before, after, ok := catalog.Sides[catalog.Node](change); ok && ours {
 		g.nodeChanged(before, after)
 	}
@@ -78,7 +80,7 @@ func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
 	// A record says who last changed its settings, and not who changed its status.
 	actor := sb.UpdatedBy
 	note := func(what, message string) {
-		g.Events.Record(warren.Event{Type: "sandbox." + what, User: sb.CreatedBy, Actor: actor, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: message})
+		g.Events.Record(warren.Event{Type: "sandbox." + what, User: sb.CreatedBy, Actor: actor, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, InterpreterID: sb.InterpreterID, Message: message})
 	}
 	if after.ID == "" {
 		sb = before
@@ -151,6 +153,7 @@ func (g *Gate) snapshotChanged(before, after catalog.Snapshot) {
 
 func (g *Gate) approvalChanged(before catalog.Approval, a warren.Approval) {
 	e := warren.Event{User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port, Method: a.Method}
+	e.InterpreterID, e.InterpreterName, e.Tool = a.InterpreterID, a.InterpreterName, a.Tool
 	switch {
 	case before.ID == "":
 		e.Type = "approval.requested"

@@ -6,6 +6,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -102,7 +103,8 @@ func Open(cfg Config) (_ *Gate, err error) {
 	g.unwatch = cfg.Catalog.Watch(g.changed)
 	g.unlease = cfg.Lease.WatchLease(g.leaseChanged)
 	for _, a := range cfg.Catalog.Approvals() {
-		if sb, _ := cfg.Catalog.Sandbox(a.SandboxID); sb.Node == cfg.Catalog.Node() {
+		sb, _ := cfg.Catalog.Sandbox(a.SandboxID)
+		if i, _ := cfg.Catalog.Interpreter(a.InterpreterID); cmp.Or(sb.Node, i.Node) == cfg.Catalog.Node() {
 			g.announce(a.Approval)
 		}
 	}

@@ -124,18 +124,27 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 	return m.policy, nil
 }
 
-func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
+// ownPolicy is what a sandbox's config says, before the rule of two.
+func (g *Gate) ownPolicy(sb catalog.Sandbox) (*egress.Policy, warren.ProxyConfig) {
 	config := g.Vault.Reveal(sb)
 	access, err := policy.NewAccess(config.AccessControl)
 	p := &egress.Policy{Access: access, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
 		ProxyConfig: config, User: sb.CreatedBy, SandboxID: sb.ID, Client: g.proxy.Client(), Sign: g.Vault.Signer(g.cfg.Origin, callbackSubject),
 		Secret: func(name string) (string, []string, error) { return g.Vault.Secret(sb.CreatedBy, name) },
 	})}
-	switch broken := g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)); {
-	case g.cfg.NoEgress:
+	if g.cfg.NoEgress {
 		p.Closed = policy.Refuse("no_egress", "the node runs with --no-egress")
-	case err != nil:
+	} else if err != nil {
 		p.Closed = policy.Refuse("access_control", "%v", err)
+	}
+	return p, config
+}
+
+func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
+	p, config := g.ownPolicy(sb)
+	access := p.Access
+	switch broken := g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)); {
+	case p.Closed != nil:
 	case broken && (building || access.WideEntry() != ""):
 		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced+breach(access))
 	case building && config.Approvals:

@@ -77,7 +77,7 @@ func (c *connection) admit(ctx context.Context, describe question, cut func(erro
 			return nil, nil, err
 		}
 		var approval warren.ApprovalScope
-		switch refusal, ask := p.judge(c.target); {
+		switch refusal, ask := p.Judge(c.target); {
 		case refusal == nil:
 		case !ask:
 			return nil, nil, refusal
@@ -95,7 +95,7 @@ func (c *connection) admit(ctx context.Context, describe question, cut func(erro
 			}
 		}
 		return p, c.track(&flow{cut: cut, judge: func(now *Policy) error {
-			if refusal, ask := now.judge(c.target); refusal != nil && (!ask || !c.who.Stands(approval, c.target)) {
+			if refusal, ask := now.Judge(c.target); refusal != nil && (!ask || !c.who.Stands(approval, c.target)) {
 				return refusal
 			}
 			return nil

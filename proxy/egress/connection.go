@@ -103,7 +103,7 @@ func (c *connection) awaitSpeaker(p *Policy) bool {
 	silence := time.After(silenceWait)
 	if c.target.Port == portHTTP || c.target.Port == portHTTPS {
 		silence = time.After(openingWait)
-	} else if refusal, _ := p.judge(c.target); refusal == nil && c.unknown == nil {
+	} else if refusal, _ := p.Judge(c.target); refusal == nil && c.unknown == nil {
 		if c.early, c.earlyErr = c.open(c.ctx, true); c.earlyErr == nil {
 			var stop func()
 			// What it finds is found again by the next read.

@@ -42,7 +42,8 @@ type Policy struct {
 	Credentials *credential.Injector
 }
 
-func (p *Policy) judge(t policy.Target) (_ *policy.Refusal, ask bool) {
+// Judge is [policy.Access.Judge] for the whole policy.
+func (p *Policy) Judge(t policy.Target) (_ *policy.Refusal, ask bool) {
 	if p.Closed != nil {
 		return p.Closed, false
 	}

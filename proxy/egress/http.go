@@ -34,6 +34,8 @@ type site struct {
 	scheme string
 	// proxy is set if requests go to an upstream proxy as such, and not through a tunnel.
 	proxy *url.URL
+	// failed, if it is set, hears why a request went nowhere, in place of the guest.
+	failed func(error)
 
 	making    sync.Once
 	transport *http.Transport
@@ -163,6 +165,10 @@ func (s *site) transportFor(r *http.Request) *http.Transport {
 
 // answer tells the guest why its request went nowhere.
 func (s *site) answer(w http.ResponseWriter, r *http.Request, err error) {
+	if s.failed != nil {
+		s.failed(err)
+		return
+	}
 	status, grpcStatus, text := http.StatusBadGateway, "14", fmt.Sprintf("warren: %s can't be reached: %v", s.target, err)
 	if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
 		status, grpcStatus, text = http.StatusForbidden, "7", fmt.Sprintf("warren: refused %s: %v", s.target, refusal)

@@ -54,16 +54,23 @@ type Link struct {
 // accepts has, as its local address, the one that the guest dialled. The guest's
 // names are kept in a file.
 func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFile string) *Link {
+	l := p.Link(who)
+	l.names = names.NewServer(namesFile)
+	context.AfterFunc(l.ctx, func() { _ = errors.Join(tcp.Close(), dns.Close()) })
+	l.workers.Go(func() { l.accept(tcp) })
+	l.workers.Go(func() { l.names.ServeUDP(l.ctx, dns) })
+	return l
+}
+
+// Link returns one with no sockets, for [Link.Fetch].
+func (p *Proxy) Link(who Principal) *Link {
 	most := int64(p.cfg.MaxConnections)
 	l := &Link{
-		Proxy: p, who: who, names: names.NewServer(namesFile), flows: map[*flow]bool{},
+		Proxy: p, who: who, flows: map[*flow]bool{},
 		connections: semaphore.NewWeighted(most), requests: semaphore.NewWeighted(most), bodies: semaphore.NewWeighted(maxHeldBytes), answers: semaphore.NewWeighted(maxDecodingBytes),
 		dials: semaphore.NewWeighted(2 * most), streams: semaphore.NewWeighted(maxStreams), dialPace: rate.NewLimiter(acceptRate, acceptRate),
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	context.AfterFunc(l.ctx, func() { _ = errors.Join(tcp.Close(), dns.Close()) })
-	l.workers.Go(func() { l.accept(tcp) })
-	l.workers.Go(func() { l.names.ServeUDP(l.ctx, dns) })
 	return l
 }
 

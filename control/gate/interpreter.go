@@ -1,0 +1,115 @@
+package gate
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/proxy/egress"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
+)
+
+// Outlet is an interpreter's way out.
+type Outlet struct {
+	gate   *Gate
+	i      catalog.Interpreter
+	policy *egress.Policy
+	link   *egress.Link
+}
+
+// Outlet returns one, which holds nothing open between requests.
+func (g *Gate) Outlet(i catalog.Interpreter) *Outlet {
+	o := &Outlet{gate: g, i: i}
+	// An interpreter is held to the rule of two as a whole, by its calls.
+	o.policy, _ = g.ownPolicy(i.Principal())
+	o.link = g.proxy.Link(o)
+	return o
+}
+
+// Judge says whether a fetch is refused, and if so whether a person may overrule that.
+func (o *Outlet) Judge(t policy.Target) (_ *policy.Refusal, ask bool) { return o.policy.Judge(t) }
+
+type approvedKey struct{}
+
+// Fetch is [egress.Link.Fetch]. It waits for nobody: any approval comes before.
+func (o *Outlet) Fetch(r *http.Request, approved bool, maxBody int) (egress.Answer, error) {
+	return o.link.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), maxBody)
+}
+
+// Policy is [egress.Principal]'s.
+func (o *Outlet) Policy(context.Context) (*egress.Policy, error) { return o.policy, nil }
+
+// Ask is [egress.Principal]'s.
+func (o *Outlet) Ask(ctx context.Context, _ warren.Approval, _ string) (warren.ApprovalScope, error) {
+	if approved, _ := ctx.Value(approvedKey{}).(bool); !approved {
+		return "", policy.Refuse("approval", "it is outside the allow list, and wasn't approved")
+	}
+	return warren.Once, nil
+}
+
+// Stands is [egress.Principal]'s.
+func (*Outlet) Stands(granted warren.ApprovalScope, _ policy.Target) bool { return granted != "" }
+
+// Record is [egress.Principal]'s.
+func (o *Outlet) Record(e warren.Event) {
+	e.Message = Reword(e.Message)
+	o.gate.RecordFor(o.i, e)
+}
+
+// Reword makes what the proxy says of a sandbox fit an interpreter.
+func Reword(text string) string { return strings.ReplaceAll(text, "the sandbox", "the interpreter") }
+
+// RecordFor records an event of an interpreter.
+func (g *Gate) RecordFor(i catalog.Interpreter, e warren.Event) {
+	e.User, e.InterpreterID, e.InterpreterName = i.CreatedBy, i.ID, i.Name
+	g.Events.Record(e)
+}
+
+func (g *Gate) interpreterChanged(before, after catalog.Interpreter) {
+	switch {
+	case after.ID == "":
+		g.RecordFor(before, warren.Event{Type: "interpreter.deleted"})
+	case before.ID == "" && after.ForkedFrom != "":
+		g.RecordFor(after, warren.Event{Type: "interpreter.created", Actor: after.CreatedBy, Message: "a fork of " + after.ForkedFrom})
+	case before.ID == "":
+		g.RecordFor(after, warren.Event{Type: "interpreter.created", Actor: after.CreatedBy, Message: summary(after.ProxyConfig)})
+	case before.Node != after.Node:
+		g.RecordFor(after, warren.Event{Type: "interpreter.moved", Message: "from node " + before.Node + " to " + after.Node})
+		for _, a := range g.cfg.Catalog.ApprovalsOf(after.ID) {
+			g.announce(a.Approval)
+		}
+	}
+}
+
+// Way is one by which an interpreter's data can come or go: fetch, or a sandbox that it has or could make.
+type Way struct {
+	catalog.Sandbox
+	// Gated says that a person decides on every call that uses it.
+	Gated bool
+}
+
+// RuleOfTwoOver says which of the three a script has by all its ways together, since it can carry data
+// between them. enforce says that the node doesn't let it go on so.
+func (g *Gate) RuleOfTwoOver(ways []Way) (r warren.RuleOfTwo, enforce bool) {
+	unwatchedAndOpen := false
+	r.NoPersonInLoop = len(ways) == 0
+	for _, way := range ways {
+		own := g.properties(way.Sandbox, accessOf(way.Sandbox))
+		unwatched := own.NoPersonInLoop && !way.Gated
+		r.SensitiveData, r.OpenAccess, r.NoPersonInLoop = r.SensitiveData || own.SensitiveData, r.OpenAccess || own.OpenAccess, r.NoPersonInLoop || unwatched
+		unwatchedAndOpen = unwatchedAndOpen || unwatched && own.OpenAccess
+	}
+	if r.OpenAccess {
+		r.NoPersonInLoop = unwatchedAndOpen
+	}
+	if !allThree(r) || g.cfg.RuleOfTwo == Off {
+		return r, false
+	}
+	r.Warning = "the interpreter has sensitive data, open access and no person in the loop; give it and its sandboxes an allow_list of hosts that you know, or set needs_approval"
+	if enforce = g.cfg.RuleOfTwo == Enforce; enforce {
+		r.Warning = enforced + r.Warning
+	}
+	return r, enforce
+}
