@@ -18,7 +18,7 @@ type Storage struct {
 
 // StorageItem is one thing on a node's data disk.
 type StorageItem struct {
-	// Kind is sandbox, spare, snapshot, replica, incoming, template, step, image, layer or set-aside.
+	// Kind is sandbox, spare, snapshot, replica, incoming, template, step, image, layer, interpreter or set-aside.
 	Kind string `json:"kind"`
 	ID   string `json:"id"`
 	// Name is that of the sandbox or snapshot that it belongs to, if any.

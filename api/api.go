@@ -64,8 +64,10 @@ func New(cfg Config) http.Handler {
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
 	}
-	for pattern, op := range s.ownRoutes() {
-		s.control.Handle(pattern, s.authenticated(op))
+	for _, routes := range []map[string]operation{s.ownRoutes(), s.interpreterRoutes()} {
+		for pattern, op := range routes {
+			s.control.Handle(pattern, s.authenticated(op))
+		}
 	}
 	for _, base := range []string{oldPrefix, prefix} {
 		mount := func(mux *http.ServeMux, pattern string, handler http.Handler) {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -9,9 +10,9 @@ import (
 )
 
 var approvalListing = listing[warren.Approval]{
-	statuses: []string{string(warren.ApprovalPending), string(warren.ApprovalApproved), string(warren.ApprovalDenied)}, extra: []string{"sandbox"},
+	statuses: []string{string(warren.ApprovalPending), string(warren.ApprovalApproved), string(warren.ApprovalDenied)}, extra: []string{"sandbox", "interpreter"},
 	facts: func(a warren.Approval) facts {
-		return facts{id: a.ID, name: a.Host, status: string(a.Status), createdBy: a.User, createdAt: a.CreatedAt}
+		return facts{id: a.ID, name: cmp.Or(a.Host, a.Tool), status: string(a.Status), createdBy: a.User, createdAt: a.CreatedAt}
 	},
 }
 
@@ -22,6 +23,11 @@ func (s *server) listApprovals(w http.ResponseWriter, r *http.Request, caller co
 			var sb warren.Sandbox
 			sb, err = s.Control.Sandbox(caller, ref)
 			list = slices.DeleteFunc(list, func(a warren.Approval) bool { return a.SandboxID != sb.ID })
+		}
+		if ref := r.URL.Query().Get("interpreter"); err == nil && ref != "" {
+			var i warren.Interpreter
+			i, err = s.Control.Interpreter(caller, ref)
+			list = slices.DeleteFunc(list, func(a warren.Approval) bool { return a.InterpreterID != i.ID })
 		}
 		return list, err
 	})

@@ -21,7 +21,7 @@ const (
 )
 
 func (s *server) listEvents(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	q, err := reply.Query(r, "sandbox", "type", "all", "cursor", "page_size", "wait_seconds")
+	q, err := reply.Query(r, "sandbox", "interpreter", "type", "all", "cursor", "page_size", "wait_seconds")
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (s *server) listEvents(w http.ResponseWriter, r *http.Request, caller contr
 	if err := cmp.Or(allErr, sizeErr, waitErr); err != nil {
 		return err
 	}
-	query := audit.Query{Sandbox: q.Get("sandbox"), Type: q.Get("type"), Limit: int(size)}
+	query := audit.Query{Sandbox: q.Get("sandbox"), Interpreter: q.Get("interpreter"), Type: q.Get("type"), Limit: int(size)}
 	var cursor *audit.Cursor
 	if text := q.Get("cursor"); text == fromOldest {
 		cursor = &audit.Cursor{}

@@ -1133,8 +1133,12 @@ paths:
   /v1/approvals:
     get:
       operationId: listApprovals
-      summary: List what your sandboxes have asked to reach
+      summary: List what your sandboxes and interpreters have asked for
       parameters:
+      - name: interpreter
+        in: query
+        schema: {type: string}
+        description: Its name or id.
       - name: sandbox
         in: query
         schema: {type: string}
@@ -1231,6 +1235,184 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Approval'}
         default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters:
+    post:
+      operationId: createInterpreter
+      summary: Make an interpreter
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/InterpreterSpec'}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Interpreter'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listInterpreters
+      summary: List your interpreters
+      parameters:
+      - {$ref: '#/components/parameters/status'}
+      - {$ref: '#/components/parameters/all'}
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Interpreter'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    get:
+      operationId: getInterpreter
+      summary: Describe an interpreter
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Interpreter'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteInterpreter
+      summary: Delete an interpreter, and not the sandboxes that it made
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}/eval:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    post:
+      operationId: evaluate
+      summary: Run code
+      description: It returns when the code has ended, has a pending call, or waits only for approvals. It is a 409 while the last evaluation waits.
+      parameters:
+      - {$ref: '#/components/parameters/evaluation_wait'}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties:
+                code: {type: string}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Evaluation'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}/resume:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    post:
+      operationId: resumeEvaluation
+      summary: Answer pending calls
+      description: It returns as eval does. A call that has been answered ignores a second answer. The body may take 16 MiB.
+      parameters:
+      - {$ref: '#/components/parameters/evaluation_wait'}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                results:
+                  type: array
+                  items: {$ref: '#/components/schemas/ToolResult'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Evaluation'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}/cancel:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    post:
+      operationId: cancelEvaluation
+      summary: End an evaluation that is waiting
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Evaluation'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}/evaluation:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    get:
+      operationId: getEvaluation
+      summary: Get the latest evaluation
+      parameters:
+      - name: wait_seconds
+        in: query
+        schema: {type: integer, minimum: 0, maximum: 600, default: 0}
+        description: How long to wait for it to end or have a pending call.
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Evaluation'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}/fork:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    post:
+      operationId: forkInterpreter
+      summary: Copy an interpreter as it is now
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: string}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Interpreter'}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/interpreters/{id}/declarations:
+    parameters:
+    - {$ref: '#/components/parameters/interpreter'}
+    get:
+      operationId: getDeclarations
+      summary: Get TypeScript for all that its scripts can call
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  typescript: {type: string}
+        default: {$ref: '#/components/responses/Error'}
   /v1/quotas:
     get:
       operationId: listQuotas
@@ -1300,6 +1482,10 @@ paths:
       operationId: listEvents
       summary: Read the audit log, the oldest first
       parameters:
+      - name: interpreter
+        in: query
+        schema: {type: string}
+        description: Its name or id.
       - name: sandbox
         in: query
         schema: {type: string}
@@ -1571,6 +1757,17 @@ components:
     key: {type: apiKey, in: header, name: X-Api-Key}
     bearer: {type: http, scheme: bearer}
   parameters:
+    interpreter:
+      name: id
+      in: path
+      schema: {type: string}
+      required: true
+      description: Its id or name.
+    evaluation_wait:
+      name: wait_seconds
+      in: query
+      schema: {type: integer, minimum: 0, maximum: 600, default: 600}
+      description: How long to wait for the calls that the node makes.
     box:
       name: box
       in: path
@@ -1951,7 +2148,7 @@ components:
       properties:
         kind:
           type: string
-          enum: [sandbox, spare, snapshot, replica, incoming, template, step, image, layer, set-aside]
+          enum: [sandbox, spare, snapshot, replica, incoming, template, step, image, layer, interpreter, set-aside]
         id: {type: string}
         name: {type: string}
         bytes: {type: integer, format: int64, description: What it would take alone.}
@@ -2171,6 +2368,131 @@ components:
         bytes_sent: {type: integer, format: int64}
         bytes_received: {type: integer, format: int64}
         message: {type: string}
+    InterpreterSpec:
+      type: object
+      properties:
+        name: {type: string}
+        tools:
+          type: array
+          maxItems: 256
+          items: {$ref: '#/components/schemas/Tool'}
+        capabilities: {$ref: '#/components/schemas/Capabilities'}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
+        limits: {$ref: '#/components/schemas/InterpreterLimits'}
+        delete_after_idle_seconds: {type: integer, default: 2592000, description: 0 means never.}
+    Tool:
+      type: object
+      description: A function that a script calls as tools.NAME(args), and that you answer.
+      required: [name]
+      properties:
+        name: {type: string, description: 'Words of letters, digits, _, $ and -, with dots between them.'}
+        description: {type: string}
+        input_schema: {description: A JSON Schema that the arguments must match.}
+        output_schema: {description: 'A JSON Schema for the declarations, which is not checked.'}
+        needs_approval: {type: boolean}
+    Capabilities:
+      type: object
+      description: The tools that the node answers. One that is left out is not granted.
+      properties:
+        fetch: {$ref: '#/components/schemas/FetchCapability'}
+        sandbox: {$ref: '#/components/schemas/SandboxCapability'}
+    FetchCapability:
+      type: object
+      properties:
+        needs_approval: {type: boolean}
+    SandboxCapability:
+      type: object
+      properties:
+        needs_approval: {type: boolean}
+        max_sandboxes: {type: integer, default: 8, description: Of those that it has made and that still exist.}
+        snapshots:
+          type: array
+          items: {type: string}
+          description: Those that it may create from, the first by default. With none it is system/default.
+        sandboxes:
+          type: array
+          items: {type: string}
+          description: Yours that it may run and fork, and not delete.
+        vcpus: {type: integer}
+        mem_bytes: {type: integer, format: int64}
+    InterpreterLimits:
+      type: object
+      properties:
+        mem_bytes: {type: integer, format: int64, default: 67108864, maximum: 268435456}
+        running_seconds: {type: number, default: 5, maximum: 60}
+        calls: {type: integer, default: 256, maximum: 100000}
+        calls_in_flight: {type: integer, default: 32, maximum: 256}
+        output_bytes: {type: integer, default: 1048576, maximum: 8388608}
+    Interpreter:
+      type: object
+      properties:
+        id: {type: string, format: uuid}
+        name: {type: string}
+        status:
+          type: string
+          enum: [idle, waiting]
+        forked_from: {type: string, format: uuid}
+        node: {type: string}
+        replicas: {type: integer}
+        replicated: {type: boolean}
+        capabilities: {$ref: '#/components/schemas/Capabilities'}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
+        rule_of_two: {$ref: '#/components/schemas/RuleOfTwo'}
+        limits: {$ref: '#/components/schemas/InterpreterLimits'}
+        delete_after_idle_seconds: {type: integer}
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time, description: When its script last ran.}
+        created_by: {type: string}
+    Evaluation:
+      type: object
+      properties:
+        status:
+          type: string
+          enum: [done, waiting, failed]
+        result: {nullable: true, description: The value of the last expression.}
+        pending:
+          type: array
+          items: {$ref: '#/components/schemas/ToolCall'}
+          description: The calls that wait for your answers.
+        held:
+          type: array
+          items: {$ref: '#/components/schemas/ToolCall'}
+          description: Those that wait for a person.
+        running:
+          type: array
+          items: {$ref: '#/components/schemas/ToolCall'}
+          description: Those that the node is making.
+        console: {type: string, description: All that the evaluation has logged.}
+        error:
+          nullable: true
+          allOf:
+          - {$ref: '#/components/schemas/ScriptError'}
+    ToolCall:
+      type: object
+      properties:
+        id: {type: string}
+        name: {type: string}
+        args: {nullable: true}
+        approval_id: {type: string, format: uuid}
+    ToolResult:
+      type: object
+      required: [id]
+      properties:
+        id: {type: string}
+        value: {nullable: true}
+        error: {type: string, description: Has the call reject.}
+        kind:
+          type: string
+          enum: [tool_failed, bad_arguments, denied, outcome_unknown]
+    ScriptError:
+      type: object
+      properties:
+        kind: {type: string, description: docs/interpreters.md lists them.}
+        name: {type: string}
+        message: {type: string}
+        line: {type: integer}
+        column: {type: integer}
+        stack: {type: string}
     Role:
       type: string
       enum: [member, admin]

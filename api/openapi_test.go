@@ -27,6 +27,7 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 	}
 	add("", slices.Collect(maps.Keys(s.openRoutes()))...)
 	add("", slices.Collect(maps.Keys(s.ownRoutes()))...)
+	add("", slices.Collect(maps.Keys(s.interpreterRoutes()))...)
 	add(prefix+"/{id}", slices.Collect(maps.Keys(s.dataRoutes()))...)
 	for _, routes := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.registryRoutes()} {
 		add(prefix, slices.Collect(maps.Keys(routes))...)
@@ -47,7 +48,8 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 		warren.ServiceURL{}, warren.Service{}, warren.DownloadURL{}, warren.Secret{}, warren.Approval{}, warren.Event{}, warren.RuleOfTwo{},
 		warren.ProxyConfig{}, warren.AccessControl{}, warren.ProxyRule{}, warren.ProxyValue{}, warren.ProxyHeader{}, warren.ProxyCallback{},
 		warren.BasicAuth{}, warren.AWSAuth{}, warren.GCPAuth{}, warren.Quota{}, warren.QuotaLimits{}, warren.Usage{}, warren.NodeCapacity{},
-		warren.JoinToken{}, warren.Failover{},
+		warren.JoinToken{}, warren.Failover{}, warren.Interpreter{}, warren.InterpreterSpec{}, warren.Tool{}, warren.Capabilities{},
+		warren.FetchCapability{}, warren.SandboxCapability{}, warren.InterpreterLimits{}, warren.Evaluation{}, warren.ToolCall{}, warren.ToolResult{}, warren.ScriptError{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {

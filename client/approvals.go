@@ -14,13 +14,15 @@ type ApprovalFilter struct {
 	Status  warren.ApprovalStatus
 	Sandbox string
 	// AllUsers lists every user's. It needs an admin key.
-	AllUsers bool
+	AllUsers    bool
+	Interpreter string
 }
 
 // Approvals lists approvals, the newest first.
 func (c *Client) Approvals(ctx context.Context, f ApprovalFilter) ([]warren.Approval, error) {
 	q := Filter{Status: string(f.Status), AllUsers: f.AllUsers}.query()
 	setIf(q, "sandbox", f.Sandbox)
+	setIf(q, "interpreter", f.Interpreter)
 	return list[warren.Approval](ctx, c, approvals, q)
 }
 

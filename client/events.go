@@ -26,12 +26,15 @@ type EventQuery struct {
 	Limit int
 	// Wait, of up to a minute, is how long to wait if there are none.
 	Wait time.Duration
+	// Interpreter is an ID or a name.
+	Interpreter string
 }
 
 // Events returns audit events, the oldest first, and the cursor for those that follow.
 func (c *Client) Events(ctx context.Context, query EventQuery) (_ []warren.Event, cursor string, _ error) {
 	q := Filter{AllUsers: query.AllUsers}.query()
 	setIf(q, "sandbox", query.Sandbox)
+	setIf(q, "interpreter", query.Interpreter)
 	setIf(q, "type", query.Type)
 	setIf(q, "cursor", query.Cursor)
 	q.Set("wait_seconds", strconv.FormatInt(seconds(query.Wait), 10))

@@ -9,7 +9,7 @@ import (
 	"github.com/warren-sandbox/warren/control/approval"
 )
 
-// Approvals lists those of the caller's sandboxes, or everyone's, less any that nobody answered in time.
+// Approvals lists those of the caller's sandboxes and interpreters, or everyone's, less any that nobody answered in time.
 func (c *Control) Approvals(caller Caller, allUsers bool) (list []warren.Approval, err error) {
 	if err := checkAllUsers(caller, allUsers); err != nil {
 		return nil, err
@@ -55,7 +55,10 @@ func (c *Control) DeleteApproval(ctx context.Context, caller Caller, id string) 
 		err = c.catalog.DeleteApprovals(ctx, a.ID)
 	}
 	if err == nil {
-		c.record(caller, warren.Event{Type: "approval.deleted", User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port})
+		c.record(caller, warren.Event{
+			Type: "approval.deleted", User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port,
+			InterpreterID: a.InterpreterID, InterpreterName: a.InterpreterName, Tool: a.Tool,
+		})
 	}
 	return err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/script"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node"
@@ -68,6 +69,8 @@ type Config struct {
 	Gate    *gate.Gate
 	// Dir is the data directory, for the keys that stay out of the catalog.
 	Dir string
+	// Engine is where the interpreters' engine is, if the node has it.
+	Engine string
 	// Default is the shape of a sandbox that asks for none.
 	Default warren.Shape
 	Log     *slog.Logger
@@ -81,6 +84,7 @@ type Control struct {
 	node    Node
 	gate    *gate.Gate
 	sealer  *seal.Sealer
+	scripts *script.Service
 
 	// ctx lasts as long as background work may.
 	ctx     context.Context
@@ -128,6 +132,9 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	c.cluster.Handle(callEvents, peer.Handler(c.eventsHere))
 	c.cluster.Handle(callStorage, peer.Handler(func(context.Context, struct{}) (warren.Storage, error) { return c.node.Storage() }))
 	c.cluster.Handle(callPrefetch, peer.Handler(c.prefetchHere))
+	c.cluster.Handle(callScripted, peer.Handler(scripted{c}.here))
+	c.scripts = script.New(script.Config{Cluster: c.cluster, Gate: c.gate, Sandboxes: scripted{c}, Dir: cfg.Dir, Engine: cfg.Engine, Log: cfg.Log})
+	c.scripts.Start()
 	c.cluster.Advance(membership.Serving)
 	c.offerDefault(ctx)
 	for _, snapshot := range append(c.catalog.SnapshotsBuilding(""), c.catalog.SnapshotsBuilding(c.catalog.Node())...) {
@@ -155,6 +162,7 @@ func Logins(cat *catalog.Catalog, dir string) (func(catalog.Snapshot) (*images.C
 
 // Close ends the background work. The next start takes it up again.
 func (c *Control) Close() {
+	c.scripts.Close()
 	for _, stop := range c.unwatch {
 		stop()
 	}

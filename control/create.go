@@ -42,6 +42,8 @@ type NewSandbox struct {
 	Timeout time.Duration
 	// IdempotencyKey, if it is set, has a second create with it return what the first made.
 	IdempotencyKey string
+	// interpreterID is set if a script asks.
+	interpreterID string
 }
 
 // CreateSandbox makes a sandbox. Unless told not to wait, it returns one that is
@@ -132,7 +134,7 @@ func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error)
 	now := time.Now().UTC()
 	sb := warren.Sandbox{
 		ID: uuid.NewString(), Name: "sandbox-" + strings.ToLower(rand.Text()[:10]), Status: warren.SandboxProvisioning,
-		SnapshotID: snapshot.ID, Node: c.catalog.Node(), Architecture: runtime.GOARCH,
+		SnapshotID: snapshot.ID, InterpreterID: n.interpreterID, Node: c.catalog.Node(), Architecture: runtime.GOARCH,
 		Shape: c.defaultShape(snapshot), CPUMillicores: cmp.Or(snapshot.CPUMillicores, 1000*c.cfg.Default.VCPUs),
 		IdleTTLSeconds: defaultIdleTTLSeconds, DeleteAfterStopSeconds: defaultDeleteAfterStopSeconds, Persistent: !n.Ephemeral,
 		RunConfig: snapshot.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User,

@@ -16,17 +16,20 @@ import (
 
 // eventTypes has what can happen to each subject.
 var eventTypes = map[string]string{
-	"connection": "opened closed refused failed",
-	"credential": "injected",
-	"approval":   "requested approved denied used deleted",
-	"sandbox":    "created provisioning ready stopped failed unreachable deleting paused restored moved failed_over updated shared network_changed warning delete_requested deleted",
-	"snapshot":   "building ready failed deleted",
-	"secret":     "set deleted",
-	"key":        "created revoked",
-	"quota":      "set deleted",
-	"node":       "joined lost returned cordoned uncordoned draining removed token_created",
-	"catalog":    "backed_up",
-	"events":     "lost",
+	"connection":  "opened closed refused failed",
+	"credential":  "injected",
+	"approval":    "requested approved denied used deleted",
+	"sandbox":     "created provisioning ready stopped failed unreachable deleting paused restored moved failed_over updated shared network_changed warning delete_requested deleted",
+	"interpreter": "created moved warning delete_requested deleted",
+	"evaluation":  "done failed",
+	"call":        "made outcome_unknown",
+	"snapshot":    "building ready failed deleted",
+	"secret":      "set deleted",
+	"key":         "created revoked",
+	"quota":       "set deleted",
+	"node":        "joined lost returned cordoned uncordoned draining removed token_created",
+	"catalog":     "backed_up",
+	"events":      "lost",
 }
 
 // checkEventType keeps a misspelt type from looking as if nothing had happened.

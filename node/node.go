@@ -42,6 +42,8 @@ const (
 	replicasDir  = "replicas"
 	incomingDir  = "incoming"
 	asideDir     = "set-aside"
+	// InterpretersDir is only measured here.
+	InterpretersDir = "interpreters"
 )
 
 // Config is what a node is made of. Its Images and Capacity need no Dir.

@@ -20,6 +20,9 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 	for _, sb := range cat.Sandboxes() {
 		names[sb.ID] = sb.Name
 	}
+	for _, i := range cat.Interpreters() {
+		names[i.ID] = i.Name
+	}
 	for _, snapshot := range cat.Snapshots() {
 		if names[snapshot.ID] = snapshot.Name; snapshot.Capture == "" || names[snapshot.Image] == "" {
 			names[snapshot.Image] = snapshot.Name
@@ -31,7 +34,7 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 	var paths []string
 	for _, place := range []struct{ kind, dir string }{
 		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir}, {"template", templatesDir}, {"step", stepsDir},
-		{"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"}, {"set-aside", asideDir},
+		{"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"}, {"interpreter", InterpretersDir}, {"set-aside", asideDir},
 	} {
 		entries, _ := os.ReadDir(n.in(place.dir))
 		for _, entry := range entries {

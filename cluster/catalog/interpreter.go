@@ -120,6 +120,13 @@ func (c *Catalog) CountInterpreters(user string) int {
 	return len(c.state.interpreters.index[createdBy(user)])
 }
 
+// SandboxesMadeBy returns those that an interpreter has made, and that aren't being deleted.
+func (c *Catalog) SandboxesMadeBy(interpreterID string) []Sandbox {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.find(madeBy(interpreterID))
+}
+
 // CreateInterpreter adds an interpreter. It returns [warren.ErrConflict] if its user has one of that name.
 func (c *Catalog) CreateInterpreter(ctx context.Context, i Interpreter) error {
 	i.Revision = 0

@@ -32,7 +32,7 @@ func approvalsCommand() *cobra.Command {
 			_, err := decide(c, ctx, id, scope)
 			return err
 		})
-		cmd.Flags().BoolVar(&always, "always", false, "decide for all that the sandbox sends to that host and port")
+		cmd.Flags().BoolVar(&always, "always", false, "decide for all that the sandbox sends to that host and port, or all calls of that tool")
 		return cmd
 	}
 	show := &cobra.Command{Use: "show ID", Short: "Show what is asked for, with the start of its body", Args: arguments(1, 1), ValidArgsFunction: ids}
@@ -44,7 +44,7 @@ func approvalsCommand() *cobra.Command {
 		}
 		return shown.value(a, describeApproval(a))
 	})
-	cmd := listApprovals("approvals", "See and decide what sandboxes ask to reach")
+	cmd := listApprovals("approvals", "See and decide what sandboxes and interpreters ask for")
 	cmd.AddCommand(listApprovals("ls", "List what waits for a decision"), show,
 		deciding("approve", "Let requests through", (*client.Client).Approve), deciding("deny", "Refuse requests", (*client.Client).Deny),
 		onEach("rm ID...", "Take back decisions, so that the sandbox asks again", ids, (*client.Client).DeleteApproval))
@@ -55,6 +55,7 @@ func listApprovals(use, short string) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
 	var f client.ApprovalFilter
 	cmd.Flags().StringVar(&f.Sandbox, "sandbox", "", "list only this `sandbox`'s")
+	cmd.Flags().StringVar(&f.Interpreter, "interpreter", "", "list only this `interpreter`'s")
 	cmd.Flags().BoolVarP(&f.AllUsers, "all-users", "A", false, "list every user's (admins only)")
 	decided, out := cmd.Flags().Bool("decided", false, "also list those that have been decided"), withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -66,7 +67,7 @@ func listApprovals(use, short string) *cobra.Command {
 			return err
 		}
 		return table(out, list, "ID\tSANDBOX\tUSER\tSTATUS\tAGE\tREQUEST", func(a warren.Approval) []any {
-			return []any{a.ID, a.SandboxName, a.User, decision(a), age(a.CreatedAt), asked(a)}
+			return []any{a.ID, cmp.Or(a.SandboxName, a.InterpreterName), a.User, decision(a), age(a.CreatedAt), asked(a)}
 		})
 	})
 	return cmd
@@ -78,6 +79,8 @@ func decision(a warren.Approval) string {
 
 func asked(a warren.Approval) string {
 	switch target := net.JoinHostPort(a.Host, strconv.Itoa(a.Port)); {
+	case a.Tool != "" && a.Method == "":
+		return "a call of " + a.Tool
 	case a.Method == "":
 		return fmt.Sprintf("a %s connection to %s", strings.ToUpper(a.Protocol), target)
 	case net.ParseIP(a.Host) != nil:
@@ -88,7 +91,9 @@ func asked(a warren.Approval) string {
 }
 
 func bodySize(a warren.Approval) string {
-	if a.BodyBytes < 0 {
+	if a.Tool != "" {
+		return ""
+	} else if a.BodyBytes < 0 {
 		return " with a body of any size"
 	} else if a.BodyBytes > 0 {
 		return fmt.Sprintf(" with %d bytes", a.BodyBytes)
@@ -97,12 +102,19 @@ func bodySize(a warren.Approval) string {
 }
 
 func describeApproval(a warren.Approval) string {
-	text := fmt.Sprintf("Sandbox:  %s (%s), of %s\nAsks for: %s\nStatus:   %s", a.SandboxName, a.SandboxID, a.User, printable(asked(a)), decision(a))
+	asker, body := fmt.Sprintf("Sandbox:  %s (%s)", a.SandboxName, a.SandboxID), "Its body begins"
+	if a.Tool != "" {
+		asker, body = fmt.Sprintf("Script:   %s (%s)", a.InterpreterName, a.InterpreterID), "Its arguments"
+		if a.BodyBytes > int64(len(a.Body)) {
+			body = fmt.Sprintf("Only the first %d of the %d bytes of its arguments", len(a.Body), a.BodyBytes)
+		}
+	}
+	text := fmt.Sprintf("%s, of %s\nAsks for: %s\nStatus:   %s", asker, a.User, printable(asked(a)), decision(a))
 	if a.DecidedBy != "" {
 		text += ", by " + a.DecidedBy
 	}
 	if a.BodyBytes != 0 {
-		text += "\nIts body begins:\n  | " + strings.ReplaceAll(printable(cmp.Or(a.Body, "(not shown)"), '\n'), "\n", "\n  | ")
+		text += "\n" + body + ":\n  | " + strings.ReplaceAll(printable(cmp.Or(a.Body, "(not shown)"), '\n'), "\n", "\n  | ")
 	}
 	return text
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,6 +29,7 @@ func eventsCommand() *cobra.Command {
 	follow, fromStart := flags.BoolP("follow", "f", false, "keep printing, across restarts of the node"), flags.Bool("from-start", false, "print all that the node has kept")
 	flags.IntVarP(&q.Limit, "last", "n", 100, "print the last `count`, up to 1000")
 	flags.StringVar(&q.Type, "type", "", "print only this `type`, or this subject, like connection")
+	flags.StringVar(&q.Interpreter, "interpreter", "", "print only this `interpreter`'s")
 	flags.BoolVarP(&q.AllUsers, "all-users", "A", false, "print every user's (admins only)")
 	asJSON := flags.Bool("json", false, "print JSON, an event on each line")
 	cmd.MarkFlagsMutuallyExclusive("last", "from-start")
@@ -67,14 +69,14 @@ func eventsCommand() *cobra.Command {
 
 func describeEvent(e warren.Event) string {
 	subject := e.User
-	if e.SandboxName != "" {
-		subject += "/" + e.SandboxName
+	if name := cmp.Or(e.SandboxName, e.InterpreterName); name != "" {
+		subject += "/" + name
 	}
 	parts := []string{e.Time.Format(time.RFC3339), fmt.Sprintf("%-23s", e.Type), subject, e.Method}
 	if e.Host != "" {
 		parts = append(parts, net.JoinHostPort(e.Host, strconv.Itoa(e.Port))+e.Path)
 	}
-	for _, field := range [][2]string{{"address", e.Address}, {"rule", e.Rule}, {"secrets", strings.Join(e.Secrets, ",")}, {"approval", e.ApprovalID}, {"key", e.KeyID}, {"by", e.Actor}} {
+	for _, field := range [][2]string{{"tool", e.Tool}, {"address", e.Address}, {"rule", e.Rule}, {"secrets", strings.Join(e.Secrets, ",")}, {"approval", e.ApprovalID}, {"key", e.KeyID}, {"by", e.Actor}} {
 		if strings.Contains(field[1], " ") {
 			field[1] = strconv.Quote(field[1])
 		}

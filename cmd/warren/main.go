@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/node/worker"
 )
 
 // Exit codes of commands that otherwise exit with the guest's, as timeout(1) and env(1) have them.
@@ -31,6 +32,7 @@ type exitCode int
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 func main() {
+	worker.Serve()
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	// Under nohup it stays ignored.
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -82,6 +84,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 		commands []*cobra.Command
 	}{
 		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), forkCommand(), restoreCommand(), moveCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
+		{"Interpreters:", []*cobra.Command{jsCommand()}},
 		{"Network:", []*cobra.Command{networkCommand(), secretCommand(), approvalsCommand(), eventsCommand()}},
 		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand(), quotaCommand(), shareCommand(), unshareCommand()}},
 		{"Cluster:", []*cobra.Command{nodeCommand(), clusterCommand(), waitCommand()}},

@@ -128,7 +128,9 @@ func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint str
 	facts := n.Facts()
 	facts.Version, facts.Labels, facts.Replicas = version(), f.cluster.labels, f.cluster.replicas
 	cfg.Cluster.Describe(ctx, facts, n.Hints)
-	ops, err := control.New(ctx, control.Config{Catalog: cfg.Catalog, Cluster: cfg.Cluster, Node: n, Gate: g, Dir: cfg.Dir, Default: f.shape, Log: cfg.Log})
+	ops, err := control.New(ctx, control.Config{
+		Catalog: cfg.Catalog, Cluster: cfg.Cluster, Node: n, Gate: g, Dir: cfg.Dir, Engine: assets.EnginePath(f.assetsDir), Default: f.shape, Log: cfg.Log,
+	})
 	if err != nil {
 		return nil, end, err
 	}

@@ -24,12 +24,15 @@ const (
 
 // Decode reads a JSON object of at most 1 MiB into v. An unknown or mistyped
 // field is a [warren.ErrInvalid] that names it, and an empty body counts as {}.
-func Decode(w http.ResponseWriter, r *http.Request, v any) error {
+func Decode(w http.ResponseWriter, r *http.Request, v any) error { return DecodeUpTo(w, r, maxBody, v) }
+
+// DecodeUpTo is [Decode] with another limit.
+func DecodeUpTo(w http.ResponseWriter, r *http.Request, limit int64, v any) error {
 	rc := http.NewResponseController(w)
 	_ = rc.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return warren.Invalidf("", "the request body is over %d MiB", maxBody>>20)
+		return warren.Invalidf("", "the request body is over %d MiB", limit>>20)
 	} else if err != nil {
 		return warren.Invalidf("", "read the request body: %w", err)
 	}

@@ -1,0 +1,89 @@
+package script
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/vault"
+)
+
+// Create makes an interpreter on this node, from a record that has its settings.
+func (s *Service) Create(ctx context.Context, i catalog.Interpreter, tools []warren.Tool) (_ catalog.Interpreter, err error) {
+	if len(tools) > maxTools {
+		return i, warren.Invalidf("tools", "an interpreter can have %d tools", maxTools)
+	}
+	if i.Limits, err = resolveLimits(i.Limits); err != nil {
+		return i, err
+	}
+	if err := s.admit(i); err != nil {
+		return i, err
+	}
+	if i.Key, _, err = s.Gate.Vault.SystemKey(ctx, keyPurpose, vault.RandomKey); err != nil {
+		return i, err
+	}
+	first, err := s.step(ctx, i, &saved{Tools: tools}, Order{})
+	if err != nil {
+		return i, err
+	}
+	return s.add(ctx, i, first)
+}
+
+// Fork makes an interpreter on this node that is in another's state. name gives the parent's record its new identity.
+func (s *Service) Fork(ctx context.Context, parentID string, name func(*catalog.Interpreter)) (catalog.Interpreter, error) {
+	i, current, err := s.load(ctx, parentID)
+	if err == nil && i.Rewound {
+		err = warren.Errorf(warren.ErrUnavailable, "the catalog was restored, and interpreter %q has yet to be checked against it", i.Name)
+	}
+	if err != nil {
+		return i, err
+	}
+	name(&i)
+	if err := s.admit(i); err != nil {
+		return i, err
+	}
+	// The parent's approvals aren't the fork's.
+	for _, call := range current.Evaluation.Pending {
+		if ownToolNeedsApproval(current, call) && !slices.Contains(i.Held, call.ID) {
+			i.Held = append(i.Held, call.ID)
+		}
+	}
+	return s.add(ctx, i, current)
+}
+
+func (s *Service) admit(i catalog.Interpreter) error {
+	if r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.Ways(i)); enforce {
+		return warren.Invalidf("capabilities", "%s", r.Warning)
+	} else if s.catalog.CountInterpreters(i.CreatedBy) >= maxInterpreters {
+		return warren.Errorf(warren.ErrOverQuota, "a user can have %d interpreters; delete some first", maxInterpreters)
+	}
+	return cmp.Or(s.workers.Ready(), s.catalog.Room(), s.Cluster.CheckUpgraded())
+}
+
+func (s *Service) add(ctx context.Context, i catalog.Interpreter, first *saved) (_ catalog.Interpreter, err error) {
+	i.Node, i.Status, i.State = s.self, statusOf(first), catalog.StateRef{}
+	if i.State, i.Holders, err = s.keep(ctx, i, first); err == nil {
+		err = s.catalog.CreateInterpreter(ctx, i)
+	}
+	if err != nil && !errors.Is(err, catalog.ErrInDoubt) {
+		_ = os.RemoveAll(filepath.Join(s.store.dir, i.ID))
+	}
+	if r := s.RuleOfTwo(i); err == nil && r.Warning != "" {
+		s.Gate.RecordFor(i, warren.Event{Type: "interpreter.warning", Message: r.Warning})
+	}
+	return i, err
+}
+
+// RuleOfTwo says which of the three an interpreter has.
+func (s *Service) RuleOfTwo(i catalog.Interpreter) warren.RuleOfTwo {
+	r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.Ways(i))
+	if enforce {
+		r.NoPersonInLoop, r.Warning = false, "the node enforces the rule of two, so every call of fetch or sandbox waits for approval"
+	}
+	return r
+}

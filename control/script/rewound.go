@@ -1,0 +1,71 @@
+package script
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+)
+
+// newest returns the latest good state that this node has, or else the record's.
+func (s *Service) newest(i catalog.Interpreter) catalog.StateRef {
+	files, ref := s.store.files(i.ID), i.State
+	slices.SortFunc(files, func(a, b storedFile) int {
+		return cmp.Or(cmp.Compare(a.ref.Seq, b.ref.Seq), a.written.Compare(b.written))
+	})
+	for _, f := range files {
+		if _, err := s.store.read(i.ID, f.ref); err == nil && f.ref.Seq > i.State.Seq {
+			ref = f.ref
+		}
+	}
+	return ref
+}
+
+// loadOwn is load for the owner, which first catches up if the catalog has gone back in time.
+func (s *Service) loadOwn(r *run) (catalog.Interpreter, *saved, error) {
+	i, current, err := s.load(r.ctx, r.id)
+	if i.Node != s.self {
+		return i, nil, errMoved
+	} else if !i.Rewound && (!errors.Is(err, errLost) || s.newest(i) == i.State) {
+		return i, current, err
+	} else if err := s.catchUp(r, i); err != nil {
+		return i, nil, err
+	}
+	return s.load(r.ctx, r.id)
+}
+
+// catchUp takes an interpreter up from the newest state that this node has. A waiting
+// evaluation fails, because it may have got further still, and would make its later calls again.
+func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
+	seen := i.State
+	i.State = s.newest(i)
+	file, err := s.obtain(r.ctx, i)
+	if err != nil {
+		return err
+	}
+	current, err := decode(file)
+	if err == nil && current.waiting() {
+		current, err = s.fail(r.ctx, i, current, &warren.ScriptError{
+			Kind: warren.KindOutcomeUnknown, Message: "the catalog was restored while the evaluation waited, so nobody knows how far it got",
+		})
+	}
+	if err != nil {
+		return err
+	}
+	ref, holders, err := s.keep(r.ctx, i, current)
+	if err != nil {
+		return err
+	}
+	_, err = s.catalog.UpdateInterpreter(r.ctx, i.ID, func(i *catalog.Interpreter) error {
+		if i.Node != s.self || i.State != seen {
+			return errMoved
+		}
+		i.State, i.Holders, i.Status, i.Started, i.Held, i.Rewound = ref, holders, warren.InterpreterIdle, nil, nil, false
+		i.UpdatedAt = time.Now().UTC()
+		return nil
+	})
+	return err
+}

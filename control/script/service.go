@@ -1,0 +1,115 @@
+// Package script serves interpreters. Between steps one is only a record and a file.
+//
+// A step goes: run the script in a worker, from the last state to the next; write that here and on
+// other nodes; commit it, together with the calls that are about to be made; and only then make them.
+// The commit is a compare-and-set, so of two nodes that take the same step only one has effects.
+//
+// It is implementation, and no part of Warren's Go API.
+package script
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/warren-sandbox/warren/cluster"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/worker"
+)
+
+// Config is what the service works with.
+type Config struct {
+	Cluster   *cluster.Cluster
+	Gate      *gate.Gate
+	Sandboxes Sandboxes
+	// Dir is the data directory, and Engine the path of the engine.
+	Dir, Engine string
+	Log         *slog.Logger
+}
+
+// Service is safe for concurrent use. It leaves it to its caller to say who may do what.
+type Service struct {
+	Config
+	catalog *catalog.Catalog
+	self    string
+	store   store
+	workers *worker.Pool
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	work    sync.WaitGroup
+	unwatch func()
+	// stirred asks for a sweep.
+	stirred chan struct{}
+
+	mu sync.Mutex
+	// runs has the interpreters that something is being done for.
+	runs map[string]*run
+}
+
+// New returns a service that does nothing until it is started.
+func New(cfg Config) *Service {
+	s := &Service{
+		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(), store: store{filepath.Join(cfg.Dir, node.InterpretersDir)},
+		stirred: make(chan struct{}, 1), runs: map[string]*run{},
+	}
+	s.workers = worker.New(worker.Config{
+		Engine: cfg.Engine, Dir: filepath.Join(cfg.Dir, "workers"), Size: max(16, 2*runtime.NumCPU()), Grace: 20 * time.Second, Linger: time.Minute,
+	})
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Start takes up what a restart cut short.
+func (s *Service) Start() {
+	s.unwatch = s.catalog.Watch(s.changed)
+	s.Cluster.Handle(callAct, peer.Handler(s.actForPeer))
+	s.Cluster.Handle(callPut, peer.Handler(s.putForPeer))
+	s.Cluster.Handle(callGet, peer.Handler(s.getForPeer))
+	s.background(s.keepSweeping)
+}
+
+// Close cuts short the calls that are being made, whose outcomes are then unknown.
+func (s *Service) Close() {
+	s.unwatch()
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+	s.work.Wait()
+	s.workers.Close()
+}
+
+// background runs work, unless the service is closing.
+func (s *Service) background(work func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.work.Go(work)
+	}
+}
+
+func (s *Service) changed(change catalog.Change) {
+	if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok {
+		if before.Node == s.self && after.Node != s.self {
+			s.disown(before.ID)
+		} else if before.ID != "" && before.Node != s.self && after.Node == s.self || before.ID == "" && busy(after) {
+			s.kick(after.ID)
+		}
+		if before.ID != "" && before.State != after.State {
+			s.background(func() { s.store.dropBefore(before.ID, after) })
+		}
+	} else if before, after, ok := catalog.Sides[catalog.Approval](change); ok && before.InterpreterID != "" && before.Status != after.Status {
+		s.kick(before.InterpreterID)
+	} else if _, _, ok := catalog.Sides[catalog.Node](change); ok {
+		s.stir()
+	}
+}
+
+// busy reports whether an interpreter may have something to do that no request will ask for.
+func busy(i catalog.Interpreter) bool { return len(i.Started)+len(i.Held) > 0 || i.Rewound }

@@ -1,0 +1,195 @@
+package script
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cluster/placement"
+)
+
+const (
+	sweepEvery = 30 * time.Second
+	// A sweep that leaves something undone is repeated sooner.
+	retryEvery = 2 * time.Second
+	// verifyEvery is how often the states are read whole, as they are at each start.
+	verifyEvery = 24 * time.Hour
+	// strayLife is how long a file that no record names may still be on its way to one.
+	strayLife = 10 * time.Minute
+)
+
+func (s *Service) stir() {
+	select {
+	case s.stirred <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Service) keepSweeping() {
+	for _, i := range s.catalog.Interpreters() {
+		if busy(i) {
+			s.kick(i.ID)
+		}
+	}
+	var verified time.Time
+	for wait := retryEvery; ; {
+		verify := time.Since(verified) > verifyEvery
+		if s.sweep(verify) {
+			if wait = sweepEvery; verify {
+				verified = time.Now()
+			}
+		} else {
+			wait = retryEvery
+		}
+		select {
+		case <-time.After(wait):
+		case <-s.stirred:
+			select {
+			case <-time.After(retryEvery / 10):
+			case <-s.ctx.Done():
+			}
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// sweep does what no request asks for: it keeps copies, takes over, expires and collects. It reports whether it is done.
+func (s *Service) sweep(verify bool) (done bool) {
+	if len(s.store.ids()) == 0 && len(s.catalog.Interpreters()) == 0 {
+		return true
+	} else if s.catalog.Sync(s.ctx) != nil {
+		return false
+	}
+	keepers := placement.KeepersAmong(s.Cluster.Nodes())
+	done = true
+	for _, i := range s.catalog.Interpreters() {
+		if s.ctx.Err() != nil {
+			return false
+		}
+		var err error
+		switch holds := slices.Contains(i.Holders, s.self); {
+		case i.Node != s.self && !keepers.Lasting[i.Node] && s.heir(i, keepers) == s.self:
+			err = s.adopt(s.ctx, i)
+		case i.Rewound:
+		case i.Node == s.self && expired(i):
+			err = s.expire(i.ID)
+		case holds && (verify || !s.store.has(i.ID, i.State)):
+			if err = s.mend(i); err != nil || i.Node != s.self {
+				break
+			}
+			fallthrough
+		case i.Node == s.self:
+			err = s.replenish(i, keepers)
+		}
+		done = done && (err == nil || errors.Is(err, errLost))
+	}
+	s.collect()
+	return done
+}
+
+// heir names the node that takes an interpreter over.
+func (s *Service) heir(i catalog.Interpreter, keepers placement.Keepers) string {
+	for _, node := range placement.Order(i.ID, keepers.Counted(i.Holders)) {
+		if s.Cluster.Answers(node) {
+			return node
+		}
+	}
+	return ""
+}
+
+func expired(i catalog.Interpreter) bool {
+	return i.DeleteAfterIdleSeconds > 0 && len(i.Started) == 0 && time.Since(i.UpdatedAt).Seconds() > float64(i.DeleteAfterIdleSeconds)
+}
+
+func (s *Service) expire(id string) error {
+	r := s.hold(id)
+	defer s.release(r)
+	brief, cancel := context.WithTimeout(s.ctx, retryEvery)
+	defer cancel()
+	return r.inTurn(brief, func() error {
+		if i, err := s.catalog.Interpreter(id); err != nil || i.Node != s.self || !expired(i) {
+			return nil
+		}
+		return s.catalog.DeleteInterpreter(s.ctx, id)
+	})
+}
+
+// mend replaces this node's copy if it is bad, or else takes back its claim to one.
+func (s *Service) mend(i catalog.Interpreter) error {
+	_, err := s.obtain(s.ctx, i)
+	if errors.Is(err, errLost) && i.Node == s.self && s.newest(i) != i.State {
+		return s.actHere(s.ctx, i.ID, Order{})
+	} else if errors.Is(err, errLost) && len(i.Holders) > 1 {
+		return errors.Join(err, s.editHolders(i, func(holders []string) []string {
+			return slices.DeleteFunc(holders, func(node string) bool { return node == s.self })
+		}))
+	}
+	return err
+}
+
+var errShort = errors.New("too few nodes could take a copy")
+
+// replenish brings the number of copies to what it should be.
+func (s *Service) replenish(i catalog.Interpreter, keepers placement.Keepers) error {
+	wanted, counted := s.catalog.Replicas(false), keepers.Counted(i.Holders)
+	if len(counted) > wanted {
+		return s.editHolders(i, func(holders []string) []string {
+			return slices.DeleteFunc(holders, func(node string) bool { return keepers.Surplus(node, i.ID, s.self, i.Holders, wanted) })
+		})
+	} else if len(counted) >= min(wanted, len(keepers.Lasting)) {
+		return nil
+	}
+	file, err := s.obtain(s.ctx, i)
+	if err != nil {
+		return err
+	}
+	now := s.spread(s.ctx, parcel{i.ID, i.State, file}, slices.Clone(i.Holders))
+	if len(now) == len(i.Holders) {
+		return errShort
+	}
+	return s.editHolders(i, func(holders []string) []string { return with(holders, now[len(i.Holders):]...) })
+}
+
+// editHolders does nothing if the state has been replaced.
+func (s *Service) editHolders(seen catalog.Interpreter, edit func([]string) []string) error {
+	_, err := s.catalog.UpdateInterpreter(s.ctx, seen.ID, func(i *catalog.Interpreter) error {
+		if i.State == seen.State && i.Node == seen.Node {
+			i.Holders = edit(i.Holders)
+		}
+		return nil
+	})
+	return err
+}
+
+func with(nodes []string, more ...string) []string {
+	for _, node := range more {
+		if !slices.Contains(nodes, node) {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+// collect removes the files that a crash, or a change that this node missed, has left.
+func (s *Service) collect() {
+	for _, id := range s.store.ids() {
+		// The files come first, since the record can only be newer than they are.
+		files := s.store.files(id)
+		i, _ := s.catalog.Interpreter(id)
+		for _, f := range files {
+			needed := i.Rewound || f.ref == i.State && (slices.Contains(i.Holders, s.self) || i.Node == s.self)
+			if outdated := f.ref.Seq > 0 && f.ref.Seq < i.State.Seq; !needed && (outdated || time.Since(f.written) > strayLife) {
+				_ = os.Remove(f.path)
+			}
+		}
+		dir := filepath.Join(s.store.dir, id)
+		if info, err := os.Stat(dir); err == nil && i.ID == "" && time.Since(info.ModTime()) > strayLife {
+			_ = os.Remove(dir)
+		}
+	}
+}
