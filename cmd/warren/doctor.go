@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/interp"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/hostcheck"
 )
@@ -79,6 +80,7 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	if a == nil || a.DefaultImage == "" {
 		note("mmdebstrap", warning, "", hostcheck.Program("mmdebstrap", "mmdebstrap"))
 	}
+	note("interpreters", warning, "", checkEngine(assetsDir))
 
 	// Either driver is enough to start.
 	qemu, qemuErr := drivers.Open(ctx, drivers.QEMU, a)
@@ -120,4 +122,12 @@ func probeNode(ctx context.Context, dataDir string) (string, error) {
 		ready = append(ready, fmt.Sprintf("%s is ready, on %s", n.Name, n.VMM))
 	}
 	return strings.Join(ready, "; "), err
+}
+
+func checkEngine(assetsDir string) error {
+	wasm, err := os.ReadFile(assets.EnginePath(assetsDir))
+	if err != nil || interp.CheckEngine(wasm) != nil {
+		return errors.New("their engine is missing or damaged; install npm, and run `sudo warren setup`")
+	}
+	return nil
 }
