@@ -1,6 +1,6 @@
-// Command bench starts a node and measures it. Each target is a ratio within one
-// run, or a bound on memory, so it means the same on any machine. It exits with 1
-// if one is missed. docs/performance.md has the method.
+// Command bench starts a node and measures it, or compares the interpreters with a peer.
+// Each target is a ratio within one run, or a bound on memory, so it means the same on any
+// machine. It exits with 1 if one is missed. docs/performance.md has the method.
 package main
 
 import (
@@ -25,15 +25,21 @@ func main() {
 	flag.StringVar(&node.Bin, "bin", "bin", "the directory that holds warren and warren-guest")
 	flag.StringVar(&node.AssetsDir, "assets-dir", assets.DefaultDir, "a directory that warren setup has filled")
 	vmm := flag.String("vmm", "auto", "the driver to measure")
-	rounds := flag.Int("rounds", 5, "how many cold boots and forks to time; each cold boot comes with three creates")
+	rounds := flag.Int("rounds", 5, "how many cold boots, forks and rounds of interpreters to time; each cold boot comes with three creates")
 	only := flag.String("only", "", "measure only these, with commas between: create, transfer, sharing, capture, election, scale")
+	python := flag.String("peer", "", "a Python that has quickjs-rs; with it, measure the interpreters against that, and start no node")
 	fileSize := bytesize.Size(1 << 30)
 	flag.Var(&fileSize, "file-size", "the size of the file to send in and out; 0 skips that")
 	flag.Parse()
 	node.Args = []string{"--vmm", *vmm, "--boot-timeout", "5m"}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, &node, max(*rounds, 1), int64(fileSize), *only)
+	var err error
+	if *python != "" {
+		err = measureInterpreter(ctx, node.AssetsDir, *python, max(*rounds, 1))
+	} else {
+		err = run(ctx, &node, max(*rounds, 1), int64(fileSize), *only)
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
