@@ -94,7 +94,7 @@ func (b *bridge) admit(text []byte) (id string, refusal *warren.ScriptError) {
 	case !utf8.Valid(args):
 		return "", failure(warren.KindBadArguments, "the arguments of %s are not UTF-8", name)
 	}
-	if err := t.input.Check(args); err != nil {
+	if err := t.input.Check(args, b.Tick); err != nil {
 		return "", failure(warren.KindBadArguments, "bad arguments for %s: %v", name, err)
 	}
 	id = b.ledger.issue()

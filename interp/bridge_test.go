@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -140,4 +141,20 @@ func TestAnswersFindTheirCalls(t *testing.T) {
 		done(t, e, `[6,18,30,42]`)
 		testenv.Equal(t, "calls", len(given), 12)
 	}
+}
+
+func TestCheckingArgumentsIsBounded(t *testing.T) {
+	const branch = `{"type": "object", "properties": {"args": {"items": {"$ref": "#"}}, "op": {"const": %q}}}`
+	either := fmt.Sprintf(`[`+branch+`, `+branch+`, {"type": "string"}]`, "and", "or")
+	nested := func(depth int) string {
+		return fmt.Sprintf(`let f = "x"; for (let i = 0; i < %d; i++) f = {op: "or", args: [f]}; await tools.filter(f)`, depth)
+	}
+	filter := func(schema string, limit time.Duration) script {
+		return start(t, interp.Config{Tools: []interp.Tool{{Name: "filter", InputSchema: []byte(schema)}}, Limits: interp.Limits{Time: limit}})
+	}
+	for _, schema := range []string{`{"oneOf": ` + either + `}`, `{"$schema": "http://json-schema.org/draft-07/schema#", "not": {"not": {"allOf": [{"$ref": "#/x"}, {"$ref": "#/x"}]}}, "x": {"oneOf": ` + either + `}}`} {
+		testenv.Equal(t, "pending", len(filter(schema, time.Minute).eval(nested(4)).Pending), 1)
+		failed(t, filter(schema, 50*time.Millisecond).eval(nested(60)), warren.KindTimeLimit)
+	}
+	failed(t, filter(`{"oneOf": `+either+`}`, time.Hour).eval(nested(60)), warren.KindBadArguments, "too many steps")
 }

@@ -35,6 +35,8 @@ func TestVariablesLastAndCanBeDeclaredAgain(t *testing.T) {
 	s.gives(`const a = 10; let b = 20; class K { static k = 100 }; sum() + K.k`, `133`)
 	failed(t, s.eval(`b = 0; const never = missing()`), warren.KindException, "missing is not defined")
 	s.gives(`const never = b; never`, `0`)
+	s.eval(`const tools = 1, console = 2`)
+	s.gives(`[typeof tools, typeof console.group]`, `["object","function"]`)
 	start(t, interp.Config{}).gives(`typeof sum`, `"undefined"`)
 }
 

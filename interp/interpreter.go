@@ -133,7 +133,7 @@ func (in *Interpreter) Resume(ctx context.Context, results ...Result) (Evaluatio
 
 // OutcomeUnknown is the answer for a call that may or may not have been made.
 func OutcomeUnknown(id, name string) Result {
-	return Result{ID: id, Kind: warren.KindOutcomeUnknown, Error: fmt.Sprintf("outcome unknown: %s was in flight when its host stopped, and may have had its effect", name)}
+	return Result{ID: id, Kind: warren.KindOutcomeUnknown, Error: fmt.Sprintf("outcome unknown: %s was in flight when its host stopped or forked it, and may have had its effect", name)}
 }
 
 // Cancel ends an evaluation that is waiting for Resume. Variables keep their values.

@@ -92,7 +92,7 @@ func Declarations(tools []Tool) (string, error) {
 			out.WriteString(indent() + schema.Key(groups[len(open)]) + ": {\n")
 		}
 		args := "args"
-		if t.input.Check([]byte("{}")) == nil {
+		if t.input.Check([]byte("{}"), func() error { return nil }) == nil {
 			args = "args?"
 		}
 		fmt.Fprintf(&out, "%s%s%s(%s: %s): Promise<%s>;\n", schema.Comment(t.Description, indent()),

@@ -43,9 +43,9 @@ func TestASchemaThatDoublesAtEachReferenceIsDeclaredInBoundedSpace(t *testing.T)
 	for i := range 40 {
 		defs = append(defs, fmt.Sprintf(`"d%d": {"properties": {"a": {"$ref": "#/$defs/d%[2]d"}, "b": {"$ref": "#/$defs/d%[2]d"}}}`, i, i+1))
 	}
-	got, err := interp.Declarations([]interp.Tool{{Name: "t", InputSchema: []byte(`{"$ref": "#/$defs/d0", "$defs": {"d40": {}, ` + strings.Join(defs, ",") + `}}`)}})
+	got, err := interp.Declarations([]interp.Tool{{Name: "t", InputSchema: []byte(`{"$ref": "#/$defs/d0", "$defs": {"d40": {"const": "` + strings.Repeat("x", 9000) + `"}, ` + strings.Join(defs, ",") + `}}`)}})
 	testenv.Must(t, err)
-	testenv.Equal(t, "it is under 1 MiB", len(got) < 1<<20, true)
+	testenv.Equal(t, "it is under 100 kB", len(got) < 1e5, true)
 }
 
 func TestBadToolsAreRefused(t *testing.T) {

@@ -42,7 +42,9 @@
   };
   const log = (...values) => void host(LOG, values.map((v) => inspect(v)).join(" "));
   const assert = (holds, ...values) => (holds ? undefined : log("Assertion failed", ...values));
-  define(globalThis, "console", { log, info: log, debug: log, warn: log, error: log, dir: log, table: log, trace: log, assert }, false);
+  const console = { assert };
+  for (const name of ["log", "info", "debug", "warn", "error", "dir", "table", "trace", "group", "groupCollapsed"]) console[name] = log;
+  for (const name of ["groupEnd", "time", "timeLog", "timeEnd", "count", "countReset", "clear"]) console[name] = () => {};
 
   class ToolError extends Error {}
   define(ToolError.prototype, "name", "ToolError", false);
@@ -84,10 +86,10 @@
         },
       }),
     );
-  let granted = "";
+  let granted, tools;
   const grant = (names) => {
     granted = names;
-    const tools = group("");
+    tools = group("");
     for (const name of names ? names.split(" ") : []) {
       const path = name.split(".");
       let parent = tools;
@@ -97,7 +99,6 @@
       }
       define(parent, path.at(-1), tool(name));
     }
-    define(globalThis, "tools", tools, false);
   };
 
   const lineOf = (stack) => /eval-\d+:\d+/.exec(stack)?.[0];
@@ -141,6 +142,9 @@
       }
       deleteProperty(lexicals, names[i]);
     }
+    // Nothing else could bring these back.
+    define(globalThis, "tools", tools, false);
+    define(globalThis, "console", console, false);
   };
 
   const take = (id) => {

@@ -144,6 +144,7 @@ func (m *Machine) hostCall(stack []uint64) {
 	arg := func(i uint32) value { return value(m.get64(m.get32(uint32(stack[4]) + 4*i))) }
 	message, reply := Message(int32(arg(0))), ""
 	m.read(arg(1), func(text []byte) { reply = m.Host.Receive(message, text) })
+	m.tick()
 	size := copy(m.view(scratch, scratchEnd-scratch), reply)
 	stack[0] = m.address("qjs_new_string", scratch, uint64(size))
 }

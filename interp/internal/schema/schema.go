@@ -4,6 +4,7 @@ package schema
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +13,20 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// Schema is a compiled schema. Nil accepts anything.
-type Schema struct{ compiled *jsonschema.Schema }
+// Schema is a compiled schema, for one goroutine at a time. Nil accepts anything.
+type Schema struct {
+	compiled *jsonschema.Schema
+	// textBytes is the size of its source.
+	textBytes int
+	// steps and tick are those of the check in progress.
+	steps int
+	tick  func() error
+}
+
+// maxSteps bounds the memory of a check. One against alternatives that refer to themselves doubles with each level of the value.
+const maxSteps = 1 << 20
+
+var errTooComplex = errors.New("they take too many steps to check against the schema; nest them less deeply, or send less")
 
 const location = "schema:///tool"
 
@@ -29,6 +42,13 @@ func Compile(text []byte) (*Schema, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.UseLoader(noLoader{})
+	// A vocabulary is shown every subschema.
+	var parts []*jsonschema.Schema
+	compiler.AssertVocabs()
+	compiler.RegisterVocabulary(&jsonschema.Vocabulary{URL: location + "/steps", Compile: func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
+		parts = append(parts, ctx.Enqueue(nil))
+		return nil, nil
+	}})
 	if err := compiler.AddResource(location, document); err != nil {
 		return nil, err
 	}
@@ -38,7 +58,29 @@ func Compile(text []byte) (*Schema, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return &Schema{compiled}, nil
+	s := &Schema{compiled: compiled, textBytes: len(text)}
+	for _, part := range parts {
+		s.count(part)
+	}
+	return s, nil
+}
+
+// stop is the panic that ends a check.
+type stop struct{ error }
+
+// count has each use of a subschema counted, by its format, which is checked before its parts are.
+func (s *Schema) count(part *jsonschema.Schema) {
+	own := cmp.Or(part.Format, &jsonschema.Format{Validate: func(any) error { return nil }})
+	part.Format = &jsonschema.Format{Name: own.Name, Validate: func(value any) error {
+		if s.steps++; s.steps > maxSteps {
+			panic(stop{errTooComplex})
+		} else if s.steps%1024 == 0 {
+			if err := s.tick(); err != nil {
+				panic(stop{err})
+			}
+		}
+		return own.Validate(value)
+	}}
 }
 
 type noLoader struct{}
@@ -47,13 +89,22 @@ func (noLoader) Load(string) (any, error) {
 	return nil, errors.New("a schema can refer only to its own parts")
 }
 
-// Check returns what is wrong with the JSON.
-func (s *Schema) Check(text []byte) error {
+// Check returns what is wrong with the JSON. It calls tick now and then, and gives up with its error.
+func (s *Schema) Check(text []byte, tick func() error) (err error) {
 	// Numbers are read as JavaScript's. Exact ones like 1e999999999 would take for ever.
 	var value any
 	if err := json.Unmarshal(text, &value); err != nil || s == nil {
 		return err
 	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			stopped, ours := cause.(stop)
+			if err = stopped.error; !ours {
+				panic(cause)
+			}
+		}
+	}()
+	s.steps, s.tick = 0, tick
 	return brief(s.compiled.Validate(value))
 }
 
@@ -70,7 +121,9 @@ func brief(err error) error {
 			faults = append(faults, fmt.Sprintf("%.300s", strings.TrimPrefix(e.Error(), "at '': ")))
 		}
 		for _, cause := range e.Causes {
-			collect(cause)
+			if len(faults) < 4 {
+				collect(cause)
+			}
 		}
 	}
 	collect(invalid)

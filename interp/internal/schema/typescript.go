@@ -19,7 +19,7 @@ func (s *Schema) TypeScript(indent string) string {
 		return unknown
 	}
 	// References are written out, so a small schema could otherwise make an endless type.
-	return (&printer{budget: 2000}).typeOf(s.compiled, indent)
+	return (&printer{budget: 4<<10 + 4*s.textBytes}).typeOf(s.compiled, indent)
 }
 
 var identifier = regexp.MustCompile(`^[A-Za-z_$][\w$]*$`)
@@ -47,12 +47,18 @@ func literal(value any) string {
 }
 
 type printer struct {
+	// budget is in bytes.
 	budget int
 	within []*jsonschema.Schema
 }
 
+func (p *printer) spend(text string) string {
+	p.budget -= len(text)
+	return text
+}
+
 func (p *printer) typeOf(s *jsonschema.Schema, indent string) string {
-	if p.budget--; s == nil || p.budget < 0 || slices.Contains(p.within, s) {
+	if p.budget -= len(unknown) + len(indent); s == nil || p.budget < 0 || slices.Contains(p.within, s) {
 		return unknown
 	}
 	p.within = append(p.within, s)
@@ -67,13 +73,13 @@ func (p *printer) typeOf(s *jsonschema.Schema, indent string) string {
 	case s.Bool != nil && !*s.Bool:
 		return "never"
 	case s.Const != nil:
-		return literal(*s.Const)
+		return p.spend(literal(*s.Const))
 	case s.Enum != nil:
 		var values []string
 		for _, value := range s.Enum.Values {
 			values = append(values, literal(value))
 		}
-		return union(values)
+		return p.spend(union(values))
 	}
 	parts := append(each(s.AllOf), p.own(s, indent), p.typeOf(s.Ref, indent), union(each(s.AnyOf)), union(each(s.OneOf)))
 	parts = slices.DeleteFunc(parts, func(part string) bool { return part == unknown })
@@ -138,7 +144,7 @@ func (p *printer) object(s *jsonschema.Schema, indent string) string {
 			to, mark = &required, ""
 		}
 		property := s.Properties[name]
-		to.WriteString(Comment(property.Description, inner) + inner + Key(name) + mark + ": " + p.typeOf(property, inner) + ";\n")
+		to.WriteString(p.spend(Comment(property.Description, inner)+inner+Key(name)) + mark + ": " + p.typeOf(property, inner) + ";\n")
 	}
 	return "{\n" + required.String() + optional.String() + indent + "}"
 }
