@@ -2332,7 +2332,7 @@ components:
           description: The first two are one request, the next two a whole connection, and the last a call other than fetch.
         method: {type: string}
         url: {type: string}
-        body: {type: string, description: 'Its first 2 KiB, or the first 8 KiB of a call''s arguments.'}
+        body: {type: string, description: 'Its first 2 KiB, or up to 8 KiB of a call''s arguments.'}
         body_bytes: {type: integer, format: int64, description: -1 if the size isn't known.}
         created_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}

@@ -51,6 +51,8 @@ func (c *Control) runCommand(ctx context.Context, caller Caller, id string, comm
 		}
 	}()
 	var streams [2]strings.Builder
+	left, holding := [2]int{room, room}, c.scripts.Hold(caller.User)
+	defer holding.Release()
 	for {
 		event, err := running.Next()
 		if failure, ok := errors.AsType[*wire.Error](err); ok && failure.Code == wire.CodeCommandTimeout {
@@ -62,10 +64,19 @@ func (c *Control) runCommand(ctx context.Context, caller Caller, id string, comm
 			out.ExitCode, out.Stdout, out.Stderr = event.ExitCode, strings.ToValidUTF8(streams[0].String(), ""), strings.ToValidUTF8(streams[1].String(), "")
 			return out, nil
 		}
-		stream := &streams[event.Kind-client.Stdout]
-		kept := min(len(event.Data), room-stream.Len())
-		stream.Write(event.Data[:kept])
-		out.Truncated = out.Truncated || kept < len(event.Data)
+		i := event.Kind - client.Stdout
+		kept := event.Data[:min(len(event.Data), left[i])]
+		for script.Weight(kept) > left[i] {
+			kept = kept[:len(kept)/2]
+		}
+		if !holding.Take(script.Weight(kept)) {
+			kept = nil
+		}
+		streams[i].Write(kept)
+		// Nothing follows a gap.
+		if left[i] -= script.Weight(kept); len(kept) < len(event.Data) {
+			left[i], out.Truncated = 0, true
+		}
 	}
 }
 

@@ -150,7 +150,7 @@ func (c *Control) DeleteInterpreter(ctx context.Context, caller Caller, ref stri
 // Direct carries out an order. It returns the evaluation once the node has no more to do for it, or when patience ends.
 func (c *Control) Direct(ctx, patience context.Context, caller Caller, ref string, order script.Order) (warren.Evaluation, error) {
 	id, err := c.ownInterpreter(caller, ref)
-	if err == nil {
+	if order.NoApprove = caller.NoApprove; err == nil {
 		err = c.scripts.Act(ctx, id, order)
 	}
 	if err != nil {

@@ -23,6 +23,10 @@ func fetchGoesThroughEgress(t *testing.T, n *nodeproc.Node) {
 		switch r.URL.Path {
 		case "/huge":
 			fmt.Fprint(w, strings.Repeat("x", 2<<20))
+		case "/controls":
+			fmt.Fprint(w, strings.Repeat("\x01", 1<<20))
+		case "/mixed":
+			fmt.Fprint(w, "\xef\xbb\xbfé€😀\xff")
 		case "/cut":
 			w.Header().Set("Content-Length", "100")
 			fmt.Fprint(w, "short")
@@ -30,7 +34,7 @@ func fetchGoesThroughEgress(t *testing.T, n *nodeproc.Node) {
 			<-r.Context().Done()
 		default:
 			body, _ := io.ReadAll(r.Body)
-			w.Header().Set("X-Seen", r.Method+" "+r.Host+" "+r.Header.Get("X-Own")+" "+r.URL.Query().Get("q"))
+			w.Header().Set("X-Seen", r.Method+" "+r.Host+" "+r.Header.Get("X-Own")+" "+r.URL.RawQuery)
 			w.WriteHeader(http.StatusTeapot)
 			_, _ = w.Write(body)
 		}
@@ -51,9 +55,12 @@ func fetchGoesThroughEgress(t *testing.T, n *nodeproc.Node) {
 	testenv.Equal(t, "requests outside the list", outside.took(), nil)
 	testenv.Equal(t, "refusals", s.events("connection.refused"), map[string]int{"": 1})
 
-	s.gives(`const r = await fetch(odd + "?q=a b", {method: "put", headers: {"X-Own": 1, Host: "else.test"}, body: Uint8Array.of(255, 0)}); [r.status, r.ok, r.headers.get("x-seen"), await r.bytes()]`,
-		fmt.Sprintf(`[418,false,"PUT %s 1 a b",[255,0]]`, odd))
+	s.gives(`const r = await fetch(odd + "?q=a é#b", {method: "put", headers: {"X-Own": 1, Host: "else.test"}, body: Uint8Array.of(255, 0)}); [r.status, r.ok, r.headers.get("x-seen"), await r.bytes()]`,
+		fmt.Sprintf(`[418,false,"PUT %s 1 q=a%%20%%C3%%A9",[255,0]]`, odd))
 	s.gives(`await (await fetch(odd.replace("https", "http"), {method: "POST", body: '{"é": 1}'})).json()`, `{"é":1}`)
+	s.gives(`const mixed = await fetch(odd + "/mixed", null); [mixed.statusText, await mixed.text() === "é€😀\ufffd"]`, `["OK",true]`)
+	// These are more than one step takes.
+	s.gives(`(await Promise.all(Array(16).fill().map(async () => (await tools.fetch({url: odd + "/controls"})).body_base64.length))).at(-1)`, `1398104`)
 	threw(t, s.eval(`await fetch(odd + "/huge")`), warren.KindOutputLimit, "1048576")
 	threw(t, s.eval(`await fetch(odd + "/cut")`), warren.KindToolFailed, "cut short")
 	threw(t, s.eval(`await fetch(odd + "/hang", {timeout_seconds: 0.5})`), warren.KindToolFailed, "timeout of 500ms")
@@ -70,12 +77,17 @@ func get(s *site, path string) string {
 	return fmt.Sprintf(`(await fetch("https://%s%s")).status`, s.name, path)
 }
 
+// withoutApproving returns the user, whose raw requests have a key that can't approve.
+func (u user) withoutApproving() *user {
+	key, err := u.node.Admin.CreateKey(u.t.Context(), client.KeySpec{User: u.name, NoApprove: true})
+	must(u.t, err)
+	u.key = key.Secret
+	return &u
+}
+
 func callsWaitForAPerson(t *testing.T, n *nodeproc.Node) {
 	u, listed, site := newUser(t, n), newSite("listed"), newSite("site")
-	key, err := n.Admin.CreateKey(t.Context(), client.KeySpec{User: u.name, NoApprove: true})
-	must(t, err)
-	agent := *u
-	agent.key = key.Secret
+	agent := u.withoutApproving()
 
 	config := allowing(listed.name)
 	config.Approvals = true
@@ -90,7 +102,7 @@ func callsWaitForAPerson(t *testing.T, n *nodeproc.Node) {
 	ended(t, s.approve(a, warren.Once), `200`)
 
 	a = s.held(s.eval(get(site, "/one")))
-	_, err = u.Deny(t.Context(), a.ID, warren.Once)
+	_, err := u.Deny(t.Context(), a.ID, warren.Once)
 	must(t, err)
 	threw(t, s.outcome(), warren.KindDenied, a.ID)
 
@@ -159,6 +171,12 @@ func sandboxesStayWithinTheGrant(t *testing.T, n *nodeproc.Node) {
 	u.sh(lent, `while kill -0 $(cat /pid); do sleep 0.1; done`)
 	must(t, u.DeleteInterpreter(t.Context(), s.ID))
 	testenv.Equal(t, "its sandbox", u.status(fresh), warren.SandboxReady)
+
+	// A key that can't approve gains nothing from an interpreter that another made.
+	u.rewire(kept, warren.ProxyConfig{Approvals: true})
+	u.cli().ok("snapshot", "capture", "guarded", "kept")
+	u.cli().ok("js", "create", "wide", "--sandbox", "--snapshot", "guarded", "--allow", site.name)
+	u.withoutApproving().expect("POST", "/v1/interpreters/wide/eval", `{"code": "await sandbox.create()"}`, 200, "only a key that can approve")
 
 	asked := u.interpreter(warren.InterpreterSpec{Capabilities: warren.Capabilities{Sandbox: &warren.SandboxCapability{NeedsApproval: true, Sandboxes: []string{"lent"}}}})
 	a := asked.held(asked.eval(`(await sandbox.run({sandbox: "lent", command: "echo yes"})).stdout`))

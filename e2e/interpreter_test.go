@@ -227,6 +227,7 @@ func jsOnTheCommandLine(t *testing.T, n *nodeproc.Node) {
 	contains(t, stdout+stderr, "1\nline 3: TypeError")
 	c.refuses(1, "time limit of 50ms", "js", "--max-time", "50ms", "-e", "for (;;);")
 	c.refuses(1, "--lend needs --sandbox", "js", "--lend", "dev", "-e", "1")
+	c.refuses(1, "has no =", "js", "--input", "n", "-e", "1")
 	c.refuses(1, "isn't granted", "js", "--ask", "fetch", "-e", "1")
 	c.refuses(1, "give code with -e", "js", "1 + 1")
 	testenv.Equal(t, "what is left", c.ok("js", "ls", "--json"), "[]")

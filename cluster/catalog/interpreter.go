@@ -12,7 +12,7 @@ type Interpreter struct {
 	warren.Interpreter
 	// Opaque holds the opaque values of its ProxyConfig.
 	Opaque Sealed `json:"opaque,omitzero"`
-	// NoApprove is that of the key that made it.
+	// NoApprove says that such a key has made it, or run it.
 	NoApprove bool `json:"no_approve,omitempty"`
 	// Key is the id of the system key that its state is signed under.
 	Key     string   `json:"key"`
@@ -22,6 +22,8 @@ type Interpreter struct {
 	Started []string `json:"started,omitempty"`
 	// Held has the open calls that need an approval first.
 	Held []string `json:"held,omitempty"`
+	// Pending counts the other open calls, which are its creator's to answer.
+	Pending int `json:"pending,omitempty"`
 	// Rewound says that the catalog was restored, so the script may have got further than State.
 	Rewound bool `json:"rewound,omitempty"`
 	// Revision belongs to the catalog.

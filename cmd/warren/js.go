@@ -49,8 +49,10 @@ The subcommands are for an interpreter that keeps its variables, and can wait fo
 				cmd.PrintErrf("warren: interpreter %s is left: %v\n", i.Name, err)
 			}
 		}()
-		if interactive {
-			return converse(ctx, c, i.ID, source, out)
+		if err := source.setInput(ctx, c, i.ID); err != nil {
+			return err
+		} else if interactive {
+			return converse(ctx, c, i.ID, out)
 		}
 		return evaluate(ctx, c, i.ID, code, out)
 	})
@@ -64,7 +66,7 @@ The subcommands are for an interpreter that keeps its variables, and can wait fo
 	return cmd
 }
 
-func converse(ctx context.Context, c *client.Client, id string, source *source, out *output) error {
+func converse(ctx context.Context, c *client.Client, id string, out *output) error {
 	lines := make(chan string)
 	go func() {
 		defer close(lines)
@@ -83,7 +85,7 @@ func converse(ctx context.Context, c *client.Client, id string, source *source, 
 				out.cmd.PrintErrln()
 				return nil
 			}
-			if err := evaluate(ctx, c, id, source.withInput(line), out); err != nil && !errors.Is(err, exitCode(1)) {
+			if err := evaluate(ctx, c, id, line, out); err != nil && !errors.Is(err, exitCode(1)) {
 				return err
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -57,16 +58,22 @@ func (s *source) read(args []string) (string, error) {
 	if rest, ok := strings.CutPrefix(code, "#!"); ok {
 		code = "//" + rest
 	}
-	return s.withInput(code), err
+	return code, err
 }
 
-// withInput adds no line, so that errors keep their numbers.
-func (s *source) withInput(code string) string {
+// setInput gives an interpreter its input, in an evaluation of its own so that the script stays as it is.
+func (s *source) setInput(ctx context.Context, c *client.Client, interpreter string) error {
 	if len(s.input) == 0 {
-		return code
+		return nil
+	} else if i := slices.IndexFunc(s.input, func(pair string) bool { return !strings.Contains(pair, "=") }); i >= 0 {
+		return fmt.Errorf("--input takes NAME=VALUE, and %.80q has no =", s.input[i])
 	}
 	values, _ := json.Marshal(labels(s.input))
-	return fmt.Sprintf("var input = %s; %s", values, code)
+	e, err := c.Eval(ctx, interpreter, fmt.Sprintf("void (globalThis.input = %s)", values))
+	if err == nil && e.Error != nil {
+		err = fmt.Errorf("set the input: %w", e.Error)
+	}
+	return err
 }
 
 func evaluate(ctx context.Context, c *client.Client, interpreter, code string, out *output) error {
@@ -134,6 +141,8 @@ func jsEvalCommand() *cobra.Command {
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		code, err := source.read(args[1:])
 		if err != nil {
+			return err
+		} else if err := source.setInput(ctx, c, args[0]); err != nil {
 			return err
 		}
 		return evaluate(ctx, c, args[0], code, out)

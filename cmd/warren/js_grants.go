@@ -53,6 +53,11 @@ func (f *grantFlags) create(ctx context.Context, c *client.Client, spec warren.I
 	} else if spec.Capabilities, err = f.capabilities(spec.Tools); err != nil {
 		return i, err
 	}
+	if min(f.limits.Calls, f.limits.CallsInFlight, f.grant.MaxSandboxes) == 0 || f.time == 0 || f.memory == 0 || f.output == 0 {
+		return i, errors.New("no --max flag can be 0")
+	} else if spec.ProxyConfig != nil && !f.fetch && !f.sandbox {
+		return i, errors.New("the flags for its network need --fetch or --sandbox")
+	}
 	spec.Limits = f.limits
 	spec.Limits.MemBytes, spec.Limits.RunningSeconds, spec.Limits.OutputBytes = int64(f.memory), f.time.Seconds(), int(f.output)
 	i, err = c.CreateInterpreter(ctx, spec)

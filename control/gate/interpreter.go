@@ -34,8 +34,8 @@ func (o *Outlet) Judge(t policy.Target) (_ *policy.Refusal, ask bool) { return o
 type approvedKey struct{}
 
 // Fetch is [egress.Link.Fetch]. It waits for nobody: any approval comes before.
-func (o *Outlet) Fetch(r *http.Request, approved bool, maxBody int) (egress.Answer, error) {
-	return o.link.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), maxBody)
+func (o *Outlet) Fetch(r *http.Request, approved bool, room func(int) error) (egress.Answer, error) {
+	return o.link.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
 }
 
 // Policy is [egress.Principal]'s.

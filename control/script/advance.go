@@ -18,6 +18,8 @@ type Order struct {
 	Code    *string             `json:"code,omitempty"`
 	Cancel  bool                `json:"cancel,omitempty"`
 	Results []warren.ToolResult `json:"results,omitempty"`
+	// NoApprove is that of the caller's key. What it has left in the script could act at any time, so it holds from then on.
+	NoApprove bool `json:"no_approve,omitempty"`
 }
 
 // turn is one step, from a record and its state to the next.
@@ -29,6 +31,8 @@ type turn struct {
 	// results are for the script, and approved has the held calls that may go ahead, with their approvals.
 	results  []warren.ToolResult
 	approved map[string]string
+	// more says that there are results which didn't fit.
+	more bool
 }
 
 // advance carries out an order, which may be empty, with all else that the script can now be told.
@@ -41,6 +45,7 @@ func (s *Service) advance(r *run, order Order) (err error) {
 	if err := t.take(order); err != nil {
 		return err
 	}
+	t.record.NoApprove = t.record.NoApprove || order.NoApprove
 	after := t.before
 	if order.Cancel && !after.waiting() {
 		return nil
@@ -51,7 +56,9 @@ func (s *Service) advance(r *run, order Order) (err error) {
 	}
 	if order.Code != nil || order.Cancel || len(t.results) > 0 {
 		order.Results = t.results
-		if after, err = s.step(r.ctx, t.record, t.before, order); err != nil {
+		after, err = s.step(r.ctx, t.record, t.before, order)
+		defer after.discard()
+		if err != nil {
 			return cmp.Or(interrupted(r), err)
 		}
 	}
@@ -91,13 +98,16 @@ func (t *turn) take(order Order) error {
 
 // gather finds what has become of the calls that were started or held.
 func (t *turn) gather() error {
+	size := 0
 	for _, call := range t.before.Evaluation.Pending {
 		if slices.Contains(t.record.Held, call.ID) {
 			if err := t.ask(call); err != nil {
 				return err
 			}
-		} else if result, known := t.run.outcome(call.ID); result != nil {
-			t.results = append(t.results, *result)
+		} else if result, known := t.run.outcome(call.ID); result != nil && size >= maxResultsInStep {
+			t.more = true
+		} else if result != nil {
+			t.results, size = append(t.results, *result), size+len(result.Value)
 		} else if !known && slices.Contains(t.record.Started, call.ID) {
 			t.results = append(t.results, interp.OutcomeUnknown(call.ID, call.Name))
 		}
@@ -156,7 +166,9 @@ func (t *turn) commit(after *saved) (err error) {
 		if i.Node != t.self || i.State != was.State || !slices.Equal(i.Started, was.Started) || !slices.Equal(i.Held, was.Held) {
 			return errMoved
 		}
-		if i.Started, i.Held = started, held; ref != was.State {
+		i.Started, i.Held, i.Pending = started, held, len(after.Evaluation.Pending)-len(started)-len(held)
+		if ref != was.State {
+			i.NoApprove = was.NoApprove
 			i.State, i.Holders, i.UpdatedAt, i.Status = ref, holders, time.Now().UTC(), statusOf(after)
 		}
 		return nil
@@ -178,7 +190,7 @@ func (t *turn) commit(after *saved) (err error) {
 	}
 	// What this leaves is withdrawn by the next step.
 	_ = t.Gate.Desk.Withdraw(ctx, was.ID, held)
-	if asks {
+	if asks || t.more {
 		t.kick(was.ID)
 	}
 	if len(holders) < t.catalog.Replicas(false) {

@@ -15,7 +15,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control/gate"
-	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
@@ -69,7 +68,7 @@ type action struct {
 // prepare returns an error for a call that could only fail.
 func (t *turn) prepare(call warren.ToolCall) (a action, err error) {
 	if call.Name == fetchTool.Name {
-		a, err = prepareFetch(call, t.record, t.outlet(t.run, t.record))
+		a, err = prepareFetch(call, t.record, t.outlet(t.run, t.record), t.Hold(t.record.CreatedBy))
 	} else {
 		a, err = prepareSandbox(call, t.record, t.Sandboxes)
 	}
@@ -102,8 +101,23 @@ func (t *turn) question(call warren.ToolCall) (q warren.Approval, err error) {
 		q, args = a.about, marshal(a.args)
 	}
 	q.User, q.InterpreterID, q.InterpreterName, q.Tool = t.record.CreatedBy, t.record.ID, t.record.Name, call.Name
-	q.Protocol, q.Body, q.BodyBytes = cmp.Or(q.Protocol, "call"), strings.ToValidUTF8(string(args[:min(len(args), maxShownArgs)]), "\ufffd"), int64(len(args))
+	q.Protocol, q.Body, q.BodyBytes = cmp.Or(q.Protocol, "call"), abridge(args), int64(len(args))
 	return q, nil
+}
+
+// abridge gives each field an equal share of what is shown, so that a long one can't push another out of sight.
+func abridge(args []byte) string {
+	var fields map[string]json.RawMessage
+	if len(args) > maxShownArgs && json.Unmarshal(args, &fields) == nil && len(fields) > 0 {
+		share := maxShownArgs / 2 / len(fields)
+		for name, value := range fields {
+			if len(value) > share {
+				fields[name] = marshal(fmt.Sprintf("[cut from %d bytes] %s", len(value), strings.ToValidUTF8(string(value[:share]), "")))
+			}
+		}
+		args = marshal(fields)
+	}
+	return strings.ToValidUTF8(string(args[:min(len(args), maxShownArgs)]), "")
 }
 
 // launch makes a call that has been recorded.
@@ -113,7 +127,7 @@ func (t *turn) launch(call warren.ToolCall) {
 	if err == nil && a.needsApproval && !approved {
 		err = policy.Refuse("approval", "it has come to need an approval; call it again")
 	}
-	t.start(t.run, call.ID, func(ctx context.Context) warren.ToolResult {
+	t.start(t.run, t.record.CreatedBy, call, func(ctx context.Context) warren.ToolResult {
 		if err != nil {
 			return failed(call, err)
 		}
@@ -139,7 +153,7 @@ func failed(call warren.ToolCall, err error) warren.ToolResult {
 		r.Kind, r.Error = warren.KindDenied, gate.Reword(r.Error)
 	case errors.Is(err, errBadArguments):
 		r.Kind = warren.KindBadArguments
-	case errors.Is(err, egress.ErrTooLarge):
+	case errors.Is(err, errTooLarge), errors.Is(err, errCrowded):
 		r.Kind = warren.KindOutputLimit
 	case errors.Is(err, peer.ErrNoAnswer), errors.Is(err, catalog.ErrInDoubt):
 		r.Kind = warren.KindOutcomeUnknown

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -16,63 +18,78 @@ import (
 )
 
 const (
-	callPut = "interpreter-put/1"
-	callGet = "interpreter-get/1"
+	// callCopy has a node get a state from the one that calls, which it does by callGet.
+	callCopy = "interpreter-copy/1"
+	callGet  = "interpreter-get/1"
+	getWait  = 5 * time.Minute
 )
 
-// parcel is a state on its way between nodes.
-type parcel struct {
-	ID   string           `json:"id"`
-	Ref  catalog.StateRef `json:"ref"`
-	File []byte           `json:"file,omitempty"`
+// wanted names a state to another node.
+type wanted struct {
+	ID  string           `json:"id"`
+	Ref catalog.StateRef `json:"ref"`
+	// Summary asks for that alone.
+	Summary bool `json:"summary,omitempty"`
 }
 
-func (s *Service) putForPeer(_ context.Context, p parcel) (struct{}, error) {
-	if uuid.Validate(p.ID) != nil || digest(p.File) != p.Ref.Digest {
-		return struct{}{}, errDamaged
-	}
-	if err := s.catalog.Room(); err != nil {
+func (s *Service) copyForPeer(ctx context.Context, w wanted) (struct{}, error) {
+	if err := cmp.Or(uuid.Validate(w.ID), s.catalog.Room()); err != nil {
 		return struct{}{}, err
 	}
-	return struct{}{}, s.store.write(p.ID, p.Ref, p.File)
+	return struct{}{}, s.copyFrom(ctx, peer.Caller(ctx), w)
 }
 
-func (s *Service) getForPeer(_ context.Context, p parcel) ([]byte, error) {
-	file, err := s.store.read(p.ID, p.Ref)
+func (s *Service) copyFrom(ctx context.Context, node string, w wanted) error {
+	body, err := peer.Post(ctx, s.Cluster.Calls, node, callGet, w)
 	if err != nil {
-		return nil, warren.Errorf(warren.ErrNotFound, "%v", err)
+		return err
 	}
-	return file, nil
+	defer body.Close()
+	return s.store.receive(w.ID, w.Ref, body)
 }
 
-// keep writes a state here and on enough other nodes, and returns those that have it.
+func (s *Service) getForPeer(_ context.Context, w wanted, out io.Writer) error {
+	if w.Summary {
+		summary, err := s.store.summary(w.ID, w.Ref)
+		if err != nil {
+			return warren.Errorf(warren.ErrNotFound, "%v", err)
+		}
+		_, err = out.Write(summary)
+		return err
+	}
+	f, err := os.Open(s.store.path(w.ID, w.Ref))
+	if err != nil {
+		return warren.Errorf(warren.ErrNotFound, "%v", err)
+	}
+	defer f.Close()
+	_, err = io.Copy(out, f)
+	return err
+}
+
+// keep writes the state that follows a record's, here and on enough other nodes, and returns those that have it.
 func (s *Service) keep(ctx context.Context, i catalog.Interpreter, next *saved) (ref catalog.StateRef, holders []string, err error) {
-	file, err := next.encode()
-	if err != nil {
+	if ref, err = s.store.seal(i.ID, i.State.Seq+1, next); err != nil {
 		return ref, nil, err
 	}
-	ref = catalog.StateRef{Seq: i.State.Seq + 1, Digest: digest(file)}
-	if err := s.store.write(i.ID, ref, file); err != nil {
-		return ref, nil, err
-	}
-	return ref, s.spread(ctx, parcel{i.ID, ref, file}, []string{s.self}), nil
+	return ref, s.spread(ctx, wanted{ID: i.ID, Ref: ref}, []string{s.self}), nil
 }
 
-// spread sends a state to nodes until there are enough holders, or no more to try.
-func (s *Service) spread(ctx context.Context, p parcel, holders []string) []string {
-	if !s.catalog.Clustered() {
+// spread has nodes copy one of this node's states, until there are enough holders or no more to try.
+func (s *Service) spread(ctx context.Context, w wanted, holders []string) []string {
+	info, err := os.Stat(s.store.path(w.ID, w.Ref))
+	if err != nil || !s.catalog.Clustered() {
 		return holders
 	}
 	keepers := placement.KeepersAmong(s.Cluster.Nodes())
-	for _, node := range placement.Order(p.ID, keepers.Able) {
+	for _, node := range placement.Order(w.ID, keepers.Able) {
 		if len(keepers.Counted(holders)) >= s.catalog.Replicas(false) {
 			break
 		} else if slices.Contains(holders, node) {
 			continue
 		}
 		// A node that has just gone must not hold a step up for long.
-		ctx, cancel := context.WithTimeout(ctx, 3*time.Second+time.Duration(len(p.File)>>20)*time.Second)
-		if _, err := peer.Call[struct{}](ctx, s.Cluster.Calls, node, callPut, p); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second+time.Duration(info.Size()>>20)*time.Second)
+		if _, err := peer.Call[struct{}](ctx, s.Cluster.Calls, node, callCopy, w); err == nil {
 			holders = append(holders, node)
 		}
 		cancel()
@@ -82,11 +99,10 @@ func (s *Service) spread(ctx context.Context, p parcel, holders []string) []stri
 
 var errLost = errors.New("no node has a good copy of its state")
 
-// obtain returns the record's state from any node that has it. It mends this node's copy, if that is meant to have one.
-func (s *Service) obtain(ctx context.Context, i catalog.Interpreter) ([]byte, error) {
-	file, own := s.store.read(i.ID, i.State)
-	if own == nil {
-		return file, nil
+// fromHolders tries the other nodes that have a record's state, since this one's copy failed with own.
+func (s *Service) fromHolders(ctx context.Context, i catalog.Interpreter, own error, get func(ctx context.Context, node string) error) error {
+	if _, classed := errors.AsType[*warren.Error](own); classed {
+		return own
 	}
 	var silent string
 	for _, node := range i.Holders {
@@ -96,41 +112,89 @@ func (s *Service) obtain(ctx context.Context, i catalog.Interpreter) ([]byte, er
 			silent = node
 			continue
 		}
-		bounded, cancel := context.WithTimeout(ctx, time.Minute)
-		file, err := peer.Call[[]byte](bounded, s.Cluster.Calls, node, callGet, parcel{ID: i.ID, Ref: i.State})
-		if cancel(); err != nil || digest(file) != i.State.Digest {
-			if err != nil && !errors.Is(err, warren.ErrNotFound) {
-				silent = node
-			}
-			continue
+		bounded, cancel := context.WithTimeout(ctx, getWait)
+		err := get(bounded, node)
+		if cancel(); err == nil || errors.Is(err, warren.ErrNoCapacity) {
+			return err
+		} else if !errors.Is(err, warren.ErrNotFound) && !errors.Is(err, errDamaged) {
+			silent = node
 		}
-		if slices.Contains(i.Holders, s.self) {
-			// The next sweep tries again.
-			_ = s.store.write(i.ID, i.State, file)
-		}
-		return file, nil
 	}
 	if silent != "" {
-		return nil, warren.Errorf(warren.ErrUnavailable, "node %s, which has the state of interpreter %q, doesn't answer", silent, i.Name)
+		return warren.Errorf(warren.ErrUnavailable, "node %s, which has the state of interpreter %q, doesn't answer", silent, i.Name)
 	}
 	why := "it is missing"
 	if errors.Is(own, errDamaged) {
 		why = own.Error()
 	}
-	return nil, warren.Errorf(warren.ErrConflict, "interpreter %q is refused, because %w: %s; delete it", i.Name, errLost, why)
+	return warren.Errorf(warren.ErrConflict, "interpreter %q is refused, because %w: %s; delete it", i.Name, errLost, why)
 }
 
-// load returns a record and its state, although a step may replace the one between the reading of the two.
+// obtain lends use the image of a record's state, once this node has a good copy of that.
+func (s *Service) obtain(ctx context.Context, i catalog.Interpreter, use func(image *io.SectionReader) error) error {
+	f, image, err := s.store.open(i.ID, i.State)
+	if err != nil {
+		err = s.fromHolders(ctx, i, err, func(ctx context.Context, node string) error {
+			return s.copyFrom(ctx, node, wanted{ID: i.ID, Ref: i.State})
+		})
+		if err != nil {
+			return err
+		} else if f, image, err = s.store.open(i.ID, i.State); err != nil {
+			// A step has just replaced it.
+			return errMoved
+		}
+	}
+	defer f.Close()
+	return use(image)
+}
+
+// ensure gives this node a good copy of a record's state.
+func (s *Service) ensure(ctx context.Context, i catalog.Interpreter) error {
+	return s.obtain(ctx, i, func(*io.SectionReader) error { return nil })
+}
+
+// restage returns a record's state as one that is yet to be kept, for the interpreter with that id.
+func (s *Service) restage(ctx context.Context, i catalog.Interpreter, current saved, id string) (_ *saved, err error) {
+	err = s.obtain(ctx, i, func(image *io.SectionReader) (err error) {
+		if current.staged, err = s.store.stage(id); err == nil {
+			_, err = io.Copy(current.staged, image)
+		}
+		return explain(err)
+	})
+	return &current, err
+}
+
+func (s *Service) summary(ctx context.Context, i catalog.Interpreter) (*saved, error) {
+	summary, err := s.store.summary(i.ID, i.State)
+	if err != nil {
+		err = s.fromHolders(ctx, i, err, func(ctx context.Context, node string) error {
+			body, err := peer.Post(ctx, s.Cluster.Calls, node, callGet, wanted{i.ID, i.State, true})
+			if err != nil {
+				return err
+			}
+			defer body.Close()
+			if summary, err = io.ReadAll(io.LimitReader(body, maxSummary)); err == nil && digest(summary) != i.State.Digest {
+				return errDamaged
+			}
+			return err
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return decode(summary)
+}
+
+// load returns a record and its summary, although a step may replace the one between the reading of the two.
 func (s *Service) load(ctx context.Context, id string) (catalog.Interpreter, *saved, error) {
 	for {
 		i, err := s.catalog.Interpreter(id)
 		if err != nil {
 			return i, nil, err
 		}
-		file, err := s.obtain(ctx, i)
+		current, err := s.summary(ctx, i)
 		if err == nil {
-			current, err := decode(file)
-			return i, current, err
+			return i, current, nil
 		}
 		behind := s.catalog.Sync(ctx)
 		if now, _ := s.catalog.Interpreter(id); now.Revision == i.Revision {

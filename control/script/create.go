@@ -27,11 +27,7 @@ func (s *Service) Create(ctx context.Context, i catalog.Interpreter, tools []war
 	if i.Key, _, err = s.Gate.Vault.SystemKey(ctx, keyPurpose, vault.RandomKey); err != nil {
 		return i, err
 	}
-	first, err := s.step(ctx, i, &saved{Tools: tools}, Order{})
-	if err != nil {
-		return i, err
-	}
-	return s.add(ctx, i, first)
+	return s.add(ctx, i, func() (*saved, error) { return s.step(ctx, i, &saved{Tools: tools}, Order{}) })
 }
 
 // Fork makes an interpreter on this node that is in another's state. name gives the parent's record its new identity.
@@ -43,6 +39,7 @@ func (s *Service) Fork(ctx context.Context, parentID string, name func(*catalog.
 	if err != nil {
 		return i, err
 	}
+	parent := i
 	name(&i)
 	if err := s.admit(i); err != nil {
 		return i, err
@@ -50,10 +47,10 @@ func (s *Service) Fork(ctx context.Context, parentID string, name func(*catalog.
 	// The parent's approvals aren't the fork's.
 	for _, call := range current.Evaluation.Pending {
 		if ownToolNeedsApproval(current, call) && !slices.Contains(i.Held, call.ID) {
-			i.Held = append(i.Held, call.ID)
+			i.Held, i.Pending = append(i.Held, call.ID), i.Pending-1
 		}
 	}
-	return s.add(ctx, i, current)
+	return s.add(ctx, i, func() (*saved, error) { return s.restage(ctx, parent, *current, i.ID) })
 }
 
 func (s *Service) admit(i catalog.Interpreter) error {
@@ -65,9 +62,14 @@ func (s *Service) admit(i catalog.Interpreter) error {
 	return cmp.Or(s.workers.Ready(), s.catalog.Room(), s.Cluster.CheckUpgraded())
 }
 
-func (s *Service) add(ctx context.Context, i catalog.Interpreter, first *saved) (_ catalog.Interpreter, err error) {
-	i.Node, i.Status, i.State = s.self, statusOf(first), catalog.StateRef{}
-	if i.State, i.Holders, err = s.keep(ctx, i, first); err == nil {
+func (s *Service) add(ctx context.Context, i catalog.Interpreter, stage func() (*saved, error)) (catalog.Interpreter, error) {
+	first, err := stage()
+	defer first.discard()
+	if err == nil {
+		i.Node, i.Status, i.State = s.self, statusOf(first), catalog.StateRef{}
+		i.State, i.Holders, err = s.keep(ctx, i, first)
+	}
+	if err == nil {
 		err = s.catalog.CreateInterpreter(ctx, i)
 	}
 	if err != nil && !errors.Is(err, catalog.ErrInDoubt) {

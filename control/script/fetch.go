@@ -35,6 +35,7 @@ declare function fetch(url: string, init?: {
 }): Promise<{
   ok: boolean;
   status: number;
+  statusText: string;
   url: string;
   headers: { get(name: string): string | null };
   text(): Promise<string>;
@@ -49,7 +50,7 @@ var fetchTool = warren.Tool{
 		"url": {"type": "string"}, "method": {"type": "string"}, "headers": {"type": "object", "additionalProperties": {"type": "string"}},
 		"body": {"type": "string"}, "body_base64": {"type": "string"}, "timeout_seconds": {"type": "number"}}}`),
 	OutputSchema: []byte(`{"type": "object", "required": ["status", "headers"], "properties": {
-		"status": {"type": "integer"}, "headers": {"type": "object", "additionalProperties": {"type": "string"}},
+		"status": {"type": "integer"}, "status_text": {"type": "string"}, "headers": {"type": "object", "additionalProperties": {"type": "string"}},
 		"body": {"type": "string"}, "body_base64": {"type": "string"}, "location": {"type": "string"}}}`),
 }
 
@@ -63,9 +64,10 @@ type fetchArgs struct {
 }
 
 type fetchAnswer struct {
-	Status  int               `json:"status"`
-	Headers map[string]string `json:"headers"`
-	// One of these is set, by whether the body is UTF-8.
+	Status     int               `json:"status"`
+	StatusText string            `json:"status_text"`
+	Headers    map[string]string `json:"headers"`
+	// One of these is set, by whether the body is text in UTF-8.
 	Body   *string `json:"body,omitempty"`
 	Binary []byte  `json:"body_base64,omitempty"`
 	// Location is that header as a whole URL.
@@ -80,8 +82,24 @@ const (
 	maxHeaderBytes = 32 << 10
 )
 
+var errTooLarge = errors.New("its answer is over the output limit")
+
+// escapeQuery encodes what a browser would, and what would otherwise be sent as it is.
+func escapeQuery(query string) string {
+	var out strings.Builder
+	for _, c := range []byte(query) {
+		if c <= ' ' || c > '~' || strings.IndexByte(`"<>`, c) >= 0 {
+			fmt.Fprintf(&out, "%%%02X", c)
+		} else {
+			out.WriteByte(c)
+		}
+	}
+	return out.String()
+}
+
 func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	a.Method = strings.ToUpper(cmp.Or(a.Method, http.MethodGet))
+	a.URL, _, _ = strings.Cut(a.URL, "#")
 	if a.Body != "" && len(a.Binary) > 0 {
 		return nil, policy.Target{}, badArguments("give body or body_base64, not both")
 	} else if len(a.Method) > 32 || !httpguts.ValidHeaderFieldName(a.Method) {
@@ -97,8 +115,7 @@ func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	if err != nil {
 		return nil, target, badArguments("%.200q can't be fetched: %.200v", a.URL, err)
 	}
-	// It would be sent as it is.
-	r.URL.RawQuery = strings.ReplaceAll(r.URL.RawQuery, " ", "%20")
+	r.URL.RawQuery = escapeQuery(r.URL.RawQuery)
 	r.Header.Set("User-Agent", "warren")
 	size := 0
 	for name, value := range a.Headers {
@@ -113,7 +130,7 @@ func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	return r, target, nil
 }
 
-func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.Outlet) (action, error) {
+func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.Outlet, holding *Holding) (action, error) {
 	var args fetchArgs
 	if err := unmarshal(call.Args, &args); err != nil {
 		return action{}, err
@@ -133,7 +150,15 @@ func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.Outl
 	a.do = func(ctx context.Context, approved bool) (any, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("its timeout of %s passed, perhaps after the server had the request", timeout))
 		defer cancel()
-		answer, err := outlet.Fetch(r.WithContext(ctx), approved, i.Limits.OutputBytes)
+		defer holding.Release()
+		answer, err := outlet.Fetch(r.WithContext(ctx), approved, func(more int) error {
+			if holding.bytes+more > i.Limits.OutputBytes {
+				return fmt.Errorf("%w of %d bytes", errTooLarge, i.Limits.OutputBytes)
+			} else if !holding.Take(more) {
+				return errCrowded
+			}
+			return nil
+		})
 		if err != nil && !strings.Contains(err.Error(), target.Host) {
 			err = fmt.Errorf("%s: %w", target, err)
 		}
@@ -143,13 +168,13 @@ func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.Outl
 }
 
 func answerOf(r *http.Request, got egress.Answer) fetchAnswer {
-	answer := fetchAnswer{Status: got.Status, Headers: map[string]string{}, Binary: got.Body}
+	answer := fetchAnswer{Status: got.Status, StatusText: http.StatusText(got.Status), Headers: map[string]string{}, Binary: got.Body}
 	for name, values := range got.Header {
 		if len(values) > 0 {
 			answer.Headers[strings.ToLower(name)] = strings.Join(values, ", ")
 		}
 	}
-	if utf8.Valid(got.Body) {
+	if utf8.Valid(got.Body) && Weight(got.Body) <= 2*len(got.Body) {
 		answer.Body, answer.Binary = new(string(got.Body)), nil
 	}
 	if next, err := r.URL.Parse(got.Header.Get("Location")); err == nil && got.Header.Get("Location") != "" {

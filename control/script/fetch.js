@@ -1,17 +1,20 @@
 // The web's fetch, as far as it makes sense over one call that reads a whole answer.
 globalThis.fetch = ((send) => {
   const origin = (url) => /^[^/]*\/\/[^/?#]*/.exec(url)?.[0].toLowerCase();
-  const respond = (url, redirected, { status, headers, body, body_base64: binary }) => {
+  const sequences =
+    /([\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|([\xe1-\xec\xee\xef]|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf]|[\x80-\xff]/g;
+  const decode = (latin1) => latin1.replace(sequences, (s) => (s.length > 1 ? decodeURIComponent(escape(s)) : "\ufffd"));
+  const respond = (url, redirected, { status, status_text: statusText, headers, body, body_base64: binary }) => {
     const bytes = () =>
       binary ? Uint8Array.fromBase64(binary) : Uint8Array.from(unescape(encodeURIComponent(body)), (c) => c.charCodeAt(0));
-    // What isn't UTF-8 is read as Latin-1.
-    const text = () => body ?? atob(binary);
+    const text = () => (body ?? decode(atob(binary))).replace(/^\ufeff/, "");
     const named = new Map(Object.entries(headers));
     named.get = (name) => Map.prototype.get.call(named, name.toLowerCase()) ?? null;
     named.has = (name) => named.get(name) !== null;
     return {
       ok: status >= 200 && status < 300,
       status,
+      statusText,
       url,
       redirected,
       headers: named,
@@ -22,7 +25,9 @@ globalThis.fetch = ((send) => {
     };
   };
 
-  return async function fetch(url, { method = "GET", headers = {}, body, redirect = "follow", timeout_seconds } = {}) {
+  return async function fetch(url, init) {
+    const { body, redirect = "follow", timeout_seconds } = init ?? {};
+    let [method, headers] = [init?.method ?? "GET", init?.headers ?? {}];
     const pairs = Symbol.iterator in headers ? [...headers] : Object.entries(headers);
     headers = Object.fromEntries(pairs.map(([name, value]) => [name.toLowerCase(), String(value)]));
     let content = {};

@@ -17,7 +17,7 @@ func (s *Service) newest(i catalog.Interpreter) catalog.StateRef {
 		return cmp.Or(cmp.Compare(a.ref.Seq, b.ref.Seq), a.written.Compare(b.written))
 	})
 	for _, f := range files {
-		if _, err := s.store.read(i.ID, f.ref); err == nil && f.ref.Seq > i.State.Seq {
+		if file, _, err := s.store.open(i.ID, f.ref); err == nil && file.Close() == nil && f.ref.Seq > i.State.Seq {
 			ref = f.ref
 		}
 	}
@@ -42,16 +42,17 @@ func (s *Service) loadOwn(r *run) (catalog.Interpreter, *saved, error) {
 func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 	seen := i.State
 	i.State = s.newest(i)
-	file, err := s.obtain(r.ctx, i)
+	current, err := s.summary(r.ctx, i)
 	if err != nil {
 		return err
-	}
-	current, err := decode(file)
-	if err == nil && current.waiting() {
+	} else if !current.waiting() {
+		current, err = s.restage(r.ctx, i, *current, i.ID)
+	} else {
 		current, err = s.fail(r.ctx, i, current, &warren.ScriptError{
 			Kind: warren.KindOutcomeUnknown, Message: "the catalog was restored while the evaluation waited, so nobody knows how far it got",
 		})
 	}
+	defer current.discard()
 	if err != nil {
 		return err
 	}
@@ -63,7 +64,7 @@ func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 		if i.Node != s.self || i.State != seen {
 			return errMoved
 		}
-		i.State, i.Holders, i.Status, i.Started, i.Held, i.Rewound = ref, holders, warren.InterpreterIdle, nil, nil, false
+		i.State, i.Holders, i.Status, i.Started, i.Held, i.Pending, i.Rewound = ref, holders, warren.InterpreterIdle, nil, nil, 0, false
 		i.UpdatedAt = time.Now().UTC()
 		return nil
 	})

@@ -86,10 +86,7 @@ func (s *Service) adopt(ctx context.Context, seen catalog.Interpreter) error {
 	if err := s.workers.Ready(); err != nil {
 		return err
 	}
-	file, err := s.obtain(ctx, seen)
-	if err == nil {
-		err = s.store.write(seen.ID, seen.State, file)
-	}
+	err := s.ensure(ctx, seen)
 	// A restored catalog may name an older state than the nodes have.
 	if err != nil && (!seen.Rewound || !errors.Is(err, errLost)) {
 		return err

@@ -34,7 +34,9 @@ type run struct {
 
 type making struct {
 	cancel context.CancelFunc
-	result *warren.ToolResult
+	// holding is for result.
+	result  *warren.ToolResult
+	holding *Holding
 }
 
 var errMoved = warren.Errorf(warren.ErrUnavailable, "the interpreter has been deleted, or is changing hands; try again")
@@ -59,6 +61,7 @@ func (s *Service) release(r *run) {
 	if r.users--; r.users > 0 {
 		return
 	}
+	r.forget(&saved{})
 	if r.cancel(nil); s.runs[r.id] == r {
 		delete(s.runs, r.id)
 	}
@@ -136,11 +139,11 @@ func (r *run) outcome(callID string) (result *warren.ToolResult, known bool) {
 }
 
 // start makes a call in the background, and then has its result given to the script.
-func (s *Service) start(r *run, callID string, call func(context.Context) warren.ToolResult) {
+func (s *Service) start(r *run, user string, call warren.ToolCall, do func(context.Context) warren.ToolResult) {
 	ctx, cancel := context.WithCancel(r.ctx)
-	m := &making{cancel: cancel}
+	m := &making{cancel: cancel, holding: s.Hold(user)}
 	r.mu.Lock()
-	r.making[callID] = m
+	r.making[call.ID] = m
 	r.mu.Unlock()
 	s.mu.Lock()
 	r.users++
@@ -149,10 +152,12 @@ func (s *Service) start(r *run, callID string, call func(context.Context) warren
 		defer s.release(r)
 		defer cancel()
 		// A call that was cut short says nothing of whether it had its effect.
-		if result := call(ctx); ctx.Err() == nil {
+		if result := do(ctx); ctx.Err() == nil {
 			waypoint.Pass("call-returned")
 			r.mu.Lock()
-			m.result = &result
+			if m.result = &result; ctx.Err() == nil && !m.holding.Take(len(result.Value)) {
+				result = failed(call, errCrowded)
+			}
 			r.mu.Unlock()
 			s.kick(r.id)
 		}
@@ -166,6 +171,7 @@ func (r *run) forget(now *saved) {
 	for id, m := range r.making {
 		if _, open := now.open(id); !open {
 			m.cancel()
+			m.holding.Release()
 			delete(r.making, id)
 		}
 	}

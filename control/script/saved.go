@@ -1,10 +1,8 @@
 package script
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
+	"os"
 	"slices"
 
 	"github.com/warren-sandbox/warren"
@@ -12,9 +10,12 @@ import (
 
 const savedVersion = 1
 
-// saved is a state's file: this, as one line of JSON, and then what package interp saved.
+// saved is the summary of a state, which is all of it that the node reads into memory. A state's file is
+// what package interp saved, then this as JSON, and then the size of that in 8 bytes, big end first.
+// The file's digest is the SHA-256 of the JSON, which has that of the rest.
 type saved struct {
-	Version int `json:"version"`
+	Version     int    `json:"version"`
+	ImageSHA256 string `json:"image_sha256"`
 	// Tools are the creator's.
 	Tools        []warren.Tool `json:"tools"`
 	Declarations string        `json:"declarations"`
@@ -24,29 +25,25 @@ type saved struct {
 	Issued int `json:"issued"`
 	Calls  int `json:"calls"`
 
-	state []byte
+	// staged has the first part of a state that has yet to be kept.
+	staged *os.File
 }
 
-func (s *saved) encode() ([]byte, error) {
-	var file bytes.Buffer
-	encoder := json.NewEncoder(&file)
-	encoder.SetEscapeHTML(false)
-	s.Version = savedVersion
-	err := encoder.Encode(s)
-	return append(file.Bytes(), s.state...), err
-}
-
-func decode(file []byte) (*saved, error) {
-	line, state, _ := bytes.Cut(file, []byte("\n"))
-	s := &saved{state: state}
-	err := json.Unmarshal(line, s)
+func decode(summary []byte) (*saved, error) {
+	s := &saved{}
+	err := json.Unmarshal(summary, s)
 	if s.Version > savedVersion {
 		return nil, warren.Errorf(warren.ErrConflict, "the interpreter's state has format version %d, and this release reads up to %d; upgrade the node", s.Version, savedVersion)
 	}
 	return s, err
 }
 
-func digest(file []byte) string { return fmt.Sprintf("%x", sha256.Sum256(file)) }
+// discard removes a state that was never kept.
+func (s *saved) discard() {
+	if s != nil {
+		unstage(s.staged)
+	}
+}
 
 func (s *saved) waiting() bool { return s.Evaluation.Status == warren.EvaluationWaiting }
 

@@ -40,6 +40,7 @@ type Service struct {
 	self    string
 	store   store
 	workers *worker.Pool
+	budget  budget
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -57,7 +58,7 @@ type Service struct {
 func New(cfg Config) *Service {
 	s := &Service{
 		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(), store: store{filepath.Join(cfg.Dir, node.InterpretersDir)},
-		stirred: make(chan struct{}, 1), runs: map[string]*run{},
+		stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
 	}
 	s.workers = worker.New(worker.Config{
 		Engine: cfg.Engine, Dir: filepath.Join(cfg.Dir, "workers"), Size: max(16, 2*runtime.NumCPU()), Grace: 20 * time.Second, Linger: time.Minute,
@@ -70,8 +71,8 @@ func New(cfg Config) *Service {
 func (s *Service) Start() {
 	s.unwatch = s.catalog.Watch(s.changed)
 	s.Cluster.Handle(callAct, peer.Handler(s.actForPeer))
-	s.Cluster.Handle(callPut, peer.Handler(s.putForPeer))
-	s.Cluster.Handle(callGet, peer.Handler(s.getForPeer))
+	s.Cluster.Handle(callCopy, peer.Handler(s.copyForPeer))
+	s.Cluster.Handle(callGet, peer.StreamHandler(s.getForPeer))
 	s.background(s.keepSweeping)
 }
 

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,35 +31,42 @@ func (s *Service) keyOf(i catalog.Interpreter) ([]byte, error) {
 	return nil, warren.Errorf(warren.ErrConflict, "the key that signs the state of interpreter %q can no longer be unsealed; bring back seal.key, or delete the interpreter", i.Name)
 }
 
-// step runs the script from one state to the next, and has no other effect.
-func (s *Service) step(ctx context.Context, i catalog.Interpreter, before *saved, order Order) (*saved, error) {
-	key, err := s.keyOf(i)
-	if err != nil {
+// step runs the script from a record's state, or with none from nothing, and has no other effect. What it returns must be discarded.
+func (s *Service) step(ctx context.Context, i catalog.Interpreter, before *saved, order Order) (_ *saved, err error) {
+	step := worker.Step{
+		Tools: append(builtInTools(i.Capabilities), before.Tools...), Limits: limitsOf(i.Limits), Code: order.Code, Cancel: order.Cancel, Results: order.Results,
+	}
+	if step.Key, err = s.keyOf(i); err != nil {
 		return nil, err
 	}
-	step := worker.Step{
-		State: before.state, Key: key, Tools: append(builtInTools(i.Capabilities), before.Tools...), Limits: limitsOf(i.Limits),
-		Code: order.Code, Cancel: order.Cancel, Results: order.Results,
+	after, fresh := *before, i.State.Seq == 0
+	if after.staged, err = s.store.stage(i.ID); err != nil {
+		return nil, err
 	}
-	if before.state == nil {
-		step.Setup = setupOf(i.Capabilities)
-	}
-	outcome, err := s.workers.Take(ctx, i.CreatedBy, step)
-	after := *before
-	if err == nil {
-		after.state, after.Evaluation = outcome.State, outcome.Evaluation
-		if before.state == nil {
+	take := func(image *io.SectionReader) error {
+		outcome, err := s.workers.Take(ctx, i.CreatedBy, step, image, after.staged)
+		if err != nil {
+			return explain(err)
+		} else if after.Evaluation = outcome.Evaluation; fresh {
 			after.Declarations = outcome.Declarations + globalsOf(i.Capabilities)
 		} else if order.Code != nil {
 			after.Calls = 0
 		}
-		err = vet(before, &after, step)
+		return vet(before, &after, step)
 	}
-	why := &warren.ScriptError{Kind: warren.KindCrashed, Message: fmt.Sprint(err)}
-	switch {
-	case err == nil:
+	if fresh {
+		step.Setup = setupOf(i.Capabilities)
+		err = take(nil)
+	} else {
+		err = s.obtain(ctx, i, take)
+	}
+	if err == nil {
 		return &after, nil
-	case before.state == nil || order.Cancel:
+	}
+	after.discard()
+	why := &warren.ScriptError{Kind: warren.KindCrashed, Message: err.Error()}
+	switch {
+	case fresh || order.Cancel:
 		return nil, err
 	case errors.Is(err, worker.ErrKilled):
 		why = &warren.ScriptError{Kind: warren.KindTimeLimit, Message: fmt.Sprintf("the script ran for longer than the time limit of %s, and its worker was killed", step.Limits.Time)}
@@ -69,19 +77,17 @@ func (s *Service) step(ctx context.Context, i catalog.Interpreter, before *saved
 	return s.fail(ctx, i, before, why)
 }
 
-// fail returns a state whose evaluation has ended with that error.
-func (s *Service) fail(ctx context.Context, i catalog.Interpreter, before *saved, why *warren.ScriptError) (*saved, error) {
-	after := *before
-	after.Evaluation = warren.Evaluation{Status: warren.EvaluationFailed}
+// fail is step for an evaluation that ends with that error.
+func (s *Service) fail(ctx context.Context, i catalog.Interpreter, before *saved, why *warren.ScriptError) (after *saved, err error) {
 	if before.waiting() {
-		cancelled, err := s.step(ctx, i, before, Order{Cancel: true})
-		if err != nil {
-			return nil, err
-		}
-		after = *cancelled
+		after, err = s.step(ctx, i, before, Order{Cancel: true})
+	} else if after, err = s.restage(ctx, i, *before, i.ID); err == nil {
+		after.Evaluation = warren.Evaluation{Status: warren.EvaluationFailed}
 	}
-	after.Evaluation.Error = why
-	return &after, nil
+	if err == nil {
+		after.Evaluation.Error = why
+	}
+	return after, err
 }
 
 // callNumber returns 0 for what isn't a call's id.
@@ -98,7 +104,7 @@ func callNumber(id string) int {
 func vet(before, after *saved, step worker.Step) error {
 	e := &after.Evaluation
 	e.Held, e.Running = nil, nil
-	sound := len(after.state) > 0 && len(e.Pending) <= step.Limits.InFlight && after.waiting() == (len(e.Pending) > 0) &&
+	sound := len(e.Pending) <= step.Limits.InFlight && after.waiting() == (len(e.Pending) > 0) &&
 		slices.Contains([]warren.EvaluationStatus{warren.EvaluationDone, warren.EvaluationWaiting, warren.EvaluationFailed}, e.Status) &&
 		(!step.Cancel || !after.waiting())
 	last := 0

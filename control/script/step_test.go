@@ -1,10 +1,14 @@
 package script
 
 import (
+	"bytes"
 	"os"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/interp"
 	"github.com/warren-sandbox/warren/node/worker"
@@ -15,7 +19,7 @@ func TestAWorkerCannotClaimMoreThanAScriptCouldDo(t *testing.T) {
 		return warren.ToolCall{ID: id, Name: name, Args: []byte(args)}
 	}
 	waiting := func(calls ...warren.ToolCall) *saved {
-		return &saved{Issued: 3, Calls: 2, state: []byte("s"), Evaluation: warren.Evaluation{Status: warren.EvaluationWaiting, Pending: calls}}
+		return &saved{Issued: 3, Calls: 2, Evaluation: warren.Evaluation{Status: warren.EvaluationWaiting, Pending: calls}}
 	}
 	held, answered := call("call-2", "pay", `1`), call("call-3", "pay", `2`)
 	step := worker.Step{Tools: []warren.Tool{{Name: "pay"}}, Limits: interp.Limits{Calls: 4, InFlight: 3, OutputBytes: 4}, Results: []warren.ToolResult{{ID: answered.ID}}}
@@ -33,21 +37,51 @@ func TestAWorkerCannotClaimMoreThanAScriptCouldDo(t *testing.T) {
 		"too many calls":                    waiting(call("call-4", "pay", `1`), call("call-5", "pay", `1`), call("call-6", "pay", `1`)),
 		"large arguments":                   waiting(call("call-4", "pay", `12345`)),
 		"waiting for nothing":               waiting(),
-		"no status":                         {state: []byte("s")},
+		"no status":                         {},
 	} {
 		t.Run(name, func(t *testing.T) { testenv.Fails(t, vet(waiting(held, answered), lie, step), worker.ErrCrashed) })
 	}
 }
 
-// The file is the first line of a state as the release of its version wrote it, and a stand-in for the rest.
+// The file is as the release of its version wrote it, with a stand-in for the image.
 func TestReleasedFilesOpenWholeAndNewerOnesAreRefused(t *testing.T) {
+	st, ref := store{t.TempDir()}, catalog.StateRef{Seq: 1, Digest: "df69df979e3f198f525f0c6bad54df74c408a4c43954fd05ce2b0f3dfa3eb085"}
 	file, err := os.ReadFile("testdata/saved-v1")
 	testenv.Must(t, err)
-	s, err := decode(file)
+	testenv.Must(t, st.receive("i", ref, bytes.NewReader(file)))
+	f, image, err := st.open("i", ref)
 	testenv.Must(t, err)
-	again, err := s.encode()
+	defer f.Close()
+	summary, err := st.summary("i", ref)
 	testenv.Must(t, err)
-	testenv.Equal(t, "the file", string(again), string(file))
-	_, err = decode([]byte(`{"version": 2, "tools": 1}` + "\n"))
+	s, err := decode(summary)
+	testenv.Must(t, err)
+	testenv.Equal(t, "the summary and the image's size", []any{string(marshal(s)), image.Size()}, []any{string(summary), int64(len("the image"))})
+
+	for i := range file {
+		changed := bytes.Clone(file)
+		changed[i] ^= 1
+		testenv.Fails(t, st.receive("i", ref, bytes.NewReader(changed)), errDamaged)
+		testenv.Fails(t, st.receive("i", ref, bytes.NewReader(file[:i])), errDamaged)
+	}
+	testenv.Equal(t, "files", len(st.files("i")), 1)
+	_, err = decode([]byte(`{"version": 2, "tools": 1}`))
 	testenv.Fails(t, err, warren.ErrConflict, "format version 2")
+}
+
+func TestALongArgumentHidesNoOther(t *testing.T) {
+	shown := abridge(marshal(sandboxArgs{Command: "true" + strings.Repeat(" ", 9000) + "x", Stdin: "in sight"}))
+	testenv.Contains(t, shown, `"command":"[cut from 9007 bytes] \"true`, `"stdin":"in sight"`)
+	testenv.Equal(t, "what is shown of a list", len(abridge(marshal(make([]int, 9000)))), maxShownArgs)
+}
+
+func TestOneUsersAnswersLeaveRoomForAnothers(t *testing.T) {
+	s := &Service{budget: budget{byUser: map[string]int{}}}
+	first := s.Hold("0")
+	took := []bool{first.Take(maxHeldForUser), s.Hold("0").Take(1)}
+	for user := 1; user <= maxHeld/maxHeldForUser; user++ {
+		took = append(took, s.Hold(strconv.Itoa(user)).Take(maxHeldForUser))
+	}
+	first.Release()
+	testenv.Equal(t, "what had room", append(took, s.Hold("0").Take(1)), []bool{true, false, true, true, true, false, true})
 }

@@ -1,8 +1,10 @@
 package script
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,35 +20,90 @@ import (
 // store keeps states in dir, as ID/SEQ-DIGEST.
 type store struct{ dir string }
 
-var errDamaged = errors.New("its file has been changed or cut short")
-
 func (st store) path(id string, ref catalog.StateRef) string {
 	return filepath.Join(st.dir, id, fmt.Sprint(ref.Seq, "-", ref.Digest))
 }
 
-func (st store) write(id string, ref catalog.StateRef, file []byte) error {
-	path := st.path(id, ref)
-	_, err := os.Stat(filepath.Dir(path))
-	if err != nil {
-		if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
-			err = errors.Join(durable.Sync(st.dir), durable.Sync(filepath.Dir(st.dir)))
-		}
-	}
-	if err == nil {
-		err = durable.WriteFile(path, file, 0o600)
-	}
+// explain says what a full disk means for an interpreter.
+func explain(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		return warren.Errorf(warren.ErrNoCapacity, "the node's disk has no room for the interpreter's state, which is as it was")
 	}
 	return err
 }
 
-func (st store) read(id string, ref catalog.StateRef) ([]byte, error) {
-	file, err := os.ReadFile(st.path(id, ref))
-	if err == nil && digest(file) != ref.Digest {
-		return nil, errDamaged
+// stage returns a new file, which must be unstaged.
+func (st store) stage(id string) (*os.File, error) {
+	dir := filepath.Join(st.dir, id)
+	if _, err := os.Stat(dir); err != nil {
+		if err := cmp.Or(os.MkdirAll(dir, 0o700), durable.Sync(st.dir), durable.Sync(filepath.Dir(st.dir))); err != nil {
+			return nil, explain(err)
+		}
 	}
-	return file, err
+	f, err := os.CreateTemp(dir, ".staged-")
+	return f, explain(err)
+}
+
+// unstage takes nil, and a file that has been installed, too.
+func unstage(f *os.File) {
+	if f != nil {
+		_, _ = f.Close(), os.Remove(f.Name())
+	}
+}
+
+func (st store) install(f *os.File, id string, ref catalog.StateRef) error {
+	if err := f.Sync(); err != nil {
+		return explain(err)
+	}
+	return explain(durable.Rename(f.Name(), st.path(id, ref)))
+}
+
+// seal stores a staged state.
+func (st store) seal(id string, seq uint64, s *saved) (ref catalog.StateRef, err error) {
+	ref.Seq = seq
+	if ref.Digest, err = finish(s.staged, s); err != nil {
+		return ref, explain(err)
+	}
+	return ref, st.install(s.staged, id, ref)
+}
+
+// receive stores a state that another node has.
+func (st store) receive(id string, ref catalog.StateRef, file io.Reader) error {
+	f, err := st.stage(id)
+	if err != nil {
+		return err
+	}
+	defer unstage(f)
+	if _, err := io.Copy(f, file); err != nil {
+		return explain(err)
+	} else if _, err := verify(f, ref.Digest); err != nil {
+		return err
+	}
+	return st.install(f, id, ref)
+}
+
+func (st store) summary(id string, ref catalog.StateRef) ([]byte, error) {
+	f, err := os.Open(st.path(id, ref))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	_, summary, err := split(f, ref.Digest)
+	return summary, err
+}
+
+// open checks all of a state. The caller closes the file.
+func (st store) open(id string, ref catalog.StateRef) (*os.File, *io.SectionReader, error) {
+	f, err := os.Open(st.path(id, ref))
+	if err != nil {
+		return nil, nil, err
+	}
+	image, err := verify(f, ref.Digest)
+	if err != nil {
+		_ = f.Close()
+		return nil, nil, err
+	}
+	return f, image, nil
 }
 
 func (st store) has(id string, ref catalog.StateRef) bool {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
@@ -36,14 +37,16 @@ func (s *Service) keepSweeping() {
 		}
 	}
 	var verified time.Time
-	for wait := retryEvery; ; {
-		verify := time.Since(verified) > verifyEvery
-		if s.sweep(verify) {
-			if wait = sweepEvery; verify {
+	for {
+		wait := retryEvery
+		if empty := len(s.store.ids()) == 0 && len(s.catalog.Interpreters()) == 0; empty || s.catalog.Sync(s.ctx) == nil {
+			verify := time.Since(verified) > verifyEvery
+			if verify {
 				verified = time.Now()
 			}
-		} else {
-			wait = retryEvery
+			if s.sweep(verify) {
+				wait = sweepEvery
+			}
 		}
 		select {
 		case <-time.After(wait):
@@ -60,11 +63,6 @@ func (s *Service) keepSweeping() {
 
 // sweep does what no request asks for: it keeps copies, takes over, expires and collects. It reports whether it is done.
 func (s *Service) sweep(verify bool) (done bool) {
-	if len(s.store.ids()) == 0 && len(s.catalog.Interpreters()) == 0 {
-		return true
-	} else if s.catalog.Sync(s.ctx) != nil {
-		return false
-	}
 	keepers := placement.KeepersAmong(s.Cluster.Nodes())
 	done = true
 	for _, i := range s.catalog.Interpreters() {
@@ -121,13 +119,17 @@ func (s *Service) expire(id string) error {
 
 // mend replaces this node's copy if it is bad, or else takes back its claim to one.
 func (s *Service) mend(i catalog.Interpreter) error {
-	_, err := s.obtain(s.ctx, i)
+	err := s.ensure(s.ctx, i)
 	if errors.Is(err, errLost) && i.Node == s.self && s.newest(i) != i.State {
 		return s.actHere(s.ctx, i.ID, Order{})
 	} else if errors.Is(err, errLost) && len(i.Holders) > 1 {
 		return errors.Join(err, s.editHolders(i, func(holders []string) []string {
 			return slices.DeleteFunc(holders, func(node string) bool { return node == s.self })
 		}))
+	}
+	if errors.Is(err, warren.ErrUnavailable) {
+		// The next sweep then sees that it is missing.
+		_ = os.Remove(s.store.path(i.ID, i.State))
 	}
 	return err
 }
@@ -136,19 +138,15 @@ var errShort = errors.New("too few nodes could take a copy")
 
 // replenish brings the number of copies to what it should be.
 func (s *Service) replenish(i catalog.Interpreter, keepers placement.Keepers) error {
-	wanted, counted := s.catalog.Replicas(false), keepers.Counted(i.Holders)
-	if len(counted) > wanted {
+	copies, counted := s.catalog.Replicas(false), keepers.Counted(i.Holders)
+	if len(counted) > copies {
 		return s.editHolders(i, func(holders []string) []string {
-			return slices.DeleteFunc(holders, func(node string) bool { return keepers.Surplus(node, i.ID, s.self, i.Holders, wanted) })
+			return slices.DeleteFunc(holders, func(node string) bool { return keepers.Surplus(node, i.ID, s.self, i.Holders, copies) })
 		})
-	} else if len(counted) >= min(wanted, len(keepers.Lasting)) {
+	} else if len(counted) >= min(copies, len(keepers.Lasting)) {
 		return nil
 	}
-	file, err := s.obtain(s.ctx, i)
-	if err != nil {
-		return err
-	}
-	now := s.spread(s.ctx, parcel{i.ID, i.State, file}, slices.Clone(i.Holders))
+	now := s.spread(s.ctx, wanted{ID: i.ID, Ref: i.State}, slices.Clone(i.Holders))
 	if len(now) == len(i.Holders) {
 		return errShort
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -21,26 +22,39 @@ const (
 	Needed
 )
 
-// Evaluation returns an interpreter's latest. It waits until that is as wanted, or until patience ends.
-func (s *Service) Evaluation(ctx, patience context.Context, id string, until Until) (e warren.Evaluation, err error) {
-	var (
-		loaded  catalog.StateRef
-		current *saved
-	)
-	_ = s.catalog.Await(patience, func() bool {
-		var i catalog.Interpreter
-		if i, err = s.catalog.Interpreter(id); err == nil && i.State != loaded {
-			if i, current, err = s.load(ctx, id); err == nil {
-				loaded = i.State
+// Evaluation returns an interpreter's latest. It waits until that is as wanted, or until patience ends, and holds nothing of it meanwhile.
+func (s *Service) Evaluation(ctx, patience context.Context, id string, until Until) (warren.Evaluation, error) {
+	for {
+		_ = s.catalog.Await(patience, func() bool {
+			i, err := s.catalog.Interpreter(id)
+			return err != nil || s.reached(i, until)
+		})
+		i, current, err := s.load(ctx, id)
+		if patience.Err() != nil || s.ctx.Err() != nil || !errors.Is(err, warren.ErrUnavailable) && (err != nil || s.reached(i, until)) {
+			if err != nil {
+				return warren.Evaluation{}, err
 			}
+			return s.view(i, current), nil
 		}
-		if err != nil {
-			return !errors.Is(err, warren.ErrUnavailable)
+		select {
+		case <-time.After(retryEvery / 10):
+		case <-patience.Done():
 		}
-		e = s.view(i, current)
-		return !current.waiting() || len(e.Pending) > 0 || until == Quiet && len(e.Running) == 0
-	})
-	return e, err
+	}
+}
+
+func (s *Service) reached(i catalog.Interpreter, until Until) bool {
+	return i.Status != warren.InterpreterWaiting || !i.Rewound && (i.Pending > 0 ||
+		until == Quiet && len(i.Started) == 0 && !slices.ContainsFunc(i.Held, func(id string) bool { return s.awaited(i, id) == "" }))
+}
+
+// awaited returns the approval that a held call waits for. Until it has been asked about, and once
+// it has been decided, there is none, as the next move is the node's.
+func (s *Service) awaited(i catalog.Interpreter, callID string) string {
+	if a, _ := s.catalog.Approval(approval.OfCall(i.ID, callID)); a.Status == warren.ApprovalPending {
+		return a.ID
+	}
+	return ""
 }
 
 func (s *Service) view(i catalog.Interpreter, current *saved) warren.Evaluation {
@@ -49,9 +63,7 @@ func (s *Service) view(i catalog.Interpreter, current *saved) warren.Evaluation 
 	for _, call := range current.Evaluation.Pending {
 		switch held := slices.Contains(i.Held, call.ID); {
 		case held:
-			// Until it has been asked about, and once it has been decided, the next move is the node's.
-			if a, _ := s.catalog.Approval(approval.OfCall(i.ID, call.ID)); a.Status == warren.ApprovalPending {
-				call.ApprovalID = a.ID
+			if call.ApprovalID = s.awaited(i, call.ID); call.ApprovalID != "" {
 				e.Held = append(e.Held, call)
 				continue
 			}

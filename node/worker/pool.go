@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -73,18 +74,19 @@ func (p *Pool) Ready() error {
 	return nil
 }
 
-// Take takes a step for a user, and waits for a worker if need be.
-func (p *Pool) Take(ctx context.Context, user string, step Step) (Outcome, error) {
+// Take takes a step for a user, and waits for a worker if need be. The states
+// go straight from one file and into another, which must be empty. state is nil for a new interpreter.
+func (p *Pool) Take(ctx context.Context, user string, step Step, state *io.SectionReader, next *os.File) (Outcome, error) {
 	if err := p.Ready(); err != nil {
 		return Outcome{}, err
 	} else if err := p.acquire(ctx, user); err != nil {
 		return Outcome{}, err
 	}
 	defer p.release(user)
-	r, err := p.try(ctx, user, p.reuse(user), step)
+	r, err := p.try(ctx, user, p.reuse(user), step, state, next)
 	if errors.Is(err, ErrCrashed) {
 		// A step has no effects, and the fault may have been an earlier one's.
-		r, err = p.try(ctx, user, nil, step)
+		r, err = p.try(ctx, user, nil, step, state, next)
 	}
 	switch {
 	case err != nil:
@@ -97,7 +99,10 @@ func (p *Pool) Take(ctx context.Context, user string, step Step) (Outcome, error
 	return r.Outcome, nil
 }
 
-func (p *Pool) try(ctx context.Context, user string, w *process, step Step) (r reply, err error) {
+func (p *Pool) try(ctx context.Context, user string, w *process, step Step, state *io.SectionReader, next *os.File) (r reply, err error) {
+	if err := next.Truncate(0); err != nil {
+		return r, err
+	}
 	if w == nil {
 		if w, err = p.start(ctx); err != nil {
 			return r, warren.Errorf(warren.ErrUnavailable, "start a worker: %v", err)
@@ -105,7 +110,7 @@ func (p *Pool) try(ctx context.Context, user string, w *process, step Step) (r r
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, step.Limits.Time+p.cfg.Grace, ErrKilled)
 	defer cancel()
-	if r, err = w.exchange(ctx, &step); err == nil {
+	if r, err = w.exchange(ctx, &step, state, io.NewOffsetWriter(next, 0)); err == nil {
 		p.keep(user, w)
 	}
 	return r, err

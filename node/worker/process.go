@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -56,7 +57,7 @@ func start(ctx context.Context, cfg Config) (_ *process, err error) {
 		said, _, _ := strings.Cut(string(p.stderr.text), "\n")
 		return fmt.Errorf("%w %s", err, said)
 	})
-	ready, err := p.exchange(ctx, nil)
+	ready, err := p.exchange(ctx, nil, nil, io.Discard)
 	if err == nil && ready.Refusal != "" {
 		_, err = p.end(), fmt.Errorf("%s", ready.Refusal)
 	}
@@ -64,16 +65,18 @@ func start(ctx context.Context, cfg Config) (_ *process, err error) {
 }
 
 // exchange sends a step, unless that is nil, and returns the reply. On error the process has ended.
-func (p *process) exchange(ctx context.Context, step *Step) (r reply, err error) {
+func (p *process) exchange(ctx context.Context, step *Step, state *io.SectionReader, next io.Writer) (r reply, err error) {
 	spare := context.AfterFunc(ctx, func() { _ = p.end() })
 	if step != nil {
-		err = send(p.in, step, step.State)
+		err = send(p.in, step, state)
 	}
 	if err == nil {
-		r.State, err = receive(p.out, &r)
+		err = receive(p.out, &r, next)
 	}
 	if !spare() {
 		_, err = p.end(), context.Cause(ctx)
+	} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		_ = p.end()
 	} else if err != nil {
 		err = fmt.Errorf("%w: %w", ErrCrashed, p.end())
 	}

@@ -8,19 +8,18 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/interp"
 )
 
-// Step is one turn of an interpreter. With no State it makes a new one. Otherwise it evaluates Code, cancels, or gives Results.
+// Step is one turn of an interpreter. With no state it makes a new one. Otherwise it evaluates Code, cancels, or gives Results.
 type Step struct {
-	State []byte `json:"-"`
 	Key   []byte
 	Tools []warren.Tool
 	// Limits has no zeros.
@@ -34,7 +33,6 @@ type Step struct {
 
 // Outcome is what a step leads to. Every open call is pending.
 type Outcome struct {
-	State      []byte `json:"-"`
 	Evaluation warren.Evaluation
 	// Declarations is set for a new interpreter.
 	Declarations string
@@ -49,29 +47,37 @@ type reply struct {
 // maxPart is above the largest state, and the largest evaluation with all its text escaped.
 const maxPart = 320 << 20
 
-// send writes the sizes of a message's JSON and of its state, and then those.
-func send(w io.Writer, message any, state []byte) error {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
+// send writes the sizes of a message's JSON and of its state, and then those. state may be nil.
+func send(w io.Writer, message any, state *io.SectionReader) error {
+	text := bytes.NewBuffer(make([]byte, 8))
+	encoder := json.NewEncoder(text)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(message); err != nil {
 		return err
 	}
-	sizes := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(text.Len())), uint32(len(state)))
-	_, err := (&net.Buffers{sizes, text.Bytes(), state}).WriteTo(w)
+	state = cmp.Or(state, section(nil))
+	binary.BigEndian.PutUint32(text.Bytes(), uint32(text.Len()-8))
+	binary.BigEndian.PutUint32(text.Bytes()[4:], uint32(state.Size()))
+	_, err := io.Copy(w, io.MultiReader(text, io.NewSectionReader(state, 0, state.Size())))
 	return err
 }
 
-func receive(r io.Reader, message any) (state []byte, err error) {
+func section(state []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(state), 0, int64(len(state)))
+}
+
+func receive(r io.Reader, message any, state io.Writer) error {
 	var sizes [2]uint32
 	if err := binary.Read(r, binary.BigEndian, &sizes); err != nil {
-		return nil, err
+		return err
 	} else if max(sizes[0], sizes[1]) > maxPart {
-		return nil, fmt.Errorf("a message has over %d MiB", maxPart>>20)
+		return fmt.Errorf("a message has over %d MiB", maxPart>>20)
 	}
-	both := make([]byte, sizes[0]+sizes[1])
-	if _, err := io.ReadFull(r, both); err != nil {
-		return nil, err
+	text := make([]byte, sizes[0])
+	if _, err := io.ReadFull(r, text); err != nil {
+		return err
+	} else if _, err := io.CopyN(state, r, int64(sizes[1])); err != nil {
+		return err
 	}
-	return both[sizes[0]:], json.Unmarshal(both[:sizes[0]], message)
+	return json.Unmarshal(text, message)
 }

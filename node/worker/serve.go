@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -27,22 +28,21 @@ func Serve() {
 		_ = send(os.Stdout, reply{Refusal: err.Error()}, nil)
 		os.Exit(1)
 	}
-	steps := make(chan Step)
+	jobs := make(chan *job)
 	go func() {
 		for {
-			var step Step
-			var err error
+			j := &job{}
 			// This ends a script that is running, too, when the node has gone.
-			if step.State, err = receive(os.Stdin, &step); err != nil {
+			if receive(os.Stdin, &j.Step, &j.state) != nil {
 				os.Exit(0)
 			}
-			steps <- step
+			jobs <- j
 		}
 	}()
 	// The first reply says that it is ready.
-	for r := (reply{}); send(os.Stdout, r, r.State) == nil; {
-		r = reply{}
-		if r.Outcome, err = take(engine, <-steps); err != nil {
+	for r, state := (reply{}), []byte(nil); send(os.Stdout, r, section(state)) == nil; {
+		r, state = reply{}, nil
+		if r.Outcome, state, err = take(engine, <-jobs); err != nil {
 			r = reply{Refusal: err.Error()}
 			if e, ok := errors.AsType[*warren.Error](err); ok {
 				r.Field = e.Field
@@ -50,6 +50,11 @@ func Serve() {
 		}
 	}
 	os.Exit(1)
+}
+
+type job struct {
+	Step
+	state bytes.Buffer
 }
 
 func load(path, cache string) (*interp.Engine, error) {
@@ -65,19 +70,19 @@ func load(path, cache string) (*interp.Engine, error) {
 	return interp.Load(context.Background(), wasm, "")
 }
 
-func take(engine *interp.Engine, step Step) (o Outcome, err error) {
+func take(engine *interp.Engine, step *job) (o Outcome, state []byte, err error) {
 	config := interp.Config{Key: step.Key, Limits: step.Limits, Setup: step.Setup}
 	for _, t := range step.Tools {
 		config.Tools = append(config.Tools, interp.Tool{Name: t.Name, Description: t.Description, InputSchema: t.InputSchema, OutputSchema: t.OutputSchema})
 	}
 	var in *interp.Interpreter
-	if len(step.State) > 0 {
-		in, err = engine.Restore(step.State, config)
+	if step.state.Len() > 0 {
+		in, err = engine.Restore(step.state.Bytes(), config)
 	} else if o.Declarations, err = interp.Declarations(config.Tools); err == nil {
 		in, err = engine.New(config)
 	}
 	if err != nil {
-		return o, err
+		return o, nil, err
 	}
 	defer in.Close()
 	switch ctx := context.Background(); {
@@ -89,8 +94,8 @@ func take(engine *interp.Engine, step Step) (o Outcome, err error) {
 		o.Evaluation, err = in.Resume(ctx, step.Results...)
 	}
 	if err != nil {
-		return o, fmt.Errorf("run the script: %w", err)
+		return o, nil, fmt.Errorf("run the script: %w", err)
 	}
-	o.State, err = in.Save()
-	return o, err
+	state, err = in.Save()
+	return o, state, err
 }

@@ -26,13 +26,23 @@ func newPool(t *testing.T, size int, grace, linger time.Duration) (*Pool, func(c
 	p := New(Config{Engine: testenv.Engine(t), Dir: t.TempDir(), Size: size, Grace: grace, Linger: linger})
 	t.Cleanup(p.Close)
 	step := Step{Key: []byte("a key of sixteen bytes"), Limits: interp.Limits{Time: time.Minute}}
-	fresh, err := p.Take(t.Context(), "ann", step)
+	_, err := p.take(t, "ann", step)
 	testenv.Must(t, err)
 	return p, func(code string, limit time.Duration) Step {
 		step := step
-		step.State, step.Code, step.Limits.Time = fresh.State, &code, limit
+		step.Code, step.Limits.Time = &code, limit
 		return step
 	}
+}
+
+// take starts from a new interpreter.
+func (p *Pool) take(t *testing.T, user string, step Step) (Outcome, error) {
+	next, err := os.CreateTemp(p.cfg.Dir, "")
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer next.Close()
+	return p.Take(t.Context(), user, step, nil, next)
 }
 
 func (p *Pool) idlePIDs() (pids []int) {
@@ -46,7 +56,7 @@ func (p *Pool) idlePIDs() (pids []int) {
 
 func (p *Pool) gives(t *testing.T, user string, step Step, want string) {
 	t.Helper()
-	o, err := p.Take(t.Context(), user, step)
+	o, err := p.take(t, user, step)
 	testenv.Must(t, err)
 	testenv.Equal(t, "the result", string(o.Evaluation.Result), want)
 }
@@ -93,7 +103,7 @@ func TestAWorkerServesOneUserAndIsReplacedWhenItDiesOrHangs(t *testing.T) {
 
 	hung := p.idlePIDs()[1]
 	testenv.Must(t, unix.Kill(hung, unix.SIGSTOP))
-	_, err := p.Take(t.Context(), "ann", eval(`4`, time.Millisecond))
+	_, err := p.take(t, "ann", eval(`4`, time.Millisecond))
 	testenv.Fails(t, err, ErrKilled)
 	testenv.Equal(t, "it is gone", gone(hung), true)
 	p.gives(t, "ann", eval(`5`, time.Minute), `5`)
@@ -109,7 +119,7 @@ func TestOneUserCannotTakeEveryWorker(t *testing.T) {
 	})
 	for range cap(ended) {
 		go func() {
-			_, err := p.Take(t.Context(), "ann", eval(`for (;;);`, time.Hour))
+			_, err := p.take(t, "ann", eval(`for (;;);`, time.Hour))
 			ended <- err
 		}()
 	}
@@ -126,7 +136,7 @@ func TestIdleWorkersEndAndADamagedCacheIsDropped(t *testing.T) {
 	testenv.Must(t, os.Truncate(cached[0], 1000))
 	p.gives(t, "ann", eval(`1`, time.Minute), `1`)
 
-	_, err := p.Take(t.Context(), "ann", Step{Key: make([]byte, 16), Tools: []warren.Tool{{Name: "a b"}}})
+	_, err := p.take(t, "ann", Step{Key: make([]byte, 16), Tools: []warren.Tool{{Name: "a b"}}})
 	testenv.Fails(t, err, warren.ErrInvalid, "can't name a tool")
 	p.cfg.Engine += ".missing"
 	testenv.Fails(t, p.Ready(), warren.ErrUnsupported, "warren setup")

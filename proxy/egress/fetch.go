@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -45,8 +44,9 @@ func TargetOf(u *url.URL) (policy.Target, error) {
 }
 
 // Fetch sends a request as a guest's would be sent: judged, given its credentials, and with its
-// answer masked. It follows no redirect. A refusal is a [*policy.Refusal].
-func (l *Link) Fetch(r *http.Request, maxBody int) (_ Answer, err error) {
+// answer masked. It follows no redirect. A refusal is a [*policy.Refusal]. room is asked
+// before each part of the body is kept.
+func (l *Link) Fetch(r *http.Request, room func(bytes int) error) (_ Answer, err error) {
 	target, err := TargetOf(r.URL)
 	if err != nil {
 		return Answer{}, err
@@ -55,7 +55,7 @@ func (l *Link) Fetch(r *http.Request, maxBody int) (_ Answer, err error) {
 	c := &connection{Link: l, guest: &stream{Conn: nobody}, target: target}
 	c.ctx, c.cancel = context.WithCancel(r.Context())
 	defer c.cancel()
-	w := &collector{Answer: Answer{Header: http.Header{}}, room: maxBody}
+	w := &collector{Answer: Answer{Header: http.Header{}}, room: room}
 	s := &site{connection: c, scheme: r.URL.Scheme, failed: func(cause error) { w.err = cause }}
 	if s.scheme == protocolHTTP && target.Port == portHTTP {
 		s.proxy, _ = c.proxyFor(target)
@@ -77,7 +77,7 @@ func (l *Link) Fetch(r *http.Request, maxBody int) (_ Answer, err error) {
 type collector struct {
 	Answer
 	body bytes.Buffer
-	room int
+	room func(int) error
 	err  error
 }
 
@@ -85,12 +85,8 @@ func (c *collector) Header() http.Header    { return c.Answer.Header }
 func (c *collector) WriteHeader(status int) { c.Status = status }
 
 func (c *collector) Write(p []byte) (int, error) {
-	if c.body.Len()+len(p) > c.room {
-		c.err = fmt.Errorf("%w of %d bytes", ErrTooLarge, c.room)
+	if c.err = c.room(len(p)); c.err != nil {
 		return 0, c.err
 	}
 	return c.body.Write(p)
 }
-
-// ErrTooLarge means that a request was sent, and that its answer didn't fit.
-var ErrTooLarge = errors.New("its answer is over the output limit")
