@@ -11,8 +11,6 @@ import (
 	"fmt"
 
 	"github.com/tetratelabs/wazero"
-
-	"github.com/warren-sandbox/warren/interp/internal/meter"
 )
 
 // The one build that this package knows.
@@ -28,8 +26,6 @@ const (
 	// The offsets of two fields in a JSContext.
 	lexicalsOffset    = 264
 	randomStateOffset = 280
-	// tickImport is the index of host_interrupt.
-	tickImport = 1
 )
 
 // StackLimit is how much of the stack a script may use.
@@ -59,7 +55,7 @@ func Load(ctx context.Context, wasm []byte, cacheDir string) (_ *Engine, err err
 	if err := Check(wasm); err != nil {
 		return nil, err
 	}
-	if wasm, err = meter.Apply(wasm, tickImport); err != nil {
+	if wasm, err = rewrite(wasm); err != nil {
 		return nil, err
 	}
 	e := &Engine{}
