@@ -33,8 +33,9 @@ func Apply(m *wasm.Module, tick uint32) {
 		spend(wasm.GlobalGet.With(count), wasm.Const(4), wasm.ShiftRight.With()),
 		wasm.Code{wasm.GlobalGet.With(count)},
 	)
+	var out wasm.Code
 	for index, f := range m.Functions {
-		out := make(wasm.Code, 0, len(f.Code))
+		out = out[:0]
 		for _, i := range f.Code {
 			switch {
 			case i.Opcode() == wasm.Loop:
@@ -45,6 +46,6 @@ func Apply(m *wasm.Module, tick uint32) {
 				out = append(out, i)
 			}
 		}
-		m.Functions[index].Code = out
+		m.Functions[index].Code = slices.Clone(out)
 	}
 }

@@ -51,13 +51,18 @@ func Check(wasm []byte) error {
 }
 
 // Load compiles the module, or takes it from cacheDir unless that is empty.
-func Load(ctx context.Context, wasm []byte, cacheDir string) (_ *Engine, err error) {
+func Load(ctx context.Context, wasm []byte, cacheDir string) (*Engine, error) {
 	if err := Check(wasm); err != nil {
 		return nil, err
 	}
-	if wasm, err = rewrite(wasm); err != nil {
+	wasm, err := rewrite(wasm)
+	if err != nil {
 		return nil, err
 	}
+	return compile(ctx, wasm, cacheDir)
+}
+
+func compile(ctx context.Context, wasm []byte, cacheDir string) (_ *Engine, err error) {
 	e := &Engine{}
 	config := wazero.NewRuntimeConfig().WithDebugInfoEnabled(false)
 	if cacheDir != "" {

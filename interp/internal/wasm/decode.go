@@ -93,6 +93,8 @@ func (d *decoder) body(f *Function, r *reader) {
 			f.Locals = append(f.Locals, bytes.Repeat([]byte{kind}, count)...)
 		}
 	})
+	// Few instructions are shorter than two bytes.
+	f.Code = make(Code, 0, len(r.data)/2)
 	for r.more() {
 		switch i := r.instruction(); {
 		case i.usesLocal() && int(i.index()) >= len(f.params)+len(f.Locals):

@@ -11,11 +11,12 @@ var zeros = map[byte]Instruction{
 // The calls in those copies stay calls.
 func (m *Module) Inline(most int) {
 	callees := slices.Clone(m.Functions)
+	var out Code
 	for index := range m.Functions {
 		f := &m.Functions[index]
 		// firstLocal has where the locals of each callee are. Its copies share them, as one ends before the next begins.
 		firstLocal := map[uint32]uint32{}
-		out := make(Code, 0, len(f.Code))
+		out = out[:0]
 		for _, i := range f.Code {
 			if i.Opcode() != Call || !callees[i.index()].fits(most) {
 				out = append(out, i)
@@ -28,7 +29,7 @@ func (m *Module) Inline(most int) {
 			}
 			out = callee.appendCopy(out, firstLocal[i.index()])
 		}
-		f.Code = out
+		f.Code = slices.Clone(out)
 	}
 }
 

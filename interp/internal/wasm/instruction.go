@@ -111,6 +111,7 @@ func (i Instruction) usesLocal() bool { return i.Opcode() >= LocalGet && i.Opcod
 
 // Replace returns the code with another run in place of each that equals old, and how many those were.
 func (c Code) Replace(old, with Code) (out Code, count int) {
+	out = make(Code, 0, len(c))
 	for len(c) > 0 {
 		if len(c) >= len(old) && slices.Equal(c[:len(old)], old) {
 			out, c, count = append(out, with...), c[len(old):], count+1
