@@ -25,7 +25,7 @@ const (
 	// kindStart times the making of the interpreter too.
 	kindStart = "start"
 	kindRun   = "run"
-	// kindCalls grants tools.add.
+	// kindCalls grants tools.double.
 	kindCalls = "calls"
 	// kindRestore saves the interpreter after the setup, and runs the code in a restored one.
 	kindRestore = "restore"
@@ -40,24 +40,29 @@ type outcome struct {
 var cpuScript string
 
 const (
-	callsScript = `let sum = 0; for (let i = 0; i < 1000; i++) sum = (await tools.add({a: sum, b: i})).sum; sum`
-	stateScript = `const rows = Array.from({length: 1000}, (_, id) => ({id, name: "user " + id, tags: ["a", "b"]})); const find = (id) => rows[id].name; 0`
+	// A number costs the peer a sixth of what a small object does.
+	callsScript = `let sum = 0; for (let i = 0; i < 1000; i++) sum += await tools.double(i); sum`
+	stateScript = `const rows = Array.from({length: %d}, (_, id) => ({id, name: "user " + id, tags: ["a", "b"]})); const find = (id) => rows[id].name; 0`
 )
 
 type comparison struct {
 	what string
 	trial
 	want string
-	// perRound is how many trials each side takes in a round, and most is the target for the ratio of their medians.
+	// perRound is how many trials each side takes in a round.
 	perRound int
-	most     float64
+	// most is the target for the ratio of their medians. With 0 there is none.
+	most float64
 }
 
 // measureInterpreter compares package interp with quickjs-rs, which python must have.
 func measureInterpreter(ctx context.Context, assetsDir, python string, rounds int) (err error) {
 	wasm, err := os.ReadFile(assets.EnginePath(assetsDir))
+	if errors.Is(err, os.ErrNotExist) {
+		wasm, err = interp.Download(ctx)
+	}
 	if err != nil {
-		return fmt.Errorf("read the engine, which `warren setup` gets: %w", err)
+		return fmt.Errorf("get the engine: %w", err)
 	}
 	engine, err := interp.Load(ctx, wasm, "")
 	if err != nil {
@@ -73,8 +78,9 @@ func measureInterpreter(ctx context.Context, assetsDir, python string, rounds in
 	for _, c := range []comparison{
 		{"a start", trial{kindStart, "", "6 * 7"}, "42", 40, 1},
 		{"the CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 3, 1.5},
-		{"1,000 bridge calls", trial{kindCalls, "", callsScript}, "499500", 3, 1},
-		{"a save and a restore", trial{kindRestore, stateScript, "find(999)"}, `"user 999"`, 40, 1},
+		{"1,000 bridge calls", trial{kindCalls, "", callsScript}, "999000", 3, 1},
+		{"a save and a restore", trial{kindRestore, fmt.Sprintf(stateScript, 1000), "find(999)"}, `"user 999"`, 40, 1},
+		{"the same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 3, 0},
 	} {
 		err = errors.Join(err, c.compare(rounds, own, p.take))
 	}
@@ -102,15 +108,19 @@ func (c comparison) compare(rounds int, own, peer func(trial) (outcome, error)) 
 	// The first of each is left out, as the peer compiles its engine then.
 	ours, theirs := median(sides[0].times[1:]), median(sides[1].times[1:])
 	ratio := float64(ours) / float64(theirs)
-	return verdict(ratio <= c.most, "%s: %v, and %v in quickjs-rs: %.2f times; the target is up to %g",
-		c.what, ours.Round(10*time.Microsecond), theirs.Round(10*time.Microsecond), ratio, c.most)
+	figures := fmt.Sprintf("%s: %.1f ms, and %.1f ms in quickjs-rs: %.2f times", c.what, ours.Seconds()*1000, theirs.Seconds()*1000, ratio)
+	if c.most == 0 {
+		fmt.Println("       ", figures)
+		return nil
+	}
+	return verdict(ratio <= c.most, "%s; the target is up to %g", figures, c.most)
 }
 
 // takeTrial is the counterpart of take in interp/peer.py.
 func takeTrial(ctx context.Context, engine *interp.Engine, t trial) (o outcome, err error) {
 	config := interp.Config{Setup: t.Setup, Key: make([]byte, 32), Limits: interp.Limits{Time: time.Minute, Calls: 1000}}
 	if t.Kind == kindCalls {
-		config.Tools = []interp.Tool{{Name: "add", Call: add}}
+		config.Tools = []interp.Tool{{Name: "double", Call: double}}
 	}
 	began := time.Now()
 	in, err := engine.New(config)
@@ -138,8 +148,8 @@ func takeTrial(ctx context.Context, engine *interp.Engine, t trial) (o outcome, 
 	return outcome{e.Result, time.Since(began)}, err
 }
 
-func add(_ context.Context, args json.RawMessage) (any, error) {
-	var terms struct{ A, B int }
-	err := json.Unmarshal(args, &terms)
-	return map[string]int{"sum": terms.A + terms.B}, err
+func double(_ context.Context, args json.RawMessage) (any, error) {
+	var n int
+	err := json.Unmarshal(args, &n)
+	return 2 * n, err
 }

@@ -10,8 +10,8 @@ from quickjs_rs import Context, Runtime, Snapshot
 TIMEOUT = 60.0
 
 
-def add(args: dict[str, int]) -> dict[str, int]:
-    return {"sum": args["a"] + args["b"]}
+def double(n: int) -> int:
+    return 2 * n
 
 
 def context(runtime: Runtime) -> Context:
@@ -27,8 +27,8 @@ async def take(runtime: Runtime, kind: str, setup: str, code: str) -> tuple[obje
             return ctx.eval(code), perf_counter_ns() - began
         if kind == "calls":
             # A function that isn't async is the quicker of its two kinds.
-            ctx.register("add", add)
-            ctx.eval("globalThis.tools = {add}; 0")
+            ctx.register("double", double)
+            ctx.eval("globalThis.tools = {double}; 0")
         if setup:
             ctx.eval(setup)
         began = perf_counter_ns()
