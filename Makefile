@@ -20,8 +20,10 @@ LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/a
 BENCH := --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
+# The JavaScript that runs in interpreters.
+QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 
-.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -70,7 +72,12 @@ test-chaos: test-parts
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
 
-bench: bench-qemu bench-lab
+bench: bench-qemu bench-interp bench-lab
+
+bench-interp:
+	@scripts/tools.sh peer
+	$(GO) build -o $(CACHE)/bin/ ./bench
+	$(CACHE)/bin/bench $(BENCH) --peer $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
 	$(GO) build -o $(CACHE)/bin/ ./bench
@@ -82,12 +89,15 @@ bench-lab: lab-parts
 
 lint:
 	@scripts/tools.sh lint
+	@scripts/tools.sh peer
 	$(GO) vet ./...
 	PATH="$$($(GO) env GOROOT)/bin:$$PATH" golangci-lint run
-	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples
-	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples
+	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples bench
+	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples bench
 	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --cache-dir $(CACHE)/mypy examples
-	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs
+	$(CACHE)/sdk/venv/bin/mypy --strict --python-executable $(CACHE)/peer/bin/python --cache-dir $(CACHE)/mypy bench
+	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(QUICKJS_SCRIPTS) $(CACHE)/sdk/js/
+	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(QUICKJS_SCRIPTS)
 	shellcheck scripts/*.sh .ci/run images/assets/*.sh
 
 test-parts:

@@ -1,11 +1,12 @@
 #!/bin/sh
-# Puts in .cache what the tests or the linters run: test, examples, network, browser or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, peer or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
 sdk=$root/.cache/sdk
 golangci=2.15.0
 versitygw=1.8.0
+quickjs_rs=0.2.6
 
 # unpack PACKAGE PROGRAM: installing these packages would start their services.
 unpack() {
@@ -70,6 +71,14 @@ elif [ "$1" = browser ]; then
 		cp "$root/e2e/browser/package.json" "$browser/"
 		(cd "$browser" && npm install --no-audit --no-fund --no-package-lock --loglevel=error && tar -czf vite.tar.gz node_modules)
 	fi
+elif [ "$1" = peer ]; then
+	peer=$root/.cache/peer
+	if [ ! -e "$peer/quickjs-rs-$quickjs_rs" ]; then
+		python3 -m venv --clear "$peer"
+		"$peer/bin/pip" install --quiet --disable-pip-version-check "quickjs-rs==$quickjs_rs"
+		touch "$peer/quickjs-rs-$quickjs_rs"
+	fi
+	exit 0
 elif [ "$1" = test ]; then
 	unpack containerd containerd
 	unpack docker-registry docker-registry

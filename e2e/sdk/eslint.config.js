@@ -1,4 +1,12 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.node } }];
+const given = (...names) => ({ globals: Object.fromEntries(names.map((name) => [name, "readonly"])) });
+
+export default [
+  js.configs.recommended,
+  { files: ["*.js", "*.mjs"], languageOptions: { globals: globals.node } },
+  // Those in directories run in interpreters, and have nothing of Node's.
+  { files: ["control/script/*.js"], languageOptions: given("console", "ToolError", "tools") },
+  { files: ["examples/interpreter/*.js"], languageOptions: given("console", "ToolError", "tools", "sandbox", "fetch", "input") },
+];
