@@ -53,7 +53,7 @@ func summarize(what string, times []time.Duration) time.Duration {
 }
 
 // median sorts the values.
-func median[T ~int64](values []T) T {
+func median[T ~int64 | ~float64](values []T) T {
 	slices.Sort(values)
 	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
 }

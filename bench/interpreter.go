@@ -51,7 +51,7 @@ type comparison struct {
 	want string
 	// perRound is how many trials each side takes in a round.
 	perRound int
-	// most is the target for the ratio of their medians. With 0 there is none.
+	// most is the target for the median ratio of a pair of turns. With 0 there is none.
 	most float64
 }
 
@@ -77,7 +77,7 @@ func measureInterpreter(ctx context.Context, assetsDir, python string, rounds in
 	own := func(t trial) (outcome, error) { return takeTrial(ctx, engine, t) }
 	for _, c := range []comparison{
 		{"a start", trial{kindStart, "", "6 * 7"}, "42", 40, 1},
-		{"the CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 3, 1.5},
+		{"the CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 5, 1.5},
 		{"1,000 bridge calls", trial{kindCalls, "", callsScript}, "999000", 3, 1},
 		{"a save and a restore", trial{kindRestore, fmt.Sprintf(stateScript, 1000), "find(999)"}, `"user 999"`, 40, 1},
 		{"the same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 3, 0},
@@ -106,9 +106,13 @@ func (c comparison) compare(rounds int, own, peer func(trial) (outcome, error)) 
 		side.times = append(side.times, o.Took)
 	}
 	// The first of each is left out, as the peer compiles its engine then.
-	ours, theirs := median(sides[0].times[1:]), median(sides[1].times[1:])
-	ratio := float64(ours) / float64(theirs)
-	figures := fmt.Sprintf("%s: %.1f ms, and %.1f ms in quickjs-rs: %.2f times", c.what, ours.Seconds()*1000, theirs.Seconds()*1000, ratio)
+	ours, theirs := sides[0].times[1:], sides[1].times[1:]
+	var ratios []float64
+	for i := range ours {
+		ratios = append(ratios, float64(ours[i])/float64(theirs[i]))
+	}
+	ratio := median(ratios)
+	figures := fmt.Sprintf("%s: %.1f ms, and %.1f ms in quickjs-rs: %.2f times", c.what, median(ours).Seconds()*1000, median(theirs).Seconds()*1000, ratio)
 	if c.most == 0 {
 		fmt.Println("       ", figures)
 		return nil
