@@ -1,12 +1,13 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const given = (...names) => ({ globals: Object.fromEntries(names.map((name) => [name, "readonly"])) });
+const always = ["atob", "btoa", "console", "ToolError", "tools"];
+const given = (...names) => ({ globals: Object.fromEntries([...always, ...names].map((name) => [name, "readonly"])) });
 
 export default [
   js.configs.recommended,
   { files: ["*.js", "*.mjs"], languageOptions: { globals: globals.node } },
   // Those in directories run in interpreters, and have nothing of Node's.
-  { files: ["control/script/*.js"], languageOptions: given("console", "ToolError", "tools") },
-  { files: ["examples/interpreter/*.js"], languageOptions: given("console", "ToolError", "tools", "sandbox", "fetch", "input") },
+  { files: ["control/script/*.js"], languageOptions: given() },
+  { files: ["examples/interpreter/*.js"], languageOptions: given("sandbox", "fetch", "input") },
 ];
