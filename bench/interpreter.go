@@ -80,7 +80,7 @@ func measureInterpreter(ctx context.Context, assetsDir, python string, rounds in
 		{"the CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 5, 1.5},
 		{"1,000 bridge calls", trial{kindCalls, "", callsScript}, "999000", 3, 1},
 		{"a save and a restore", trial{kindRestore, fmt.Sprintf(stateScript, 1000), "find(999)"}, `"user 999"`, 40, 1},
-		{"the same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 3, 0},
+		{"the same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 8, 0},
 	} {
 		err = errors.Join(err, c.compare(rounds, own, p.take))
 	}

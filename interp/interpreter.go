@@ -66,7 +66,8 @@ func (e *Engine) start(config Config, image quickjs.Image, l ledger) (_ *Interpr
 	if in.machine, err = e.compiled.Start(image, in.config.Limits.MemoryBytes); err != nil {
 		return nil, err
 	}
-	if l.Last.Waiting {
+	// A fresh image is shared. Any other is the interpreter's own, and its storage serves later checkpoints.
+	if l.Evaluations > 0 {
 		in.checkpoint = image
 	}
 	if names := in.tools.names(); !slices.Equal(names, l.Granted) {

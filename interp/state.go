@@ -2,6 +2,7 @@ package interp
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
@@ -9,9 +10,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
-	"github.com/klauspost/compress/zstd"
+	"github.com/klauspost/compress/s2"
+	"golang.org/x/crypto/blake2b"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/interp/internal/quickjs"
@@ -22,8 +25,10 @@ import (
 //	stateMagic
 //	stateVersion, in a byte
 //	the engine's SHA-256
-//	a zstd frame, of: the ledger's size in 4 bytes, little end first; its JSON; the machine's image
-//	the HMAC-SHA-256 of all that
+//	S2 blocks, each after its size, which together hold: the ledger's size, its JSON, and the machine's image
+//	the BLAKE2b-256 of all that, keyed with the SHA-256 of the key
+//
+// A size is 4 bytes, little end first. zstd would make a state half as large, and take three times as long.
 const (
 	stateMagic   = "warren-interpreter"
 	stateVersion = 1
@@ -33,17 +38,7 @@ const (
 // ErrBadState means that a saved state is changed, cut short, or made with another key or engine.
 var ErrBadState = errors.New("the saved state is refused")
 
-var (
-	engineSum, _ = hex.DecodeString(EngineSHA256)
-	compressor   = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
-		return e
-	})
-	decompressor = sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2<<30))
-		return d
-	})
-)
+var engineSum, _ = hex.DecodeString(EngineSHA256)
 
 func checkKey(key []byte) error {
 	if len(key) < 16 {
@@ -53,7 +48,9 @@ func checkKey(key []byte) error {
 }
 
 func sign(key, content []byte) []byte {
-	mac := hmac.New(sha256.New, key)
+	// HMAC-SHA-256 takes three times as long on a processor without instructions for it.
+	sized := sha256.Sum256(key)
+	mac, _ := blake2b.New256(sized[:])
 	mac.Write(content)
 	return mac.Sum(nil)
 }
@@ -74,10 +71,48 @@ func (in *Interpreter) Save() ([]byte, error) {
 
 func (in *Interpreter) save() []byte {
 	entries, _ := json.Marshal(in.ledger)
-	body := in.machine.Encode(append(binary.LittleEndian.AppendUint32(nil, uint32(len(entries))), entries...))
-	state := append(append(append(make([]byte, 0, len(body)/4), stateMagic...), stateVersion), engineSum...)
-	state = compressor().EncodeAll(body, state)
-	return append(state, sign(in.config.Key, state)...)
+	head, rest := in.machine.Encode(append(binary.LittleEndian.AppendUint32(nil, uint32(len(entries))), entries...))
+	room := buffers.Get().(*[]byte)
+	defer buffers.Put(room)
+	state := append(append(append((*room)[:0], stateMagic...), stateVersion), engineSum...)
+	for _, part := range [][]byte{head, rest} {
+		state = slices.Grow(state, 4+s2.MaxEncodedLen(len(part)))
+		size := len(s2.Encode(state[len(state)+4:cap(state)], part))
+		state = binary.LittleEndian.AppendUint32(state, uint32(size))
+		state = state[:len(state)+size]
+	}
+	*room = state
+	return slices.Concat(state, sign(in.config.Key, state))
+}
+
+// buffers have room for a state that doesn't compress.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// cutSized splits off what follows a size.
+func cutSized(data []byte) (first, rest []byte, err error) {
+	if len(data) < 4 || int64(binary.LittleEndian.Uint32(data)) > int64(len(data)-4) {
+		return nil, nil, errors.New("a part of it has an impossible size")
+	}
+	end := 4 + int(binary.LittleEndian.Uint32(data))
+	return data[4:end], data[end:], nil
+}
+
+func decompress(blocks []byte) (body []byte, err error) {
+	for len(blocks) > 0 {
+		var block []byte
+		if block, blocks, err = cutSized(blocks); err != nil {
+			return nil, err
+		}
+		size, err := s2.DecodedLen(block)
+		if err != nil {
+			return nil, err
+		}
+		body = slices.Grow(body, size)[:len(body)+size]
+		if _, err := s2.Decode(body[len(body)-size:], block); err != nil {
+			return nil, err
+		}
+	}
+	return body, nil
 }
 
 // Restore returns an interpreter in a saved state, which must be closed. It runs nothing until it is told to.
@@ -93,7 +128,7 @@ func (e *Engine) Restore(state []byte, config Config) (*Interpreter, error) {
 }
 
 func (e *Engine) open(state, key []byte) (image quickjs.Image, l ledger, err error) {
-	signed := len(state) - sha256.Size
+	signed := len(state) - blake2b.Size256
 	switch {
 	case signed < headerBytes || !bytes.HasPrefix(state, []byte(stateMagic)):
 		return image, l, errors.New("it is cut short, or is not an interpreter's state")
@@ -105,17 +140,14 @@ func (e *Engine) open(state, key []byte) (image quickjs.Image, l ledger, err err
 	if sum := state[headerBytes-sha256.Size : headerBytes]; !bytes.Equal(sum, engineSum) {
 		return image, l, fmt.Errorf("it was saved by the engine %x, and this is %s", sum, EngineSHA256)
 	}
-	body, err := decompressor().DecodeAll(state[headerBytes:signed], nil)
+	body, err := decompress(state[headerBytes:signed])
 	if err != nil {
 		return image, l, err
 	}
-	if len(body) < 4 || int64(binary.LittleEndian.Uint32(body)) > int64(len(body)-4) {
-		return image, l, errors.New("it has no ledger")
-	}
-	end := 4 + int(binary.LittleEndian.Uint32(body))
-	if err := json.Unmarshal(body[4:end], &l); err != nil {
+	entries, encoded, err := cutSized(body)
+	if err := cmp.Or(err, json.Unmarshal(entries, &l)); err != nil {
 		return image, l, err
 	}
-	image, err = e.compiled.Decode(body[end:])
+	image, err = e.compiled.Decode(encoded)
 	return image, l, err
 }

@@ -3,7 +3,6 @@ package interp_test
 import (
 	"bytes"
 	"context"
-	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"golang.org/x/crypto/blake2b"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -81,7 +82,8 @@ func TestChangedStatesAreRefused(t *testing.T) {
 	signedWith := func(at int, b byte) []byte {
 		edited := bytes.Clone(state[:len(state)-sha256.Size])
 		edited[len("warren-interpreter")+at] = b
-		mac := hmac.New(sha256.New, key)
+		sized := sha256.Sum256(key)
+		mac, _ := blake2b.New256(sized[:])
 		mac.Write(edited)
 		return mac.Sum(edited)
 	}

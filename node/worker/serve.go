@@ -41,7 +41,7 @@ func Serve() {
 	}()
 	// The first reply says that it is ready.
 	for r, state := (reply{}), []byte(nil); send(os.Stdout, r, section(state)) == nil; {
-		r, state = reply{}, nil
+		r = reply{}
 		if r.Outcome, state, err = take(engine, <-jobs); err != nil {
 			r = reply{Refusal: err.Error()}
 			if e, ok := errors.AsType[*warren.Error](err); ok {

@@ -44,12 +44,13 @@ func (e *Engine) Start(image Image, limit int64) (*Machine, error) {
 	return m, nil
 }
 
-// Encode appends the machine's image. Its start is XORed with the module's own data, so that what hasn't changed is zero.
-func (m *Machine) Encode(to []byte) []byte {
-	own := m.memory.bytes[stackBytes:]
-	to = append(binary.LittleEndian.AppendUint64(to, uint64(m.dispatch)), own...)
-	subtle.XORBytes(to[len(to)-len(own):], own, m.engine.data)
-	return to
+// Encode appends the start of the machine's image, XORed with the module's own data so that what
+// hasn't changed is zero. The rest is the machine's memory itself, which is good until that next runs.
+func (m *Machine) Encode(to []byte) (head, rest []byte) {
+	data, own := m.engine.data, m.memory.bytes[stackBytes:]
+	head = append(binary.LittleEndian.AppendUint64(to, uint64(m.dispatch)), data...)
+	subtle.XORBytes(head[len(head)-len(data):], own, data)
+	return head, own[len(data):]
 }
 
 // Decode undoes Encode, in place.
