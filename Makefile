@@ -17,13 +17,15 @@ BENCH_FLAGS ?=
 
 TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WARREN_TEST_SDK=$(CACHE)/sdk
 LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --
-BENCH := --bin bin --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
+BENCH := bin/warren bench --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
+# The flags for a list of measures, unless BENCH_FLAGS has its own.
+only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 
-.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -72,20 +74,21 @@ test-chaos: test-parts
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
 
-bench: bench-qemu bench-interp bench-lab
+bench: bench-qemu bench-proxies bench-interp bench-lab
 
-bench-interp:
+bench-interp: build
 	@scripts/tools.sh peer
-	$(GO) build -o $(CACHE)/bin/ ./bench
-	$(CACHE)/bin/bench $(BENCH) --peer $(CACHE)/peer/bin/python
+	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(GO) build -o $(CACHE)/bin/ ./bench
-	$(CACHE)/bin/bench $(BENCH) --vmm qemu
+	$(BENCH) --vmm qemu $(call only,create warm burst idle sharing capture transfer election scale)
+
+bench-proxies: test-parts
+	@scripts/tools.sh proxies
+	PATH="$(CACHE)/proxies/bin:$$PATH" $(BENCH) $(call only,service inject pass)
 
 bench-lab: lab-parts
-	$(GO) build -o $(CACHE)/bin/ ./bench
-	$(LAB) $(CACHE)/bin/bench --only create,sharing,capture,transfer $(BENCH) --vmm cloud-hypervisor
+	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle sharing capture transfer)
 
 lint:
 	@scripts/tools.sh lint

@@ -35,6 +35,8 @@ type Config struct {
 	// Relay carries requests to the nodes that own their sandboxes. KeepUp waits until this one has caught up with one that did so.
 	Relay  http.RoundTripper
 	KeepUp func(r *http.Request, limit time.Duration) error
+	// Services, unless it is nil, stands between service URLs and Control.
+	Services ingress.Gate
 	// PublicURL is the base of every URL returned. Empty means the request's own.
 	PublicURL string
 	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/http"
@@ -24,7 +25,7 @@ var serviceListing = listing[warren.Service]{
 
 func (s *server) newIngress() *ingress.Proxy {
 	public, _ := url.Parse(s.PublicURL)
-	return ingress.New(ingress.Config{Gate: s.Control, APIHost: public.Host, Domain: s.ServiceDomain, Base: s.base, Reach: s.visit, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
+	return ingress.New(ingress.Config{Gate: cmp.Or[ingress.Gate](s.Services, s.Control), APIHost: public.Host, Domain: s.ServiceDomain, Base: s.base, Reach: s.visit, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
 		if _, ok := errors.AsType[ingress.Unreachable](err); ok {
 			reply.Typed(w, http.StatusBadGateway, "ConnectionError", err.Error())
 		} else {

@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"context"
@@ -13,43 +13,35 @@ import (
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 )
 
-const (
-	maxPauseShare  = 0.2
-	maxCopiedRatio = 1.5
-)
-
-// cost is the median cost of a fork to its parent.
+// cost has what forks cost their parents.
 type cost struct {
-	paused, scan, stock time.Duration
-	copied              int64
+	paused, scan, stock []time.Duration
+	copied              []float64
 }
 
 // measureCapture compares forks of a small and a large guest with each other, and with stock snapshots.
-func measureCapture(ctx context.Context, node *nodeproc.Node, vmm string, rounds int) error {
-	var (
-		errs   []error
-		copied []int64
-	)
+func measureCapture(ctx context.Context, r *rig, m *Measure) error {
+	node, err := r.node(ctx)
+	if err != nil {
+		return err
+	}
+	var copied []float64
 	for _, size := range []bytesize.Size{512 << 20, 4 << 30} {
-		c, err := forkCost(ctx, node, vmm, int64(size), rounds)
+		c, err := forkCost(ctx, node, r.driver.Traits().Name, int64(size), r.Rounds)
 		if err != nil {
 			return err
 		}
-		share := float64(c.paused) / float64(c.stock)
-		copied, errs = append(copied, c.copied), append(errs, verdict(share <= maxPauseShare,
-			"at %s a fork paused its parent for %d ms, with a scan of %.1f ms, and a stock snapshot for %d ms: %.3f of it; the target is %.1f",
-			size, c.paused.Milliseconds(), c.scan.Seconds()*1000, c.stock.Milliseconds(), share, maxPauseShare))
+		at := " at " + size.String()
+		paused := m.times("A fork's pause"+at, c.paused...)
+		m.times("  Of which the scan"+at, c.scan...)
+		m.atMost("The pause against a stock snapshot"+at, paused/m.times("A stock snapshot"+at, c.stock...), 0.2, ratio)
+		copied = append(copied, m.values("Copied"+at, mib, c.copied...))
 	}
-	ratio := float64(copied[1]) / float64(copied[0])
-	return errors.Join(append(errs, verdict(ratio <= maxCopiedRatio, "it copied %s of the small guest and %s of the large, %.2f times; the target is %.1f",
-		bytesize.Size(copied[0]), bytesize.Size(copied[1]), ratio, maxCopiedRatio))...)
+	m.atMost("Copied of the large guest against the small", copied[1]/copied[0], 1.5, ratio)
+	return nil
 }
 
 func forkCost(ctx context.Context, node *nodeproc.Node, vmm string, size int64, rounds int) (c cost, err error) {
-	var (
-		pauses, scans, stocks []time.Duration
-		copies                []int64
-	)
 	for range rounds {
 		parent, err := node.Admin.CreateSandbox(ctx, client.SandboxSpec{MemBytes: size})
 		if err != nil {
@@ -73,7 +65,7 @@ func forkCost(ctx context.Context, node *nodeproc.Node, vmm string, size int64, 
 		if remove(ctx, node.Admin, parent); err != nil {
 			return c, fmt.Errorf("take a stock snapshot: %w", err)
 		}
-		pauses, scans, stocks, copies = append(pauses, paused), append(scans, scan), append(stocks, stock), append(copies, copied)
+		c = cost{append(c.paused, paused), append(c.scan, scan), append(c.stock, stock), append(c.copied, inMiB(copied))}
 	}
-	return cost{median(pauses), median(scans), median(stocks), median(copies)}, nil
+	return c, nil
 }

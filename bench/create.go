@@ -1,59 +1,196 @@
-package main
+package bench
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/nodeproc"
 )
 
-const (
-	minSpeedUp     = 5
-	createsInRound = 3
-)
+const burst = 16
 
-// measureCreate times creates and cold boots in turn, so that both meet the same load.
-func measureCreate(ctx context.Context, c *client.Client, rounds int) error {
-	times := map[bool][]time.Duration{}
-	for i := range rounds * (createsInRound + 1) {
-		cold := i%(createsInRound+1) == createsInRound
-		took, err := firstCommand(ctx, c, cold)
+// command times one in a sandbox.
+func command(ctx context.Context, c *client.Client, sb warren.Sandbox) (time.Duration, error) {
+	began := time.Now()
+	result, err := c.Run(ctx, sb.ID, client.Command{Line: firstLine})
+	if err == nil && result.Stdout != firstOutput {
+		err = fmt.Errorf("the command gave %+v", result)
+	}
+	return time.Since(began), err
+}
+
+// created is a sandbox that has run one command.
+type created struct {
+	warren.Sandbox
+	total, command time.Duration
+}
+
+func create(ctx context.Context, c *client.Client, spec client.SandboxSpec) (made created, err error) {
+	began := time.Now()
+	if made.Sandbox, err = c.CreateSandbox(ctx, spec); err == nil {
+		made.command, err = command(ctx, c, made.Sandbox)
+	}
+	made.total = time.Since(began)
+	return made, err
+}
+
+// creating returns what times a create to its first command, and deletes the sandbox.
+func creating(ctx context.Context, c *client.Client, spec client.SandboxSpec, note func(created)) func() (time.Duration, error) {
+	return func() (time.Duration, error) {
+		made, err := create(ctx, c, spec)
+		if err != nil {
+			return 0, err
+		} else if note != nil {
+			note(made)
+		}
+		defer settle()
+		return made.total, c.DeleteSandbox(ctx, made.ID)
+	}
+}
+
+// withFloor returns the node, and the floor for a shape.
+func withFloor(ctx context.Context, r *rig, spec client.SandboxSpec) (*nodeproc.Node, *floor, error) {
+	node, err := r.node(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	like, err := node.Admin.CreateSandbox(ctx, spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer remove(ctx, node.Admin, like)
+	f, err := newFloor(r, node, like)
+	return node, f, err
+}
+
+func measureCreate(ctx context.Context, r *rig, m *Measure) error {
+	node, f, err := withFloor(ctx, r, client.SandboxSpec{})
+	if err != nil {
+		return err
+	}
+	defer f.close()
+	var (
+		all                    []created
+		creates, floors, boots []time.Duration
+	)
+	for range r.Rounds {
+		times, err := inTurn(4, creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { all = append(all, c) }),
+			func() (time.Duration, error) { return f.restore(ctx, 1) })
 		if err != nil {
 			return err
 		}
-		times[cold] = append(times[cold], took)
+		boot, err := creating(ctx, node.Admin, client.SandboxSpec{ColdBoot: true}, nil)()
+		if err != nil {
+			return err
+		}
+		creates, floors, boots = append(creates, times[0]...), append(floors, times[1]...), append(boots, boot)
 	}
-	create, boot := summarize("create to first command", times[false]), summarize("cold boot to first command", times[true])
-	speedUp := float64(boot) / float64(create)
-	return verdict(speedUp >= minSpeedUp, "a create is %.1f times as fast as a cold boot; the target is %d", speedUp, minSpeedUp)
+	create := m.times("Create to first command", creates...)
+	trace(m, node.Log(), slices.DeleteFunc(all, func(c created) bool { return !slices.Contains(creates, c.total) }))
+	m.atMost("A create against the floor", create/m.times("The floor", floors...), 1.2, ratio)
+	m.atLeast("A cold boot against a create", m.times("Cold boot to first command", boots...)/create, 5, ratio)
+	return nil
 }
 
-// firstCommand times a default sandbox from the request for it to a shell command's output.
-func firstCommand(ctx context.Context, c *client.Client, cold bool) (time.Duration, error) {
-	began := time.Now()
-	sb, err := c.CreateSandbox(ctx, client.SandboxSpec{ColdBoot: cold})
+var phasesLogged = regexp.MustCompile(`msg="the sandbox is ready" sandbox=(\S+) (.*)`)
+
+// trace adds a series for each phase of the creates, as the node logged them.
+func trace(m *Measure, log string, all []created) {
+	logged := map[string]string{}
+	for _, line := range phasesLogged.FindAllStringSubmatch(log, -1) {
+		logged[line[1]] = line[2]
+	}
+	var names []string
+	times := map[string][]time.Duration{}
+	for _, c := range all {
+		rest := c.total
+		add := func(name string, took time.Duration) {
+			if times[name] == nil {
+				names = append(names, name)
+			}
+			times[name], rest = append(times[name], took), rest-took
+		}
+		for field := range strings.FieldsSeq(logged[c.ID]) {
+			name, text, _ := strings.Cut(field, "=")
+			took, _ := time.ParseDuration(text)
+			add(name, took)
+		}
+		add("command", c.command)
+		add("http", rest)
+	}
+	for _, name := range names {
+		m.times("  Phase: "+name, times[name]...)
+	}
+}
+
+func measureBurst(ctx context.Context, r *rig, m *Measure) error {
+	node, f, err := withFloor(ctx, r, client.SandboxSpec{})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	result, err := c.Run(ctx, sb.ID, client.Command{Line: "echo ready"})
-	took := time.Since(began)
-	if err == nil && result.Stdout != "ready\n" {
-		err = fmt.Errorf("the first command gave %+v", result)
+	defer f.close()
+	creates := func() (time.Duration, error) {
+		var all sync.WaitGroup
+		errs, began := make([]error, burst), time.Now()
+		for i := range errs {
+			all.Go(func() { _, errs[i] = create(ctx, node.Admin, client.SandboxSpec{}) })
+		}
+		all.Wait()
+		took := time.Since(began)
+		defer settle()
+		return took, errors.Join(append(errs, r.clear())...)
 	}
-	return took, errors.Join(err, c.DeleteSandbox(ctx, sb.ID))
+	times, err := inTurn(r.Rounds, creates, func() (time.Duration, error) { return f.restore(ctx, burst) })
+	if err == nil {
+		m.atMost("16 creates against 16 floors", m.times("16 creates at once", times[0]...)/m.times("16 floors at once", times[1]...), 1.3, ratio)
+	}
+	return err
 }
 
-func summarize(what string, times []time.Duration) time.Duration {
-	middle := median(times)
-	fmt.Printf("%-27s median %6d ms, from %d to %d, of %d\n", what, middle.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds(), len(times))
-	return middle
-}
-
-// median sorts the values.
-func median[T ~int64 | ~float64](values []T) T {
-	slices.Sort(values)
-	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+func measureWarm(ctx context.Context, r *rig, m *Measure) error {
+	const name, pool = "warm", 2
+	node, err := r.node(ctx)
+	if err != nil {
+		return err
+	}
+	c := node.Admin
+	running, err := c.CreateSandbox(ctx, client.SandboxSpec{})
+	if err != nil {
+		return err
+	}
+	if _, err := c.ApplyBlueprint(ctx, warren.BlueprintSpec{Name: name, Pool: pool}, client.ApplyOptions{}); err != nil {
+		return err
+	}
+	defer func() { _ = c.DeleteBlueprint(context.WithoutCancel(ctx), name) }()
+	onceFull := func(take func() (time.Duration, error)) func() (time.Duration, error) {
+		return func() (time.Duration, error) {
+			for deadline := time.Now().Add(10 * time.Minute); time.Now().Before(deadline); {
+				b, err := c.Blueprint(ctx, name)
+				if settle(); err != nil {
+					return 0, err
+				} else if b.Warm == pool {
+					return take()
+				}
+			}
+			return 0, errors.New("the pool doesn't fill")
+		}
+	}
+	var firsts []time.Duration
+	times, err := inTurn(4*r.Rounds, onceFull(creating(ctx, c, client.SandboxSpec{Snapshot: name}, func(c created) { firsts = append(firsts, c.command) })),
+		onceFull(func() (time.Duration, error) { return command(ctx, c, running) }))
+	if err != nil {
+		return err
+	}
+	warm := m.times("Create from a warm pool to first command", times[0]...)
+	m.times("  Of which the command", firsts[1:]...)
+	m.atMost("A warm create against one command", warm/m.times("One command on a running sandbox", times[1]...), 2, ratio)
+	return nil
 }

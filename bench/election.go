@@ -1,11 +1,9 @@
-package main
+package bench
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -16,10 +14,8 @@ import (
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 )
 
-const maxOutage = 5 * time.Second
-
 // measureElection kills the leader of three nodes while they create, and times the next create.
-func measureElection(ctx context.Context, like *nodeproc.Node, rounds int) (err error) {
+func measureElection(ctx context.Context, r *rig, m *Measure) (err error) {
 	var nodes []*nodeproc.Node
 	defer func() {
 		// The first deletes every sandbox, and the others then can't look without a quorum.
@@ -33,9 +29,10 @@ func measureElection(ctx context.Context, like *nodeproc.Node, rounds int) (err 
 	}()
 	for i := range 3 {
 		name := fmt.Sprint("node-", i)
-		n := &nodeproc.Node{Bin: like.Bin, AssetsDir: like.AssetsDir, Dir: filepath.Join(like.Dir, name), Args: slices.Concat(like.Args, []string{
-			"--name", name, "--cluster-listen", "127.0.0.1:0", "--default-memory", "256MiB", "--default-disk", "256MiB",
-		})}
+		n, err := r.describe(name, "--name", name, "--cluster-listen", "127.0.0.1:0", "--default-memory", "256MiB", "--default-disk", "256MiB")
+		if err != nil {
+			return err
+		}
 		if i > 0 {
 			token, err := nodes[0].Admin.CreateJoinToken(ctx, 0)
 			if err != nil {
@@ -43,14 +40,13 @@ func measureElection(ctx context.Context, like *nodeproc.Node, rounds int) (err 
 			}
 			n.Args = append(n.Args, "--join", token.Token)
 		}
-		if nodes = append(nodes, n); os.Mkdir(n.Dir, 0o700) != nil {
-			return fmt.Errorf("make %s", n.Dir)
-		} else if err := n.Start(ctx); err != nil {
+		nodes = append(nodes, n)
+		if err := n.Start(ctx); err != nil {
 			return err
 		}
 	}
 	var outages []time.Duration
-	for range rounds {
+	for range r.Rounds {
 		leader, err := awaitVoters(ctx, nodes)
 		if err != nil {
 			return err
@@ -61,8 +57,9 @@ func measureElection(ctx context.Context, like *nodeproc.Node, rounds int) (err 
 		}
 	}
 	_, err = awaitVoters(ctx, nodes)
-	return errors.Join(err, verdict(slices.Max(outages) <= maxOutage, "a sandbox was ready %s after the leader was killed, and at worst %s, of %d; the target is up to %s",
-		median(outages).Round(time.Millisecond), slices.Max(outages).Round(time.Millisecond), rounds, maxOutage))
+	m.times("From the leader's death to a ready sandbox", outages...)
+	m.atMost("The longest of those", slices.Max(outages).Seconds(), 5, "s")
+	return err
 }
 
 // awaitVoters returns the leader's place once all are ready and vote.

@@ -1,8 +1,7 @@
-package main
+package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,28 +10,28 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/cowfs"
-	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/nodeproc/holder"
 )
 
 const (
-	forks          = 10
-	heldMiB        = 256
-	maxMemoryRatio = 2.5
-	maxDiskAdded   = 0.10
+	forks   = 10
+	heldMiB = 256
 )
 
 // measureSharing forks a process that holds random data, and weighs the family
 // once every child has read all of it and made changes of its own.
-func measureSharing(ctx context.Context, node *nodeproc.Node) error {
+func measureSharing(ctx context.Context, r *rig, m *Measure) error {
+	node, err := r.node(ctx)
+	if err != nil {
+		return err
+	}
 	c := node.Admin
 	parent, err := c.CreateSandbox(ctx, client.SandboxSpec{})
 	if err != nil {
 		return err
 	}
 	family := []warren.Sandbox{parent}
-	defer func() { remove(ctx, c, family...) }()
 	if err := holder.Start(ctx, c, parent.ID); err != nil {
 		return err
 	}
@@ -71,20 +70,13 @@ func measureSharing(ctx context.Context, node *nodeproc.Node) error {
 	if err != nil {
 		return err
 	}
-	ratio, added := float64(memory)/float64(memoryBefore), float64(disk-diskBefore)/float64(diskBefore)
-	fmt.Printf("besides the disks, the fork added %s of files: the memory that the children share\n", bytesize.Size(files.UsedBytes-filesBefore.UsedBytes-(disk-diskBefore)))
-	return errors.Join(
-		verdict(same == forks && len(changed) == forks+1, "%d of %d children read the parent's checksum, and %d then had their own", same, forks, len(changed)-1),
-		verdict(ratio <= maxMemoryRatio, "guest memory went from %s to %s, %.2f times; the target is %.1f", bytesize.Size(memoryBefore), bytesize.Size(memory), ratio, maxMemoryRatio),
-		verdict(added < maxDiskAdded, "writable disks went from %s to %s, adding %.1f%%; the target is under %.0f%%", bytesize.Size(diskBefore), bytesize.Size(disk), 100*added, 100*maxDiskAdded),
-	)
-}
-
-func remove(ctx context.Context, c *client.Client, all ...warren.Sandbox) {
-	for _, sb := range all {
-		// What is left goes with the node.
-		_ = c.DeleteSandbox(ctx, sb.ID)
+	if same != forks || len(changed) != forks+1 {
+		return fmt.Errorf("%d of %d children read the parent's checksum, and %d then had their own", same, forks, len(changed)-1)
 	}
+	m.atMost("Guest memory with ten forks against none", m.values("Guest memory with ten forks", mib, inMiB(memory))/m.values("Guest memory before", mib, inMiB(memoryBefore)), 2.5, ratio)
+	m.atMost("What their disks add", 100*m.values("Their disks add", mib, inMiB(disk-diskBefore))/m.values("The parent's disk", mib, inMiB(diskBefore)), 10, "%")
+	m.values("The file of the memory that they share adds", mib, inMiB(files.UsedBytes-filesBefore.UsedBytes-(disk-diskBefore)))
+	return nil
 }
 
 // workDir is where a sandbox's hypervisor has its sockets.

@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"time"
 
 	"github.com/warren-sandbox/warren/images/assets"
@@ -25,7 +26,7 @@ const (
 	// kindStart times the making of the interpreter too.
 	kindStart = "start"
 	kindRun   = "run"
-	// kindCalls grants tools.double.
+	// kindCalls grants tools.add.
 	kindCalls = "calls"
 	// kindRestore saves the interpreter after the setup, and runs the code in a restored one.
 	kindRestore = "restore"
@@ -56,8 +57,11 @@ type comparison struct {
 }
 
 // measureInterpreter compares package interp with quickjs-rs, which python must have.
-func measureInterpreter(ctx context.Context, assetsDir, python string, rounds int) (err error) {
-	wasm, err := os.ReadFile(assets.EnginePath(assetsDir))
+func measureInterpreter(ctx context.Context, r *rig, m *Measure) (err error) {
+	if exec.CommandContext(ctx, r.Python, "-c", "import quickjs_rs").Run() != nil {
+		return skipped(r.Python + " has no quickjs-rs")
+	}
+	wasm, err := os.ReadFile(assets.EnginePath(r.AssetsDir))
 	if errors.Is(err, os.ErrNotExist) {
 		wasm, err = interp.Download(ctx)
 	}
@@ -69,55 +73,53 @@ func measureInterpreter(ctx context.Context, assetsDir, python string, rounds in
 		return err
 	}
 	defer func() { err = errors.Join(err, engine.Close()) }()
-	p, err := startPeer(ctx, python)
+	p, err := startPeer(ctx, r.Python)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.close()) }()
 	own := func(t trial) (outcome, error) { return takeTrial(ctx, engine, t) }
 	for _, c := range []comparison{
-		{"a start", trial{kindStart, "", "6 * 7"}, "42", 40, 1},
-		{"the CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 5, 1.5},
+		{"A start", trial{kindStart, "", "6 * 7"}, "42", 40, 1},
+		{"The CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 5, 1.5},
 		{"1,000 bridge calls", trial{kindCalls, "", callsScript}, "999000", 3, 1},
-		{"a save and a restore", trial{kindRestore, fmt.Sprintf(stateScript, 1000), "find(999)"}, `"user 999"`, 40, 1},
-		{"the same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 8, 0},
+		{"A save and a restore", trial{kindRestore, fmt.Sprintf(stateScript, 1000), "find(999)"}, `"user 999"`, 40, 1},
+		{"The same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 8, 0},
 	} {
-		err = errors.Join(err, c.compare(rounds, own, p.take))
+		err = errors.Join(err, c.compare(m, r.Rounds, own, p.take))
 	}
 	return err
 }
 
-// compare has the sides take turns, so that both meet the same load.
-func (c comparison) compare(rounds int, own, peer func(trial) (outcome, error)) error {
-	sides := []struct {
-		name  string
-		take  func(trial) (outcome, error)
-		times []time.Duration
-	}{{name: "Warren", take: own}, {name: "quickjs-rs", take: peer}}
-	for i := range 2 * (1 + rounds*c.perRound) {
-		side := &sides[i%2]
-		o, err := side.take(c.trial)
-		if err == nil && string(o.Value) != c.want {
-			err = fmt.Errorf("the value is %s, and should be %s", o.Value, c.want)
+func (c comparison) compare(m *Measure, rounds int, own, peer func(trial) (outcome, error)) error {
+	checked := func(side string, take func(trial) (outcome, error)) func() (time.Duration, error) {
+		return func() (time.Duration, error) {
+			o, err := take(c.trial)
+			if err == nil && string(o.Value) != c.want {
+				err = fmt.Errorf("the value is %s, and should be %s", o.Value, c.want)
+			}
+			if err != nil {
+				return 0, fmt.Errorf("%s in %s: %w", c.what, side, err)
+			}
+			return o.Took, nil
 		}
-		if err != nil {
-			return fmt.Errorf("%s in %s: %w", c.what, side.name, err)
-		}
-		side.times = append(side.times, o.Took)
 	}
-	// The first of each is left out, as the peer compiles its engine then.
-	ours, theirs := sides[0].times[1:], sides[1].times[1:]
+	times, err := inTurn(rounds*c.perRound, checked("Warren", own), checked("quickjs-rs", peer))
+	if err != nil {
+		return err
+	}
+	m.times(c.what, times[0]...)
+	m.times(c.what+" in quickjs-rs", times[1]...)
 	var ratios []float64
-	for i := range ours {
-		ratios = append(ratios, float64(ours[i])/float64(theirs[i]))
+	for i, ours := range times[0] {
+		ratios = append(ratios, float64(ours)/float64(times[1][i]))
 	}
-	ratio := median(ratios)
-	figures := fmt.Sprintf("%s: %.1f ms, and %.1f ms in quickjs-rs: %.2f times", c.what, median(ours).Seconds()*1000, median(theirs).Seconds()*1000, ratio)
-	if c.most == 0 {
-		fmt.Println("       ", figures)
-		return nil
+	if c.most > 0 {
+		m.atMost(c.what+" against quickjs-rs", median(ratios), c.most, ratio)
+	} else {
+		m.values("  Against quickjs-rs", ratio, ratios...)
 	}
-	return verdict(ratio <= c.most, "%s; the target is up to %g", figures, c.most)
+	return nil
 }
 
 // takeTrial is the counterpart of take in interp/peer.py.

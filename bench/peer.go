@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"context"
@@ -33,7 +33,7 @@ func startPeer(ctx context.Context, python string) (_ *peer, err error) {
 	}
 	p.outcomes = json.NewDecoder(outcomes)
 	if err := p.process.Start(); err != nil {
-		return nil, fmt.Errorf("start the peer, which `make bench-interp` installs: %w", err)
+		return nil, fmt.Errorf("start the peer: %w", err)
 	}
 	return p, nil
 }

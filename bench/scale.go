@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"cmp"
@@ -18,7 +18,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/placement"
-	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 const (
@@ -29,32 +28,32 @@ const (
 
 // scale is what one size of cluster costs each of its nodes.
 type scale struct {
-	placement, restart time.Duration
+	placement, restart []time.Duration
 	memory             uint64
 	commitsPerSecond   float64
 }
 
 // measureScale runs the real catalog and placement with simulated nodes, at two sizes.
-func measureScale(ctx context.Context, dir string) error {
+func measureScale(ctx context.Context, r *rig, m *Measure) error {
 	const few, many = 20, 200
-	small, err := simulate(ctx, filepath.Join(dir, "small"), few)
+	small, err := simulate(ctx, filepath.Join(r.Dir, "small"), few)
 	if err != nil {
 		return err
 	}
-	large, err := simulate(ctx, filepath.Join(dir, "large"), many)
+	large, err := simulate(ctx, filepath.Join(r.Dir, "large"), many)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("placed and committed %.0f sandboxes a second among %d nodes, and %.0f among %d\n", small.commitsPerSecond, few, large.commitsPerSecond, many)
-	grows := func(what string, from, to any, ratio float64) error {
-		return verdict(ratio <= many/few, "%s is %v for %d nodes and %d sandboxes, and %v for %d and %d: %.1f times; the target is up to %d",
-			what, from, few, few*sandboxesPerNode, to, many, many*sandboxesPerNode, ratio, many/few)
+	at := func(nodes int) string { return fmt.Sprintf(" at %d nodes", nodes) }
+	grows := func(what string, from, to float64) {
+		m.atMost(what+at(many)+" against "+fmt.Sprint(few), to/from, many/few, ratio)
 	}
-	return errors.Join(
-		grows("a placement", small.placement, large.placement, float64(large.placement)/float64(small.placement)),
-		grows("the catalog's memory", bytesize.Size(small.memory), bytesize.Size(large.memory), float64(large.memory)/float64(small.memory)),
-		grows("a restart", small.restart.Round(time.Millisecond), large.restart.Round(time.Millisecond), float64(large.restart)/float64(small.restart)),
-	)
+	grows("A placement", m.times("A placement"+at(few), small.placement...), m.times("A placement"+at(many), large.placement...))
+	grows("The catalog's memory", m.values("The catalog's memory"+at(few), mib, inMiB(small.memory)), m.values("The catalog's memory"+at(many), mib, inMiB(large.memory)))
+	grows("A restart", m.times("A restart"+at(few), small.restart...), m.times("A restart"+at(many), large.restart...))
+	m.values("Placed and committed"+at(few), "a second", small.commitsPerSecond)
+	m.values("Placed and committed"+at(many), "a second", large.commitsPerSecond)
+	return nil
 }
 
 // simulation is a catalog whose other nodes only have records and hints.
@@ -109,7 +108,7 @@ func simulate(ctx context.Context, dir string, nodes int) (s scale, err error) {
 	if count := len(sim.Sandboxes()); count != nodes*sandboxesPerNode {
 		return s, fmt.Errorf("the catalog came back with %d sandboxes", count)
 	}
-	s.placement, s.restart = median(placements), median(restarts)
+	s.placement, s.restart = placements, restarts
 	return s, nil
 }
 

@@ -1,10 +1,9 @@
-package main
+package bench
 
 import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -12,14 +11,18 @@ import (
 
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/bytesize"
-	"github.com/warren-sandbox/warren/internal/nodeproc"
 )
 
-const maxGrowth = 64 << 20
-
 // measureTransfer sends random bytes in and out, and watches the node's peak memory.
-func measureTransfer(ctx context.Context, node *nodeproc.Node, size int64) error {
-	c := node.Admin
+func measureTransfer(ctx context.Context, r *rig, m *Measure) error {
+	if r.FileSize == 0 {
+		return skipped("--file-size is 0")
+	}
+	node, err := r.node(ctx)
+	if err != nil {
+		return err
+	}
+	c, size := node.Admin, r.FileSize
 	// With less memory than the file, the guest must put it on its disk.
 	sb, err := c.CreateSandbox(ctx, client.SandboxSpec{MemBytes: 512 << 20})
 	if err != nil {
@@ -51,9 +54,11 @@ func measureTransfer(ctx context.Context, node *nodeproc.Node, size int64) error
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%s went in at %.1f MiB/s and out at %.1f MiB/s\n", bytesize.Size(size), float64(size>>20)/in.Seconds(), float64(size>>20)/out.Seconds())
-	return errors.Join(
-		verdict(bytes.Equal(sent.Sum(nil), received.Sum(nil)), "the file's SHA-256 was %.6x going in and %.6x coming out", sent.Sum(nil), received.Sum(nil)),
-		verdict(peak-before < maxGrowth, "the node's memory grew by %s; the target is under %s", bytesize.Size(peak-before), bytesize.Size(maxGrowth)),
-	)
+	if !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
+		return fmt.Errorf("the file's SHA-256 was %.6x going in and %.6x coming out", sent.Sum(nil), received.Sum(nil))
+	}
+	m.values(bytesize.Size(size).String()+" in", "MiB a second", inMiB(size)/in.Seconds())
+	m.values(bytesize.Size(size).String()+" out", "MiB a second", inMiB(size)/out.Seconds())
+	m.atMost("The growth of the node's memory", inMiB(peak-before), 64, mib)
+	return nil
 }

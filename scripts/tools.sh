@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, peer or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, peer, proxies or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -77,6 +77,13 @@ elif [ "$1" = peer ]; then
 		python3 -m venv --clear "$peer"
 		"$peer/bin/pip" install --quiet --disable-pip-version-check "quickjs-rs==$quickjs_rs"
 		touch "$peer/quickjs-rs-$quickjs_rs"
+	fi
+	exit 0
+elif [ "$1" = proxies ]; then
+	unpack caddy caddy
+	if [ ! -x "$root/.cache/proxies/bin/mitmdump" ]; then
+		python3 -m venv --clear "$root/.cache/proxies"
+		"$root/.cache/proxies/bin/pip" install --quiet --disable-pip-version-check mitmproxy
 	fi
 	exit 0
 elif [ "$1" = test ]; then

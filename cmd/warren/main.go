@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/warren-sandbox/warren/bench"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/node/worker"
 )
@@ -33,6 +34,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 func main() {
 	worker.Serve()
+	bench.Serve()
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	// Under nohup it stays ignored.
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -88,7 +90,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 		{"Network:", []*cobra.Command{networkCommand(), secretCommand(), approvalsCommand(), eventsCommand()}},
 		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand(), quotaCommand(), shareCommand(), unshareCommand()}},
 		{"Cluster:", []*cobra.Command{nodeCommand(), clusterCommand(), waitCommand()}},
-		{"This machine:", []*cobra.Command{setupCommand(), serveCommand(), dfCommand(), doctorCommand(), versionCommand()}},
+		{"This machine:", []*cobra.Command{setupCommand(), serveCommand(), dfCommand(), doctorCommand(), benchCommand(), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

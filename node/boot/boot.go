@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -58,6 +59,7 @@ func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(*vmm.Machin
 	if err := greet(m); err != nil {
 		return nil, err
 	}
+	phase.End(ctx, "handshake")
 	// Until now only the kernel and the agent have run, and a small share would only slow them.
 	if err := m.CapCPU(spec.CPUMillicores); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -38,6 +39,8 @@ type box struct {
 	copyAfter time.Time
 	// link serves the machine's connections.
 	link Link
+	// phases are those of a start, until it is committed.
+	phases *phase.Timer
 
 	// The manager's lock guards the rest. Only the owner writes the first group,
 	// so it reads that without the lock.
@@ -170,7 +173,7 @@ func (b *box) step() (wait time.Duration, err error) {
 	case running && (resting(sb.Status) || b.epoch != sb.Epoch):
 		return atOnce, b.shutDown(sb)
 	case running && sb.Status == warren.SandboxProvisioning:
-		return atOnce, b.commit(sb, markReady)
+		return atOnce, b.announce(sb)
 	case !running && b.hasLostItsDisk(sb):
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
 			if checkpoint, safe := b.m.cfg.Catalog.Checkpoint(*sb); safe {

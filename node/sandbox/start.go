@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/template"
@@ -29,7 +30,9 @@ const maxSilences = 3
 func (b *box) start(sb catalog.Sandbox) error {
 	ctx, cancel := b.while(unmoved(sb))
 	defer cancel()
-	m, err := b.boot(ctx, sb)
+	b.phases = phase.Since(sb.UpdatedAt)
+	b.phases.End("admission")
+	m, err := b.boot(phase.Watch(ctx, b.phases.End), sb)
 	if err == nil {
 		b.hold(m, sb.Epoch)
 		return nil
@@ -44,6 +47,17 @@ func (b *box) start(sb catalog.Sandbox) error {
 		return err
 	}
 	return b.fail(sb, err)
+}
+
+// announce commits that the sandbox is ready, and logs where the time went.
+func (b *box) announce(sb catalog.Sandbox) error {
+	err := b.commit(sb, markReady)
+	if err == nil && b.phases != nil {
+		b.phases.End("commit")
+		b.log.Info("the sandbox is ready", b.phases.Phases()...)
+		b.phases = nil
+	}
+	return err
 }
 
 func (b *box) fail(sb catalog.Sandbox, err error) error {
@@ -183,6 +197,7 @@ func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, reci
 
 // upOnNewDisk syncs the new disk while the machine starts.
 func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc, makeDisk func(path string) error) (*vmm.Machine, error) {
+	phase.End(ctx, "template")
 	// A paused sandbox has a whole disk under this name at every moment.
 	staged := spec.Disk + ".new"
 	err := os.RemoveAll(staged)
@@ -199,6 +214,8 @@ func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec
 		_ = os.Remove(staged)
 		return nil, fmt.Errorf("make the sandbox's disk: %w", err)
 	}
+	phase.End(ctx, "disk")
+	defer phase.End(ctx, "sync")
 	synced := make(chan error, 1)
 	go func() {
 		if !sb.Persistent {

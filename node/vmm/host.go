@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
 	"github.com/warren-sandbox/warren/node/network"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
@@ -31,6 +32,9 @@ const (
 	// it costs the guest a 64th of its size.
 	pmemShare = 4
 )
+
+// PhaseNamespace is the last phase of a start before the hypervisor's process.
+const PhaseNamespace = "namespace"
 
 // Config is what all of a node's machines share.
 type Config struct {
@@ -131,7 +135,8 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := h.furnish(ctx, m, s); err != nil {
 		return nil, fmt.Errorf("prepare the machine's directory: %w", err)
 	}
-	if err := m.launch(plan, h.limits(s.Shape)); err != nil {
+	phase.End(ctx, "files")
+	if err := m.launch(ctx, plan, h.limits(s.Shape)); err != nil {
 		return nil, err
 	}
 	if _, loads := h.Driver.(DiffLoader); !loads && s.hasDiff() {
@@ -142,6 +147,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
 		return nil, err
 	}
+	phase.End(ctx, "hypervisor")
 	// Without a kernel to boot again, a guest's restart ends its machine.
 	if err := os.Remove(filepath.Join(string(m.workDir()), KernelFile)); err != nil {
 		return nil, err
@@ -167,15 +173,17 @@ func (m *Machine) CapCPU(millicores int) error {
 }
 
 // launch starts the hypervisor's process.
-func (m *Machine) launch(plan Plan, limits jail.Limits) (err error) {
+func (m *Machine) launch(ctx context.Context, plan Plan, limits jail.Limits) (err error) {
 	h := m.host
 	if err := m.record.Cgroup.Create(limits); err != nil {
 		return fmt.Errorf("make the machine's cgroup: %w", err)
 	}
+	phase.End(ctx, "cgroup")
 	if m.network, err = network.New(m.record.UID); err != nil {
 		return err
 	}
 	m.sockets, m.noSockets = m.network.Listen()
+	phase.End(ctx, PhaseNamespace)
 	output, err := m.openConsole()
 	if err != nil {
 		return fmt.Errorf("open the machine's console: %w", err)
@@ -192,6 +200,7 @@ func (m *Machine) launch(plan Plan, limits jail.Limits) (err error) {
 	if err := m.process.Confine(m.record.Cgroup); err != nil {
 		return fmt.Errorf("confine the hypervisor: %w", err)
 	}
+	defer phase.End(ctx, "jail")
 	return m.record.write(m.dir)
 }
 

@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"context"
@@ -33,22 +33,29 @@ func stockSnapshot(ctx context.Context, driver, dir string) (time.Duration, erro
 	if err := errors.Join(os.Mkdir(stock, 0o700), os.Chown(stock, int(info.Sys().(*syscall.Stat_t).Uid), -1)); err != nil {
 		return 0, err
 	}
-	api := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return vmm.Dir(dir).Connect(ctx, "api.sock")
-	}}}
 	began := time.Now()
-	for _, call := range [][2]string{{"vm.pause", ""}, {"vm.snapshot", `{"destination_url":"file://stock"}`}} {
-		req, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://localhost/api/v1/"+call[0], strings.NewReader(call[1]))
-		resp, err := api.Do(req)
-		if err != nil {
-			return 0, err
-		}
-		answer, _ := io.ReadAll(resp.Body)
-		if _ = resp.Body.Close(); resp.StatusCode != http.StatusNoContent {
-			return 0, fmt.Errorf("%s: %s", call[0], answer)
-		}
+	if err := callHypervisor(ctx, dir, "vm.pause", ""); err != nil {
+		return 0, err
 	}
-	return time.Since(began), nil
+	err = callHypervisor(ctx, dir, "vm.snapshot", `{"destination_url":"file://stock"}`)
+	return time.Since(began), err
+}
+
+// callHypervisor makes a request of the Cloud Hypervisor that runs in dir.
+func callHypervisor(ctx context.Context, dir, call, body string) error {
+	api := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return vmm.Dir(dir).Await(ctx, "api.sock")
+	}}}
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://localhost/api/v1/"+call, strings.NewReader(body))
+	resp, err := api.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if answer, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusNoContent {
+		return fmt.Errorf("%s: %s", call, answer)
+	}
+	return nil
 }
 
 // migrateToFile hands QEMU a file, and has it migrate there with no limit on its speed.

@@ -1,0 +1,128 @@
+package bench
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"math/big"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+)
+
+// page is what a backend answers.
+var page = bytes.Repeat([]byte("0123456789abcde\n"), 64)
+
+// backend is a server on loopback.
+type backend struct {
+	net.Listener
+	address netip.AddrPort
+	// ca is its certificate, if it has one.
+	ca    []byte
+	close func()
+}
+
+func listen() (*backend, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	return &backend{Listener: listener, address: netip.MustParseAddrPort(listener.Addr().String()), close: func() { _ = listener.Close() }}, nil
+}
+
+func (b *backend) url() string { return fmt.Sprintf("https://%s:%d/", backendName, b.address.Port()) }
+
+// startBackend serves the page to requests that have that Authorization.
+func startBackend(secure bool, authorization string) (*backend, error) {
+	b, err := listen()
+	if err != nil {
+		return nil, err
+	}
+	server := &http.Server{ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != authorization {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		_, _ = w.Write(page)
+	})}
+	if secure {
+		certificate, err := selfSigned()
+		if err != nil {
+			b.close()
+			return nil, err
+		}
+		b.ca = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]})
+		b.Listener = tls.NewListener(b.Listener, &tls.Config{Certificates: []tls.Certificate{certificate}})
+	}
+	b.close = func() { _ = server.Close() }
+	go server.Serve(b) //nolint:errcheck // It ends when it is closed.
+	return b, nil
+}
+
+func selfSigned() (tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: backendName}, DNSNames: []string{backendName}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
+}
+
+// The first line of a connection to a source, which has no TLS, so that encrypting doesn't hide the proxy's cost.
+const (
+	download = "down"
+	upload   = "up"
+)
+
+// startSource serves a protocol in which a client asks for endless bytes, or sends its own and is told how many came.
+func startSource() (*backend, error) {
+	b, err := listen()
+	if err != nil {
+		return nil, err
+	}
+	serve := func(conn net.Conn) {
+		defer conn.Close()
+		var way string
+		if _, err := fmt.Fscanln(conn, &way); err == nil && way == download {
+			_, _ = flood(conn, time.Now().Add(time.Hour))
+		} else if err == nil {
+			_, _ = fmt.Fprintln(conn, drain(conn))
+		}
+	}
+	go func() {
+		for conn, err := b.Accept(); err == nil; conn, err = b.Accept() {
+			go serve(conn)
+		}
+	}()
+	return b, nil
+}
+
+const chunkBytes = 256 << 10
+
+func flood(conn net.Conn, until time.Time) (sent int64, err error) {
+	for chunk := make([]byte, chunkBytes); err == nil && time.Now().Before(until); sent += chunkBytes {
+		_, err = conn.Write(chunk)
+	}
+	return sent, err
+}
+
+func drain(conn net.Conn) (received int64) {
+	for chunk := make([]byte, chunkBytes); ; {
+		n, err := conn.Read(chunk)
+		if received += int64(n); err != nil {
+			return received
+		}
+	}
+}

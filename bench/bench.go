@@ -1,0 +1,97 @@
+// Package bench measures Warren on the machine that it runs on. Each target is a ratio within one run,
+// or a bound on memory, so it means the same on any machine. docs/performance.md has the method.
+//
+// It is implementation, and no part of Warren's Go API.
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/warren-sandbox/warren"
+)
+
+// Config says what to measure, and with what.
+type Config struct {
+	// Bin holds warren and warren-guest. Dir is where a directory is made for the run.
+	Bin, AssetsDir, Dir string
+	VMM                 string
+	// Only names measures. Empty means all.
+	Only []string
+	// Rounds scales the number of samples.
+	Rounds int
+	// Idle is how many sandboxes stand by, in the measure of that name.
+	Idle     int
+	FileSize int64
+	// Python is one that has quickjs-rs.
+	Python  string
+	Version string
+	// Began hears of the machine, and Took of each measure as it ends.
+	Began func(Report)
+	Took  func(Measure)
+}
+
+type measure struct {
+	name string
+	take func(context.Context, *rig, *Measure) error
+}
+
+var measures = []measure{
+	{"create", measureCreate}, {"stock", measureStock}, {"warm", measureWarm}, {"burst", measureBurst}, {"idle", measureIdle},
+	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
+	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},
+	{"interpreter", measureInterpreter}, {"election", measureElection}, {"scale", measureScale},
+}
+
+// Names lists the measures, in the order in which they are taken.
+func Names() (names []string) {
+	for _, m := range measures {
+		names = append(names, m.name)
+	}
+	return names
+}
+
+// skipped is the error of a measure that this machine lacks something for.
+type skipped string
+
+func (s skipped) Error() string { return string(s) }
+
+// Run takes the measures. One that fails is in the report, and doesn't stop the rest.
+func Run(ctx context.Context, cfg Config) (report Report, err error) {
+	for _, name := range cfg.Only {
+		if !slices.Contains(Names(), name) {
+			return report, warren.Invalidf("only", "there is no measure %q; there are %s", name, strings.Join(Names(), ", "))
+		}
+	}
+	r := &rig{Config: cfg}
+	if r.Dir, err = os.MkdirTemp(cfg.Dir, "warren-bench-"); err != nil {
+		return report, fmt.Errorf("--dir: %w", err)
+	}
+	defer func() { err = errors.Join(err, r.close(), os.RemoveAll(r.Dir)) }()
+	report = Report{Format: formatVersion, Version: cfg.Version, Hardware: describeHardware(), Measures: []Measure{}}
+	if r.driverErr = r.openDriver(ctx); r.driverErr == nil {
+		report.Driver = r.driver.Traits().Name + " " + r.driver.Traits().Version
+	}
+	cfg.Began(report)
+	for _, each := range measures {
+		if len(cfg.Only) > 0 && !slices.Contains(cfg.Only, each.name) {
+			continue
+		}
+		m := Measure{Name: each.name, Series: []Series{}, Targets: []Target{}}
+		err := errors.Join(each.take(ctx, r, &m), r.clear())
+		if why, ok := errors.AsType[skipped](err); ok {
+			m.Skipped = string(why)
+		} else if ctx.Err() != nil {
+			return report, context.Cause(ctx)
+		} else if err != nil {
+			m.Error = err.Error()
+		}
+		report.Measures = append(report.Measures, m)
+		cfg.Took(m)
+	}
+	return report, nil
+}

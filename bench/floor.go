@@ -1,0 +1,139 @@
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/nodeproc"
+	"github.com/warren-sandbox/warren/internal/phase"
+	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+const firstLine, firstOutput = "echo ready", "ready\n"
+
+// floor restores one of a node's templates in this process, with no node.
+type floor struct {
+	boot.Booter
+	dir, template, root string
+	shape               warren.Shape
+}
+
+// newFloor returns one for the template that a sandbox came from.
+func newFloor(r *rig, node *nodeproc.Node, like warren.Sandbox) (_ *floor, err error) {
+	f := &floor{shape: like.Shape}
+	manifests, _ := filepath.Glob(filepath.Join(node.DataDir(), "templates", "*", "template.json"))
+	for _, path := range manifests {
+		var manifest struct{ Shape warren.Shape }
+		if data, _ := os.ReadFile(path); json.Unmarshal(data, &manifest) == nil && manifest.Shape == like.Shape {
+			f.template = filepath.Dir(path)
+		}
+	}
+	if f.template == "" {
+		return nil, errors.New("the node has no template to compare with")
+	}
+	// On the node's filesystem, the floor shares its page cache.
+	if f.dir, err = os.MkdirTemp(node.DataDir(), "floor-"); err != nil {
+		return nil, err
+	}
+	f.root = filepath.Join(f.dir, vmm.RootFile)
+	config := vmm.Config{Driver: r.driver, Scope: f.dir, Kernel: filepath.Join(f.dir, vmm.KernelFile), Initramfs: filepath.Join(f.dir, vmm.InitramfsFile), Log: slog.Default()}
+	origin := filepath.Join(workDir(node, like), "..", "origin")
+	err = errors.Join(os.Link(filepath.Join(workDir(node, like), vmm.RootFile), f.root),
+		os.Link(filepath.Join(origin, vmm.KernelFile), config.Kernel), os.Link(filepath.Join(origin, vmm.InitramfsFile), config.Initramfs))
+	if err != nil {
+		return nil, err
+	}
+	f.Timeout = 10 * time.Minute
+	f.Host, err = vmm.NewHost(config)
+	return f, err
+}
+
+func (f *floor) close() {
+	f.Close()
+	_ = os.RemoveAll(f.dir)
+}
+
+// place describes a clone, and makes its disk.
+func (f *floor) place(ctx context.Context) (vmm.Spec, error) {
+	base := filepath.Join(f.dir, rand.Text())
+	s := vmm.Spec{Dir: base, Origin: vmm.Clone, Template: f.template, Shape: f.shape, Root: f.root, Disk: base + ".disk", Console: vmm.Console(base + ".log")}
+	return s, cowfs.Clone(ctx, filepath.Join(f.template, vmm.DiskFile), s.Disk)
+}
+
+func identity() wire.Identity {
+	return wire.Identity{Hostname: "floor-" + rand.Text()[:12], MachineID: uuid.NewString()}
+}
+
+// restore times count clones at once, until each has run a command. The clock starts
+// when every one has its disk, its files, its cgroup and its namespace.
+func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
+	var prepared, all sync.WaitGroup
+	prepared.Add(count)
+	start, errs := make(chan struct{}), make([]error, count)
+	specs, machines := make([]vmm.Spec, count), make([]*vmm.Machine, count)
+	for i := range count {
+		all.Go(func() {
+			ready := sync.OnceFunc(prepared.Done)
+			defer ready()
+			ctx := phase.Watch(ctx, func(name string) {
+				if name == vmm.PhaseNamespace {
+					ready()
+					<-start
+				}
+			})
+			if specs[i], errs[i] = f.place(ctx); errs[i] == nil {
+				machines[i], errs[i] = f.Up(ctx, specs[i], identity())
+			}
+			if errs[i] == nil {
+				errs[i] = runFirst(ctx, client.New(machines[i].Dial))
+			}
+		})
+	}
+	prepared.Wait()
+	settle()
+	began := time.Now()
+	close(start)
+	all.Wait()
+	took := time.Since(began)
+	for i, m := range machines {
+		if m != nil {
+			errs = append(errs, m.Destroy(context.WithoutCancel(ctx)))
+		}
+		_ = os.Remove(specs[i].Disk)
+	}
+	settle()
+	return took, errors.Join(errs...)
+}
+
+func runFirst(ctx context.Context, agent *client.Client) error {
+	cmd, err := agent.Exec(ctx, wire.Exec{Command: firstLine, CloseStdin: true})
+	if err != nil {
+		return err
+	}
+	defer cmd.Close()
+	for output := ""; ; {
+		event, err := cmd.Next()
+		if output += string(event.Data); err != nil {
+			return err
+		} else if event.Kind == client.Exit && output != firstOutput {
+			return fmt.Errorf("the first command gave %q", output)
+		} else if event.Kind == client.Exit {
+			return nil
+		}
+	}
+}

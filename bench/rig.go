@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/internal/loopfs"
+	"github.com/warren-sandbox/warren/internal/nodeproc"
+	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/hostcheck"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// rig is what measures share. Its Dir is the run's own.
+type rig struct {
+	Config
+	driver    vmm.Driver
+	driverErr error
+	// started is nil until a measure needs a node.
+	started *nodeproc.Node
+	unmount func() error
+}
+
+func (r *rig) openDriver(ctx context.Context) error {
+	a, err := assets.Load(r.AssetsDir)
+	if err != nil {
+		return err
+	} else if r.VMM != "auto" {
+		r.driver, err = drivers.Open(ctx, r.VMM, a)
+	} else if r.driver, err = drivers.Open(ctx, drivers.CloudHypervisor, a); err != nil {
+		r.driver, err = drivers.Open(ctx, drivers.QEMU, a)
+	}
+	return err
+}
+
+// describe returns a node that has not started, and whose sandboxes can reach nothing.
+func (r *rig) describe(name string, args ...string) (*nodeproc.Node, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("it starts machines, which needs root; use sudo")
+	} else if r.driverErr != nil {
+		return nil, r.driverErr
+	}
+	n := &nodeproc.Node{Bin: r.Bin, AssetsDir: r.AssetsDir, Dir: filepath.Join(r.Dir, name), Args: append([]string{
+		"--vmm", r.driver.Traits().Name, "--boot-timeout", "10m", "--no-egress", "--cpu-overcommit", "1000", "--memory-overcommit", "1000",
+	}, args...)}
+	return n, os.MkdirAll(n.Dir, 0o700)
+}
+
+// node returns the run's node, on a filesystem with reflinks.
+func (r *rig) node(ctx context.Context) (*nodeproc.Node, error) {
+	if r.started != nil {
+		return r.started, r.started.AwaitReady(ctx)
+	}
+	n, err := r.describe("node")
+	if err != nil {
+		return nil, err
+	}
+	if hostcheck.Reflinks(n.Dir) != nil && r.unmount == nil {
+		if r.unmount, err = loopfs.Mount(n.DataDir(), "xfs", 60<<30); err != nil {
+			return nil, fmt.Errorf("%w; install xfsprogs, or give a --dir on XFS or btrfs", err)
+		}
+	}
+	r.started = n
+	if err := n.Start(ctx); err != nil {
+		return nil, err
+	}
+	return n, n.AwaitReady(ctx)
+}
+
+// clear deletes what a measure has left on the node.
+func (r *rig) clear() error {
+	if r.started == nil || r.started.Exited() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
+	defer cancel()
+	for {
+		left, err := r.started.Admin.Sandboxes(ctx, client.Filter{})
+		if err != nil || len(left) == 0 {
+			return err
+		}
+		remove(ctx, r.started.Admin, left...)
+	}
+}
+
+func (r *rig) close() (err error) {
+	if r.started != nil {
+		err = r.started.Close()
+	}
+	if r.unmount != nil {
+		err = errors.Join(err, r.unmount())
+	}
+	return err
+}
+
+func remove(ctx context.Context, c *client.Client, all ...warren.Sandbox) {
+	for _, sb := range all {
+		// What is left goes at the end of the measure.
+		_ = c.DeleteSandbox(ctx, sb.ID)
+	}
+}
+
+// inTurn takes samples of each side by turns, so that all meet the same load. It drops the first of each.
+func inTurn[T any](count int, sides ...func() (T, error)) ([][]T, error) {
+	samples := make([][]T, len(sides))
+	for round := range count + 1 {
+		for i, side := range sides {
+			sample, err := side()
+			if err != nil {
+				return nil, err
+			} else if round > 0 {
+				samples[i] = append(samples[i], sample)
+			}
+		}
+	}
+	return samples, nil
+}
+
+// settle leaves time for what follows a delete, such as the kernel's freeing of a namespace.
+func settle() { time.Sleep(300 * time.Millisecond) }
