@@ -92,6 +92,7 @@ type Control struct {
 	workers sync.WaitGroup
 	// visits holds the requests that are inside this node's sandboxes.
 	visits  visits
+	tokens  checkedTokens
 	unwatch []func()
 	// offer stands for the default snapshot that this node would make.
 	offer atomic.Pointer[string]

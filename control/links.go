@@ -9,6 +9,7 @@ import (
 	"net"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -129,7 +130,12 @@ func (c *Control) CheckServiceToken(token string, site ingress.Site) (ingress.Pa
 	if said.Subject != site.Sandbox || said.Port != int(site.Port) {
 		return ingress.Pass{}, warren.Errorf(warren.ErrForbidden, "the token is for another sandbox or port")
 	}
-	return ingress.Pass{Expires: said.ExpiresAt.Time, KeepHost: said.KeepHost, Revoked: func() bool { return c.revoked(said) }}, nil
+	pass := ingress.Pass{Expires: said.ExpiresAt.Time, KeepHost: said.KeepHost, Revoked: func() bool { return c.revoked(said) }}
+	// Only a dial wakes a sandbox, or finds that it is cut off.
+	if sb, _ := c.catalog.Sandbox(site.Sandbox); sb.Status == warren.SandboxReady && sb.FailoverCheckpointSeconds == 0 {
+		pass.Machine = strconv.FormatUint(sb.Epoch, 10)
+	}
+	return pass, nil
 }
 
 // IsKey is [ingress.Gate]'s.

@@ -2,8 +2,11 @@ package control
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 
@@ -43,8 +46,22 @@ func (c *Control) sign(ctx context.Context, said claims) (string, error) {
 	return token.SignedString(secret)
 }
 
-// verify returns what a token says, if it is ours, in date and not revoked.
-func (c *Control) verify(token, audience string) (said claims, err error) {
+// checked is a token whose signature was good.
+type checked struct {
+	sum  [sha256.Size]byte
+	said claims
+}
+
+// checkedTokens has recent ones, each in the place that its digest begins with.
+type checkedTokens [256]atomic.Pointer[checked]
+
+// parse returns what a token says, if it is ours and in date.
+func (c *Control) parse(token, audience string) (said claims, err error) {
+	sum := sha256.Sum256([]byte(audience + " " + token))
+	place := &c.tokens[sum[0]]
+	if known := place.Load(); known != nil && known.sum == sum && (known.said.ExpiresAt == nil || time.Now().Before(known.said.ExpiresAt.Time)) {
+		return known.said, nil
+	}
 	_, err = jwt.ParseWithClaims(token, &said, func(t *jwt.Token) (any, error) {
 		for _, key := range c.catalog.SystemKeys(tokenPurpose) {
 			if key.ID == t.Header["kid"] {
@@ -53,6 +70,15 @@ func (c *Control) verify(token, audience string) (said claims, err error) {
 		}
 		return nil, jwt.ErrTokenUnverifiable
 	}, jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(audience))
+	if err == nil {
+		place.Store(&checked{sum, said})
+	}
+	return said, err
+}
+
+// verify is parse for a token that must not be revoked either.
+func (c *Control) verify(token, audience string) (claims, error) {
+	said, err := c.parse(token, audience)
 	switch {
 	case errors.Is(err, jwt.ErrTokenExpired):
 		return said, warren.Errorf(warren.ErrUnauthenticated, "the token has expired; get a new URL")

@@ -11,10 +11,10 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/relay"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/mask"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
@@ -63,7 +63,7 @@ func (s *site) forward(w *watchedWriter, r *http.Request) {
 	(&httputil.ReverseProxy{
 		Rewrite: x.address, Transport: roundTripper(func(out *http.Request) (*http.Response, error) { return x.send(out, p) }),
 		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { x.fail(err) },
-		FlushInterval: flushEvery, ErrorLog: silent, BufferPool: buffers,
+		FlushInterval: flushEvery, ErrorLog: silent, BufferPool: relay.Buffers,
 	}).ServeHTTP(w, x.r)
 }
 
@@ -142,15 +142,6 @@ func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 	}
 	return resp, nil
 }
-
-type bufferPool struct{ pool sync.Pool }
-
-const bufferBytes = 32 << 10
-
-var buffers = &bufferPool{sync.Pool{New: func() any { return new([bufferBytes]byte) }}}
-
-func (p *bufferPool) Get() []byte  { return p.pool.Get().(*[bufferBytes]byte)[:] }
-func (p *bufferPool) Put(b []byte) { p.pool.Put((*[bufferBytes]byte)(b)) }
 
 type readCloser struct {
 	io.Reader

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -16,37 +15,17 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/relay"
 )
 
 const (
-	maxHeaderBytes = 256 << 10
 	// recheckEvery is how soon a revocation ends a request that is under way.
 	recheckEvery = 2 * time.Second
+	// flushEvery is for an answer of known length. Any other is passed on as it comes.
+	flushEvery = 5 * time.Millisecond
 )
 
-type tripKey struct{}
-
-// trip is where a request goes, and ends with it.
-type trip struct {
-	context.Context
-	site Site
-}
-
-// newTransport keeps no connections, since an open one keeps its sandbox awake.
-func newTransport(gate Gate) *http.Transport {
-	return &http.Transport{
-		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			t := ctx.Value(tripKey{}).(trip)
-			conn, err := gate.DialService(t, t.site)
-			if err == nil {
-				// The library leaves some open, as after a guest's 101 that nobody asked for.
-				context.AfterFunc(t, func() { _ = conn.Close() })
-			}
-			return conn, err
-		},
-	}
-}
+var silent = log.New(io.Discard, "", 0)
 
 // local is the name by which a server knows itself, which dev servers insist on.
 func (v *visit) local() string { return fmt.Sprintf("localhost:%d", v.site.Port) }
@@ -54,23 +33,24 @@ func (v *visit) local() string { return fmt.Sprintf("localhost:%d", v.site.Port)
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	go func() {
+	defer time.AfterFunc(recheckEvery, func() {
 		defer cancel()
-		// A WebSocket never ends by itself, and would hold up the node's shutdown.
-		var closing <-chan struct{}
-		if r.Header.Get("Upgrade") != "" {
-			closing = p.cfg.Closing.Done()
-		}
 		for !v.pass.Revoked() {
 			select {
 			case <-time.After(recheckEvery):
-			case <-closing:
-				return
 			case <-ctx.Done():
 				return
 			}
 		}
-	}()
+	}).Stop()
+	if r.Header.Get("Upgrade") != "" {
+		// A WebSocket never ends by itself, and would hold up the node's shutdown.
+		defer context.AfterFunc(p.cfg.Closing, cancel)()
+	}
+	transport := p.fresh
+	if v.reuses(r) {
+		transport = p.kept
+	}
 	if r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
 		// A server may answer while it still reads. It may also never read, and the
 		// rest of the body must then be dealt with before the handler returns.
@@ -79,7 +59,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 		defer func() { _, _, _ = conn.Flush(), conn.SetReadDeadline(time.Now().Add(recheckEvery)), r.Body.Close() }()
 	}
 	(&httputil.ReverseProxy{
-		Transport: p.transport, Rewrite: func(r *httputil.ProxyRequest) { v.request(r, p.cfg.Gate) }, ModifyResponse: v.response, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { v.request(r, p.cfg.Gate) }, ModifyResponse: v.response,
+		FlushInterval: flushEvery, ErrorLog: silent, BufferPool: relay.Buffers,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if _, classed := errors.AsType[*warren.Error](err); !classed || errors.Is(err, warren.ErrUnavailable) {
 				err = Unreachable{fmt.Errorf("no answer from the service: %.500w", err)}
@@ -103,7 +84,7 @@ func (f finalOnly) WriteHeader(status int) {
 // request takes out all that could let the guest act as its visitor.
 func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 	out := r.Out
-	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", v.local(), r.In.URL.RawQuery
+	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", v.pool(), r.In.URL.RawQuery
 	out.URL.Path, out.URL.RawPath = strings.TrimPrefix(out.URL.Path, v.strip), strings.TrimPrefix(out.URL.RawPath, v.strip)
 	for name := range out.Header {
 		if name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" || strings.HasPrefix(name, "X-Langsmith-User-") {
@@ -151,6 +132,9 @@ var cookieDomain = regexp.MustCompile(`(?i);\s*domain\s*=[^;]*`)
 
 // response keeps what the guest says to its own origin.
 func (v *visit) response(resp *http.Response) error {
+	if resp.StatusCode == http.StatusSwitchingProtocols && resp.Request.Header.Get("Upgrade") == "" {
+		return errors.New("it switched protocols unasked")
+	}
 	h := resp.Header
 	cookies := slices.DeleteFunc(h["Set-Cookie"], isOurs)
 	h.Del("Set-Cookie")
@@ -176,7 +160,9 @@ func (v *visit) response(resp *http.Response) error {
 		h.Add("Content-Security-Policy", "sandbox")
 	}
 	if len(h["Location"]) > 0 {
-		v.relocate(h, resp.Request.URL)
+		from := *resp.Request.URL
+		from.Host = v.local()
+		v.relocate(h, &from)
 	}
 	return nil
 }

@@ -43,6 +43,8 @@ type Pass struct {
 	Expires time.Time
 	// KeepHost shows the server the request's own Host, in place of localhost.
 	KeepHost bool
+	// Machine, unless it is empty, lets the request use a connection that was made for an earlier one with the same.
+	Machine string
 	// Revoked reports whether the token has been taken back since.
 	Revoked func() bool
 }
@@ -78,9 +80,10 @@ type Unreachable struct{ error }
 
 // Proxy serves every site.
 type Proxy struct {
-	cfg       Config
-	siteHost  *regexp.Regexp
-	transport *http.Transport
+	cfg      Config
+	siteHost *regexp.Regexp
+	// fresh makes a connection for each request, and kept reuses them.
+	fresh, kept *http.Transport
 }
 
 // New returns a proxy.
@@ -90,7 +93,7 @@ func New(cfg Config) *Proxy {
 	}
 	domain, _, _ := strings.Cut(cmp.Or(strings.ToLower(cfg.Domain), defaultDomain), ":")
 	p := &Proxy{cfg: cfg, siteHost: regexp.MustCompile(`^` + sitePart + `\.` + regexp.QuoteMeta(domain) + `\.?(:\d+)?$`)}
-	p.transport = newTransport(cfg.Gate)
+	p.fresh, p.kept = newTransport(cfg.Gate, false), newTransport(cfg.Gate, true)
 	return p
 }
 

@@ -2,12 +2,14 @@ package ingress
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -160,4 +162,45 @@ func TestWhatTheGuestSaysStaysOnItsOrigin(t *testing.T) {
 		testenv.Equal(t, "a redirect to "+c[2], []any{h.Get("Location"), h.Get("X-Warren-Location") == c[2]}, []any{c[3], c[3] == ""})
 	}
 	testenv.Equal(t, "on the API's host", request(t, "GET", onAPI, token).Header()["Content-Security-Policy"], []string{"frame-ancestors 'self'", "sandbox"})
+}
+
+// machines takes any token, as the name of a machine, and counts its dials.
+type machines struct {
+	gate
+	dials *atomic.Int64
+}
+
+func (machines) CheckServiceToken(token string, _ Site) (Pass, error) {
+	return Pass{Machine: strings.TrimPrefix(token, "none"), Revoked: func() bool { return false }}, nil
+}
+
+func (m machines) DialService(ctx context.Context, site Site) (net.Conn, error) {
+	m.dials.Add(1)
+	return m.gate.DialService(ctx, site)
+}
+
+func TestAConnectionIsReusedOnlyForAGetToTheSamePortOfTheSameMachine(t *testing.T) {
+	var open atomic.Int64
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		open.Add(map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1}[state])
+	}
+	server.Start()
+	defer server.Close()
+	m := machines{gate{server}, new(atomic.Int64)}
+	p := New(Config{Gate: m, Closing: t.Context(), Base: func(*http.Request) string { return "http://localhost" }})
+	other := "f" + id[1:]
+	for _, c := range []struct {
+		method, site, machine string
+		dials                 int64
+	}{
+		{"GET", id + "--80", "1", 1}, {"GET", id + "--80", "1", 0}, {"POST", id + "--80", "1", 1}, {"GET", id + "--81", "1", 1},
+		{"GET", other + "--80", "1", 1}, {"GET", id + "--80", "2", 1}, {"GET", id + "--80", "none", 1}, {"GET", id + "--80", "none", 1},
+	} {
+		r := httptest.NewRequest(c.method, "http://"+c.site+".localhost/", nil)
+		r.Header.Set(warren.ServiceTokenHeader, c.machine)
+		p.Serve(httptest.NewRecorder(), r)
+		testenv.Equal(t, fmt.Sprint("dials for ", c), m.dials.Swap(0), c.dials)
+	}
+	testenv.Eventually(t, "none is kept", func() bool { return open.Load() == 0 })
 }

@@ -1,0 +1,47 @@
+package ingress
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	maxHeaderBytes = 256 << 10
+	// keptFor is short, since an open connection keeps its sandbox awake, and some servers serve one at a time.
+	keptFor = time.Second
+	maxKept = 64
+)
+
+type tripKey struct{}
+
+// trip is where a request goes, and ends with it.
+type trip struct {
+	context.Context
+	site Site
+}
+
+func newTransport(gate Gate, keep bool) *http.Transport {
+	return &http.Transport{
+		DisableKeepAlives: !keep, IdleConnTimeout: keptFor, MaxIdleConnsPerHost: maxKept, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			t := ctx.Value(tripKey{}).(trip)
+			conn, err := gate.DialService(t, t.site)
+			if err == nil && !keep {
+				// The library leaves some open, as after a guest's 101 for another protocol.
+				context.AfterFunc(t, func() { _ = conn.Close() })
+			}
+			return conn, err
+		},
+	}
+}
+
+// reuses reports whether a request may take a kept connection. A server can close one at any
+// moment, so it must be a request that is then simply sent again.
+func (v *visit) reuses(r *http.Request) bool {
+	return v.pass.Machine != "" && r.Method == http.MethodGet && r.ContentLength == 0 && r.Header.Get("Upgrade") == ""
+}
+
+// pool names the connections that a request may share: those to one port of one machine.
+func (v *visit) pool() string { return v.site.label() + "." + v.pass.Machine }
