@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -77,58 +76,69 @@ func measureCreate(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	defer f.close()
-	var (
-		all                    []created
-		creates, floors, boots []time.Duration
-	)
-	for range r.Rounds {
-		times, err := inTurn(4, creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { all = append(all, c) }),
-			func() (time.Duration, error) { return f.restore(ctx, 1) })
-		if err != nil {
-			return err
-		}
-		boot, err := creating(ctx, node.Admin, client.SandboxSpec{ColdBoot: true}, nil)()
-		if err != nil {
-			return err
-		}
-		creates, floors, boots = append(creates, times[0]...), append(floors, times[1]...), append(boots, boot)
+	var all []created
+	times, err := inTurn(6*r.Rounds, creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { all = append(all, c) }),
+		func() (time.Duration, error) { return f.restore(ctx, 1) })
+	boots := make([]time.Duration, r.Rounds)
+	for i := 0; i < len(boots) && err == nil; i++ {
+		boots[i], err = creating(ctx, node.Admin, client.SandboxSpec{ColdBoot: true}, nil)()
 	}
-	create := m.times("Create to first command", creates...)
-	trace(m, node.Log(), slices.DeleteFunc(all, func(c created) bool { return !slices.Contains(creates, c.total) }))
-	m.atMost("A create against the floor", create/m.times("The floor", floors...), 1.2, ratio)
+	if err != nil {
+		return err
+	}
+	create := m.times("Create to first command", times[0]...)
+	trace(node.Log(), all[1:]).show(m, "Its")
+	m.atMost("A create against the floor", create/m.times("The floor", times[1]...), 1.2, ratio)
+	for name, all := range f.phases.times {
+		f.phases.times[name] = all[1:]
+	}
+	f.phases.show(m, "The floor's")
 	m.atLeast("A cold boot against a create", m.times("Cold boot to first command", boots...)/create, 5, ratio)
 	return nil
 }
 
 var phasesLogged = regexp.MustCompile(`msg="the sandbox is ready" sandbox=(\S+) (.*)`)
 
-// trace adds a series for each phase of the creates, as the node logged them.
-func trace(m *Measure, log string, all []created) {
+// phases has the times that each took, in their order.
+type phases struct {
+	names []string
+	times map[string][]time.Duration
+}
+
+func (p *phases) add(name string, took time.Duration) {
+	if p.times == nil {
+		p.times = map[string][]time.Duration{}
+	}
+	if p.times[name] == nil {
+		p.names = append(p.names, name)
+	}
+	p.times[name] = append(p.times[name], took)
+}
+
+func (p phases) show(m *Measure, of string) {
+	for _, name := range p.names {
+		m.times("  "+of+" phase: "+name, p.times[name]...)
+	}
+}
+
+// trace returns the phases of creates, as the node logged them.
+func trace(log string, all []created) (p phases) {
 	logged := map[string]string{}
 	for _, line := range phasesLogged.FindAllStringSubmatch(log, -1) {
 		logged[line[1]] = line[2]
 	}
-	var names []string
-	times := map[string][]time.Duration{}
 	for _, c := range all {
-		rest := c.total
-		add := func(name string, took time.Duration) {
-			if times[name] == nil {
-				names = append(names, name)
-			}
-			times[name], rest = append(times[name], took), rest-took
-		}
+		rest := c.total - c.command
 		for field := range strings.FieldsSeq(logged[c.ID]) {
 			name, text, _ := strings.Cut(field, "=")
 			took, _ := time.ParseDuration(text)
-			add(name, took)
+			p.add(name, took)
+			rest -= took
 		}
-		add("command", c.command)
-		add("http", rest)
+		p.add("http", rest)
+		p.add("command", c.command)
 	}
-	for _, name := range names {
-		m.times("  Phase: "+name, times[name]...)
-	}
+	return p
 }
 
 func measureBurst(ctx context.Context, r *rig, m *Measure) error {

@@ -31,6 +31,8 @@ type floor struct {
 	boot.Booter
 	dir, template, root string
 	shape               warren.Shape
+	// phases has the times of the clones that were restored alone.
+	phases phases
 }
 
 // newFloor returns one for the template that a sandbox came from.
@@ -90,17 +92,24 @@ func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
 		all.Go(func() {
 			ready := sync.OnceFunc(prepared.Done)
 			defer ready()
+			var last time.Time
 			ctx := phase.Watch(ctx, func(name string) {
 				if name == vmm.PhaseNamespace {
 					ready()
 					<-start
+				} else if last.IsZero() {
+					return
+				} else if count == 1 {
+					f.phases.add(name, time.Since(last))
 				}
+				last = time.Now()
 			})
 			if specs[i], errs[i] = f.place(ctx); errs[i] == nil {
 				machines[i], errs[i] = f.Up(ctx, specs[i], identity())
 			}
 			if errs[i] == nil {
 				errs[i] = runFirst(ctx, client.New(machines[i].Dial))
+				phase.End(ctx, "command")
 			}
 		})
 	}
