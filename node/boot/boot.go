@@ -120,3 +120,18 @@ func (b Booter) Call(ctx context.Context, m *vmm.Machine, call func(context.Cont
 	}
 	return m.Failure("the guest failed to start: %w", err)
 }
+
+// WarmUp runs a command that does nothing, so that a user's first finds the pages that it needs
+// in place. A guest with no shell goes without.
+func WarmUp(ctx context.Context, agent *client.Client) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	cmd, err := agent.Exec(ctx, wire.Exec{Command: "echo", CloseStdin: true, KillOnDisconnect: true, Timeout: time.Minute})
+	if err != nil {
+		return
+	}
+	defer cmd.Close()
+	for err == nil {
+		_, err = cmd.Next()
+	}
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/sandbox"
 )
@@ -22,6 +23,8 @@ const (
 	lookEvery = time.Second
 	// afterFault is how long a pool waits when a clone has failed to start.
 	afterFault = 30 * time.Second
+	// afterTake is how long a pool that is still half full leaves the processors to the clone that it gave.
+	afterTake = 2 * time.Second
 	// headroom is the memory, and disk, that must be to spare before a pool grows, so that it
 	// doesn't give up the clone that it has just made.
 	headroom = 256 << 20
@@ -55,6 +58,8 @@ type Pools struct {
 	mu sync.Mutex
 	// warm holds the clones, by snapshot. One that leaves it never comes back.
 	warm map[string][]*sandbox.Spare
+	// lastTaken is when one last left for a sandbox.
+	lastTaken time.Time
 }
 
 // Open starts filling the pools.
@@ -94,7 +99,7 @@ func (p *Pools) Take(snapshotID string) *sandbox.Spare {
 	if len(clones) == 0 {
 		return nil
 	}
-	p.warm[snapshotID] = clones[1:]
+	p.warm[snapshotID], p.lastTaken = clones[1:], time.Now()
 	signal(p.taken)
 	return clones[0]
 }
@@ -219,7 +224,8 @@ func (p *Pools) total(sum warren.Shape) warren.Shape {
 func (p *Pools) grow(ctx context.Context) bool {
 	p.mu.Lock()
 	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
-		return len(p.warm[s.ID]) >= s.Blueprint.Pool || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+p.cfg.CloneBytes(s.ID))
+		canWait := 2*len(p.warm[s.ID]) >= s.Blueprint.Pool && time.Since(p.lastTaken) < afterTake
+		return len(p.warm[s.ID]) >= s.Blueprint.Pool || canWait || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+p.cfg.CloneBytes(s.ID))
 	})
 	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })
 	p.mu.Unlock()
@@ -234,6 +240,7 @@ func (p *Pools) grow(ctx context.Context) bool {
 		}
 		return true
 	}
+	boot.WarmUp(ctx, s.Agent())
 	// From here on it must never be the reason that a sandbox is refused.
 	p.cfg.Ledger.Release(s.Sandbox.ID)
 	p.mu.Lock()

@@ -14,6 +14,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/internal/rollback"
+	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -41,7 +42,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	undo.Push(machine.Destroy)
 	agent := client.New(machine.Dial)
 	err = c.booter.Call(ctx, machine, func(ctx context.Context) error {
-		warmUp(ctx, agent)
+		boot.WarmUp(ctx, agent)
 		return agent.Freeze(ctx, wire.Never)
 	})
 	if err != nil {
@@ -62,19 +63,4 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	}
 	c.booter.Log.Info("built a template", "snapshot", r.SnapshotID, "vcpus", r.Shape.VCPUs, "mem_bytes", r.Shape.MemBytes, "took", time.Since(began).Round(time.Millisecond))
 	return t, nil
-}
-
-// warmUp runs an empty command, so that what every first command needs is in the
-// memory that clones share. An image with no shell goes without.
-func warmUp(ctx context.Context, agent *client.Client) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	cmd, err := agent.Exec(ctx, wire.Exec{Command: ":", CloseStdin: true, KillOnDisconnect: true})
-	if err != nil {
-		return
-	}
-	defer cmd.Close()
-	for err == nil {
-		_, err = cmd.Next()
-	}
 }
