@@ -81,7 +81,7 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create warm burst idle sharing capture transfer election scale)
+	$(BENCH) --vmm qemu $(call only,create warm burst idle sharing capture transfer image relatives election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies

@@ -66,7 +66,7 @@ func withFloor(ctx context.Context, r *rig, spec client.SandboxSpec) (*nodeproc.
 		return nil, nil, err
 	}
 	defer remove(ctx, node.Admin, like)
-	f, err := newFloor(r, node, like)
+	f, err := newFloor(ctx, r, node, like)
 	return node, f, err
 }
 

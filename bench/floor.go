@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -31,13 +32,14 @@ type floor struct {
 	boot.Booter
 	dir, template, root string
 	shape               warren.Shape
+	run                 warren.RunConfig
 	// phases has the times of the clones that were restored alone.
 	phases phases
 }
 
 // newFloor returns one for the template that a sandbox came from.
-func newFloor(r *rig, node *nodeproc.Node, like warren.Sandbox) (_ *floor, err error) {
-	f := &floor{shape: like.Shape}
+func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sandbox) (_ *floor, err error) {
+	f := &floor{shape: like.Shape, run: like.RunConfig}
 	manifests, _ := filepath.Glob(filepath.Join(node.DataDir(), "templates", "*", "template.json"))
 	for _, path := range manifests {
 		var manifest struct{ Shape warren.Shape }
@@ -60,7 +62,17 @@ func newFloor(r *rig, node *nodeproc.Node, like warren.Sandbox) (_ *floor, err e
 	if err != nil {
 		return nil, err
 	}
-	f.Timeout = 10 * time.Minute
+	// The handshake carries the node's CA.
+	ca, err := node.Admin.Download(ctx, like.ID, "/etc/warren/ca.pem")
+	if err != nil {
+		return nil, err
+	}
+	defer ca.Close()
+	cas, err := io.ReadAll(ca)
+	if err != nil {
+		return nil, err
+	}
+	f.Timeout, f.Trust = 10*time.Minute, func() wire.Trust { return wire.Trust{CAs: string(cas)} }
 	f.Host, err = vmm.NewHost(config)
 	return f, err
 }
@@ -108,7 +120,7 @@ func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
 				machines[i], errs[i] = f.Up(ctx, specs[i], identity())
 			}
 			if errs[i] == nil {
-				errs[i] = runFirst(ctx, client.New(machines[i].Dial))
+				errs[i] = runFirst(ctx, client.New(machines[i].Dial), f.run)
 				phase.End(ctx, "command")
 			}
 		})
@@ -129,8 +141,11 @@ func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
 	return took, errors.Join(errs...)
 }
 
-func runFirst(ctx context.Context, agent *client.Client) error {
-	cmd, err := agent.Exec(ctx, wire.Exec{Command: firstLine, CloseStdin: true})
+// runFirst sends the guest what the API does for the first command.
+func runFirst(ctx context.Context, agent *client.Client, run warren.RunConfig) error {
+	cmd, err := agent.Exec(ctx, wire.Exec{
+		ID: uuid.NewString(), Command: firstLine, Shell: "/bin/bash", Run: run, Raw: true, CloseStdin: true, IdleTimeout: 5 * time.Minute, TTL: 10 * time.Minute,
+	})
 	if err != nil {
 		return err
 	}

@@ -129,6 +129,6 @@ func (f *floor) restoreStock(ctx context.Context, snapshot, mode string) (_ time
 			break
 		}
 	}
-	err = runFirst(ctx, agent)
+	err = runFirst(ctx, agent, f.run)
 	return time.Since(began), err
 }
