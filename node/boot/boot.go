@@ -7,7 +7,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -122,11 +124,14 @@ func (b Booter) Call(ctx context.Context, m *vmm.Machine, call func(context.Cont
 }
 
 // WarmUp runs a command that does nothing, so that a user's first finds the pages that it needs
-// in place. A guest with no shell goes without.
-func WarmUp(ctx context.Context, agent *client.Client) {
+// in place. It takes only the locale from run, as other variables can make a shell do things. A
+// guest with no shell goes without.
+func WarmUp(ctx context.Context, agent *client.Client, run warren.RunConfig) {
+	locale := maps.Clone(run.EnvVars)
+	maps.DeleteFunc(locale, func(name, _ string) bool { return name != "LANG" && !strings.HasPrefix(name, "LC_") })
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	cmd, err := agent.Exec(ctx, wire.Exec{Command: "echo", CloseStdin: true, KillOnDisconnect: true, Timeout: time.Minute})
+	cmd, err := agent.Exec(ctx, wire.Exec{Command: "echo", Run: warren.RunConfig{EnvVars: locale}, CloseStdin: true, KillOnDisconnect: true, Timeout: time.Minute})
 	if err != nil {
 		return
 	}

@@ -240,7 +240,7 @@ func (p *Pools) grow(ctx context.Context) bool {
 		}
 		return true
 	}
-	boot.WarmUp(ctx, s.Agent())
+	boot.WarmUp(ctx, s.Agent(), short[0].RunConfig)
 	// From here on it must never be the reason that a sandbox is refused.
 	p.cfg.Ledger.Release(s.Sandbox.ID)
 	p.mu.Lock()

@@ -42,7 +42,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	undo.Push(machine.Destroy)
 	agent := client.New(machine.Dial)
 	err = c.booter.Call(ctx, machine, func(ctx context.Context) error {
-		boot.WarmUp(ctx, agent)
+		boot.WarmUp(ctx, agent, r.Image.Run)
 		return agent.Freeze(ctx, wire.Never)
 	})
 	if err != nil {
