@@ -38,7 +38,7 @@ func inNewStore(ctx context.Context, r *rig, work func(pull func(ref string) (ti
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // It goes with the run.
+	defer os.RemoveAll(dir)
 	store, err := images.Open(images.Config{Dir: dir})
 	if err != nil {
 		return err

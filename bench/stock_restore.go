@@ -90,7 +90,7 @@ func (f *floor) restoreStock(ctx context.Context, snapshot, mode string) (_ time
 	defer cancel()
 	spec, err := f.place(ctx)
 	in := func(name string) string { return filepath.Join(spec.Dir, name) }
-	defer os.RemoveAll(spec.Dir) //nolint:errcheck // It goes with the floor.
+	defer os.RemoveAll(spec.Dir)
 	if err := errors.Join(err, os.Mkdir(spec.Dir, 0o700), os.Rename(spec.Disk, in(vmm.DiskFile)), os.Link(f.root, in(vmm.RootFile)),
 		os.Link(f.Kernel, in(vmm.KernelFile)), os.Link(f.Initramfs, in(vmm.InitramfsFile))); err != nil {
 		return 0, err
