@@ -131,11 +131,17 @@ func (c *Control) CheckServiceToken(token string, site ingress.Site) (ingress.Pa
 		return ingress.Pass{}, warren.Errorf(warren.ErrForbidden, "the token is for another sandbox or port")
 	}
 	pass := ingress.Pass{Expires: said.ExpiresAt.Time, KeepHost: said.KeepHost, Revoked: func() bool { return c.revoked(said) }}
-	// Only a dial wakes a sandbox, or finds that it is cut off.
-	if sb, _ := c.catalog.Sandbox(site.Sandbox); sb.Status == warren.SandboxReady && sb.FailoverCheckpointSeconds == 0 {
-		pass.Machine = strconv.FormatUint(sb.Epoch, 10)
-	}
+	pass.Machine = c.machineOf(site.Sandbox)
+	pass.Running = func() bool { return c.machineOf(site.Sandbox) == pass.Machine }
 	return pass, nil
+}
+
+// machineOf is empty for a sandbox that needs a dial, which alone wakes it or finds that it is cut off.
+func (c *Control) machineOf(id string) string {
+	if sb, _ := c.catalog.Sandbox(id); sb.Status == warren.SandboxReady && sb.FailoverCheckpointSeconds == 0 {
+		return strconv.FormatUint(sb.Epoch, 10)
+	}
+	return ""
 }
 
 // IsKey is [ingress.Gate]'s.

@@ -67,7 +67,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 			}
 			p.cfg.Refuse(w, err)
 		},
-	}).ServeHTTP(finalOnly{w}, r.WithContext(context.WithValue(ctx, tripKey{}, trip{ctx, v.site})))
+	}).ServeHTTP(finalOnly{w}, r.WithContext(context.WithValue(ctx, tripKey{}, trip{ctx, v})))
 }
 
 // finalOnly drops informational responses, whose headers nothing has looked at.

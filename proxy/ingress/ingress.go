@@ -45,6 +45,8 @@ type Pass struct {
 	KeepHost bool
 	// Machine, unless it is empty, lets the request use a connection that was made for an earlier one with the same.
 	Machine string
+	// Running reports whether that is still its sandbox's.
+	Running func() bool
 	// Revoked reports whether the token has been taken back since.
 	Revoked func() bool
 }

@@ -167,40 +167,53 @@ func TestWhatTheGuestSaysStaysOnItsOrigin(t *testing.T) {
 // machines takes any token, as the name of a machine, and counts its dials.
 type machines struct {
 	gate
-	dials *atomic.Int64
+	dials   atomic.Int64
+	stopped atomic.Bool
 }
 
-func (machines) CheckServiceToken(token string, _ Site) (Pass, error) {
-	return Pass{Machine: strings.TrimPrefix(token, "none"), Revoked: func() bool { return false }}, nil
+func (m *machines) CheckServiceToken(token string, _ Site) (Pass, error) {
+	return Pass{Machine: strings.TrimPrefix(token, "none"), Running: func() bool { return !m.stopped.Load() }, Revoked: func() bool { return false }}, nil
 }
 
-func (m machines) DialService(ctx context.Context, site Site) (net.Conn, error) {
+func (m *machines) DialService(ctx context.Context, site Site) (net.Conn, error) {
 	m.dials.Add(1)
 	return m.gate.DialService(ctx, site)
 }
 
 func TestAConnectionIsReusedOnlyForAGetToTheSamePortOfTheSameMachine(t *testing.T) {
 	var open atomic.Int64
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+	m := &machines{}
+	m.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/stop" {
+			m.stopped.Store(true)
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	m.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		open.Add(map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1}[state])
 	}
-	server.Start()
-	defer server.Close()
-	m := machines{gate{server}, new(atomic.Int64)}
-	p := New(Config{Gate: m, Closing: t.Context(), Base: func(*http.Request) string { return "http://localhost" }})
-	other := "f" + id[1:]
-	for _, c := range []struct {
-		method, site, machine string
-		dials                 int64
-	}{
-		{"GET", id + "--80", "1", 1}, {"GET", id + "--80", "1", 0}, {"POST", id + "--80", "1", 1}, {"GET", id + "--81", "1", 1},
-		{"GET", other + "--80", "1", 1}, {"GET", id + "--80", "2", 1}, {"GET", id + "--80", "none", 1}, {"GET", id + "--80", "none", 1},
+	m.Start()
+	defer m.Close()
+	p := New(Config{Gate: m, Closing: t.Context(), Base: func(*http.Request) string { return "http://localhost" }, Refuse: func(http.ResponseWriter, error) {}})
+	// dials returns how many a request takes, straight after a GET to port 80 of machine 1.
+	dials := func(method, site, path, machine string) int64 {
+		send := func(method, site, path, machine string) {
+			r := httptest.NewRequest(method, "http://"+site+".localhost"+path, nil)
+			r.Header.Set(warren.ServiceTokenHeader, machine)
+			p.Serve(httptest.NewRecorder(), r)
+		}
+		m.stopped.Store(false)
+		send("GET", id+"--80", "/", "1")
+		m.dials.Store(0)
+		send(method, site, path, machine)
+		return m.dials.Load()
+	}
+	testenv.Eventually(t, "a GET reuses one", func() bool { return dials("GET", id+"--80", "/", "1") == 0 })
+	testenv.Eventually(t, "a GET that a stop cuts off isn't sent again", func() bool { return dials("GET", id+"--80", "/stop", "1") == 0 })
+	for _, c := range [][3]string{
+		{"POST", id + "--80", "1"}, {"GET", id + "--81", "1"}, {"GET", "f" + id[1:] + "--80", "1"}, {"GET", id + "--80", "2"}, {"GET", id + "--80", "none"}, {"GET", id + "--80", "none"},
 	} {
-		r := httptest.NewRequest(c.method, "http://"+c.site+".localhost/", nil)
-		r.Header.Set(warren.ServiceTokenHeader, c.machine)
-		p.Serve(httptest.NewRecorder(), r)
-		testenv.Equal(t, fmt.Sprint("dials for ", c), m.dials.Swap(0), c.dials)
+		testenv.Equal(t, fmt.Sprint("dials for ", c), dials(c[0], c[1], "/", c[2]), 1)
 	}
 	testenv.Eventually(t, "none is kept", func() bool { return open.Load() == 0 })
 }

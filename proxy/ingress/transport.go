@@ -2,16 +2,18 @@ package ingress
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 )
 
 const (
 	maxHeaderBytes = 256 << 10
 	// keptFor is short, since an open connection keeps its sandbox awake, and some servers serve one at a time.
-	keptFor = time.Second
-	maxKept = 64
+	keptFor = 100 * time.Millisecond
+	maxKept = 32
 )
 
 type tripKey struct{}
@@ -19,7 +21,7 @@ type tripKey struct{}
 // trip is where a request goes, and ends with it.
 type trip struct {
 	context.Context
-	site Site
+	*visit
 }
 
 func newTransport(gate Gate, keep bool) *http.Transport {
@@ -27,6 +29,10 @@ func newTransport(gate Gate, keep bool) *http.Transport {
 		DisableKeepAlives: !keep, IdleConnTimeout: keptFor, MaxIdleConnsPerHost: maxKept, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			t := ctx.Value(tripKey{}).(trip)
+			// The library sends a request again if its kept connection ends, and that must not undo a stop.
+			if keep && !t.pass.Running() {
+				return nil, errors.New("its sandbox has stopped")
+			}
 			conn, err := gate.DialService(t, t.site)
 			if err == nil && !keep {
 				// The library leaves some open, as after a guest's 101 for another protocol.
@@ -43,5 +49,8 @@ func (v *visit) reuses(r *http.Request) bool {
 	return v.pass.Machine != "" && r.Method == http.MethodGet && r.ContentLength == 0 && r.Header.Get("Upgrade") == ""
 }
 
-// pool names the connections that a request may share: those to one port of one machine.
-func (v *visit) pool() string { return v.site.label() + "." + v.pass.Machine }
+// pool names the connections that a request may share: those to one port of one machine. It changes
+// every second, so that steady requests can't keep a server to one connection.
+func (v *visit) pool() string {
+	return v.site.label() + "." + v.pass.Machine + "-" + strconv.FormatInt(time.Now().Unix(), 10)
+}
