@@ -56,6 +56,7 @@ func TestBadToolsAreRefused(t *testing.T) {
 		"both a tool and":        {{Name: "a"}, {Name: "a.b"}},
 		"not JSON":               {{Name: "a", InputSchema: []byte(`{`)}},
 		"/type":                  {{Name: "a", InputSchema: []byte(`{"type": "text"}`)}},
+		"multipleOf":             {{Name: "a", InputSchema: []byte(`{"$ref": "#/definitions/a", "definitions": {"a": {"multipleOf": 0}}}`)}},
 		"only to its own parts":  {{Name: "a", InputSchema: []byte(`{"$ref": "file:///etc/passwd"}`)}},
 		"output schema of a":     {{Name: "a", OutputSchema: []byte(`7`)}},
 	} {

@@ -127,16 +127,31 @@ func (t *turn) launch(call warren.ToolCall) {
 	if err == nil && a.needsApproval && !approved {
 		err = policy.Refuse("approval", "it has come to need an approval; call it again")
 	}
-	t.start(t.run, t.record.CreatedBy, call, func(ctx context.Context) warren.ToolResult {
+	t.start(t.run, t.record.CreatedBy, call, func(ctx context.Context) (any, error) {
 		if err != nil {
-			return failed(call, err)
+			return nil, err
 		}
-		value, err := a.do(ctx, approved)
-		if err != nil {
-			return failed(call, err)
-		}
-		return warren.ToolResult{ID: call.ID, Value: marshal(value)}
+		return a.do(ctx, approved)
 	})
+}
+
+// smallResult is the size of one that there is always room for, such as a list of forks.
+const smallResult = 32 << 10
+
+// resultOf charges a call's holding for its result.
+func resultOf(call warren.ToolCall, value any, err error, holding *Holding) warren.ToolResult {
+	if err != nil {
+		return failed(call, err)
+	}
+	text := marshal(value)
+	if len(text) > smallResult && !holding.Take(len(text)) {
+		out, ran := value.(Output)
+		if !ran {
+			return failed(call, errCrowded)
+		}
+		text = marshal(Output{ExitCode: out.ExitCode, TimedOut: out.TimedOut, Truncated: true})
+	}
+	return warren.ToolResult{ID: call.ID, Value: text}
 }
 
 // errBadArguments marks what a schema can't catch.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 
@@ -32,8 +33,28 @@ type wanted struct {
 	Summary bool `json:"summary,omitempty"`
 }
 
+var hexDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// check keeps it from naming any other file.
+func (w wanted) check() error {
+	if uuid.Validate(w.ID) != nil || !hexDigest.MatchString(w.Ref.Digest) {
+		return warren.Errorf(warren.ErrInvalid, "that names no state")
+	}
+	return nil
+}
+
+// absent reports whether an error says that a copy is gone for good, and not only that it can't be read now.
+func absent(err error) bool { return errors.Is(err, os.ErrNotExist) || errors.Is(err, errDamaged) }
+
+func forPeer(err error) error {
+	if absent(err) {
+		return warren.Errorf(warren.ErrNotFound, "%v", err)
+	}
+	return err
+}
+
 func (s *Service) copyForPeer(ctx context.Context, w wanted) (struct{}, error) {
-	if err := cmp.Or(uuid.Validate(w.ID), s.catalog.Room()); err != nil {
+	if err := cmp.Or(w.check(), s.catalog.Room()); err != nil {
 		return struct{}{}, err
 	}
 	return struct{}{}, s.copyFrom(ctx, peer.Caller(ctx), w)
@@ -49,17 +70,19 @@ func (s *Service) copyFrom(ctx context.Context, node string, w wanted) error {
 }
 
 func (s *Service) getForPeer(_ context.Context, w wanted, out io.Writer) error {
-	if w.Summary {
+	if err := w.check(); err != nil {
+		return err
+	} else if w.Summary {
 		summary, err := s.store.summary(w.ID, w.Ref)
 		if err != nil {
-			return warren.Errorf(warren.ErrNotFound, "%v", err)
+			return forPeer(err)
 		}
 		_, err = out.Write(summary)
 		return err
 	}
 	f, err := os.Open(s.store.path(w.ID, w.Ref))
 	if err != nil {
-		return warren.Errorf(warren.ErrNotFound, "%v", err)
+		return forPeer(err)
 	}
 	defer f.Close()
 	_, err = io.Copy(out, f)
@@ -122,6 +145,9 @@ func (s *Service) fromHolders(ctx context.Context, i catalog.Interpreter, own er
 	}
 	if silent != "" {
 		return warren.Errorf(warren.ErrUnavailable, "node %s, which has the state of interpreter %q, doesn't answer", silent, i.Name)
+	}
+	if !absent(own) {
+		return warren.Errorf(warren.ErrUnavailable, "read the state of interpreter %q: %v", i.Name, own)
 	}
 	why := "it is missing"
 	if errors.Is(own, errDamaged) {

@@ -47,11 +47,17 @@ func split(f *os.File, want string) (image *io.SectionReader, summary []byte, er
 		return nil, nil, err
 	}
 	end, size := info.Size()-sizeBytes, uint64(0)
-	if end < 0 || binary.Read(io.NewSectionReader(f, end, sizeBytes), binary.BigEndian, &size) != nil || size > uint64(min(end, maxSummary)) {
+	if end < 0 {
+		return nil, nil, errDamaged
+	} else if err := binary.Read(io.NewSectionReader(f, end, sizeBytes), binary.BigEndian, &size); err != nil {
+		return nil, nil, err
+	} else if size > uint64(min(end, maxSummary)) {
 		return nil, nil, errDamaged
 	}
 	summary = make([]byte, size)
-	if _, err := f.ReadAt(summary, end-int64(size)); err != nil || digest(summary) != want {
+	if _, err := f.ReadAt(summary, end-int64(size)); err != nil {
+		return nil, nil, err
+	} else if digest(summary) != want {
 		return nil, nil, errDamaged
 	}
 	return io.NewSectionReader(f, 0, end-int64(size)), summary, nil
@@ -66,7 +72,9 @@ func verify(f *os.File, want string) (*io.SectionReader, error) {
 	s, err := decode(summary)
 	if err != nil {
 		return nil, err
-	} else if sum, err := hashOf(image); err != nil || sum != s.ImageSHA256 {
+	} else if sum, err := hashOf(image); err != nil {
+		return nil, err
+	} else if sum != s.ImageSHA256 {
 		return nil, errDamaged
 	}
 	return image, nil

@@ -139,7 +139,7 @@ func (r *run) outcome(callID string) (result *warren.ToolResult, known bool) {
 }
 
 // start makes a call in the background, and then has its result given to the script.
-func (s *Service) start(r *run, user string, call warren.ToolCall, do func(context.Context) warren.ToolResult) {
+func (s *Service) start(r *run, user string, call warren.ToolCall, do func(context.Context) (any, error)) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	m := &making{cancel: cancel, holding: s.Hold(user)}
 	r.mu.Lock()
@@ -152,11 +152,11 @@ func (s *Service) start(r *run, user string, call warren.ToolCall, do func(conte
 		defer s.release(r)
 		defer cancel()
 		// A call that was cut short says nothing of whether it had its effect.
-		if result := do(ctx); ctx.Err() == nil {
+		if value, err := do(ctx); ctx.Err() == nil {
 			waypoint.Pass("call-returned")
 			r.mu.Lock()
-			if m.result = &result; ctx.Err() == nil && !m.holding.Take(len(result.Value)) {
-				result = failed(call, errCrowded)
+			if ctx.Err() == nil {
+				m.result = new(resultOf(call, value, err, m.holding))
 			}
 			r.mu.Unlock()
 			s.kick(r.id)

@@ -39,6 +39,7 @@ type Service struct {
 	catalog *catalog.Catalog
 	self    string
 	store   store
+	began   time.Time
 	workers *worker.Pool
 	budget  budget
 
@@ -58,7 +59,7 @@ type Service struct {
 func New(cfg Config) *Service {
 	s := &Service{
 		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(), store: store{filepath.Join(cfg.Dir, node.InterpretersDir)},
-		stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
+		began: time.Now(), stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
 	}
 	s.workers = worker.New(worker.Config{
 		Engine: cfg.Engine, Dir: filepath.Join(cfg.Dir, "workers"), Size: max(16, 2*runtime.NumCPU()), Grace: 20 * time.Second, Linger: time.Minute,

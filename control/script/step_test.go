@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -84,4 +85,20 @@ func TestOneUsersAnswersLeaveRoomForAnothers(t *testing.T) {
 	}
 	first.Release()
 	testenv.Equal(t, "what had room", append(took, s.Hold("0").Take(1)), []bool{true, false, true, true, true, false, true})
+}
+
+func TestACrowdedNodeKeepsExitCodesAndSmallResults(t *testing.T) {
+	full := (&Service{budget: budget{byUser: map[string]int{}}}).Hold("u")
+	full.Take(maxHeldForUser)
+	long := strings.Repeat("x", smallResult)
+	testenv.Contains(t, string(resultOf(warren.ToolCall{}, Output{ExitCode: 3, Stdout: long}, nil, full).Value), `"exit_code":3,"stdout":""`, `"truncated":true`)
+	testenv.Contains(t, string(resultOf(warren.ToolCall{}, handle{ID: "kept"}, nil, full).Value), "kept")
+	testenv.Equal(t, "a large answer", resultOf(warren.ToolCall{}, fetchAnswer{Body: &long}, nil, full).Kind, warren.KindOutputLimit)
+}
+
+func TestOnlyAStateThatIsGoneCountsAsLost(t *testing.T) {
+	for own, class := range map[error]error{os.ErrNotExist: errLost, errDamaged: errLost, syscall.EMFILE: warren.ErrUnavailable} {
+		testenv.Fails(t, new(Service).fromHolders(t.Context(), catalog.Interpreter{}, own, nil), class)
+	}
+	testenv.Fails(t, new(Service).getForPeer(t.Context(), wanted{ID: "..", Ref: catalog.StateRef{Digest: "/../seal.key"}}, nil), warren.ErrInvalid)
 }

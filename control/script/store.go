@@ -106,6 +106,14 @@ func (st store) open(id string, ref catalog.StateRef) (*os.File, *io.SectionRead
 	return f, image, nil
 }
 
+func (st store) dropIfDamaged(id string, ref catalog.StateRef) {
+	if f, _, err := st.open(id, ref); err == nil {
+		_ = f.Close()
+	} else if errors.Is(err, errDamaged) {
+		_ = os.Remove(st.path(id, ref))
+	}
+}
+
 func (st store) has(id string, ref catalog.StateRef) bool {
 	_, err := os.Stat(st.path(id, ref))
 	return err == nil

@@ -129,7 +129,7 @@ func (s *Service) mend(i catalog.Interpreter) error {
 	}
 	if errors.Is(err, warren.ErrUnavailable) {
 		// The next sweep then sees that it is missing.
-		_ = os.Remove(s.store.path(i.ID, i.State))
+		s.store.dropIfDamaged(i.ID, i.State)
 	}
 	return err
 }
@@ -145,6 +145,11 @@ func (s *Service) replenish(i catalog.Interpreter, keepers placement.Keepers) er
 		})
 	} else if len(counted) >= min(copies, len(keepers.Lasting)) {
 		return nil
+	}
+	if !slices.ContainsFunc(keepers.Able, func(node string) bool { return !slices.Contains(i.Holders, node) }) {
+		return errShort
+	} else if err := s.ensure(s.ctx, i); err != nil {
+		return err
 	}
 	now := s.spread(s.ctx, wanted{ID: i.ID, Ref: i.State}, slices.Clone(i.Holders))
 	if len(now) == len(i.Holders) {
@@ -180,7 +185,8 @@ func (s *Service) collect() {
 		files := s.store.files(id)
 		i, _ := s.catalog.Interpreter(id)
 		for _, f := range files {
-			needed := i.Rewound || f.ref == i.State && (slices.Contains(i.Holders, s.self) || i.Node == s.self)
+			// What this process has staged, it removes itself.
+			needed := i.Rewound || f.ref.Seq == 0 && f.written.After(s.began) || f.ref == i.State && (slices.Contains(i.Holders, s.self) || i.Node == s.self)
 			if outdated := f.ref.Seq > 0 && f.ref.Seq < i.State.Seq; !needed && (outdated || time.Since(f.written) > strayLife) {
 				_ = os.Remove(f.path)
 			}

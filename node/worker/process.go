@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -75,7 +77,8 @@ func (p *process) exchange(ctx context.Context, step *Step, state *io.SectionRea
 	}
 	if !spare() {
 		_, err = p.end(), context.Cause(ctx)
-	} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	} else if failed, ok := errors.AsType[*fs.PathError](err); ok && filepath.IsAbs(failed.Path) {
+		// It is a state's file, and no pipe, that is at fault.
 		_ = p.end()
 	} else if err != nil {
 		err = fmt.Errorf("%w: %w", ErrCrashed, p.end())

@@ -39,23 +39,17 @@ func Compile(text []byte) (*Schema, error) {
 	if err != nil {
 		return nil, fmt.Errorf("it is not JSON: %w", err)
 	}
-	compiler := jsonschema.NewCompiler()
-	compiler.DefaultDraft(jsonschema.Draft2020)
-	compiler.UseLoader(noLoader{})
+	// With a vocabulary, the library leaves some of the schema unchecked.
+	if _, err := compile(document, nil); err != nil {
+		return nil, err
+	}
 	// A vocabulary is shown every subschema.
 	var parts []*jsonschema.Schema
-	compiler.AssertVocabs()
-	compiler.RegisterVocabulary(&jsonschema.Vocabulary{URL: location + "/steps", Compile: func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
+	compiled, err := compile(document, &jsonschema.Vocabulary{URL: location + "/steps", Compile: func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
 		parts = append(parts, ctx.Enqueue(nil))
 		return nil, nil
 	}})
-	if err := compiler.AddResource(location, document); err != nil {
-		return nil, err
-	}
-	compiled, err := compiler.Compile(location)
-	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
-		return nil, brief(invalid.Err)
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	s := &Schema{compiled: compiled, textBytes: len(text)}
@@ -63,6 +57,23 @@ func Compile(text []byte) (*Schema, error) {
 		s.count(part)
 	}
 	return s, nil
+}
+
+func compile(document any, vocabulary *jsonschema.Vocabulary) (*jsonschema.Schema, error) {
+	compiler := jsonschema.NewCompiler()
+	compiler.DefaultDraft(jsonschema.Draft2020)
+	if compiler.UseLoader(noLoader{}); vocabulary != nil {
+		compiler.AssertVocabs()
+		compiler.RegisterVocabulary(vocabulary)
+	}
+	if err := compiler.AddResource(location, document); err != nil {
+		return nil, err
+	}
+	compiled, err := compiler.Compile(location)
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+		return nil, brief(invalid.Err)
+	}
+	return compiled, err
 }
 
 // stop is the panic that ends a check.
