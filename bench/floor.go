@@ -42,8 +42,11 @@ func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sand
 	f := &floor{shape: like.Shape, run: like.RunConfig}
 	manifests, _ := filepath.Glob(filepath.Join(node.DataDir(), "templates", "*", "template.json"))
 	for _, path := range manifests {
-		var manifest struct{ Shape warren.Shape }
-		if data, _ := os.ReadFile(path); json.Unmarshal(data, &manifest) == nil && manifest.Shape == like.Shape {
+		var manifest struct {
+			Shape      warren.Shape
+			SnapshotID string `json:"snapshot_id"`
+		}
+		if data, _ := os.ReadFile(path); json.Unmarshal(data, &manifest) == nil && manifest.Shape == like.Shape && manifest.SnapshotID == like.SnapshotID {
 			f.template = filepath.Dir(path)
 		}
 	}

@@ -68,7 +68,7 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 	empty, err := measureFootprint(ctx, node)
 	for range r.Idle {
 		if err == nil {
-			_, err = create(ctx, c, client.SandboxSpec{IdleTTLSeconds: new(0)})
+			_, err = create(ctx, c, client.SandboxSpec{IdleTTLSeconds: new(3600)})
 		}
 	}
 	if err != nil {
@@ -93,11 +93,15 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 	each := func(before, after int64) float64 { return inMiB(after-before) / float64(r.Idle) }
 	host := m.values("Host memory for each idle sandbox", mib, each(empty.host, full.host))
 	m.values("Page cache for each, besides", mib, each(empty.cache, full.cache))
-	if r.driver.Traits().Name == drivers.CloudHypervisor {
+	if r.driver.Traits().Name == drivers.CloudHypervisor && r.Idle >= 20 {
 		m.atMost("Host memory for each idle sandbox", host, 8, mib)
 	}
-	m.atMost("The node's own memory for each", each(empty.node, full.node), 0.5, mib)
+	own := m.values("The node's own memory for each", mib, each(empty.node, full.node))
 	added := m.values("The node's wake-ups "+among, "a second", full.wakeUps) - m.values("The node's wake-ups with none", "a second", empty.wakeUps)
-	m.values("  For each sandbox", "a second", added/float64(r.Idle))
+	// With fewer, what the node does by itself hides what it does for each.
+	if r.Idle >= 100 {
+		m.atMost("The node's own memory for each", own, 0.5, mib)
+		m.atMost("The node's wake-ups for each", added/float64(r.Idle), 0.1, "a second")
+	}
 	return nil
 }

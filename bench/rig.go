@@ -47,7 +47,7 @@ func (r *rig) describe(name string, args ...string) (*nodeproc.Node, error) {
 	} else if r.driverErr != nil {
 		return nil, r.driverErr
 	}
-	n := &nodeproc.Node{Bin: r.Bin, AssetsDir: r.AssetsDir, Dir: filepath.Join(r.Dir, name), Args: append([]string{
+	n := &nodeproc.Node{Bin: r.Bin, AssetsDir: r.AssetsDir, Dir: filepath.Join(r.Dir, name), Apart: true, Args: append([]string{
 		"--vmm", r.driver.Traits().Name, "--boot-timeout", "10m", "--no-egress", "--cpu-overcommit", "1000", "--memory-overcommit", "1000",
 	}, args...)}
 	return n, os.MkdirAll(n.Dir, 0o700)
@@ -76,7 +76,7 @@ func (r *rig) node(ctx context.Context) (*nodeproc.Node, error) {
 
 // clear deletes what a measure has left on the node.
 func (r *rig) clear() error {
-	if r.started == nil || r.started.Exited() {
+	if r.started == nil || r.started.Exited() || r.started.Admin == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
@@ -86,7 +86,11 @@ func (r *rig) clear() error {
 		if err != nil || len(left) == 0 {
 			return err
 		}
-		remove(ctx, r.started.Admin, left...)
+		for _, sb := range left {
+			if err := r.started.Admin.DeleteSandbox(ctx, sb.ID); err != nil && !errors.Is(err, warren.ErrNotFound) {
+				return err
+			}
+		}
 	}
 }
 

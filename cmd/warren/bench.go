@@ -18,7 +18,7 @@ func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "bench", Short: "Measure Warren on this machine, against the hypervisor alone and against other programs", Args: arguments(0, 0),
 		Long: `Start a node of its own, and measure it. It needs root, and a machine with nothing
-else to do. All its traffic stays on loopback. A measure is skipped if the program
+else to do. What it times stays on loopback. A measure is skipped if the program
 that it compares with is not on PATH. It exits with 1 if a target is missed.`,
 		Example: "  sudo warren bench --only create,idle\n  sudo warren bench --json > report.json",
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
-// Node is a node's process. Its first five fields are the caller's to set. It listens on loopback, unless Endpoint is set too.
+// Node is a node's process. Its first six fields are the caller's to set. It listens on loopback, unless Endpoint is set too.
 type Node struct {
 	// Bin holds warren and warren-guest.
 	Bin, AssetsDir, Dir string
@@ -27,6 +27,8 @@ type Node struct {
 	Args []string
 	// Inside, if it is set, runs what starts the process in another network namespace.
 	Inside func(start func() error) error
+	// Apart keeps the terminal's signals from it, so that it is still there for [Node.Close].
+	Apart bool
 
 	Endpoint, AdminKey string
 	Admin              *client.Client
@@ -59,7 +61,7 @@ func (n *Node) Start(ctx context.Context) error {
 	listen := cmp.Or(strings.TrimPrefix(n.Endpoint, "http://"), "127.0.0.1:0")
 	n.cmd = exec.Command(filepath.Join(n.Bin, "warren"), append([]string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", listen}, n.Args...)...)
 	n.cmd.Env = append(os.Environ(), waypoint.Variable+"="+n.Waypoints())
-	n.cmd.Stdout, n.cmd.Stderr = log, log
+	n.cmd.Stdout, n.cmd.Stderr, n.cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: n.Apart}
 	if n.Inside != nil {
 		err = n.Inside(n.cmd.Start)
 	} else {

@@ -58,15 +58,15 @@ type Pools struct {
 	mu sync.Mutex
 	// warm holds the clones, by snapshot. One that leaves it never comes back.
 	warm map[string][]*sandbox.Spare
-	// lastTaken is when one last left for a sandbox.
-	lastTaken time.Time
+	// lastTaken has when one last left each.
+	lastTaken map[string]time.Time
 }
 
 // Open starts filling the pools.
 func Open(ctx context.Context, cfg Config) *Pools {
 	p := &Pools{
 		cfg: cfg, done: make(chan struct{}), changed: make(chan struct{}, 1), taken: make(chan struct{}, 1),
-		retry: map[string]time.Time{}, warm: map[string][]*sandbox.Spare{},
+		retry: map[string]time.Time{}, warm: map[string][]*sandbox.Spare{}, lastTaken: map[string]time.Time{},
 	}
 	ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	p.Changed()
@@ -99,7 +99,7 @@ func (p *Pools) Take(snapshotID string) *sandbox.Spare {
 	if len(clones) == 0 {
 		return nil
 	}
-	p.warm[snapshotID], p.lastTaken = clones[1:], time.Now()
+	p.warm[snapshotID], p.lastTaken[snapshotID] = clones[1:], time.Now()
 	signal(p.taken)
 	return clones[0]
 }
@@ -199,6 +199,7 @@ func (p *Pools) surplus(sizes map[string]int) *sandbox.Spare {
 			return remove(id, 0)
 		case len(clones) == 0:
 			delete(p.warm, id)
+			delete(p.lastTaken, id)
 		case len(clones) > len(p.warm[largest]):
 			largest = id
 		}
@@ -224,7 +225,7 @@ func (p *Pools) total(sum warren.Shape) warren.Shape {
 func (p *Pools) grow(ctx context.Context) bool {
 	p.mu.Lock()
 	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
-		canWait := 2*len(p.warm[s.ID]) >= s.Blueprint.Pool && time.Since(p.lastTaken) < afterTake
+		canWait := 2*len(p.warm[s.ID]) >= s.Blueprint.Pool && time.Since(p.lastTaken[s.ID]) < afterTake
 		return len(p.warm[s.ID]) >= s.Blueprint.Pool || canWait || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+p.cfg.CloneBytes(s.ID))
 	})
 	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })

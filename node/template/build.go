@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -21,6 +22,8 @@ import (
 // build boots a machine, warms it up, and freezes it. On error nothing is left.
 func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, err error) {
 	began := time.Now()
+	// All of this is one phase of the creates that wait for it.
+	ctx = phase.Watch(ctx, func(string) {})
 	dir, err := os.MkdirTemp(c.dir, m.Key[:16]+"-")
 	if err != nil {
 		return nil, err
