@@ -65,7 +65,7 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		// With a thread for each processor, a guest can crash while its kernel patches itself.
 		"-accel", "tcg,thread=single,tb-size=64", "-cpu", "max,la57=off,svm=off", "-smp", strconv.Itoa(p.Shape.VCPUs),
 		"-object", memory, "-m", fmt.Sprintf("%dM,slots=1,maxmem=%dM", p.Shape.MemBytes>>20, (p.Shape.MemBytes+p.RootBytes)>>20),
-		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", p.Cmdline,
+		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", p.Cmdline + emulationArgs,
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-qmp", "unix:" + monitorSocket + ",server=on,wait=off",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
@@ -147,3 +147,7 @@ func (driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error)
 func (driver) Dial(ctx context.Context, _ vmm.Dir, ns *network.Namespace) (net.Conn, error) {
 	return ns.DialGuest(ctx, wire.Port)
 }
+
+// emulationArgs turn off defences that are dear under emulation, which is no boundary anyway. QEMU
+// translates a program again at each new address, and a retpoline defeats its chaining of code.
+const emulationArgs = " norandmaps mitigations=off"
