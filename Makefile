@@ -22,10 +22,12 @@ BENCH := bin/warren bench --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
+# The end-to-end tests that take minutes each on a slow machine, which `make test-long` runs.
+LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder)
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 
-.PHONY: build run test test-qemu test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -46,7 +48,10 @@ test: test-qemu
 
 # Emulated guests want whole cores, so the packages take turns.
 test-qemu: test-parts
-	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m ./...
+	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)' ./...
+
+test-long: test-parts
+	$(TEST_ENV) $(GO) test -count=1 -timeout 1h -v -run '$(LONG_TESTS)' ./e2e
 
 test-lab: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./node/vmm ./e2e
