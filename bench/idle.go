@@ -91,7 +91,8 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 	m.atMost("A create "+among+" against one with none", m.times("Create "+among, crowded...)/m.times("Create with none", append(alone, after...)...), 1.3, ratio)
 
 	each := func(before, after int64) float64 { return inMiB(after-before) / float64(r.Idle) }
-	host := m.values("Host memory for each idle sandbox", mib, each(empty.host, full.host))
+	// A node can shrink meanwhile, as it gives back what its start took. That is no credit to the sandboxes.
+	host := m.values("Host memory for each idle sandbox", mib, each(empty.host, full.host+max(empty.node-full.node, 0)))
 	m.values("Page cache for each, besides", mib, each(empty.cache, full.cache))
 	if r.driver.Traits().Name == drivers.CloudHypervisor && r.Idle >= 20 {
 		m.atMost("Host memory for each idle sandbox", host, 8, mib)
