@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
 // The files in a hypervisor's working directory. Saved states hold these names,
@@ -70,6 +71,9 @@ type Traits struct {
 	OverheadBytes int64
 	// OpensMemoryForWriting says that it can't map a read-only file, even privately.
 	OpensMemoryForWriting bool
+	// MemoryOpensAmong is empty unless it gives back the memory that a guest frees. It holds
+	// these open for as long as it runs, with those of [MemoryFile] and none of [DiskFile].
+	MemoryOpensAmong jail.Descriptors
 }
 
 // Origin says where a machine's memory comes from.

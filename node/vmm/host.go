@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -54,6 +55,8 @@ type Host struct {
 	firstUID int
 	// buffers has a place for each [Saving] that holds one.
 	buffers chan struct{}
+	// punchAllHoles is set once a hypervisor has belied [Traits.MemoryOpensAmong].
+	punchAllHoles atomic.Bool
 
 	mu   sync.Mutex
 	uids map[int]bool
@@ -147,6 +150,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
 		return nil, err
 	}
+	if err := m.checkSkippedHoles(ctx); err != nil {
+		return nil, err
+	}
 	phase.End(ctx, "hypervisor")
 	// Without a kernel to boot again, a guest's restart ends its machine.
 	if err := os.Remove(filepath.Join(string(m.workDir()), KernelFile)); err != nil {
@@ -188,10 +194,14 @@ func (m *Machine) launch(ctx context.Context, plan Plan, limits jail.Limits) (er
 	if err != nil {
 		return fmt.Errorf("open the machine's console: %w", err)
 	}
+	if !h.punchAllHoles.Load() {
+		m.skipHoles = h.MemoryOpensAmong
+	}
 	path, args := h.Driver.Command(plan)
 	m.process, err = jail.Start(jail.Spec{
 		Path: path, Args: args, Dir: string(m.workDir()), Mountpoint: filepath.Join(m.dir, jailDir),
 		UID: m.record.UID, KVM: h.Isolates, Lenient: !h.Isolates, Network: m.network, Cgroup: m.record.Cgroup, Output: output,
+		SkipHoles: m.skipHoles,
 	})
 	if err != nil {
 		return err

@@ -36,6 +36,7 @@ type Machine struct {
 	sockets   network.Sockets
 	noSockets error
 	console   Console
+	skipHoles jail.Descriptors
 	// output is the pipe to the console, and copied is closed once nothing reads it.
 	output *os.File
 	copied chan struct{}

@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor/internal/api"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
 // cloneVersion is the release whose insides this file relies on. It has no
@@ -28,6 +29,13 @@ import (
 // So a template runs on a shared file, any other machine is saved without its
 // memory, and a clone is told to map the file privately and to copy only a diff.
 const cloneVersion = "v53.0"
+
+// memoryOpensAmong lets a clone give memory back. When a guest reports free pages, this
+// release punches a hole in the zone's file, and drops its own copies only if that works.
+// A clone's file is shared and read-only, so the jail has the punch succeed and do nothing.
+// The disk needs real holes, and a seccomp filter knows files only by their descriptors.
+// The memory's come at about 31, and the disk's from about 66.
+var memoryOpensAmong = jail.Descriptors{From: 29, To: 37}
 
 const (
 	configFile = "config.json"

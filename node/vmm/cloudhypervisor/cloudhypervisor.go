@@ -46,7 +46,7 @@ func New(path, version string) (vmm.Driver, error) {
 }
 
 func (d driver) Traits() vmm.Traits {
-	return vmm.Traits{Name: Name, Version: d.version, Isolates: true, Vsock: true, OverheadBytes: 128 << 20}
+	return vmm.Traits{Name: Name, Version: d.version, Isolates: true, Vsock: true, OverheadBytes: 128 << 20, MemoryOpensAmong: memoryOpensAmong}
 }
 
 func (d driver) Command(vmm.Plan) (string, []string) {
@@ -74,6 +74,7 @@ func config(p vmm.Plan) api.VmConfig {
 		// An unprivileged hypervisor can't change the tap, so it must find it as named here.
 		Net:     &[]api.NetConfig{{Tap: new(network.TapName), Mac: new(network.GuestMAC), HostMac: new(network.HostMAC)}},
 		Vsock:   &api.VsockConfig{Cid: guestCID, Socket: vsockSocket},
+		Balloon: &api.BalloonConfig{FreePageReporting: new(true)},
 		Serial:  &api.SerialConfig{Mode: api.ConsoleModeTty},
 		Console: &api.ConsoleConfig{Mode: api.ConsoleModeOff},
 	}

@@ -35,11 +35,16 @@ type Spec struct {
 	KVM bool
 	// Lenient starts it even on a kernel that has no Landlock.
 	Lenient bool
-	Network *network.Namespace
-	Cgroup  Cgroup
+	// SkipHoles are those in which the punching of a hole succeeds, and does nothing.
+	SkipHoles Descriptors
+	Network   *network.Namespace
+	Cgroup    Cgroup
 	// Output takes its stdout and stderr.
 	Output *os.File
 }
+
+// Descriptors are the file descriptors from From up to, and without, To.
+type Descriptors struct{ From, To uint32 }
 
 // Start runs a process in a new jail. The process outlives the caller.
 func Start(spec Spec) (*Process, error) {
@@ -86,7 +91,7 @@ func Start(spec Spec) (*Process, error) {
 		if err := applyLandlock(root, spec.Lenient); err != nil {
 			return err
 		}
-		if err := applySeccomp(); err != nil {
+		if err := applySeccomp(spec.SkipHoles); err != nil {
 			return fmt.Errorf("apply seccomp: %w", err)
 		}
 		pid, err = syscall.ForkExec(root.program, append([]string{root.program}, spec.Args...), attr)

@@ -21,8 +21,8 @@ var denied = []uint32{
 }
 
 // applySeccomp makes the denied calls, and every call of another ABI, fail on
-// the calling thread.
-func applySeccomp() error {
+// the calling thread. See [Spec.SkipHoles] for the argument.
+func applySeccomp(skipHoles Descriptors) error {
 	const (
 		load    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
 		ifEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
@@ -30,9 +30,12 @@ func applySeccomp() error {
 		ret     = unix.BPF_RET | unix.BPF_K
 
 		numberOffset, archOffset = 0, 4 // in struct seccomp_data
-		firstX32Call             = 0x4000_0000
+		fdOffset, modeOffset     = 16, 24
+		// holeChecks is the length of the part of the filter that is about fallocate.
+		holeChecks   = 7
+		firstX32Call = 0x4000_0000
 	)
-	n := uint8(len(denied))
+	n := uint8(len(denied)) + holeChecks
 	filter := []unix.SockFilter{
 		{Code: load, K: archOffset},
 		{Code: ifEqual, K: unix.AUDIT_ARCH_X86_64, Jf: n + 3},
@@ -43,6 +46,14 @@ func applySeccomp() error {
 		filter = append(filter, unix.SockFilter{Code: ifEqual, K: call, Jt: n - uint8(i)})
 	}
 	filter = append(filter,
+		unix.SockFilter{Code: ifEqual, K: unix.SYS_FALLOCATE, Jf: 6},
+		unix.SockFilter{Code: load, K: modeOffset},
+		unix.SockFilter{Code: ifEqual, K: unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE, Jf: 4},
+		unix.SockFilter{Code: load, K: fdOffset},
+		unix.SockFilter{Code: ifAbove, K: skipHoles.From, Jf: 2},
+		unix.SockFilter{Code: ifAbove, K: skipHoles.To, Jt: 1},
+		// With an error number of zero, the call isn't made, and succeeds.
+		unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ERRNO},
 		unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ALLOW},
 		unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 	)

@@ -121,6 +121,12 @@ func (w *Workload) emptyGroup() (string, error) {
 	return dir, errors.Join(set(dir, "pids.max", w.processes*3/4), set(dir, "memory.max", w.memory-min(w.memory/8, 32<<20)))
 }
 
+// Peak returns the most memory that the workload has held. Before Linux 5.19 that is unknown, and zero.
+func (w *Workload) Peak() int64 {
+	bytes, _ := readNumber(filepath.Join(w.dir, "memory.peak"))
+	return int64(bytes)
+}
+
 // Freeze stops every process, and holds back new commands.
 func (w *Workload) Freeze() error {
 	if err := w.setFrozen(true); err != nil {

@@ -1,0 +1,43 @@
+package system
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	balloonDriver = "/sys/bus/virtio/drivers/virtio_balloon"
+	// reportAfterBytes is how much more than at boot a guest must be seen to hold.
+	reportAfterBytes = 64 << 20
+	lookEvery        = 5 * time.Second
+)
+
+// ReportFreePages has the kernel tell the host of the memory that it frees, from when the guest
+// has first used much. The kernel begins by listing all that is free, which would dirty
+// megabytes in every idle clone. peak returns the most that the workload has held, or zero
+// if the kernel doesn't say.
+func ReportFreePages(peak func() int64) {
+	devices, _ := filepath.Glob(balloonDriver + "/virtio*")
+	if len(devices) == 0 {
+		return
+	}
+	device := []byte(filepath.Base(devices[0]))
+	if os.WriteFile(balloonDriver+"/unbind", device, 0) != nil {
+		return
+	}
+	go func() {
+		for atBoot := freeMemory(); max(peak(), atBoot-freeMemory()) < reportAfterBytes; {
+			time.Sleep(lookEvery)
+		}
+		_ = os.WriteFile(balloonDriver+"/bind", device, 0)
+	}()
+}
+
+func freeMemory() int64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info)
+	return int64(info.Freeram) * int64(info.Unit)
+}
