@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the system packages that a purpose needs: go, run, test, browser or lint.
+# Installs the system packages that a purpose needs: go, run, test, kernel, browser or lint.
 # Where there is no apt-get it names them.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -26,6 +26,15 @@ go)
 	;;
 browser)
 	need chromium chromium
+	;;
+kernel)
+	need gcc gcc
+	need libc6-dev /usr/include/stdio.h
+	need flex flex
+	need bison bison
+	need bc bc
+	need libelf-dev /usr/include/libelf.h
+	need xz-utils xz
 	;;
 lint)
 	need_python

@@ -2,6 +2,8 @@ package main
 
 import (
 	"log/slog"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -35,11 +37,15 @@ copied to a machine with no network.`,
 	flags.StringVar(&cfg.Engine, "engine", "auto", "where to get quickjs.wasm of "+interp.EnginePackage+": auto, which runs npm, none or a path")
 	flags.StringVar(&cfg.Kernel, "kernel", "", "use this kernel `file`, ELF or bzImage, in place of Debian's")
 	flags.StringVar(&cfg.KernelModules, "kernel-modules", "", "the `directory` of that kernel's modules")
+	flags.StringVar(&cfg.TunedKernel, "tuned-kernel", "auto", "the kernel that \"make kernel\" builds: auto, which looks beside warren, none or a path")
 	flags.StringVar(&cfg.DebianMirror, "debian-mirror", "", "the `URL` of a Debian archive to use in place of Debian's own")
 	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel, and build the default image again")
 	withConfigFile(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg.Log = newLog(cmd)
+		if cfg.TunedKernel == "auto" {
+			cfg.TunedKernel = besideSelf(assets.TunedKernelFile)
+		}
 		a, err := assets.Setup(cmd.Context(), cfg)
 		if err == nil {
 			cfg.Log.Info("the assets are ready", "dir", cfg.Dir, "kernel", a.KernelSource)
@@ -47,4 +53,14 @@ copied to a machine with no network.`,
 		return err
 	}
 	return cmd
+}
+
+// besideSelf returns the path of a file in this program's directory, or nothing if there is none.
+func besideSelf(name string) string {
+	self, err := os.Executable()
+	path := filepath.Join(filepath.Dir(self), name)
+	if _, missing := os.Stat(path); err != nil || missing != nil {
+		return ""
+	}
+	return path
 }

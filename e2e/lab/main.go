@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -57,6 +58,8 @@ func run(ctx context.Context, assetsDir, memory string, argv []string) (code int
 	if err != nil {
 		return 0, err
 	}
+	// The tuned kernel can't be a host.
+	a = cmp.Or(a.Stock, a)
 	dir, err := os.MkdirTemp("", "warren-lab-")
 	if err != nil {
 		return 0, err

@@ -18,13 +18,16 @@ type Assets struct {
 	Kernel string
 	// KernelDigest is the kernel's SHA-256, in hex.
 	KernelDigest string
-	// KernelSource is the Debian package or the file that the kernel came from.
+	// KernelSource is the Debian package or the file that the kernel came from, or the tuned kernel's release.
 	KernelSource string
 	// LabModules are what the kernel needs to run machines itself, in load order.
 	LabModules []string
 	// DefaultImage is a directory for images.Link and images.ReadDir. It is
 	// empty if the image couldn't be built.
 	DefaultImage string
+
+	// Stock is set if Kernel is the tuned one. It is the same assets, with Debian's.
+	Stock *Assets
 
 	guestModules []string
 	// hypervisor is empty if the directory holds no copy.
@@ -49,7 +52,7 @@ func Load(dir string) (*Assets, error) {
 	case errors.Is(err, fs.ErrNotExist), err == nil && m.Kernel == nil:
 		return nil, warren.Errorf(warren.ErrNotFound, "no assets in %s; %s", dir, remedy)
 	case err == nil:
-		err = errors.Join(m.Kernel.check(dir), m.Image.check(dir), m.Hypervisor.check(dir))
+		err = errors.Join(m.Kernel.check(dir), m.Tuned.check(dir), m.Image.check(dir), m.Hypervisor.check(dir))
 	}
 	if err != nil {
 		return nil, warren.Errorf(warren.ErrNotFound, "the assets in %s are incomplete (%w); %s", dir, err, remedy)
@@ -68,7 +71,13 @@ func Load(dir string) (*Assets, error) {
 	if m.Hypervisor != nil {
 		a.hypervisor = filepath.Join(dir, m.Hypervisor.Dir, hypervisorFile)
 	}
-	return a, nil
+	if m.Tuned == nil {
+		return a, nil
+	}
+	return &Assets{
+		Kernel: filepath.Join(dir, m.Tuned.Dir, kernelFile), KernelDigest: m.Tuned.Files[kernelFile].SHA256, KernelSource: m.Tuned.Source,
+		DefaultImage: a.DefaultImage, hypervisor: a.hypervisor, Stock: a,
+	}, nil
 }
 
 // list returns the absolute paths of the part's files in one folder, sorted.

@@ -3,6 +3,7 @@
 //
 //	manifest.json            format version, and each file's relative path and size
 //	kernel-<digest>/         vmlinux, guest/NN-name.ko, lab/NN-name.ko
+//	tuned-<digest>/          vmlinux, which guests then boot in its place
 //	image-<digest>/          disk/ for images.Link, and root.tar.zst, which it was made from
 //	hypervisor-<digest>/     cloud-hypervisor
 //

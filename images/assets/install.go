@@ -105,8 +105,8 @@ func seal(dir, kind string) (*part, error) {
 // It touches no name that Setup wouldn't have made.
 func (s *setup) sweep() error {
 	current := map[string]bool{}
-	for _, p := range []*part{s.manifest.Kernel, s.manifest.Image, s.manifest.Hypervisor} {
-		if p != nil {
+	for _, slot := range s.manifest.slots() {
+		if p := *slot; p != nil {
 			current[p.Dir] = true
 		}
 	}

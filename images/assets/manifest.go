@@ -17,15 +17,19 @@ const (
 )
 
 // partDir matches the name of a part's directory.
-var partDir = regexp.MustCompile(`^(kernel|image|hypervisor)-[0-9a-f]{16}$`)
+var partDir = regexp.MustCompile(`^(kernel|tuned|image|hypervisor)-[0-9a-f]{16}$`)
 
 // manifest says which parts are current. A nil part is absent.
 type manifest struct {
-	Version    int   `json:"version"`
-	Kernel     *part `json:"kernel,omitempty"`
+	Version int   `json:"version"`
+	Kernel  *part `json:"kernel,omitempty"`
+	// Tuned is the kernel that guests boot in place of Debian's.
+	Tuned      *part `json:"tuned,omitempty"`
 	Image      *part `json:"image,omitempty"`
 	Hypervisor *part `json:"hypervisor,omitempty"`
 }
+
+func (m *manifest) slots() []**part { return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor} }
 
 // part is one directory of read-only files, named for their content.
 type part struct {

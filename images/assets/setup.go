@@ -23,6 +23,9 @@ type Config struct {
 	Kernel string
 	// KernelModules holds Kernel's modules. Empty means that none are needed.
 	KernelModules string
+	// TunedKernel is "none", or the path of the kernel that `make kernel` builds. Empty
+	// keeps any that is there. An operator's own kernel wins over it.
+	TunedKernel string
 	// Hypervisor is "auto" (also when empty), "none", a path, or a URL that
 	// serves the release binary.
 	Hypervisor string
@@ -77,7 +80,7 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	if err := s.sweep(); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureImage, s.ensureHypervisor, s.ensureEngine} {
+	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureTuned, s.ensureImage, s.ensureHypervisor, s.ensureEngine} {
 		if err := errors.Join(step(ctx), s.sweep()); err != nil || ctx.Err() != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
@@ -139,7 +142,7 @@ func (s *setup) keepIntactParts() (err error) {
 	case err != nil:
 		s.Log.Warn("starting afresh, because the manifest is damaged", "error", err)
 	}
-	for _, slot := range []**part{&s.manifest.Kernel, &s.manifest.Image, &s.manifest.Hypervisor} {
+	for _, slot := range s.manifest.slots() {
 		if err := (*slot).check(s.Dir); errors.Is(err, fs.ErrPermission) {
 			return err
 		} else if err != nil {
