@@ -27,12 +27,16 @@ LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveA
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 
-.PHONY: build run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
 	$(GO) build -buildvcs=$(STAMP) -o bin/ ./cmd/warren
 	$(GO) build -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/warren-guest
+	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
+
+kernel:
+	scripts/kernel.sh
 	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
 
 run:
@@ -86,14 +90,14 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create warm burst idle sharing capture transfer image relatives election scale)
+	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel sharing capture transfer image relatives election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies
 	PATH="$(CACHE)/proxies/bin:$$PATH" $(BENCH) $(call only,service inject pass)
 
 bench-lab: lab-parts
-	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle sharing capture transfer)
+	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle kernel reclaim sharing capture transfer)
 
 lint:
 	@scripts/tools.sh lint

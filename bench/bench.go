@@ -42,7 +42,7 @@ type measure struct {
 
 var measures = []measure{
 	{"create", measureCreate}, {"stock", measureStock}, {"warm", measureWarm}, {"burst", measureBurst}, {"idle", measureIdle},
-	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
+	{"kernel", measureKernel}, {"reclaim", measureReclaim}, {"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
 	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},
 	{"image", measureImage}, {"relatives", measureRelatives},
 	{"interpreter", measureInterpreter}, {"election", measureElection}, {"scale", measureScale},

@@ -144,23 +144,27 @@ func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
 	return took, errors.Join(errs...)
 }
 
-// runFirst sends the guest what the API does for the first command.
 func runFirst(ctx context.Context, agent *client.Client, run warren.RunConfig) error {
+	output, err := runLine(ctx, agent, run, firstLine)
+	if err == nil && output != firstOutput {
+		return fmt.Errorf("the first command gave %q", output)
+	}
+	return err
+}
+
+// runLine sends the guest what the API does for a command.
+func runLine(ctx context.Context, agent *client.Client, run warren.RunConfig, line string) (output string, err error) {
 	cmd, err := agent.Exec(ctx, wire.Exec{
-		ID: uuid.NewString(), Command: firstLine, Shell: "/bin/bash", Run: run, Raw: true, CloseStdin: true, IdleTimeout: 5 * time.Minute, TTL: 10 * time.Minute,
+		ID: uuid.NewString(), Command: line, Shell: "/bin/bash", Run: run, Raw: true, CloseStdin: true, IdleTimeout: 5 * time.Minute, TTL: 10 * time.Minute,
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer cmd.Close()
-	for output := ""; ; {
+	for {
 		event, err := cmd.Next()
-		if output += string(event.Data); err != nil {
-			return err
-		} else if event.Kind == client.Exit && output != firstOutput {
-			return fmt.Errorf("the first command gave %q", output)
-		} else if event.Kind == client.Exit {
-			return nil
+		if output += string(event.Data); err != nil || event.Kind == client.Exit {
+			return output, err
 		}
 	}
 }

@@ -3,14 +3,10 @@ package bench
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
-	"github.com/warren-sandbox/warren/cowfs"
-	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/nodeproc/holder"
 )
 
@@ -77,37 +73,4 @@ func measureSharing(ctx context.Context, r *rig, m *Measure) error {
 	m.atMost("What their disks add", 100*m.values("Their disks add", mib, inMiB(disk-diskBefore))/m.values("The parent's disk", mib, inMiB(diskBefore)), 10, "%")
 	m.values("The file of the memory that they share adds", mib, inMiB(files.UsedBytes-filesBefore.UsedBytes-(disk-diskBefore)))
 	return nil
-}
-
-// workDir is where a sandbox's hypervisor has its sockets.
-func workDir(node *nodeproc.Node, sb warren.Sandbox) string {
-	return filepath.Join(node.DataDir(), "sandboxes", sb.ID, "machine-1", "vm")
-}
-
-// weigh returns the PSS of the sandboxes' guest memory, and the blocks of their writable disks.
-func weigh(node *nodeproc.Node, all []warren.Sandbox) (memory, disk int64) {
-	var disks []string
-	for _, sb := range all {
-		disks = append(disks, filepath.Join(workDir(node, sb), "disk"))
-		dir, _ := os.Stat(workDir(node, sb))
-		processes, _ := filepath.Glob("/proc/[0-9]*")
-		for _, process := range processes {
-			if cwd, err := os.Stat(process + "/cwd"); err == nil && os.SameFile(cwd, dir) {
-				memory += guestPSS(process)
-			}
-		}
-	}
-	_, disk = cowfs.Measure(disks)
-	return memory, disk
-}
-
-func guestPSS(process string) (bytes int64) {
-	smaps, _ := os.ReadFile(process + "/smaps")
-	for _, mapping := range strings.Split(string(smaps), "/vm/memory\n")[1:] {
-		var kib int64
-		_, rest, _ := strings.Cut(mapping, "\nPss:")
-		_, _ = fmt.Sscan(rest, &kib)
-		bytes += kib << 10
-	}
-	return bytes
 }

@@ -40,12 +40,17 @@ func (r *rig) openDriver(ctx context.Context) error {
 	return err
 }
 
+func (r *rig) canBoot() error {
+	if os.Geteuid() != 0 {
+		return errors.New("it starts machines, which needs root; use sudo")
+	}
+	return r.driverErr
+}
+
 // describe returns a node that has not started, and whose sandboxes can reach nothing.
 func (r *rig) describe(name string, args ...string) (*nodeproc.Node, error) {
-	if os.Geteuid() != 0 {
-		return nil, errors.New("it starts machines, which needs root; use sudo")
-	} else if r.driverErr != nil {
-		return nil, r.driverErr
+	if err := r.canBoot(); err != nil {
+		return nil, err
 	}
 	n := &nodeproc.Node{Bin: r.Bin, AssetsDir: r.AssetsDir, Dir: filepath.Join(r.Dir, name), Apart: true, Args: append([]string{
 		"--vmm", r.driver.Traits().Name, "--boot-timeout", "10m", "--no-egress", "--cpu-overcommit", "1000", "--memory-overcommit", "1000",

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -212,6 +213,8 @@ func (f *serveFlags) announce(cmd *cobra.Command, ops *control.Control, dir, end
 		}
 	}
 	log.Info("ready")
+	// A start takes several times the memory that an idle node needs, and Go would keep it for minutes.
+	debug.FreeOSMemory()
 	if !f.printEnv {
 		return
 	}
