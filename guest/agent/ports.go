@@ -3,12 +3,12 @@ package agent
 import (
 	"errors"
 	"io"
-	"net"
-	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/guest/wire"
 )
@@ -39,10 +39,13 @@ func dial(c *call, d wire.Dial) error {
 		defer server.Close()
 		if feed(c, server, &writes) != nil {
 			// A cut-off transfer must not look whole.
-			_ = server.SetLinger(0)
+			_ = onSocket(server, func(fd int) error {
+				return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+			})
 			return
 		}
-		_, _ = server.CloseWrite(), c.reply(nil, nil)
+		_ = onSocket(server, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
+		_ = c.reply(nil, nil)
 		_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.conn})
 	}()
 	frame := make([]byte, wire.HeaderSize+portBuffer)
@@ -66,7 +69,7 @@ func dial(c *call, d wire.Dial) error {
 // only one call, and gives the others EOF.
 type writeState struct{ writing, reset atomic.Bool }
 
-func (w *writeState) write(server *net.TCPConn, p []byte) (int, error) {
+func (w *writeState) write(server *os.File, p []byte) (int, error) {
 	w.writing.Store(true)
 	defer w.writing.Store(false)
 	n, err := server.Write(p)
@@ -84,18 +87,8 @@ func (w *writeState) sawReset() bool {
 	return w.reset.Load()
 }
 
-// dialLoopback tries both addresses, since a server that was given "localhost" may have either.
-func dialLoopback(port uint16) (*net.TCPConn, error) {
-	for _, host := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
-		if conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(host, port).String(), portWait); err == nil {
-			return conn.(*net.TCPConn), nil
-		}
-	}
-	return nil, wire.Errorf(wire.CodeNotFound, "nothing in the sandbox is listening on port %d", port)
-}
-
 // feed passes the host's data on, and returns nil at its end.
-func feed(c *call, server *net.TCPConn, writes *writeState) error {
+func feed(c *call, server *os.File, writes *writeState) error {
 	buf, in := make([]byte, portBuffer), body{c.in}
 	for untaken := 0; ; {
 		n, err := in.Read(buf)
