@@ -56,6 +56,7 @@ type Config struct {
 	GuestBinary string
 	Driver      vmm.Driver
 	BootTimeout time.Duration
+	DiskRate    vmm.Rate
 	Images      images.Config
 	Capacity    capacity.Config
 	// CacheBytes bounds what can be made again. Zero means half the filesystem.
@@ -132,7 +133,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if n.host, err = vmm.NewHost(vmm.Config{Driver: cfg.Driver, Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, Log: cfg.Log}); err != nil {
+	if n.host, err = vmm.NewHost(vmm.Config{Driver: cfg.Driver, Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, DiskRate: cfg.DiskRate, Log: cfg.Log}); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.host.Close)

@@ -35,6 +35,10 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	cfg.Log = log
 	// The HTTP library prints there whatever a server sends out of turn, which can be a secret.
 	stdlog.SetOutput(io.Discard)
+	systemd := &supervisor{log: log}
+	alive, die := context.WithCancel(context.WithoutCancel(ctx))
+	defer die()
+	go systemd.feedWatchdog(alive)
 	if cfg.Assets, err = assets.Load(f.assetsDir); err != nil {
 		return err
 	}
@@ -85,10 +89,10 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 			log.Warn("commands on this machine will need WARREN_ENDPOINT and WARREN_API_KEY", "error", err)
 		}
 	})
-	if err := awaitQuorum(ctx, cfg, door, publish); err != nil {
+	if err := awaitQuorum(ctx, cfg, door, func() { publish(); systemd.started("waiting for a quorum") }); err != nil {
 		return err
 	}
-	ops, closeNode, err := f.openNode(ctx, cfg, endpoint)
+	ops, n, closeNode, err := f.openNode(ctx, cfg, endpoint)
 	defer closeNode()
 	if err != nil {
 		return err
@@ -98,14 +102,23 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}))
 	publish()
 	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())
+	systemd.probe.Store(new(n.Probe))
+	systemd.started("listening at " + endpoint)
 	go f.announce(cmd, ops, cfg.Dir, endpoint, log)
 	err = door.close()
-	log.Info("shutting down; sandboxes keep running, and the next start adopts them")
+	if cmd.Context().Err() != nil && (f.pauseOnExit == pauseAlways || f.pauseOnExit == pauseAtShutdown && systemd.hostIsShuttingDown()) {
+		log.Info("shutting down; sandboxes are being paused, and the next start resumes them")
+		systemd.stopping("pausing the sandboxes")
+		n.Suspend(alive)
+	} else {
+		log.Info("shutting down; sandboxes keep running, and the next start adopts them")
+		systemd.stopping("leaving the sandboxes running")
+	}
 	return cmp.Or(err, cfg.Cluster.Err())
 }
 
 // openNode starts all that needs a catalog which has caught up. Its caller calls end even on error.
-func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint string) (_ *control.Control, end func(), err error) {
+func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint string) (_ *control.Control, _ *node.Node, end func(), err error) {
 	var closers []func()
 	end = func() {
 		cfg.Catalog.GiveUp()
@@ -114,16 +127,16 @@ func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint str
 		}
 	}
 	if cfg.Login, err = control.Logins(cfg.Catalog, cfg.Dir); err != nil {
-		return nil, end, err
+		return nil, nil, end, err
 	}
 	g, err := f.openGate(cfg, endpoint)
 	if err != nil {
-		return nil, end, err
+		return nil, nil, end, err
 	}
 	closers, cfg.Egress, cfg.Trust = append(closers, g.Close), g, g.Trust
 	n, err := node.Open(ctx, cfg)
 	if err != nil {
-		return nil, end, err
+		return nil, nil, end, err
 	}
 	closers = append(closers, n.Close)
 	facts := n.Facts()
@@ -133,10 +146,10 @@ func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint str
 		Catalog: cfg.Catalog, Cluster: cfg.Cluster, Node: n, Gate: g, Dir: cfg.Dir, Engine: assets.EnginePath(f.assetsDir), Default: f.shape, Log: cfg.Log,
 	})
 	if err != nil {
-		return nil, end, err
+		return nil, nil, end, err
 	}
 	closers = append(closers, ops.Close)
-	return ops, end, cfg.Cluster.Checked()
+	return ops, n, end, cfg.Cluster.Checked()
 }
 
 func (f *serveFlags) openGate(n node.Config, endpoint string) (*gate.Gate, error) {

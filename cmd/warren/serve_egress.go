@@ -38,6 +38,7 @@ func (f *egressFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.proxy, "egress-proxy", "", "send sandboxes' traffic through the HTTP proxy at this `URL`, or none (default: $HTTPS_PROXY and $HTTP_PROXY)")
 	flags.StringVar(&f.noProxy, "egress-no-proxy", "", "the `hosts` that bypass it, with commas between (default: $NO_PROXY)")
 	flags.IntVar(&f.gate.Egress.MaxConnections, "egress-max-connections", 512, "the connections that one sandbox may have open")
+	flags.Var((*bytesize.Size)(&f.gate.Egress.Rate), "egress-rate", "what each sandbox may send in a second, and also receive (default: no limit)")
 	flags.Var(&f.gate.RuleOfTwo, "rule-of-two", "off, warn or enforce, for sandboxes with sensitive data, open access and no person in the loop")
 	flags.StringVar(&f.gate.Webhook, "approval-webhook", "", "post each request for approval to this `URL`")
 	flags.Var((*bytesize.Size)(&f.gate.EventBytes), "events-size", "the bound on the audit log")

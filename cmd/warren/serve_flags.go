@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,20 +22,24 @@ import (
 	"github.com/warren-sandbox/warren/node/drivers"
 )
 
-const autoDriver = "auto"
+const (
+	autoDriver = "auto"
+	// Below these, a guest could take minutes to boot or to sync its disk.
+	minRate, minOperations = 64 << 10, 10
+)
 
 var domainName = regexp.MustCompile(`(?i)^([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:\d{1,5})?$`)
 
 // serveFlags are a node's settings.
 type serveFlags struct {
-	node                                    node.Config
-	shape                                   warren.Shape
-	assetsDir, listen, publicURL, name, vmm string
-	tlsCert, tlsKey, serviceDomain          string
-	mirrors                                 []string
-	printEnv, allowPlainHTTP                bool
-	egress                                  egressFlags
-	cluster                                 clusterFlags
+	node                                        node.Config
+	shape                                       warren.Shape
+	assetsDir, listen, publicURL, name, vmm     string
+	tlsCert, tlsKey, serviceDomain, pauseOnExit string
+	mirrors                                     []string
+	printEnv, allowPlainHTTP                    bool
+	egress                                      egressFlags
+	cluster                                     clusterFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -60,11 +65,14 @@ the next start adopts them.`,
 	flags.StringVar(&f.vmm, "vmm", autoDriver, "auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
 	flags.StringVar(&f.node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
 	flags.DurationVar(&f.node.BootTimeout, "boot-timeout", time.Minute, "how long a guest has to answer once its machine runs")
+	flags.StringVar(&f.pauseOnExit, "pause-on-exit", pauseAtShutdown, "`when` to pause the sandboxes until the next start: shutdown, which asks systemd about the host, always or never")
 	flags.IntVar(&f.shape.VCPUs, "default-vcpus", 1, "the processors of a sandbox that asks for none")
 	flags.Var((*bytesize.Size)(&f.shape.MemBytes), "default-memory", "the memory of a sandbox that asks for none")
 	flags.Var((*bytesize.Size)(&f.shape.FSCapacityBytes), "default-disk", "the sparse writable disk of a sandbox that asks for none")
 	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
 	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
+	flags.Var((*bytesize.Size)(&f.node.DiskRate.Bytes), "disk-rate", "what each sandbox may read and write of its disk in a second (default: no limit)")
+	flags.Int64Var(&f.node.DiskRate.Operations, "disk-iops", 0, "the `count` of such reads and writes in a second (default: no limit)")
 	flags.Var((*bytesize.Size)(&f.node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
 	flags.Var((*bytesize.Size)(&f.node.CacheBytes), "cache-size", "the bound on layers, unused root disks, templates and build steps (default: half the filesystem)")
 	flags.Var((*bytesize.Size)(&f.node.Capacity.PoolMinFreeMemory), "pool-min-free-memory", "warm pools shrink while the host has less than this available")
@@ -103,6 +111,12 @@ func (f *serveFlags) check() (err error) {
 		return fmt.Errorf("--service-domain %s must be a domain like boxes.example.net, with no scheme and no *", f.serviceDomain)
 	case (f.tlsCert == "") != (f.tlsKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
+	case !slices.Contains([]string{pauseAtShutdown, pauseAlways, pauseNever}, f.pauseOnExit):
+		return fmt.Errorf("--pause-on-exit must be shutdown, always or never, and not %q", f.pauseOnExit)
+	case f.node.DiskRate.Bytes != 0 && f.node.DiskRate.Bytes < minRate, f.egress.gate.Egress.Rate != 0 && f.egress.gate.Egress.Rate < minRate:
+		return fmt.Errorf("--disk-rate and --egress-rate must be at least %s, or 0 for no limit", bytesize.Size(minRate))
+	case f.node.DiskRate.Operations != 0 && f.node.DiskRate.Operations < minOperations:
+		return fmt.Errorf("--disk-iops must be at least %d, or 0 for no limit", minOperations)
 	case f.node.Dir == "":
 		return fmt.Errorf("--data-dir is empty; the usual one is %s", defaultDataDir)
 	case f.node.BootTimeout <= 0, !(f.node.Capacity.MemoryOvercommit > 0), !(f.node.Capacity.CPUOvercommit > 0):

@@ -105,6 +105,7 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 		}
 	})
 	m.Review()
+	m.owners.Go(m.wakeSuspended)
 	return m, nil
 }
 
@@ -115,6 +116,13 @@ func (m *Manager) Review() {
 	for _, sb := range m.cfg.Catalog.SandboxesOn(m.cfg.Catalog.Node()) {
 		m.Changed(sb.ID)
 	}
+}
+
+// Probe returns at once, unless the manager is stuck.
+func (m *Manager) Probe() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, _ = m.cfg.Catalog.Sandbox("")
 }
 
 // Close leaves the machines that are up running, for the next start to adopt.

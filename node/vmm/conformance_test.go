@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -108,6 +109,17 @@ func TestDriver(t *testing.T) {
 			t.Error("it sees the host's files")
 		}
 		testenv.Contains(t, read(t, proc+"/cgroup"), "/warren-")
+		testenv.Equal(t, "its threads were found", len(threads) > 1, true)
+		// Whatever has a name elsewhere too, but for its own disk, is shared.
+		testenv.Must(t, filepath.Walk(proc+"/cwd/", func(path string, info os.FileInfo, err error) error {
+			if err != nil || info.IsDir() || info.Name() == vmm.DiskFile || info.Name() == vmm.MemoryFile && !b.Isolates {
+				return err
+			}
+			if st := info.Sys().(*syscall.Stat_t); st.Nlink > 1 && (st.Uid != 0 || st.Mode&0o022 != 0) {
+				t.Errorf("it can write to %s, which is shared", path)
+			}
+			return nil
+		}))
 		testenv.Equal(t, "its links", regexp.MustCompile(`\w+:`).FindAllString(read(t, proc+"/net/dev"), -1), []string{"lo:", "tap0:"})
 		// One claims every address for the node's sockets, and the other leads to the guest. Neither has a gateway.
 		testenv.Equal(t, "its routes", regexp.MustCompile(`(?m)^\w+\t\w{8}\t\w{8}`).FindAllString(read(t, proc+"/net/route"), -1),

@@ -96,7 +96,12 @@ type Plan struct {
 	Cmdline    string
 	RootOnPmem bool
 	RootBytes  int64
+	// DiskRate is for the writable disk. It is no part of a saved machine.
+	DiskRate Rate
 }
+
+// Rate bounds what is done in a second. Zero is no bound.
+type Rate struct{ Bytes, Operations int64 }
 
 // Dir is a hypervisor's working directory, as the host sees it. The hypervisor
 // can put anything there.

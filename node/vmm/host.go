@@ -44,6 +44,7 @@ type Config struct {
 	Scope string
 	// Kernel and Initramfs are root's, read-only, and best on the machines' filesystem.
 	Kernel, Initramfs string
+	DiskRate          Rate
 	Log               *slog.Logger
 }
 
@@ -121,6 +122,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	plan, err := h.Plan(s)
 	if err != nil {
 		return nil, err
+	}
+	if s.Origin != TemplateBoot {
+		plan.DiskRate = h.DiskRate
 	}
 	if err := os.Mkdir(s.Dir, 0o700); err != nil {
 		return nil, err

@@ -26,6 +26,8 @@ type Config struct {
 	Upstream func(*url.URL) (*url.URL, error)
 	// MaxConnections bounds each guest's connections, and also its requests in flight.
 	MaxConnections int
+	// Rate bounds the bytes that each guest sends in a second, and those that it receives. Zero is no bound.
+	Rate int64
 	// Authority returns the CA that guests trust.
 	Authority func() (*Authority, error)
 	// Lookup resolves a name. Nil means the system's resolver.

@@ -82,6 +82,7 @@ func (l *Link) Close() {
 
 func (l *Link) accept(tcp net.Listener) {
 	pace := rate.NewLimiter(acceptRate, acceptRate)
+	up, down := newPace(l.ctx, l.cfg.Rate), newPace(l.ctx, l.cfg.Rate)
 	for pace.Wait(l.ctx) == nil {
 		conn, err := tcp.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -95,7 +96,7 @@ func (l *Link) accept(tcp net.Listener) {
 			// If the node is killed, the guest must not take what it got for the whole.
 			_ = tcp.SetLinger(0)
 		}
-		c := &connection{Link: l, guest: &stream{Conn: conn}}
+		c := &connection{Link: l, guest: &stream{Conn: conn, reads: up, writes: down}}
 		to, _ := netip.ParseAddrPort(conn.LocalAddr().String())
 		c.target, c.unknown = l.target(to)
 		if !l.connections.TryAcquire(1) {

@@ -14,6 +14,8 @@ type stream struct {
 	// ahead has been read, and not yet passed on.
 	ahead          []byte
 	received, sent atomic.Int64
+	// reads and writes are nil if they have no bound.
+	reads, writes *pace
 	// closed, if it is set, is called once.
 	closed  func()
 	closing sync.Once
@@ -22,8 +24,7 @@ type stream struct {
 // more reads further ahead.
 func (s *stream) more() error {
 	s.ahead = slices.Grow(s.ahead, 2<<10)
-	n, err := s.Conn.Read(s.ahead[len(s.ahead):cap(s.ahead)])
-	s.received.Add(int64(n))
+	n, err := s.receive(s.ahead[len(s.ahead):cap(s.ahead)])
 	if s.ahead = s.ahead[:len(s.ahead)+n]; n > 0 {
 		return nil
 	}
@@ -54,9 +55,7 @@ func (s *stream) listen(read func()) (done <-chan struct{}, stop func()) {
 
 func (s *stream) Read(p []byte) (n int, err error) {
 	if len(s.ahead) == 0 {
-		n, err = s.Conn.Read(p)
-		s.received.Add(int64(n))
-		return n, err
+		return s.receive(p)
 	}
 	n = copy(p, s.ahead)
 	if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
@@ -65,10 +64,23 @@ func (s *stream) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
-func (s *stream) Write(p []byte) (int, error) {
-	n, err := s.Conn.Write(p)
-	s.sent.Add(int64(n))
+func (s *stream) receive(p []byte) (int, error) {
+	n, err := s.Conn.Read(s.reads.first(p))
+	s.received.Add(int64(n))
+	s.reads.pay(n)
 	return n, err
+}
+
+func (s *stream) Write(p []byte) (done int, err error) {
+	for done < len(p) && err == nil {
+		part := s.writes.first(p[done:])
+		s.writes.pay(len(part))
+		var n int
+		n, err = s.Conn.Write(part)
+		s.sent.Add(int64(n))
+		done += n
+	}
+	return done, err
 }
 
 func (s *stream) CloseWrite() error {

@@ -70,7 +70,10 @@ func (driver) Save(ctx context.Context, dir vmm.Dir) error {
 }
 
 func (driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error) {
-	config, err := privateConfig(read)
+	config, err := read(configFile)
+	if err == nil {
+		config, err = editConfig(config, func(c map[string]any) error { return errors.Join(makePrivate(c), setLimiter(c, nil)) })
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -83,18 +86,21 @@ func (driver) LoadDiff(read func(string) ([]byte, error), diff cowfs.Diff) (map[
 	return map[string][]byte{stateFile: state}, rangesFile, err
 }
 
-func privateConfig(read func(string) ([]byte, error)) ([]byte, error) {
-	saved, err := read(configFile)
-	if err != nil {
-		return nil, err
-	}
-	// The API's types would drop the fields that only saved configurations have.
+// editConfig edits config.json as it is. The API's types would drop the fields that only saved configurations have.
+func editConfig(saved []byte, edit func(config map[string]any) error) ([]byte, error) {
 	var config map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(saved))
 	decoder.UseNumber()
 	if err := decoder.Decode(&config); err != nil {
 		return nil, fmt.Errorf("%s: %w", configFile, err)
 	}
+	if err := edit(config); err != nil {
+		return nil, err
+	}
+	return json.Marshal(config)
+}
+
+func makePrivate(config map[string]any) error {
 	memory, _ := config["memory"].(map[string]any)
 	zones, _ := memory["zones"].([]any)
 	var zone map[string]any
@@ -102,10 +108,10 @@ func privateConfig(read func(string) ([]byte, error)) ([]byte, error) {
 		zone, _ = zones[0].(map[string]any)
 	}
 	if zone["file"] != vmm.MemoryFile {
-		return nil, errors.New("the machine's memory is not one file")
+		return errors.New("the machine's memory is not one file")
 	}
 	zone["shared"] = false
-	return json.Marshal(config)
+	return nil
 }
 
 // component is a node of state.json. Its own state is JSON inside a string.

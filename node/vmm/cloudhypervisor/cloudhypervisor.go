@@ -56,6 +56,9 @@ func (d driver) Command(vmm.Plan) (string, []string) {
 func (driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 	c := connect(dir)
 	if p.Origin == vmm.Clone {
+		if err := limitSavedDisk(dir, limiter(p.DiskRate)); err != nil {
+			return fmt.Errorf("set the disk's rate: %w", err)
+		}
 		return check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: new(api.Copy), Resume: new(true)}))
 	}
 	if err := check(c.CreateVM(ctx, config(p))); err != nil {
@@ -65,7 +68,7 @@ func (driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 }
 
 func config(p vmm.Plan) api.VmConfig {
-	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw)}}
+	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw), RateLimiterConfig: limiter(p.DiskRate)}}
 	c := api.VmConfig{
 		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false)},
 		Memory:  memory(p),

@@ -71,7 +71,7 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
 		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + network.GuestMAC,
 	}
-	args = append(args, drive(vmm.DiskFile, ",discard=unmap")...)
+	args = append(args, drive(vmm.DiskFile, fmt.Sprintf(",discard=unmap,throttling.bps-total=%d,throttling.iops-total=%d", p.DiskRate.Bytes, p.DiskRate.Operations))...)
 	if p.RootOnPmem {
 		args = append(args,
 			"-object", fmt.Sprintf("memory-backend-file,id=pmem,size=%d,mem-path=%s,share=on,readonly=on", p.RootBytes, vmm.RootFile),

@@ -1,0 +1,55 @@
+package cloudhypervisor
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor/internal/api"
+)
+
+// limiter returns nil for no limit.
+func limiter(r vmm.Rate) *api.RateLimiterConfig {
+	if r == (vmm.Rate{}) {
+		return nil
+	}
+	bucket := func(size int64) *api.TokenBucket {
+		if size == 0 {
+			return nil
+		}
+		return &api.TokenBucket{Size: size, RefillTime: 1000}
+	}
+	return &api.RateLimiterConfig{Bandwidth: bucket(r.Bytes), Ops: bucket(r.Operations)}
+}
+
+// limitSavedDisk gives a clone a configuration of its own. No guest has run in its hypervisor yet.
+func limitSavedDisk(dir vmm.Dir, limit *api.RateLimiterConfig) error {
+	if limit == nil {
+		return nil
+	}
+	path := filepath.Join(string(dir), vmm.StateDir, configFile)
+	config, err := os.ReadFile(path)
+	if err == nil {
+		config, err = editConfig(config, func(c map[string]any) error { return setLimiter(c, limit) })
+	}
+	if err != nil {
+		return err
+	}
+	// The old file is also the template's.
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(path, config, 0o444), os.Chmod(path, 0o444))
+}
+
+func setLimiter(config map[string]any, limit *api.RateLimiterConfig) error {
+	disks, _ := config["disks"].([]any)
+	for _, each := range disks {
+		if disk, _ := each.(map[string]any); disk["path"] == vmm.DiskFile {
+			disk["rate_limiter_config"] = limit
+			return nil
+		}
+	}
+	return errors.New("the machine has no writable disk")
+}
