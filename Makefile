@@ -14,9 +14,13 @@ STAMP := $(shell git rev-parse >/dev/null 2>&1 && echo auto || echo false)
 SETUP_FLAGS ?=
 SERVE_FLAGS ?=
 BENCH_FLAGS ?=
+# The seed of the soak, and the time for each fuzz target.
+SEED ?= $(shell date +%s)
+FUZZ_TIME ?= 1m
 
 TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WARREN_TEST_SDK=$(CACHE)/sdk
 LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --
+SYSTEM := timeout 1h $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --system $(CACHE)/system/disk --
 BENCH := bin/warren bench --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 # The flags for a list of measures, unless BENCH_FLAGS has its own.
 only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
@@ -27,7 +31,7 @@ LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveA
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 
-.PHONY: build kernel run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -38,6 +42,10 @@ build:
 kernel:
 	scripts/kernel.sh
 	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
+
+package: build
+	scripts/package.sh
+	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" dist
 
 run:
 	@scripts/packages.sh run
@@ -80,6 +88,23 @@ test-browser: test-parts
 test-chaos: test-parts
 	$(TEST_ENV) WARREN_TEST_CHAOS=5m $(GO) test -count=1 -timeout 30m -v -run '^TestChaos' ./e2e
 
+test-system: lab-parts
+	@scripts/tools.sh system
+	rm -rf $(CACHE)/system/dist && scripts/package.sh $(CACHE)/system/dist
+	$(SYSTEM) $(CURDIR)/e2e/system/install.sh $(CACHE)/system/dist/*.deb $(CACHE)/assets "$$(realpath "$$(command -v cloud-hypervisor)")"
+	$(SYSTEM) $(CURDIR)/e2e/system/rebooted.sh
+
+test-upgrade: test-parts
+	@[ -n "$(FROM)" ] || { echo 'name the revision to upgrade from: make test-upgrade FROM=REVISION' >&2; exit 1; }
+	rm -rf $(CACHE)/old && mkdir $(CACHE)/old && git archive $(FROM) | tar -xC $(CACHE)/old && $(MAKE) -C $(CACHE)/old GO=$(CURDIR)/$(GO) STAMP=false build
+	$(TEST_ENV) WARREN_TEST_OLD_BIN=$(CACHE)/old/bin $(GO) test -count=1 -timeout 30m -v -run '^TestUpgrade' ./e2e
+
+soak: test-parts
+	$(TEST_ENV) WARREN_TEST_SOAK=1000 WARREN_TEST_SEED=$(SEED) $(GO) test -count=1 -timeout 3h -v -run '^TestSoak' ./e2e
+
+fuzz:
+	scripts/fuzz.sh $(FUZZ_TIME)
+
 test-lab-all:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS=.
 
@@ -110,7 +135,7 @@ lint:
 	$(CACHE)/sdk/venv/bin/mypy --strict --python-executable $(CACHE)/peer/bin/python --cache-dir $(CACHE)/mypy bench
 	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(QUICKJS_SCRIPTS) $(CACHE)/sdk/js/
 	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(QUICKJS_SCRIPTS)
-	shellcheck scripts/*.sh .ci/run images/assets/*.sh
+	shellcheck scripts/*.sh .ci/run images/assets/*.sh systemd/debian/p* e2e/system/*.sh
 
 test-parts:
 	@scripts/packages.sh test
@@ -124,4 +149,4 @@ lab-parts:
 	$(GO) build -o $(CACHE)/bin/ ./e2e/lab
 
 clean:
-	rm -rf bin .cache
+	rm -rf bin dist .cache

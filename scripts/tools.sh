@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, peer, proxies or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, system, peer, proxies or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -71,6 +71,19 @@ elif [ "$1" = browser ]; then
 		cp "$root/e2e/browser/package.json" "$browser/"
 		(cd "$browser" && npm install --no-audit --no-fund --no-package-lock --loglevel=error && tar -czf vite.tar.gz node_modules)
 	fi
+elif [ "$1" = system ]; then
+	# A new disk each time, of a Debian with systemd and with what the package depends on.
+	system=$root/.cache/system
+	rm -rf "$system/root" "$system/disk"
+	mkdir -p "$system/root"
+	if [ ! -e "$system/root.tar" ]; then
+		mmdebstrap --quiet --variant=essential --include="systemd,dbus,$(sed -n 's/^Depends: //p' "$root/systemd/debian/control" | tr -d ' ')" bookworm "$system/new.tar"
+		mv "$system/new.tar" "$system/root.tar"
+	fi
+	tar -C "$system/root" -xf "$system/root.tar"
+	mkfs.ext4 -q -d "$system/root" "$system/disk" 8G
+	rm -rf "$system/root"
+	exit 0
 elif [ "$1" = peer ]; then
 	peer=$root/.cache/peer
 	if [ ! -e "$peer/quickjs-rs-$quickjs_rs" ]; then

@@ -28,10 +28,12 @@ const (
 type job struct {
 	Modules, Argv, Env []string
 	Dir                string
+	// System says that the disk holds one, which is to run the command.
+	System bool
 }
 
 // writeJob leaves in dir the job, and an initramfs with this program as init.
-func writeJob(dir string, a *assets.Assets, argv []string) error {
+func writeJob(dir string, a *assets.Assets, argv []string, system bool) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -46,7 +48,7 @@ func writeJob(dir string, a *assets.Assets, argv []string) error {
 	}
 	// The last value of a variable wins in Go, and the first in C.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TMPDIR=") })
-	data, err := json.Marshal(job{Modules: a.LabModules, Argv: argv, Env: append(env, "TMPDIR="+scratchDir), Dir: cwd})
+	data, err := json.Marshal(job{Modules: a.LabModules, Argv: argv, Env: append(env, "TMPDIR="+scratchDir), Dir: cwd, System: system})
 	return errors.Join(err, os.WriteFile(filepath.Join(dir, "initramfs"), initramfs.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, "job"), data, 0o600))
 }
 
@@ -73,6 +75,9 @@ func runJob() (int, error) {
 	j, err := prepare()
 	if err != nil {
 		return 0, err
+	}
+	if j.System {
+		return 0, bootSystem(j)
 	}
 	pid, err := syscall.ForkExec(j.Argv[0], j.Argv, &syscall.ProcAttr{Dir: j.Dir, Env: j.Env, Files: []uintptr{0, 1, 2}})
 	for err == nil || errors.Is(err, syscall.EINTR) {

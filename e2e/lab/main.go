@@ -3,7 +3,7 @@
 // machine sees the host's files, read-only, and has no network. Where the host
 // has KVM, lab runs the command directly.
 //
-//	lab --assets-dir DIR -- COMMAND [ARG...]
+//	lab --assets-dir DIR [--system DISK] -- COMMAND [ARG...]
 package main
 
 import (
@@ -27,15 +27,19 @@ import (
 	"github.com/warren-sandbox/warren/node/hostcheck"
 )
 
+// systemArgs start the job under systemd, and no login: with no udev, that would wait for its terminal.
+const systemArgs = "systemd.wants=lab-job.service systemd.mask=serial-getty@ttyS0.service "
+
 func main() {
 	if os.Getpid() == 1 && os.Args[0] == "/init" {
 		runInit()
 	}
 	assetsDir := flag.String("assets-dir", assets.DefaultDir, "a directory that `warren setup` has filled")
 	memory := flag.String("memory", "6G", "the machine's memory")
+	system := flag.String("system", "", "boot systemd from this ext4 `disk`, run the command with the host's files at /host, and shut down")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	code, err := run(ctx, *assetsDir, *memory, flag.Args())
+	code, err := run(ctx, *assetsDir, *memory, *system, flag.Args())
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
@@ -44,14 +48,14 @@ func main() {
 	os.Exit(code)
 }
 
-func run(ctx context.Context, assetsDir, memory string, argv []string) (code int, err error) {
+func run(ctx context.Context, assetsDir, memory, system string, argv []string) (code int, err error) {
 	if len(argv) == 0 {
 		return 0, errors.New("name a command to run")
 	}
 	if argv[0], err = exec.LookPath(argv[0]); err != nil {
 		return 0, err
 	}
-	if hostcheck.KVM() == nil {
+	if system == "" && hostcheck.KVM() == nil {
 		return 0, syscall.Exec(argv[0], argv, os.Environ())
 	}
 	a, err := assets.Load(assetsDir)
@@ -66,7 +70,10 @@ func run(ctx context.Context, assetsDir, memory string, argv []string) (code int
 	}
 	defer os.RemoveAll(dir)
 	in := func(name string) string { return filepath.Join(dir, name) }
-	if err := errors.Join(writeJob(dir, a, argv), cowfs.NewDisk(ctx, in("scratch"), 64<<30)); err != nil {
+	if system == "" {
+		err = cowfs.NewDisk(ctx, in("scratch"), 64<<30)
+	}
+	if err := errors.Join(err, writeJob(dir, a, argv, system != "")); err != nil {
 		return 0, err
 	}
 	stopSharing, err := shareRoot(ctx, in("fs.sock"))
@@ -81,10 +88,10 @@ func run(ctx context.Context, assetsDir, memory string, argv []string) (code int
 		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "1", "-m", memory,
 		"-object", "memory-backend-memfd,id=ram,share=on,size="+memory,
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
-		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 "+jobVariable+"="+in("job"),
+		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 "+systemArgs+jobVariable+"="+in("job"),
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console", "-serial", "file:"+in("status"),
 		"-chardev", "socket,id=fs,path="+in("fs.sock"), "-device", "vhost-user-fs-pci,chardev=fs,tag="+hostTag,
-		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+in("scratch"))
+		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+cmp.Or(system, in("scratch")))
 	// A pipe, because QEMU would leave a terminal non-blocking.
 	qemu.Stdout, qemu.Stderr = struct{ io.Writer }{os.Stdout}, os.Stderr
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
