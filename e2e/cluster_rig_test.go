@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -31,6 +32,8 @@ type fleet struct {
 	lan   *testnet.LAN
 	nodes []*member
 	args  []string
+	// bin, if it is set, has the programs that new nodes run.
+	bin string
 }
 
 type member struct {
@@ -49,6 +52,7 @@ func newFleet(t *testing.T, args ...string) *fleet {
 // describe returns a node that has not started.
 func (f *fleet) describe(name string, args ...string) *member {
 	m := &member{Node: describeNode(f.t, f.t.TempDir(), slices.Concat(f.args, []string{"--name", name}, args)...), name: name}
+	m.Bin = cmp.Or(f.bin, m.Bin)
 	if f.lan != nil {
 		m.Machine = f.lan.Add()
 		world.Resolve(f.t, m.Namespace)
