@@ -49,6 +49,8 @@ type Client struct {
 	http     *http.Client
 	// idempotencyKey is set in a copy that makes one call.
 	idempotencyKey string
+	// offset is set in a copy that downloads the end of a file.
+	offset int64
 }
 
 // New checks cfg and returns a client. It makes no request.
@@ -88,6 +90,9 @@ func (c *Client) send(ctx context.Context, method, path, contentType string, bod
 	req.Header.Set("X-Api-Key", c.key)
 	if c.idempotencyKey != "" {
 		req.Header.Set("Idempotency-Key", c.idempotencyKey)
+	}
+	if c.offset > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", c.offset))
 	}
 	if contentType != "" {
 		req.Header.Set("Content-Type", contentType)

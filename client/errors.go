@@ -67,6 +67,9 @@ func (c *Client) refusal(resp *http.Response) error {
 		return warren.Invalidf(strings.Join(field, "."), "%s", fields[0].Msg)
 	case json.Unmarshal(body.Detail, &typed) == nil && typed.Message != "":
 	case json.Unmarshal(body.Detail, &typed.Message) == nil && typed.Message != "":
+	case resp.StatusCode == http.StatusRequestedRangeNotSatisfiable:
+		size := strings.TrimPrefix(resp.Header.Get("Content-Range"), "bytes */")
+		return warren.Invalidf("offset", "there is nothing at offset %d, since the file has %.20s bytes", c.offset, size)
 	case resp.Header.Get("Location") != "":
 		typed.Message = fmt.Sprintf("%s redirects to %s; use the node's own URL as the endpoint", c.endpoint, resp.Header.Get("Location"))
 	default:

@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/warren-sandbox/warren"
 )
 
 // dataplane returns the path under which a sandbox serves commands and files.
@@ -75,13 +77,28 @@ type File struct {
 
 // Download streams a file from the sandbox. The caller closes it.
 func (c *Client) Download(ctx context.Context, sandbox, path string) (*File, error) {
+	return c.DownloadFrom(ctx, sandbox, path, 0)
+}
+
+// DownloadFrom is [Client.Download] from a byte on, and the file's Size counts from there.
+// An offset other than zero with no byte at it is a [warren.ErrInvalid].
+func (c *Client) DownloadFrom(ctx context.Context, sandbox, path string, offset int64) (*File, error) {
+	if offset < 0 {
+		return nil, warren.Invalidf("offset", "the offset %d is negative; it counts from the file's start", offset)
+	}
 	base, err := c.dataplane(ctx, sandbox)
 	if err != nil {
 		return nil, err
 	}
-	resp, err := c.send(ctx, http.MethodGet, base+"/download?"+url.Values{"path": {path}}.Encode(), "", nil) //nolint:bodyclose // The caller closes the File.
+	ranged := *c
+	ranged.offset = offset
+	resp, err := ranged.send(ctx, http.MethodGet, base+"/download?"+url.Values{"path": {path}}.Encode(), "", nil)
 	if err != nil {
 		return nil, err
+	}
+	if offset > 0 && resp.StatusCode != http.StatusPartialContent {
+		_ = resp.Body.Close()
+		return nil, warren.Invalidf("offset", "the file is empty, or a proxy dropped the request's Range; download it from its start")
 	}
 	mode, _ := strconv.ParseUint(resp.Header.Get("X-Warren-Mode"), 8, 32)
 	return &File{ReadCloser: resp.Body, Size: resp.ContentLength, Mode: fs.FileMode(mode).Perm()}, nil
