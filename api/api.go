@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/dataplane"
 	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/api/mcp"
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/proxy/ingress"
 )
@@ -51,6 +52,9 @@ type server struct {
 	Config
 	metrics *metrics
 	ingress *ingress.Proxy
+	mcp     *mcp.Server
+	// handler serves every route.
+	handler http.Handler
 	// A sandbox's id stands where a collection's name does, so one mux can't hold both.
 	control, data *http.ServeMux
 }
@@ -62,7 +66,7 @@ type operation func(w http.ResponseWriter, r *http.Request, caller control.Calle
 func New(cfg Config) http.Handler {
 	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
 	s := &server{Config: cfg, metrics: newMetrics(cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
-	s.ingress = s.newIngress()
+	s.ingress, s.mcp = s.newIngress(), mcp.New(cfg.Version, cfg.Log)
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
 	}
@@ -87,7 +91,8 @@ func New(cfg Config) http.Handler {
 			mount(s.data, pattern, s.authenticated(op))
 		}
 	}
-	return s.observe(http.HandlerFunc(s.route))
+	s.handler = s.observe(http.HandlerFunc(s.route))
+	return s.handler
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
@@ -130,12 +135,16 @@ func (s *server) base(r *http.Request) string {
 	return cmp.Or(s.PublicURL, "http://"+r.Host)
 }
 
-func (s *server) caller(r *http.Request) (control.Caller, error) {
+func keyOf(r *http.Request) string {
 	key := r.Header.Get("X-Api-Key")
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
 		key = token
 	}
-	return s.Control.Authenticate(strings.TrimSpace(key))
+	return strings.TrimSpace(key)
+}
+
+func (s *server) caller(r *http.Request) (control.Caller, error) {
+	return s.Control.Authenticate(keyOf(r))
 }
 
 func (s *server) authenticated(op operation) http.Handler {

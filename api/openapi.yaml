@@ -1706,6 +1706,29 @@ paths:
                 properties:
                   version: {type: string}
         default: {$ref: '#/components/responses/Error'}
+  /mcp:
+    post:
+      operationId: mcp
+      summary: Send a message of the Model Context Protocol
+      description: Streamable HTTP with no sessions. The body is one JSON-RPC message of up to 4 MiB, and Accept must have both application/json and text/event-stream.
+      parameters:
+      - name: snapshot
+        in: query
+        schema: {type: array, items: {type: string}}
+        description: The only snapshots that the tools may create sandboxes from, the first by default.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object}
+      responses:
+        '200':
+          description: Any notifications of progress, and then the response.
+          content:
+            text/event-stream:
+              schema: {type: string}
+        '202': {description: A notification was taken.}
+        default: {$ref: '#/components/responses/Error'}
   /healthz:
     get:
       operationId: health

@@ -49,6 +49,7 @@ func (s *server) ownRoutes() map[string]operation {
 		"DELETE /v1/nodes/{name}":         s.removeNode,
 		"POST /v1/cluster/tokens":         s.createJoinToken,
 		"POST /v1/cluster/backup":         s.backUp,
+		"POST " + mcpPath:                 s.serveMCP,
 		"GET /v1/version": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
 			return answer(w, http.StatusOK, map[string]string{"version": s.Version}, nil)
 		},

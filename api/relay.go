@@ -58,7 +58,8 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 	}
 	ctx, path, changes := r.Context(), r.URL.Path, r.Method != http.MethodGet && r.Method != http.MethodHead
 	switch _, rest, _ := strings.Cut(path, oldPrefix+"/"); {
-	case s.ingress.IsSite(r), path == downloadPath, control.IsID(rest[:min(len(rest), 36)]):
+	// A tool's own requests come through here again, and are refused if they need a quorum.
+	case s.ingress.IsSite(r), path == downloadPath, path == mcpPath, control.IsID(rest[:min(len(rest), 36)]):
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, briefSync)
 		defer cancel()

@@ -87,6 +87,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 	}{
 		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), forkCommand(), restoreCommand(), moveCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
 		{"Interpreters:", []*cobra.Command{jsCommand()}},
+		{"Agents:", []*cobra.Command{mcpCommand()}},
 		{"Network:", []*cobra.Command{networkCommand(), secretCommand(), approvalsCommand(), eventsCommand()}},
 		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand(), quotaCommand(), shareCommand(), unshareCommand()}},
 		{"Cluster:", []*cobra.Command{nodeCommand(), clusterCommand(), waitCommand()}},
