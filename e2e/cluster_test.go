@@ -93,6 +93,11 @@ func TestClusterGrowsFromOneNodeAndServesThroughAny(t *testing.T) {
 		contains(t, runSDKAs(u.in(t), env, python(t), "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "sdk/test_cluster.py::test_any_node"), "1 passed")
 	})
 
+	t.Run("MCP's tools reach a sandbox through another node", func(t *testing.T) {
+		u := u.in(t)
+		u.via(b).useToolsOn(u.create(client.SandboxSpec{Node: "a"}))
+	})
+
 	t.Run("a client reads its own writes through any node", func(t *testing.T) {
 		nodes := []*member{a, b, c}
 		for i := range 30 {
