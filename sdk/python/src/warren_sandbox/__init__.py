@@ -1,0 +1,19 @@
+"""What Warren adds to LangSmith's sandboxes: fork, pause, restore, approvals and interpreters."""
+
+from ._async_client import AsyncWarren
+from ._client import Warren
+from ._interpreter import AsyncInterpreter, Interpreter
+from ._models import Approval, Evaluation, ScriptError, ToolCall
+from ._spec import Tool
+
+__all__ = [
+    "Approval",
+    "AsyncInterpreter",
+    "AsyncWarren",
+    "Evaluation",
+    "Interpreter",
+    "ScriptError",
+    "Tool",
+    "ToolCall",
+    "Warren",
+]
