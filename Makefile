@@ -27,11 +27,11 @@ only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 # The end-to-end tests that take minutes each on a slow machine, which `make test-long` runs.
-LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder)
+LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples)
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 
-.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -88,6 +88,10 @@ test-browser: test-parts
 test-chaos: test-parts
 	$(TEST_ENV) WARREN_TEST_CHAOS=5m $(GO) test -count=1 -timeout 30m -v -run '^TestChaos' ./e2e
 
+test-kernel: kernel test-parts
+	@scripts/tools.sh containers
+	$(TEST_ENV) WARREN_TEST_CONTAINERS=$(CACHE)/containers.tar.gz $(GO) test -count=1 -p 1 -timeout 1h -v -run '^TestDriver|^TestContainers' ./node/vmm ./e2e
+
 test-system: lab-parts
 	@scripts/tools.sh system
 	rm -rf $(CACHE)/system/dist && scripts/package.sh $(CACHE)/system/dist
@@ -129,10 +133,11 @@ lint:
 	@scripts/tools.sh peer
 	$(GO) vet ./...
 	PATH="$$($(GO) env GOROOT)/bin:$$PATH" golangci-lint run
-	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples bench
-	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples bench
+	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples bench sdk/python
+	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples bench sdk/python
 	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --cache-dir $(CACHE)/mypy examples
 	$(CACHE)/sdk/venv/bin/mypy --strict --python-executable $(CACHE)/peer/bin/python --cache-dir $(CACHE)/mypy bench
+	$(CACHE)/sdk/venv/bin/mypy --strict --cache-dir $(CACHE)/mypy sdk/python/src sdk/python/examples
 	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(QUICKJS_SCRIPTS) $(CACHE)/sdk/js/
 	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(QUICKJS_SCRIPTS)
 	shellcheck scripts/*.sh .ci/run images/assets/*.sh systemd/debian/p* e2e/system/*.sh

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, system, peer, proxies or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, containers, system, peer, proxies or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -71,6 +71,12 @@ elif [ "$1" = browser ]; then
 		cp "$root/e2e/browser/package.json" "$browser/"
 		(cd "$browser" && npm install --no-audit --no-fund --no-package-lock --loglevel=error && tar -czf vite.tar.gz node_modules)
 	fi
+elif [ "$1" = containers ]; then
+	if [ ! -e "$root/.cache/containers.tar.gz" ]; then
+		mmdebstrap --quiet --variant=essential --include=docker.io,busybox-static bookworm "$root/.cache/new.tar.gz"
+		mv "$root/.cache/new.tar.gz" "$root/.cache/containers.tar.gz"
+	fi
+	exit 0
 elif [ "$1" = system ]; then
 	# A new disk each time, of a Debian with systemd and with what the package depends on.
 	system=$root/.cache/system
