@@ -61,7 +61,8 @@ type operation func(w http.ResponseWriter, r *http.Request, caller control.Calle
 // New returns the handler of every route.
 func New(cfg Config) http.Handler {
 	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
-	s := &server{Config: cfg, metrics: newMetrics(cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
+	cfg.Log = slog.New(withRequestIDs{cfg.Log.Handler()})
+	s := &server{Config: cfg, metrics: newMetrics(cfg.Closing, cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
 	s.ingress = s.newIngress()
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
@@ -91,11 +92,13 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
-	if err := s.arrive(w, r); err != nil {
-		reply.Error(w, err)
+	err := s.arrive(w, r)
+	if err == nil && s.ingress.Serve(w, r) {
+		r.Pattern = servicePattern
 		return
-	} else if s.ingress.Serve(w, r) {
-		r.Pattern = "service"
+	}
+	if identify(w, r); err != nil {
+		reply.Error(w, err)
 		return
 	}
 	mux := s.control
@@ -142,6 +145,7 @@ func (s *server) authenticated(op operation) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.caller(r)
 		if err == nil {
+			noteUser(w, caller.User)
 			err = op(w, r, caller)
 		}
 		if err != nil {

@@ -36,6 +36,10 @@ func (n fakeNode) Delete(ctx context.Context, id string) error {
 	return n.catalog.DeleteSandbox(ctx, id)
 }
 
+func (fakeNode) Usage(sb warren.Sandbox) (warren.SandboxUsage, bool) {
+	return warren.SandboxUsage{ID: sb.ID, Name: sb.Name}, true
+}
+
 func (n fakeNode) Create(ctx context.Context, sb catalog.Sandbox) (catalog.Sandbox, error) {
 	return sb, n.catalog.CreateSandbox(ctx, sb)
 }
@@ -61,6 +65,7 @@ type caller struct {
 	key     string
 	catalog *catalog.Catalog
 	gate    *gate.Gate
+	ops     *control.Control
 }
 
 func newAdmin(t *testing.T, publicURL string) caller { return newAdminUnder(t, publicURL, gate.Warn) }
@@ -81,7 +86,7 @@ func newAdminUnder(t *testing.T, publicURL string, mode gate.Mode) caller {
 	t.Cleanup(ops.Close)
 	key, err := os.ReadFile(filepath.Join(dir, control.AdminKeyFile))
 	testenv.Must(t, err)
-	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), string(key), cat, g}
+	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), string(key), cat, g, ops}
 }
 
 func (c caller) member(user string) caller {

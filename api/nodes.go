@@ -73,7 +73,7 @@ func (s *server) backUp(w http.ResponseWriter, r *http.Request, caller control.C
 // Waiting answers for a node that can't serve yet, with why.
 func Waiting(why error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/healthz" {
+		if identify(w, r); r.URL.Path == "/healthz" {
 			reply.JSON(w, http.StatusOK, map[string]string{"status": "ok"})
 			return
 		}

@@ -3,6 +3,7 @@ info:
   title: Warren
   version: '1'
   description: The LangSmith Sandboxes protocol, and Warren's additions. Every path under /api/v2/sandboxes is also served under /v2/sandboxes.
+    Each reply has an X-Request-Id, which is the request's own if that is up to 128 letters, digits, dots, colons, hyphens and underscores.
   license: {name: Apache-2.0}
 security:
 - key: []
@@ -1575,6 +1576,20 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Storage'}
         default: {$ref: '#/components/responses/Error'}
+  /v1/usage:
+    get:
+      operationId: getUsage
+      summary: Measure running sandboxes, on every node
+      description: Those that are the caller's, or shared with the caller. It wakes none, and keeps none awake.
+      parameters:
+      - {$ref: '#/components/parameters/all'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/UsageReport'}
+        default: {$ref: '#/components/responses/Error'}
   /v1/download:
     get:
       operationId: followDownloadURL
@@ -2143,6 +2158,30 @@ components:
         items:
           type: array
           items: {$ref: '#/components/schemas/StorageItem'}
+    UsageReport:
+      type: object
+      properties:
+        items:
+          type: array
+          items: {$ref: '#/components/schemas/SandboxUsage'}
+        missing_nodes:
+          type: array
+          items: {type: string}
+          description: Those that didn't answer, whose sandboxes are left out.
+    SandboxUsage:
+      type: object
+      properties:
+        id: {type: string}
+        name: {type: string}
+        created_by: {type: string}
+        node: {type: string}
+        vcpus: {type: integer}
+        mem_bytes: {type: integer, format: int64}
+        fs_capacity_bytes: {type: integer, format: int64}
+        measured_at: {type: string, format: date-time, description: By its node's clock.}
+        cpu_seconds: {type: number, description: With the hypervisor's own. It starts from zero with each machine.}
+        mem_used_bytes: {type: integer, format: int64, description: 'What it shares with no other, with the hypervisor''s own.'}
+        fs_used_bytes: {type: integer, format: int64, description: 'What its writable disk takes, with any blocks that it shares.'}
     StorageItem:
       type: object
       properties:

@@ -48,7 +48,7 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 		warren.ServiceURL{}, warren.Service{}, warren.DownloadURL{}, warren.Secret{}, warren.Approval{}, warren.Event{}, warren.RuleOfTwo{},
 		warren.ProxyConfig{}, warren.AccessControl{}, warren.ProxyRule{}, warren.ProxyValue{}, warren.ProxyHeader{}, warren.ProxyCallback{},
 		warren.BasicAuth{}, warren.AWSAuth{}, warren.GCPAuth{}, warren.Quota{}, warren.QuotaLimits{}, warren.Usage{}, warren.NodeCapacity{},
-		warren.JoinToken{}, warren.Failover{}, warren.Interpreter{}, warren.InterpreterSpec{}, warren.Tool{}, warren.Capabilities{},
+		warren.UsageReport{}, warren.SandboxUsage{}, warren.JoinToken{}, warren.Failover{}, warren.Interpreter{}, warren.InterpreterSpec{}, warren.Tool{}, warren.Capabilities{},
 		warren.FetchCapability{}, warren.SandboxCapability{}, warren.InterpreterLimits{}, warren.Evaluation{}, warren.ToolCall{}, warren.ToolResult{}, warren.ScriptError{},
 	} {
 		var fields []string

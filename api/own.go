@@ -41,6 +41,7 @@ func (s *server) ownRoutes() map[string]operation {
 		"GET /v1/events":                  s.listEvents,
 		"POST /v1/prefetch":               s.prefetch,
 		"GET /v1/storage":                 s.storage,
+		"GET /v1/usage":                   s.usage,
 		"GET /v1/nodes":                   s.listNodes,
 		"GET /v1/nodes/{name}":            s.getNode,
 		"POST /v1/nodes/{name}/cordon":    s.cordoning(true, false),

@@ -126,7 +126,8 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 			}
 			p.Out.Header.Set(relayHeader, fmt.Sprint(came.secure, came.hops+1))
 		},
-		ModifyResponse: func(*http.Response) error {
+		ModifyResponse: func(resp *http.Response) error {
+			keepID(ctx, w, resp)
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			return nil
 		},
@@ -173,6 +174,7 @@ func (s *server) inside(handler http.Handler) http.Handler {
 	return s.authenticated(func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 		id, err := s.Control.Enterable(caller, r.PathValue("id"))
 		if err == nil {
+			noteSandbox(w, id)
 			s.visit(w, r, id, handler.ServeHTTP)
 		}
 		return err

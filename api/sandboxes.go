@@ -77,6 +77,7 @@ func (s *server) onSandbox(op sandboxOperation) operation {
 		if err != nil {
 			return err
 		}
+		noteSandbox(w, sb.ID)
 		return op(w, r, caller, sb)
 	}
 }
@@ -157,6 +158,7 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 		Ephemeral: isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
 		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)), IdempotencyKey: r.Header.Get("Idempotency-Key"),
 	})
+	noteSandbox(w, sb.ID)
 	return answer(w, http.StatusCreated, s.located(r, sb), err)
 }
 

@@ -72,6 +72,10 @@ func (c *Client) refusal(resp *http.Response) error {
 	default:
 		typed.Message = fmt.Sprintf("%s answered %s, and not as Warren does; check the endpoint", c.endpoint, resp.Status)
 	}
+	if id := resp.Header.Get("X-Request-Id"); id != "" && typed.Type == "InternalError" {
+		// The node has logged it under that id.
+		typed.Message += " (request " + id + ")"
+	}
 	return classified(typed.Type, resp.StatusCode, typed.Message)
 }
 

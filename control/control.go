@@ -32,6 +32,7 @@ type Node interface {
 	Room(warren.Shape) error
 	Storage() (warren.Storage, error)
 	Replicated() (sent, received int64)
+	Usage(warren.Sandbox) (_ warren.SandboxUsage, running bool)
 
 	Create(context.Context, catalog.Sandbox) (catalog.Sandbox, error)
 	Fork(ctx context.Context, parent warren.Sandbox, count int, child func(parent catalog.Sandbox) catalog.Sandbox) ([]catalog.Sandbox, error)
@@ -132,6 +133,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	c.cluster.Handle(callCreate, peer.Handler(c.createHere))
 	c.cluster.Handle(callEvents, peer.Handler(c.eventsHere))
 	c.cluster.Handle(callStorage, peer.Handler(func(context.Context, struct{}) (warren.Storage, error) { return c.node.Storage() }))
+	c.cluster.Handle(callUsage, peer.Handler(c.usageHere))
 	c.cluster.Handle(callPrefetch, peer.Handler(c.prefetchHere))
 	c.cluster.Handle(callScripted, peer.Handler(scripted{c}.here))
 	c.scripts = script.New(script.Config{Cluster: c.cluster, Gate: c.gate, Sandboxes: scripted{c}, Dir: cfg.Dir, Engine: cfg.Engine, Log: cfg.Log})

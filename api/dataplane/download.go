@@ -62,7 +62,7 @@ func (s *server) serveFile(w http.ResponseWriter, r *http.Request, t Target, f F
 	http.ServeContent(s.paced(w), r, "", file.Info.ModTime, content)
 	if content.err != nil {
 		if !errors.Is(content.err, context.Canceled) {
-			s.log.Warn("download broke off", "sandbox", r.PathValue("id"), "error", content.err)
+			s.log.WarnContext(r.Context(), "download broke off", "sandbox", r.PathValue("id"), "error", content.err)
 		}
 		panic(http.ErrAbortHandler)
 	}

@@ -77,7 +77,7 @@ func (s *server) run(ctx context.Context, guest *client.Client, exec wire.Exec, 
 	}
 	if f != nil && errors.Is(context.Cause(ctx), context.Canceled) && s.closing.Err() == nil {
 		if f := s.kill(ctx, guest, exec.ID); f != nil && f.lost() {
-			s.log.Warn("could not kill an abandoned command", "command", exec.ID, "error", f)
+			s.log.WarnContext(ctx, "could not kill an abandoned command", "command", exec.ID, "error", f)
 		}
 	}
 	return f

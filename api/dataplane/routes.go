@@ -114,7 +114,7 @@ func (s *server) awake(serve func(http.ResponseWriter, *http.Request, Target)) h
 		defer cancel(nil)
 		watcher.Go(func() {
 			if err := s.watchGuest(ctx, t.Guest); err != nil {
-				s.log.Warn("guest stopped answering", "sandbox", r.PathValue("id"), "error", err)
+				s.log.WarnContext(ctx, "guest stopped answering", "sandbox", r.PathValue("id"), "error", err)
 				cancel(errGuestSilent)
 			}
 		})

@@ -71,7 +71,7 @@ func (s *server) forward(r *http.Request, stream tunnel.Stream) {
 	fail := func(err error) {
 		// The status has no room for a cause.
 		if refusal, ok := errors.AsType[*wire.Error](err); !ok || refusal.Code != wire.CodeNotFound {
-			s.log.Warn("a tunnel couldn't connect", "sandbox", r.PathValue("id"), "port", port, "error", err)
+			s.log.WarnContext(r.Context(), "a tunnel couldn't connect", "sandbox", r.PathValue("id"), "port", port, "error", err)
 		}
 		answer(tunnel.DialFailed)
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -44,7 +43,7 @@ last version stays in use.`,
 		if err != nil {
 			return err
 		}
-		opts.Files, opts.Log = os.DirFS(filepath.Dir(path)), guestText{cmd.ErrOrStderr()}
+		opts.Files, opts.Log = os.DirFS(filepath.Dir(path)), cmd.ErrOrStderr()
 		return calling(func(ctx context.Context, c *client.Client, _ []string) error {
 			b, err := c.ApplyBlueprint(ctx, f.Spec, opts)
 			if err != nil {
@@ -54,14 +53,6 @@ last version stays in use.`,
 		})(cmd, args)
 	}
 	return cmd
-}
-
-// guestText passes on a guest's output without what would steer the terminal.
-type guestText struct{ io.Writer }
-
-func (g guestText) Write(p []byte) (int, error) {
-	_, err := io.WriteString(g.Writer, printable(string(p), '\n', '\r', '\t'))
-	return len(p), err
 }
 
 func blueprintLsCommand() *cobra.Command {

@@ -76,7 +76,11 @@ func completing(first int, list func(context.Context, *client.Client) []string) 
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 		defer cancel()
-		return list(ctx, c), cobra.ShellCompDirectiveNoFileComp
+		choices := list(ctx, c)
+		for i, choice := range choices {
+			choices[i] = printable(choice, '\t')
+		}
+		return choices, cobra.ShellCompDirectiveNoFileComp
 	}
 }
 

@@ -49,9 +49,10 @@ func eventsCommand() *cobra.Command {
 				return err
 			}
 			for _, e := range events {
-				line := []byte(printable(describeEvent(e)))
+				line := printable(describeEvent(e))
 				if *asJSON {
-					line, _ = json.Marshal(e)
+					encoded, _ := json.Marshal(e)
+					line = printableJSON(string(encoded))
 				}
 				if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", line); err != nil {
 					return err

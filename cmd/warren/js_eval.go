@@ -115,16 +115,16 @@ func follow(ctx context.Context, c *client.Client, interpreter string, e warren.
 	case warren.EvaluationWaiting:
 		err = exitCode(exitWaiting)
 		for _, call := range e.Pending {
-			lines = append(lines, fmt.Sprintf("%s %s %s", call.ID, call.Name, call.Args))
+			lines = append(lines, fmt.Sprintf("%s %s %s", call.ID, call.Name, printableJSON(string(call.Args))))
 		}
 		out.cmd.PrintErrf("warren: it waits for `warren js answer %s CALL VALUE`\n", interpreter)
 	default:
 		if string(e.Result) != "null" {
-			lines = []string{string(e.Result)}
+			lines = []string{printableJSON(string(e.Result))}
 		}
 	}
 	if out.json || len(lines) > 0 {
-		return errors.Join(out.value(e, printable(strings.Join(lines, "\n"), '\n')), err)
+		return errors.Join(out.value(e, strings.Join(lines, "\n")), err)
 	}
 	return err
 }

@@ -77,6 +77,8 @@ Without them they use the node on this machine and its admin key, which needs ro
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	// Errors, warnings and progress quote guests and other users.
+	root.SetErr(plainText{os.Stderr})
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
@@ -85,7 +87,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), forkCommand(), restoreCommand(), moveCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
+		{"Sandboxes:", []*cobra.Command{runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), topCommand(), forkCommand(), restoreCommand(), moveCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand()}},
 		{"Interpreters:", []*cobra.Command{jsCommand()}},
 		{"Network:", []*cobra.Command{networkCommand(), secretCommand(), approvalsCommand(), eventsCommand()}},
 		{"Snapshots and users:", []*cobra.Command{snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(), keyCommand(), quotaCommand(), shareCommand(), unshareCommand()}},

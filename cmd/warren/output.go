@@ -3,11 +3,9 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -24,20 +22,30 @@ func withOutput(cmd *cobra.Command) *output {
 	return out
 }
 
-// value prints v as JSON, or else the text.
+// value prints v as JSON, or else the text. Neither can steer a terminal.
 func (o *output) value(v any, text string) error {
 	if !o.json {
-		_, err := fmt.Fprintln(o.cmd.OutOrStdout(), text)
+		_, err := fmt.Fprintln(o.cmd.OutOrStdout(), printable(text, '\n', '\t'))
 		return err
 	}
-	encoder := json.NewEncoder(o.cmd.OutOrStdout())
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	_, err := fmt.Fprint(o.cmd.OutOrStdout(), printableJSON(encoded.String()))
+	return err
 }
 
 // table prints items under a header whose columns are separated by tabs.
 func table[T any](o *output, items []T, header string, row func(T) []any) error {
+	return o.value(append([]T{}, items...), tabulate(items, header, row))
+}
+
+// tabulate keeps each cell to its own row and column, whatever it holds.
+func tabulate[T any](items []T, header string, row func(T) []any) string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprint(w, header)
@@ -49,17 +57,7 @@ func table[T any](o *output, items []T, header string, row func(T) []any) error 
 		_, _ = fmt.Fprint(w, "\n", strings.Join(cells, "\t"))
 	}
 	_ = w.Flush()
-	return o.value(append([]T{}, items...), text.String())
-}
-
-// printable keeps text from a guest or another user from steering the terminal.
-func printable(text string, keep ...rune) string {
-	return strings.Map(func(r rune) rune {
-		if (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) && !slices.Contains(keep, r) {
-			return '?'
-		}
-		return r
-	}, text)
+	return text.String()
 }
 
 // age says roughly how long ago t was.

@@ -30,8 +30,7 @@ import (
 )
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
-	ctx, log, cfg := cmd.Context(), newLog(cmd), f.node
-	cfg.Log = log
+	ctx, log, cfg := cmd.Context(), f.node.Log, f.node
 	// The HTTP library prints there whatever a server sends out of turn, which can be a secret.
 	stdlog.SetOutput(io.Discard)
 	if cfg.Assets, err = assets.Load(f.assetsDir); err != nil {

@@ -35,6 +35,7 @@ type serveFlags struct {
 	printEnv, allowPlainHTTP                bool
 	egress                                  egressFlags
 	cluster                                 clusterFlags
+	log                                     logFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -74,10 +75,14 @@ the next start adopts them.`,
 	flags.StringVar(&f.node.Images.ContainerdNamespace, "containerd-namespace", "default", "the containerd `namespace` to look in")
 	f.cluster.add(flags)
 	f.egress.add(flags)
+	f.log.add(cmd)
 	flags.BoolVar(&f.printEnv, "print-env", false, "once ready, print the variables that point the SDKs here, with the admin key")
 	_ = cmd.RegisterFlagCompletionFunc("vmm", cobra.FixedCompletions([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, cobra.ShellCompDirectiveNoFileComp))
 	withConfigFile(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if f.node.Log, err = f.log.open(cmd.ErrOrStderr()); err != nil {
+			return err
+		}
 		if err := f.check(); err != nil {
 			return err
 		}
