@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/dataplane"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/control"
@@ -42,6 +43,8 @@ type Config struct {
 	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.
 	ServiceDomain string
 	Version       string
+	// TerminalDir has xterm.js for the console, if the node has that.
+	TerminalDir string
 	// Closing ends when the node is about to, which tells streams' clients to reconnect.
 	Closing context.Context
 	Log     *slog.Logger
@@ -138,6 +141,9 @@ func (s *server) caller(r *http.Request) (control.Caller, error) {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
 		key = token
 	}
+	if key == "" {
+		key = dataplane.OfferedKey(r)
+	}
 	return s.Control.Authenticate(strings.TrimSpace(key))
 }
 
@@ -182,6 +188,7 @@ func (s *server) openRoutes() map[string]http.Handler {
 		"GET " + downloadPath:          s.linkedDownloads(),
 		"GET /.well-known/jwks.json":   http.HandlerFunc(s.publicKeys),
 		"GET " + prefix + "/jwks.json": http.HandlerFunc(s.publicKeys),
+		console.Pattern:                console.Handler(s.TerminalDir),
 		"GET /metrics":                 s.metrics.handler,
 		"GET /openapi.yaml": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/yaml")

@@ -464,6 +464,7 @@ paths:
     get:
       operationId: executeSocket
       summary: Run or follow a command over a WebSocket
+      description: A browser, which can't set a header, offers the subprotocols warren and warren.key.KEY.
       responses:
         '101': {description: docs/api.md lists the messages.}
         default: {$ref: '#/components/responses/Error'}
@@ -1707,6 +1708,24 @@ paths:
       responses:
         '200': {description: The backup.}
         default: {$ref: '#/components/responses/Error'}
+  /v1/whoami:
+    get:
+      operationId: getCaller
+      summary: Say whose key this is, and what it may do
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  user: {type: string}
+                  role:
+                    type: string
+                    enum: [admin, member]
+                  no_approve: {type: boolean}
+        default: {$ref: '#/components/responses/Error'}
   /v1/version:
     get:
       operationId: getVersion
@@ -1758,6 +1777,20 @@ paths:
       security: []
       responses:
         '200': {description: The text format.}
+        default: {$ref: '#/components/responses/Error'}
+  /console/{file}:
+    get:
+      operationId: webConsole
+      summary: Read the web console, which begins at /console/
+      description: The names of its files may change with any release.
+      security: []
+      parameters:
+      - name: file
+        in: path
+        schema: {type: string}
+        required: true
+      responses:
+        '200': {description: The file.}
         default: {$ref: '#/components/responses/Error'}
   /openapi.yaml:
     get:

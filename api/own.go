@@ -50,6 +50,9 @@ func (s *server) ownRoutes() map[string]operation {
 		"DELETE /v1/nodes/{name}":         s.removeNode,
 		"POST /v1/cluster/tokens":         s.createJoinToken,
 		"POST /v1/cluster/backup":         s.backUp,
+		"GET /v1/whoami": func(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
+			return answer(w, http.StatusOK, map[string]any{"user": caller.User, "role": caller.Role, "no_approve": caller.NoApprove}, nil)
+		},
 		"GET /v1/version": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
 			return answer(w, http.StatusOK, map[string]string{"version": s.Version}, nil)
 		},

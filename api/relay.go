@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control"
@@ -63,7 +64,7 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 		ctx, cancel = context.WithTimeout(ctx, briefSync)
 		defer cancel()
 		changes = false
-	case path == "/healthz", path == "/readyz", path == "/metrics":
+	case path == "/healthz", path == "/readyz", path == "/metrics", strings.HasPrefix(path, console.Path):
 		return nil
 	}
 	if err := s.Control.Sync(ctx); err != nil && changes {

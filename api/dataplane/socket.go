@@ -48,6 +48,7 @@ func (s *server) socket(w http.ResponseWriter, r *http.Request, t Target) {
 	}
 	hijacker := &outboxHijacker{ResponseWriter: w}
 	conn, err := websocket.Accept(hijacker, r, &websocket.AcceptOptions{
+		Subprotocols: []string{subprotocol},
 		OnPingReceived: func(context.Context, []byte) bool {
 			k.heard.Add(1)
 			return true

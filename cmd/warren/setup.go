@@ -23,16 +23,17 @@ func withConfigFile(cmd *cobra.Command) {
 func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "setup", Short: "Get the guest kernel, the default image, Cloud Hypervisor and QuickJS", Args: arguments(0, 0),
-		Long: `Put the guest kernel, the default image, Cloud Hypervisor and the interpreters'
-engine in the assets directory. It is safe to repeat, and uses no network when
-nothing is missing. Nodes on one machine can share the directory, and it can be
-copied to a machine with no network.`,
+		Long: `Put the guest kernel, the default image, Cloud Hypervisor, the interpreters'
+engine and the web console's terminal in the assets directory. It is safe to
+repeat, and uses no network when nothing is missing. Nodes on one machine can
+share the directory, and it can be copied to a machine with no network.`,
 	}
 	var cfg assets.Config
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Dir, "assets-dir", assets.DefaultDir, "the `directory` to fill")
 	flags.StringVar(&cfg.Hypervisor, "hypervisor", "auto", "where to get Cloud Hypervisor "+assets.HypervisorVersion+": auto, none, a path or a URL")
 	flags.StringVar(&cfg.Engine, "engine", "auto", "where to get quickjs.wasm of "+interp.EnginePackage+": auto, which runs npm, none or a path")
+	flags.StringVar(&cfg.Terminal, "terminal", "auto", "where to get the archive of "+assets.TerminalPackage+", for the web console: auto, which runs npm, none or a path")
 	flags.StringVar(&cfg.Kernel, "kernel", "", "use this kernel `file`, ELF or bzImage, in place of Debian's")
 	flags.StringVar(&cfg.KernelModules, "kernel-modules", "", "the `directory` of that kernel's modules")
 	flags.StringVar(&cfg.DebianMirror, "debian-mirror", "", "the `URL` of a Debian archive to use in place of Debian's own")

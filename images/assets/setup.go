@@ -28,6 +28,8 @@ type Config struct {
 	Hypervisor string
 	// Engine is "auto", "none" (also when empty), or the path of the interpreters' engine.
 	Engine string
+	// Terminal is "auto", "none" (also when empty), or the path of the archive of [TerminalPackage].
+	Terminal string
 	// DebianMirror is the URL of a Debian archive, whose security archive is at
 	// the same URL with "-security" added. Empty means Debian's own.
 	DebianMirror string
@@ -77,7 +79,7 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	if err := s.sweep(); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureImage, s.ensureHypervisor, s.ensureEngine} {
+	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureImage, s.ensureHypervisor, s.ensureEngine, s.ensureTerminal} {
 		if err := errors.Join(step(ctx), s.sweep()); err != nil || ctx.Err() != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}

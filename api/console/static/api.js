@@ -1,0 +1,46 @@
+// Requests to the node. The key stays in this tab, and travels only in headers.
+
+const STORED = "warren-key";
+
+export const SANDBOXES = "api/v2/sandboxes";
+
+// Relative, so that the console also works under a proxy's prefix.
+const locate = (path) => new URL(`../${path}`, document.baseURI);
+
+/** It gets "refused" when the node doesn't take the key, and "stale" or "fresh" with each reply. */
+export const replies = new EventTarget();
+
+export const hasKey = () => sessionStorage.getItem(STORED) !== null;
+export const keepKey = (key) => sessionStorage.setItem(STORED, key);
+export const dropKey = () => sessionStorage.removeItem(STORED);
+
+async function call(url, options, key = sessionStorage.getItem(STORED)) {
+  const response = await fetch(url, { ...options, headers: { "X-Api-Key": key }, cache: "no-store", redirect: "error" }).catch(() => {
+    throw new Error("The node doesn't answer.");
+  });
+  const body = await response.json().catch(() => null);
+  replies.dispatchEvent(new Event(response.headers.has("X-Warren-Stale") ? "stale" : "fresh"));
+  if (response.ok && body) return body;
+
+  let message = body?.detail?.message ?? body?.detail?.[0]?.msg ?? `the node answered ${response.status}`;
+  if (response.status === 500) message += ` (request ${response.headers.get("X-Request-Id")})`;
+  if (response.status === 401) replies.dispatchEvent(new Event("refused"));
+  throw new Error(message[0].toUpperCase() + message.slice(1));
+}
+
+/** Parameters that are empty or false are left out. */
+export function get(path, query = {}) {
+  const url = locate(path);
+  url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  return call(url, {});
+}
+
+export const post = (path, body) => call(locate(path), { method: "POST", body: JSON.stringify(body) });
+
+export const whoHas = (key) => call(locate("v1/whoami"), {}, key);
+
+export function socket(path) {
+  const url = locate(path);
+  url.protocol = url.protocol.replace("http", "ws");
+  return new WebSocket(url, ["warren", `warren.key.${sessionStorage.getItem(STORED)}`]);
+}
