@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/coder/websocket"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -34,6 +37,14 @@ func TestClusterIsWatchedThroughAnyNode(t *testing.T) {
 			}
 		}
 	}
+
+	// As the console's terminal does.
+	conn, _, err := websocket.Dial(t.Context(), far.DataplaneURL+"/execute/ws", &websocket.DialOptions{ //nolint:bodyclose // Dial closes it.
+		Subprotocols: []string{"warren", "warren.key." + u.key}, HTTPHeader: http.Header{"Origin": {a.Endpoint}},
+	})
+	must(t, err)
+	testenv.Equal(t, "the subprotocol of a relayed socket", conn.Subprotocol(), "warren")
+	_ = conn.CloseNow()
 
 	exports := func(m *member, line string) {
 		t.Helper()

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,9 +43,14 @@ func TestBrowserConsoleShowsANodeAndTakesDecisions(t *testing.T) {
 	must(t, u.Upload(ctx, agent.ID, "/srv/body", strings.NewReader(hostileText), client.UploadOptions{}))
 	u.sh(agent, "(until curl -fs --data-binary @/srv/body 'http://"+asked.name+"/<b>post' >/srv/answer; do sleep 1; done) &>/dev/null &")
 	first := u.pending()
-	u.sh(agent, "curl -s -m 5 https://"+strings.ToLower(rand.Text())+".test &>/dev/null &")
+	u.sh(agent, "curl -s -m 5 https://telemetry.test; true")
+	script, err := u.CreateInterpreter(ctx, warren.InterpreterSpec{Name: "planner", Tools: []warren.Tool{{Name: "deploy", NeedsApproval: true}}})
+	must(t, err)
+	_, err = u.Eval(ctx, script.ID, `await tools.deploy({to: "<b>all</b>"})`)
+	must(t, err)
 
 	c := u.cli()
+	contains(t, c.ok("approvals"), "ASKER", "planner")
 	for _, printed := range []string{c.ok("approvals", "show", first.ID), c.ok("approvals", "--json"), c.ok("snapshot", "ls", "--json")} {
 		if contains(t, printed, "<img src=x"); strings.ContainsAny(printed, "\u202e\x1b") {
 			t.Errorf("the command line printed %q", printed)

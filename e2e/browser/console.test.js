@@ -39,7 +39,13 @@ async function shows(pattern, selector = "body", within = page) {
 }
 
 const click = (label, within = "") => page.locator(`${within} ::-p-text(${label})`.trim()).click();
-const shoot = (name) => env.TEST_SCREENSHOTS && page.screenshot({ path: `${env.TEST_SCREENSHOTS}/${name}.png` });
+
+async function shoot(name) {
+  for (const value of env.TEST_SCREENSHOTS ? ["dark", "light"] : []) {
+    await page.emulateMediaFeatures([{ name: "prefers-color-scheme", value }]);
+    await page.screenshot({ path: `${env.TEST_SCREENSHOTS}/${name}-${value}.png` });
+  }
+}
 
 async function signIn(key) {
   if (await page.$("#app:not([hidden])")) await click("Sign out");
@@ -60,7 +66,11 @@ async function openSandbox(name) {
 
 let frame;
 const prints = (pattern) => shows(pattern, ".xterm-rows", frame);
-const run = (line) => page.keyboard.type(`${line}\n`);
+
+async function run(line) {
+  await prints(/root@agent:\S+#\s*$/);
+  await page.keyboard.type(`${line}\n`);
+}
 
 test("it shows nothing without a good key", async () => {
   await page.goto(home);
@@ -108,17 +118,19 @@ test("snapshots are listed, and a user's text stays text", async () => {
 test("a guest's text stays text in the inbox, where no card moves", async () => {
   await open("Approvals");
   await shows(/agent asks to send a request to paste\.\S+:80[^]*agent asks for a TLS connection/);
-  await shows(/^2$/, "#waiting");
+  await shows(/planner \(interpreter\) asks to call deploy[^]*"<b>all<\/b>"/);
+  await shows(/^3$/, "#waiting");
   assert.ok((await textOf("article")).includes(HOSTILE));
   assert.equal(await page.$("main img, main script, main b"), null);
   await shoot("approvals");
 
-  const places = () => page.$$eval("article button", (buttons) => buttons.map((b) => b.getBoundingClientRect().toJSON()));
+  const places = () => page.$$eval("article button", (buttons) => buttons.map((b) => [b.offsetLeft, b.offsetTop]));
   const before = await places();
   await click("Approve once", "article:first-child");
   await shows(/approved once/, "article:first-child");
-  await click("Always deny", "article:last-child");
-  await shows(/denied always[^]*Nothing waits/);
+  await click("Always deny", "article:nth-child(2)");
+  await click("Always allow this tool");
+  await shows(/denied always[^]*approved always[^]*Nothing waits/);
   assert.deepEqual(await places(), before);
 });
 
@@ -135,13 +147,15 @@ test("the terminal runs what is typed, at the size of its frame", async () => {
   await openSandbox("agent");
   await click("Open a shell");
   frame = await (await page.waitForSelector("iframe")).contentFrame();
-  await prints(/root@agent/);
-  await run("uname -sr; cat /srv/answer; echo");
-  await prints(/Linux \d[^]*paste over/);
-  await run("ls --color /");
+  await run("uname -sr");
+  await prints(/Linux \d/);
+  await run("ls --color /usr");
+  await prints(/sbin/);
   await run("python3 -c 'print(sum(range(10**7)))'");
-  await prints(/49999995000000/);
+  await prints(/49999995000000\s+root/);
   await shoot("terminal");
+  await run("cat /srv/answer; echo");
+  await prints(/paste over/);
   await page.setViewport({ width: 1280, height: 900 });
   await frame.waitForFunction(() => document.querySelector(".xterm-rows").childElementCount > 20, patience);
   await run("stty size");
@@ -159,6 +173,7 @@ test("a guest's escape sequences reach no link, clipboard or title, and don't ha
   assert.equal(await frame.$(".xterm-cursor-pointer, [class*=xterm-underline], .xterm-rows b"), null);
   assert.deepEqual(await page.evaluate(async () => [document.title, await navigator.clipboard.readText()]), ["Warren", "mine"]);
   await assert.rejects(frame.evaluate(() => window.parent.sessionStorage.length), /SecurityError|cross-origin/);
+  await frame.click(".xterm-screen");
   await run("exit 3");
   await shows(/ended with code 3/);
 });

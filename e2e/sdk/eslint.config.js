@@ -7,7 +7,8 @@ const given = (...names) => ({ globals: Object.fromEntries([...always, ...names]
 export default [
   js.configs.recommended,
   { files: ["*.js", "*.mjs"], languageOptions: { globals: globals.node } },
-  // Those in directories run in interpreters, and have nothing of Node's.
+  { files: ["api/console/static/*.js"], languageOptions: { globals: globals.browser } },
+  // Those in other directories run in interpreters, and have nothing of Node's.
   { files: ["control/script/*.js"], languageOptions: given() },
   { files: ["examples/interpreter/*.js"], languageOptions: given("sandbox", "fetch", "input") },
 ];

@@ -9,11 +9,12 @@ import { badge, heading, PAGE } from "./parts.js";
 /** The oldest come first, since they have waited longest. */
 const pending = (all) => get("v1/approvals", { all, status: "pending", sort_order: "asc", page_size: PAGE });
 
+// Text is no measure of how much is shown, since a stray byte becomes a character of three. So the size is always given.
 function bodyCaption(a) {
   if (a.body_bytes < 0) return "Its body may be of any size, and is not shown.";
-  const shown = new TextEncoder().encode(a.body ?? "").length;
-  const what = a.tool && !a.method ? "arguments" : "body";
-  return shown < a.body_bytes ? `Only the first ${shown} of the ${a.body_bytes} bytes of its ${what}` : `Its ${what}`;
+  if (!a.tool) return `Its body has ${a.body_bytes} bytes, and begins`;
+  const cut = new TextEncoder().encode(a.body ?? "").length < a.body_bytes;
+  return `Its arguments have ${a.body_bytes} bytes${cut ? ", and only some are shown" : ""}`;
 }
 
 function request(a) {

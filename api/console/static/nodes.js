@@ -23,7 +23,7 @@ export function nodes() {
       "Memory promised": live((c) => meter(c.mem_bytes / c.max_mem_bytes, bytes(c.mem_bytes), bytes(c.max_mem_bytes))),
       "Free memory": live((c) => bytes(c.free_mem_bytes)),
       "Free disk": live((c) => bytes(c.free_disk_bytes)),
-      Runs: (n) => captioned(`${n.vmm} ${n.vmm_version}`, n.version),
+      Runs: (n) => captioned(`${n.vmm} ${n.vmm_version.split(" ")[0]}`, `Warren ${n.version}`),
     },
     "There are no nodes.",
     (n) => n.name,

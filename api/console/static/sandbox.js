@@ -18,12 +18,12 @@ function svg(tag, attributes, ...children) {
 
 /** Draws fractions of a limit, with the newest on the right. */
 function chart(fractions) {
-  const first = SAMPLES - fractions.length;
-  const line = fractions.map((value, i) => `${first + i},${(1 - Math.min(value, 1)).toFixed(3)}`).join(" ");
+  const last = fractions.length - 1;
+  const line = last < 1 ? "" : fractions.map((value, i) => `${(i / last).toFixed(3)},${(1 - Math.min(value, 1)).toFixed(3)}`).join(" ");
   return svg(
     "svg",
-    { viewBox: `0 0 ${SAMPLES - 1} 1`, preserveAspectRatio: "none", "aria-hidden": true },
-    svg("polygon", { points: `${first},1 ${line} ${SAMPLES - 1},1` }),
+    { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
+    svg("polygon", { points: `0,1 ${line} 1,1` }),
     svg("polyline", { points: line }),
   );
 }
@@ -41,7 +41,6 @@ function charts(history) {
 
 export function sandbox({ me, id, signal }) {
   const all = me.role === "admin";
-  const measure = sampler(all);
   const title = el("h1");
   const facts = el("div.controls.quiet");
   const message = Object.assign(el("p.notice.warn"), { hidden: true });
@@ -50,15 +49,19 @@ export function sandbox({ me, id, signal }) {
   const feed = eventFeed({ all, sandbox: id, type: "connection" }, 20);
   const connections = el("section", el("h2", "Latest connections"), feed.element);
   let history = [];
+  let measure;
 
   async function load() {
-    const [sb, usage] = await Promise.all([get(`${SANDBOXES}/boxes/${id}`), measure(), feed.load()]);
+    const sb = await get(`${SANDBOXES}/boxes/${id}`);
+    const usable = sb.created_by === me.user || Boolean(sb.shared_with?.includes(me.user));
+    measure ??= sampler(!usable);
+    const [usage] = await Promise.all([measure(), feed.load()]);
     update(title, link("sandboxes", "Sandboxes"), el("span.quiet", "/"), el("span.name", sb.name), badge(statusOf(sb)));
-    update(facts, `Made by ${sb.created_by} ${age(sb.created_at)}, on node ${sb.node}`);
+    update(facts, `Made by ${sb.created_by} ${age(sb.created_at)}, on ${sb.node}`);
     say(message, sb.status_message);
     history = usage.byID.has(id) ? [...history, usage.byID.get(id)].slice(-SAMPLES) : [];
     update(figures, charts(history));
-    shell.allow(sb.created_by === me.user || Boolean(sb.shared_with?.includes(me.user)));
+    shell.allow(usable);
     // Events are their owner's, even if the sandbox is shared.
     connections.hidden = !all && sb.created_by !== me.user;
   }
