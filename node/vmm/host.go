@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -43,6 +44,7 @@ type Config struct {
 	Scope string
 	// Kernel and Initramfs are root's, read-only, and best on the machines' filesystem.
 	Kernel, Initramfs string
+	DiskRate          Rate
 	Log               *slog.Logger
 }
 
@@ -54,6 +56,8 @@ type Host struct {
 	firstUID int
 	// buffers has a place for each [Saving] that holds one.
 	buffers chan struct{}
+	// punchAllHoles is set once a hypervisor has belied [Traits.MemoryOpensAmong].
+	punchAllHoles atomic.Bool
 
 	mu   sync.Mutex
 	uids map[int]bool
@@ -119,6 +123,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.Origin != TemplateBoot {
+		plan.DiskRate = h.DiskRate
+	}
 	if err := os.Mkdir(s.Dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -145,6 +152,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 		}
 	}
 	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
+		return nil, err
+	}
+	if err := m.checkSkippedHoles(ctx); err != nil {
 		return nil, err
 	}
 	phase.End(ctx, "hypervisor")
@@ -188,10 +198,14 @@ func (m *Machine) launch(ctx context.Context, plan Plan, limits jail.Limits) (er
 	if err != nil {
 		return fmt.Errorf("open the machine's console: %w", err)
 	}
+	if !h.punchAllHoles.Load() {
+		m.skipHoles = h.MemoryOpensAmong
+	}
 	path, args := h.Driver.Command(plan)
 	m.process, err = jail.Start(jail.Spec{
 		Path: path, Args: args, Dir: string(m.workDir()), Mountpoint: filepath.Join(m.dir, jailDir),
 		UID: m.record.UID, KVM: h.Isolates, Lenient: !h.Isolates, Network: m.network, Cgroup: m.record.Cgroup, Output: output,
+		SkipHoles: m.skipHoles,
 	})
 	if err != nil {
 		return err

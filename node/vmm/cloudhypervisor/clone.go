@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor/internal/api"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
 // cloneVersion is the release whose insides this file relies on. It has no
@@ -28,6 +29,13 @@ import (
 // So a template runs on a shared file, any other machine is saved without its
 // memory, and a clone is told to map the file privately and to copy only a diff.
 const cloneVersion = "v53.0"
+
+// memoryOpensAmong lets a clone give memory back. When a guest reports free pages, this
+// release punches a hole in the zone's file, and drops its own copies only if that works.
+// A clone's file is shared and read-only, so the jail has the punch succeed and do nothing.
+// The disk needs real holes, and a seccomp filter knows files only by their descriptors.
+// The memory's come at about 31, and the disk's from about 66.
+var memoryOpensAmong = jail.Descriptors{From: 29, To: 37}
 
 const (
 	configFile = "config.json"
@@ -62,7 +70,10 @@ func (driver) Save(ctx context.Context, dir vmm.Dir) error {
 }
 
 func (driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error) {
-	config, err := privateConfig(read)
+	config, err := read(configFile)
+	if err == nil {
+		config, err = editConfig(config, func(c map[string]any) error { return errors.Join(makePrivate(c), setLimiter(c, nil)) })
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -75,18 +86,21 @@ func (driver) LoadDiff(read func(string) ([]byte, error), diff cowfs.Diff) (map[
 	return map[string][]byte{stateFile: state}, rangesFile, err
 }
 
-func privateConfig(read func(string) ([]byte, error)) ([]byte, error) {
-	saved, err := read(configFile)
-	if err != nil {
-		return nil, err
-	}
-	// The API's types would drop the fields that only saved configurations have.
+// editConfig edits config.json as it is. The API's types would drop the fields that only saved configurations have.
+func editConfig(saved []byte, edit func(config map[string]any) error) ([]byte, error) {
 	var config map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(saved))
 	decoder.UseNumber()
 	if err := decoder.Decode(&config); err != nil {
 		return nil, fmt.Errorf("%s: %w", configFile, err)
 	}
+	if err := edit(config); err != nil {
+		return nil, err
+	}
+	return json.Marshal(config)
+}
+
+func makePrivate(config map[string]any) error {
 	memory, _ := config["memory"].(map[string]any)
 	zones, _ := memory["zones"].([]any)
 	var zone map[string]any
@@ -94,10 +108,10 @@ func privateConfig(read func(string) ([]byte, error)) ([]byte, error) {
 		zone, _ = zones[0].(map[string]any)
 	}
 	if zone["file"] != vmm.MemoryFile {
-		return nil, errors.New("the machine's memory is not one file")
+		return errors.New("the machine's memory is not one file")
 	}
 	zone["shared"] = false
-	return json.Marshal(config)
+	return nil
 }
 
 // component is a node of state.json. Its own state is JSON inside a string.

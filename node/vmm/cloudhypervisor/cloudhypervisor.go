@@ -46,7 +46,7 @@ func New(path, version string) (vmm.Driver, error) {
 }
 
 func (d driver) Traits() vmm.Traits {
-	return vmm.Traits{Name: Name, Version: d.version, Isolates: true, Vsock: true, OverheadBytes: 128 << 20}
+	return vmm.Traits{Name: Name, Version: d.version, Isolates: true, Vsock: true, OverheadBytes: 128 << 20, MemoryOpensAmong: memoryOpensAmong}
 }
 
 func (d driver) Command(vmm.Plan) (string, []string) {
@@ -56,6 +56,9 @@ func (d driver) Command(vmm.Plan) (string, []string) {
 func (driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 	c := connect(dir)
 	if p.Origin == vmm.Clone {
+		if err := limitSavedDisk(dir, limiter(p.DiskRate)); err != nil {
+			return fmt.Errorf("set the disk's rate: %w", err)
+		}
 		return check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: new(api.Copy), Resume: new(true)}))
 	}
 	if err := check(c.CreateVM(ctx, config(p))); err != nil {
@@ -65,7 +68,7 @@ func (driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 }
 
 func config(p vmm.Plan) api.VmConfig {
-	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw)}}
+	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw), RateLimiterConfig: limiter(p.DiskRate)}}
 	c := api.VmConfig{
 		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false)},
 		Memory:  memory(p),
@@ -74,6 +77,7 @@ func config(p vmm.Plan) api.VmConfig {
 		// An unprivileged hypervisor can't change the tap, so it must find it as named here.
 		Net:     &[]api.NetConfig{{Tap: new(network.TapName), Mac: new(network.GuestMAC), HostMac: new(network.HostMAC)}},
 		Vsock:   &api.VsockConfig{Cid: guestCID, Socket: vsockSocket},
+		Balloon: &api.BalloonConfig{FreePageReporting: new(true)},
 		Serial:  &api.SerialConfig{Mode: api.ConsoleModeTty},
 		Console: &api.ConsoleConfig{Mode: api.ConsoleModeOff},
 	}
