@@ -29,7 +29,8 @@ func (s *server) serveMCP(w http.ResponseWriter, r *http.Request, _ control.Call
 		return reply.InQuery(warren.Invalidf("snapshot", "snapshot is empty; name one, or leave it out to allow any"))
 	}
 	// With the request's host and scheme, the URLs that tools return are ones that its client can reach.
-	inner, hangUp := inprocess.Connect(context.WithValue(context.Background(), routeKey{}, route{secure: secure(r)}), s.handler, s.Log)
+	base := context.WithValue(context.Background(), routeKey{}, route{secure: secure(r)})
+	inner, hangUp := inprocess.Connect(context.WithValue(base, requestIDKey{}, requestID(r.Context())), s.handler, s.Log)
 	defer hangUp()
 	self, err := client.New(client.Config{Endpoint: "http://" + r.Host, APIKey: keyOf(r), HTTPClient: inner})
 	if err != nil {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -22,7 +23,8 @@ func requestID(ctx context.Context) string {
 
 // identify gives a request its id: in the reply, in its context, and in its own header, which a relay passes on.
 func identify(w http.ResponseWriter, r *http.Request) {
-	id := r.Header.Get(requestIDHeader)
+	// The requests that an MCP tool makes come with that of its call.
+	id := cmp.Or(requestID(r.Context()), r.Header.Get(requestIDHeader))
 	if !saneID.MatchString(id) {
 		id = rand.Text()
 	}

@@ -108,6 +108,11 @@ func TestARequestsIDIsInItsReplyAndItsLogAndNoSecretIs(t *testing.T) {
 		t.Errorf("the log has a secret:\n%s", &log)
 	}
 
+	c.post(mcpPath, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"list_sandboxes","arguments":{}}}`, requestIDHeader, "trace-2")
+	if !regexp.MustCompile(`route="GET /v2/sandboxes/boxes" .* request_id=trace-2\n`).MatchString(log.String()) {
+		t.Errorf("a tool's own request lacks the id of its call:\n%s", &log)
+	}
+
 	log.Reset()
 	service := c.get("http://" + id + "--80.localhost/")
 	testenv.Equal(t, "a service's status, id and log", []any{service.Code, service.Header().Get(requestIDHeader), log.String()}, []any{401, "", ""})

@@ -38,6 +38,10 @@
 ## shutdown pauses the sandboxes when the host shuts down, and resumes them at the next start.
 #pause-on-exit: shutdown
 
+## text or json. At debug, each request is logged with its id.
+#log-format: text
+#log-level: info
+
 ## A cluster. `warren cluster token` on a member prints the token, which only the first start needs.
 #join: TOKEN  # example
 #advertise: 10.0.0.5  # example

@@ -22,7 +22,7 @@ func recovering(log *slog.Logger) sdk.Middleware {
 		return func(ctx context.Context, method string, req sdk.Request) (_ sdk.Result, err error) {
 			defer func() {
 				if p := recover(); p != nil {
-					log.Error("an MCP request panicked", "method", method, "panic", p, "stack", string(debug.Stack()))
+					log.ErrorContext(ctx, "an MCP request panicked", "method", method, "panic", p, "stack", string(debug.Stack()))
 					err = errors.New("the server met a fault of its own, which is in its log")
 				}
 			}()
