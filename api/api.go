@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/dataplane"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/api/mcp"
@@ -43,6 +44,8 @@ type Config struct {
 	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.
 	ServiceDomain string
 	Version       string
+	// TerminalDir has xterm.js for the console, if the node has that.
+	TerminalDir string
 	// Closing ends when the node is about to, which tells streams' clients to reconnect.
 	Closing context.Context
 	Log     *slog.Logger
@@ -65,7 +68,8 @@ type operation func(w http.ResponseWriter, r *http.Request, caller control.Calle
 // New returns the handler of every route.
 func New(cfg Config) http.Handler {
 	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
-	s := &server{Config: cfg, metrics: newMetrics(cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
+	cfg.Log = slog.New(withRequestIDs{cfg.Log.Handler()})
+	s := &server{Config: cfg, metrics: newMetrics(cfg.Closing, cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
 	s.ingress, s.mcp = s.newIngress(), mcp.New(cfg.Version, cfg.Log)
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
@@ -96,11 +100,13 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
-	if err := s.arrive(w, r); err != nil {
-		reply.Error(w, err)
+	err := s.arrive(w, r)
+	if err == nil && s.ingress.Serve(w, r) {
+		r.Pattern = servicePattern
 		return
-	} else if s.ingress.Serve(w, r) {
-		r.Pattern = "service"
+	}
+	if identify(w, r); err != nil {
+		reply.Error(w, err)
 		return
 	}
 	mux := s.control
@@ -140,6 +146,9 @@ func keyOf(r *http.Request) string {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
 		key = token
 	}
+	if key == "" {
+		key = dataplane.OfferedKey(r)
+	}
 	return strings.TrimSpace(key)
 }
 
@@ -151,6 +160,7 @@ func (s *server) authenticated(op operation) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.caller(r)
 		if err == nil {
+			noteUser(w, caller.User)
 			err = op(w, r, caller)
 		}
 		if err != nil {
@@ -187,6 +197,7 @@ func (s *server) openRoutes() map[string]http.Handler {
 		"GET " + downloadPath:          s.linkedDownloads(),
 		"GET /.well-known/jwks.json":   http.HandlerFunc(s.publicKeys),
 		"GET " + prefix + "/jwks.json": http.HandlerFunc(s.publicKeys),
+		console.Pattern:                console.Handler(s.TerminalDir),
 		"GET /metrics":                 s.metrics.handler,
 		"GET /openapi.yaml": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/yaml")

@@ -3,6 +3,7 @@ info:
   title: Warren
   version: '1'
   description: The LangSmith Sandboxes protocol, and Warren's additions. Every path under /api/v2/sandboxes is also served under /v2/sandboxes.
+    Each reply has an X-Request-Id, which is the request's own if that is up to 128 letters, digits, dots, colons, hyphens and underscores.
   license: {name: Apache-2.0}
 security:
 - key: []
@@ -463,6 +464,7 @@ paths:
     get:
       operationId: executeSocket
       summary: Run or follow a command over a WebSocket
+      description: A browser, which can't set a header, offers the subprotocols warren and warren.key.KEY.
       responses:
         '101': {description: docs/api.md lists the messages.}
         default: {$ref: '#/components/responses/Error'}
@@ -1575,6 +1577,20 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Storage'}
         default: {$ref: '#/components/responses/Error'}
+  /v1/usage:
+    get:
+      operationId: getUsage
+      summary: Measure running sandboxes, on every node
+      description: Those that are the caller's, or shared with the caller. It wakes none, and keeps none awake.
+      parameters:
+      - {$ref: '#/components/parameters/all'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/UsageReport'}
+        default: {$ref: '#/components/responses/Error'}
   /v1/download:
     get:
       operationId: followDownloadURL
@@ -1692,6 +1708,24 @@ paths:
       responses:
         '200': {description: The backup.}
         default: {$ref: '#/components/responses/Error'}
+  /v1/whoami:
+    get:
+      operationId: getCaller
+      summary: Say whose key this is, and what it may do
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  user: {type: string}
+                  role:
+                    type: string
+                    enum: [admin, member]
+                  no_approve: {type: boolean}
+        default: {$ref: '#/components/responses/Error'}
   /v1/version:
     get:
       operationId: getVersion
@@ -1766,6 +1800,20 @@ paths:
       security: []
       responses:
         '200': {description: The text format.}
+        default: {$ref: '#/components/responses/Error'}
+  /console/{file}:
+    get:
+      operationId: webConsole
+      summary: Read the web console, which begins at /console/
+      description: The names of its files may change with any release.
+      security: []
+      parameters:
+      - name: file
+        in: path
+        schema: {type: string}
+        required: true
+      responses:
+        '200': {description: The file.}
         default: {$ref: '#/components/responses/Error'}
   /openapi.yaml:
     get:
@@ -2166,6 +2214,30 @@ components:
         items:
           type: array
           items: {$ref: '#/components/schemas/StorageItem'}
+    UsageReport:
+      type: object
+      properties:
+        items:
+          type: array
+          items: {$ref: '#/components/schemas/SandboxUsage'}
+        missing_nodes:
+          type: array
+          items: {type: string}
+          description: Those that didn't answer, whose sandboxes are left out.
+    SandboxUsage:
+      type: object
+      properties:
+        id: {type: string}
+        name: {type: string}
+        created_by: {type: string}
+        node: {type: string}
+        vcpus: {type: integer}
+        mem_bytes: {type: integer, format: int64}
+        fs_capacity_bytes: {type: integer, format: int64}
+        measured_at: {type: string, format: date-time, description: By its node's clock.}
+        cpu_seconds: {type: number, description: With the hypervisor's own. It starts from zero with each machine.}
+        mem_used_bytes: {type: integer, format: int64, description: 'What it shares with no other, with the hypervisor''s own.'}
+        fs_used_bytes: {type: integer, format: int64, description: 'What its writable disk takes, with any blocks that it shares.'}
     StorageItem:
       type: object
       properties:

@@ -41,6 +41,7 @@ func (s *server) ownRoutes() map[string]operation {
 		"GET /v1/events":                  s.listEvents,
 		"POST /v1/prefetch":               s.prefetch,
 		"GET /v1/storage":                 s.storage,
+		"GET /v1/usage":                   s.usage,
 		"GET /v1/nodes":                   s.listNodes,
 		"GET /v1/nodes/{name}":            s.getNode,
 		"POST /v1/nodes/{name}/cordon":    s.cordoning(true, false),
@@ -50,6 +51,9 @@ func (s *server) ownRoutes() map[string]operation {
 		"POST /v1/cluster/tokens":         s.createJoinToken,
 		"POST /v1/cluster/backup":         s.backUp,
 		"POST " + mcpPath:                 s.serveMCP,
+		"GET /v1/whoami": func(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
+			return answer(w, http.StatusOK, map[string]any{"user": caller.User, "role": caller.Role, "no_approve": caller.NoApprove}, nil)
+		},
 		"GET /v1/version": func(w http.ResponseWriter, _ *http.Request, _ control.Caller) error {
 			return answer(w, http.StatusOK, map[string]string{"version": s.Version}, nil)
 		},

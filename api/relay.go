@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control"
@@ -64,7 +65,7 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 		ctx, cancel = context.WithTimeout(ctx, briefSync)
 		defer cancel()
 		changes = false
-	case path == "/healthz", path == "/readyz", path == "/metrics":
+	case path == "/healthz", path == "/readyz", path == "/metrics", strings.HasPrefix(path, console.Path):
 		return nil
 	}
 	if err := s.Control.Sync(ctx); err != nil && changes {
@@ -127,7 +128,8 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 			}
 			p.Out.Header.Set(relayHeader, fmt.Sprint(came.secure, came.hops+1))
 		},
-		ModifyResponse: func(*http.Response) error {
+		ModifyResponse: func(resp *http.Response) error {
+			keepID(ctx, w, resp)
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			return nil
 		},
@@ -174,6 +176,7 @@ func (s *server) inside(handler http.Handler) http.Handler {
 	return s.authenticated(func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 		id, err := s.Control.Enterable(caller, r.PathValue("id"))
 		if err == nil {
+			noteSandbox(w, id)
 			s.visit(w, r, id, handler.ServeHTTP)
 		}
 		return err

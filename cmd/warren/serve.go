@@ -31,8 +31,7 @@ import (
 )
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
-	ctx, log, cfg := cmd.Context(), newLog(cmd), f.node
-	cfg.Log = log
+	ctx, log, cfg := cmd.Context(), f.node.Log, f.node
 	// The HTTP library prints there whatever a server sends out of turn, which can be a secret.
 	stdlog.SetOutput(io.Discard)
 	systemd := &supervisor{log: log}
@@ -99,6 +98,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 	door.answerWith(api.New(api.Config{
 		Control: ops, Relay: relay, KeepUp: cfg.Cluster.KeepUp, PublicURL: f.publicURL, ServiceDomain: f.serviceDomain, Version: version(), Closing: ctx, Log: log,
+		TerminalDir: assets.TerminalDir(f.assetsDir),
 	}))
 	publish()
 	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())
