@@ -36,7 +36,7 @@ type JoinToken struct {
 type Node struct {
 	Name   string     `json:"name"`
 	Status NodeStatus `json:"status"`
-	// StatusMessage says why the node is not ready.
+	// StatusMessage says why the node is not ready, or that its release is behind or ahead of the answering node's.
 	StatusMessage string `json:"status_message,omitempty"`
 	// Address is where other nodes reach it. It is empty on a node that stands alone.
 	Address string     `json:"address,omitempty"`

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -168,4 +169,19 @@ func TestVotesGoToFiveAndFollowTheNodesThatAreThere(t *testing.T) {
 	remove(t, nodes[1], "n1", false)
 	testenv.Eventually(t, "four are left, of which three vote", func() bool { return len(voters()) == 3 && errors.Is(nodes[1].Err(), peer.ErrRemoved) })
 	mustStart(t, t.TempDir(), "n0", tokenOf(t, last, time.Hour))
+}
+
+func TestJoinTokensAreBoundedUntilTheyExpire(t *testing.T) {
+	a := mustStart(t, t.TempDir(), "a", "")
+	fill := func(life time.Duration) error {
+		_, err := a.Catalog.UpdateCluster(t.Context(), func(record *catalog.Cluster) error {
+			record.Tokens = slices.Repeat([]catalog.JoinToken{{ExpiresAt: time.Now().Add(life)}}, maxTokens)
+			return nil
+		})
+		testenv.Must(t, err)
+		_, err = a.Token(t.Context(), time.Hour)
+		return err
+	}
+	testenv.Fails(t, fill(time.Hour), warren.ErrConflict, "10000 join tokens")
+	testenv.Must(t, fill(-time.Hour))
 }

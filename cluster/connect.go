@@ -147,6 +147,7 @@ func (c *Cluster) connect(id peer.Identity, listener net.Listener) error {
 		}
 	})
 	c.workers.Go(func() { c.repeat(time.Second, c.stirred, c.keepRoster) })
+	c.workers.Go(c.watchReleases)
 	for _, work := range []func(){c.keepLease, c.watchLease, func() { c.repeat(time.Second, c.duties, c.steward) }, c.keepRecord} {
 		c.workers.Go(func() {
 			select {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +22,10 @@ import (
 )
 
 const (
-	tokenPrefix = "wrn_join1_"
+	tokenFamily = "wrn_join"
+	tokenPrefix = tokenFamily + "1_"
+	// maxTokens bounds those that are good at once, which are all in one record.
+	maxTokens = 10_000
 	// MaxTokenLife bounds how long a token lets nodes in.
 	MaxTokenLife = 7 * 24 * time.Hour
 	// joinWait is how long a node goes on trying while the cluster can't answer.
@@ -39,8 +43,13 @@ type token struct {
 	Secret     string   `json:"s"`
 }
 
+var otherVersion = regexp.MustCompile(`^` + tokenFamily + `\d+_`)
+
 func parseToken(text string) (t token, err error) {
 	encoded, ok := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
+	if !ok && otherVersion.MatchString(encoded) {
+		return t, warren.Invalidf("join", "the --join token is from a newer release than this node's; upgrade this node first")
+	}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if !ok || err != nil || json.Unmarshal(data, &t) != nil || len(t.Addresses) == 0 {
 		return t, warren.Invalidf("join", "--join takes a whole token, as `warren cluster token` prints it")
@@ -65,6 +74,9 @@ func (c *Cluster) Token(ctx context.Context, life time.Duration) (warren.JoinTok
 	stored := catalog.JoinToken{Hash: hashOf(t.Secret), ExpiresAt: time.Now().UTC().Add(life)}
 	_, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
 		record.Tokens = append(slices.DeleteFunc(record.Tokens, func(t catalog.JoinToken) bool { return time.Now().After(t.ExpiresAt) }), stored)
+		if len(record.Tokens) > maxTokens {
+			return warren.Errorf(warren.ErrConflict, "the cluster already has %d join tokens that are good; one admits any number of nodes, so use one of those", maxTokens)
+		}
 		return nil
 	})
 	data, _ := json.Marshal(t)
@@ -76,6 +88,10 @@ type application struct {
 	Name    string `json:"name"`
 	Key     string `json:"key"`
 	Address string `json:"address"`
+	// Reads is the newest version of the catalog that it reads, and Writes the oldest that it
+	// writes. Both are zero from a release that doesn't say.
+	Reads  int `json:"reads,omitempty"`
+	Writes int `json:"writes,omitempty"`
 }
 
 type admission struct {
@@ -91,6 +107,9 @@ func (c *Cluster) admit(ctx context.Context, a application) (out admission, err 
 	}
 	if !slices.ContainsFunc(c.Catalog.Cluster().Tokens, func(t catalog.JoinToken) bool { return t.Hash == hashOf(a.Secret) && time.Now().Before(t.ExpiresAt) }) {
 		return out, warren.Errorf(warren.ErrUnauthenticated, "the join token has expired, or a node's removal revoked it; make another with `warren cluster token`")
+	}
+	if err := c.checkApplicant(a); err != nil {
+		return out, err
 	}
 	if out.SealKey, err = os.ReadFile(c.cfg.SealKey); err != nil {
 		return out, err
@@ -147,7 +166,9 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	if member {
 		patience = 0
 	}
-	in, err := knock(ctx, t, application{Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address}, patience)
+	in, err := knock(ctx, t, application{
+		Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address, Reads: catalog.FormatVersion, Writes: catalog.LeastWritten,
+	}, patience)
 	switch {
 	case member && err != nil:
 		// The token is only left over in its settings.
@@ -171,14 +192,17 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 
 func knock(ctx context.Context, t token, a application, patience time.Duration) (in admission, err error) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(500 * time.Millisecond) {
+		mismatched := 0
 		for _, address := range t.Addresses {
 			bounded, cancel := context.WithTimeout(ctx, max(patience, time.Second))
 			in, err = peer.Call[admission](bounded, peer.Knocker(t.Pin), address, "join/1", a)
 			if cancel(); !errors.Is(err, warren.ErrUnavailable) && !errors.Is(err, peer.ErrNoAnswer) {
 				return in, err
+			} else if _, ok := errors.AsType[peer.Mismatch](err); ok {
+				mismatched++
 			}
 		}
-		if time.Now().After(deadline) || ctx.Err() != nil {
+		if mismatched == len(t.Addresses) || time.Now().After(deadline) || ctx.Err() != nil {
 			return in, err
 		}
 	}

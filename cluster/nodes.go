@@ -38,6 +38,9 @@ func (c *Cluster) ownHints() membership.Hints {
 	c.mu.Unlock()
 	h := hints()
 	h.Address, h.Stage, h.Format = address, stage, catalog.FormatVersion
+	if c.Catalog.Unreadable() != nil {
+		h.Stage = membership.Outdated
+	}
 	return h
 }
 
@@ -152,14 +155,4 @@ func (c *Cluster) Burden(name string) string {
 		return fmt.Sprintf("it has copies that too few other nodes do (%d)", short)
 	}
 	return ""
-}
-
-// CheckUpgraded returns an error if a node that answers can't read the newest format of the catalog.
-func (c *Cluster) CheckUpgraded() error {
-	for _, n := range c.Nodes() {
-		if n.Answers && !n.Removed && n.Hints.Format < catalog.FormatVersion {
-			return warren.Errorf(warren.ErrConflict, "node %s runs a release that is too old for this; upgrade every node first", n.Name)
-		}
-	}
-	return nil
 }

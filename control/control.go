@@ -173,8 +173,11 @@ func (c *Control) Close() {
 	c.workers.Wait()
 }
 
-// Ready returns nil once the default template is built.
+// Ready returns nil once the default template is built, and while the node can follow the catalog.
 func (c *Control) Ready() error {
+	if err := c.catalog.Unreadable(); err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.unready != nil {
@@ -184,7 +187,7 @@ func (c *Control) Ready() error {
 }
 
 // Sync has later reads show every change that any node has acknowledged. Without a quorum it fails, and they may be behind.
-func (c *Control) Sync(ctx context.Context) error { return c.catalog.Sync(ctx) }
+func (c *Control) Sync(ctx context.Context) error { return c.cluster.Sync(ctx) }
 
 // Replicated counts the bytes of copies that this node has sent and received.
 func (c *Control) Replicated() (sent, received int64) { return c.node.Replicated() }

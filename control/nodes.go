@@ -70,6 +70,9 @@ func (c *Control) showNode(caller Caller, n placement.Candidate, seats map[strin
 	case !own && n.Hints.Stage != membership.Ready:
 		shown.Status, shown.StatusMessage = warren.NodeNotReady, "it is starting, or building its default template"
 	}
+	if skew, unfit := c.cluster.Skew(n); unfit || shown.StatusMessage == "" {
+		shown.StatusMessage = skew
+	}
 	return shown
 }
 

@@ -34,6 +34,8 @@ type Answer struct {
 	// Declined says that nothing was done, since the node doesn't lead. Full says why, if that is its disk.
 	Declined bool `json:"declined,omitempty"`
 	Full     bool `json:"full,omitempty"`
+	// TooNew is why it declined a command that it can't read.
+	TooNew string `json:"too_new,omitempty"`
 	// InDoubt says that the command is in the log, and may yet be committed or dropped.
 	InDoubt bool   `json:"in_doubt,omitempty"`
 	Index   uint64 `json:"index,omitempty"`
@@ -82,13 +84,17 @@ func (c *Catalog) Answer(ctx context.Context, r Request) Answer {
 	switch {
 	case r.Kind == askTerm:
 		return Answer{Term: c.raft.CurrentTerm()}
-	case !leading:
+	case !leading, c.state.unreadable() != nil:
 		return Answer{Declined: true}
 	case r.Kind == askCommit && r.Proposal.Term != term:
 		return Answer{Declined: true}
 	case r.Kind == askCommit && r.Proposal.By == c.node:
 		return c.commit(r.Command)
 	case r.Kind == askCommit:
+		// Once in the log, it would stop every node of this release.
+		if err := decode("the change", r.Command, &command{}); err != nil {
+			return Answer{Declined: true, TooNew: err.Error()}
+		}
 		return c.taken.once(r.Proposal, func() Answer { return c.commit(r.Command) })
 	case r.Kind == askBarrier:
 		if err := c.await(c.raft.Barrier(leaderWait)); err != nil {

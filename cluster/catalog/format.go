@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/warren-sandbox/warren"
 )
 
 // FormatVersion is the newest version of commands and checkpoints. A release reads
@@ -16,14 +18,30 @@ import (
 // record, copies, and the proposal that each command belongs to. Version 7 has interpreters.
 const FormatVersion = 7
 
-// firstClusterVersion is written for all that it can say, so that nodes can be upgraded one at a time.
-const firstClusterVersion = 6
+// LeastWritten is the version that is written for all that it can say, so that nodes can be upgraded one at a time.
+const LeastWritten = 6
+
+// FormatInUse is the newest version that this node has read, which any other must read too.
+func (c *Catalog) FormatInUse() int {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.format
+}
+
+// Unreadable returns a [warren.ErrUnavailable] once the catalog has something that
+// this release can't read. The node's copy then stays as it was before that.
+func (c *Catalog) Unreadable() error {
+	if err := c.state.unreadable(); err != nil {
+		return warren.Errorf(warren.ErrUnavailable, "node %s can't follow the catalog: %w", c.node, err)
+	}
+	return nil
+}
 
 func versionFor(interpreters bool) int {
 	if interpreters {
 		return FormatVersion
 	}
-	return firstClusterVersion
+	return LeastWritten
 }
 
 func scripted(sb Sandbox) bool { return sb.InterpreterID != "" }

@@ -78,6 +78,8 @@ func (c *Catalog) try(r *reign, request Request, patient bool) error {
 	switch {
 	case a.Full:
 		return c.errFullLeader(r.leader)
+	case a.TooNew != "":
+		return warren.Errorf(warren.ErrConflict, "node %s, which leads the cluster, runs a release that is too old for this: %s", r.leader, a.TooNew)
 	case a.Declined, errors.Is(err, warren.ErrUnavailable):
 		return errOtherTerm
 	}

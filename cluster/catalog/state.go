@@ -81,6 +81,8 @@ type state struct {
 	used, load map[string]warren.Usage
 	// index is that of the last command.
 	index uint64
+	// format is the newest version that has been applied.
+	format int
 	// changes wait for their command to succeed, and then go to the audience.
 	changes  []Change
 	audience audience
@@ -113,7 +115,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		s.mu.Unlock()
 		return verdict
 	}
-	s.index = entry.Index
+	s.index, s.format = entry.Index, max(s.format, cmd.Version)
 	s.mu.Unlock()
 	if verdict != nil {
 		changes = nil
@@ -239,6 +241,7 @@ func (s *state) fill(cp checkpoint) {
 	s.nodes = tableOf(s, "node", cp.Nodes)
 	s.clusters = tableOf(s, "cluster", cp.Clusters)
 	s.interpreters = tableOf(s, "interpreter", cp.Interpreters)
+	s.format = max(s.format, cp.Version)
 	s.index, s.used, s.load, s.sandboxes.count = cp.Index, map[string]warren.Usage{}, map[string]warren.Usage{}, s.count
 	for _, sb := range cp.Sandboxes {
 		s.count(sb, 1)

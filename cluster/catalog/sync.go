@@ -66,6 +66,8 @@ func (c *Catalog) leader(ctx context.Context, began time.Time) (*reign, error) {
 			return nil, context.Cause(ctx)
 		case c.store.stopped.Err() != nil:
 			return nil, errClosed
+		case c.state.unreadable() != nil:
+			return nil, c.Unreadable()
 		case left <= 0:
 			return nil, ErrNoQuorum
 		case r.leader != "":

@@ -24,8 +24,10 @@ type Stage int
 
 // The stages.
 const (
-	// Starting is a node whose catalog may be behind.
-	Starting Stage = iota
+	// Outdated is a node whose catalog has stopped at something that its release can't read.
+	Outdated Stage = iota - 1
+	// Starting is one whose catalog may be behind.
+	Starting
 	// Serving is one that takes requests, and has yet to build its default template.
 	Serving
 	Ready

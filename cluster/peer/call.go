@@ -155,8 +155,8 @@ func Post(ctx context.Context, t http.RoundTripper, node, method string, in any)
 	defer resp.Body.Close()
 	var r refusal
 	if resp.StatusCode == http.StatusNotFound {
-		return nil, warren.Errorf(warren.ErrUnavailable, "node %s is starting, or runs a release that has no call %q", node, method)
-	} else if err := json.NewDecoder(resp.Body).Decode(&r); err != nil {
+		return nil, warren.Errorf(warren.ErrUnavailable, "node %s is starting, or runs a release that has no call %q; if this lasts, bring every node to one release", node, method)
+	} else if err := json.NewDecoder(io.LimitReader(resp.Body, maxCallBytes)).Decode(&r); err != nil {
 		return nil, noAnswer(node, err)
 	} else if classes[r.Class] == nil {
 		return nil, errors.New(r.Message)

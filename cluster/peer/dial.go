@@ -80,7 +80,7 @@ func (n *Network) Dial(ctx context.Context, node string, p Protocol) (net.Conn, 
 		address = cmp.Or(n.Locate(node), address)
 	}
 	conn, err := n.connect(ctx, node, address, p)
-	if err != nil {
+	if n.noteMismatch(node, p, err); err != nil {
 		return nil, Unreached{node, err}
 	}
 	return conn, nil
@@ -141,7 +141,7 @@ func dialTLS(ctx context.Context, address string, p Protocol, pin string, certif
 	}
 	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
 	if err != nil {
-		return nil, err
+		return nil, explainMismatch(err, p)
 	}
 	tune(conn.(*tls.Conn).NetConn(), p)
 	return conn.(*tls.Conn), nil

@@ -52,13 +52,15 @@ type Network struct {
 	renewAt     time.Time
 	roster      Roster
 	conns       map[*Conn]bool
+	// mismatches has, by node, the last protocol that it turned down.
+	mismatches map[string]Mismatch
 	// shut has the protocols whose listeners have closed.
 	shut sync.Map
 }
 
 // NewNetwork returns one that knows a roster.
 func NewNetwork(roster Roster) *Network {
-	n := &Network{roster: roster, arrivals: map[Protocol]chan net.Conn{}, conns: map[*Conn]bool{}}
+	n := &Network{roster: roster, arrivals: map[Protocol]chan net.Conn{}, conns: map[*Conn]bool{}, mismatches: map[string]Mismatch{}}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	for _, p := range []Protocol{Raft, Packets, Gossip, Calls, Relay, Joining} {
 		n.arrivals[p] = make(chan net.Conn)
@@ -171,7 +173,13 @@ func (n *Network) track(conn *Conn, key string) error {
 }
 
 // Drop ends the connections to and from a node.
-func (n *Network) Drop(node string) { n.drop(func(c *Conn) bool { return c.Node == node }) }
+func (n *Network) Drop(node string) {
+	n.drop(func(c *Conn) bool { return c.Node == node })
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// It may come back as another release.
+	delete(n.mismatches, node)
+}
 
 func (n *Network) drop(pick func(*Conn) bool) {
 	n.mu.Lock()

@@ -86,3 +86,15 @@ func TestAGuestThatBreaksTheProtocolIsCutOff(t *testing.T) {
 	_, err = c.Open(t.Context(), "/a", warren.RunConfig{})
 	testenv.Fails(t, err, warren.ErrUnavailable, "impossible file")
 }
+
+// Saved machines move between nodes while those are upgraded, so either end can be the newer.
+func TestAGuestOfAnotherReleaseIsServedOrSaysWhyNot(t *testing.T) {
+	c, _ := scripted(frame(1, "\x00\x02\xff\x00\x00\x00\x00\x00\x00\x0fand more") + frame(2, `{"new":1}`))
+	hello, err := c.Hello(t.Context())
+	testenv.Must(t, err)
+	testenv.Equal(t, "a newer guest's version", hello.Version, 2)
+
+	c, _ = scripted(helloV1 + frame(3, `{"code":"unsupported","message":"the agent is too old"}`))
+	_, err = c.DialPort(t.Context(), 80)
+	testenv.Equal(t, "an older guest's refusal", err, wire.Errorf(wire.CodeUnsupported, "the agent is too old"))
+}
