@@ -126,7 +126,7 @@ func (c *Control) describeVersion(caller Caller, n NewSnapshot) (s catalog.Snaps
 		Architecture: runtime.GOARCH, DockerImage: n.DockerImage, RegistryID: n.RegistryID, FSCapacityBytes: shape.FSCapacityBytes,
 		Labels: labels, RunConfig: n.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User,
 	}
-	return s, cmp.Or(shapeErr, labelsErr, checkArchitecture(n.Architecture), checkRunConfig(n.RunConfig))
+	return s, cmp.Or(shapeErr, labelsErr, checkArchitecture(n.Architecture), checkRunConfig(n.RunConfig), c.roomForSnapshot(caller.User))
 }
 
 func takeImage(s *catalog.Snapshot, image images.Image) {

@@ -76,6 +76,8 @@ func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, rol
 		return warren.Key{}, warren.Invalidf("user", "a user's name has 1 to 128 letters, digits and . _ @ + -, starts with a letter or digit, and is not %q", systemUser)
 	case role != warren.RoleMember && role != warren.RoleAdmin:
 		return warren.Key{}, warren.Invalidf("role", "role must be %s or %s, not %.40q", warren.RoleMember, warren.RoleAdmin, role)
+	case c.catalog.Holdings(user).Keys >= maxKeys:
+		return warren.Key{}, errTooMany(maxKeys, "keys")
 	}
 	return c.makeKey(ctx, caller, warren.Key{User: user, Role: role, NoApprove: noApprove})
 }

@@ -33,6 +33,9 @@ type login struct {
 
 // CreateRegistry stores a login, which only the caller can use.
 func (c *Control) CreateRegistry(ctx context.Context, caller Caller, s RegistrySettings) (warren.Registry, error) {
+	if c.catalog.Holdings(caller.User).Registries >= maxRegistries {
+		return warren.Registry{}, errTooMany(maxRegistries, "registry logins")
+	}
 	now := time.Now().UTC()
 	r := catalog.Registry{Registry: warren.Registry{ID: uuid.NewString(), CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User}}
 	if err := c.applyRegistry(s, &r); err != nil {

@@ -56,13 +56,16 @@ func ParseListing(data []byte) (l Listing, err error) {
 	if len(data)%entryBytes != 8 {
 		return l, errors.New("the list of chunks is cut short")
 	}
-	l.Size = int64(binary.BigEndian.Uint64(data))
+	if l.Size = int64(binary.BigEndian.Uint64(data)); l.Size < 0 {
+		return l, errors.New("the file's size is negative")
+	}
+	last := int64(-1)
 	for entry := range slices.Chunk(data[8:], entryBytes) {
 		c := Chunk{int64(binary.BigEndian.Uint64(entry)), [sha256.Size]byte(entry[8:])}
-		if c.Offset < 0 || c.Offset >= l.Size {
-			return l, errors.New("a chunk is outside its file")
+		if c.Offset <= last || c.Offset >= l.Size || c.Offset%ChunkBytes != 0 {
+			return l, errors.New("a chunk is out of place, or outside its file")
 		}
-		l.Chunks = append(l.Chunks, c)
+		l.Chunks, last = append(l.Chunks, c), c.Offset
 	}
 	return l, nil
 }

@@ -73,7 +73,7 @@ func unpack(ctx context.Context, blobs content.Store, r io.Reader, dir string) (
 	plain, err := flatten.Decompress(r)
 	if err == nil {
 		defer plain.Close()
-		top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(plain, space.Writer(io.Discard, dir)))
+		top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(newMembers(plain), space.Writer(io.Discard, dir)))
 	}
 	if err == nil {
 		data, err = content.ReadBlob(ctx, &documents{open: sourceOf(blobs)}, top)
@@ -82,7 +82,7 @@ func unpack(ctx context.Context, blobs content.Store, r io.Reader, dir string) (
 	if err == nil {
 		err = json.Unmarshal(data, &index)
 	}
-	if err = space.Explain(err); errors.Is(err, warren.ErrNoCapacity) || err != nil && ctx.Err() != nil {
+	if err = space.Explain(err); errors.Is(err, warren.ErrNoCapacity) || errors.Is(err, warren.ErrInvalid) || err != nil && ctx.Err() != nil {
 		return top, err
 	} else if err != nil {
 		return top, warren.Errorf(warren.ErrInvalid, "it isn't a whole OCI layout or `docker save` archive: %w", err)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images/internal/flatten"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
 const (
@@ -28,6 +29,8 @@ const (
 	maxDocumentBytes = 8 << 20
 	maxDocuments     = 64
 	maxLayers        = 512
+	// maxPackedBytes bounds an image's layers as they are sent, and an archive. It is twice what they may unpack to.
+	maxPackedBytes = 128 << 30
 	// maxSettingsBytes bounds what of a configuration is kept in the catalog and
 	// sent with every command.
 	maxSettingsBytes = 256 << 10
@@ -129,9 +132,13 @@ func (p *plan) check() error {
 		return warren.Errorf(warren.ErrInvalid, "its manifest has %d layers and its configuration %d; they must agree, at %d or fewer",
 			len(p.blobs), len(p.config.RootFS.DiffIDs), maxLayers)
 	}
+	room := int64(maxPackedBytes)
 	for i, blob := range p.blobs {
 		if blob.Digest.Validate() != nil || p.config.RootFS.DiffIDs[i].Validate() != nil || blob.Size < 0 {
 			return warren.Errorf(warren.ErrInvalid, "layer %d has a bad digest or size", i+1)
+		}
+		if room -= blob.Size; room < 0 {
+			return warren.Errorf(warren.ErrInvalid, "its layers take more than the limit of %s", bytesize.Size(maxPackedBytes))
 		}
 		if strings.HasSuffix(blob.MediaType, "+encrypted") {
 			return warren.Errorf(warren.ErrInvalid, "layer %d is encrypted; decrypt the image first", i+1)

@@ -20,6 +20,9 @@ import (
 // stall is how long a registry may say nothing.
 const stall = time.Minute
 
+// maxRefBytes is above the longest host, name, tag and digest together.
+const maxRefBytes = 1024
+
 // Credentials are a login to one registry. They go to no other host, nor to its mirrors.
 type Credentials struct {
 	// Host is as [RegistryHost] returns it.
@@ -36,6 +39,9 @@ func CheckRef(ref string) (host string, err error) {
 }
 
 func parseRef(ref string) (reference.Named, error) {
+	if len(ref) > maxRefBytes {
+		return nil, warren.Errorf(warren.ErrInvalid, "an image reference may have up to %d bytes, and %.80q has more", maxRefBytes, ref)
+	}
 	named, err := reference.ParseDockerRef(ref)
 	if err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "%q is not an image reference like python:3.13 or registry.example.com/team/app:1.2: %w", ref, err)

@@ -15,10 +15,13 @@ type Key struct {
 	Revision uint64 `json:"revision"`
 }
 
-func (k Key) id() string            { return k.ID }
-func (k Key) revision() uint64      { return k.Revision }
-func (k Key) clone() Key            { return k }
-func (k Key) indexKeys() []indexKey { return []indexKey{hashed(k.Hash), inRole(k.Role)} }
+func (k Key) id() string       { return k.ID }
+func (k Key) revision() uint64 { return k.Revision }
+func (k Key) clone() Key       { return k }
+
+func (k Key) indexKeys() []indexKey {
+	return []indexKey{hashed(k.Hash), inRole(k.Role), createdBy(k.User)}
+}
 
 func hashed(hash string) indexKey      { return indexKey{"hash", "", hash} }
 func inRole(role warren.Role) indexKey { return indexKey{"role", "", string(role)} }

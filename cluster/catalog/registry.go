@@ -23,9 +23,12 @@ type Sealed struct {
 	Data  []byte `json:"data"`
 }
 
-func (r Registry) id() string            { return r.ID }
-func (r Registry) revision() uint64      { return r.Revision }
-func (r Registry) indexKeys() []indexKey { return []indexKey{named(r.CreatedBy, r.Name)} }
+func (r Registry) id() string       { return r.ID }
+func (r Registry) revision() uint64 { return r.Revision }
+
+func (r Registry) indexKeys() []indexKey {
+	return []indexKey{named(r.CreatedBy, r.Name), createdBy(r.CreatedBy)}
+}
 
 func (r Registry) clone() Registry {
 	r.Login.Data = slices.Clone(r.Login.Data)

@@ -72,7 +72,7 @@ func (s Snapshot) id() string       { return s.ID }
 func (s Snapshot) revision() uint64 { return s.Revision }
 
 func (s Snapshot) indexKeys() []indexKey {
-	keys := []indexKey{named(s.CreatedBy, s.Name)}
+	keys := []indexKey{named(s.CreatedBy, s.Name), createdBy(s.CreatedBy)}
 	if s.Status == warren.SnapshotBuilding {
 		keys = append(keys, onNode(s.Builder))
 	}

@@ -38,6 +38,26 @@ type manifest struct {
 	Memory *Memory           `json:"memory,omitempty"`
 }
 
+// check keeps a manifest from leading outside its directory or its memory.
+func (m *manifest) check() error {
+	for name := range m.Files {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("it names %.80q, which is outside its directory", name)
+		}
+	}
+	if m.Memory == nil {
+		return nil
+	}
+	var end int64
+	for _, r := range m.Memory.Diff {
+		if size := m.Memory.Shape.MemBytes; r.Offset < end || r.Offset > size || r.Length < 0 || r.Length > size-r.Offset {
+			return errors.New("its diff is out of order, or outside its memory")
+		}
+		end = r.Offset + r.Length
+	}
+	return nil
+}
+
 // Memory describes saved memory, and what can resume it.
 type Memory struct {
 	vmm.Saved
@@ -189,7 +209,7 @@ func read(dir, want string) (*Capture, error) {
 	if json.Unmarshal(data, &head) == nil && head.Version != formatVersion {
 		return nil, fmt.Errorf("has format version %d, and this release reads version %d, so it needs a later release", head.Version, formatVersion)
 	}
-	if err := json.Unmarshal(data, &m); err != nil {
+	if err := cmp.Or(json.Unmarshal(data, &m), m.check()); err != nil {
 		return nil, fmt.Errorf("%w: its manifest is malformed (%w)", ErrDamaged, err)
 	}
 	c.Memory, c.files = m.Memory, m.Files

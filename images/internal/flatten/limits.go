@@ -16,12 +16,16 @@ type Limits struct {
 	Metadata int64
 }
 
-// DefaultLimits returns the limits that docs/images.md states.
+// DefaultLimits returns the limits that docs/limits.md states.
 func DefaultLimits() Limits {
-	return Limits{Bytes: 64 << 30, Entries: 2_000_000, Metadata: 256 << 20}
+	return Limits{Bytes: maxBytes, Entries: maxEntries, Metadata: maxMetadata}
 }
 
 const (
+	maxBytes    = 64 << 30
+	maxEntries  = 2_000_000
+	maxMetadata = 256 << 20
+
 	// tar2ext4 writes a wrong extent tree for a file over 42 GiB.
 	maxFileSize = 32 << 30
 

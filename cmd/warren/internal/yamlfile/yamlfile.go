@@ -20,8 +20,13 @@ import (
 	"github.com/warren-sandbox/warren"
 )
 
-// maxSize bounds the file, so that a wrong path such as a disk fails at once.
-const maxSize = 1 << 20
+const (
+	// maxSize bounds the file, so that a wrong path such as a disk fails at once.
+	maxSize = 1 << 20
+	// maxExpanded bounds it with every alias written out, where a node counts as nodeCost more than its text.
+	maxExpanded = 32 << 20
+	nodeCost    = 16
+)
 
 // Read returns a file's text, and its one mapping, which is empty if the file is.
 // kind says what the file is for.
@@ -53,10 +58,25 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 			return nil, nil, warren.Errorf(warren.ErrInvalid, `%s:%d: expected lines of "key: value", with a space after the colon`, path, next.Line)
 		case top.Content != nil:
 			return nil, nil, warren.Errorf(warren.ErrInvalid, `%s:%d: a second YAML document begins; remove the "---" before it`, path, next.Line)
+		case !fits(next):
+			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s has aliases that refer to themselves, or stand for over %d MiB", path, maxExpanded>>20)
 		default:
 			top = next
 		}
 	}
+}
+
+// fits stops at the bound, so it also ends on an alias that is inside its own anchor.
+func fits(top *yaml.Node) bool {
+	room := maxExpanded
+	for due := []*yaml.Node{top}; len(due) > 0 && room >= 0; {
+		n := due[len(due)-1]
+		if n.Alias != nil {
+			n = n.Alias
+		}
+		due, room = append(due[:len(due)-1], n.Content...), room-len(n.Value)-nodeCost*len(n.Content)
+	}
+	return room >= 0
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)

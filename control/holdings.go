@@ -1,0 +1,30 @@
+package control
+
+import "github.com/warren-sandbox/warren"
+
+// Every node has the whole catalog in memory, so these bound what one user adds to it.
+// Requests that come at once can pass them by as many.
+const (
+	maxKeys       = 10_000
+	maxRegistries = 10_000
+	maxSnapshots  = 100_000
+)
+
+// maxBuilds bounds the snapshots that a node is making, most of which then wait for their turn to boot.
+const maxBuilds = 10_000
+
+func errTooMany(most int, what string) error {
+	return warren.Errorf(warren.ErrOverQuota, "a user can have %d %s; delete some first", most, what)
+}
+
+func (c *Control) roomForSnapshot(user string) error {
+	if c.catalog.Holdings(user).Snapshots >= maxSnapshots {
+		return errTooMany(maxSnapshots, "snapshots")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.builds) >= maxBuilds {
+		return warren.Errorf(warren.ErrNoCapacity, "the node is already making %d snapshots; try again once some are ready", maxBuilds)
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package control
+
+import (
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestAUserAtALimitIsRefusedAndOthersAreNot(t *testing.T) {
+	rows := func(count int, owner string) string {
+		var list strings.Builder
+		for i := range count {
+			fmt.Fprintf(&list, `,{"id":"%d",%q:"full"}`, i, owner)
+		}
+		return list.String()[1:]
+	}
+	dir, ctx := filepath.Join(t.TempDir(), "catalog"), t.Context()
+	_, err := catalog.Rebuild(dir, "n", fmt.Appendf(nil, `{"version":6,"keys":[%s],"registries":[%s],"snapshots":[%s]}`,
+		rows(maxKeys, "user"), rows(maxRegistries, "created_by"), rows(3, "created_by")))
+	testenv.Must(t, err)
+	cat, err := catalog.Open(ctx, catalog.Config{Dir: dir})
+	testenv.Must(t, err)
+	defer cat.Close()
+	c, full := &Control{catalog: cat, builds: map[string]*build{}}, Caller{User: "full", Role: warren.RoleAdmin}
+
+	_, err = c.CreateKey(ctx, full, "full", "", false)
+	testenv.Fails(t, err, warren.ErrOverQuota, "10000 keys")
+	_, err = c.CreateRegistry(ctx, full, RegistrySettings{})
+	testenv.Fails(t, err, warren.ErrOverQuota, "10000 registry logins")
+	testenv.Must(t, cat.DeleteSnapshot(ctx, "0"))
+	testenv.Equal(t, "what each has", []catalog.Holdings{cat.Holdings("full"), cat.Holdings("other")}, []catalog.Holdings{{Keys: maxKeys, Registries: maxRegistries, Snapshots: 2}, {}})
+
+	testenv.Must(t, c.roomForSnapshot("full"))
+	for i := range maxBuilds {
+		c.builds[strconv.Itoa(i)] = nil
+	}
+	testenv.Fails(t, c.roomForSnapshot("other"), warren.ErrNoCapacity, "10000 snapshots")
+}
