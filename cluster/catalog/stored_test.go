@@ -1,0 +1,54 @@
+package catalog
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+// Each has one record of every kind, with every field set.
+func TestReleasedCheckpointsOpenWhole(t *testing.T) {
+	for _, version := range []int{6, 7} {
+		path, s := fmt.Sprintf("testdata/checkpoint-v%d.json", version), newState()
+		f, err := os.Open(path)
+		testenv.Must(t, err)
+		testenv.Must(t, s.Restore(f))
+		testenv.Keeps(t, path, s.checkpoint())
+		testenv.Equal(t, "the format in use", s.format, version)
+	}
+}
+
+// The archive has a node's catalog/, less its reserve: a checkpoint, and a log that goes on from it.
+func TestAReleasedDirectoryOpensWholeAndTakesChanges(t *testing.T) {
+	archive, err := zip.OpenReader("testdata/directory-v7.zip")
+	testenv.Must(t, err)
+	defer archive.Close()
+	dir := t.TempDir()
+	testenv.Must(t, os.CopyFS(dir, archive))
+
+	salvaged, node, err := Salvage(dir)
+	testenv.Must(t, err)
+	testenv.Equal(t, "its node", node, "n")
+	testenv.Keeps(t, "testdata/directory-v7.json", json.RawMessage(salvaged))
+
+	c := open(t, dir)
+	exported, err := c.Export()
+	testenv.Must(t, err)
+	testenv.Keeps(t, "testdata/directory-v7.json", json.RawMessage(exported))
+	testenv.Fails(t, c.CreateSandbox(t.Context(), sandbox("new", "u", "b")), warren.ErrConflict)
+	testenv.Must(t, c.CreateSandbox(t.Context(), sandbox("new", "u", "c")))
+}
+
+type exchange struct {
+	Request Request
+	Answer  Answer
+}
+
+func TestTheCallBetweenCatalogsKeepsItsFields(t *testing.T) {
+	testenv.Reads(t, "testdata/call-v1.json", &exchange{})
+}

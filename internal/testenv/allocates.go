@@ -1,0 +1,20 @@
+package testenv
+
+import (
+	"runtime/metrics"
+	"testing"
+)
+
+// Allocates fails the test if the process allocates over most bytes while work runs.
+func Allocates(t testing.TB, most int, work func()) {
+	t.Helper()
+	total := func() uint64 {
+		sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	before := total()
+	if work(); total()-before > uint64(most) {
+		t.Errorf("it allocated %d bytes, and may take %d", total()-before, most)
+	}
+}
