@@ -1,8 +1,10 @@
 package control
 
 import (
+	"encoding/base64"
 	"errors"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -13,13 +15,14 @@ import (
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
-// Users keep download links for as long as their sandboxes last.
-func TestATokenOfVersion1OpensWhole(t *testing.T) {
-	const stored = "eyJhbGciOiJIUzI1NiIsImtpZCI6ImsiLCJ0eXAiOiJKV1QifQ.eyJzdWIiOiJiIiwiYXVkIjpbImRvd25sb2FkIl0sImV4cCI6NDAwMDAwMDAwMCwibGluayI6ImwiLCJwb3J0Ijo4MCwia2VlcF9ob3N0Ijp0cnVlLCJwYXRoIjoiL2EiLCJ0eXBlIjoidGV4dC9jc3YiLCJpbmxpbmUiOnRydWV9.OxF3YMtvHeQbFdblhcGljfqBq0VrVQyLra6X4gswTgI"
+const tokenV1 = "eyJhbGciOiJIUzI1NiIsImtpZCI6ImsiLCJ0eXAiOiJKV1QifQ.eyJzdWIiOiJiIiwiYXVkIjpbImRvd25sb2FkIl0sImV4cCI6NDAwMDAwMDAwMCwibGluayI6ImwiLCJwb3J0Ijo4MCwia2VlcF9ob3N0Ijp0cnVlLCJwYXRoIjoiL2EiLCJ0eXBlIjoidGV4dC9jc3YiLCJpbmxpbmUiOnRydWV9.OxF3YMtvHeQbFdblhcGljfqBq0VrVQyLra6X4gswTgI"
+
+// issuer returns a control that has the key and the link of tokenV1.
+func issuer(t testing.TB) *Control {
 	ctx, dir := t.Context(), t.TempDir()
 	cat, err := catalog.Open(ctx, catalog.Config{Dir: dir, Node: "n"})
 	testenv.Must(t, err)
-	defer cat.Close()
+	t.Cleanup(func() { _ = cat.Close() })
 	sealer, err := seal.Open(filepath.Join(dir, gate.SealKeyFile))
 	testenv.Must(t, err)
 	testenv.Must(t, errors.Join(
@@ -27,10 +30,32 @@ func TestATokenOfVersion1OpensWhole(t *testing.T) {
 		cat.CreateSnapshot(ctx, catalog.Snapshot{Snapshot: warren.Snapshot{ID: "s"}}),
 		cat.CreateSandbox(ctx, catalog.Sandbox{Sandbox: warren.Sandbox{ID: "b", SnapshotID: "s"}, Links: []catalog.Link{{ID: "l"}}}),
 	))
-	c := &Control{catalog: cat, gate: &gate.Gate{Vault: vault.New(cat, sealer)}}
-	said, err := c.verify(stored, forDownload)
+	return &Control{catalog: cat, gate: &gate.Gate{Vault: vault.New(cat, sealer)}}
+}
+
+// Users keep download links for as long as their sandboxes last.
+func TestATokenOfVersion1OpensWhole(t *testing.T) {
+	c := issuer(t)
+	said, err := c.verify(tokenV1, forDownload)
 	testenv.Must(t, err)
-	again, err := c.sign(ctx, said)
+	again, err := c.sign(t.Context(), said)
 	testenv.Must(t, err)
-	testenv.Equal(t, "the token", again, stored)
+	testenv.Equal(t, "the token", again, tokenV1)
+}
+
+func FuzzToken(f *testing.F) {
+	c, parts := issuer(f), strings.Split(tokenV1, ".")
+	f.Add(tokenV1)
+	for _, header := range []string{`{"alg":"none","kid":"k"}`, `{"alg":"HS256","kid":{}}`} {
+		f.Add(base64.RawURLEncoding.EncodeToString([]byte(header)) + "." + parts[1] + ".")
+	}
+	f.Fuzz(func(t *testing.T, token string) {
+		if _, err := c.verify(token, forDownload); err != nil {
+			testenv.Fails(t, err, warren.ErrUnauthenticated)
+		} else if !strings.HasPrefix(token, parts[0]+"."+parts[1]+".") {
+			t.Error("it passes, and says what was never signed")
+		}
+		_, err := c.verify(token, forService)
+		testenv.Fails(t, err, warren.ErrUnauthenticated)
+	})
 }

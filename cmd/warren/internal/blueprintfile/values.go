@@ -143,7 +143,7 @@ func (f *File) seconds(to *int) reader {
 			text += "s"
 		}
 		d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
-		*to = int((d + time.Second - 1) / time.Second)
+		*to = int((d-1)/time.Second) + 1
 		return err == nil && d > 0
 	})
 }

@@ -1,0 +1,91 @@
+package mask
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+const fuzzSecret = "s3cs3cret"
+
+func inPieces(data []byte, size uint8) io.Reader {
+	var readers []io.Reader
+	for piece := range slices.Chunk(data, int(size)+1) {
+		readers = append(readers, bytes.NewReader(piece))
+	}
+	return io.MultiReader(readers...)
+}
+
+func FuzzStream(f *testing.F) {
+	f.Add("an abababab echo ababab", "ababab", "b echo a", uint8(2))
+	f.Fuzz(func(t *testing.T, text, first, second string, piece uint8) {
+		secrets := New(first, second)
+		var texts []string
+		for _, secret := range secrets {
+			texts = append(texts, string(secret))
+		}
+		got, err := io.ReadAll(secrets.Stream(inPieces([]byte(text), piece)))
+		testenv.Must(t, err)
+		testenv.Equal(t, "the stream", string(got), naive(text, texts))
+	})
+}
+
+func FuzzWebSocket(f *testing.F) {
+	f.Add([]byte("\x01\x06s3cs3c\x89\x09"+fuzzSecret+"\x80\x03ret"), uint8(3))
+	f.Add([]byte("\x82\x7e\x00\x09"+fuzzSecret+"\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xffs3c"), uint8(0))
+	f.Fuzz(func(t *testing.T, frames []byte, piece uint8) {
+		var passed []byte
+		testenv.Allocates(t, 1<<20+256*len(frames), func() { passed, _ = io.ReadAll(New(fuzzSecret).WebSocket(inPieces(frames, piece))) })
+		var message []byte
+		for r := bytes.NewReader(passed); r.Len() > 0; {
+			first, size, err := readFrameHead(r)
+			testenv.Must(t, err)
+			payload := make([]byte, size)
+			_, err = io.ReadFull(r, payload)
+			testenv.Must(t, err)
+			if first&controlBit == 0 {
+				if payload = append(message, payload...); first&finalBit == 0 {
+					message = payload
+				} else {
+					message = nil
+				}
+			}
+			if bytes.Contains(payload, []byte(fuzzSecret)) {
+				t.Fatalf("the guest gets %q", payload)
+			}
+		}
+	})
+}
+
+// tally is a budget that only counts.
+type tally struct{ held int64 }
+
+func (b *tally) Reserve(n int64) error { b.held += n; return nil }
+func (b *tally) Free(n int64)          { b.held -= n }
+
+func FuzzGRPC(f *testing.F) {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = w.Write([]byte("<" + fuzzSecret + ">"))
+	testenv.Must(f, w.Close())
+	f.Add(slices.Concat([]byte("\x00\x00\x00\x00\x09"+fuzzSecret+"\x01\x00\x00\x00"), []byte{byte(packed.Len())}, packed.Bytes()), uint8(4), true)
+	f.Add([]byte("\x01\x00\x00\x00\x0e\x01\x09\x00\xf6\xff"+fuzzSecret+"\x00\xff\xff\xff\xff"+fuzzSecret), uint8(0), false)
+	f.Fuzz(func(t *testing.T, messages []byte, piece uint8, gzipped bool) {
+		budget := &tally{}
+		passed, _ := io.ReadAll(New(fuzzSecret).GRPC(inPieces(messages, piece), map[bool]string{true: "gzip", false: "deflate"}[gzipped], budget))
+		testenv.Equal(t, "what is still held", budget.held, 0)
+		for len(passed) > 0 {
+			end := min(5+int(binary.BigEndian.Uint32(passed[1:])), len(passed))
+			if passed[0]&1 != 0 || strings.Contains(string(passed[5:end]), fuzzSecret) {
+				t.Fatalf("the guest gets %q", passed[:end])
+			}
+			passed = passed[end:]
+		}
+	})
+}
