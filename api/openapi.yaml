@@ -2514,7 +2514,7 @@ components:
         status:
           type: string
           enum: [ready, not_ready, cordoned, draining, drained, unreachable, lost]
-        status_message: {type: string}
+        status_message: {type: string, description: 'Why it is not ready, or that its release is behind or ahead of the answering node''s.'}
         address: {type: string, description: Where other nodes reach it.}
         labels: {$ref: '#/components/schemas/NodeLabels'}
         version: {type: string}

@@ -17,7 +17,7 @@ func FuzzForgedState(f *testing.F) {
 	f.Add(append(huge, sign([]byte("another key"), huge)...))
 	f.Add(head)
 	f.Fuzz(func(t *testing.T, state []byte) {
-		testenv.Allocates(t, 1<<20, func() {
+		testenv.Allocates(t, 0, func() {
 			_, err := new(Engine).Restore(state, Config{Key: []byte("a key that nothing was saved with")})
 			testenv.Fails(t, err, ErrBadState)
 		})

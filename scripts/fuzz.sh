@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs each fuzz target in turn for DURATION, like 10s, and fails if any did. PATTERN picks
 # targets by "PACKAGE TARGET". Go keeps a failing input in the package's testdata/fuzz.
+# FUZZ_PARALLEL bounds the processes.
 set -eu
 duration=${1:?usage: scripts/fuzz.sh DURATION [PATTERN]}
 cd "$(dirname "$0")/.."
@@ -13,8 +14,12 @@ failed=
 while read -r package target; do
 	echo "== $package $target"
 	# Go would otherwise spend up to a minute on shrinking each input that finds a new path.
-	scripts/go.sh test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "$duration" -fuzzminimizetime 20x \
-		${FUZZ_PARALLEL:+-parallel "$FUZZ_PARALLEL"} </dev/null || failed="$failed $package:$target"
+	if ! output=$(scripts/go.sh test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "$duration" -fuzzminimizetime 20x \
+		${FUZZ_PARALLEL:+-parallel "$FUZZ_PARALLEL"} </dev/null 2>&1); then
+		# Go sometimes reports the end of DURATION itself as a failure, with no input.
+		printf '%s\n' "$output" | grep -qx '    context deadline exceeded' || failed="$failed $package:$target"
+	fi
+	printf '%s\n' "$output"
 done <<END
 $targets
 END

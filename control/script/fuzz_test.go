@@ -21,7 +21,7 @@ func FuzzStateFile(f *testing.F) {
 		file, err := os.Open(path)
 		testenv.Must(t, err)
 		defer file.Close()
-		testenv.Allocates(t, 1<<20+len(data), func() { _, err = verify(file, sum) })
+		testenv.Allocates(t, len(data), func() { _, err = verify(file, sum) })
 		testenv.Equal(t, "it opens", err == nil, bytes.Equal(data, genuine))
 	})
 }

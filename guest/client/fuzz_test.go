@@ -46,7 +46,7 @@ func FuzzGuest(f *testing.F) {
 		c := client.New(func(context.Context) (net.Conn, error) { return monologue{says: strings.NewReader(says)}, nil })
 		for _, call := range []func(*testing.T, *client.Client) error{runCommand, readFile, searchFiles, readPort, askActivity} {
 			var err error
-			testenv.Allocates(t, wire.MaxCall+1<<20+64*len(says), func() { err = call(t, c) })
+			testenv.Allocates(t, wire.MaxCall+64*len(says), func() { err = call(t, c) })
 			if err == nil {
 				continue
 			}

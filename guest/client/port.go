@@ -66,7 +66,11 @@ func (p *Port) Read(b []byte) (int, error) {
 	if p.err != nil {
 		return 0, p.err
 	}
-	return in.Read(b)
+	n, err := in.Read(b)
+	if err != nil {
+		p.err = p.call.fault(err)
+	}
+	return n, p.err
 }
 
 func (p *Port) advance() error {

@@ -14,7 +14,7 @@ func FuzzFrames(f *testing.F) {
 	f.Add([]byte("\x26\x00\x20\x00\x00cut short"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		var again []byte
-		testenv.Allocates(t, MaxCall+1<<20+16*len(stream), func() {
+		testenv.Allocates(t, MaxCall+16*len(stream), func() {
 			for r := NewReader(iotest.HalfReader(bytes.NewReader(stream))); ; {
 				kind, err := r.Next()
 				if err != nil {

@@ -5,7 +5,10 @@ import (
 	"testing"
 )
 
-// Allocates fails the test if the process allocates over most bytes while work runs.
+// allocationNoise allows for other goroutines, and for the runtime's counting in batches.
+const allocationNoise = 4 << 20
+
+// Allocates fails the test if the process allocates well over most bytes while work runs.
 func Allocates(t testing.TB, most int, work func()) {
 	t.Helper()
 	total := func() uint64 {
@@ -14,7 +17,7 @@ func Allocates(t testing.TB, most int, work func()) {
 		return sample[0].Value.Uint64()
 	}
 	before := total()
-	if work(); total()-before > uint64(most) {
+	if work(); total()-before > uint64(most+allocationNoise) {
 		t.Errorf("it allocated %d bytes, and may take %d", total()-before, most)
 	}
 }

@@ -41,7 +41,7 @@ func FuzzWebSocket(f *testing.F) {
 	f.Add([]byte("\x82\x7e\x00\x09"+fuzzSecret+"\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xffs3c"), uint8(0))
 	f.Fuzz(func(t *testing.T, frames []byte, piece uint8) {
 		var passed []byte
-		testenv.Allocates(t, 1<<20+256*len(frames), func() { passed, _ = io.ReadAll(New(fuzzSecret).WebSocket(inPieces(frames, piece))) })
+		testenv.Allocates(t, 256*len(frames), func() { passed, _ = io.ReadAll(New(fuzzSecret).WebSocket(inPieces(frames, piece))) })
 		var message []byte
 		for r := bytes.NewReader(passed); r.Len() > 0; {
 			first, size, err := readFrameHead(r)
