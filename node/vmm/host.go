@@ -28,7 +28,7 @@ const (
 
 	// A panic restarts the guest at once, and a restart ends the machine. Bounce
 	// buffers would take 64 MiB, and no virtio device needs them.
-	kernelArgs = "console=ttyS0 quiet panic=-1 swiotlb=noforce no_timer_check cryptomgr.notests i8042.noaux i8042.nokbd"
+	kernelArgs = "console=ttyS0 quiet printk.time=1 panic=-1 swiotlb=noforce no_timer_check cryptomgr.notests i8042.noaux i8042.nokbd"
 	// pmemShare bounds a pmem root as a multiple of the guest's memory. Mapping
 	// it costs the guest a 64th of its size.
 	pmemShare = 4
@@ -44,6 +44,7 @@ type Config struct {
 	Scope string
 	// Kernel and Initramfs are root's, read-only, and best on the machines' filesystem.
 	Kernel, Initramfs string
+	DiskRate          Rate
 	Log               *slog.Logger
 }
 
@@ -121,6 +122,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	plan, err := h.Plan(s)
 	if err != nil {
 		return nil, err
+	}
+	if s.Origin != TemplateBoot {
+		plan.DiskRate = h.DiskRate
 	}
 	if err := os.Mkdir(s.Dir, 0o700); err != nil {
 		return nil, err
