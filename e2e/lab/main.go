@@ -95,6 +95,11 @@ func run(ctx context.Context, assetsDir, memory, system string, argv []string) (
 	// A pipe, because QEMU would leave a terminal non-blocking.
 	qemu.Stdout, qemu.Stderr = struct{ io.Writer }{os.Stdout}, os.Stderr
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	console, err := qemu.StdinPipe()
+	if err != nil {
+		return 0, err
+	}
+	go keepAwake(console)
 	if err := qemu.Run(); err != nil {
 		return 0, fmt.Errorf("run QEMU: %w", errors.Join(context.Cause(ctx), err))
 	}
@@ -103,6 +108,17 @@ func run(ctx context.Context, assetsDir, memory, system string, argv []string) (
 		return 0, errors.New("the machine ended before the command did")
 	}
 	return code, nil
+}
+
+// keepAwake interrupts the machine until it ends. While that runs guests, it can miss its timer's
+// interrupt, and then sleeps until any other comes. A terminal swallows this byte.
+func keepAwake(console io.Writer) {
+	const xon = 0x11
+	for range time.Tick(200 * time.Millisecond) {
+		if _, err := console.Write([]byte{xon}); err != nil {
+			return
+		}
+	}
 }
 
 // shareRoot serves the host's files on a socket.
