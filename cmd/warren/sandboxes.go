@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -107,11 +109,13 @@ func logsCommand() *cobra.Command {
 				return nil
 			}
 			text := strings.ReplaceAll(string(data), "\r", "")
+			if !out.json && term.IsTerminal(int(os.Stdout.Fd())) {
+				text = printable(text, '\n', '\t')
+			}
 			if err == nil && out.json && (text != "" || !*follow) {
 				err = out.value(map[string]any{"text": text, "next_offset": offset}, "")
 			} else if err == nil {
-				// A pipe often ends at a terminal too.
-				_, err = io.WriteString(cmd.OutOrStdout(), printable(text, '\n', '\t'))
+				_, err = io.WriteString(cmd.OutOrStdout(), text)
 			}
 			if !*follow {
 				break

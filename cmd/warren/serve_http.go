@@ -10,11 +10,18 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api"
 	"github.com/warren-sandbox/warren/cluster/peer"
 )
 
-// drainWait is how long requests in flight get once the node is told to end.
-const drainWait = 10 * time.Second
+const (
+	// drainWait is how long requests in flight get once the node is told to end.
+	drainWait = 10 * time.Second
+	// maxInFlight counts WebSockets and service URLs too.
+	maxInFlight = 100_000
+)
+
+var tooBusy = api.Waiting(warren.Errorf(warren.ErrUnavailable, "the node has %d requests in flight, which is its limit; try again", maxInFlight))
 
 // door serves the node's listeners. Requests wait until it has been given a handler.
 type door struct {
@@ -68,8 +75,12 @@ func (d *door) beforeClosing(last func()) {
 }
 
 func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	d.inFlight.Add(1)
 	defer d.inFlight.Add(-1)
+	if d.inFlight.Add(1) > maxInFlight {
+		w.Header().Set("Connection", "close")
+		tooBusy.ServeHTTP(w, r)
+		return
+	}
 	for {
 		d.mu.Lock()
 		handler, given := d.handler, d.given

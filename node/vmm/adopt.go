@@ -53,7 +53,8 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if json.Unmarshal(data, &m.record) != nil {
+	// A newer record may have fields of other types. Its version is read all the same.
+	if err := json.Unmarshal(data, &m.record); err != nil && m.record.Version <= recordVersion {
 		return nil, os.RemoveAll(dir)
 	}
 	if m.record.Version != recordVersion {

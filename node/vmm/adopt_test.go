@@ -14,7 +14,7 @@ func TestARecordOfVersion1OpensWholeAndANewerOneIsLeftAlone(t *testing.T) {
 	testenv.Reads(t, "testdata/machine-v1.json", &record{})
 
 	path := filepath.Join(t.TempDir(), recordFile)
-	testenv.Must(t, os.WriteFile(path, []byte(`{"version":2}`), 0o600))
+	testenv.Must(t, os.WriteFile(path, []byte(`{"uid":"of another type","version":2}`), 0o600))
 	_, err := new(Host).Adopt(t.Context(), filepath.Dir(path), "")
 	testenv.Fails(t, err, warren.ErrUnsupported, "format version 2")
 	_, err = os.Stat(path)

@@ -1,0 +1,26 @@
+package main
+
+import (
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestOneRequestTooManyIsRefusedAtOnce(t *testing.T) {
+	d := openDoor(t.Context(), slog.Default())
+	d.answerWith(http.NotFoundHandler())
+	ask := func() *httptest.ResponseRecorder {
+		w := httptest.NewRecorder()
+		d.ServeHTTP(w, httptest.NewRequest("GET", "/v1/nodes", nil))
+		return w
+	}
+	d.inFlight.Store(maxInFlight)
+	refused := ask()
+	testenv.Equal(t, "status", refused.Code, 503)
+	testenv.Contains(t, refused.Body.String(), "100000 requests in flight")
+	d.inFlight.Add(-1)
+	testenv.Equal(t, "once one has ended", ask().Code, 404)
+}
