@@ -30,6 +30,7 @@ LAB_TESTS ?= ^TestReadme|^TestCore
 LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples)
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
+LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
 
 .PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
@@ -138,8 +139,8 @@ lint:
 	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --cache-dir $(CACHE)/mypy examples
 	$(CACHE)/sdk/venv/bin/mypy --strict --python-executable $(CACHE)/peer/bin/python --cache-dir $(CACHE)/mypy bench
 	$(CACHE)/sdk/venv/bin/mypy --strict --cache-dir $(CACHE)/mypy sdk/python/src sdk/python/examples
-	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(QUICKJS_SCRIPTS) $(CACHE)/sdk/js/
-	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(QUICKJS_SCRIPTS)
+	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(LINTED_SCRIPTS) $(CACHE)/sdk/js/
+	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(LINTED_SCRIPTS)
 	shellcheck scripts/*.sh .ci/run images/assets/*.sh systemd/debian/p* e2e/system/*.sh
 
 test-parts:
