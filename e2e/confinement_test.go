@@ -62,11 +62,15 @@ func TestAHostileSandboxLeavesItsNeighbourAndTheNodeAnswering(t *testing.T) {
 }
 
 // Only lower bounds are checked, which no slow machine can miss.
-func TestRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
+func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, t.TempDir(), "--disk-rate", "1MiB", "--egress-rate", "128KiB", "--pause-on-exit", "always")
 	u, site := newUser(t, n), newHostName("large")
-	world.Host(site, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 768<<10)) })
+	world.Host(site, func(w http.ResponseWriter, r *http.Request) {
+		if sent, _ := io.Copy(io.Discard, r.Body); sent == 0 {
+			_, _ = w.Write(make([]byte, 768<<10))
+		}
+	})
 	sb, resting := u.create(client.SandboxSpec{DeleteAfterStopSeconds: new(1)}), u.create(client.SandboxSpec{})
 	recall := u.remember(sb)
 	must(t, u.PauseSandbox(t.Context(), resting.ID))
@@ -74,7 +78,11 @@ func TestRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	n.Signal(syscall.SIGTERM)
 	testenv.Equal(t, "machines left", hypervisors(n), nil)
 	time.Sleep(time.Second)
+	// A node with no room for it yet must not take it for one that has been stopped for too long.
+	n.Args = append(n.Args, "--min-free-disk", "1000TiB")
 	must(t, n.Start(t.Context()))
+	testenv.Eventually(t, "the node has tried", func() bool { return strings.Contains(n.Log(), "its next request tries again") })
+	must(t, n.Restart(t.Context(), "--min-free-disk", "512MiB"))
 	testenv.Eventually(t, "it runs again with no request", func() bool {
 		_, err := os.Stat(filepath.Join(n.DataDir(), "sandboxes", sb.ID, "suspended"))
 		return err != nil && len(hypervisors(n)) == 1
@@ -84,8 +92,9 @@ func TestRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 
 	took := strings.Fields(u.sh(sb, `TIMEFORMAT=%R; exec 2>&1
 		(time dd if=/dev/zero of=/file bs=256k count=28 oflag=direct status=none) &
-		curl -sf -o /dev/null -w '%{time_total}\n' http://`+site+`; wait`))
-	testenv.Equal(t, "times", len(took), 2)
+		curl="curl -sf -o /dev/null -w %{time_total}\\n http://`+site+`"
+		$curl & head -c 768k /dev/zero | $curl --data-binary @-; wait`))
+	testenv.Equal(t, "times", len(took), 3)
 	for _, text := range took {
 		if seconds, _ := time.ParseDuration(text + "s"); seconds < 4500*time.Millisecond {
 			t.Errorf("six seconds' worth of bytes took %s s", text)

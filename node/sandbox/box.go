@@ -190,6 +190,8 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) { sb.Arriving = true })
 	case sb.Status == warren.SandboxProvisioning && sb.Whole() && sb.Saved == "":
 		return atOnce, b.commit(sb, (*catalog.Sandbox).Outrun)
+	case sb.Status == warren.SandboxProvisioning && b.m.suspending.Load():
+		return untilWoken, nil
 	case sb.Status == warren.SandboxProvisioning:
 		return atOnce, b.start(sb)
 	case !running && sb.Status == warren.SandboxReady:

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -62,6 +63,8 @@ type Manager struct {
 	cancel  context.CancelCauseFunc
 	owners  sync.WaitGroup
 	unwatch func()
+	// suspending is set by [Manager.Suspend].
+	suspending atomic.Bool
 
 	// mu guards boxes, and the shared fields of each.
 	mu    sync.Mutex

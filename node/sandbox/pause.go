@@ -20,6 +20,11 @@ import (
 // Pause asks for a sandbox to be saved and its machine ended. It first waits for
 // one that is starting. [Manager.Stopped] gives the outcome.
 func (m *Manager) Pause(ctx context.Context, id string) error {
+	m.leaveStopped(id)
+	return m.pause(ctx, id)
+}
+
+func (m *Manager) pause(ctx context.Context, id string) error {
 	for {
 		sb, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
 			switch sb.Leaving = false; {

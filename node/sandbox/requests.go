@@ -15,6 +15,8 @@ func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		if !resting(sb.Status) || sb.Leaving {
 			return alive(sb)
+		} else if m.suspending.Load() {
+			return errClosing
 		}
 		if dropMemory {
 			setSaved(sb, "")
@@ -37,6 +39,7 @@ func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
 // Stop asks for a sandbox to be shut down, or paused if that is its setting and
 // dropMemory isn't set. It does nothing to one that is stopped.
 func (m *Manager) Stop(ctx context.Context, id string, dropMemory bool) error {
+	m.leaveStopped(id)
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		if err := alive(sb); err != nil || resting(sb.Status) {
 			sb.Leaving = false

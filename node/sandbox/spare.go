@@ -114,7 +114,9 @@ func (m *Manager) Enter(ctx context.Context, spares ...*Spare) (records []catalo
 	}
 	m.mu.Unlock()
 	waypoint.Pass("enter")
-	err = m.cfg.Catalog.CreateSandboxes(catalog.Patient(ctx), records)
+	if err = errClosing; !m.suspending.Load() {
+		err = m.cfg.Catalog.CreateSandboxes(catalog.Patient(ctx), records)
+	}
 	waypoint.Pass("entered")
 	for _, s := range spares {
 		b := s.box
