@@ -123,7 +123,7 @@ func (b Booter) Call(ctx context.Context, m *vmm.Machine, call func(context.Cont
 	return m.Failure("the guest failed to start: %w", err)
 }
 
-// WarmUp runs a command that does nothing, so that a user's first finds the pages that it needs
+// WarmUp runs commands that do nothing, so that a user's first finds the pages that it needs
 // in place. It takes only the locale from run, as other variables can make a shell do things. A
 // guest with no shell goes without.
 func WarmUp(ctx context.Context, agent *client.Client, run warren.RunConfig) {
@@ -131,7 +131,17 @@ func WarmUp(ctx context.Context, agent *client.Client, run warren.RunConfig) {
 	maps.DeleteFunc(locale, func(name, _ string) bool { return name != "LANG" && !strings.HasPrefix(name, "LC_") })
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	cmd, err := agent.Exec(ctx, wire.Exec{Command: "echo", Run: warren.RunConfig{EnvVars: locale}, CloseStdin: true, KillOnDisconnect: true, Timeout: time.Minute})
+	// The SDKs ask for text, and the Go client for bytes.
+	for _, raw := range []bool{false, true} {
+		rehearse(ctx, agent, locale, raw)
+	}
+}
+
+func rehearse(ctx context.Context, agent *client.Client, locale map[string]string, raw bool) {
+	cmd, err := agent.Exec(ctx, wire.Exec{
+		Command: "echo warm", Run: warren.RunConfig{EnvVars: locale}, Raw: raw, CloseStdin: true, KillOnDisconnect: true,
+		Timeout: time.Minute, IdleTimeout: time.Minute, TTL: time.Millisecond,
+	})
 	if err != nil {
 		return
 	}

@@ -241,7 +241,13 @@ func (p *Pools) grow(ctx context.Context) bool {
 		}
 		return true
 	}
+	// It goes once through all that a create will ask of it, which is quicker the second time.
 	boot.WarmUp(ctx, s.Agent(), short[0].RunConfig)
+	renamed := s.Sandbox
+	renamed.Name = "warm-" + renamed.ID[:8]
+	if s.Become(ctx, renamed) == nil {
+		boot.WarmUp(ctx, s.Agent(), short[0].RunConfig)
+	}
 	// From here on it must never be the reason that a sandbox is refused.
 	p.cfg.Ledger.Release(s.Sandbox.ID)
 	p.mu.Lock()
