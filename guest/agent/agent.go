@@ -36,7 +36,7 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("set the workload's limits: %w", err)
 	}
-	system.ReportFreePages(load.Peak)
+	system.ReportFreePages(load.Peak())
 	accept, err := listen(sys.Vsock)
 	if err != nil {
 		return fmt.Errorf("listen for the host: %w", err)

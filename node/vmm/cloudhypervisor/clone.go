@@ -34,8 +34,8 @@ const cloneVersion = "v53.0"
 // release punches a hole in the zone's file, and drops its own copies only if that works.
 // A clone's file is shared and read-only, so the jail has the punch succeed and do nothing.
 // The disk needs real holes, and a seccomp filter knows files only by their descriptors.
-// The memory's come at about 31, and the disk's from about 66.
-var memoryOpensAmong = jail.Descriptors{From: 29, To: 37}
+// The memory's come at about 31, and only the four after them are sure to stay open.
+var memoryOpensAmong = jail.Descriptors{From: 29, To: 34}
 
 const (
 	configFile = "config.json"

@@ -12,7 +12,7 @@ const (
 	balloonDriver = "/sys/bus/virtio/drivers/virtio_balloon"
 	// reportAfterBytes is how much more than at boot a guest must be seen to hold.
 	reportAfterBytes = 64 << 20
-	lookEvery        = 5 * time.Second
+	lookEvery        = 10 * time.Second
 )
 
 // ReportFreePages has the kernel tell the host of the memory that it frees, from when the guest

@@ -121,10 +121,18 @@ func (w *Workload) emptyGroup() (string, error) {
 	return dir, errors.Join(set(dir, "pids.max", w.processes*3/4), set(dir, "memory.max", w.memory-min(w.memory/8, 32<<20)))
 }
 
-// Peak returns the most memory that the workload has held. Before Linux 5.19 that is unknown, and zero.
-func (w *Workload) Peak() int64 {
-	bytes, _ := readNumber(filepath.Join(w.dir, "memory.peak"))
-	return int64(bytes)
+// Peak returns what tells the most memory that the workload has held. Before Linux 5.19 that is
+// unknown, and zero. It allocates nothing, or an idle guest would grow with each look.
+func (w *Workload) Peak() func() int64 {
+	fd, _ := syscall.Open(filepath.Join(w.dir, "memory.peak"), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	buf := make([]byte, 20)
+	return func() (peak int64) {
+		n, _ := syscall.Pread(fd, buf, 0)
+		for _, digit := range bytes.TrimSpace(buf[:max(n, 0)]) {
+			peak = peak*10 + int64(digit-'0')
+		}
+		return peak
+	}
 }
 
 // Freeze stops every process, and holds back new commands.
