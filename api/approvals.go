@@ -41,12 +41,13 @@ func (s *server) getApproval(w http.ResponseWriter, r *http.Request, caller cont
 func (s *server) deciding(status warren.ApprovalStatus) operation {
 	return func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 		var req struct {
-			Scope warren.ApprovalScope `json:"scope"`
+			Scope     warren.ApprovalScope `json:"scope"`
+			IfPending bool                 `json:"if_pending"`
 		}
 		if err := decode(w, r, &req); err != nil {
 			return err
 		}
-		a, err := s.Control.Decide(r.Context(), caller, r.PathValue("id"), status, req.Scope)
+		a, err := s.Control.Decide(r.Context(), caller, r.PathValue("id"), status, req.Scope, req.IfPending)
 		return answer(w, http.StatusOK, a, err)
 	}
 }

@@ -1207,6 +1207,7 @@ paths:
               type: object
               properties:
                 scope: {$ref: '#/components/schemas/ApprovalScope'}
+                if_pending: {type: boolean, description: Return one that has been decided as it is.}
       responses:
         '200':
           description: Done.
@@ -1230,6 +1231,7 @@ paths:
               type: object
               properties:
                 scope: {$ref: '#/components/schemas/ApprovalScope'}
+                if_pending: {type: boolean, description: Return one that has been decided as it is.}
       responses:
         '200':
           description: Done.

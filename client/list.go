@@ -12,6 +12,8 @@ type Filter struct {
 	Status       string
 	// Labels must all hold. Each is "key" or "key=value".
 	Labels []string
+	// Own leaves out what others share.
+	Own bool
 	// AllUsers lists every user's. It needs an admin key.
 	AllUsers bool
 }
@@ -20,6 +22,9 @@ func (f Filter) query() url.Values {
 	q := url.Values{"label": f.Labels}
 	setIf(q, "name_contains", f.NameContains)
 	setIf(q, "status", f.Status)
+	if f.Own {
+		q.Set("created_by", "me")
+	}
 	if f.AllUsers {
 		q.Set("all", "true")
 	}

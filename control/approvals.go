@@ -39,13 +39,13 @@ func (c *Control) decidableApproval(caller Caller, id string) (warren.Approval, 
 	return a, err
 }
 
-// Decide approves or denies a request.
-func (c *Control) Decide(ctx context.Context, caller Caller, id string, status warren.ApprovalStatus, scope warren.ApprovalScope) (warren.Approval, error) {
+// Decide approves or denies a request. With ifPending, it returns one that has been decided as it is.
+func (c *Control) Decide(ctx context.Context, caller Caller, id string, status warren.ApprovalStatus, scope warren.ApprovalScope, ifPending bool) (warren.Approval, error) {
 	a, err := c.decidableApproval(caller, id)
 	if err != nil {
 		return a, err
 	}
-	return c.gate.Desk.Decide(ctx, a.ID, approval.Decision{Status: status, Scope: cmp.Or(scope, warren.Once), By: caller.User})
+	return c.gate.Desk.Decide(ctx, a.ID, approval.Decision{Status: status, Scope: cmp.Or(scope, warren.Once), By: caller.User, IfPending: ifPending})
 }
 
 // DeleteApproval takes back a decision, so that the sandbox has to ask again.

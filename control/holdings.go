@@ -10,7 +10,7 @@ const (
 	maxSnapshots  = 100_000
 )
 
-// maxBuilds bounds the snapshots that a node is making, most of which then wait for their turn to boot.
+// maxBuilds bounds the snapshots that a node is making for one user, most of which then wait for their turn to boot.
 const maxBuilds = 10_000
 
 func errTooMany(most int, what string) error {
@@ -21,10 +21,14 @@ func (c *Control) roomForSnapshot(user string) error {
 	if c.catalog.Holdings(user).Snapshots >= maxSnapshots {
 		return errTooMany(maxSnapshots, "snapshots")
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.builds) >= maxBuilds {
-		return warren.Errorf(warren.ErrNoCapacity, "the node is already making %d snapshots; try again once some are ready", maxBuilds)
+	making := 0
+	for _, s := range c.catalog.SnapshotsBuilding(c.catalog.Node()) {
+		if s.CreatedBy == user {
+			making++
+		}
+	}
+	if making >= maxBuilds {
+		return warren.Errorf(warren.ErrOverQuota, "the node is already making %d of your snapshots; try again once some are ready", maxBuilds)
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package control
 import (
 	"fmt"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -22,23 +21,27 @@ func TestAUserAtALimitIsRefusedAndOthersAreNot(t *testing.T) {
 	}
 	dir, ctx := filepath.Join(t.TempDir(), "catalog"), t.Context()
 	_, err := catalog.Rebuild(dir, "n", fmt.Appendf(nil, `{"version":6,"keys":[%s],"registries":[%s],"snapshots":[%s]}`,
-		rows(maxKeys, "user"), rows(maxRegistries, "created_by"), rows(3, "created_by")))
+		rows(maxKeys, "user"), rows(maxRegistries, "created_by"),
+		rows(maxSnapshots, "created_by")+","+strings.NewReplacer(`"id":"`, `"status":"building","builder":"n","id":"b`, "full", "busy").Replace(rows(maxBuilds, "created_by"))))
 	testenv.Must(t, err)
 	cat, err := catalog.Open(ctx, catalog.Config{Dir: dir})
 	testenv.Must(t, err)
 	defer cat.Close()
-	c, full := &Control{catalog: cat, builds: map[string]*build{}}, Caller{User: "full", Role: warren.RoleAdmin}
+	c, full := &Control{catalog: cat, node: anySize{}, cfg: Config{Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}}}, Caller{User: "full", Role: warren.RoleAdmin}
 
 	_, err = c.CreateKey(ctx, full, "full", "", false)
 	testenv.Fails(t, err, warren.ErrOverQuota, "10000 keys")
 	_, err = c.CreateRegistry(ctx, full, RegistrySettings{})
 	testenv.Fails(t, err, warren.ErrOverQuota, "10000 registry logins")
+	_, err = c.describeSnapshot(full, NewSnapshot{Name: "more"})
+	testenv.Fails(t, err, warren.ErrOverQuota, "100000 snapshots")
 	testenv.Must(t, cat.DeleteSnapshot(ctx, "0"))
-	testenv.Equal(t, "what each has", []catalog.Holdings{cat.Holdings("full"), cat.Holdings("other")}, []catalog.Holdings{{Keys: maxKeys, Registries: maxRegistries, Snapshots: 2}, {}})
+	testenv.Equal(t, "what each has", []catalog.Holdings{cat.Holdings("full"), cat.Holdings("other")}, []catalog.Holdings{{Keys: maxKeys, Registries: maxRegistries, Snapshots: maxSnapshots - 1}, {}})
 
 	testenv.Must(t, c.roomForSnapshot("full"))
-	for i := range maxBuilds {
-		c.builds[strconv.Itoa(i)] = nil
-	}
-	testenv.Fails(t, c.roomForSnapshot("other"), warren.ErrNoCapacity, "10000 snapshots")
+	testenv.Fails(t, c.roomForSnapshot("busy"), warren.ErrOverQuota, "10000 of your snapshots")
 }
+
+type anySize struct{ Node }
+
+func (anySize) Fits(warren.Shape) error { return nil }

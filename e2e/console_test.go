@@ -50,7 +50,7 @@ func TestBrowserConsoleShowsANodeAndTakesDecisions(t *testing.T) {
 	must(t, err)
 
 	c := u.cli()
-	contains(t, c.ok("approvals"), "ASKER", "planner")
+	contains(t, c.ok("approvals"), "planner")
 	for _, printed := range []string{c.ok("approvals", "show", first.ID), c.ok("approvals", "--json"), c.ok("snapshot", "ls", "--json")} {
 		if contains(t, printed, "<img src=x"); strings.ContainsAny(printed, "\u202e\x1b") {
 			t.Errorf("the command line printed %q", printed)

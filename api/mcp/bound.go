@@ -15,9 +15,9 @@ const (
 	maxError  = 4 << 10
 )
 
-// readable replaces what JSON or a host's store would refuse.
+// readable replaces what JSON or a host's store would refuse, and makes it no longer.
 func readable(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "?"), "\x00", "?")
 }
 
 // wholeRunes drops a character that the end of text cuts in two.

@@ -15,7 +15,7 @@ func TestAClippedTextKeepsWholeCharactersAndSaysWhatIsMissing(t *testing.T) {
 	testenv.Equal(t, "at the limit", clip("12345678", 8, "More."), "12345678")
 	testenv.Equal(t, "over it", clip("123456789", 8, "More."), "12\n[1 bytes are left out here, from offset 2. More.]\n456789")
 	testenv.Equal(t, "wide", clip(strings.Repeat("€", 10), 17, ""), "€\n[15 bytes are left out here, from offset 3.]\n€€€€")
-	testenv.Equal(t, "binary", clip("a\x00b\xff", 8, ""), "a\uFFFDb\uFFFD")
+	testenv.Equal(t, "binary", clip("a\x00b\xff", 8, ""), "a?b?")
 }
 
 func TestPagesHaveEveryLineOnce(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	_ "image/png"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -21,8 +22,9 @@ import (
 
 const (
 	// A model's provider may refuse the whole conversation for an image that is larger.
-	maxImage     = 3 << 20
-	maxImageSide = 8000
+	maxImage         = 3 << 20
+	maxImageSide     = 8000
+	maxDecodedPixels = 4 << 20
 
 	inBase64 = "base64"
 )
@@ -107,12 +109,21 @@ func showImage(file io.Reader, kind, size string) (result, error) {
 		return nil, fmt.Errorf("read the file: %w", err)
 	}
 	config, _, err := image.DecodeConfig(bytes.NewReader(data))
-	if err != nil || len(data) > maxImage || max(config.Width, config.Height) > maxImageSide {
+	if err != nil || len(data) > maxImage || max(config.Width, config.Height) > maxImageSide || !whole(data, config) {
 		return sayf("[An %s of %s bytes that can't be shown. Use run_command to make a PNG or JPEG of it, within %d MiB and %d pixels a side.]", kind, size, maxImage>>20, maxImageSide), nil
 	}
 	r := sayf("[An %s of %d by %d pixels.]", kind, config.Width, config.Height)
 	r.Content = append(r.Content, &sdk.ImageContent{Data: data, MIMEType: kind})
 	return r, nil
+}
+
+// whole decodes an image of the usual sizes. Of a larger one, which would take too much memory, it checks only the end.
+func whole(data []byte, config image.Config) bool {
+	if config.Width*config.Height <= maxDecodedPixels {
+		_, _, err := image.Decode(bytes.NewReader(data))
+		return err == nil
+	}
+	return slices.ContainsFunc([]string{"IEND\xaeB`\x82", "\xff\xd9", "\x00;"}, func(end string) bool { return bytes.HasSuffix(data, []byte(end)) })
 }
 
 type writeArgs struct {

@@ -62,9 +62,10 @@ func TestOnlyAnImageThatAModelTakesIsShown(t *testing.T) {
 		{picture(maxImageSide + 1), "can't be shown"},
 		{picture(3) + strings.Repeat("\x00", maxImage), "can't be shown"},
 		{picture(3)[:12], "can't be shown"},
+		{picture(3)[:45], "can't be shown"},
 		{"\x1f\x8b\x08\x00", "4 bytes, which looks like application/x-gzip"},
 		{"GIF89a is a format", "GIF89a is a format"},
-		{"caf\xe9", "caf\uFFFD|[Bytes that are not UTF-8"},
+		{"caf\xe9", "caf?|[Bytes that are not UTF-8"},
 		{"", "empty"},
 	} {
 		r := read(t, c.content, readArgs{})

@@ -44,6 +44,8 @@ type inSandbox struct {
 	Sandbox string `json:"sandbox" jsonschema:"The sandbox's name or id."`
 }
 
+func (in inSandbox) sandbox() string { return in.Sandbox }
+
 type paged struct {
 	Offset int64 `json:"offset,omitempty" jsonschema:"How many lines to skip. A result that was cut gives the offset to go on from."`
 }
@@ -54,7 +56,7 @@ type createArgs struct {
 }
 
 func (c Caller) createSandbox(ctx context.Context, args createArgs) (result, error) {
-	snapshot, err := c.chooseSnapshot(args.Snapshot)
+	snapshot, err := c.chooseSnapshot(ctx, args.Snapshot)
 	if err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func TestTheToolsAndTheirArgumentsAreThoseReleased(t *testing.T) {
 	}
 	testenv.Equal(t, "tools", got, []string{
 		"create_sandbox name? snapshot?",
-		"create_service_url expires_in_seconds? port sandbox",
+		"create_service_url expires_in_seconds? port sandbox (destroys)",
 		"delete_sandbox sandbox (destroys)",
 		"describe_interpreter interpreter offset? (reads)",
 		"fork_sandbox count? sandbox",

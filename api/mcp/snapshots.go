@@ -1,11 +1,9 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/warren-sandbox/warren"
@@ -17,16 +15,6 @@ func snapshotTools() []tool {
 		name: "list_snapshots", title: "List snapshots", effect: reads, numbers: anyOffset,
 		description: "List what create_sandbox can start from: images and prepared machines, some with programs already running. Look here when the default may lack what the task needs.",
 	}, Caller.listSnapshots)}
-}
-
-// chooseSnapshot compares names as they were given, so that no other spelling needs to be thought of.
-func (c Caller) chooseSnapshot(asked string) (string, error) {
-	if len(c.Snapshots) == 0 {
-		return asked, nil
-	} else if asked = cmp.Or(asked, c.Snapshots[0]); !slices.Contains(c.Snapshots, asked) {
-		return "", fmt.Errorf("snapshot %.140q is not one that you were given; use %s", asked, strings.Join(c.Snapshots, " or "))
-	}
-	return asked, nil
 }
 
 func (c Caller) listSnapshots(ctx context.Context, args paged) (result, error) {

@@ -23,7 +23,7 @@ const (
 	reads effect = iota
 	adds
 	destroys
-	// runs is for the model's own code, which may do anything and reach the network.
+	// runs is for what may do anything and reach the network: the model's own code, and links to it.
 	runs
 )
 
@@ -66,7 +66,13 @@ func define[Args any](a about, call func(Caller, context.Context, Args) (result,
 			Name: a.name, Title: a.title, Description: a.description, InputSchema: schema,
 			Annotations: &sdk.ToolAnnotations{ReadOnlyHint: a.effect == reads, DestructiveHint: new(a.effect >= destroys), OpenWorldHint: new(a.effect == runs)},
 		}, func(ctx context.Context, _ *sdk.CallToolRequest, args Args) (result, any, error) {
-			r, err := call(ctx.Value(callerKey{}).(Caller), ctx, args)
+			c := ctx.Value(callerKey{}).(Caller)
+			if in, ok := any(args).(interface{ sandbox() string }); ok {
+				if err := c.mayEnter(ctx, in.sandbox()); err != nil {
+					return nil, nil, err
+				}
+			}
+			r, err := call(c, ctx, args)
 			if err != nil && ctx.Err() != nil {
 				err = fmt.Errorf("the call was cut off, and may have had its effect: %w", context.Cause(ctx))
 			}

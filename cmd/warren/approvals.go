@@ -66,7 +66,7 @@ func listApprovals(use, short string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return table(out, list, "ID\tASKER\tUSER\tSTATUS\tAGE\tREQUEST", func(a warren.Approval) []any {
+		return table(out, list, "ID\tSANDBOX\tUSER\tSTATUS\tAGE\tREQUEST", func(a warren.Approval) []any {
 			return []any{a.ID, cmp.Or(a.SandboxName, a.InterpreterName), a.User, decision(a), age(a.CreatedAt), asked(a)}
 		})
 	})

@@ -73,7 +73,9 @@ func watchUsage(ctx context.Context, c *client.Client, q client.UsageQuery, late
 		if !pause(ctx, topInterval) {
 			return
 		}
-		if next, err := c.Usage(ctx, q); err != nil {
+		brief, cancel := context.WithTimeout(ctx, 10*time.Second)
+		next, err := c.Usage(brief, q)
+		if cancel(); err != nil {
 			problem = "out of date: " + err.Error()
 		} else {
 			earlier, latest, problem = latest, next, missingNodes(next)

@@ -53,7 +53,7 @@ function card(a, me) {
   async function decide(verb, scope) {
     settle("Deciding…");
     try {
-      const decided = await post(`v1/approvals/${encodeURIComponent(a.id)}/${verb}`, { scope });
+      const decided = await post(`v1/approvals/${encodeURIComponent(a.id)}/${verb}`, { scope, if_pending: true });
       settle(badge(decided.status), ` ${decided.scope}`);
     } catch (error) {
       open = true;

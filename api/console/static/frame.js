@@ -37,8 +37,14 @@ window.addEventListener("message", ({ source, ports: [port] }) => {
   fit();
   tellSize();
   terminal.onResize(tellSize);
-  terminal.onData((text) => port.postMessage({ input: new TextEncoder().encode(text) }));
-  terminal.onBinary((text) => port.postMessage({ input: Uint8Array.from(text, (c) => c.charCodeAt(0)) }));
+  // A guest can ask the terminal questions without end, so the answers go in batches.
+  const typed = [];
+  const type = (bytes) => {
+    if (typed.length === 0) setTimeout(() => port.postMessage({ input: Uint8Array.from(typed.splice(0)) }));
+    for (const byte of bytes) typed.push(byte);
+  };
+  terminal.onData((text) => type(new TextEncoder().encode(text)));
+  terminal.onBinary((text) => type(Uint8Array.from(text, (c) => c.charCodeAt(0))));
   terminal.focus();
 });
 // A browser may not lay a frame out, or measure its font, until it is in sight.

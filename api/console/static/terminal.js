@@ -4,6 +4,8 @@ import { button, el, fill, update } from "./dom.js";
 
 // A browser reads a socket as fast as it is written, so output that the screen can't keep up with is dropped.
 const MOST_UNDRAWN = 4 << 20;
+// So is input that the guest doesn't take.
+const MOST_UNSENT = 4 << 20;
 
 const SHELL = { type: "execute", pty: true, encoding: "base64", timeout_seconds: 0, idle_timeout_seconds: -1, kill_on_disconnect: true };
 
@@ -26,7 +28,7 @@ function connect(id, port, report) {
   }
   port.onmessage = ({ data }) => {
     if (data.drawn) undrawn -= data.drawn;
-    if (data.input) send({ type: "input", data: encode(data.input) });
+    if (data.input && ws.bufferedAmount < MOST_UNSENT) send({ type: "input", data: encode(data.input) });
     if (data.size) {
       size = { cols: data.size.cols, rows: data.size.rows };
       send({ type: "resize", ...size });

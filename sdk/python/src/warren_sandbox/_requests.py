@@ -73,7 +73,7 @@ def get_approval(approval_id: str) -> Request[Approval]:
 
 def decide(approval_id: str, decision: str, always: bool) -> Request[Approval]:
     body = {"scope": "always" if always else "once"}
-    return Request("POST", _path(_APPROVALS, approval_id, decision), parse_approval, body)
+    return Request("POST", _path(_APPROVALS, approval_id, decision), parse_approval, body, repeatable=False)
 
 
 def delete_approval(approval_id: str) -> Request[None]:
