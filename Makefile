@@ -27,7 +27,7 @@ only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore
 # The end-to-end tests that take minutes each on a slow machine, which `make test-long` runs.
-LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples)
+LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples|AHostileSandbox|CoreRatesAre)
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
@@ -59,9 +59,10 @@ test: test-qemu
 		printf '\n%s\n' '*** NOT TESTED: THE CLOUD HYPERVISOR DRIVER ***' \
 			'cloud-hypervisor is not on PATH, so every VM above ran on QEMU. Put v53.0 there and run `make test-lab`.'; fi
 
-# Emulated guests want whole cores, so the packages take turns.
+# Emulated guests want whole cores, so their packages take turns.
 test-qemu: test-parts
-	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)' ./...
+	$(TEST_ENV) $(GO) test -count=1 -timeout 20m $$($(GO) list ./... | grep -vE '/(e2e|node/vmm)$$')
+	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)' ./node/vmm ./e2e
 
 test-long: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 1h -v -run '$(LONG_TESTS)' ./e2e

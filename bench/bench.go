@@ -75,7 +75,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	defer func() { err = errors.Join(err, r.close(), os.RemoveAll(r.Dir)) }()
 	report = Report{Format: formatVersion, Version: cfg.Version, Hardware: describeHardware(), Measures: []Measure{}}
 	if r.driverErr = r.openDriver(ctx); r.driverErr == nil {
-		report.Driver = r.driver.Traits().Name + " " + r.driver.Traits().Version
+		report.Driver, report.GuestKernel = r.driver.Traits().Name+" "+r.driver.Traits().Version, r.kernel
 	}
 	cfg.Began(report)
 	for _, each := range measures {

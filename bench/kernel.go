@@ -108,6 +108,9 @@ func coldBoot(ctx context.Context, booter boot.Booter, root string) (b booted, e
 		return b, err
 	}
 	b.took, b.host = time.Since(began), guestMemory(fmt.Sprint("/proc/", machine.PID()), "Anonymous")
+	if b.host == 0 {
+		return b, errors.New("the guest's memory wasn't found on the host")
+	}
 	said, err := runLine(ctx, agent, warren.RunConfig{}, "grep MemAvailable /proc/meminfo")
 	if err == nil {
 		_, err = fmt.Sscanf(said, "MemAvailable: %d", &b.available)

@@ -33,6 +33,9 @@ func measureReclaim(ctx context.Context, r *rig, m *Measure) error {
 		return errors.Join(err, fmt.Errorf("fill the memory: %+v", result))
 	}
 	freed, most := time.Now(), guestMemory(process, "Anonymous")
+	if most-before < 900<<20 {
+		return fmt.Errorf("the gibibyte wasn't seen on the host, where the sandbox went from %d bytes to %d", before, most)
+	}
 	held, changed := most, freed
 	for time.Since(changed) < stillFor {
 		if err := vmm.Sleep(ctx, time.Second); err != nil {

@@ -20,8 +20,10 @@ type Report struct {
 	Version  string   `json:"version"`
 	Hardware Hardware `json:"hardware"`
 	// Driver is empty if none can run here.
-	Driver   string    `json:"driver"`
-	Measures []Measure `json:"measures"`
+	Driver string `json:"driver"`
+	// GuestKernel is the one that the assets have guests boot.
+	GuestKernel string    `json:"guest_kernel,omitempty"`
+	Measures    []Measure `json:"measures"`
 }
 
 // Measure has figures that were taken in turn, under the same load.
@@ -114,6 +116,9 @@ func (r Report) Heading() string {
 	h := r.Hardware
 	text := fmt.Sprintf("Warren %s on %s\n%s, %d processors, %.1f GiB, Linux %s\n",
 		r.Version, cmp.Or(r.Driver, "no hypervisor"), h.CPU, h.Processors, inMiB(h.MemBytes)/1024, h.Kernel)
+	if r.GuestKernel != "" {
+		text += "Guests boot " + r.GuestKernel + ".\n"
+	}
 	if h.Virtual || strings.HasPrefix(r.Driver, drivers.QEMU) {
 		text += "This is a virtual machine, or its guests are emulated: go by the ratios, and not by the times.\n"
 	}

@@ -23,6 +23,7 @@ type rig struct {
 	Config
 	driver    vmm.Driver
 	driverErr error
+	kernel    string
 	// started is nil until a measure needs a node.
 	started *nodeproc.Node
 	unmount func() error
@@ -32,7 +33,7 @@ func (r *rig) openDriver(ctx context.Context) error {
 	a, err := assets.Load(r.AssetsDir)
 	if err != nil {
 		return err
-	} else if r.VMM != "auto" {
+	} else if r.kernel = a.KernelSource; r.VMM != "auto" {
 		r.driver, err = drivers.Open(ctx, r.VMM, a)
 	} else if r.driver, err = drivers.Open(ctx, drivers.CloudHypervisor, a); err != nil {
 		r.driver, err = drivers.Open(ctx, drivers.QEMU, a)

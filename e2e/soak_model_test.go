@@ -30,6 +30,8 @@ type soaker struct {
 	*user
 	dice             *rand.Rand
 	boxes, snapshots []*belief
+	// deleted has the ids whose deletes were acknowledged.
+	deleted []string
 	// killed counts the times that a sandbox's machine was.
 	killed func(id string) int
 	words  int
@@ -74,7 +76,7 @@ func (s *soaker) step(ctx context.Context) (string, error) {
 		return "fork", err
 	case n < 7:
 		s.boxes = slices.DeleteFunc(s.boxes, func(other *belief) bool { return other == b })
-		return "delete", s.DeleteSandbox(ctx, b.id)
+		return "delete", s.gone(b, s.DeleteSandbox(ctx, b.id))
 	case n < 10:
 		return "pause", s.PauseSandbox(ctx, b.id)
 	case n < 11:
@@ -83,7 +85,7 @@ func (s *soaker) step(ctx context.Context) (string, error) {
 	case n < 13 && len(s.snapshots) < soakSnapshots:
 		return "capture", s.keep(ctx, b)
 	case n < 13:
-		err := s.DeleteSnapshot(ctx, from.id)
+		err := s.gone(from, s.DeleteSnapshot(ctx, from.id))
 		if !errors.Is(err, warren.ErrConflict) {
 			s.snapshots = slices.DeleteFunc(s.snapshots, func(other *belief) bool { return other == from })
 		}
@@ -103,6 +105,13 @@ func (s *soaker) step(ctx context.Context) (string, error) {
 		return "files", s.carry(ctx, b)
 	}
 	return "command", s.swap(ctx, b)
+}
+
+func (s *soaker) gone(b *belief, err error) error {
+	if err == nil {
+		s.deleted = append(s.deleted, b.id)
+	}
+	return err
 }
 
 func (s *soaker) start(ctx context.Context, from *belief) error {
@@ -126,7 +135,7 @@ func (s *soaker) keep(ctx context.Context, b *belief) error {
 
 func (s *soaker) rename(ctx context.Context, b *belief) error {
 	sb, err := s.Sandbox(ctx, b.id)
-	if errors.Is(err, warren.ErrNotFound) || err == nil && b.name != "" && sb.Name != b.name {
+	if err == nil && b.name != "" && sb.Name != b.name {
 		s.t.Errorf("sandbox %s was named %q, and now is %q: %v", b.id, b.name, sb.Name, err)
 	}
 	word := s.word()
@@ -175,12 +184,18 @@ func (s *soaker) sweep(ctx context.Context) error {
 	}
 	sandboxes, err := s.Sandboxes(ctx, client.Filter{})
 	for _, sb := range sandboxes {
+		if slices.Contains(s.deleted, sb.ID) && sb.Status != warren.SandboxDeleting {
+			s.t.Errorf("sandbox %s was deleted, and is %s", sb.ID, sb.Status)
+		}
 		if !known(sb.ID) {
 			err = errors.Join(err, s.DeleteSandbox(ctx, sb.ID))
 		}
 	}
 	snapshots, listErr := s.Snapshots(ctx, client.Filter{})
 	for _, snapshot := range snapshots {
+		if slices.Contains(s.deleted, snapshot.ID) {
+			s.t.Errorf("snapshot %s was deleted, and is %s", snapshot.ID, snapshot.Status)
+		}
 		if snapshot.CreatedBy == s.name && !known(snapshot.ID) {
 			err = errors.Join(err, s.DeleteSnapshot(ctx, snapshot.ID))
 		}

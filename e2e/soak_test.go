@@ -20,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
@@ -114,8 +115,8 @@ func TestSoak(t *testing.T) {
 				}
 				outcomes[kind] = count
 				mu.Unlock()
-				if errors.Is(err, context.DeadlineExceeded) {
-					t.Errorf("a request to %s hung", kind)
+				if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, warren.ErrNotFound) && kind != "files" {
+					t.Errorf("a request hung, or found nothing: %s: %v", kind, err)
 				} else if err != nil {
 					t.Logf("%s: %v", kind, err)
 					// A client that spent its requests on a node that is down would test nothing.
@@ -152,12 +153,12 @@ func TestSoak(t *testing.T) {
 	}
 	clients.Wait()
 	t.Logf("the node was killed %d times, and the machines of %d sandboxes; requests and failures: %v", nodeKills, len(kills), outcomes)
-	failures := 0
-	for _, count := range outcomes {
-		failures += count[1]
-	}
-	if failures > requests/2 {
-		t.Errorf("%d of %d requests failed", failures, requests)
+	testenv.Equal(t, "both were killed", nodeKills > 0 && len(kills) > 0, true)
+	for kind, count := range outcomes {
+		// A snapshot can't be deleted while a sandbox uses it.
+		if count[0] >= 8 && (count[1] == count[0] || count[1] > count[0]*2/3 && kind != "delete a snapshot") {
+			t.Errorf("%s failed %d times of %d", kind, count[1], count[0])
+		}
 	}
 
 	for _, s := range soakers {

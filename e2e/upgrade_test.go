@@ -74,6 +74,7 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 	stop()
 	workers.Wait()
 	t.Log(done.Load(), "requests succeeded, and", failed.Load(), "failed")
+	testenv.Equal(t, "most succeeded", done.Load() > failed.Load(), true)
 	for _, c := range tallies {
 		must(t, c.count(t.Context(), u))
 		testenv.Equal(t, "the machine of "+c.Name, u.sh(c.Sandbox, "cat /dev/shm/count"), u.sh(c.Sandbox, "cat /count"))

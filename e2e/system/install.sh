@@ -14,7 +14,8 @@ warren exec counter -- sh -c '(n=0; while sleep 1; do echo $((n += 1)) >/dev/shm
 vmm=$(pidof cloud-hypervisor)
 grep -E '^(Uid|Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' "/proc/$vmm/status"
 group=/sys/fs/cgroup$(cut -d: -f3 "/proc/$vmm/cgroup")
-grep . "$group/memory.max" "$group/cpu.max" "$group/pids.max"
+for cap in memory cpu pids; do grep -H '^[0-9]' "$group/$cap.max"; done
+echo "$group" | grep /warren-
 for status in "/proc/$vmm/task/"*/status; do
 	grep -qP '^Uid:(\t\d{10}){4}$' "$status"
 	[ "$(grep -cP '^(Cap(Prm|Eff):\t0{16}|NoNewPrivs:\t1|Seccomp:\t2)$' "$status")" = 4 ]
