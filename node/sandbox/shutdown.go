@@ -35,7 +35,8 @@ func (m *Manager) Suspend(ctx context.Context) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go func() {
-		for m.cfg.Leased() && vmm.Sleep(ctx, time.Second) == nil {
+		for m.cfg.Leased() && ctx.Err() == nil {
+			_ = vmm.Sleep(ctx, time.Second)
 		}
 		giveUp(errors.New("the node has no quorum"))
 	}()
