@@ -12,6 +12,8 @@ import (
 // endingWait allows for a hypervisor that drops its connections before it exits.
 const endingWait = 3 * time.Second
 
+const longestTry = 10 * time.Second
+
 var errEnded = errors.New("its machine has ended")
 
 // Dial connects to the guest's agent. It keeps trying until ctx or the machine
@@ -20,14 +22,19 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 	// A try that comes too early can go unanswered, and a busy guest can be
 	// slow, so tries start short and grow.
 	limit, wait := 250*time.Millisecond, time.Millisecond
+	if m.answering.Load() {
+		// Each try that is given up would only add to a busy guest's work.
+		limit = longestTry
+	}
 	for {
 		try, cancel := context.WithTimeout(ctx, limit)
 		conn, err := m.host.Driver.Dial(try, m.workDir(), m.network)
 		if try.Err() != nil {
-			limit = min(limit*5/4, 10*time.Second)
+			limit = min(limit*5/4, longestTry)
 		}
 		cancel()
 		if err == nil {
+			m.answering.Store(true)
 			c := &guestConn{Conn: conn, forget: context.AfterFunc(m.held, func() { sever(conn) })}
 			c.open, c.shut = context.WithCancel(m.held)
 			return c, nil

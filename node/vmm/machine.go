@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,8 @@ type Machine struct {
 	noSockets error
 	console   Console
 	skipHoles jail.Descriptors
+	// answering says that the guest has taken a connection since it last began to run.
+	answering atomic.Bool
 	// output is the pipe to the console, and copied is closed once nothing reads it.
 	output *os.File
 	copied chan struct{}
@@ -120,7 +123,10 @@ func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) 
 }
 
 // Pause stops the guest's processors.
-func (m *Machine) Pause(ctx context.Context) error { return m.drive(ctx, m.host.Driver.Pause) }
+func (m *Machine) Pause(ctx context.Context) error {
+	m.answering.Store(false)
+	return m.drive(ctx, m.host.Driver.Pause)
+}
 
 // Resume lets the guest run, whether or not it was paused.
 func (m *Machine) Resume(ctx context.Context) error { return m.drive(ctx, m.host.Driver.Resume) }
