@@ -51,5 +51,8 @@ func setLimiter(config map[string]any, limit *api.RateLimiterConfig) error {
 			return nil
 		}
 	}
-	return errors.New("the machine has no writable disk")
+	if limit != nil {
+		return errors.New("the machine has no writable disk")
+	}
+	return nil
 }
