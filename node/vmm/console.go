@@ -71,13 +71,26 @@ func (c Console) LastWords() string {
 	if i := slices.IndexFunc(lines, func(line string) bool {
 		return strings.HasPrefix(line, wire.FatalPrefix) || strings.Contains(line, "] Kernel panic") || strings.Contains(line, "] reboot: ")
 	}); i >= 0 {
-		lines = lines[i : i+1]
+		lines = append(fault(lines[:i]), lines[i])
 	}
 	words := strings.Join(lines[max(len(lines)-4, 0):], " | ")
 	if words == "" {
 		return ""
 	}
 	return "; its console ends with: " + strings.ToValidUTF8(words[:min(len(words), 800)], "?")
+}
+
+// fault returns the lines that say what a kernel's first oops was, and where.
+// The panic that follows one says neither.
+func fault(lines []string) (found []string) {
+	for _, mark := range []string{" [#1]", "] RIP: "} {
+		i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, mark) })
+		if i < 0 {
+			break
+		}
+		found, lines = append(found, lines[i][:min(len(lines[i]), 200)]), lines[i+1:]
+	}
+	return found
 }
 
 // NotePrefix starts a line that the node adds to a console's log.
