@@ -69,7 +69,7 @@ test-long: test-parts
 
 test-lab: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./node/vmm ./e2e
-	cd e2e && $(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/vmm.test -test.v -test.timeout 30m; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
+	$(TEST_ENV) $(LAB) sh -ec 'cd node/vmm; $(CACHE)/bin/vmm.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
 
 test-lab-captures:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause'

@@ -138,7 +138,7 @@ func (c *Control) CheckServiceToken(token string, site ingress.Site) (ingress.Pa
 
 // machineOf is empty for a sandbox that needs a dial, which alone wakes it or finds that it is cut off.
 func (c *Control) machineOf(id string) string {
-	if sb, _ := c.catalog.Sandbox(id); sb.Status == warren.SandboxReady && sb.FailoverCheckpointSeconds == 0 {
+	if sb := c.catalog.PeekSandbox(id); sb.Status == warren.SandboxReady && sb.FailoverCheckpointSeconds == 0 {
 		return strconv.FormatUint(sb.Epoch, 10)
 	}
 	return ""

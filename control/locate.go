@@ -80,12 +80,15 @@ func (c *Control) AwaitSandboxCopies(ctx context.Context, caller Caller, id stri
 // a move. A sandbox at rest changes hands if its owner doesn't answer, or can't start it
 // when that is wanted. silent is a node that has just been found not to answer.
 func (c *Control) Locate(ctx context.Context, id string, toStart bool, silent string) (string, error) {
+	self := c.catalog.Node()
+	if sb := c.catalog.PeekSandbox(id); sb.Node == self && self != silent && sb.Status == warren.SandboxReady && !sb.Leaving {
+		return "", nil
+	}
 	answers := func(sb catalog.Sandbox) bool { return sb.Node != silent && c.cluster.Answers(sb.Node) }
 	sb, err := c.catalog.AwaitSandbox(ctx, id, func(sb catalog.Sandbox) bool { return !sb.Leaving || !answers(sb) })
 	if err != nil {
 		return "", err
 	}
-	self := c.catalog.Node()
 	switch {
 	case !answers(sb) && c.cluster.Movable(sb):
 		_, err = c.cluster.Rehome(ctx, sb, toStart)

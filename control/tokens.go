@@ -91,6 +91,5 @@ func (c *Control) verify(token, audience string) (claims, error) {
 }
 
 func (c *Control) revoked(said claims) bool {
-	sb, _ := c.catalog.Sandbox(said.Subject)
-	return !slices.ContainsFunc(sb.Links, func(l catalog.Link) bool { return l.ID == said.Link })
+	return !slices.ContainsFunc(c.catalog.PeekSandbox(said.Subject).Links, func(l catalog.Link) bool { return l.ID == said.Link })
 }

@@ -162,6 +162,14 @@ func (c *Catalog) Sandbox(id string) (Sandbox, error) {
 	return c.state.sandboxes.get(id)
 }
 
+// PeekSandbox is [Catalog.Sandbox] for what runs at each request. The result is zero if there
+// is none, and shares its maps, slices and pointers with the catalog, so nothing may change them.
+func (c *Catalog) PeekSandbox(id string) Sandbox {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.sandboxes.rows[id]
+}
+
 // SandboxNamed returns the user's sandbox of that name. One that is being deleted has none.
 func (c *Catalog) SandboxNamed(user, name string) (Sandbox, error) {
 	c.state.mu.RLock()
