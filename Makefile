@@ -25,7 +25,7 @@ BENCH := bin/warren bench --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 # The flags for a list of measures, unless BENCH_FLAGS has its own.
 only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
 # The end-to-end tests that `make test-lab` runs.
-LAB_TESTS ?= ^TestReadme|^TestCore
+LAB_TESTS ?= ^TestReadme|^TestCore|^TestWatching|^TestMCP
 # The end-to-end tests that take minutes each on a slow machine, which `make test-long` runs.
 LONG_TESTS := ^Test(Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples|AHostileSandbox|CoreRatesAre|DeepAgentsStandardSuite|InterpretersInACluster)
 # The JavaScript that runs in interpreters.

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/dataplane"
@@ -44,6 +46,8 @@ type Config struct {
 	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.
 	ServiceDomain string
 	Version       string
+	// RequestRate bounds each user's requests in a second, unless it is zero.
+	RequestRate int
 	// TerminalDir has xterm.js for the console, if the node has that.
 	TerminalDir string
 	// Closing ends when the node is about to, which tells streams' clients to reconnect.
@@ -54,6 +58,7 @@ type Config struct {
 type server struct {
 	Config
 	metrics *metrics
+	rates   userRates
 	ingress *ingress.Proxy
 	mcp     *mcp.Server
 	// handler serves every route.
@@ -70,6 +75,7 @@ func New(cfg Config) http.Handler {
 	cfg.PublicURL = strings.TrimRight(cfg.PublicURL, "/")
 	cfg.Log = slog.New(withRequestIDs{cfg.Log.Handler()})
 	s := &server{Config: cfg, metrics: newMetrics(cfg.Closing, cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
+	s.rates = userRates{perSecond: cfg.RequestRate, limiters: map[string]*rate.Limiter{}}
 	s.ingress, s.mcp = s.newIngress(), mcp.New(cfg.Version, cfg.Log)
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
@@ -160,8 +166,9 @@ func (s *server) authenticated(op operation) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.caller(r)
 		if err == nil {
-			noteUser(w, caller.User)
-			err = op(w, r, caller)
+			if noteUser(w, caller.User); s.rates.admit(w, r, caller.User) {
+				err = op(w, r, caller)
+			}
 		}
 		if err != nil {
 			reply.Error(w, err)

@@ -111,7 +111,7 @@ func classOfType(errorType string) error {
 		return warren.ErrOverQuota
 	case "Unschedulable":
 		return warren.ErrNoCapacity
-	case "ServerShuttingDown", "ServiceUnavailable":
+	case "ServerShuttingDown", "ServiceUnavailable", "RateLimited":
 		return warren.ErrUnavailable
 	}
 	return nil

@@ -64,7 +64,7 @@ func TestAHostileSandboxLeavesItsNeighbourAndTheNodeAnswering(t *testing.T) {
 // Only lower bounds are checked, which no slow machine can miss.
 func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	t.Parallel()
-	n := ownNode(t, t.TempDir(), "--disk-rate", "1MiB", "--egress-rate", "128KiB", "--pause-on-exit", "always")
+	n := ownNode(t, t.TempDir(), "--disk-rate", "1MiB", "--disk-iops", "50", "--egress-rate", "128KiB", "--pause-on-exit", "always")
 	u, site := newUser(t, n), newHostName("large")
 	world.Host(site, func(w http.ResponseWriter, r *http.Request) {
 		if sent, _ := io.Copy(io.Discard, r.Body); sent == 0 {
@@ -93,11 +93,12 @@ func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	took := strings.Fields(u.sh(sb, `TIMEFORMAT=%R; exec 2>&1
 		(time dd if=/dev/zero of=/file bs=256k count=28 oflag=direct status=none) &
 		curl="curl -sf -o /dev/null -w %{time_total}\\n http://`+site+`"
-		$curl & head -c 768k /dev/zero | $curl --data-binary @-; wait`))
-	testenv.Equal(t, "times", len(took), 3)
+		$curl & head -c 768k /dev/zero | $curl --data-binary @-; wait
+		time dd if=/dev/zero of=/file bs=4k count=350 oflag=direct conv=notrunc status=none`))
+	testenv.Equal(t, "times", len(took), 4)
 	for _, text := range took {
 		if seconds, _ := time.ParseDuration(text + "s"); seconds < 4500*time.Millisecond {
-			t.Errorf("six seconds' worth of bytes took %s s", text)
+			t.Errorf("six seconds' worth of bytes or writes took %s s", text)
 		}
 	}
 }

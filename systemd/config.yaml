@@ -31,6 +31,9 @@
 #disk-iops: 5000  # example
 #egress-rate: 50MiB  # example
 
+## The API requests that each user may send this node in a second. By default there is no limit.
+#request-rate: 500  # example
+
 ## Sandboxes reach public addresses, and no private ones but these.
 #egress-allow-private: [10.1.0.0/16]  # example
 #no-egress: false

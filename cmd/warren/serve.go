@@ -98,7 +98,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 	door.answerWith(api.New(api.Config{
 		Control: ops, Relay: relay, KeepUp: cfg.Cluster.KeepUp, PublicURL: f.publicURL, ServiceDomain: f.serviceDomain, Version: version(), Closing: ctx, Log: log,
-		TerminalDir: assets.TerminalDir(f.assetsDir),
+		TerminalDir: assets.TerminalDir(f.assetsDir), RequestRate: f.requestRate,
 	}))
 	publish()
 	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())

@@ -37,6 +37,7 @@ type serveFlags struct {
 	assetsDir, listen, publicURL, name, vmm     string
 	tlsCert, tlsKey, serviceDomain, pauseOnExit string
 	mirrors                                     []string
+	requestRate                                 int
 	printEnv, allowPlainHTTP                    bool
 	egress                                      egressFlags
 	cluster                                     clusterFlags
@@ -62,6 +63,7 @@ the next start adopts them.`,
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "serve HTTPS with this PEM certificate `file`")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "the PEM key `file` of that certificate")
 	flags.BoolVar(&f.allowPlainHTTP, "allow-plain-http", false, "serve without TLS on an address that is not loopback")
+	flags.IntVar(&f.requestRate, "request-rate", 0, "the `count` of API requests that each user may send this node in a second (default: no limit)")
 	flags.StringVar(&f.name, "name", "", "the node's name, fixed at its first start (default: the host's)")
 	flags.StringVar(&f.vmm, "vmm", autoDriver, "auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
 	flags.StringVar(&f.node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
@@ -122,6 +124,8 @@ func (f *serveFlags) check() (err error) {
 		return fmt.Errorf("--disk-rate and --egress-rate must be at least %s, or 0 for no limit", bytesize.Size(minRate))
 	case f.node.DiskRate.Operations != 0 && f.node.DiskRate.Operations < minOperations:
 		return fmt.Errorf("--disk-iops must be at least %d, or 0 for no limit", minOperations)
+	case f.requestRate < 0:
+		return errors.New("--request-rate must be above zero, or 0 for no limit")
 	case f.node.Dir == "":
 		return fmt.Errorf("--data-dir is empty; the usual one is %s", defaultDataDir)
 	case f.node.BootTimeout <= 0, !(f.node.Capacity.MemoryOvercommit > 0), !(f.node.Capacity.CPUOvercommit > 0):

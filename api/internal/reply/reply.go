@@ -27,9 +27,12 @@ func JSON(w http.ResponseWriter, status int, v any) {
 	_ = enc.Encode(v) // It fails only when the client has gone.
 }
 
+// RateLimited is the type of the one 429 that is worth repeating.
+const RateLimited = "RateLimited"
+
 // Typed writes an error whose type the clients know by name.
 func Typed(w http.ResponseWriter, status int, errorType, message string) {
-	if status != http.StatusServiceUnavailable {
+	if status != http.StatusServiceUnavailable && errorType != RateLimited {
 		// The generated clients would repeat a 408, a 409 or any 5xx.
 		w.Header().Set("X-Should-Retry", "false")
 	}
