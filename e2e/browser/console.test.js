@@ -132,6 +132,14 @@ test("a guest's text stays text in the inbox, where no card moves", async () => 
   await click("Always allow this tool");
   await shows(/denied always[^]*approved always[^]*Nothing waits/);
   assert.deepEqual(await places(), before);
+
+  const post = (path, body) => fetch(`${env.WARREN_ENDPOINT}/v1/${path}`, { method: "POST", headers: { "X-Api-Key": env.WARREN_API_KEY }, body: JSON.stringify(body) });
+  await post("interpreters", { name: "latecomer", tools: [{ name: "publish", needs_approval: true }] });
+  await post("interpreters/latecomer/eval", { code: "await tools.publish({})" });
+  await shows(/latecomer \(interpreter\) asks to call publish/, "article:nth-child(4)");
+  assert.deepEqual((await places()).slice(0, before.length), before);
+  await click("Always deny", "article:nth-child(4)");
+  await shows(/Nothing waits/);
 });
 
 test("egress has what was let through, and what was refused", async () => {
