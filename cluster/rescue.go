@@ -17,7 +17,7 @@ func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
 	case sb.Status == warren.SandboxDeleting:
 		return c.Catalog.DeleteSandbox(ctx, sb.ID)
 	case c.Movable(sb):
-		_, err := c.Rehome(ctx, sb, !sb.Resting())
+		_, err := c.Rehome(ctx, sb, !sb.Resting() || sb.Suspended())
 		return err
 	case !safe || sb.FailoverCheckpointSeconds == 0 || c.Catalog.Member(sb.Node).Awaited():
 		return nil

@@ -226,3 +226,28 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		u.remove(own, other, sb)
 	})
 }
+
+func TestClusterResumesWhatAHostsShutdownPaused(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--pause-on-exit", "always")
+	a, b, _ := f.three()
+	u := newUser(t, a.Node)
+	plain := u.create(client.SandboxSpec{Node: "b", DeleteAfterStopSeconds: new(1)})
+	guarded := u.create(client.SandboxSpec{Node: "b", DeleteAfterStopSeconds: new(1), FailoverCheckpointSeconds: 3600})
+	resting := u.shelve(u.create(client.SandboxSpec{Node: "b"}))
+	u.await(guarded, "it has a checkpoint", func(sb warren.Sandbox) bool { return !sb.CheckpointAt.IsZero() })
+	recalls := []func(*user){u.remember(plain), u.remember(guarded)}
+
+	b.Signal(syscall.SIGTERM)
+	testenv.Equal(t, "machines left", hypervisors(b.Node), nil)
+	runs := func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxReady }
+	moved := u.await(guarded, "it runs elsewhere with no request", func(sb warren.Sandbox) bool { return runs(sb) && sb.Node != "b" })
+	testenv.Equal(t, "it has failed over", !moved.LastFailover.At.IsZero(), false)
+	// This one may or may not have been copied in time.
+	must(t, b.Start(t.Context()))
+	u.await(plain, "it runs with no request", runs)
+	testenv.Equal(t, "one that its user paused", u.paused(resting), true)
+	for _, recall := range recalls {
+		recall(u)
+	}
+}

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -83,10 +83,8 @@ func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	must(t, n.Start(t.Context()))
 	testenv.Eventually(t, "the node has tried", func() bool { return strings.Contains(n.Log(), "its next request tries again") })
 	must(t, n.Restart(t.Context(), "--min-free-disk", "512MiB"))
-	testenv.Eventually(t, "it runs again with no request", func() bool {
-		_, err := os.Stat(filepath.Join(n.DataDir(), "sandboxes", sb.ID, "suspended"))
-		return err != nil && len(hypervisors(n)) == 1
-	})
+	testenv.Eventually(t, "it runs again with no request", func() bool { return u.status(sb) == warren.SandboxReady })
+	testenv.Equal(t, "machines", len(hypervisors(n)), 1)
 	testenv.Equal(t, "one that its user paused", u.paused(resting), true)
 	recall(u)
 

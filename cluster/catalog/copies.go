@@ -35,6 +35,16 @@ func (s Sandbox) Resting() bool {
 	return s.Status == warren.SandboxStopped || s.Status == warren.SandboxFailed
 }
 
+// SuspendedMessage is the status message of a sandbox that its node paused as it shut down.
+// Records hold it, so it can't be reworded.
+const SuspendedMessage = "it was paused for its node's shutdown, and is to run again"
+
+// Suspended reports whether the sandbox is such a one. Whichever node has it next resumes
+// it, and until then it is not deleted for having been stopped.
+func (s Sandbox) Suspended() bool {
+	return s.Status == warren.SandboxStopped && s.StatusMessage == SuspendedMessage
+}
+
 // Shown is its status as users see it, to whom a move is no stop.
 func (s Sandbox) Shown() warren.SandboxStatus {
 	if s.Leaving {

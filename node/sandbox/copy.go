@@ -136,7 +136,11 @@ func (b *box) arrive(sb catalog.Sandbox) error {
 		return err
 	}
 	b.note("arrived on node %s", sb.Node)
-	return b.commit(sb, func(sb *catalog.Sandbox) { sb.Arriving = false })
+	err := b.commit(sb, func(sb *catalog.Sandbox) { sb.Arriving = false })
+	if err == nil && sb.Suspended() {
+		b.wakeIfSuspended()
+	}
+	return err
 }
 
 // unpack replaces the sandbox's files with those of its whole copy.

@@ -69,7 +69,7 @@ func (b *box) untilIdle(ttl time.Duration) time.Duration {
 }
 
 func (b *box) deleteIfOverdue(sb catalog.Sandbox) (wait time.Duration, err error) {
-	if sb.DeleteAfterStopSeconds == 0 || sb.StoppedAt == nil || sb.Leaving || b.marked(suspendedMark) {
+	if sb.DeleteAfterStopSeconds == 0 || sb.StoppedAt == nil || sb.Leaving || sb.Suspended() {
 		return untilWoken, nil
 	}
 	if wait := time.Until(sb.StoppedAt.Add(time.Duration(sb.DeleteAfterStopSeconds) * time.Second)); wait > 0 {

@@ -19,20 +19,18 @@ import (
 
 // Pause asks for a sandbox to be saved and its machine ended. It first waits for
 // one that is starting. [Manager.Stopped] gives the outcome.
-func (m *Manager) Pause(ctx context.Context, id string) error {
-	m.leaveStopped(id)
-	return m.pause(ctx, id)
-}
+func (m *Manager) Pause(ctx context.Context, id string) error { return m.pause(ctx, id, "") }
 
-func (m *Manager) pause(ctx context.Context, id string) error {
+func (m *Manager) pause(ctx context.Context, id, why string) error {
 	for {
 		sb, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+			leaveStopped(sb)
 			switch sb.Leaving = false; {
 			case !m.owns(*sb):
 				return ErrMoved
 			case sb.Status == warren.SandboxReady:
 				sb.Pausing = true
-				rest(sb, warren.SandboxStopped, "")
+				rest(sb, warren.SandboxStopped, why)
 			case resting(sb.Status) && !sb.Pausing && !sb.Paused:
 				return warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and has no memory to keep", sb.Name, sb.Status)
 			}

@@ -12,36 +12,38 @@ import (
 // Start asks for a sandbox to run. It does nothing to one that does, or is about
 // to. With dropMemory, a paused one boots from its disk.
 func (m *Manager) Start(ctx context.Context, id string, dropMemory bool) error {
-	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		if !resting(sb.Status) || sb.Leaving {
-			return alive(sb)
-		} else if m.suspending.Load() {
-			return errClosing
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error { return m.start(sb, dropMemory) })
+}
+
+func (m *Manager) start(sb *catalog.Sandbox, dropMemory bool) error {
+	if !resting(sb.Status) || sb.Leaving {
+		return alive(sb)
+	} else if m.suspending.Load() {
+		return errClosing
+	}
+	if dropMemory {
+		setSaved(sb, "")
+		sb.Pausing = false
+	}
+	// A machine that is still being paused only has to carry on.
+	if !sb.Pausing {
+		if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(sb.ID, sb.Shape)); err != nil {
+			return err
 		}
-		if dropMemory {
-			setSaved(sb, "")
-			sb.Pausing = false
+		if sb.Epoch++; sb.Saved == "" {
+			sb.Held = warren.Shape{}
 		}
-		// A machine that is still being paused only has to carry on.
-		if !sb.Pausing {
-			if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
-				return err
-			}
-			if sb.Epoch++; sb.Saved == "" {
-				sb.Held = warren.Shape{}
-			}
-		}
-		provision(sb)
-		return nil
-	})
+	}
+	provision(sb)
+	return nil
 }
 
 // Stop asks for a sandbox to be shut down, or paused if that is its setting and
 // dropMemory isn't set. It does nothing to one that is stopped.
 func (m *Manager) Stop(ctx context.Context, id string, dropMemory bool) error {
-	m.leaveStopped(id)
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		if err := alive(sb); err != nil || resting(sb.Status) {
+			leaveStopped(sb)
 			sb.Leaving = false
 			sb.Pausing = sb.Pausing && !dropMemory
 			return err

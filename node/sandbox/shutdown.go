@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"time"
 
@@ -14,19 +12,17 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
-	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 const (
-	// suspendedMark is there from when the node pauses a sandbox of its own accord, until that
-	// runs again or its user stops it. Meanwhile it is not deleted for having been stopped.
-	suspendedMark = "suspended"
 	// suspendWait leaves time to sync the rest before systemd gives up on the node.
 	suspendWait = 15 * time.Minute
+	// lastCopyWait bounds the wait for another node to hold a sandbox that has failover.
+	lastCopyWait = 2 * time.Minute
 )
 
-// Suspend pauses every running sandbox that keeps its disk, for the node's next start to resume.
+// Suspend pauses every running sandbox that keeps its disk, for its next owner to resume.
 // One that can't be paused has its guest's writes put on disk, and runs on. No machine starts afterwards.
 func (m *Manager) Suspend(ctx context.Context) {
 	m.suspending.Store(true)
@@ -66,20 +62,34 @@ func (b *box) suspend(ctx context.Context) error {
 	if err != nil || sb.Status != warren.SandboxReady {
 		return nil
 	}
-	if err := errors.Join(context.Cause(ctx), b.mark(suspendedMark), durable.Sync(b.dir)); err != nil {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err := b.m.pause(ctx, sb.ID, catalog.SuspendedMessage); err != nil {
 		return err
 	}
-	if err := b.m.pause(ctx, sb.ID); err != nil {
-		return err
+	if _, err = b.m.Stopped(ctx, sb.ID, sb.Epoch); err == nil && sb.FailoverCheckpointSeconds > 0 && b.m.cfg.Catalog.Clustered() {
+		b.awaitLastCopy(ctx)
 	}
-	_, err = b.m.Stopped(ctx, sb.ID, sb.Epoch)
 	return err
 }
 
-// leaveStopped keeps the node from resuming a sandbox that its user wants stopped.
-func (m *Manager) leaveStopped(id string) {
-	if os.Remove(filepath.Join(m.cfg.Dir, id, suspendedMark)) == nil {
-		m.Changed(id)
+// awaitLastCopy keeps a sandbox from going back to an older checkpoint once its node is lost.
+func (b *box) awaitLastCopy(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastCopyWait)
+	defer cancel()
+	if _, err := b.m.cfg.Catalog.AwaitSandbox(ctx, b.id, func(sb catalog.Sandbox) bool {
+		held, safe := b.m.cfg.Catalog.Checkpoint(sb)
+		return safe && held.Whole || !sb.Suspended()
+	}); err != nil {
+		b.log.Warn("no other node has the paused sandbox, so a failover takes it back to its checkpoint", "error", err)
+	}
+}
+
+// leaveStopped keeps a sandbox that its user wants stopped from being resumed.
+func leaveStopped(sb *catalog.Sandbox) {
+	if sb.Suspended() {
+		rest(sb, warren.SandboxStopped, "")
 	}
 }
 
@@ -100,21 +110,24 @@ func (b *box) flush(ctx context.Context) error {
 // wakeSuspended resumes what [Manager.Suspend] paused.
 func (m *Manager) wakeSuspended() {
 	m.inParallel(func(sb catalog.Sandbox, b *box) {
-		if !b.marked(suspendedMark) {
-			return
-		}
-		if sb, _ = m.cfg.Catalog.Sandbox(sb.ID); !sb.Paused && !sb.Pausing {
-			m.leaveStopped(sb.ID)
-			return
-		}
-		err := m.Start(catalog.Patient(m.ctx), sb.ID, false)
-		if err == nil {
-			_, err = m.Wait(m.ctx, sb.ID)
-		}
-		if err != nil && !errors.Is(err, errClosing) && m.ctx.Err() == nil {
-			b.log.Warn("resume a sandbox that was paused when the node ended; its next request tries again", "error", err)
+		if sb.Suspended() && b.wakeIfSuspended() {
+			_, _ = m.Wait(m.ctx, sb.ID)
 		}
 	})
+}
+
+// wakeIfSuspended reports whether it has asked for the sandbox to run.
+func (b *box) wakeIfSuspended() (asked bool) {
+	err := b.m.request(catalog.Patient(b.m.ctx), b.id, func(sb *catalog.Sandbox) error {
+		if asked = sb.Suspended(); asked {
+			return b.m.start(sb, false)
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, errClosing) && b.m.ctx.Err() == nil {
+		b.log.Warn("resume a sandbox that was paused when its node ended; its next request tries again", "error", err)
+	}
+	return asked && err == nil
 }
 
 // inParallel visits the node's sandboxes, a few at a time.

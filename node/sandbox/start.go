@@ -35,7 +35,6 @@ func (b *box) start(sb catalog.Sandbox) error {
 	m, err := b.boot(phase.Watch(ctx, b.phases.End), sb)
 	if err == nil {
 		b.hold(m, sb.Epoch)
-		b.unmark(suspendedMark)
 		return nil
 	}
 	b.m.cfg.Capacity.Release(b.id)
