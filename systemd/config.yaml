@@ -1,4 +1,4 @@
-# A node's settings. Each flag of `warren serve --help` is a key, and an unknown key is an error.
+# A node's settings. Each flag of `warren serve` and `warren setup` is a key, and an unknown key is an error.
 # Each value shown is the default, unless it is marked as an example.
 # After a change: systemctl restart warren. Sandboxes keep running.
 

@@ -1,14 +1,17 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cmd/warren/internal/config"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
@@ -31,5 +34,21 @@ func TestThePackagedSettingsShowRealKeysAndTheirDefaults(t *testing.T) {
 		if f := flags.Lookup(line[2]); !strings.HasSuffix(line[1], "# example") {
 			testenv.Equal(t, f.Name, f.Value.String(), f.DefValue)
 		}
+	}
+}
+
+func TestSetupAndServeShareAConfigFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	for _, command := range []func() *cobra.Command{setupCommand, serveCommand} {
+		read := func(text string) (*cobra.Command, error) {
+			cmd := command()
+			testenv.Must(t, errors.Join(os.WriteFile(path, []byte(text), 0o600), cmd.Flags().Set("config", path)))
+			return cmd, cmd.PreRunE(cmd, nil)
+		}
+		cmd, err := read("listen: 127.0.0.1:1\nhypervisor: none\nassets-dir: /srv/assets\n")
+		testenv.Must(t, err)
+		testenv.Equal(t, "assets-dir", cmd.Flags().Lookup("assets-dir").Value.String(), "/srv/assets")
+		_, err = read("asets-dir: /srv/assets\n")
+		testenv.Fails(t, err, warren.ErrInvalid, `"asets-dir": unknown`)
 	}
 }

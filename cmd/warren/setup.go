@@ -16,10 +16,12 @@ func newLog(cmd *cobra.Command) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 }
 
-// withConfigFile lets each of a command's flags be set in a file.
+// withConfigFile lets each of a command's flags be set in a file, which `setup` and `serve` can share.
 func withConfigFile(cmd *cobra.Command) {
 	path := cmd.Flags().String("config", "", "a YAML `file` with a key for each flag; the command line wins")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return config.Apply(cmd.Flags(), *path) }
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		return config.Apply(cmd.Flags(), *path, setupCommand().Flags(), serveCommand().Flags())
+	}
 }
 
 func setupCommand() *cobra.Command {

@@ -6,6 +6,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -17,8 +18,9 @@ import (
 
 // Apply sets flags from the file at path, in which each flag has a key of the
 // same name and a repeatable flag may have a list. A flag that the command
-// line set keeps its value. An empty path sets nothing.
-func Apply(flags *pflag.FlagSet, path string) error {
+// line set keeps its value. An empty path sets nothing. Keys that only the flags
+// of others have are left to them.
+func Apply(flags *pflag.FlagSet, path string, others ...*pflag.FlagSet) error {
 	if path == "" {
 		return nil
 	}
@@ -31,7 +33,7 @@ func Apply(flags *pflag.FlagSet, path string) error {
 		key, value := entries[i], entries[i+1]
 		if first, repeated := seen[key.Value]; repeated {
 			err = fmt.Errorf("already set on line %d; keep one, with a list if it takes several values", first)
-		} else {
+		} else if has := func(f *pflag.FlagSet) bool { return f.Lookup(key.Value) != nil }; has(flags) || !slices.ContainsFunc(others, has) {
 			err = set(flags, key.Value, value)
 		}
 		if err != nil {
