@@ -1935,7 +1935,7 @@ components:
       description: Every user's. Admins only.
   responses:
     Error:
-      description: The cause. A bad field is a 422 with a list.
+      description: The cause. A bad field is a 422 with a list. A 429 of the type RateLimited has a Retry-After, and is safe to repeat.
       content:
         application/json:
           schema: {$ref: '#/components/schemas/Error'}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -32,4 +34,21 @@ func TestAUserPastTheRequestRateIsRefusedAloneAndForNow(t *testing.T) {
 	other.expect(200, "GET boxes", "")
 	other.expect(200, "GET /healthz", "")
 	testenv.Eventually(t, "it is let in again", func() bool { return create(busy).Code == http.StatusCreated })
+}
+
+func TestTheGoClientWaitsOutTheRateAndNotAQuota(t *testing.T) {
+	admin := newAdmin(t, "")
+	ci := admin.member("ci")
+	admin.expect(200, "PUT /v1/quotas/ci", `{"sandboxes":2}`)
+	server := httptest.NewServer(New(Config{Control: admin.ops, RequestRate: 1, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)}))
+	defer server.Close()
+	c, err := client.New(client.Config{Endpoint: server.URL, APIKey: ci.key})
+	testenv.Must(t, err)
+	for _, name := range []string{"a", "b"} {
+		sb, err := c.CreateSandbox(t.Context(), client.SandboxSpec{Name: name})
+		testenv.Must(t, err)
+		testenv.Equal(t, "the name in the request's body", sb.Name, name)
+	}
+	_, err = c.CreateSandbox(t.Context(), client.SandboxSpec{})
+	testenv.Fails(t, err, warren.ErrOverQuota, "sandbox count of 2")
 }

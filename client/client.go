@@ -13,6 +13,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -42,7 +43,8 @@ type Config struct {
 	HTTPClient *http.Client
 }
 
-// Client calls one Warren server. It is safe for concurrent use.
+// Client calls one Warren server. It is safe for concurrent use. It waits out the
+// server's limit on requests for up to 30 s, unless it is sending a stream.
 type Client struct {
 	endpoint string
 	key      string
@@ -69,6 +71,7 @@ func New(cfg Config) (*Client, error) {
 		cfg.HTTPClient = http.DefaultClient
 	}
 	hc := *cfg.HTTPClient
+	hc.Transport = patient{cmp.Or(hc.Transport, http.DefaultTransport)}
 	hc.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &Client{endpoint: strings.TrimRight(cfg.Endpoint, "/"), key: cfg.APIKey, http: &hc}, nil
 }

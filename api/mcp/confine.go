@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,7 +42,9 @@ func (c Caller) mayEnter(ctx context.Context, ref string) error {
 		// A name only ever means one's own.
 		return err
 	}
-	if own, err := c.API.Sandbox(ctx, sb.Name); err != nil || own.ID != sb.ID {
+	if own, err := c.API.Sandbox(ctx, sb.Name); err != nil && !errors.Is(err, warren.ErrNotFound) {
+		return err
+	} else if own.ID != sb.ID {
 		return fmt.Errorf("sandbox %s belongs to %s, and you may use only the user's own", sb.ID, sb.CreatedBy)
 	}
 	return nil

@@ -25,7 +25,7 @@ async function call(url, options, key = sessionStorage.getItem(STORED)) {
   let message = body?.detail?.message ?? body?.detail?.[0]?.msg ?? `the node answered ${response.status}`;
   if (response.status === 500) message += ` (request ${response.headers.get("X-Request-Id")})`;
   if (response.status === 401) replies.dispatchEvent(new Event("refused"));
-  throw new Error(message[0].toUpperCase() + message.slice(1));
+  throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), { refused: response.status === 401 });
 }
 
 /** Parameters that are empty or false are left out. */

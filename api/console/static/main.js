@@ -108,5 +108,5 @@ replies.addEventListener("refused", () => me && leave("The key has been revoked.
 replies.addEventListener("stale", () => (part("stale").hidden = false));
 replies.addEventListener("fresh", () => (part("stale").hidden = true));
 
-if (hasKey()) whoHas().then(enter, (error) => leave(error.message));
+if (hasKey()) whoHas().then(enter, (error) => (error.refused ? leave(error.message) : showLogin(`${error.message} (Reload to try again.)`)));
 else showLogin();

@@ -32,6 +32,8 @@ def refusal(status: int, text: str) -> SandboxClientError:
     match body:
         case {"detail": {"error": "BootFailed", "message": str(message)}}:
             return ResourceCreationError(message, resource_type="sandbox", error_type="BootFailed")
+        case {"detail": {"error": "RateLimited", "message": str(message)}}:
+            return SandboxClientError(message)
         case {"detail": {"message": str(message)}}:
             return _BY_STATUS.get(status, SandboxClientError)(message)
         case {"detail": [{"loc": [*_, field], "msg": str(message)}, *_] as details}:
