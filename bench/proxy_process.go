@@ -176,6 +176,9 @@ type divertedConn struct {
 
 func (c divertedConn) LocalAddr() net.Addr { return c.to }
 
+// Socket lets the proxy splice it, as it does a guest's.
+func (c divertedConn) Socket() *net.TCPConn { return c.TCPConn }
+
 func (d diverted) Accept() (net.Conn, error) {
 	conn, err := d.Listener.Accept()
 	if err != nil {

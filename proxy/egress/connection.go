@@ -195,11 +195,12 @@ func (c *connection) pass(o opening) error {
 	}
 	defer server.Close()
 	defer c.guest.Close()
-	if o.protocol == protocolTLS {
-		relay.Join(c.guest, server)
-	} else {
-		relay.Join(&vetted{stream: c.guest, c: c, sniffed: len(c.guest.ahead) > 0}, server)
+	guest := spliced{Conn: c.guest, from: c.guest, to: server}
+	if o.protocol != protocolTLS {
+		v := &vetted{stream: c.guest, c: c, sniffed: len(c.guest.ahead) > 0}
+		guest.Conn, guest.unread = v, func() bool { return v.line.over }
 	}
+	relay.Join(guest, spliced{Conn: server, from: server, to: c.guest})
 	return nil
 }
 

@@ -123,6 +123,8 @@ type divertedConn struct {
 
 func (c divertedConn) LocalAddr() net.Addr { return c.to }
 
+func (c divertedConn) Socket() *net.TCPConn { return c.TCPConn }
+
 func (d diverted) Accept() (net.Conn, error) {
 	conn, err := d.Listener.Accept()
 	if err != nil {
