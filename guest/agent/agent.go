@@ -36,12 +36,13 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("set the workload's limits: %w", err)
 	}
-	system.ReportFreePages(load.Peak())
+	system.ReportFreePages(load.Peak(), load.AwaitUse())
 	accept, err := listen(sys.Vsock)
 	if err != nil {
 		return fmt.Errorf("listen for the host: %w", err)
 	}
 	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}}
+	deferCollections()
 	for {
 		go s.serve(accept())
 	}

@@ -29,8 +29,9 @@ const (
 	// A panic restarts the guest at once, and a restart ends the machine. Bounce
 	// buffers would take 64 MiB, and no virtio device needs them.
 	kernelArgs = "console=ttyS0 quiet printk.time=1 panic=-1 swiotlb=noforce no_timer_check cryptomgr.notests i8042.noaux i8042.nokbd" + quietArgs
-	// quietArgs stop the timers that would wake an idle guest several times a second.
-	quietArgs = " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0"
+	// quietArgs stop the timers that would wake an idle guest several times a second. One of them
+	// gathers huge pages, each of which takes 2 MiB of the host, and is small pages there anyway.
+	quietArgs = " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0 transparent_hugepage=madvise"
 	// pmemShare bounds a pmem root as a multiple of the guest's memory. Mapping
 	// it costs the guest a 64th of its size.
 	pmemShare = 4

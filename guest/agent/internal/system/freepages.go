@@ -18,8 +18,8 @@ const (
 // ReportFreePages has the kernel tell the host of the memory that it frees, from when the guest
 // has first used much. The kernel begins by listing all that is free, which would dirty
 // megabytes in every idle clone. peak returns the most that the workload has held, or zero
-// if the kernel doesn't say.
-func ReportFreePages(peak func() int64) {
+// if the kernel doesn't say. awaitUse returns once that may have grown.
+func ReportFreePages(peak func() int64, awaitUse func()) {
 	devices, _ := filepath.Glob(balloonDriver + "/virtio*")
 	if len(devices) == 0 {
 		return
@@ -30,6 +30,7 @@ func ReportFreePages(peak func() int64) {
 	}
 	go func() {
 		for atBoot := freeMemory(); max(peak(), atBoot-freeMemory()) < reportAfterBytes; {
+			awaitUse()
 			time.Sleep(lookEvery)
 		}
 		_ = os.WriteFile(balloonDriver+"/bind", device, 0)

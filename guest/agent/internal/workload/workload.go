@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -132,6 +134,20 @@ func (w *Workload) Peak() func() int64 {
 			peak = peak*10 + int64(digit-'0')
 		}
 		return peak
+	}
+}
+
+// AwaitUse returns what blocks while the workload has had no process since its last return.
+func (w *Workload) AwaitUse() func() {
+	fd, _ := unix.Open(filepath.Join(w.dir, "cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	buf, changes, empty := make([]byte, 64), []unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, false
+	return func() {
+		if empty {
+			// It reports any change since the last read.
+			_, _ = unix.Poll(changes, -1)
+		}
+		n, _ := unix.Pread(fd, buf, 0)
+		empty = bytes.Contains(buf[:max(n, 0)], []byte("populated 0"))
 	}
 }
 
