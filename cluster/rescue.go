@@ -58,6 +58,11 @@ func (c *Cluster) Rehome(ctx context.Context, sb catalog.Sandbox, toRun bool) (c
 	want := placement.WantOf(c.Catalog, sb)
 	want.Not, want.Resting, want.Certain = sb.Node, want.Resting && !toRun, true
 	nodes, err := placement.Rank(c.Nodes(), want)
+	if err != nil && sb.Suspended() && !toRun {
+		// A request to stop it needs no room.
+		want.Resting = true
+		nodes, err = placement.Rank(c.Nodes(), want)
+	}
 	if err != nil && want.Resting {
 		// Its disk can still be booted there.
 		want.Needs = catalog.Platform{}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -82,8 +83,17 @@ func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	n.Args = append(n.Args, "--min-free-disk", "1000TiB")
 	must(t, n.Start(t.Context()))
 	testenv.Eventually(t, "the node has tried", func() bool { return strings.Contains(n.Log(), "its next request tries again") })
+	// Nor may a node that fails to resume it.
+	manifest := filepath.Join(n.DataDir(), "sandboxes", sb.ID, "saved", "manifest.json")
+	must(t, os.Rename(manifest, manifest+".away"))
 	must(t, n.Restart(t.Context(), "--min-free-disk", "512MiB"))
+	failed := u.await(sb, "it has failed", func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxFailed })
+	contains(t, failed.StatusMessage, "shutdown", "didn't start")
+	time.Sleep(2 * time.Second)
+	must(t, os.Rename(manifest+".away", manifest))
+	must(t, n.Restart(t.Context()))
 	testenv.Eventually(t, "it runs again with no request", func() bool { return u.status(sb) == warren.SandboxReady })
+	testenv.Equal(t, "its message", u.look(sb).StatusMessage, "")
 	testenv.Equal(t, "machines", len(hypervisors(n)), 1)
 	testenv.Equal(t, "one that its user paused", u.paused(resting), true)
 	recall(u)

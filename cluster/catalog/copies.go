@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -35,14 +36,14 @@ func (s Sandbox) Resting() bool {
 	return s.Status == warren.SandboxStopped || s.Status == warren.SandboxFailed
 }
 
-// SuspendedMessage is the status message of a sandbox that its node paused as it shut down.
-// Records hold it, so it can't be reworded.
+// SuspendedMessage begins the status message of a sandbox that its node paused as it shut down,
+// until it is ready again or its user stops it. Records hold it, so it can't be reworded.
 const SuspendedMessage = "it was paused for its node's shutdown, and is to run again"
 
-// Suspended reports whether the sandbox is such a one. Whichever node has it next resumes
+// Suspended reports whether the sandbox is such a one, and at rest. Whichever node has it next resumes
 // it, and until then it is not deleted for having been stopped.
 func (s Sandbox) Suspended() bool {
-	return s.Status == warren.SandboxStopped && s.StatusMessage == SuspendedMessage
+	return s.Resting() && strings.HasPrefix(s.StatusMessage, SuspendedMessage)
 }
 
 // Shown is its status as users see it, to whom a move is no stop.

@@ -57,7 +57,7 @@ func Gather(cat *catalog.Catalog, hints func(node string) (membership.Hints, boo
 func WantOf(cat *catalog.Catalog, sb catalog.Sandbox) Want {
 	snapshot, _ := cat.Snapshot(sb.SnapshotID)
 	w := Want{
-		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(), Resting: sb.Resting() && !sb.Leaving && !sb.Pausing,
+		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(), Resting: sb.Resting() && !sb.Leaving && !sb.Pausing && !sb.Suspended(),
 		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders,
 	}
 	if sb.Whole() {

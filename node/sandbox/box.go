@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -227,6 +228,7 @@ func (b *box) runJob(sb catalog.Sandbox) bool {
 }
 
 func markReady(sb *catalog.Sandbox) {
+	sb.StatusMessage = strings.TrimPrefix(sb.StatusMessage, catalog.SuspendedMessage)
 	sb.Status, sb.Pausing, sb.Restoring = warren.SandboxReady, false, false
 	sb.Outrun()
 	if setSaved(sb, ""); sb.Persistent {

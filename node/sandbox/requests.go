@@ -34,7 +34,10 @@ func (m *Manager) start(sb *catalog.Sandbox, dropMemory bool) error {
 			sb.Held = warren.Shape{}
 		}
 	}
-	provision(sb)
+	suspended := sb.Suspended()
+	if provision(sb); suspended {
+		sb.StatusMessage = catalog.SuspendedMessage
+	}
 	return nil
 }
 

@@ -18,7 +18,7 @@ import (
 const (
 	// suspendWait leaves time to sync the rest before systemd gives up on the node.
 	suspendWait = 15 * time.Minute
-	// lastCopyWait bounds the wait for another node to hold a sandbox that has failover.
+	// lastCopyWait bounds the wait for other nodes to hold the sandboxes that have failover.
 	lastCopyWait = 2 * time.Minute
 )
 
@@ -42,6 +42,13 @@ func (m *Manager) Suspend(ctx context.Context) {
 		}
 		if err := b.suspend(ctx); err != nil {
 			b.log.Warn("the sandbox wasn't paused, so a restart of the host leaves it only its disk", "error", errors.Join(err, b.flush(ctx)))
+		}
+	})
+	ctx, cancel := context.WithTimeout(ctx, lastCopyWait)
+	defer cancel()
+	m.inParallel(func(sb catalog.Sandbox, b *box) {
+		if sb.FailoverCheckpointSeconds > 0 && m.cfg.Catalog.Clustered() {
+			b.awaitLastCopy(ctx)
 		}
 	})
 }
@@ -68,16 +75,12 @@ func (b *box) suspend(ctx context.Context) error {
 	if err := b.m.pause(ctx, sb.ID, catalog.SuspendedMessage); err != nil {
 		return err
 	}
-	if _, err = b.m.Stopped(ctx, sb.ID, sb.Epoch); err == nil && sb.FailoverCheckpointSeconds > 0 && b.m.cfg.Catalog.Clustered() {
-		b.awaitLastCopy(ctx)
-	}
+	_, err = b.m.Stopped(ctx, sb.ID, sb.Epoch)
 	return err
 }
 
 // awaitLastCopy keeps a sandbox from going back to an older checkpoint once its node is lost.
 func (b *box) awaitLastCopy(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lastCopyWait)
-	defer cancel()
 	if _, err := b.m.cfg.Catalog.AwaitSandbox(ctx, b.id, func(sb catalog.Sandbox) bool {
 		held, safe := b.m.cfg.Catalog.Checkpoint(sb)
 		return safe && held.Whole || !sb.Suspended()

@@ -64,7 +64,13 @@ func (b *box) fail(sb catalog.Sandbox, err error) error {
 	err = b.m.cfg.Capacity.Explain(err)
 	b.locked(func() { b.failure = err })
 	b.log.Warn("the sandbox failed to start", "error", err)
-	return b.commit(sb, func(sb *catalog.Sandbox) { rest(sb, warren.SandboxFailed, err.Error()) })
+	return b.commit(sb, func(sb *catalog.Sandbox) {
+		why := err.Error()
+		if sb.StatusMessage == catalog.SuspendedMessage {
+			why = sb.StatusMessage + ", but didn't start: " + why
+		}
+		rest(sb, warren.SandboxFailed, why)
+	})
 }
 
 // upFunc starts a machine, and waits for its guest.
