@@ -36,12 +36,12 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("set the workload's limits: %w", err)
 	}
-	system.ReportFreePages(load.Peak(), load.AwaitUse())
+	uploaded := system.ReportFreePages(load.Peak(), load.AwaitUse())
 	accept, err := listen(sys.Vsock)
 	if err != nil {
 		return fmt.Errorf("listen for the host: %w", err)
 	}
-	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}}
+	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}, uploaded: uploaded}
 	deferCollections()
 	for {
 		go s.serve(accept())

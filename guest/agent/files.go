@@ -41,7 +41,8 @@ func open(c *call, o wire.Open) error {
 	}
 }
 
-func upload(c *call, u wire.Upload) error {
+func (s *server) upload(c *call, u wire.Upload) error {
+	defer s.uploaded()
 	size, err := files.Write(u, body{c.in})
 	return c.reply(wire.Uploaded{Size: size}, err)
 }

@@ -21,6 +21,8 @@ const maxMessage = 2000
 type server struct {
 	commands *command.Table
 	machine  *machine
+	// uploaded is called after each upload.
+	uploaded func()
 	// calls holds each open [*call].
 	calls sync.Map
 }
@@ -91,7 +93,7 @@ func (s *server) dispatch(c *call) error {
 	case wire.CallOpen:
 		return with(c, open)
 	case wire.CallUpload:
-		return with(c, upload)
+		return with(c, s.upload)
 	case wire.CallGlob:
 		return with(c, glob)
 	case wire.CallGrep:

@@ -3,6 +3,7 @@ package system
 import (
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,23 +19,31 @@ const (
 // ReportFreePages has the kernel tell the host of the memory that it frees, from when the guest
 // has first used much. The kernel begins by listing all that is free, which would dirty
 // megabytes in every idle clone. peak returns the most that the workload has held, or zero
-// if the kernel doesn't say. awaitUse returns once that may have grown.
-func ReportFreePages(peak func() int64, awaitUse func()) {
+// if the kernel doesn't say. awaitUse returns once that may have grown. Call look
+// after taking memory outside the workload.
+func ReportFreePages(peak func() int64, awaitUse func()) (look func()) {
 	devices, _ := filepath.Glob(balloonDriver + "/virtio*")
 	if len(devices) == 0 {
-		return
+		return func() {}
 	}
 	device := []byte(filepath.Base(devices[0]))
 	if os.WriteFile(balloonDriver+"/unbind", device, 0) != nil {
-		return
+		return func() {}
+	}
+	atBoot, bound := freeMemory(), new(atomic.Bool)
+	consider := func(peak int64) {
+		if max(peak, atBoot-freeMemory()) >= reportAfterBytes && !bound.Swap(true) {
+			go os.WriteFile(balloonDriver+"/bind", device, 0) //nolint:errcheck // The guest then only keeps its memory.
+		}
 	}
 	go func() {
-		for atBoot := freeMemory(); max(peak(), atBoot-freeMemory()) < reportAfterBytes; {
+		for !bound.Load() {
 			awaitUse()
 			time.Sleep(lookEvery)
+			consider(peak())
 		}
-		_ = os.WriteFile(balloonDriver+"/bind", device, 0)
 	}()
+	return func() { consider(0) }
 }
 
 func freeMemory() int64 {
