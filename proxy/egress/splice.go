@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"io"
 	"net"
 
@@ -38,7 +39,7 @@ func (s spliced) WriteTo(w io.Writer) (total int64, _ error) {
 			moved, err = s.spliceQueued()
 			total += moved
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return total, nil
 		} else if err != nil {
 			return total, err
