@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -16,8 +17,10 @@ func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
 	switch {
 	case sb.Status == warren.SandboxDeleting:
 		return c.Catalog.DeleteSandbox(ctx, sb.ID)
+	case c.Movable(sb) && sb.Suspended():
+		return c.resumeElsewhere(ctx, sb)
 	case c.Movable(sb):
-		_, err := c.Rehome(ctx, sb, !sb.Resting() || sb.Suspended())
+		_, err := c.Rehome(ctx, sb, !sb.Resting())
 		return err
 	case !safe || sb.FailoverCheckpointSeconds == 0 || c.Catalog.Member(sb.Node).Awaited():
 		return nil
@@ -31,9 +34,22 @@ func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
 	_, err = c.Catalog.UpdateSandbox(ctx, sb.ID, func(now *catalog.Sandbox) error {
 		if now.Revision == sb.Revision {
 			now.FailOver(nodes[0], checkpoint)
+			c.Catalog.Rouse(now)
 		}
 		return nil
 	})
+	return err
+}
+
+// resumeElsewhere hands a suspended sandbox to a node that can run it. If none
+// suits its memory, it goes at rest to one that could boot its disk.
+func (c *Cluster) resumeElsewhere(ctx context.Context, sb catalog.Sandbox) error {
+	node, err := c.nextHome(sb, true)
+	if errors.Is(err, warren.ErrConflict) {
+		_, err = c.Rehome(ctx, sb, false)
+	} else if err == nil {
+		_, err = c.Catalog.HandOver(ctx, sb, node, c.Catalog.Rouse)
+	}
 	return err
 }
 
@@ -55,6 +71,14 @@ func (c *Cluster) CheckSource(id string) error {
 
 // Rehome hands a sandbox that has a whole copy, or nothing at all, to the best other node.
 func (c *Cluster) Rehome(ctx context.Context, sb catalog.Sandbox, toRun bool) (catalog.Sandbox, error) {
+	node, err := c.nextHome(sb, toRun)
+	if err != nil {
+		return sb, err
+	}
+	return c.Catalog.HandOver(ctx, sb, node)
+}
+
+func (c *Cluster) nextHome(sb catalog.Sandbox, toRun bool) (string, error) {
 	want := placement.WantOf(c.Catalog, sb)
 	want.Not, want.Resting, want.Certain = sb.Node, want.Resting && !toRun, true
 	nodes, err := placement.Rank(c.Nodes(), want)
@@ -69,7 +93,7 @@ func (c *Cluster) Rehome(ctx context.Context, sb catalog.Sandbox, toRun bool) (c
 		nodes, err = placement.Rank(c.Nodes(), want)
 	}
 	if err != nil {
-		return sb, err
+		return "", err
 	}
-	return c.Catalog.HandOver(ctx, sb, nodes[0])
+	return nodes[0], nil
 }

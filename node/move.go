@@ -35,7 +35,7 @@ func (n *Node) receive(ctx context.Context, id string) (none struct{}, _ error) 
 	if err != nil {
 		return none, err
 	}
-	if !sb.Resting() || sb.Leaving {
+	if !sb.Resting() || sb.Leaving || sb.Suspended() {
 		if err := n.welcomes(sb.Shape); err != nil {
 			return none, err
 		}

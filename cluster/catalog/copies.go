@@ -117,8 +117,20 @@ func (s *state) checkOwner(old, sb Sandbox) error {
 	return warren.Errorf(warren.ErrConflict, "sandbox %q may still be running on node %s", old.Name, old.Node)
 }
 
-// HandOver commits [Sandbox.HandTo], unless the sandbox has changed hands or run since it was seen.
-func (c *Catalog) HandOver(ctx context.Context, seen Sandbox, node string) (Sandbox, error) {
+// Rouse turns a suspended sandbox into one that is starting, if its owner's quota has room. In the
+// commit that hands it over, that adds it to the node's load before the next one is placed.
+func (c *Catalog) Rouse(sb *Sandbox) {
+	roused := *sb
+	roused.Status, roused.StatusMessage, roused.StoppedAt = warren.SandboxProvisioning, SuspendedMessage, nil
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	if sb.Suspended() && c.state.allow(sb.CreatedBy, plus(roused.usage(), sb.usage(), -1)) == nil {
+		*sb = roused
+	}
+}
+
+// HandOver commits [Sandbox.HandTo] and any further edits, unless the sandbox has changed hands or run since it was seen.
+func (c *Catalog) HandOver(ctx context.Context, seen Sandbox, node string, edits ...func(*Sandbox)) (Sandbox, error) {
 	return c.UpdateSandbox(ctx, seen.ID, func(sb *Sandbox) error {
 		if sb.Epoch != seen.Epoch || sb.Status == warren.SandboxDeleting || !sb.Whole() && !sb.Empty() && !sb.Unborn() {
 			return warren.Errorf(warren.ErrConflict, "sandbox %q was started, moved or deleted meanwhile", sb.Name)
@@ -127,6 +139,9 @@ func (c *Catalog) HandOver(ctx context.Context, seen Sandbox, node string) (Sand
 			return warren.Errorf(warren.ErrUnavailable, "no node that is present has a copy of sandbox %q", sb.Name)
 		}
 		sb.HandTo(node)
+		for _, edit := range edits {
+			edit(sb)
+		}
 		return nil
 	})
 }

@@ -24,8 +24,12 @@ func (m *Manager) Pause(ctx context.Context, id string) error { return m.pause(c
 func (m *Manager) pause(ctx context.Context, id, why string) error {
 	for {
 		sb, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
-			leaveStopped(sb)
-			switch sb.Leaving = false; {
+			// Only its user's pause calls off a move or a resume.
+			if why == "" {
+				leaveStopped(sb)
+				sb.Leaving = false
+			}
+			switch {
 			case !m.owns(*sb):
 				return ErrMoved
 			case sb.Status == warren.SandboxReady:

@@ -121,8 +121,11 @@ func (m *Manager) wakeSuspended() {
 
 // wakeIfSuspended reports whether it has asked for the sandbox to run.
 func (b *box) wakeIfSuspended() (asked bool) {
+	var running bool
+	b.locked(func() { running = b.machine != nil })
 	err := b.m.request(catalog.Patient(b.m.ctx), b.id, func(sb *catalog.Sandbox) error {
-		if asked = sb.Suspended(); asked {
+		// One whose machine ended in mid-pause stays stopped, and the next step says what it lost.
+		if asked = sb.Suspended() && (running || !sb.Pausing); asked {
 			return b.m.start(sb, false)
 		}
 		return nil
