@@ -14,7 +14,7 @@ import (
 // rescue does what can be done for a sandbox whose owner is lost.
 func (c *Cluster) rescue(ctx context.Context, sb catalog.Sandbox) error {
 	checkpoint, safe := c.Catalog.Checkpoint(sb)
-	switch {
+	switch sb.Lull(); {
 	case sb.Status == warren.SandboxDeleting:
 		return c.Catalog.DeleteSandbox(ctx, sb.ID)
 	case c.Movable(sb) && sb.Suspended():
@@ -71,11 +71,16 @@ func (c *Cluster) CheckSource(id string) error {
 
 // Rehome hands a sandbox that has a whole copy, or nothing at all, to the best other node.
 func (c *Cluster) Rehome(ctx context.Context, sb catalog.Sandbox, toRun bool) (catalog.Sandbox, error) {
+	var edits []func(*catalog.Sandbox)
+	if !toRun {
+		sb.Lull()
+		edits = append(edits, (*catalog.Sandbox).Lull)
+	}
 	node, err := c.nextHome(sb, toRun)
 	if err != nil {
 		return sb, err
 	}
-	return c.Catalog.HandOver(ctx, sb, node)
+	return c.Catalog.HandOver(ctx, sb, node, edits...)
 }
 
 func (c *Cluster) nextHome(sb catalog.Sandbox, toRun bool) (string, error) {

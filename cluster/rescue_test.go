@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -31,13 +32,17 @@ func TestSuspendedSandboxesAreRescuedAsFarAsThereIsRoom(t *testing.T) {
 	}{
 		{"over-quota", "capped", ours, "a", warren.SandboxStopped},
 		{"foreign", "u", catalog.Platform{VMM: "theirs"}, "a", warren.SandboxStopped},
+		{"foreign-and-resuming", "u", catalog.Platform{VMM: "theirs"}, "a", warren.SandboxStopped},
 		{"first", "u", ours, "a", warren.SandboxProvisioning},
-		{"second", "u", ours, "a", warren.SandboxProvisioning},
+		{"second-and-resuming", "u", ours, "a", warren.SandboxProvisioning},
 		{"third", "u", ours, "gone", warren.SandboxStopped},
 	} {
 		sb := catalog.Sandbox{Saved: "d", Copies: []catalog.Copy{{Digest: "d", Whole: true, Needs: want.needs, Holders: []string{"a"}}}}
 		sb.ID, sb.Name, sb.CreatedBy, sb.SnapshotID, sb.Node, sb.Replicas = want.name, want.name, want.user, "s", "gone", 1
 		sb.Shape, sb.Status, sb.StatusMessage = warren.Shape{VCPUs: 1, MemBytes: 1, FSCapacityBytes: 1}, warren.SandboxStopped, catalog.SuspendedMessage
+		if strings.HasSuffix(want.name, "resuming") {
+			sb.Status = warren.SandboxProvisioning
+		}
 		testenv.Must(t, c.Catalog.CreateSandbox(ctx, sb))
 		err := c.rescue(ctx, c.Catalog.PeekSandbox(sb.ID))
 		sb = c.Catalog.PeekSandbox(sb.ID)

@@ -46,6 +46,13 @@ func (s Sandbox) Suspended() bool {
 	return s.Resting() && strings.HasPrefix(s.StatusMessage, SuspendedMessage)
 }
 
+// Lull makes a sandbox suspended again if it was being resumed, and hasn't run yet.
+func (s *Sandbox) Lull() {
+	if s.Status == warren.SandboxProvisioning && s.StatusMessage == SuspendedMessage && s.Whole() {
+		s.Status, s.StoppedAt = warren.SandboxStopped, new(time.Now().UTC())
+	}
+}
+
 // Shown is its status as users see it, to whom a move is no stop.
 func (s Sandbox) Shown() warren.SandboxStatus {
 	if s.Leaving {
