@@ -82,7 +82,8 @@ func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	// A node with no room for it yet must not take it for one that has been stopped for too long.
 	n.Args = append(n.Args, "--min-free-disk", "1000TiB")
 	must(t, n.Start(t.Context()))
-	testenv.Eventually(t, "the node has tried", func() bool { return strings.Contains(n.Log(), "its next request tries again") })
+	refused := u.await(sb, "the node has tried", func(sb warren.Sandbox) bool { return strings.Contains(sb.StatusMessage, "didn't start") })
+	contains(t, refused.StatusMessage, "shutdown", "disk")
 	// Nor may a node that fails to resume it.
 	manifest := filepath.Join(n.DataDir(), "sandboxes", sb.ID, "saved", "manifest.json")
 	must(t, os.Rename(manifest, manifest+".away"))

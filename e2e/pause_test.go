@@ -138,6 +138,30 @@ func TestAShutdownOvertakesAPauseThatIsHeldUp(t *testing.T) {
 	testenv.Equal(t, "its disk, and no process", u.sh(sb, "cat /file; pgrep sleep || true"), "kept")
 }
 
+func TestAPowerCutInMidPauseStartsTheWaitToDeleteAgain(t *testing.T) {
+	t.Parallel()
+	n := ownNode(t, t.TempDir(), "--pause-on-exit", "always")
+	u := newUser(t, n)
+	sb := u.create(client.SandboxSpec{})
+	u.sh(sb, "echo kept >/file")
+	release := holdAt(t, n, "paused", func() { _ = syscall.Kill(n.PID(), syscall.SIGTERM) })
+	n.Signal(syscall.SIGKILL)
+	for _, dir := range hypervisors(n) {
+		pid, err := strconv.Atoi(filepath.Base(dir))
+		must(t, errors.Join(err, syscall.Kill(pid, syscall.SIGKILL)))
+	}
+	testenv.Eventually(t, "its machine has ended", func() bool { return len(hypervisors(n)) == 0 })
+	release()
+
+	powered := time.Now()
+	must(t, n.Start(t.Context()))
+	sb = u.await(sb, "it says what it lost", func(sb warren.Sandbox) bool { return strings.Contains(sb.StatusMessage, "only its disk is kept") })
+	if sb.StoppedAt.Before(powered) {
+		t.Errorf("it counts as stopped since %s, and its host came back at %s", sb.StoppedAt, powered)
+	}
+	testenv.Equal(t, "its disk", u.sh(sb, "cat /file"), "kept")
+}
+
 func TestRequestsInAnyOrderLoseNoMemory(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, commonNode(t))

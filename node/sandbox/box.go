@@ -184,7 +184,8 @@ func (b *box) step() (wait time.Duration, err error) {
 	case sb.Pausing:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
 			if sb.Pausing, sb.Leaving = false, false; resting(sb.Status) {
-				sb.StatusMessage = "its machine ended before it could be paused, so only its disk is kept"
+				// The host may have been down for longer than the sandbox is kept after a stop.
+				rest(sb, sb.Status, "its machine ended before it could be paused, so only its disk is kept")
 			}
 		})
 	case sb.Status == warren.SandboxProvisioning && sb.Whole() && !b.marked(vmm.DiskFile):

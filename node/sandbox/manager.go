@@ -193,6 +193,8 @@ func (m *Manager) await(ctx context.Context, id string, then func(*box)) (catalo
 		case m.ctx.Err() != nil:
 			return sb, errClosing
 		case sb.Leaving:
+		case sb.Status == warren.SandboxProvisioning && m.suspending.Load() && b.machine == nil && !b.busy:
+			return sb, errClosing
 		case sb.Status == warren.SandboxReady && b.serving(sb):
 			then(b)
 			return sb, nil

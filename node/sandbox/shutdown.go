@@ -20,6 +20,8 @@ const (
 	suspendWait = 15 * time.Minute
 	// lastCopyWait bounds the wait for other nodes to hold the sandboxes that have failover.
 	lastCopyWait = 2 * time.Minute
+	// notResumed comes before the cause in the status message of a sandbox that stays suspended.
+	notResumed = catalog.SuspendedMessage + ", but didn't start: "
 )
 
 // Suspend pauses every running sandbox that keeps its disk, for its next owner to resume.
@@ -83,7 +85,7 @@ func (b *box) suspend(ctx context.Context) error {
 func (b *box) awaitLastCopy(ctx context.Context) {
 	if _, err := b.m.cfg.Catalog.AwaitSandbox(ctx, b.id, func(sb catalog.Sandbox) bool {
 		held, safe := b.m.cfg.Catalog.Checkpoint(sb)
-		return safe && held.Whole || !sb.Suspended()
+		return safe && held.Whole || !sb.Suspended() && !sb.Leaving
 	}); err != nil {
 		b.log.Warn("no other node has the paused sandbox, so a failover takes it back to its checkpoint", "error", err)
 	}
@@ -132,6 +134,12 @@ func (b *box) wakeIfSuspended() (asked bool) {
 	})
 	if err != nil && !errors.Is(err, errClosing) && b.m.ctx.Err() == nil {
 		b.log.Warn("resume a sandbox that was paused when its node ended; its next request tries again", "error", err)
+		_ = b.m.request(catalog.Patient(b.m.ctx), b.id, func(sb *catalog.Sandbox) error {
+			if sb.Suspended() {
+				sb.StatusMessage = notResumed + err.Error()
+			}
+			return nil
+		})
 	}
 	return asked && err == nil
 }

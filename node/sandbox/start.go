@@ -67,7 +67,7 @@ func (b *box) fail(sb catalog.Sandbox, err error) error {
 	return b.commit(sb, func(sb *catalog.Sandbox) {
 		why := err.Error()
 		if sb.StatusMessage == catalog.SuspendedMessage {
-			why = sb.StatusMessage + ", but didn't start: " + why
+			why = notResumed + why
 		}
 		rest(sb, warren.SandboxFailed, why)
 	})
