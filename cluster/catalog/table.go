@@ -114,9 +114,13 @@ func (t *table[T]) copies(ids []string) []T {
 	return rows
 }
 
-// stored returns the records themselves, in no order.
+// stored returns the records themselves, in the order of their ids, so that one state has one checkpoint.
 func (t *table[T]) stored() []T {
-	return slices.AppendSeq(make([]T, 0, len(t.rows)), maps.Values(t.rows))
+	rows := make([]T, 0, len(t.rows))
+	for _, id := range slices.Sorted(maps.Keys(t.rows)) {
+		rows = append(rows, t.rows[id])
+	}
+	return rows
 }
 
 // since lists how the table differs from an earlier one.
