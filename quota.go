@@ -27,3 +27,6 @@ type Usage struct {
 	MemBytes        int64 `json:"mem_bytes"`
 	FSCapacityBytes int64 `json:"fs_capacity_bytes"`
 }
+
+// UsageKind is one kind of thing that counts towards a quota.
+type UsageKind string

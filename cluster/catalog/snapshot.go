@@ -116,6 +116,16 @@ func (s *state) putSnapshot(snap Snapshot, index uint64) error {
 	return nil
 }
 
+// keepImages is part of the move to version 8. Before it, a snapshot was evictable unless its owner said otherwise.
+func (s *state) keepImages(index uint64) {
+	for _, snap := range s.snapshots.stored() {
+		if snap.Evictable {
+			snap.Evictable, snap.Revision = false, index
+			s.snapshots.put(snap)
+		}
+	}
+}
+
 func (s *state) deleteSnapshot(id string) error {
 	snap, err := s.snapshots.get(id)
 	if err != nil {
