@@ -35,7 +35,7 @@ func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
 	out := struct {
 		io.ReadSeeker
 		io.Writer
-	}{file, space.Writer(file, filepath.Dir(f.Name()))}
+	}{file, meteredDisk{ctx, file, space.Writer(file, filepath.Dir(f.Name()))}}
 	if err := tar2ext4.ConvertTarToExt4(in, out, tar2ext4.MaximumDiskSize(maxDiskSize)); err != nil {
 		if explained(err) {
 			return err

@@ -91,6 +91,9 @@ func (s *scan) readTar(ctx context.Context, stream io.Reader, dir string, budget
 			if err := budget.spendBytes(&budget.fileBytes, e.size); err != nil {
 				return err
 			}
+			if err := budget.reportFiles(ctx); err != nil {
+				return err
+			}
 			if _, err := spool.ReadFrom(content); err != nil {
 				return err
 			}
