@@ -33,7 +33,7 @@ type Config struct {
 	Dir string
 	// The running machines' memory and vCPUs may add up to these multiples of the host's.
 	MemoryOvercommit, CPUOvercommit float64
-	// MinFreeDisk is what must be free for a machine to start.
+	// MinFreeDisk is the floor: what writers must leave free, and what must be free for a machine to start.
 	MinFreeDisk int64
 	// DefaultDisk may be asked for even if the filesystem is smaller, since disks are sparse.
 	DefaultDisk int64

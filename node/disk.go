@@ -1,0 +1,4 @@
+package node
+
+// DiskRoom returns [warren.ErrNoCapacity] if writing that many bytes would leave less than --min-free-disk.
+func (n *Node) DiskRoom(bytes int64) error { return n.ledger.DiskRoom(bytes) }
