@@ -162,6 +162,10 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 				Stream: c.network.RaftLayer(node), Logger: log, MaxPool: 3, Timeout: 10 * time.Second, MsgpackUseNewTimeFormat: true,
 			})
 		},
+		Reads: func(node string) int {
+			hints, _ := c.gossip.Of(node)
+			return hints.Format
+		},
 		Ask: func(ctx context.Context, node string, r catalog.Request) (catalog.Answer, error) {
 			return peer.Call[catalog.Answer](ctx, c.direct, node, callCatalog, r)
 		},

@@ -88,8 +88,7 @@ type application struct {
 	Name    string `json:"name"`
 	Key     string `json:"key"`
 	Address string `json:"address"`
-	// Reads is the newest version of the catalog that it reads, and Writes the oldest that it
-	// writes. Both are zero from a release that doesn't say.
+	// Reads is the newest version of the catalog that it reads, and Writes the oldest that it writes.
 	Reads  int `json:"reads,omitempty"`
 	Writes int `json:"writes,omitempty"`
 }
@@ -167,7 +166,7 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 		patience = 0
 	}
 	in, err := knock(ctx, t, application{
-		Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address, Reads: catalog.FormatVersion, Writes: catalog.LeastWritten,
+		Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address, Reads: catalog.FormatVersion, Writes: catalog.OldestWritten,
 	}, patience)
 	switch {
 	case member && err != nil:

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,23 +14,22 @@ import (
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
 
-// unstatedFormat is what a node reads whose hints don't say.
-const unstatedFormat = 6
+// CheckUpgraded returns nil: every release that can be in the cluster has interpreters.
+func (c *Cluster) CheckUpgraded() error { return nil }
 
-// CheckUpgraded returns an error if a node that answers can't read the newest format of the catalog.
-func (c *Cluster) CheckUpgraded() error {
-	for _, n := range c.Nodes() {
-		if n.Answers && !n.Removed && n.Hints.Format < catalog.FormatVersion {
-			return warren.Errorf(warren.ErrConflict, "node %s runs a release that is too old for this; upgrade every node first", n.Name)
-		}
+func (c *Cluster) raiseVersion() error {
+	before := c.Catalog.Version()
+	err := c.Catalog.RaiseVersion(c.ctx)
+	if after := c.Catalog.Version(); after > before {
+		c.cfg.Log.Info("every node has been upgraded, so the catalog's version is raised", "version", after)
 	}
-	return nil
+	return err
 }
 
 // checkApplicant keeps out a node that would stop at the catalog, or stop the others.
 func (c *Cluster) checkApplicant(a application) error {
-	switch inUse := c.Catalog.FormatInUse(); {
-	case a.Reads != 0 && a.Reads < inUse:
+	switch inUse := c.Catalog.Version(); {
+	case a.Reads < inUse:
 		return warren.Errorf(warren.ErrConflict, "this node's release is too old: it reads the catalog up to version %d, and the cluster's is at %d; upgrade this node first", a.Reads, inUse)
 	case a.Writes > catalog.FormatVersion:
 		return warren.Errorf(warren.ErrConflict, "this node's release is too new: it writes the catalog from version %d, and node %s reads up to %d; upgrade the cluster first",
@@ -46,14 +44,19 @@ func (c *Cluster) Skew(n placement.Candidate) (what string, unfit bool) {
 	if m, ok := c.network.Mismatches()[n.Name]; ok {
 		return m.Error(), true
 	}
-	switch reads := cmp.Or(n.Hints.Format, unstatedFormat); {
+	return formatSkew(n, c.Catalog.Node(), c.Catalog.Version())
+}
+
+// formatSkew compares what a node reads with what node self does, and with the cluster version.
+func formatSkew(n placement.Candidate, self string, version int) (what string, unfit bool) {
+	switch reads := n.Hints.Format; {
 	case !n.Answers:
-	case n.Hints.Stage == membership.Outdated, reads < c.Catalog.FormatInUse():
+	case n.Hints.Stage == membership.Outdated, reads < version:
 		return "its release is too old to read the catalog; upgrade it", true
 	case reads < catalog.FormatVersion:
-		return fmt.Sprintf("its release is older than node %s's, and what is new waits for it; upgrade it", c.Catalog.Node()), false
+		return fmt.Sprintf("its release is older than node %s's, and what is new waits for it; upgrade it", self), false
 	case reads > catalog.FormatVersion:
-		return fmt.Sprintf("its release is newer than node %s's; upgrade that too", c.Catalog.Node()), false
+		return fmt.Sprintf("its release is newer than node %s's; upgrade that too", self), false
 	}
 	return "", false
 }

@@ -54,16 +54,15 @@ func TestAJoinAcrossReleasesSaysWhichToUpgradeAndLeavesNoRecord(t *testing.T) {
 		_, err := knock(t.Context(), to, application{Secret: good.Secret, Name: "b", Key: "k", Reads: reads, Writes: writes}, time.Hour)
 		return err
 	}
-	testenv.Fails(t, apply(good, catalog.LeastWritten-1, 1), warren.ErrConflict, "too old", "upgrade this node")
+	testenv.Fails(t, apply(good, catalog.OldestWritten, 6), warren.ErrConflict, "too old", "upgrade this node")
 	testenv.Fails(t, apply(good, catalog.FormatVersion+1, catalog.FormatVersion+1), warren.ErrConflict, "too new", "upgrade the cluster")
 	testenv.Fails(t, apply(token{Addresses: []string{laterRelease(t)}}, 0, 0), nil, "doesn't speak warren-join/1", "upgrade the older")
 	_, err = start(t, t.TempDir(), "b", strings.Replace(text, "join1", "join2", 1))
 	testenv.Fails(t, err, warren.ErrInvalid, "newer release")
 	testenv.Equal(t, "nodes", len(a.Catalog.Members()), 1)
 
-	// The next release, and one that states no versions.
+	// The next release.
 	testenv.Must(t, apply(good, catalog.FormatVersion+1, catalog.FormatVersion))
-	testenv.Must(t, apply(good, 0, 0))
 }
 
 func TestANodeThatSpeaksOtherProtocolsIsNamedInTheLogAndTheList(t *testing.T) {
@@ -107,9 +106,12 @@ func TestANodeThatCannotReadACommandSaysSoAndIsPassedOver(t *testing.T) {
 }
 
 func TestNodesOfNeighbouringReleasesAreFitAndToldApart(t *testing.T) {
-	a := mustStart(t, t.TempDir(), "a", "")
-	for format, says := range map[int]string{0: "its release is older than node a's", catalog.FormatVersion: "", catalog.FormatVersion + 1: "its release is newer than node a's"} {
-		what, unfit := a.Skew(placement.Candidate{Answers: true, Hints: membership.Hints{Format: format}})
+	for format, says := range map[int]string{
+		catalog.OldestWritten:     "its release is older than node a's",
+		catalog.FormatVersion:     "",
+		catalog.FormatVersion + 1: "its release is newer than node a's",
+	} {
+		what, unfit := formatSkew(placement.Candidate{Answers: true, Hints: membership.Hints{Format: format}}, "a", catalog.OldestWritten)
 		if unfit || !strings.HasPrefix(what, says) || says == "" && what != "" {
 			t.Errorf("a node that reads version %d: got %q and %t, want %q", format, what, unfit, says)
 		}

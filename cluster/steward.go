@@ -10,7 +10,8 @@ import (
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
 
-// steward does the leader's duties: it seats nodes, finds those that are lost, and rescues what they owned.
+// steward does the leader's duties: it seats nodes, raises the cluster version, finds
+// the nodes that are lost, and rescues what they owned.
 func (c *Cluster) steward() {
 	term, leading := c.Catalog.Leading()
 	if !leading {
@@ -20,7 +21,7 @@ func (c *Cluster) steward() {
 	if index, err := c.Catalog.Confirm(c.ctx); cmp.Or(err, c.Catalog.Reach(c.ctx, index)) != nil {
 		return
 	}
-	errs := []error{c.reseat()}
+	errs := []error{c.reseat(), c.raiseVersion()}
 	for _, n := range c.Catalog.Members() {
 		errs = append(errs, c.expire(term, n))
 		if !n.Lost {

@@ -55,6 +55,8 @@ type Config struct {
 	// Ask hands a request to another node's [Catalog.Answer]. Its error is a
 	// [warren.ErrUnavailable] only if the request was surely not delivered.
 	Ask func(ctx context.Context, node string, r Request) (Answer, error)
+	// Reads returns the newest version of the catalog that another node reads, or zero if that node doesn't answer.
+	Reads func(node string) int
 	// Joining has an empty catalog wait for a leader, where it would start a cluster of one.
 	Joining bool
 	Log     *slog.Logger
@@ -80,8 +82,8 @@ type Catalog struct {
 	taken                  takenProposals
 }
 
-// Open returns a lone node's catalog once it has applied the whole log. Any other may
-// be far behind until [Catalog.Barrier] succeeds.
+// Open returns a lone node's catalog once it has applied the whole log, and raised it to
+// [FormatVersion]. Any other may be far behind until [Catalog.Barrier] succeeds.
 func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: &raftLog{log: log, pace: rate.NewLimiter(0.1, 5)}, DisableTime: true})
@@ -113,6 +115,11 @@ func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	}
 	if err := cmp.Or(err, c.state.unreadable()); err != nil {
 		return nil, err
+	}
+	if c.alone() {
+		if err := c.RaiseVersion(ctx); err != nil {
+			return nil, err
+		}
 	}
 	return c, nil
 }

@@ -158,7 +158,7 @@ func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedAndNotHalfRead(t *testing.T) {
-	for _, entry := range []string{`{"version":8}`, `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
+	for _, entry := range []string{fmt.Sprintf(`{"version":%d}`, FormatVersion+1), `{"version":1,"put_key":{"id":"k","scopes":[]}}`} {
 		s := newState()
 		s.Apply(&raft.Log{Data: []byte(entry)})
 		testenv.Fails(t, s.unreadable(), nil, "run the release that wrote it")

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -16,17 +15,11 @@ import (
 // Version 4 has proxy configs, secrets, approvals, and keys that can't approve.
 // Version 5 has quotas and idempotency keys. Version 6 has nodes, the cluster's own
 // record, copies, and the proposal that each command belongs to. Version 7 has interpreters.
-const FormatVersion = 7
+// Version 8 has the cluster version, and the fields that are tagged since:"8".
+const FormatVersion = 8
 
-// LeastWritten is the version that is written for all that it can say, so that nodes can be upgraded one at a time.
-const LeastWritten = 6
-
-// FormatInUse is the newest version that this node has read, which any other must read too.
-func (c *Catalog) FormatInUse() int {
-	c.state.mu.RLock()
-	defer c.state.mu.RUnlock()
-	return c.state.format
-}
+// OldestWritten is the version that the previous release reads. It is written until every node has been upgraded.
+const OldestWritten = 7
 
 // Unreadable returns a [warren.ErrUnavailable] once the catalog has something that
 // this release can't read. The node's copy then stays as it was before that.
@@ -35,24 +28,6 @@ func (c *Catalog) Unreadable() error {
 		return warren.Errorf(warren.ErrUnavailable, "node %s can't follow the catalog: %w", c.node, err)
 	}
 	return nil
-}
-
-func versionFor(interpreters bool) int {
-	if interpreters {
-		return FormatVersion
-	}
-	return LeastWritten
-}
-
-func scripted(sb Sandbox) bool { return sb.InterpreterID != "" }
-
-func (cmd command) leastVersion() int {
-	return versionFor(cmd.PutInterpreter != nil || cmd.DeleteInterpreter != nil || slices.ContainsFunc(cmd.AddSandboxes, scripted) ||
-		cmd.PutSandbox != nil && scripted(*cmd.PutSandbox) || cmd.PutApproval != nil && cmd.PutApproval.InterpreterID != "")
-}
-
-func (cp checkpoint) leastVersion() int {
-	return versionFor(len(cp.Interpreters) > 0 || slices.ContainsFunc(cp.Sandboxes, scripted))
 }
 
 // decode refuses an unknown field as well as an unknown version: this release

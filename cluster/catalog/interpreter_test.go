@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"bytes"
-	"encoding/json"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -20,15 +18,6 @@ func TestFormatVersion7OpensWhole(t *testing.T) {
 
 func TestAnInterpreterMakesSandboxesWithinItsQuotaAndLeavesThemBehind(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
-	written := func() int {
-		t.Helper()
-		exported, err := c.Export()
-		testenv.Must(t, err)
-		var cp checkpoint
-		testenv.Must(t, json.Unmarshal(exported, &cp))
-		testenv.Equal(t, "it speaks of interpreters", bytes.Contains(exported, []byte("interpreter")), cp.Version == 7)
-		return cp.Version
-	}
 	made := func(names ...string) (all []Sandbox) {
 		for _, name := range names {
 			all = append(all, sandbox(name, "u", name))
@@ -37,7 +26,6 @@ func TestAnInterpreterMakesSandboxesWithinItsQuotaAndLeavesThemBehind(t *testing
 		return all
 	}
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
-	testenv.Equal(t, "the version that an older node can follow", []int{written(), command{PutSandbox: &Sandbox{}}.leastVersion()}, []int{6, 6})
 	testenv.Fails(t, c.CreateSandboxes(ctx, made("a")), warren.ErrNotFound, "interpreter")
 
 	i := Interpreter{Interpreter: warren.Interpreter{ID: "i", Name: "js", CreatedBy: "u"}}
@@ -52,5 +40,5 @@ func TestAnInterpreterMakesSandboxesWithinItsQuotaAndLeavesThemBehind(t *testing
 	testenv.Must(t, c.DeleteInterpreter(ctx, "i"))
 	_, err := c.UpdateSandbox(ctx, "a", func(sb *Sandbox) error { sb.Epoch++; return nil })
 	testenv.Must(t, err)
-	testenv.Equal(t, "sandboxes, approvals and the version", []int{len(c.Sandboxes()), len(c.Approvals()), written()}, []int{2, 0, 7})
+	testenv.Equal(t, "sandboxes and approvals", []int{len(c.Sandboxes()), len(c.Approvals())}, []int{2, 0})
 }

@@ -51,12 +51,17 @@ func (c *Catalog) propose(ctx context.Context, cmd command) error {
 	if err := c.store.reserve.fill(reserveStep); err != nil {
 		return err
 	}
+	if err := c.checkVersion(ctx, cmd); err != nil {
+		return err
+	}
+	// Only the command that raises the cluster version brings a version of its own.
+	cmd.Version = max(cmd.Version, c.Version())
 	for began := time.Now(); ; time.Sleep(retryEvery) {
 		r, err := c.leader(ctx, began)
 		if err != nil {
 			return err
 		}
-		cmd.Version, cmd.Proposal = cmd.leastVersion(), proposal{ID: rand.Text()[:13], Term: c.raft.CurrentTerm(), By: c.node}
+		cmd.Proposal = proposal{ID: rand.Text()[:13], Term: c.raft.CurrentTerm(), By: c.node}
 		if only, ok := ctx.Value(termKey{}).(uint64); ok && only != cmd.Proposal.Term {
 			return ErrNoQuorum
 		}

@@ -19,6 +19,8 @@ type command struct {
 	Version  int      `json:"version"`
 	Proposal proposal `json:"proposal,omitzero"`
 
+	RaiseVersion *raise `json:"raise_version,omitempty"`
+
 	PutSandbox  *Sandbox  `json:"put_sandbox,omitempty"`
 	PutSnapshot *Snapshot `json:"put_snapshot,omitempty"`
 	PutKey      *Key      `json:"put_key,omitempty"`
@@ -81,8 +83,11 @@ type state struct {
 	used, load map[string]warren.Usage
 	// index is that of the last command.
 	index uint64
-	// format is the newest version that has been applied.
-	format int
+	// version is the cluster version. See [Catalog.Version].
+	version int
+	// commandVersion is that of the command being applied. A rule that came with
+	// a version must test this, so that an old command is judged as its writer judged it.
+	commandVersion int
 	// changes wait for their command to succeed, and then go to the audience.
 	changes  []Change
 	audience audience
@@ -115,7 +120,7 @@ func (s *state) Apply(entry *raft.Log) any {
 		s.mu.Unlock()
 		return verdict
 	}
-	s.index, s.format = entry.Index, max(s.format, cmd.Version)
+	s.index = entry.Index
 	s.mu.Unlock()
 	if verdict != nil {
 		changes = nil
@@ -125,11 +130,14 @@ func (s *state) Apply(entry *raft.Log) any {
 }
 
 func (s *state) apply(entry *raft.Log, cmd command) error {
+	s.commandVersion = cmd.Version
 	switch {
 	case s.broken != nil:
 		return s.broken
 	case cmd.Proposal.Term != 0 && cmd.Proposal.Term != entry.Term:
 		return errOtherTerm
+	case cmd.RaiseVersion != nil:
+		return s.raiseVersion(cmd.Version, *cmd.RaiseVersion, entry.Index)
 	case cmd.PutSandbox != nil:
 		return s.putSandbox(*cmd.PutSandbox, entry.Index)
 	case cmd.AddSandboxes != nil:
@@ -195,12 +203,10 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 
 // checkpoint shares the records, which are never changed in place.
 func (s *state) checkpoint() checkpoint {
-	cp := checkpoint{
-		0, s.sandboxes.stored(), s.snapshots.stored(), s.keys.stored(), s.registries.stored(), s.systemKeys.stored(),
+	return checkpoint{
+		s.version, s.sandboxes.stored(), s.snapshots.stored(), s.keys.stored(), s.registries.stored(), s.systemKeys.stored(),
 		s.secrets.stored(), s.approvals.stored(), s.quotas.stored(), s.nodes.stored(), s.clusters.stored(), s.interpreters.stored(), s.index,
 	}
-	cp.Version = cp.leastVersion()
-	return cp
 }
 
 // Restore also serves a node that has fallen so far behind that it is sent the whole state.
@@ -241,7 +247,7 @@ func (s *state) fill(cp checkpoint) {
 	s.nodes = tableOf(s, "node", cp.Nodes)
 	s.clusters = tableOf(s, "cluster", cp.Clusters)
 	s.interpreters = tableOf(s, "interpreter", cp.Interpreters)
-	s.format = max(s.format, cp.Version)
+	s.version = max(cp.Version, OldestWritten)
 	s.index, s.used, s.load, s.sandboxes.count = cp.Index, map[string]warren.Usage{}, map[string]warren.Usage{}, s.count
 	for _, sb := range cp.Sandboxes {
 		s.count(sb, 1)

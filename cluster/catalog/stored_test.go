@@ -18,8 +18,10 @@ func TestReleasedCheckpointsOpenWhole(t *testing.T) {
 		f, err := os.Open(path)
 		testenv.Must(t, err)
 		testenv.Must(t, s.Restore(f))
-		testenv.Keeps(t, path, s.checkpoint())
-		testenv.Equal(t, "the format in use", s.format, version)
+		again := s.checkpoint()
+		testenv.Equal(t, "the cluster version", again.Version, max(version, OldestWritten))
+		again.Version = version
+		testenv.Keeps(t, path, again)
 	}
 }
 
@@ -37,9 +39,13 @@ func TestAReleasedDirectoryOpensWholeAndTakesChanges(t *testing.T) {
 	testenv.Keeps(t, "testdata/directory-v7.json", json.RawMessage(salvaged))
 
 	c := open(t, dir)
-	exported, err := c.Export()
-	testenv.Must(t, err)
-	testenv.Keeps(t, "testdata/directory-v7.json", json.RawMessage(exported))
+	testenv.Equal(t, "the cluster version", c.Version(), FormatVersion)
+	// Raising the version is one more command, and changes nothing else here.
+	var stored checkpoint
+	testenv.Must(t, json.Unmarshal(salvaged, &stored))
+	opened := c.state.checkpoint()
+	opened.Version, opened.Index = stored.Version, stored.Index
+	testenv.Keeps(t, "testdata/directory-v7.json", opened)
 	testenv.Fails(t, c.CreateSandbox(t.Context(), sandbox("new", "u", "b")), warren.ErrConflict)
 	testenv.Must(t, c.CreateSandbox(t.Context(), sandbox("new", "u", "c")))
 }

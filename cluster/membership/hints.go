@@ -37,7 +37,7 @@ const (
 type Hints struct {
 	Address string
 	Stage   Stage
-	// Format is the newest version of the catalog that it reads, or zero if that is 6.
+	// Format is the newest version of the catalog that it reads.
 	Format int
 	// Capacity has no bounds, which are in the catalog.
 	Capacity warren.NodeCapacity
