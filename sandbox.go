@@ -52,7 +52,7 @@ type Sandbox struct {
 	// CPUMillicores is the share of host CPU time, at most 1000 for each vCPU.
 	CPUMillicores int `json:"cpu_millicores"`
 
-	// IdleTTLSeconds stops the sandbox after that long without activity. Zero means never.
+	// IdleTTLSeconds pauses the sandbox once it has been idle for that long. Zero means never.
 	IdleTTLSeconds int `json:"idle_ttl_seconds"`
 	// DeleteAfterStopSeconds deletes it that long after StoppedAt. Zero means never.
 	DeleteAfterStopSeconds int `json:"delete_after_stop_seconds"`

@@ -27,7 +27,7 @@ type SandboxSpec struct {
 	MemBytes        int64 `json:"mem_bytes,omitempty"`
 	FSCapacityBytes int64 `json:"fs_capacity_bytes,omitempty"`
 
-	// IdleTTLSeconds and DeleteAfterStopSeconds are multiples of 60. A pointer to zero means never.
+	// IdleTTLSeconds and DeleteAfterStopSeconds are the node's defaults if they are nil. A pointer to zero means never.
 	IdleTTLSeconds         *int `json:"idle_ttl_seconds,omitempty"`
 	DeleteAfterStopSeconds *int `json:"delete_after_stop_seconds,omitempty"`
 	// Persistent, if it points to false, drops the sandbox's writes at each stop.

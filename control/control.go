@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster"
@@ -74,7 +75,9 @@ type Config struct {
 	Engine string
 	// Default is the shape of a sandbox that asks for none.
 	Default warren.Shape
-	Log     *slog.Logger
+	// DefaultIdleTTL and DefaultDeleteAfter are the timers of what asks for none. Zero means never.
+	DefaultIdleTTL, DefaultDeleteAfter time.Duration
+	Log                                *slog.Logger
 }
 
 // Control does operations for callers.

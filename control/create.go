@@ -17,11 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
-const (
-	defaultIdleTTLSeconds         = 600
-	defaultDeleteAfterStopSeconds = 14 * 24 * 3600
-	defaultCreateWait             = 5 * time.Minute
-)
+const defaultCreateWait = 5 * time.Minute
 
 // NewSandbox is what a sandbox is created with.
 type NewSandbox struct {
@@ -136,12 +132,10 @@ func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error)
 		ID: uuid.NewString(), Name: "sandbox-" + strings.ToLower(rand.Text()[:10]), Status: warren.SandboxProvisioning,
 		SnapshotID: snapshot.ID, InterpreterID: n.interpreterID, Node: c.catalog.Node(), Architecture: runtime.GOARCH,
 		Shape: c.defaultShape(snapshot), CPUMillicores: cmp.Or(snapshot.CPUMillicores, 1000*c.cfg.Default.VCPUs),
-		IdleTTLSeconds: defaultIdleTTLSeconds, DeleteAfterStopSeconds: defaultDeleteAfterStopSeconds, Persistent: !n.Ephemeral,
-		RunConfig: snapshot.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User,
+		Persistent: !n.Ephemeral,
+		RunConfig:  snapshot.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User,
 	}
-	if l := snapshot.Lifecycle; l.Carried {
-		sb.IdleTTLSeconds, sb.DeleteAfterStopSeconds, sb.PreserveMemoryOnStop = l.IdleTTLSeconds, l.DeleteAfterStopSeconds, l.PreserveMemoryOnStop && sb.Persistent
-	}
+	c.setDefaultLifecycle(&sb, snapshot)
 	if snapshot.CreatedBy == systemUser && n.FSCapacityBytes != nil {
 		// The default snapshot's size is the operator's default, and no floor.
 		sb.FSCapacityBytes = 0
@@ -163,6 +157,22 @@ func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error)
 		err = c.setProxyConfig(caller, &record, n.ProxyConfig)
 	}
 	return record, cmp.Or(err, checkGuard(caller, snapshot, record.ProxyConfig), c.gate.CheckRuleOfTwo(record))
+}
+
+// setDefaultLifecycle gives a new sandbox the timers that its snapshot carries, or else the node's.
+func (c *Control) setDefaultLifecycle(sb *warren.Sandbox, snapshot catalog.Snapshot) {
+	sb.IdleTTLSeconds = int(c.cfg.DefaultIdleTTL / time.Second)
+	sb.DeleteAfterStopSeconds = int(c.cfg.DefaultDeleteAfter / time.Second)
+	carried := snapshot.Lifecycle
+	if !carried.Carried {
+		return
+	}
+	sb.IdleTTLSeconds = carried.IdleTTLSeconds
+	sb.PreserveMemoryOnStop = carried.PreserveMemoryOnStop && sb.Persistent
+	// Whoever shares a snapshot has no say in when other users' work is deleted.
+	if snapshot.CreatedBy == sb.CreatedBy {
+		sb.DeleteAfterStopSeconds = carried.DeleteAfterStopSeconds
+	}
 }
 
 func (c *Control) defaultShape(snapshot catalog.Snapshot) warren.Shape {

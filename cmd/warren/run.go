@@ -38,7 +38,7 @@ name is printed.
 	flags.Var((*bytesize.Size)(&spec.MemBytes), "memory", "memory, like 512MiB (default: the snapshot's, or the node's setting)")
 	flags.Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk", "writable disk (default: the snapshot's)")
 	flags.StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
-	flags.DurationVar(&idle, "idle-ttl", 10*time.Minute, "stop the sandbox after this long without use; 0 for never")
+	flags.DurationVar(&idle, "idle-ttl", 0, "pause the sandbox once it has been idle this long; 0 for never (default: the node's setting)")
 	flags.BoolVar(&spec.PreserveMemoryOnStop, "preserve-memory", false, "make every stop a pause, which keeps the running processes")
 	flags.BoolVar(&spec.ColdBoot, "boot", false, "boot a kernel, in place of restoring memory")
 	flags.StringVar(&spec.Node, "node", "", "start on the node of this `name`")
@@ -79,7 +79,10 @@ name is printed.
 			}
 			spec.Snapshot = s.ID
 		}
-		spec.Labels, spec.RunConfig, spec.IdleTTLSeconds = labels(labelList), f.runConfig(), new(int((idle+time.Second-1)/time.Second))
+		spec.Labels, spec.RunConfig = labels(labelList), f.runConfig()
+		if flags.Changed("idle-ttl") {
+			spec.IdleTTLSeconds = new(int((idle + time.Second - 1) / time.Second))
+		}
 		spec.NodeLabels, spec.FailoverCheckpointSeconds = labels(nodeLabels), int((failover+time.Second-1)/time.Second)
 		remove = remove || len(argv) > 0 && !keep && spec.Name == ""
 		if remove {

@@ -144,6 +144,7 @@ func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint str
 	cfg.Cluster.Describe(ctx, facts, n.Hints)
 	ops, err := control.New(ctx, control.Config{
 		Catalog: cfg.Catalog, Cluster: cfg.Cluster, Node: n, Gate: g, Dir: cfg.Dir, Engine: assets.EnginePath(f.assetsDir), Default: f.shape, Log: cfg.Log,
+		DefaultIdleTTL: f.idleTTL, DefaultDeleteAfter: f.deleteAfter,
 	})
 	if err != nil {
 		return nil, nil, end, err

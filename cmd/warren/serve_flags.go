@@ -26,6 +26,7 @@ const (
 	autoDriver = "auto"
 	// Below these, a guest could take minutes to boot or to sync its disk.
 	minRate, minOperations = 64 << 10, 10
+	maxTimer               = 100 * 365 * 24 * time.Hour
 )
 
 var domainName = regexp.MustCompile(`(?i)^([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:\d{1,5})?$`)
@@ -37,6 +38,7 @@ type serveFlags struct {
 	assetsDir, listen, publicURL, name, vmm     string
 	tlsCert, tlsKey, serviceDomain, pauseOnExit string
 	mirrors                                     []string
+	idleTTL, deleteAfter                        time.Duration
 	requestRate                                 int
 	printEnv, allowPlainHTTP                    bool
 	egress                                      egressFlags
@@ -72,6 +74,9 @@ the next start adopts them.`,
 	flags.IntVar(&f.shape.VCPUs, "default-vcpus", 1, "the processors of a sandbox that asks for none")
 	flags.Var((*bytesize.Size)(&f.shape.MemBytes), "default-memory", "the memory of a sandbox that asks for none")
 	flags.Var((*bytesize.Size)(&f.shape.FSCapacityBytes), "default-disk", "the sparse writable disk of a sandbox that asks for none")
+	flags.DurationVar(&f.idleTTL, "default-idle-ttl", 10*time.Minute, "pause a sandbox that asks for no timer once it has been idle this long; 0 for never")
+	flags.DurationVar(&f.deleteAfter, "default-delete-after", 0,
+		"delete a sandbox or interpreter that asks for no timer once it has been at rest this long (default: never)")
 	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
 	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
 	flags.Var((*bytesize.Size)(&f.node.DiskRate.Bytes), "disk-rate", "what each sandbox may read and write of its disk in a second (default: no limit)")
@@ -124,6 +129,8 @@ func (f *serveFlags) check() (err error) {
 		return fmt.Errorf("--disk-rate and --egress-rate must be at least %s, or 0 for no limit", bytesize.Size(minRate))
 	case f.node.DiskRate.Operations != 0 && f.node.DiskRate.Operations < minOperations:
 		return fmt.Errorf("--disk-iops must be at least %d, or 0 for no limit", minOperations)
+	case !isTimer(f.idleTTL), !isTimer(f.deleteAfter):
+		return errors.New("--default-idle-ttl and --default-delete-after must be whole seconds, up to 100 years, or 0 for never")
 	case f.requestRate < 0:
 		return errors.New("--request-rate must be above zero, or 0 for no limit")
 	case f.node.Dir == "":
@@ -142,6 +149,10 @@ func (f *serveFlags) check() (err error) {
 		return err
 	}
 	return nil
+}
+
+func isTimer(d time.Duration) bool {
+	return d >= 0 && d <= maxTimer && d%time.Second == 0
 }
 
 func findGuestBinary() (string, error) {
