@@ -5,6 +5,10 @@ package warren
 type ProxyConfig struct {
 	Description   string        `json:"description,omitempty"`
 	AccessControl AccessControl `json:"access_control,omitzero"`
+	// NoProxy has the hosts whose TLS an allow list or approvals don't have opened, for programs that pin
+	// certificates or present their own. It allows nothing, and a rule or a callback overrides it.
+	// Its entries are those of [AccessControl], or .domain for a domain and all under it.
+	NoProxy []string `json:"no_proxy,omitempty" since:"8"`
 	// The first of Rules that matches a request applies. With none, the first of Callbacks does.
 	Rules     []ProxyRule     `json:"rules,omitempty"`
 	Callbacks []ProxyCallback `json:"callbacks,omitempty"`
@@ -17,7 +21,8 @@ type ProxyConfig struct {
 // AccessControl has one list or neither. An entry is a host, *.domain, * or an IP
 // address, each with an optional :port, or else a CIDR range or a ~regex.
 type AccessControl struct {
-	AllowList []string `json:"allow_list,omitempty"`
+	// AllowList is nil if there is none. An empty one allows nothing.
+	AllowList []string `json:"allow_list,omitzero"`
 	DenyList  []string `json:"deny_list,omitempty"`
 }
 

@@ -60,7 +60,7 @@ func TestAnOpaqueValueIsKeptUnseenAndCantBeSentElsewhere(t *testing.T) {
 		t.Errorf("the record is %s", stored)
 	}
 	testenv.Equal(t, "what an admin sees", admin.expect(200, "GET boxes/"+sb.ID, "", `"sensitive_data":true`)["proxy_config"], nil)
-	c.expect(200, "PATCH boxes/a", configured(`{"no_proxy":["a"]}`), `"proxy_config":{}`)
+	c.expect(200, "PATCH boxes/a", configured(`{"no_proxy":["a"]}`), `"proxy_config":{"no_proxy":["a"]}`)
 	c.expect(422, "PATCH boxes/a", configured(headerRule("b.a.test", "opaque", "")), "no opaque value is stored")
 }
 
@@ -69,7 +69,9 @@ func TestABadProxyConfigNamesItsFieldAndMakesNothing(t *testing.T) {
 	const value, host = `{"type":"opaque","value":"hidden"}`, `"match_hosts":["a.test"]`
 	for config, says := range map[string]string{
 		`"text"`: "needs an object", `{"rule":[]}`: `unknown field \"rule\"`, `{"rules":{}}`: "rules needs a list",
-		`{"access_control":{"allow_list":["a/b"]}}`: `"allow_list","0"`,
+		`{"access_control":{"allow_list":["a/b"]}}`:                                                        `"allow_list","0"`,
+		`{"access_control":{"allow_list":[],"deny_list":["a.test"]}}`:                                      "not both",
+		`{"no_proxy":["https://a.test"]}`:                                                                  `"no_proxy","0"`,
 		`{"rules":[{}]}`:                                                                                   "rules.0.name: a rule needs a name",
 		`{"rules":[{"name":"a"}]}`:                                                                         "rules.0.match_hosts: list from 1",
 		`{"rules":[{"name":"a","type":"attribution"}]}`:                                                    "is not supported",
@@ -92,6 +94,17 @@ func TestABadProxyConfigNamesItsFieldAndMakesNothing(t *testing.T) {
 		}
 	}
 	c.expect(200, "GET boxes", "", `"items":[]`)
+}
+
+func TestAnEmptyAllowListIsNotTakenForNone(t *testing.T) {
+	const empty, closed, open = `"access_control":{"allow_list":[]}`, `"open_access":false`, `"open_access":true`
+	c := newAdminUnder(t, "", gate.Enforce)
+	c.expect(201, "POST boxes", configured(`{"sensitive":true,`+empty+`}`), empty, closed)
+	c.expect(200, "PATCH boxes/a", `{"idle_ttl_seconds":5}`, empty, closed)
+	c.expect(200, "PATCH boxes/a", configured(`{"access_control":{"allow_list":null}}`), `"proxy_config":{}`, open)
+	c.expect(200, "PATCH boxes/a", configured(`{"access_control":{"deny_list":[]}}`), open)
+	c.expect(200, "PATCH boxes/a", configured(`{"access_control":{"allow_list":[],"deny_list":[]}}`), empty, closed)
+	c.expect(200, "GET /v1/events?page_size=1", "", "sandbox.network_changed", "allow [],")
 }
 
 func TestTheRuleOfTwoIsShownAndTheOperatorPicksWhatFollows(t *testing.T) {

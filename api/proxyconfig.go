@@ -33,8 +33,6 @@ func (p *proxyConfig) UnmarshalJSON(data []byte) error {
 		}
 		return nil
 	}
-	// There is no proxy setting in a guest to bypass, and LangSmith ignores this too.
-	delete(fields, "no_proxy")
 	for _, list := range []string{"rules", "callbacks"} {
 		items, _ := fields[list].([]any)
 		for i, item := range items {

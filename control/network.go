@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"encoding/json"
 	"reflect"
 	"slices"
@@ -26,8 +25,13 @@ func (c *Control) setProxyConfig(caller Caller, sb *catalog.Sandbox, config *war
 	if data, _ := json.Marshal(config); len(data) > maxProxyConfigBytes {
 		return warren.Invalidf("proxy_config", "proxy_config may take %d KiB", maxProxyConfigBytes>>10)
 	}
-	_, err := policy.NewAccess(config.AccessControl)
-	if err := cmp.Or(err, credential.Check(config)); err != nil {
+	if _, err := policy.NewAccess(config.AccessControl); err != nil {
+		return err
+	}
+	if _, err := policy.NewNoProxy(config.NoProxy); err != nil {
+		return err
+	}
+	if err := credential.Check(config); err != nil {
 		return err
 	}
 	placeholders, _ := credential.Environment(config)
@@ -73,7 +77,7 @@ func limitsOf(config *warren.ProxyConfig) *warren.ProxyConfig {
 	if config == nil {
 		return nil
 	}
-	return &warren.ProxyConfig{AccessControl: config.AccessControl, Sensitive: config.Sensitive, Approvals: config.Approvals}
+	return &warren.ProxyConfig{AccessControl: config.AccessControl, NoProxy: config.NoProxy, Sensitive: config.Sensitive, Approvals: config.Approvals}
 }
 
 // checkGuard keeps a key that can't approve from taking a copy of a sandbox out from under its approvals.
@@ -93,11 +97,20 @@ func runConfigOf(sb warren.Sandbox, under catalog.Snapshot) warren.RunConfig {
 	placeholders, providers := credential.Environment(sb.ProxyConfig)
 	run := sb.RunConfig.With(warren.RunConfig{EnvVars: placeholders}).With(ownRunConfig(sb, under)).With(warren.RunConfig{EnvVars: providers})
 	// This reaches a Java that is installed later. It makes Java print a line, so only those that need it get it.
-	if len(sb.ProxyConfig.Rules)+len(sb.ProxyConfig.Callbacks) > 0 {
+	if opensTLS(sb.ProxyConfig) {
 		const options = "JAVA_TOOL_OPTIONS"
 		run.EnvVars[options] = strings.TrimSpace("-Djavax.net.ssl.trustStore=" + wire.JavaTrustStore + " " + run.EnvVars[options])
 	}
 	return run
+}
+
+// opensTLS reports whether a config can have the node answer for a server with a certificate of its own.
+func opensTLS(config *warren.ProxyConfig) bool {
+	if len(config.Rules)+len(config.Callbacks) > 0 {
+		return true
+	}
+	confined := len(config.AccessControl.AllowList) > 0 || config.Approvals
+	return confined && !slices.Contains(config.NoProxy, "*")
 }
 
 // RuleOfTwo says which of the three a sandbox has, or nil if it is gone.

@@ -118,6 +118,8 @@ func describeSandbox(sb warren.Sandbox) string {
 	case config == nil:
 	case config.Approvals:
 		line += ", needs a person's approval to reach hosts outside its allow list"
+	case config.AccessControl.AllowList != nil && len(config.AccessControl.AllowList) == 0:
+		line += ", reaches no host"
 	case len(config.AccessControl.AllowList)+len(config.AccessControl.DenyList) > 0:
 		line += ", reaches only some hosts"
 	}

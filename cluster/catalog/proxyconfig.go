@@ -14,6 +14,7 @@ func CloneProxyConfig(config *warren.ProxyConfig) *warren.ProxyConfig {
 		return nil
 	}
 	c.AccessControl = warren.AccessControl{AllowList: slices.Clone(c.AccessControl.AllowList), DenyList: slices.Clone(c.AccessControl.DenyList)}
+	c.NoProxy = slices.Clone(c.NoProxy)
 	c.Rules, c.Callbacks = slices.Clone(c.Rules), slices.Clone(c.Callbacks)
 	for i := range c.Rules {
 		r := &c.Rules[i]

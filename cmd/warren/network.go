@@ -19,15 +19,16 @@ type networkFlags struct {
 	cmd                  *cobra.Command
 	path                 string
 	file                 *proxyfile.File
-	allow, deny          []string
+	allow, deny, noProxy []string
 	sensitive, approvals bool
 }
 
 func withNetworkFlags(cmd *cobra.Command) *networkFlags {
 	f, flags := &networkFlags{cmd: cmd}, cmd.Flags()
 	flags.StringVar(&f.path, "proxy-config", "", "take lists and credential rules from this YAML or JSON `file`")
-	flags.StringArrayVar(&f.allow, "allow", nil, "let it reach only what is listed: `HOST[:PORT]`, *.domain, CIDR or ~regex (repeatable)")
+	flags.StringArrayVar(&f.allow, "allow", nil, "let it reach only what is listed: `HOST[:PORT]`, *.domain, CIDR or ~regex; '' for nothing (repeatable)")
 	flags.StringArrayVar(&f.deny, "deny", nil, "let it reach all but what is listed; '*' for no network (repeatable)")
+	flags.StringArrayVar(&f.noProxy, "no-proxy", nil, "leave this allowed `HOST`'s TLS unopened, for a pinned or a client certificate (repeatable)")
 	flags.BoolVar(&f.sensitive, "sensitive", false, "mark it as holding data that must not leak")
 	flags.BoolVar(&f.approvals, "approvals", false, "hold what is outside its allow list until a person decides")
 	cmd.MarkFlagsMutuallyExclusive("allow", "deny")
@@ -35,7 +36,7 @@ func withNetworkFlags(cmd *cobra.Command) *networkFlags {
 }
 
 func (f *networkFlags) given() bool {
-	return slices.ContainsFunc([]string{"proxy-config", "allow", "deny", "sensitive", "approvals"}, f.cmd.Flags().Changed)
+	return slices.ContainsFunc([]string{"proxy-config", "allow", "deny", "no-proxy", "sensitive", "approvals"}, f.cmd.Flags().Changed)
 }
 
 // over returns a config with the flags laid over it, or nil if none was given.
@@ -51,8 +52,15 @@ func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err
 		}
 		config = f.file.Over(config)
 	}
+	// An unset variable in a script must not drop a sandbox's list.
+	if given("deny") && len(entries(f.deny)) == 0 {
+		return nil, warren.Errorf(warren.ErrInvalid, "--deny is empty; name a host, or drop a sandbox's list with `warren network --reset`")
+	}
 	if given("allow") || given("deny") {
 		config.AccessControl, f.file = warren.AccessControl{AllowList: entries(f.allow), DenyList: entries(f.deny)}, nil
+	}
+	if given("no-proxy") {
+		config.NoProxy, f.file = entries(f.noProxy), nil
 	}
 	if given("sensitive") {
 		config.Sensitive = f.sensitive
@@ -63,12 +71,16 @@ func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err
 	return &config, nil
 }
 
-// entries splits at commas, but not inside a regular expression.
-func entries(values []string) (list []string) {
+// entries splits at commas, but not inside a regular expression. It returns nil only for a flag that wasn't given.
+func entries(values []string) []string {
+	if values == nil {
+		return nil
+	}
+	list := []string{}
 	for _, value := range values {
 		if strings.HasPrefix(value, "~") {
 			list = append(list, value)
-		} else {
+		} else if value != "" {
 			list = append(list, strings.Split(value, ",")...)
 		}
 	}
@@ -121,11 +133,14 @@ func describeNetwork(sb warren.Sandbox) string {
 	var lines []string
 	line := func(label, text string) { lines = append(lines, fmt.Sprintf("%-20s%s", label+":", text)) }
 	yes := map[bool]string{true: "yes", false: "no"}
-	if list := config.AccessControl.AllowList; len(list) > 0 {
-		line("Allow list", strings.Join(list, ", "))
+	if list := config.AccessControl.AllowList; list != nil {
+		line("Allow list", cmp.Or(strings.Join(list, ", "), "empty, so nothing is allowed"))
 	}
 	if list := config.AccessControl.DenyList; len(list) > 0 {
 		line("Deny list", strings.Join(list, ", "))
+	}
+	if len(config.NoProxy) > 0 {
+		line("Unopened TLS", strings.Join(config.NoProxy, ", "))
 	}
 	for _, r := range config.Rules {
 		text := fmt.Sprintf("%s, for %s", r.Name, cmp.Or(strings.Join(r.MatchHosts, ", "), strings.ToUpper(string(r.Type))))

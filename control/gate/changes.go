@@ -136,8 +136,12 @@ func summary(config *warren.ProxyConfig) string {
 	for _, r := range c.Rules {
 		rules = append(rules, r.Name)
 	}
-	return fmt.Sprintf("allow %.2000s, deny %.2000s, rules %.2000s, callbacks %d, sensitive %t, approvals %t",
-		fmt.Sprint(c.AccessControl.AllowList), fmt.Sprint(c.AccessControl.DenyList), fmt.Sprint(rules), len(c.Callbacks), c.Sensitive, c.Approvals)
+	allow := "unset"
+	if c.AccessControl.AllowList != nil {
+		allow = fmt.Sprint(c.AccessControl.AllowList)
+	}
+	return fmt.Sprintf("allow %.2000s, deny %.2000s, no_proxy %.2000s, rules %.2000s, callbacks %d, sensitive %t, approvals %t",
+		allow, fmt.Sprint(c.AccessControl.DenyList), fmt.Sprint(c.NoProxy), fmt.Sprint(rules), len(c.Callbacks), c.Sensitive, c.Approvals)
 }
 
 func (g *Gate) snapshotChanged(before, after catalog.Snapshot) {

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -127,8 +128,10 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 // ownPolicy is what a sandbox's config says, before the rule of two.
 func (g *Gate) ownPolicy(sb catalog.Sandbox) (*egress.Policy, warren.ProxyConfig) {
 	config := g.Vault.Reveal(sb)
-	access, err := policy.NewAccess(config.AccessControl)
-	p := &egress.Policy{Access: access, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
+	access, accessErr := policy.NewAccess(config.AccessControl)
+	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
+	err := errors.Join(accessErr, noProxyErr)
+	p := &egress.Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
 		ProxyConfig: config, User: sb.CreatedBy, SandboxID: sb.ID, Client: g.proxy.Client(), Sign: g.Vault.Signer(g.cfg.Origin, callbackSubject),
 		Secret: func(name string) (string, []string, error) { return g.Vault.Secret(sb.CreatedBy, name) },
 	})}
@@ -149,7 +152,8 @@ func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
 		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced+breach(access))
 	case building && config.Approvals:
 		// Nobody can be asked, so only what is listed passes.
-		if p.Approvals = false; len(config.AccessControl.AllowList) == 0 {
+		p.Approvals = false
+		if config.AccessControl.AllowList == nil {
 			p.Closed = policy.Refuse("approval", "the build is on a snapshot that uses approvals, and can't wait for any; give the blueprint an allow_list")
 		}
 	case broken:

@@ -37,6 +37,8 @@ type Config struct {
 // Policy is what a principal may do. A change makes a new one.
 type Policy struct {
 	Access policy.Access
+	// NoProxy has the hosts whose TLS is opened only for a rule or a callback.
+	NoProxy policy.NoProxy
 	// Approvals has a person decide on what is outside the allow list.
 	Approvals bool
 	// Closed, if it is set, refuses everything.

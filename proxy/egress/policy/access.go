@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,8 +40,10 @@ func Refuse(rule, format string, args ...any) *Refusal {
 type entry struct {
 	text    string
 	pattern string
-	regex   *regexp.Regexp
-	prefix  netip.Prefix
+	// apex makes a pattern like *.example.com match example.com too.
+	apex   bool
+	regex  *regexp.Regexp
+	prefix netip.Prefix
 	// port is zero for all.
 	port uint16
 }
@@ -91,27 +94,34 @@ func (e entry) matches(t Target, addr netip.Addr) bool {
 	case e.regex != nil:
 		return e.regex.MatchString(t.Host)
 	}
-	return covers(e.pattern, t.Host)
+	return covers(e.pattern, t.Host) || e.apex && e.pattern == "*."+t.Host
 }
 
 // Access is a sandbox's allow list or deny list.
-type Access struct{ allow, deny []entry }
+type Access struct {
+	// listed says that there is an allow list, which may be empty.
+	listed      bool
+	allow, deny []entry
+}
 
 // NewAccess checks the lists.
 func NewAccess(lists warren.AccessControl) (a Access, err error) {
-	if len(lists.AllowList) > 0 && len(lists.DenyList) > 0 {
-		return a, warren.Invalidf("proxy_config.access_control", "access_control takes allow_list or deny_list, not both; an allow list already refuses all else")
+	a.listed = lists.AllowList != nil
+	if a.listed && len(lists.DenyList) > 0 {
+		return a, warren.Invalidf("proxy_config.access_control",
+			"access_control takes allow_list or deny_list, not both; an allow list refuses all else, even an empty one, so leave one of them out")
 	}
-	if a.allow, err = parseList("allow_list", lists.AllowList); err == nil {
-		a.deny, err = parseList("deny_list", lists.DenyList)
+	if a.allow, err = parseList("access_control.allow_list", lists.AllowList, parseEntry); err == nil {
+		a.deny, err = parseList("access_control.deny_list", lists.DenyList, parseEntry)
 	}
 	return a, err
 }
 
-func parseList(name string, list []string) (entries []entry, err error) {
-	field, regexes := "proxy_config.access_control."+name, 0
+// parseList reads the list at a path in a proxy config.
+func parseList(path string, list []string, parse func(string) (entry, error)) (entries []entry, err error) {
+	field, name, regexes := "proxy_config."+path, strings.TrimPrefix(path, "access_control."), 0
 	for i, text := range list {
-		e, err := parseEntry(text)
+		e, err := parse(text)
 		if err != nil {
 			return nil, warren.Invalidf(fmt.Sprintf("%s.%d", field, i), "%s has %.100q: %w", name, text, err)
 		}
@@ -147,10 +157,16 @@ func (a Access) Judge(t Target, approvals bool) (_ *Refusal, ask bool) {
 	case addr.IsValid():
 		// It would get round every entry that is a name.
 		return Refuse("literal_address", "%s is an IP address, and not in the sandbox's allow list; connect by name, or list it", t), approvals
-	case len(a.allow) > 0 || approvals:
+	case a.listed || approvals:
 		return Refuse("allow_list", "%s is not in the sandbox's allow list", t), approvals
 	}
 	return nil, false
+}
+
+// Confines reports whether only some names may be reached on a port: those of an allow list, or those that a person approves.
+func (a Access) Confines(port uint16, approvals bool) bool {
+	everyName := slices.ContainsFunc(a.allow, func(e entry) bool { return e.pattern == "*" && (e.port == 0 || e.port == port) })
+	return (a.listed || approvals) && !everyName
 }
 
 // JudgeAddress applies the deny list's addresses to the one that a name led to.

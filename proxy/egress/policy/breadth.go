@@ -10,7 +10,7 @@ import (
 
 // Open reports whether the lists let a sandbox reach a host that a stranger could set up.
 func (a Access) Open() bool {
-	if len(a.allow) > 0 {
+	if a.listed {
 		return a.WideEntry() != ""
 	}
 	return !slices.ContainsFunc(a.deny, func(e entry) bool { return e.pattern == "*" && e.port == 0 })

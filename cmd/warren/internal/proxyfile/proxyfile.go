@@ -106,9 +106,9 @@ func (f *File) fill(field string, n *yaml.Node, to reflect.Value) (err error) {
 }
 
 func (f *File) fillList(field string, n *yaml.Node, to reflect.Value) error {
-	// An allow list with nothing in it would allow everything.
-	if strings.HasSuffix(field, "allow_list") && len(n.Content) == 0 && (n.Kind == yaml.SequenceNode || yamlfile.IsNull(n)) {
-		return f.fault(n, field, `is empty, which would allow every host; list some, or use deny_list: ["*"] to allow none`)
+	// It could mean no list, which allows every host, or an empty one, which allows none.
+	if strings.HasSuffix(field, "allow_list") && yamlfile.IsNull(n) {
+		return f.fault(n, field, "has no value; list some hosts, write [] to allow none, or remove the line to allow all")
 	}
 	if n.Kind != yaml.SequenceNode && !yamlfile.IsNull(n) {
 		return f.fault(n, field, `needs a list, with "- " before each entry`)

@@ -32,11 +32,17 @@ func TestYAMLAndJSONSayTheSame(t *testing.T) {
 	}
 }
 
+func TestAnEmptyAllowListIsKept(t *testing.T) {
+	f, err := read(t, "access_control:\n  allow_list: []\n")
+	testenv.Must(t, err)
+	list := f.Over(warren.ProxyConfig{}).AccessControl.AllowList
+	testenv.Equal(t, "there is a list, with nothing in it", list != nil && len(list) == 0, true)
+}
+
 func TestAFaultIsGivenItsLineAndNeverOpensTheNetwork(t *testing.T) {
 	for text, says := range map[string]string{
 		"# nothing\n":                                  "is empty",
-		"access_control:\n  allow_list:\n":             "p.yaml:2: access_control.allow_list is empty",
-		"access_control:\n  allow_list: []\n":          "would allow every host",
+		"access_control:\n  allow_list:\n":             "p.yaml:2: access_control.allow_list has no value",
 		"access_control:\nallow_list: [a]\n":           "check its indentation",
 		"access_control:\n  allowlist: [a]\n":          `p.yaml:2: access_control has no key "allowlist"; did you mean "allow_list"?`,
 		"access_control:\n  deny_list: a, b\n":         "needs a list",
