@@ -85,10 +85,27 @@ func (c *Control) unsealLogin(r catalog.Registry) (l login, err error) {
 	return l, json.Unmarshal(plain, &l)
 }
 
-// loginFor returns the login that a snapshot names, if it names one.
+// onlyAdmin reports whether a user has keys, and all are admin keys. A snapshot
+// doesn't record which key made it, so one member key makes the user a member here.
+func (c *Control) onlyAdmin(user string) bool {
+	admin := false
+	for _, key := range c.catalog.Keys() {
+		if key.User != user {
+			continue
+		}
+		if key.Role != warren.RoleAdmin {
+			return false
+		}
+		admin = true
+	}
+	return admin
+}
+
+// loginFor returns the rights with which a snapshot's image is pulled: its creator's, and the login that it names.
 func (c *Control) loginFor(s catalog.Snapshot) (*images.Credentials, error) {
+	admin := c.onlyAdmin(s.CreatedBy)
 	if s.RegistryID == "" {
-		return nil, nil
+		return &images.Credentials{Admin: admin}, nil
 	}
 	r, err := c.findRegistry(Caller{User: s.CreatedBy}, s.RegistryID)
 	if err != nil {
@@ -103,7 +120,7 @@ func (c *Control) loginFor(s catalog.Snapshot) (*images.Credentials, error) {
 	if !strings.EqualFold(host, imageHost) {
 		return nil, warren.Invalidf("registry_id", "registry %q is a login to %s, and the image is on %s", r.Name, host, imageHost)
 	}
-	return &images.Credentials{Host: host, Username: l.Username, Password: l.Password}, nil
+	return &images.Credentials{Host: host, Username: l.Username, Password: l.Password, Admin: admin}, nil
 }
 
 func (c *Control) findRegistry(caller Caller, ref string) (catalog.Registry, error) {

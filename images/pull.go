@@ -121,7 +121,7 @@ func explainPull(ctx context.Context, err error, login *Credentials) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, docker.ErrInvalidAuthorization), status.StatusCode == http.StatusUnauthorized, status.StatusCode == http.StatusForbidden:
-		if login == nil {
+		if login == nil || login.Username == "" {
 			return warren.Errorf(warren.ErrForbidden, "the registry denied access, so the image is private or doesn't exist; check its name, or add a registry login and give its id (%w)", err)
 		}
 		return warren.Errorf(warren.ErrForbidden, "the registry denied access to %s; check the login and the image's name (%w)", login.Username, err)

@@ -23,10 +23,13 @@ const stall = time.Minute
 // maxRefBytes is above the longest host, name, tag and digest together.
 const maxRefBytes = 1024
 
-// Credentials are a login to one registry. They go to no other host, nor to its mirrors.
+// Credentials are the rights that a pull is made with. Nil has none.
 type Credentials struct {
-	// Host is as [RegistryHost] returns it.
+	// These are a login to one registry, or are empty. It goes to no other host, nor to
+	// its mirrors. Host is as [RegistryHost] returns it.
 	Host, Username, Password string
+	// Admin exempts the pull from the [Guard].
+	Admin bool
 }
 
 // CheckRef refuses a malformed reference, and returns the host of its registry.
@@ -70,39 +73,61 @@ func RegistryHost(address string) (string, error) {
 
 // registries knows how to reach each registry.
 type registries struct {
-	client   *http.Client
-	mirrors  map[string][]*url.URL
-	insecure []string
+	// client goes only where users may, and adminClient anywhere.
+	client, adminClient *http.Client
+	mirrors             map[string][]*url.URL
+	insecure            []string
 }
 
-func newRegistries(mirrors map[string][]string, insecure []string) (*registries, error) {
-	transport := docker.DefaultHTTPTransport(nil)
-	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := (&net.Dialer{Timeout: 15 * time.Second}).DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return impatient{conn}, nil
+func dialRegistry(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 15 * time.Second}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
 	}
-	r := &registries{client: &http.Client{Transport: transport}, mirrors: map[string][]*url.URL{}}
+	return impatient{conn}, nil
+}
+
+func newRegistries(mirrors map[string][]string, insecure []string, reaches ...Reach) (*registries, error) {
+	reach := append(reaches, Reach{})[0]
+	transport := &guardedTransport{
+		guard: reach.Guard, named: map[string]bool{},
+		unchecked: docker.DefaultHTTPTransport(nil), checked: docker.DefaultHTTPTransport(nil),
+	}
+	transport.unchecked.DialContext = dialRegistry
+	transport.checked.DialContext = transport.dialChecked
+	transport.checked.Proxy = nil
+	r := &registries{
+		client: &http.Client{Transport: transport}, adminClient: &http.Client{Transport: transport.unchecked},
+		mirrors: map[string][]*url.URL{},
+	}
+	for _, address := range reach.Private {
+		host, err := RegistryHost(address)
+		if err != nil {
+			return nil, warren.Invalidf("private-registry", "--private-registry %s: %w", address, err)
+		}
+		transport.name(host)
+	}
 	for _, address := range insecure {
 		host, err := RegistryHost(address)
 		if err != nil {
 			return nil, warren.Invalidf("insecure-registry", "--insecure-registry %s: %w", address, err)
 		}
 		r.insecure = append(r.insecure, host)
+		transport.name(host)
 	}
 	for address, urls := range mirrors {
 		host, err := RegistryHost(address)
 		if err != nil {
 			return nil, warren.Invalidf("registry-mirror", "--registry-mirror %s: %w", address, err)
 		}
+		transport.name(host)
 		for _, raw := range urls {
 			u, err := url.Parse(raw)
 			if err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
 				return nil, warren.Invalidf("registry-mirror", "--registry-mirror %s: a mirror is a URL with no login, like https://mirror.example.com", address)
 			}
 			r.mirrors[host] = append(r.mirrors[host], u)
+			transport.name(u.Host)
 		}
 	}
 	return r, nil
@@ -128,16 +153,19 @@ func (r *registries) hosts(name string, login *Credentials) ([]docker.RegistryHo
 			Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
 		})
 	}
+	client := r.client
+	if login != nil && login.Admin {
+		client = r.adminClient
+	}
 	for _, mirror := range r.mirrors[strings.ToLower(name)] {
-		add(r.client, mirror.Scheme, mirror.Host, mirror.Path)
+		add(client, mirror.Scheme, mirror.Host, mirror.Path)
 	}
 	host, err := docker.DefaultHost(name)
 	if err != nil {
 		return nil, err
 	}
-	client := r.client
 	if docker.IsLocalhost(host) || slices.Contains(r.insecure, strings.ToLower(name)) {
-		client = &http.Client{Transport: docker.NewHTTPFallback(r.client.Transport)}
+		client = &http.Client{Transport: docker.NewHTTPFallback(client.Transport)}
 	}
 	add(client, "https", host, "", docker.WithAuthCreds(func(asker string) (string, string, error) {
 		if login == nil || !strings.EqualFold(login.Host, name) || asker != host {

@@ -16,8 +16,10 @@ import (
 
 	"github.com/warren-sandbox/warren/control/audit"
 	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/proxy/egress"
 )
 
 // maxCABytes bounds each set of certificates, since both go in one call to a guest.
@@ -27,6 +29,7 @@ const maxCABytes = 768 << 10
 type egressFlags struct {
 	gate           gate.Config
 	opened, cas    []string
+	registries     []string
 	proxy, noProxy string
 }
 
@@ -34,6 +37,7 @@ func (f *egressFlags) add(flags *pflag.FlagSet) {
 	f.gate.RuleOfTwo, f.gate.EventBytes = gate.Warn, 256<<20
 	flags.BoolVar(&f.gate.NoEgress, "no-egress", false, "let no sandbox connect to anything")
 	flags.StringSliceVar(&f.opened, "egress-allow-private", nil, "let sandboxes reach this `CIDR` range, even if it is private or the node's (repeatable)")
+	flags.StringArrayVar(&f.registries, "private-registry", nil, "let members pull from this `HOST[:PORT]`, even if its address is private (repeatable)")
 	flags.StringArrayVar(&f.cas, "egress-ca", nil, "have the node and its guests trust the CAs in this PEM `file` (repeatable)")
 	flags.StringVar(&f.proxy, "egress-proxy", "", "send sandboxes' traffic through the HTTP proxy at this `URL`, or none (default: $HTTPS_PROXY and $HTTP_PROXY)")
 	flags.StringVar(&f.noProxy, "egress-no-proxy", "", "the `hosts` that bypass it, with commas between (default: $NO_PROXY)")
@@ -75,6 +79,11 @@ func (f *egressFlags) check() error {
 	return cmp.Or(f.readCAs(), f.findProxy())
 }
 
+// pullReach holds pulls to the addresses that sandboxes may reach. It follows check.
+func (f *egressFlags) pullReach() images.Reach {
+	return images.Reach{Guard: egress.New(egress.Config{Addresses: f.gate.Egress.Addresses}), Private: f.registries}
+}
+
 func (f *egressFlags) findProxy() error {
 	settings := httpproxy.FromEnvironment()
 	if f.proxy == "none" {
@@ -90,9 +99,8 @@ func (f *egressFlags) findProxy() error {
 		} else if f.proxy != "" {
 			return errors.New("--egress-proxy must be a URL like http://proxy.example.com:3128, or none")
 		}
-		// The node started with this setting before sandboxes had a network, and must still.
-		f.gate.Egress.Upstream = func(*url.URL) (*url.URL, error) { return nil, errors.New("it is not an HTTP proxy") }
-		return nil
+		return errors.New("$HTTPS_PROXY or $HTTP_PROXY is not a URL like http://proxy.example.com:3128; " +
+			"correct it, or set --egress-proxy to such a URL or to none")
 	}
 	if settings.HTTPProxy != "" || settings.HTTPSProxy != "" {
 		f.gate.Egress.Upstream = settings.ProxyFunc()

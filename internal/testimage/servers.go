@@ -25,6 +25,9 @@ const (
 	Password = "a password that must never be stored in the clear"
 )
 
+// RegistryIP is the loopback address of every [Registry], which a node must open for its members to pull.
+const RegistryIP = "127.0.0.77"
+
 // Registry is the reference registry server, on loopback.
 type Registry struct {
 	Host string
@@ -34,7 +37,7 @@ type Registry struct {
 // NewRegistry starts a registry that ends with the test.
 func NewRegistry(t testing.TB, private bool) *Registry {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", RegistryIP+":0")
 	testenv.Must(t, err)
 	r := &Registry{Host: listener.Addr().String(), dir: t.TempDir()}
 	testenv.Must(t, listener.Close())

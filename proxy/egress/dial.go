@@ -213,19 +213,7 @@ func (p *Proxy) ownTransport() *http.Transport {
 		TLSClientConfig: p.Verifying(), ForceAttemptHTTP2: true, MaxIdleConns: 64, IdleConnTimeout: time.Minute,
 		TLSHandshakeTimeout: dialWait, MaxResponseHeaderBytes: maxOpening,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			host, port, _ := net.SplitHostPort(address)
-			number, _ := strconv.ParseUint(port, 10, 16)
-			name, ok := policy.Name(host)
-			if _, err := netip.ParseAddr(host); err == nil {
-				name = host
-			} else if !ok {
-				return nil, errNoHost
-			}
-			s, _, err := p.dial(ctx, policy.Target{Host: name, Port: uint16(number)}, policy.Access{}, true)
-			if err != nil {
-				return nil, err
-			}
-			return s, nil
+			return p.DialPublic(ctx, address)
 		},
 	}
 }
