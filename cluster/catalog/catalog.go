@@ -80,6 +80,7 @@ type Catalog struct {
 	settled                atomic.Uint64
 	reads, confirms, nudge rounds
 	taken                  takenProposals
+	holds                  holds
 }
 
 // Open returns a lone node's catalog once it has applied the whole log, and raised it to

@@ -37,6 +37,9 @@ type command struct {
 	PutInterpreter    *Interpreter `json:"put_interpreter,omitempty"`
 	DeleteInterpreter *string      `json:"delete_interpreter,omitempty"`
 
+	PutReservation    *Reservation `json:"put_reservation,omitempty" since:"8"`
+	DeleteReservation *string      `json:"delete_reservation,omitempty" since:"8"`
+
 	DeleteSandbox   *string  `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot  *string  `json:"delete_snapshot,omitempty"`
 	DeleteKey       *string  `json:"delete_key,omitempty"`
@@ -61,6 +64,7 @@ type checkpoint struct {
 	Clusters   []Cluster   `json:"clusters"`
 	// Interpreters is left out of a checkpoint of version 6.
 	Interpreters []Interpreter `json:"interpreters,omitempty"`
+	Reservations []Reservation `json:"reservations,omitempty" since:"8"`
 	// Index is that of the last command in it.
 	Index uint64 `json:"index"`
 }
@@ -79,6 +83,9 @@ type state struct {
 	nodes        *table[Node]
 	clusters     *table[Cluster]
 	interpreters *table[Interpreter]
+	reservations *table[Reservation]
+	// accounts is derived from the tables.
+	accounts accounts
 	// used and load are derived from the sandboxes, by user and by node.
 	used, load map[string]warren.Usage
 	// index is that of the last command.
@@ -167,6 +174,11 @@ func (s *state) apply(entry *raft.Log, cmd command) error {
 	case cmd.DeleteInterpreter != nil:
 		s.deleteInterpreter(*cmd.DeleteInterpreter)
 		return nil
+	case cmd.PutReservation != nil:
+		return s.putReservation(*cmd.PutReservation)
+	case cmd.DeleteReservation != nil:
+		s.reservations.remove(*cmd.DeleteReservation)
+		return nil
 	case cmd.DeleteQuota != nil:
 		s.quotas.remove(*cmd.DeleteQuota)
 		return nil
@@ -204,8 +216,20 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 // checkpoint shares the records, which are never changed in place.
 func (s *state) checkpoint() checkpoint {
 	return checkpoint{
-		s.version, s.sandboxes.stored(), s.snapshots.stored(), s.keys.stored(), s.registries.stored(), s.systemKeys.stored(),
-		s.secrets.stored(), s.approvals.stored(), s.quotas.stored(), s.nodes.stored(), s.clusters.stored(), s.interpreters.stored(), s.index,
+		Version:      s.version,
+		Sandboxes:    s.sandboxes.stored(),
+		Snapshots:    s.snapshots.stored(),
+		Keys:         s.keys.stored(),
+		Registries:   s.registries.stored(),
+		SystemKeys:   s.systemKeys.stored(),
+		Secrets:      s.secrets.stored(),
+		Approvals:    s.approvals.stored(),
+		Quotas:       s.quotas.stored(),
+		Nodes:        s.nodes.stored(),
+		Clusters:     s.clusters.stored(),
+		Interpreters: s.interpreters.stored(),
+		Reservations: s.reservations.stored(),
+		Index:        s.index,
 	}
 }
 
@@ -247,11 +271,10 @@ func (s *state) fill(cp checkpoint) {
 	s.nodes = tableOf(s, "node", cp.Nodes)
 	s.clusters = tableOf(s, "cluster", cp.Clusters)
 	s.interpreters = tableOf(s, "interpreter", cp.Interpreters)
+	s.reservations = tableOf(s, "reservation", cp.Reservations)
 	s.version = max(cp.Version, OldestWritten)
-	s.index, s.used, s.load, s.sandboxes.count = cp.Index, map[string]warren.Usage{}, map[string]warren.Usage{}, s.count
-	for _, sb := range cp.Sandboxes {
-		s.count(sb, 1)
-	}
+	s.index = cp.Index
+	s.recount()
 }
 
 func tableOf[T record[T]](s *state, kind string, rows []T) *table[T] {

@@ -6,7 +6,14 @@ const (
 	chosenTimersSince  = 8
 	oldDeleteAfterStop = 14 * 24 * 3600
 	oldDeleteAfterIdle = 30 * 24 * 3600
+	// oldDeleteAfterIdleByMCP was that of the interpreters that MCP's tools made by name, with no capabilities.
+	oldDeleteAfterIdleByMCP = 24 * 3600
 )
+
+func (i Interpreter) hasOldDefaultTimer() bool {
+	plain := i.Capabilities.Fetch == nil && i.Capabilities.Sandbox == nil
+	return i.DeleteAfterIdleSeconds == oldDeleteAfterIdle || plain && i.DeleteAfterIdleSeconds == oldDeleteAfterIdleByMCP
+}
 
 // clearDefaultTimers leaves UpdatedAt alone, since no user changed the records.
 func (s *state) clearDefaultTimers(index uint64) {
@@ -23,7 +30,7 @@ func (s *state) clearDefaultTimers(index uint64) {
 		}
 	}
 	for _, i := range s.interpreters.stored() {
-		if i.DeleteAfterIdleSeconds == oldDeleteAfterIdle {
+		if i.hasOldDefaultTimer() {
 			i.DeleteAfterIdleSeconds, i.Revision = 0, index
 			s.interpreters.put(i)
 		}
@@ -36,9 +43,10 @@ func (c *Catalog) MayExpire(id string) bool {
 	s := c.state
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	seconds, oldDefault := s.sandboxes.rows[id].DeleteAfterStopSeconds, oldDeleteAfterStop
+	cleared := s.version >= chosenTimersSince
 	if i, ok := s.interpreters.rows[id]; ok {
-		seconds, oldDefault = i.DeleteAfterIdleSeconds, oldDeleteAfterIdle
+		return i.DeleteAfterIdleSeconds != 0 && (cleared || !i.hasOldDefaultTimer())
 	}
-	return seconds != 0 && (seconds != oldDefault || s.version >= chosenTimersSince)
+	seconds := s.sandboxes.rows[id].DeleteAfterStopSeconds
+	return seconds != 0 && (cleared || seconds != oldDeleteAfterStop)
 }

@@ -81,8 +81,9 @@ func (s *state) raiseVersion(version int, r raise, index uint64) error {
 			return errStale
 		}
 	}
-	if s.version < chosenTimersSince {
+	if s.version < 8 {
 		s.clearDefaultTimers(index)
+		s.keepImages(index)
 	}
 	s.version = version
 	return nil
