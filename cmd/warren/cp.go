@@ -83,7 +83,11 @@ func (r remote) put(ctx context.Context, local string) error {
 	archive, w := io.Pipe()
 	defer archive.Close()
 	go func() { w.CloseWithError(tree.Pack(w, local)) }()
-	return r.run(ctx, client.Command{Argv: []string{"tar", "-xof", "-", "-C", r.path}, Stdin: archive})
+	if err := r.run(ctx, client.Command{Argv: []string{"tar", "-xof", "-", "-C", r.path}, Stdin: archive}); err != nil {
+		return err
+	}
+	// Like an upload, the copy is on disk by the time it is reported as done.
+	return r.run(ctx, client.Command{Argv: []string{"sync"}})
 }
 
 func (r remote) get(ctx context.Context, local string) error {

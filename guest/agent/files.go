@@ -44,7 +44,7 @@ func open(c *call, o wire.Open) error {
 func (s *server) upload(c *call, u wire.Upload) error {
 	defer s.uploaded()
 	size, err := files.Write(u, body{c.in})
-	return c.reply(wire.Uploaded{Size: size}, err)
+	return c.reply(wire.Uploaded{Size: size, Synced: !u.NoSync}, err)
 }
 
 func glob(c *call, g wire.Glob) error {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"unicode/utf8"
@@ -14,10 +15,46 @@ import (
 // of 0 keeps an existing file's, and gives a new one 0644; the setuid, setgid
 // and sticky bits may be in Go's form or in Unix's. A failed upload leaves the
 // old file. An error from r is returned as it is, and the context can't
-// interrupt a read of r.
+// interrupt a read of r. It returns once the file is on disk.
 func (c *Client) Upload(ctx context.Context, path string, mode fs.FileMode, run warren.RunConfig, r io.Reader) (int64, error) {
+	written, err := c.upload(ctx, path, mode, run, r, false)
+	if err == nil && !written.Synced {
+		err = c.runSync(ctx)
+	}
+	return written.Size, err
+}
+
+// UploadUnsynced is [Client.Upload] without the wait for the disk, for files that a capture follows.
+func (c *Client) UploadUnsynced(ctx context.Context, path string, mode fs.FileMode, run warren.RunConfig, r io.Reader) (int64, error) {
+	written, err := c.upload(ctx, path, mode, run, r, true)
+	return written.Size, err
+}
+
+// runSync makes an upload durable in a guest whose agent is too old to, if its image has sync(1).
+func (c *Client) runSync(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, warren.Errorf(warren.ErrUnavailable, "its sync never ended"))
+	defer cancel()
+	cmd, err := c.Exec(ctx, wire.Exec{Argv: []string{"sync"}, CloseStdin: true, KillOnDisconnect: true})
+	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Code == wire.CodeInvalid {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer cmd.Close()
+	for {
+		event, err := cmd.Next()
+		if err != nil || event.Kind == Exit {
+			return err
+		}
+	}
+}
+
+func (c *Client) upload(
+	ctx context.Context, path string, mode fs.FileMode, run warren.RunConfig, r io.Reader, noSync bool,
+) (wire.Uploaded, error) {
 	if err := checkText("the path", path); err != nil {
-		return 0, err
+		return wire.Uploaded{}, err
 	}
 	bits := uint32(mode & 0o7777)
 	for i, flag := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
@@ -25,19 +62,19 @@ func (c *Client) Upload(ctx context.Context, path string, mode fs.FileMode, run 
 			bits |= 0o1000 << i
 		}
 	}
-	k, err := c.start(ctx, wire.CallUpload, wire.CapFiles, wire.Upload{Path: path, Mode: bits, Run: forFiles(run)})
+	k, err := c.start(ctx, wire.CallUpload, wire.CapFiles, wire.Upload{Path: path, Mode: bits, Run: forFiles(run), NoSync: noSync})
 	if err != nil {
-		return 0, err
+		return wire.Uploaded{}, err
 	}
 	var written wire.Uploaded
 	sent, err := k.stream(r, false, &written)
 	if err != nil {
-		return 0, err
+		return wire.Uploaded{}, err
 	}
 	if written.Size != sent {
-		return 0, k.faultf("it wrote %d bytes of %d", written.Size, sent)
+		return wire.Uploaded{}, k.faultf("it wrote %d bytes of %d", written.Size, sent)
 	}
-	return sent, nil
+	return written, nil
 }
 
 // Glob lists the files that match a pattern. Matches is never nil.

@@ -80,11 +80,15 @@ type Upload struct {
 	// file that exists, and gives a new one 0644.
 	Mode uint32           `json:"mode,omitempty"`
 	Run  warren.RunConfig `json:"run"`
+	// NoSync lets the guest answer before the file is on disk.
+	NoSync bool `json:"no_sync,omitempty"`
 }
 
 // Uploaded answers [Upload].
 type Uploaded struct {
 	Size int64 `json:"size"`
+	// Synced says that the file and its name are on disk. The first agents never sync.
+	Synced bool `json:"synced,omitempty"`
 }
 
 // Glob lists what matches Pattern under Path.

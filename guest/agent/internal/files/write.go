@@ -17,16 +17,28 @@ import (
 )
 
 // Write puts r in a file, making its parents. It stages the bytes beside the
-// file, so one that exists is untouched unless they all arrive.
+// file, so one that exists is untouched unless they all arrive. It returns once
+// the file and its name are on disk.
 func Write(u wire.Upload, r io.Reader) (size int64, err error) {
 	path, err := resolve(u.Path, u.Run)
 	if err != nil {
 		return 0, err
 	}
+	sync := syncFile
+	if u.NoSync {
+		sync = func(*os.File) error { return nil }
+	}
+	var dirs []string
 	err = account.Act(u.Run.User, func() (err error) {
-		size, err = write(followLinks(path), u.Mode&0o7777, r)
+		target := followLinks(path)
+		dirs = changedDirs(target)
+		size, err = write(target, u.Mode&0o7777, r, sync)
 		return err
 	})
+	if err == nil && !u.NoSync {
+		// This is done as root, since a user can write to a directory that they can't open.
+		err = syncDirs(dirs)
+	}
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
 		// The staging file's name would mean nothing to the caller.
 		err = &fs.PathError{Op: "write", Path: path, Err: failed.Err}
@@ -34,7 +46,7 @@ func Write(u wire.Upload, r io.Reader) (size int64, err error) {
 	return size, err
 }
 
-func write(path string, mode uint32, r io.Reader) (int64, error) {
+func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (int64, error) {
 	dir, name := filepath.Split(path)
 	if name == "" {
 		return 0, wire.Errorf(wire.CodeIsDirectory, "%s is a directory", path)
@@ -59,7 +71,7 @@ func write(path string, mode uint32, r io.Reader) (int64, error) {
 			return 0, err
 		}
 		// The file can be written and its directory can't, as in /proc.
-		return overwrite(path, mode, r)
+		return overwrite(path, mode, r, sync)
 	}
 	defer staged.Close()
 	defer os.Remove(staged.Name())
@@ -67,10 +79,14 @@ func write(path string, mode uint32, r io.Reader) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	// Otherwise a crash could leave the new name on a file with no bytes.
+	if err := sync(staged); err != nil {
+		return 0, err
+	}
 	if replace(staged, path, mode, old) == nil {
 		return size, nil
 	}
-	return overwrite(path, mode, io.NewSectionReader(staged, 0, size))
+	return overwrite(path, mode, io.NewSectionReader(staged, 0, size), sync)
 }
 
 // replace renames the staged file into place, unless that would lose the old
@@ -93,7 +109,7 @@ func replace(staged *os.File, path string, mode uint32, old *syscall.Stat_t) err
 	return os.Rename(staged.Name(), path)
 }
 
-func overwrite(path string, mode uint32, r io.Reader) (int64, error) {
+func overwrite(path string, mode uint32, r io.Reader, sync func(*os.File) error) (int64, error) {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
 	if err != nil {
 		return 0, err
@@ -102,7 +118,11 @@ func overwrite(path string, mode uint32, r io.Reader) (int64, error) {
 	if err == nil && mode != 0 {
 		err = syscall.Fchmod(int(f.Fd()), mode)
 	}
-	return size, cmp.Or(err, f.Close())
+	if err == nil {
+		err = sync(f)
+	}
+	closeErr := f.Close()
+	return size, cmp.Or(err, closeErr)
 }
 
 // followLinks returns the file that writing to path would reach, even one that
