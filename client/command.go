@@ -14,7 +14,8 @@ import (
 // maxCaptured bounds each stream that [Client.Run] holds in memory.
 const maxCaptured = 64 << 20
 
-// Command is a program to run in a sandbox. Its streams carry any bytes unchanged.
+// Command is a program to run in a sandbox. Its streams carry any bytes unchanged,
+// but for a last line on stderr if it has a [Result.Cause].
 type Command struct {
 	// Argv is the program and its arguments, run with no shell.
 	Argv []string
@@ -47,6 +48,8 @@ type Result struct {
 	Stdout, Stderr string
 	// ExitCode is 128+n for a command that signal n ended.
 	ExitCode int
+	// Cause is set if something ended the command, and the last line of its stderr then says so in words.
+	Cause warren.ExitCause
 }
 
 // Run runs a command to its end, as [Client.Start] does, and collects up to
@@ -65,7 +68,7 @@ func (c *Client) Run(ctx context.Context, sandbox string, cmd Command) (Result, 
 		return Result{ExitCode: -1}, err
 	}
 	code, err := p.Wait()
-	return Result{Stdout: stdout.text.String(), Stderr: stderr.text.String(), ExitCode: code}, err
+	return Result{Stdout: stdout.text.String(), Stderr: stderr.text.String(), ExitCode: code, Cause: p.Cause()}, err
 }
 
 type capture struct{ text strings.Builder }

@@ -39,8 +39,10 @@ type Process struct {
 	stdout, stderr stream
 
 	done chan struct{}
-	code int // code and err are set before done closes
-	err  error
+	// These are set before done closes.
+	code      int
+	exitCause warren.ExitCause
+	err       error
 }
 
 // Start starts a command, waking the sandbox if it is stopped, and streams its
@@ -102,6 +104,13 @@ func (c *Client) Start(ctx context.Context, sandbox string, cmd Command) (*Proce
 func (p *Process) Wait() (exitCode int, err error) {
 	<-p.done
 	return p.code, p.err
+}
+
+// Cause waits as [Process.Wait] does, and says what ended the command. It is empty if
+// the command ended by itself, or if Wait's error says what became of it.
+func (p *Process) Cause() warren.ExitCause {
+	<-p.done
+	return p.exitCause
 }
 
 // Kill sends SIGKILL to the command's process group. It does nothing to a command that has ended.

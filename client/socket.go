@@ -16,12 +16,13 @@ const maxEvent = 1 << 20
 
 // event is a message from the server.
 type event struct {
-	Type      string `json:"type"`
-	Data      []byte `json:"data"`
-	Offset    int64  `json:"offset"`
-	ExitCode  int    `json:"exit_code"`
-	ErrorType string `json:"error_type"`
-	Error     string `json:"error"`
+	Type      string           `json:"type"`
+	Data      []byte           `json:"data"`
+	Offset    int64            `json:"offset"`
+	ExitCode  int              `json:"exit_code"`
+	Cause     warren.ExitCause `json:"cause"`
+	ErrorType string           `json:"error_type"`
+	Error     string           `json:"error"`
 }
 
 // brokenError is a connection that ended before the command's last event.
@@ -66,6 +67,9 @@ func (p *Process) next(ctx context.Context) (ev event, err error) {
 	if ev.Type != "error" {
 		return ev, nil
 	}
+	if ev.ErrorType == "CommandLost" {
+		return ev, warren.Errorf(warren.ErrConflict, "%s", ev.Error)
+	}
 	if err = classified(ev.ErrorType, 0, ev.Error); errors.Is(err, warren.ErrUnavailable) {
 		err = brokenError{err}
 	}
@@ -89,6 +93,7 @@ func (p *Process) follow(ctx context.Context, fail context.CancelCauseFunc) (int
 		case "stderr":
 			err = p.stderr.write(ev.Offset, ev.Data)
 		case "exit":
+			p.exitCause = ev.Cause
 			// A terminal's output is for the eye, and a gap in it has scrolled by.
 			if lost := p.stdout.lost + p.stderr.lost; lost > 0 && p.size.Load() == nil {
 				return ev.ExitCode, fmt.Errorf("%w: the command wrote %d bytes more than the guest could keep while the connection was down", ErrOutputLost, lost)

@@ -48,19 +48,19 @@ func (s *server) attach(ctx context.Context, guest *client.Client, o order) (*at
 	return a, nil
 }
 
-// follow passes the command's output to emit, and returns its exit code. The
+// follow passes the command's output to emit, and returns its exit. The
 // command stalls while emit blocks.
-func (a *attachment) follow(emit func(client.Event) error) (int, *failure) {
+func (a *attachment) follow(emit func(client.Event) error) (client.Event, *failure) {
 	for {
 		event, err := a.next()
 		if err == nil && event.Kind == client.Exit {
-			return event.ExitCode, nil
+			return event, nil
 		}
 		if err == nil {
 			err = emit(event)
 		}
 		if err != nil {
-			return 0, explain(a.ctx, commandError, err)
+			return client.Event{}, explain(a.ctx, commandError, err)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -53,7 +54,7 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request, t Target) {
 		return
 	}
 	if f != nil {
-		res.timedOut, res.exitCode = true, timeoutExitCode
+		res.cause, res.exitCode = warren.ExitTimeout, timeoutExitCode
 		res.note(f.message)
 	}
 	t.Release()
@@ -71,7 +72,12 @@ func (s *server) run(ctx context.Context, guest *client.Client, exec wire.Exec, 
 	defer a.stop(nil)
 	defer context.AfterFunc(ctx, func() { a.stop(context.Cause(ctx)) })()
 
-	res.exitCode, f = a.follow(res.add)
+	exit, f := a.follow(res.add)
+	res.exitCode, res.cause = exit.ExitCode, exit.Cause
+	if res.stderrCut && res.cause != "" {
+		// The guest's own line was in the part that is cut.
+		res.note("the cause of the command's end is " + string(res.cause))
+	}
 	if res.truncated {
 		res.note(fmt.Sprintf("output was cut at %d MiB a stream; stream the command, or send its output to a file", maxHeldOutput>>20))
 	}
@@ -88,7 +94,8 @@ type result struct {
 	// stdoutCut and stderrCut keep later output from following a gap.
 	stdoutCut, stderrCut bool
 	exitCode             int
-	truncated, timedOut  bool
+	cause                warren.ExitCause
+	truncated            bool
 }
 
 func (r *result) add(e client.Event) error {
@@ -115,7 +122,11 @@ func (r *result) note(message string) {
 }
 
 func (r *result) encode(w io.Writer) {
-	fmt.Fprintf(w, `{"exit_code":%d,"timed_out":%t,"truncated":%t,"stdout":"`, r.exitCode, r.timedOut, r.truncated)
+	fmt.Fprintf(w, `{"exit_code":%d,`, r.exitCode)
+	if r.cause != "" {
+		fmt.Fprintf(w, `"cause":%q,`, r.cause)
+	}
+	fmt.Fprintf(w, `"timed_out":%t,"truncated":%t,"stdout":"`, r.cause == warren.ExitTimeout, r.truncated)
 	escape(w, r.stdout)
 	fmt.Fprint(w, `","stderr":"`)
 	escape(w, r.stderr)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
@@ -24,6 +25,9 @@ const (
 	typeUnsupported = "Unsupported"
 	typeConnection  = "ConnectionError"
 	typeTimeout     = "CommandTimeout"
+	// typeCommandLost is for a command that ended with its machine. The SDKs would
+	// put words of their own in place of the message of a CommandNotFound.
+	typeCommandLost = "CommandLost"
 	typeNotRead     = "StdinNotRead"
 )
 
@@ -55,6 +59,12 @@ func explain(ctx context.Context, op string, err error) *failure {
 	}
 	if refusal, ok := errors.AsType[*wire.Error](err); ok {
 		return refused(op, refusal)
+	}
+	if lost, ok := errors.AsType[*client.LostCommandError](err); ok {
+		return &failure{http.StatusConflict, typeCommandLost, clip(lost.Error())}
+	}
+	if ending, ok := errors.AsType[*client.Ending](err); ok && op == commandError {
+		return &failure{http.StatusConflict, typeCommandLost, clip("the sandbox " + ending.What + " while the command ran" + ending.Reason())}
 	}
 	if errors.Is(err, warren.ErrInvalid) {
 		return &failure{http.StatusBadRequest, typeInvalid, clip(err.Error())}
@@ -116,7 +126,12 @@ func (f *failure) write(w http.ResponseWriter) {
 	if !f.lost() {
 		w.Header().Set("X-Should-Retry", "false")
 	}
-	reply.Typed(w, f.status, f.kind, f.message)
+	kind := f.kind
+	if kind == typeCommandLost {
+		// In a response, the SDKs raise an operation's error only for the types that they know.
+		kind = commandError
+	}
+	reply.Typed(w, f.status, kind, f.message)
 }
 
 // refuse answers a request that was turned down before the guest saw it.

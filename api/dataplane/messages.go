@@ -24,8 +24,9 @@ type (
 		Offset int64 `json:"offset"`
 	}
 	exited struct {
-		Type     string `json:"type,omitempty"`
-		ExitCode int    `json:"exit_code"`
+		Type     string           `json:"type,omitempty"`
+		ExitCode int              `json:"exit_code"`
+		Cause    warren.ExitCause `json:"cause,omitempty"`
 	}
 	failed struct {
 		Type      string `json:"type,omitempty"`

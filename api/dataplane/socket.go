@@ -102,13 +102,13 @@ func (k *socket) serve(ctx context.Context) {
 	tasks.Go(func() { k.passKills(ctx, a, read) })
 	tasks.Go(func() { k.passSizes(a) })
 
-	code, f := k.relay(a, o.base64)
+	exit, f := k.relay(a, o.base64)
 	a.stop(nil)
 	switch {
 	case f == nil:
 		stopFeeding()
 		k.target.Release()
-		k.finish(exited{"exit", code})
+		k.finish(exited{"exit", exit.ExitCode, exit.Cause})
 	case !f.lost():
 		stopFeeding()
 		k.finish(failed{"error", f.kind, f.message})
@@ -149,10 +149,10 @@ func (k *socket) refuse(o opening, f *failure) {
 }
 
 // relay sends started and then the command's output.
-func (k *socket) relay(a *attachment, base64 bool) (int, *failure) {
+func (k *socket) relay(a *attachment, base64 bool) (client.Event, *failure) {
 	k.send(started{"started", a.ID, a.PID})
 	streams := map[client.EventKind]*text{client.Stdout: {}, client.Stderr: {}}
-	code, f := a.follow(func(e client.Event) error {
+	exit, f := a.follow(func(e client.Event) error {
 		if err := k.box.room(a.ctx); err != nil {
 			return err
 		}
@@ -168,7 +168,7 @@ func (k *socket) relay(a *attachment, base64 bool) (int, *failure) {
 			k.send(output{streamName(kind), string(data), offset})
 		}
 	}
-	return code, f
+	return exit, f
 }
 
 // send writes one message as one frame. It never blocks.

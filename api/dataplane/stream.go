@@ -96,7 +96,7 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, t Target, o orde
 		}
 	})
 	ends := map[client.EventKind]int64{client.Stdout: o.attach.Stdout, client.Stderr: o.attach.Stderr}
-	code, f := a.follow(func(e client.Event) error {
+	exit, f := a.follow(func(e client.Event) error {
 		ends[e.Kind] = e.Offset + int64(len(e.Data))
 		return events.send(streamName(e.Kind), output{Data: e.Data, Offset: e.Offset})
 	})
@@ -108,7 +108,7 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, t Target, o orde
 		for _, kind := range []client.EventKind{client.Stdout, client.Stderr} {
 			_ = events.send("stream_end", map[string]any{"stream": streamName(kind), "offset": ends[kind]})
 		}
-		_ = events.send("exit", exited{ExitCode: code})
+		_ = events.send("exit", exited{ExitCode: exit.ExitCode, Cause: exit.Cause})
 	case !f.lost():
 		_ = events.send("error", failed{ErrorType: f.kind, Error: f.message})
 	case s.closing.Err() != nil:

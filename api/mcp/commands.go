@@ -45,7 +45,10 @@ func (c Caller) runCommand(ctx context.Context, args commandArgs) (result, error
 		return nil, err
 	}
 	code, err := p.Wait()
-	outcome, canSave := fmt.Sprint("Exit code ", code), true
+	outcome, canSave := fmt.Sprint("Exit code ", code), p.Cause() != warren.ExitStopped
+	if cause := p.Cause(); cause != "" {
+		outcome += fmt.Sprintf(" (%s)", cause)
+	}
 	switch {
 	case err == nil:
 	case errors.Is(err, warren.ErrTimeout):
@@ -54,6 +57,8 @@ func (c Caller) runCommand(ctx context.Context, args commandArgs) (result, error
 		outcome += ", but " + err.Error()
 	case ctx.Err() != nil:
 		return nil, err
+	case errors.Is(err, warren.ErrConflict):
+		outcome, canSave = "The command didn't finish: "+clip(err.Error(), maxError, ""), false
 	default:
 		// The sandbox may have been stopped, and an upload would start it.
 		outcome, canSave = "The command's outcome is unknown: "+clip(err.Error(), maxError, ""), false

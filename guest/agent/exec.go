@@ -46,7 +46,7 @@ func follow(c *call, f *command.Follower) error {
 			return err
 		}
 		if chunk.Exited {
-			return c.send(wire.TypeExit, wire.Exited{Code: chunk.Code})
+			return c.send(wire.TypeExit, wire.Exited{Code: chunk.Code, Cause: chunk.Cause})
 		}
 		frame = chunk.Data
 		wire.PutHeader(frame, wire.TypeStdout+wire.Type(chunk.Stream))

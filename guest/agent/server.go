@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -79,7 +80,7 @@ func (s *server) dispatch(c *call) error {
 	case wire.CallAfterRestore:
 		return with(c, s.afterRestore)
 	case wire.CallShutdown:
-		return c.reply(nil, s.machine.shutDown())
+		return c.reply(nil, s.shutDown())
 	case wire.CallActivity:
 		return c.reply(s.commands.Activity(), nil)
 	case wire.CallExec:
@@ -115,6 +116,13 @@ func (s *server) afterRestore(c *call, id wire.Identity) error {
 		})
 	}
 	return c.reply(nil, s.machine.afterRestore(id))
+}
+
+// shutDown holds its answer back for the commands' exits, since the host ends the machine once it has it.
+func (s *server) shutDown() error {
+	awaitFollowers := s.commands.Stopping()
+	defer awaitFollowers(time.Second)
+	return s.machine.shutDown()
 }
 
 var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; shut the sandbox down and start it to get a new one")

@@ -24,11 +24,12 @@ const (
 
 // call is one connection. One goroutine may read while another writes.
 type call struct {
-	ctx   context.Context
-	conn  net.Conn
-	stop  func() bool
-	in    *wire.Reader
-	hello wire.Hello // the guest's, once read
+	client *Client
+	ctx    context.Context
+	conn   net.Conn
+	stop   func() bool
+	in     *wire.Reader
+	hello  wire.Hello // the guest's, once read
 	// unhurried lifts patience, while a command sets the pace.
 	unhurried bool
 }
@@ -39,7 +40,7 @@ func (c *Client) start(ctx context.Context, t wire.Type, needs wire.Capabilities
 	if err != nil {
 		return nil, wire.Errorf(wire.CodeInvalid, "the request can't be sent to the guest: %v", err)
 	}
-	k := &call{ctx: ctx}
+	k := &call{client: c, ctx: ctx}
 	dialCtx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if k.conn, err = c.dial(dialCtx); err != nil {
@@ -63,6 +64,9 @@ func (k *call) close() {
 func (k *call) fault(err error) error {
 	if cause := context.Cause(k.ctx); cause != nil {
 		return fmt.Errorf("call the guest: %w", cause)
+	}
+	if ending := k.client.ending(); ending != nil {
+		return warren.Errorf(warren.ErrUnavailable, "%w", ending)
 	}
 	return warren.Errorf(warren.ErrUnavailable, "no answer from the guest's agent: %w", err)
 }

@@ -22,12 +22,16 @@ import (
 type Client struct {
 	dial func(context.Context) (net.Conn, error)
 	// ports counts the open [Port]s.
-	ports atomic.Int32
+	ports *atomic.Int32
+	pulse *pulse
+	// latest is nil unless [Client.WithEndings] set it, and earlier is what it returned then.
+	latest  func() *Ending
+	earlier *Ending
 }
 
 // New returns a Client that reaches the agent through dial.
 func New(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{dial: dial}
+	return &Client{dial: dial, ports: new(atomic.Int32), pulse: newPulse()}
 }
 
 // Hello makes one try to reach the agent, which answers only once the guest is fully up.

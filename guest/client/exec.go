@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
@@ -35,6 +36,8 @@ type Event struct {
 	// Offset is the position of Data in its stream.
 	Offset   int64
 	ExitCode int
+	// Cause is empty if the command ended by itself.
+	Cause warren.ExitCause
 }
 
 // Command is an attachment to a command. It lasts until [Command.Close], or
@@ -67,7 +70,8 @@ func (c *Client) Exec(ctx context.Context, e wire.Exec) (*Command, error) {
 
 // Attach follows a command that is running, or that ended within its TTL.
 func (c *Client) Attach(ctx context.Context, a wire.Attach) (*Command, error) {
-	return c.attach(ctx, wire.CallAttach, a.ID, a)
+	cmd, err := c.attach(ctx, wire.CallAttach, a.ID, a)
+	return cmd, c.explainUnknown(a.ID, err)
 }
 
 func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (*Command, error) {
@@ -138,7 +142,7 @@ func (c *Command) next() (Event, error) {
 			if exited.Code < 0 || exited.Code > 255 {
 				return Event{}, c.call.faultf("it reported exit code %d", exited.Code)
 			}
-			return Event{Kind: Exit, ExitCode: exited.Code}, nil
+			return Event{Kind: Exit, ExitCode: exited.Code, Cause: knownCause(exited.Cause)}, nil
 		case wire.TypePing:
 			if c.pings++; c.pings > 10+int64(time.Since(c.attached)/pingSpacing) {
 				return Event{}, c.call.faultf("it sent a flood of pings")
@@ -147,6 +151,15 @@ func (c *Command) next() (Event, error) {
 			return Event{}, c.call.outOfTurn(t)
 		}
 	}
+}
+
+// knownCause keeps a guest from putting words of its own in a result.
+func knownCause(cause warren.ExitCause) warren.ExitCause {
+	switch cause {
+	case warren.ExitOutOfMemory, warren.ExitDisconnected, warren.ExitKilled, warren.ExitStopped:
+		return cause
+	}
+	return ""
 }
 
 func (c *Command) output(kind EventKind) (Event, error) {

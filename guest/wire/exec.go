@@ -68,6 +68,8 @@ type Started struct {
 type Exited struct {
 	// Code is the exit status, or 128 plus the signal that ended the command.
 	Code int `json:"code"`
+	// Cause is set if something ended the command. Its output then ends with a line that says so.
+	Cause warren.ExitCause `json:"cause,omitempty"`
 }
 
 // Resize sets the size of a command's pty.

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
@@ -29,7 +30,7 @@ type Command struct {
 	// exited is set when the process ends, and ended when its output has too.
 	exited, ended bool
 	code          int
-	timedOut      bool
+	cause         warren.ExitCause
 	// overdue says that the TTL has passed while someone was following.
 	overdue               bool
 	timeout, idle, expiry *time.Timer
@@ -41,10 +42,7 @@ func newCommand(t *Table, e wire.Exec, p *process) *Command {
 	c := &Command{table: t, spec: e, process: p, followers: map[*Follower]bool{}}
 	c.changed.L = &t.mu
 	if e.Timeout > 0 {
-		c.timeout = c.after(e.Timeout, func() {
-			c.timedOut = !c.exited
-			c.kill()
-		})
+		c.timeout = c.after(e.Timeout, func() { c.kill(warren.ExitTimeout) })
 	}
 	return c
 }
@@ -67,10 +65,11 @@ func (c *Command) Started() wire.Started {
 func (c *Command) Kill() {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
-	c.kill()
+	c.kill(warren.ExitKilled)
 }
 
-func (c *Command) kill() {
+func (c *Command) kill(cause warren.ExitCause) {
+	c.blame(cause)
 	if !c.exited {
 		_ = syscall.Kill(-c.pid, syscall.SIGKILL)
 		go killSession(c.pid)
@@ -100,8 +99,12 @@ func (c *Command) run() {
 		go pump(f, c.spec.Raw, func(p []byte) { c.record(stream, p) }, pumps.Done)
 	}
 	status := <-c.exit
+	outOfMemory := c.group.OutOfMemory()
 	t := c.table
 	t.mu.Lock()
+	if outOfMemory {
+		c.blame(warren.ExitOutOfMemory)
+	}
 	c.exited, c.code = true, status.ExitStatus()
 	if status.Signaled() {
 		c.code = 128 + int(status.Signal())
@@ -119,6 +122,7 @@ func (c *Command) run() {
 	}
 	c.closeInput()
 	pumps.Wait()
+	c.explain()
 
 	t.mu.Lock()
 	c.ended = true
@@ -132,7 +136,7 @@ func (c *Command) run() {
 	c.tidy()
 	c.changed.Broadcast()
 	t.mu.Unlock()
-	c.leave()
+	c.group.Leave()
 }
 
 func (c *Command) tidy() {

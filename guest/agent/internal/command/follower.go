@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
@@ -22,6 +23,7 @@ type Chunk struct {
 	Data   []byte
 	Exited bool
 	Code   int
+	Cause  warren.ExitCause
 }
 
 func (c *Command) follow(stdout, stderr int64) *Follower {
@@ -51,11 +53,11 @@ func (f *Follower) Next(prefix []byte) (Chunk, error) {
 			f.changed.Broadcast()
 			return Chunk{Stream: stream, Offset: offset, Data: data}, nil
 		}
-		if f.ended && f.timedOut {
+		if f.ended && f.cause == warren.ExitTimeout {
 			return Chunk{}, wire.Errorf(wire.CodeCommandTimeout, "the command timed out after %s and was killed", f.spec.Timeout)
 		}
 		if f.ended {
-			return Chunk{Exited: true, Code: f.code}, nil
+			return Chunk{Exited: true, Code: f.code, Cause: f.cause}, nil
 		}
 	}
 	return Chunk{}, errors.New("the host has left")
@@ -76,11 +78,11 @@ func (f *Follower) Close() {
 	case c.exited:
 		c.tidy()
 	case c.spec.KillOnDisconnect:
-		c.kill()
+		c.kill(warren.ExitDisconnected)
 	case c.spec.IdleTimeout > 0:
 		c.idle = c.after(c.spec.IdleTimeout, func() {
 			if len(c.followers) == 0 {
-				c.kill()
+				c.kill(warren.ExitDisconnected)
 			}
 		})
 	}

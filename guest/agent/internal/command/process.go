@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/account"
+	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
@@ -22,7 +23,7 @@ var errStdinClosed = wire.Errorf(wire.CodeStdinClosed, "the command's stdin is c
 type process struct {
 	pid   int
 	exit  <-chan syscall.WaitStatus
-	leave func()
+	group workload.Group
 	// outputs are stdout and stderr, or the pty alone.
 	outputs []*os.File
 	pty     bool
@@ -78,7 +79,7 @@ func (t *Table) spawn(e wire.Exec) (_ *process, err error) {
 			_ = unix.Fchown(fd, int(user.UID), -1)
 		}
 	}
-	p.leave, err = t.load.Enter(func(sys *syscall.SysProcAttr) (err error) {
+	p.group, err = t.load.Enter(func(sys *syscall.SysProcAttr) (err error) {
 		sys.Setsid, sys.Setctty = true, e.PTY
 		sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups, NoSetGroups: os.Geteuid() != 0}
 		attr.Sys = sys

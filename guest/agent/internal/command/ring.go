@@ -66,6 +66,11 @@ func (r *ring) resume(offset int64, text bool) int64 {
 	return offset
 }
 
+// midLine reports whether the stream's last line lacks its newline.
+func (r *ring) midLine() bool {
+	return r.end > 0 && r.data[(r.end-1)%int64(len(r.data))] != '\n'
+}
+
 func (r *ring) boundary(offset int64) bool {
 	return offset == r.end || utf8.RuneStart(r.data[offset%int64(len(r.data))])
 }

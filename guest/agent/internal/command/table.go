@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
@@ -21,9 +22,8 @@ const (
 
 // Workload is where commands run.
 type Workload interface {
-	// Enter calls start with the attributes of a new process, and returns what
-	// to call once that process has ended.
-	Enter(start func(*syscall.SysProcAttr) error) (leave func(), err error)
+	// Enter calls start with the attributes of a new process, and returns its group.
+	Enter(start func(*syscall.SysProcAttr) error) (workload.Group, error)
 }
 
 // Table holds the commands that are running or can still be replayed.

@@ -9,15 +9,19 @@ import (
 	"testing"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
 type noCgroups struct{}
 
-func (noCgroups) Enter(start func(*syscall.SysProcAttr) error) (func(), error) {
-	return func() {}, start(&syscall.SysProcAttr{})
+func (noCgroups) Enter(start func(*syscall.SysProcAttr) error) (workload.Group, error) {
+	return noCgroups{}, start(&syscall.SysProcAttr{})
 }
+
+func (noCgroups) OutOfMemory() bool { return false }
+func (noCgroups) Leave()            {}
 
 func TestOldOutputMakesWayForNewAndIsNeverRunAgain(t *testing.T) {
 	// A table reaps every child of its process, so it gets a process to itself.

@@ -66,8 +66,8 @@ func New(root string, memory int64) (*Workload, error) {
 }
 
 // Enter calls start with a cgroup for a new command, once the workload is not
-// frozen. The caller calls leave when that command has ended.
-func (w *Workload) Enter(start func(*syscall.SysProcAttr) error) (leave func(), err error) {
+// frozen. The caller calls [Group.Leave] when that command has ended.
+func (w *Workload) Enter(start func(*syscall.SysProcAttr) error) (Group, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.frozen {
@@ -82,27 +82,12 @@ func (w *Workload) Enter(start func(*syscall.SysProcAttr) error) (leave func(), 
 		return nil, fmt.Errorf("open the command's cgroup: %w", err)
 	}
 	defer syscall.Close(fd)
+	g := &group{load: w, dir: dir, earlierKills: memoryKills(dir)}
 	if err := start(&syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fd}); err != nil {
 		w.spare = append(w.spare, dir)
 		return nil, err
 	}
-	return func() {
-		// Shared memory outlives its writer, and would count against the next command.
-		if sharedMemory(dir) > 1<<20 {
-			_ = os.Remove(dir)
-			return
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.spare = append(w.spare, dir)
-	}, nil
-}
-
-func sharedMemory(dir string) (size int64) {
-	stat, _ := os.ReadFile(filepath.Join(dir, "memory.stat"))
-	_, rest, _ := strings.Cut(string(stat), "\nshmem ")
-	_, _ = fmt.Sscan(rest, &size)
-	return size
+	return g, nil
 }
 
 func (w *Workload) emptyGroup() (string, error) {
