@@ -3,6 +3,7 @@ package egress
 import (
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/warren-sandbox/warren/proxy/egress/mask"
@@ -14,8 +15,11 @@ func isGRPC(h http.Header) bool {
 }
 
 // askPlain asks for an answer that can be masked as it stands, and so keeps its length and its checksums.
-func askPlain(h http.Header) {
-	h.Set("Accept-Encoding", "identity")
+// It leaves alone a header that the guest has signed.
+func askPlain(h http.Header, signed []string) {
+	if !slices.Contains(signed, "Accept-Encoding") {
+		h.Set("Accept-Encoding", "identity")
+	}
 	for _, name := range []string{"Sec-Websocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding", "Available-Dictionary"} {
 		h.Del(name)
 	}

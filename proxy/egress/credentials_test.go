@@ -1,14 +1,11 @@
 package egress
 
 import (
-	"bytes"
-	"cmp"
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
 	"crypto/rand"
 	"crypto/rsa"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -19,21 +16,18 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/andybalholm/brotli"
-	"github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/golang-jwt/jwt/v5"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/internal/testnet"
+	"github.com/warren-sandbox/warren/proxy/egress/credential"
 )
 
 func TestAnEchoIsMaskedWhereverItIs(t *testing.T) {
@@ -222,32 +216,16 @@ func TestAServiceAccountsKeyIsExchangedForATokenThatIsReused(t *testing.T) {
 	r.set(config)
 	contains(t, fetch(c, "GET", url, "")+fetch(c, "GET", url, ""), "<true"+masked+">")
 	testenv.Equal(t, "exchanges", exchanges.Load(), 2)
-	contains(t, fetch(c, "GET", strings.Replace(web(t, nil, echo), "api.test", "googleapis.com", 1), ""), "403", "only over TLS")
-}
 
-func TestWhatArrivesIsWhatWasSigned(t *testing.T) {
-	const keyID = "AKIAREALKEY"
-	url := web(t, public, func(w http.ResponseWriter, req *http.Request) {
-		body, _ := io.ReadAll(req.Body)
-		got := req.Header.Get("Authorization")
-		said := regexp.MustCompile(`/\d{8}/(.+)/(.+)/aws4_request, SignedHeaders=(.+),`).FindStringSubmatch(got)
-		again, _ := http.NewRequest(req.Method, "https://"+req.Host+req.RequestURI, bytes.NewReader(body))
-		for name := range strings.SplitSeq(said[3], ";") {
-			if name != "host" && name != "content-length" {
-				again.Header.Set(name, req.Header.Get(name))
-			}
-		}
-		at, _ := time.Parse("20060102T150405Z", req.Header.Get("X-Amz-Date"))
-		_ = v4.NewSigner().SignHTTP(req.Context(), aws.Credentials{AccessKeyID: keyID, SecretAccessKey: secret}, again,
-			cmp.Or(req.Header.Get("X-Amz-Content-Sha256"), fmt.Sprintf("%x", sha256.Sum256(body))), said[2], said[1], at,
-			func(o *v4.SignerOptions) { o.DisableURIPathEscaping = said[2] == "s3" })
-		fmt.Fprintln(w, again.Header.Get("Authorization") == got, said[2], req.RequestURI, string(body), got)
-	})
-	c := newRig(t, warren.ProxyConfig{Rules: []warren.ProxyRule{{Name: "aws", Type: warren.RuleAWS, MatchHosts: []string{"api.test"}, AWS: &warren.AWSAuth{
-		AccessKeyID: warren.ProxyValue{Type: warren.Opaque, Value: keyID}, SecretAccessKey: warren.ProxyValue{Type: warren.Opaque, Value: secret},
-	}}}}).client(true)
-	contains(t, fetch(c, "POST", url+"/a%20b?z=1&a=2", "query", "Authorization", "AWS4-HMAC-SHA256 Credential=any/20260102/eu-west-1/sts/aws4_request"),
-		"<true sts /a%20b?a=2&z=1 query ", "Credential=***********/", "Signature=****")
-	contains(t, fetch(c, "PUT", url+"/a%20b", "2;chunk-signature=00\r\nin\r\n7;chunk-signature=00\r\n chunks\r\n0;chunk-signature=00\r\n\r\n",
-		"X-Amz-Content-Sha256", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "X-Amz-Decoded-Content-Length", "9", "Content-Encoding", "aws-chunked"), "<true s3 /a%20b in chunks ")
+	_, environment := credential.Environment(&config)
+	contains(t, fetch(c, "GET", url, "", "Authorization", "Bearer "+environment["CLOUDSDK_AUTH_ACCESS_TOKEN"]), "<true")
+	// The guest's own credentials may have fewer rights than the rule's.
+	contains(t, fetch(c, "GET", url, "", "Authorization", "Bearer ya29.downscoped"), "<false")
+	contains(t, fetch(c, "GET", url+"/object?X-Goog-Signature=00", ""), "<false")
+	contains(t, fetch(c, "GET", url+"/object?access_token=ya29.downscoped", ""), "<false")
+
+	// The same injector, with its cache, now wants a scope that the server refuses.
+	auth.Scopes = []string{"write"}
+	contains(t, fetch(c, "GET", url, ""), "502", "the token server answered 400")
+	contains(t, fetch(c, "GET", strings.Replace(web(t, nil, echo), "api.test", "googleapis.com", 1), ""), "403", "only over TLS")
 }

@@ -113,13 +113,14 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 // send follows no redirect: the guest does, and its next request is judged afresh.
 func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
-	var secrets []string
+	var secrets, signed []string
 	if p.Credentials.Covers(x.target) {
 		done, err := p.Credentials.Inject(credential.Request{Request: out, Target: x.target, Peek: func(limit int64) ([]byte, bool, error) { return x.held.peek(out, limit) }})
 		secrets = slices.Concat(x.remember(done.Sent), p.Credentials.Secrets(x.target), []string{done.Fleeting})
 		if x.w.secrets, x.stored = mask.New(secrets...), done.Stored; err != nil {
 			return nil, err
 		}
+		signed = done.GuestSigned
 		if len(done.Sent) > 0 {
 			event := x.event()
 			event.Type, event.Rule, event.Secrets = "credential.injected", done.Rule, done.Secrets
@@ -131,7 +132,7 @@ func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 		x.w.secrets = mask.New(append(secrets, proxyLogin(x.proxy))...)
 	}
 	if len(x.w.secrets) > 0 {
-		askPlain(out.Header)
+		askPlain(out.Header, signed)
 	}
 	resp, err := x.transportFor(x.r).RoundTrip(out)
 	if err != nil || len(x.w.secrets) == 0 {

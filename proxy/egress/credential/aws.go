@@ -1,7 +1,6 @@
 package credential
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -9,7 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
-	"regexp"
+	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/smithy-go/encoding/httpbinding"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -28,77 +29,108 @@ const (
 	maxHashedBody = 16 << 20
 )
 
-var (
-	// credentialScope finds the region and the service that a guest signed for.
-	credentialScope = regexp.MustCompile(`/\d{8}/([a-z0-9-]{0,64})/([a-z0-9-]{1,64})/aws4_request`)
-	// endpoint finds them in a host, the other way round.
-	endpoint  = regexp.MustCompile(`(?:^|\.)([a-z0-9-]+?)(?:\.dualstack)?(?:[.-]([a-z]{2}(?:-[a-z]+)+-\d+))?\.amazonaws\.com$`)
-	presigned = []string{"X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders", "X-Amz-Signature", "X-Amz-Security-Token", "AWSAccessKeyId", "Signature", "Expires"}
-)
+// s3Services are the signing names that follow S3's rules for paths and bodies.
+var s3Services = []string{"s3", "s3-outposts", "s3-object-lambda", "s3express"}
 
-// scopeOf returns an empty service for a request that is to go as it is.
-func scopeOf(r Request) (region, service string) {
-	query := r.URL.Query()
-	signer := cmp.Or(query.Get("X-Amz-Credential"), query.Get("AWSAccessKeyId"))
-	if signer != "" && !strings.HasPrefix(signer, placeholderKeyID) {
-		// Someone else signed this URL, and a second signature would be refused.
-		return "", ""
-	}
-	// A registry's or a repository's own login.
-	if login := r.Header.Get("Authorization"); login != "" && !strings.HasPrefix(login, "AWS") {
-		return "", ""
-	}
-	if match := credentialScope.FindStringSubmatch(cmp.Or(signer, r.Header.Get("Authorization"))); match != nil {
-		return match[1], match[2]
-	}
-	if match := endpoint.FindStringSubmatch(r.Target.Host); match != nil {
-		return cmp.Or(match[2], "us-east-1"), match[1]
-	}
-	// Any other host is there because the user named it, and is a store like S3.
-	return "us-east-1", "s3"
-}
-
+// signForAWS replaces a signature that was made with the placeholder. Any other request
+// goes as it is, since the rule's key may have more rights than the guest chose to use.
 func (in *Injector) signForAWS(r Request, auth *warren.AWSAuth, done *Injection) error {
-	region, service := scopeOf(r)
-	if service == "" {
+	// Left alone, a parameter with a semicolon would be dropped.
+	query, queryErr := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "%3B"))
+	signatures := awsSignatures(r.Header, query)
+	if len(signatures) != 1 || signatures[0].keyID != placeholderKeyID {
 		done.Rule = ""
+		for _, signature := range signatures {
+			done.GuestSigned = append(done.GuestSigned, signature.headers...)
+		}
 		return nil
 	}
-	id, idErr := in.resolve(auth.AccessKeyID, r.Target.Host, done)
-	secret, err := in.resolve(auth.SecretAccessKey, r.Target.Host, done)
-	if err := cmp.Or(idErr, err); err != nil {
+	if queryErr != nil {
+		return fmt.Errorf("the query can't be signed: %w", queryErr)
+	}
+	region, service, err := signatures[0].scope(r.Target.Host)
+	if err != nil {
 		return err
 	}
-	isS3 := service == "s3" || strings.HasPrefix(service, "s3-") || service == "s3express"
+	id, err := in.resolve(auth.AccessKeyID, r.Target.Host, done)
+	if err != nil {
+		return err
+	}
+	secret, err := in.resolve(auth.SecretAccessKey, r.Target.Host, done)
+	if err != nil {
+		return err
+	}
+	isS3 := slices.Contains(s3Services, service)
 	done.Stored = isS3 && r.Method == http.MethodGet
 	payload, err := payloadHash(r, isS3)
 	if err != nil {
 		return err
 	}
-	if query := r.URL.Query(); query.Has("X-Amz-Credential") || query.Has("AWSAccessKeyId") {
-		for _, name := range presigned {
-			query.Del(name)
-		}
-		r.URL.RawQuery = query.Encode()
+	for _, name := range signatures[0].parameters {
+		query.Del(name)
 	}
+	r.URL.RawQuery = query.Encode()
 	r.Header.Del("X-Amz-Security-Token")
 
+	signed := signable(r, isS3)
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = isS3 })
+	key := aws.Credentials{AccessKeyID: id, SecretAccessKey: secret}
+	err = signer.SignHTTP(r.Context(), key, signed, payload, service, region, time.Now())
+	if err != nil {
+		return err
+	}
+	r.Host = signed.Host
+	r.URL.RawQuery = signed.URL.RawQuery
+	if isS3 {
+		r.URL.RawPath = signed.URL.RawPath
+	}
+	r.Header["X-Amz-Date"] = signed.Header["X-Amz-Date"]
+	r.Header["Authorization"] = signed.Header["Authorization"]
+	// An echoed signature could be replayed for some minutes.
+	_, done.Fleeting, _ = strings.Cut(signed.Header.Get("Authorization"), "Signature=")
+	return nil
+}
+
+// signable returns the parts of a request that are signed, with the path as the service will check it.
+func signable(r Request, isS3 bool) *http.Request {
+	address := *r.URL
+	switch {
+	case !isS3:
+		address.RawPath = normalPath(r.URL.EscapedPath())
+		address.Path, _ = url.PathUnescape(address.RawPath)
+	case s3Control.MatchString(r.Target.Host):
+		address.RawPath = encodeSegments(r.URL.EscapedPath())
+	default:
+		address.RawPath = httpbinding.EscapePath(r.URL.Path, false)
+	}
+	signed := &http.Request{Method: r.Method, URL: &address, Host: r.Host, Header: http.Header{}, ContentLength: r.ContentLength}
 	// Only headers that nothing on the way will change are signed.
-	signed := &http.Request{Method: r.Method, URL: r.URL, Host: r.Host, Header: http.Header{}, ContentLength: r.ContentLength}
 	for name, values := range r.Header {
 		if strings.HasPrefix(name, "X-Amz-") || name == "Content-Type" || name == "Content-Md5" {
 			signed.Header[name] = values
 		}
 	}
-	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = isS3 })
-	if err := signer.SignHTTP(r.Context(), aws.Credentials{AccessKeyID: id, SecretAccessKey: secret}, signed, payload, service, region, time.Now()); err != nil {
-		return err
+	return signed
+}
+
+// normalPath drops the empty and dot segments, as every service but S3 does before it checks a signature.
+func normalPath(escaped string) string {
+	normal := path.Clean("/" + escaped)
+	if normal != "/" && strings.HasSuffix(escaped, "/") {
+		return normal + "/"
 	}
-	r.Host, r.Header["X-Amz-Date"], r.Header["Authorization"] = signed.Host, signed.Header["X-Amz-Date"], signed.Header["Authorization"]
-	// An echoed signature could be replayed for some minutes.
-	_, signature, _ := strings.Cut(signed.Header.Get("Authorization"), "Signature=")
-	done.Fleeting = signature
-	return nil
+	return normal
+}
+
+// encodeSegments encodes a path once, and keeps the encoded slashes of an ARN in it.
+func encodeSegments(escaped string) string {
+	segments := strings.Split(escaped, "/")
+	for i, segment := range segments {
+		// EscapedPath gives only what can be unescaped.
+		plain, _ := url.PathUnescape(segment)
+		segments[i] = httpbinding.EscapePath(plain, true)
+	}
+	return strings.Join(segments, "/")
 }
 
 func payloadHash(r Request, isS3 bool) (string, error) {

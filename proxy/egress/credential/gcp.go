@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -19,8 +21,8 @@ import (
 const (
 	googleTokenURL = "https://oauth2.googleapis.com/token"
 	cloudPlatform  = "https://www.googleapis.com/auth/cloud-platform"
-	// renewEarly keeps a token from expiring on its way.
-	renewEarly = time.Minute
+	// renewEarly keeps a token from expiring on its way. It is what Google's own libraries allow.
+	renewEarly = 225 * time.Second
 )
 
 // parseAccount takes only a service account's key. The other kinds of Google's
@@ -45,13 +47,40 @@ func parseAccount(text string, scopes []string) (*jwt.Config, error) {
 	return &jwt.Config{Email: key.Email, PrivateKey: []byte(key.Key), PrivateKeyID: key.KeyID, TokenURL: key.URL, Scopes: scopes}, nil
 }
 
+// hasOwnGoogleLogin reports whether a request carries credentials that are not the placeholder,
+// such as a downscoped token, an impersonated account's, or a signed URL.
+func hasOwnGoogleLogin(r Request) bool {
+	for _, login := range r.Header.Values("Authorization") {
+		_, token, _ := strings.Cut(login, " ")
+		token = strings.TrimSpace(token)
+		if token != "" && token != placeholder {
+			return true
+		}
+	}
+	query := r.URL.Query()
+	if query.Has("access_token") && query.Get("access_token") != placeholder {
+		return true
+	}
+	for name := range query {
+		if slices.Contains([]string{"x-goog-signature", "x-amz-signature", "googleaccessid"}, strings.ToLower(name)) {
+			return true
+		}
+	}
+	return false
+}
+
 func (in *Injector) addGCPToken(r Request, auth *warren.GCPAuth, done *Injection) error {
+	if hasOwnGoogleLogin(r) {
+		done.Rule = ""
+		return nil
+	}
 	text, err := in.resolve(auth.ServiceAccountJSON, r.Target.Host, done)
 	// The key itself is never sent.
 	if done.Sent = nil; err != nil {
 		return err
 	}
-	f, err := in.cached(r.Context(), fmt.Sprintf("gcp %x", sha256.Sum256([]byte(text))), func(ctx context.Context) (fetched, error) {
+	key := fmt.Sprintf("gcp %x %q", sha256.Sum256([]byte(text)), auth.Scopes)
+	f, err := in.cached(r.Context(), key, func(ctx context.Context) (fetched, error) {
 		account, err := parseAccount(text, auth.Scopes)
 		if err != nil {
 			return fetched{}, err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/flight"
+	"github.com/warren-sandbox/warren/proxy/egress/mask"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
@@ -72,8 +73,11 @@ type Injection struct {
 	Sent []string
 	// Fleeting is one more, which is good for this request alone.
 	Fleeting string
-	// Stored says that a successful answer is an object as it was stored, and no echo.
+	// Stored says that a successful answer is an object as it was stored, whose coding is part of it.
 	Stored bool
+	// GuestSigned names the headers that the guest signed with an AWS key of its own, on a
+	// request to which nothing was added. A change to one would void that signature.
+	GuestSigned []string
 }
 
 // Inject adds the credentials that a request calls for. On error it must not be sent.
@@ -116,6 +120,7 @@ func (in *Injector) Secrets(t policy.Target) []string {
 		// What can't be resolved can't be sent.
 		if covers(rule, t) && rule.AWS != nil {
 			_, _ = in.resolve(rule.AWS.AccessKeyID, t.Host, &would)
+			_, _ = in.resolve(rule.AWS.SecretAccessKey, t.Host, &would)
 		} else if covers(rule, t) {
 			_ = in.setHeaders(http.Header{}, rule, t.Host, &would)
 		}
@@ -133,6 +138,7 @@ func (in *Injector) resolve(v warren.ProxyValue, host string, done *Injection) (
 	if v.Type != warren.WorkspaceSecret {
 		return v.Value, err
 	}
+	short := false
 	text = reference.ReplaceAllStringFunc(v.Value, func(braced string) string {
 		name := braced[1 : len(braced)-1]
 		value, hosts, missing := in.cfg.Secret(name)
@@ -145,8 +151,13 @@ func (in *Injector) resolve(v warren.ProxyValue, host string, done *Injection) (
 			done.Secrets = append(done.Secrets, name)
 		}
 		done.Sent = append(done.Sent, value)
+		short = short || len(value) < mask.MinBytes
 		return value
 	})
+	if short && err == nil {
+		// Too short to be masked alone, it still is as a part of the whole value.
+		done.Sent = append(done.Sent, text)
+	}
 	return text, err
 }
 

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/warren-sandbox/warren/internal/testenv"
-	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
 func TestAPathMatchesOnlyIfEveryServerWouldAgreeOnIt(t *testing.T) {
@@ -30,23 +29,29 @@ func TestAPathMatchesOnlyIfEveryServerWouldAgreeOnIt(t *testing.T) {
 }
 
 func TestARequestIsSignedForTheServiceThatItIsFor(t *testing.T) {
-	const scope = "/20260102/eu-west-1/execute-api/aws4_request"
+	const (
+		scope    = "/20260102/eu-west-1/execute-api/aws4_request"
+		version2 = "/?AWSAccessKeyId=" + placeholderKeyID
+	)
 	for _, c := range [][3]string{
-		{"https://sts.amazonaws.com/", "", "us-east-1 sts"},
-		{"https://dynamodb.us-gov-west-1.amazonaws.com/", "", "us-gov-west-1 dynamodb"},
-		{"https://my.bucket.s3.eu-north-1.amazonaws.com/", "", "eu-north-1 s3"},
-		{"https://bucket.s3-us-west-2.amazonaws.com/", "", "us-west-2 s3"},
-		{"https://s3.dualstack.us-west-2.amazonaws.com/", "", "us-west-2 s3"},
+		{"https://my.bucket.s3.eu-north-1.amazonaws.com" + version2, "", "eu-north-1 s3"},
+		{"https://bucket.s3-us-west-2.amazonaws.com" + version2, "", "us-west-2 s3"},
+		{"https://s3-fips.dualstack.us-gov-west-1.amazonaws.com" + version2, "", "us-gov-west-1 s3"},
+		{"https://s3.cn-north-1.amazonaws.com.cn/", "AWS " + placeholderKeyID + ":c2ln", "cn-north-1 s3"},
+		{"https://sts.amazonaws.com" + version2, "", " "},
+		{"https://s3.elb.amazonaws.com" + version2, "", " "},
+		{"https://store.example.com" + version2, "", " "},
 		{"https://1.dkr.ecr.us-east-1.amazonaws.com/", "Basic YTpi", " "},
-		{"https://store.example.com/", "", "us-east-1 s3"},
-		{"https://a.amazonaws.com/", "AWS4-HMAC-SHA256 Credential=any" + scope + ", Signature=0", "eu-west-1 execute-api"},
-		{"https://a.amazonaws.com/?X-Amz-Credential=" + placeholderKeyID + scope, "", "eu-west-1 execute-api"},
-		{"https://a.amazonaws.com/?X-Amz-Credential=AKIAOTHER" + scope, "", " "},
+		{"https://a.amazonaws.com/", sigV4 + " Credential=any" + scope + ",Signature=0", "eu-west-1 execute-api"},
+		{"https://a.amazonaws.com/?X-Amz-Algorithm=" + sigV4 + "&X-Amz-Credential=" + placeholderKeyID + scope, "", "eu-west-1 execute-api"},
 	} {
 		req, err := http.NewRequest(http.MethodGet, c[0], nil)
 		testenv.Must(t, err)
-		req.Header.Set("Authorization", c[1])
-		region, service := scopeOf(Request{Request: req, Target: policy.Target{Host: req.Host}})
+		if c[1] != "" {
+			req.Header.Set("Authorization", c[1])
+		}
+		region, service, err := awsSignatures(req.Header, req.URL.Query())[0].scope(req.Host)
 		testenv.Equal(t, c[0], region+" "+service, c[2])
+		testenv.Equal(t, c[0]+" is refused", err != nil, c[2] == " ")
 	}
 }
