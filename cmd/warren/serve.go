@@ -211,9 +211,6 @@ func makeDataDir(dir string) (string, error) {
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}
-	if err == nil {
-		err = markIfNew(dir)
-	}
 	if err != nil {
 		return "", err
 	}
