@@ -86,3 +86,30 @@ func TestABadRequestForAURLNamesItsField(t *testing.T) {
 		c.expect(422, "POST boxes/a/download-url", body, `"body","`+field+`"`)
 	}
 }
+
+func TestAnAdminRevokesAMembersURLsAndCanMakeNone(t *testing.T) {
+	admin := newAdmin(t, "")
+	owner, stranger := admin.member("owner"), admin.member("stranger")
+	box := "boxes/" + owner.expect(201, "POST boxes", `{}`)["id"].(string)
+	first := owner.expect(200, "POST "+box+"/service-url", `{"port":80}`)["browser_url"].(string)
+	second := owner.expect(200, "POST "+box+"/service-url", `{"port":81}`)["browser_url"].(string)
+	download := owner.expect(200, "POST "+box+"/download-url", `{"path":"/a"}`)["download_url"].(string)
+
+	admin.expect(403, "POST "+box+"/service-url", `{"port":80}`, "private")
+	admin.expect(403, "POST "+box+"/download-url", `{"path":"/a"}`, "private")
+	admin.expect(403, "GET "+box+"/service-urls", "", "private")
+	stranger.expect(404, "DELETE "+box+"/service-urls", "")
+	admin.expect(204, "DELETE "+box+"/service-urls?port=80", "")
+	testenv.Equal(t, "the two ports", admin.statuses(first, second), []int{401, 303})
+	admin.expect(204, "DELETE "+box+"/service-urls", "")
+	testenv.Equal(t, "the rest", admin.statuses(second, download), []int{401, 401})
+	owner.expect(200, "GET /v1/events?cursor=oldest&wait_seconds=30&type=sandbox.urls_revoked", "", `"actor":"admin"`, `"message":"port 80"`)
+}
+
+func (c caller) statuses(links ...string) (statuses []int) {
+	for _, link := range links {
+		status, _ := c.follow(link)
+		statuses = append(statuses, status)
+	}
+	return statuses
+}

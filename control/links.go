@@ -106,16 +106,33 @@ func (c *Control) Services(caller Caller, ref string) (list []warren.Service, er
 }
 
 // RevokeURLs ends every token for a port. With port 0 it ends all of the sandbox's,
-// its download links too. Only its creator can end other users'.
+// its download links too. Only its creator and admins can end other users'.
 func (c *Control) RevokeURLs(ctx context.Context, caller Caller, ref string, port int) error {
-	sb, err := c.usableSandbox(caller, ref)
+	sb, err := c.Sandbox(caller, ref)
 	if err != nil {
 		return err
 	}
-	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool {
-			return (port == 0 || l.Port == port) && (caller.User == sb.CreatedBy || caller.User == l.CreatedBy)
-		})
+	everyones := caller.User == sb.CreatedBy || caller.admin()
+	err = c.deleteLinks(ctx, sb.ID, func(l catalog.Link) bool {
+		return (port == 0 || l.Port == port) && (everyones || l.CreatedBy == caller.User)
+	})
+	if err != nil {
+		return err
+	}
+	which := "all"
+	if port != 0 {
+		which = "port " + strconv.Itoa(port)
+	}
+	if !everyones {
+		which += ", of those that " + caller.User + " made"
+	}
+	c.record(caller, warren.Event{Type: "sandbox.urls_revoked", User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name, Message: which})
+	return nil
+}
+
+func (c *Control) deleteLinks(ctx context.Context, id string, doomed func(catalog.Link) bool) error {
+	_, err := c.catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+		sb.Links = slices.DeleteFunc(sb.Links, doomed)
 		return nil
 	})
 	return err

@@ -17,7 +17,7 @@ func mayUse(user string, sb warren.Sandbox) bool {
 }
 
 func errPrivate(sb warren.Sandbox) error {
-	return warren.Errorf(warren.ErrForbidden, "sandbox %s is private to %s; an admin can only see it and delete it", sb.ID, sb.CreatedBy)
+	return warren.Errorf(warren.ErrForbidden, "sandbox %s is private to %s; an admin can see it, stop or pause it, cut its network, revoke its URLs and delete it", sb.ID, sb.CreatedBy)
 }
 
 // usableSandbox is [Control.Sandbox] for what its creator, and those it is shared with, may do.
