@@ -9,6 +9,8 @@ import (
 var (
 	// ErrInvalid means that the request is wrong and will stay wrong.
 	ErrInvalid = errors.New("invalid request")
+	// ErrTooLarge is the [ErrInvalid] of a request whose body is over its limit.
+	ErrTooLarge = fmt.Errorf("%w: too large", ErrInvalid)
 	// ErrUnsupported means that the request asks for something Warren doesn't do.
 	ErrUnsupported = errors.New("unsupported")
 	// ErrUnauthenticated means that the key is missing, unknown or revoked.

@@ -101,7 +101,7 @@ func New(cfg Config) http.Handler {
 			mount(s.data, pattern, s.authenticated(op))
 		}
 	}
-	s.handler = s.observe(http.HandlerFunc(s.route))
+	s.handler = s.linger(s.observe(http.HandlerFunc(s.route)))
 	return s.handler
 }
 

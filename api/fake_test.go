@@ -86,7 +86,7 @@ func newAdminUnder(t *testing.T, publicURL string, mode gate.Mode) caller {
 	t.Cleanup(ops.Close)
 	key, err := os.ReadFile(filepath.Join(dir, control.AdminKeyFile))
 	testenv.Must(t, err)
-	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), string(key), cat, g, ops}
+	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), strings.TrimSpace(string(key)), cat, g, ops}
 }
 
 func (c caller) member(user string) caller {

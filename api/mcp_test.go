@@ -50,7 +50,7 @@ func TestMCPRefusesABadRequestWithItsCause(t *testing.T) {
 		{"/mcp", listTools, []string{"Authorization", "Bearer wrn_other"}, 401, "unknown or revoked"},
 		{"/mcp", listTools, []string{"Origin", "https://other.example"}, 403, "another origin"},
 		{"/mcp", " [" + listTools + "]", nil, 422, "one JSON-RPC message"},
-		{"/mcp", listTools + strings.Repeat(" ", 4<<20), nil, 422, "over 4 MiB"},
+		{"/mcp", listTools + strings.Repeat(" ", 4<<20), nil, 413, "over 4 MiB"},
 		{"/mcp?snapshots=a", listTools, nil, 422, "takes snapshot"},
 		{"/mcp?snapshot=", listTools, nil, 422, "snapshot is empty"},
 	} {

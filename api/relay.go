@@ -80,15 +80,6 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 func (s *server) reach(w http.ResponseWriter, r *http.Request, id string, toStart bool) (here bool) {
 	node, err := s.Control.Locate(r.Context(), id, toStart, "")
 	if err == nil && node != "" {
-		if r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
-			// The owner may answer while it still reads. What it leaves must be dealt with before the handler returns.
-			conn := http.NewResponseController(w)
-			defer func() {
-				if !here {
-					_, _, _ = conn.Flush(), conn.SetReadDeadline(time.Now().Add(5*time.Second)), r.Body.Close()
-				}
-			}()
-		}
 		err = s.relay(w, r, node)
 		if _, unreached := errors.AsType[peer.Unreached](err); unreached {
 			if node, err = s.Control.Locate(r.Context(), id, toStart, node); err == nil && node != "" {
@@ -130,7 +121,11 @@ func (s *server) relay(w http.ResponseWriter, r *http.Request, node string) (fai
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			keepID(ctx, w, resp)
+			// The owner may answer while it still reads.
 			_ = http.NewResponseController(w).EnableFullDuplex()
+			if resp.StatusCode == http.StatusRequestEntityTooLarge {
+				w.Header().Set("Connection", "close")
+			}
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },

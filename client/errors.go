@@ -119,8 +119,10 @@ func classOfType(errorType string) error {
 
 func classOfStatus(status int) error {
 	switch status {
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
+	case http.StatusBadRequest:
 		return warren.ErrInvalid
+	case http.StatusRequestEntityTooLarge:
+		return warren.ErrTooLarge
 	case http.StatusUnauthorized:
 		return warren.ErrUnauthenticated
 	case http.StatusForbidden:

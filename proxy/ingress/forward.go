@@ -52,11 +52,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 		transport = p.kept
 	}
 	if r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
-		// A server may answer while it still reads. It may also never read, and the
-		// rest of the body must then be dealt with before the handler returns.
-		conn := http.NewResponseController(w)
-		_ = conn.EnableFullDuplex()
-		defer func() { _, _, _ = conn.Flush(), conn.SetReadDeadline(time.Now().Add(recheckEvery)), r.Body.Close() }()
+		// A server may answer while it still reads.
+		_ = http.NewResponseController(w).EnableFullDuplex()
 	}
 	(&httputil.ReverseProxy{
 		Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { v.request(r, p.cfg.Gate) }, ModifyResponse: v.response,

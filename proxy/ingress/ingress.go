@@ -146,7 +146,8 @@ func (p *Proxy) refuseNeighbour(w http.ResponseWriter, r *http.Request) bool {
 var errNoService = warren.Errorf(warren.ErrNotFound, "there is no service at this address")
 
 // Serve answers a request if it is for a site, and reports whether it was. Nothing
-// else may be served on a site's host.
+// else may be served on a site's host. A server may leave the request's body unread,
+// so the caller must close that before its handler returns.
 func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
 	parts, onOwnHost := p.siteHost.FindStringSubmatch(strings.ToLower(r.Host)), true
 	if parts == nil {

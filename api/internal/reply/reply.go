@@ -5,10 +5,12 @@
 package reply
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/warren-sandbox/warren"
@@ -21,10 +23,14 @@ const statusClientGone = 499
 func JSON(w http.ResponseWriter, status int, v any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	enc := json.NewEncoder(w)
+	var body bytes.Buffer
+	enc := json.NewEncoder(&body)
 	enc.SetEscapeHTML(false)
-	_ = enc.Encode(v) // It fails only when the client has gone.
+	_ = enc.Encode(v) // Every reply's type can be encoded.
+	// With its length, a client has the whole reply before the handler returns.
+	w.Header().Set("Content-Length", strconv.Itoa(body.Len()))
+	w.WriteHeader(status)
+	_, _ = w.Write(body.Bytes())
 }
 
 // RateLimited is the type of the one 429 that is worth repeating.
@@ -62,6 +68,8 @@ func Describe(err error) Problem {
 	is := func(target error) bool { return errors.Is(class, target) }
 	typed := func(status int, errorType string) Problem { return Problem{status, errorType, err.Error()} }
 	switch {
+	case is(warren.ErrTooLarge):
+		return typed(http.StatusRequestEntityTooLarge, "RequestTooLarge")
 	case is(warren.ErrInvalid), is(warren.ErrUnsupported) && field != "":
 		return typed(http.StatusUnprocessableEntity, typeInvalid)
 	case is(warren.ErrUnsupported):
@@ -99,6 +107,10 @@ func Error(w http.ResponseWriter, err error) {
 	}
 	if p.Status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	if p.Status == http.StatusRequestEntityTooLarge {
+		// It tells the client to stop sending.
+		w.Header().Set("Connection", "close")
 	}
 	if r, ok := w.(FaultRecorder); ok && p.Status == http.StatusInternalServerError {
 		r.RecordFault(err)

@@ -22,25 +22,33 @@ const (
 	bodyTimeout = 30 * time.Second
 )
 
-// Decode reads a JSON object of at most 1 MiB into v. An unknown or mistyped
-// field is a [warren.ErrInvalid] that names it, and an empty body counts as {}.
+// Decode reads a JSON object into v. One over 1 MiB is a [warren.ErrTooLarge]. An unknown
+// or mistyped field is a [warren.ErrInvalid] that names it, and an empty body counts as {}.
 func Decode(w http.ResponseWriter, r *http.Request, v any) error { return DecodeUpTo(w, r, maxBody, v) }
 
 // DecodeUpTo is [Decode] with another limit.
 func DecodeUpTo(w http.ResponseWriter, r *http.Request, limit int64, v any) error {
+	if r.ContentLength > limit {
+		return errTooLarge(limit)
+	}
 	rc := http.NewResponseController(w)
 	_ = rc.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return warren.Invalidf("", "the request body is over %d MiB", limit>>20)
-	} else if err != nil {
+	body, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	if err != nil {
 		return warren.Invalidf("", "read the request body: %w", err)
+	}
+	if int64(len(body)) > limit {
+		return errTooLarge(limit)
 	}
 	_ = rc.SetReadDeadline(time.Time{})
 	if body = bytes.TrimSpace(body); len(body) == 0 {
 		return nil
 	}
 	return Unmarshal(body, v)
+}
+
+func errTooLarge(limit int64) error {
+	return warren.Errorf(warren.ErrTooLarge, "the request body is over %d MiB; send less, or upload large data to a sandbox as a file", limit>>20)
 }
 
 // Unmarshal is [Decode] for JSON that has been read.
