@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -33,7 +34,8 @@ var (
 	fails    = testenv.Fails
 	// small keeps the nodes that tests start for themselves quick.
 	small = []string{"--default-memory", "256MiB", "--default-disk", "256MiB"}
-	// common has the default settings, and serves every test that needs no node of its own.
+	// common serves every test that needs no node of its own. It has the default settings, except that its
+	// many users share the default snapshot's template, which saves a boot for each.
 	// A test that restarts it, or counts what it holds, must not be parallel.
 	common         *nodeproc.Node
 	startingCommon sync.Mutex
@@ -72,6 +74,9 @@ func commonNode(t *testing.T) *nodeproc.Node {
 	defer startingCommon.Unlock()
 	if common == nil {
 		n := describeNode(t, "")
+		if hasFlag(t, n, "--share-default-snapshot") {
+			n.Args = append(n.Args, "--share-default-snapshot")
+		}
 		var err error
 		n.Dir, err = os.MkdirTemp("", "warren-e2e-")
 		must(t, err)
@@ -80,6 +85,14 @@ func commonNode(t *testing.T) *nodeproc.Node {
 	}
 	must(t, common.AwaitReady(t.Context()))
 	return common
+}
+
+// hasFlag lets the tests run against an earlier release too.
+func hasFlag(t *testing.T, n *nodeproc.Node, flag string) bool {
+	t.Helper()
+	help, err := exec.Command(filepath.Join(n.Bin, "warren"), "serve", "--help").Output()
+	must(t, err)
+	return strings.Contains(string(help), flag)
 }
 
 // ownNode starts a node that may not be ready yet.

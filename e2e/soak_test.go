@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
@@ -100,6 +101,10 @@ func TestSoak(t *testing.T) {
 			defer mu.Unlock()
 			return kills[id]
 		}})
+	}
+	// Each user's template and copy of the root disk stay in the cache.
+	for _, s := range soakers {
+		s.user.remove(s.user.create(client.SandboxSpec{}))
 	}
 	before := holdings(t, n)
 

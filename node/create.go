@@ -85,6 +85,7 @@ func (n *Node) startWarm(ctx context.Context, snapshot catalog.Snapshot) (*sandb
 		return nil, err
 	}
 	sb := warren.Sandbox{ID: uuid.NewString(), Name: "warm", Shape: snapshot.MemoryShape(), Persistent: true}
+	sb.SnapshotID, sb.CreatedBy = snapshot.ID, snapshot.CreatedBy
 	return n.Spare(ctx, catalog.Sandbox{Sandbox: sb, Epoch: 1}, c.Root(), c)
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/warren-sandbox/warren/node/sandbox"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/template"
+	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -36,6 +37,7 @@ const (
 	sandboxesDir = "sandboxes"
 	snapshotsDir = "snapshots"
 	templatesDir = "templates"
+	tenantsDir   = "tenants"
 	stepsDir     = "steps"
 	imagesDir    = "images"
 	stageDir     = "stage"
@@ -61,6 +63,8 @@ type Config struct {
 	Capacity    capacity.Config
 	// CacheBytes bounds what can be made again. Zero means half the filesystem.
 	CacheBytes int64
+	// ShareDefault lets all users' sandboxes of the default snapshot share a template and pages.
+	ShareDefault bool
 	// Login returns the registry login that a snapshot names, if any.
 	Login func(catalog.Snapshot) (*images.Credentials, error)
 	// Egress lets guests out, and Trust returns the CAs that they need for that.
@@ -79,6 +83,7 @@ type Node struct {
 	captures  *capture.Store
 	snapshots *snapshot.Store
 	templates *template.Cache
+	tenants   *tenant.Store
 	builder   *blueprint.Builder
 	pools     *pool.Pools
 	keeper    *replica.Keeper
@@ -159,7 +164,10 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, p.digest, n.cacheGrew); err != nil {
+	if err := n.openTenants(); err != nil {
+		return err
+	}
+	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, n.tenants, p.digest, n.cacheGrew); err != nil {
 		return err
 	}
 	n.Manager, err = sandbox.Open(ctx, sandbox.Config{

@@ -11,6 +11,8 @@ import (
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/template"
+	"github.com/warren-sandbox/warren/node/tenant"
+	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 // ImageSource says where an image is. With no Ref and no Archive it is the default image.
@@ -60,29 +62,53 @@ func (n *Node) Check(ctx context.Context, snapshot catalog.Snapshot, memory bool
 	return n.captures.Room(c.Disk())
 }
 
-// Prepare gets all that a create of that snapshot and shape needs, unless the node has it.
+// Prepare is [Node.PrepareFor] the snapshot's owner. The default snapshot has
+// none, so its template goes to the first user who needs one.
 func (n *Node) Prepare(ctx context.Context, snapshot catalog.Snapshot, shape warren.Shape) error {
+	if snapshot.Name == warren.DefaultSnapshot {
+		return n.PrepareFor(ctx, "", snapshot, shape)
+	}
+	return n.PrepareFor(ctx, snapshot.CreatedBy, snapshot, shape)
+}
+
+// PrepareFor gets all that a user's create of that snapshot and shape needs, unless the node has it.
+func (n *Node) PrepareFor(ctx context.Context, user string, snapshot catalog.Snapshot, shape warren.Shape) error {
 	image, release, err := n.snapshots.Image(ctx, snapshot)
 	if err != nil {
 		return err
 	}
 	defer release()
 	c, err := n.snapshots.Capture(ctx, snapshot, true)
-	if err != nil || c != nil && c.Memory != nil {
+	if err != nil {
 		return err
+	}
+	id := n.tenants.Of(user, snapshot)
+	if c != nil && c.Memory != nil {
+		return n.prepareFiles(ctx, id, vmm.Spec{Origin: vmm.Clone, Root: c.Root(), Template: c.Dir})
 	}
 	if err := n.ledger.Pressure(); err != nil {
 		return err
 	}
-	recipe := template.Recipe{SnapshotID: snapshot.ID, Image: image, Shape: shape, Disk: c.Disk()}
+	recipe := template.Recipe{SnapshotID: snapshot.ID, Tenant: id, Image: image, Shape: shape, Disk: c.Disk()}
 	if snapshot.Name == warren.DefaultSnapshot {
 		n.defaultRecipe.CompareAndSwap(nil, &recipe)
 	}
-	_, done, err := n.templates.Get(ctx, recipe)
+	if err := n.templates.Prepare(ctx, recipe); err != nil {
+		return n.ledger.Explain(err)
+	}
+	if id == "" {
+		return nil
+	}
+	return n.prepareFiles(ctx, id, vmm.Spec{Root: image.RootDisk})
+}
+
+// prepareFiles makes the copies that a tenant needs for such a machine.
+func (n *Node) prepareFiles(ctx context.Context, id tenant.ID, spec vmm.Spec) error {
+	_, release, err := n.tenants.Isolate(ctx, id, spec)
 	if err != nil {
 		return n.ledger.Explain(err)
 	}
-	done()
+	release()
 	return nil
 }
 

@@ -31,10 +31,17 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 	for dir, snapshotID := range n.templates.Snapshots() {
 		names[dir] = names[snapshotID]
 	}
+	for file, id := range n.tenants.Copies() {
+		names[file] = string(id)
+		if snapshotID, ok := id.Snapshot(); ok {
+			names[file] = names[snapshotID]
+		}
+	}
 	var paths []string
 	for _, place := range []struct{ kind, dir string }{
 		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir}, {"template", templatesDir}, {"step", stepsDir},
 		{"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"}, {"interpreter", InterpretersDir}, {"set-aside", asideDir},
+		{"user-copy", tenantsDir},
 	} {
 		entries, _ := os.ReadDir(n.in(place.dir))
 		for _, entry := range entries {

@@ -21,6 +21,9 @@
 #default-memory: 2GiB
 #default-disk: 16GiB
 
+## Users who trust each other can share the default snapshot's template and pages. By default each has their own.
+#share-default-snapshot: false
+
 ## When the node takes no more.
 #memory-overcommit: 16
 #cpu-overcommit: 64

@@ -77,6 +77,8 @@ the next start adopts them.`,
 	flags.DurationVar(&f.idleTTL, "default-idle-ttl", 10*time.Minute, "pause a sandbox that asks for no timer once it has been idle this long; 0 for never")
 	flags.DurationVar(&f.deleteAfter, "default-delete-after", 0,
 		"delete a sandbox or interpreter that asks for no timer once it has been at rest this long (default: never)")
+	flags.BoolVar(&f.node.ShareDefault, "share-default-snapshot", false,
+		"for users who trust each other: let their sandboxes of the default snapshot share a template and pages")
 	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
 	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
 	flags.Var((*bytesize.Size)(&f.node.DiskRate.Bytes), "disk-rate", "what each sandbox may read and write of its disk in a second (default: no limit)")

@@ -9,6 +9,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -20,13 +21,15 @@ type Spare struct {
 	Sandbox catalog.Sandbox
 	box     *box
 	root    string
+	// tenant is the one whose pages its machine shares.
+	tenant tenant.ID
 }
 
 // Spare starts a machine for a record that is yet to be made. It resumes a capture
 // that has memory. Otherwise it boots on root, from any capture's disk.
 func (m *Manager) Spare(ctx context.Context, sb catalog.Sandbox, root string, from *capture.Capture) (_ *Spare, err error) {
 	b := m.newBox(sb.ID)
-	s := &Spare{Sandbox: sb, box: b, root: root}
+	s := &Spare{Sandbox: sb, box: b, root: root, tenant: m.tenantOf(sb)}
 	defer func() {
 		if err != nil {
 			err = m.cfg.Capacity.Explain(err)
@@ -85,6 +88,9 @@ func (s *Spare) Capture(ctx context.Context, kind capture.Kind) (*capture.Captur
 // Become gives it the names and settings of another record, under its own id.
 func (s *Spare) Become(ctx context.Context, sb catalog.Sandbox) error {
 	b := s.box
+	if b.m.tenantOf(sb) != s.tenant {
+		return errors.New("its snapshot has been shared, or taken back, since it started")
+	}
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
 	sb.ID = b.id

@@ -133,7 +133,7 @@ func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error
 		if err := cowfs.ReadyDisk(spec.Disk, sb.FSCapacityBytes); err != nil {
 			return nil, warren.Errorf(warren.ErrBootFailed, "open the sandbox's disk: %w", err)
 		}
-		return b.up(sb)(ctx, spec)
+		return b.launch(ctx, sb, spec, b.up(sb))
 	}
 	// What a restore has replaced makes room for the new disk.
 	if err := os.RemoveAll(b.disk()); err != nil {
@@ -151,7 +151,8 @@ func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error
 		return b.coldBoot(ctx, sb, image.RootDisk, from)
 	}
 	b.note("restoring a template")
-	return b.clone(ctx, sb, spec, template.Recipe{SnapshotID: sb.SnapshotID, Image: image, Shape: sb.Shape, Disk: from.Disk()})
+	recipe := template.Recipe{SnapshotID: sb.SnapshotID, Tenant: b.m.tenantOf(sb), Image: image, Shape: sb.Shape, Disk: from.Disk()}
+	return b.clone(ctx, sb, spec, recipe)
 }
 
 // coldBoot boots on a clone of a capture's disk, or with no capture on a new one.
@@ -230,7 +231,7 @@ func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec
 		}
 		synced <- errors.Join(durable.Sync(spec.Disk), durable.Sync(b.dir), durable.Sync(b.m.cfg.Dir))
 	}()
-	m, err := up(ctx, spec)
+	m, err := b.launch(ctx, sb, spec, up)
 	if syncErr := <-synced; err == nil && syncErr != nil {
 		return nil, errors.Join(syncErr, m.Destroy(context.WithoutCancel(ctx)))
 	}

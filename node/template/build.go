@@ -2,10 +2,8 @@ package template
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -37,6 +35,14 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 		return nil, err
 	}
 	spec := vmm.Spec{Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console()}
+	if r.Tenant != "" {
+		var release func()
+		spec, release, err = c.Tenants.Isolate(ctx, r.Tenant, spec)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
 	// With the files for its names already there, a clone only overwrites them.
 	machine, err := c.booter.Up(ctx, spec, wire.Identity{Hostname: "template", MachineID: strings.Repeat("0", 32)})
 	if err != nil {
@@ -57,13 +63,13 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := machine.Destroy(ctx); err != nil {
 		return nil, err
 	}
-	data, err := json.Marshal(m)
-	if err := errors.Join(err, os.Chown(t.Disk, 0, 0), os.Chmod(t.Disk, 0o400), durable.Sync(t.Disk)); err != nil {
+	if err := errors.Join(os.Chown(t.Disk, 0, 0), os.Chmod(t.Disk, 0o400), durable.Sync(t.Disk)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(durable.WriteFile(filepath.Join(dir, manifestFile), data, 0o600), durable.Sync(c.dir)); err != nil {
+	if err := errors.Join(m.write(dir), durable.Sync(c.dir)); err != nil {
 		return nil, err
 	}
-	c.booter.Log.Info("built a template", "snapshot", r.SnapshotID, "vcpus", r.Shape.VCPUs, "mem_bytes", r.Shape.MemBytes, "took", time.Since(began).Round(time.Millisecond))
+	c.booter.Log.Info("built a template", "snapshot", r.SnapshotID, "tenant", r.Tenant,
+		"vcpus", r.Shape.VCPUs, "mem_bytes", r.Shape.MemBytes, "took", time.Since(began).Round(time.Millisecond))
 	return t, nil
 }

@@ -9,36 +9,38 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/internal/flight"
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 	manifestFile  = "template.json"
 )
 
 // Recipe is what a template is made from.
 type Recipe struct {
-	// SnapshotID keeps a template among those who may use its snapshot, since
-	// clones share memory.
 	SnapshotID string
-	Image      images.Image
-	Shape      warren.Shape
+	// Tenant keeps a template from other users, since clones share memory and their kernel's secrets.
+	Tenant tenant.ID
+	Image  images.Image
+	Shape  warren.Shape
 	// Disk is the writable disk that a captured snapshot holds. Empty means a new one.
 	Disk string
 }
@@ -50,6 +52,16 @@ type manifest struct {
 	Platform   string       `json:"platform"`
 	SnapshotID string       `json:"snapshot_id"`
 	Shape      warren.Shape `json:"shape"`
+	// Tenant is empty until the template is first needed. It then never changes.
+	Tenant tenant.ID `json:"tenant,omitempty"`
+}
+
+func (m manifest) write(dir string) error {
+	data, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(dir, manifestFile), data, 0o600)
 }
 
 // Template is a directory for [vmm.Spec], and the disk that goes with its memory.
@@ -70,6 +82,9 @@ type Template struct {
 
 // Cache builds templates and keeps them.
 type Cache struct {
+	// Tenants has the files that a template's machine and its clones map.
+	Tenants *tenant.Store
+
 	dir      string
 	booter   boot.Booter
 	platform string
@@ -79,14 +94,18 @@ type Cache struct {
 	// slots bounds the builds that run at once.
 	slots chan struct{}
 
-	mu        sync.Mutex
-	templates map[string]*Template
+	mu sync.Mutex
+	// templates holds each recipe's, by its key and then by tenant.
+	templates map[string]map[tenant.ID]*Template
 }
 
 // Open loads the templates in dir. platform stands for all that every template
 // depends on; those of another, and builds that were cut short, are removed.
-func Open(ctx context.Context, dir string, booter boot.Booter, platform string, grew func()) (*Cache, error) {
-	c := &Cache{dir: dir, booter: booter, platform: platform, grew: grew, slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)), templates: map[string]*Template{}}
+func Open(ctx context.Context, dir string, booter boot.Booter, tenants *tenant.Store, platform string, grew func()) (*Cache, error) {
+	c := &Cache{
+		Tenants: tenants, dir: dir, booter: booter, platform: platform, grew: grew,
+		slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)), templates: map[string]map[tenant.ID]*Template{},
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -100,11 +119,11 @@ func Open(ctx context.Context, dir string, booter boot.Booter, platform string, 
 		}
 		t := at(filepath.Join(dir, entry.Name()))
 		data, _ := os.ReadFile(filepath.Join(t.Dir, manifestFile))
-		if json.Unmarshal(data, &t.manifest) == nil && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key] == nil {
+		if json.Unmarshal(data, &t.manifest) == nil && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key][t.Tenant] == nil {
 			if info, err := entry.Info(); err == nil {
 				t.used = info.ModTime()
 			}
-			c.templates[t.Key] = t
+			c.enter(t)
 			continue
 		}
 		m, err := booter.Adopt(ctx, t.machineDir(), t.console())
@@ -126,44 +145,28 @@ func at(dir string) *Template { return &Template{Dir: dir, Disk: filepath.Join(d
 func (t *Template) machineDir() string   { return filepath.Join(t.Dir, "machine") }
 func (t *Template) console() vmm.Console { return vmm.Console(filepath.Join(t.Dir, "console.log")) }
 
-// Get returns a recipe's template, and builds it if need be. Its files stay
-// until release, and a clone needs them only until it has started.
-func (c *Cache) Get(ctx context.Context, r Recipe) (_ *Template, release func(), err error) {
-	plan, err := c.booter.Plan(vmm.Spec{Shape: r.Shape, Root: r.Image.RootDisk})
-	if err != nil {
-		return nil, nil, err
+// enter, remove and all need the cache's lock.
+func (c *Cache) enter(t *Template) {
+	if c.templates[t.Key] == nil {
+		c.templates[t.Key] = map[tenant.ID]*Template{}
 	}
-	// A guest's memory holds parts of its root disk, so one that was pulled again gets a new template.
-	root, err := os.Stat(r.Image.RootDisk)
-	if err != nil {
-		return nil, nil, err
-	}
-	key := digest.FromString(fmt.Sprintf("%s %s %s %d %+v", c.platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)).Encoded()
-	for built := false; ; built = true {
-		if t := c.take(key); t != nil {
-			if built {
-				return t, sync.OnceFunc(func() { c.release(t); c.grew() }), nil
-			}
-			return t, sync.OnceFunc(func() { c.release(t) }), nil
-		}
-		_, err := c.builds.Do(ctx, key, nil, func(ctx context.Context, _ func(string)) (struct{}, error) {
-			return struct{}{}, c.add(ctx, r, key)
-		})
-		if err != nil {
-			return nil, nil, err
-		}
+	c.templates[t.Key][t.Tenant] = t
+}
+
+func (c *Cache) remove(t *Template) {
+	delete(c.templates[t.Key], t.Tenant)
+	if len(c.templates[t.Key]) == 0 {
+		delete(c.templates, t.Key)
 	}
 }
 
-func (c *Cache) take(key string) *Template {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.templates[key]
-	if t != nil {
-		t.users++
-		t.used = time.Now()
+// all lists the templates, the most recently used first.
+func (c *Cache) all() (all []*Template) {
+	for _, byTenant := range c.templates {
+		all = slices.AppendSeq(all, maps.Values(byTenant))
 	}
-	return t
+	slices.SortFunc(all, func(a, b *Template) int { return b.used.Compare(a.used) })
+	return all
 }
 
 func (c *Cache) release(t *Template) {
@@ -180,46 +183,25 @@ func (c *Cache) release(t *Template) {
 	}
 }
 
-func (c *Cache) add(ctx context.Context, r Recipe, key string) error {
-	// A build that ended just before this one began has done the work.
-	if t := c.take(key); t != nil {
-		c.release(t)
-		return nil
-	}
-	select {
-	case c.slots <- struct{}{}:
-		defer func() { <-c.slots }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	t, err := c.build(ctx, r, manifest{Version: formatVersion, Key: key, Platform: c.platform, SnapshotID: r.SnapshotID, Shape: r.Shape})
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	t.used = time.Now()
-	c.templates[key] = t
-	c.mu.Unlock()
-	return nil
-}
-
 // Snapshots returns each template's snapshot, by the name of its directory.
 func (c *Cache) Snapshots() map[string]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ids := map[string]string{}
-	for _, t := range c.templates {
+	for _, t := range c.all() {
 		ids[filepath.Base(t.Dir)] = t.SnapshotID
 	}
 	return ids
 }
 
-// Cached lists the templates, less those that keep picks.
+// Cached lists the templates, less the most recently used one of each recipe that keep picks.
 func (c *Cache) Cached(keep func(*Template) bool) (entries []lru.Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, t := range c.templates {
-		if keep(t) {
+	kept := map[string]bool{}
+	for _, t := range c.all() {
+		if !kept[t.Key] && keep(t) {
+			kept[t.Key] = true
 			continue
 		}
 		if t.bytes == 0 {
@@ -241,9 +223,9 @@ func (c *Cache) Cached(keep func(*Template) bool) (entries []lru.Entry) {
 func (c *Cache) Evict(unwanted func(*Template) bool) {
 	var dropped []*Template
 	c.mu.Lock()
-	for key, t := range c.templates {
+	for _, t := range c.all() {
 		if unwanted(t) {
-			delete(c.templates, key)
+			c.remove(t)
 			t.evicted = true
 			t.users++
 			dropped = append(dropped, t)

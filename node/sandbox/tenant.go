@@ -1,0 +1,26 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/tenant"
+	"github.com/warren-sandbox/warren/node/vmm"
+)
+
+// tenantOf says with which machines a sandbox's next one may share pages.
+func (m *Manager) tenantOf(sb catalog.Sandbox) tenant.ID {
+	// A blueprint's builder can be on a snapshot that has no record, which is not shared.
+	snapshot, _ := m.cfg.Catalog.Snapshot(sb.SnapshotID)
+	return m.cfg.Templates.Tenants.Of(sb.CreatedBy, snapshot)
+}
+
+// launch starts a machine on files that no other tenant maps. Every machine of a sandbox starts here.
+func (b *box) launch(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc) (*vmm.Machine, error) {
+	spec, release, err := b.m.cfg.Templates.Tenants.Isolate(ctx, b.m.tenantOf(sb), spec)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return up(ctx, spec)
+}
