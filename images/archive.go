@@ -20,6 +20,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images/internal/flatten"
+	"github.com/warren-sandbox/warren/images/internal/meter"
 	"github.com/warren-sandbox/warren/images/internal/space"
 )
 
@@ -48,7 +49,7 @@ func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) 
 		return Image{}, nil, err
 	}
 	progress("reading the archive")
-	root, err := unpack(ctx, blobs, r, stage)
+	root, err := unpack(ctx, blobs, r, s.floor.Writer(space.Writer(io.Discard, stage)))
 	if err != nil {
 		return Image{}, nil, err
 	}
@@ -64,8 +65,8 @@ func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) 
 	return s.obtain(p.record.ID, func() error { return s.build(ctx, p, sourceOf(blobs), progress) })
 }
 
-// unpack puts an archive's blobs in a store, and returns its one image.
-func unpack(ctx context.Context, blobs content.Store, r io.Reader, dir string) (ocispec.Descriptor, error) {
+// unpack puts an archive's blobs in a store, and returns its one image. All that it reads is written to guard, which can end it.
+func unpack(ctx context.Context, blobs content.Store, r io.Reader, guard io.Writer) (ocispec.Descriptor, error) {
 	var (
 		top  ocispec.Descriptor
 		data []byte
@@ -73,7 +74,7 @@ func unpack(ctx context.Context, blobs content.Store, r io.Reader, dir string) (
 	plain, err := flatten.Decompress(r)
 	if err == nil {
 		defer plain.Close()
-		top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(newMembers(plain), space.Writer(io.Discard, dir)))
+		top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(meter.Reader(ctx, newMembers(plain)), guard))
 	}
 	if err == nil {
 		data, err = content.ReadBlob(ctx, &documents{open: sourceOf(blobs)}, top)
@@ -82,7 +83,9 @@ func unpack(ctx context.Context, blobs content.Store, r io.Reader, dir string) (
 	if err == nil {
 		err = json.Unmarshal(data, &index)
 	}
-	if err = space.Explain(err); errors.Is(err, warren.ErrNoCapacity) || errors.Is(err, warren.ErrInvalid) || err != nil && ctx.Err() != nil {
+	err = space.Explain(err)
+	classified := errors.Is(err, warren.ErrNoCapacity) || errors.Is(err, warren.ErrOverQuota) || errors.Is(err, warren.ErrInvalid)
+	if classified || err != nil && ctx.Err() != nil {
 		return top, err
 	} else if err != nil {
 		return top, warren.Errorf(warren.ErrInvalid, "it isn't a whole OCI layout or `docker save` archive: %w", err)

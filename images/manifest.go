@@ -171,6 +171,9 @@ func settings(c ocispec.ImageConfig) record {
 
 // build flattens the plan's layers into the store.
 func (s *Store) build(ctx context.Context, p *plan, open source, report func(string)) error {
+	if err := p.reportLayers(ctx); err != nil {
+		return err
+	}
 	layers := make([]flatten.Layer, len(p.blobs))
 	for i, blob := range p.blobs {
 		layers[i] = flatten.Layer{
@@ -180,6 +183,8 @@ func (s *Store) build(ctx context.Context, p *plan, open source, report func(str
 		}
 	}
 	return s.add(p.record, func(disk string) error {
-		return flatten.Write(ctx, disk, layers, flatten.DefaultLimits(), func() { report("writing the root disk") })
+		return s.floor.AboveFloor(ctx, func(ctx context.Context) error {
+			return flatten.Write(ctx, disk, layers, flatten.DefaultLimits(), func() { report("writing the root disk") })
+		})
 	})
 }

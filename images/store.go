@@ -33,6 +33,8 @@ type Config struct {
 	// Containerd is the socket of a daemon to look in before any registry.
 	Containerd          string
 	ContainerdNamespace string
+	// Floor, if set, bounds pulls and imports.
+	Floor Floor
 }
 
 // Store holds images. Those that it returns are safe from [Store.Collect] until
@@ -41,6 +43,7 @@ type Store struct {
 	dir        string
 	registries *registries
 	daemon     *daemon
+	floor      Floor
 	builds     flight.Group[struct{}]
 	downloads  flight.Group[struct{}]
 
@@ -51,7 +54,10 @@ type Store struct {
 
 // Open makes or opens a store. Only one process may have it open.
 func Open(c Config) (_ *Store, err error) {
-	s := &Store{dir: c.Dir, held: map[string]int{}}
+	s := &Store{dir: c.Dir, floor: c.Floor, held: map[string]int{}}
+	if s.floor == nil {
+		s.floor = noFloor{}
+	}
 	if s.registries, err = newRegistries(c.Mirrors, c.Insecure); err != nil {
 		return nil, err
 	}

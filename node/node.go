@@ -130,6 +130,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.ledger, err = capacity.New(cfg.Capacity); err != nil {
 		return err
 	}
+	cfg.Images.Floor = n.ledger
 	if n.images, err = images.Open(cfg.Images); err != nil {
 		return err
 	}
@@ -142,6 +143,9 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.host.Close)
+	if err := n.guardDisk(); err != nil {
+		return err
+	}
 	booter := boot.Booter{Host: n.host, Timeout: cfg.BootTimeout, Trust: cfg.Trust}
 	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger); err != nil {
 		return err
@@ -167,7 +171,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := n.openTenants(); err != nil {
 		return err
 	}
-	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, n.tenants, p.digest, n.cacheGrew); err != nil {
+	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, n.captures, n.tenants, p.digest, n.cacheGrew); err != nil {
 		return err
 	}
 	n.Manager, err = sandbox.Open(ctx, sandbox.Config{

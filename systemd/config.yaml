@@ -27,6 +27,7 @@
 ## When the node takes no more.
 #memory-overcommit: 16
 #cpu-overcommit: 64
+## No sandbox starts with less than this free, and whatever would take it is held back.
 #min-free-disk: 512MiB
 
 ## What each sandbox may do in a second. By default there is no limit.

@@ -100,7 +100,18 @@ func (s *Store) Clone(ctx context.Context, src, dst string) error {
 	if err := s.Room(src); err != nil {
 		return err
 	}
-	return cowfs.Clone(ctx, src, dst)
+	if s.Reflinks {
+		return cowfs.Clone(ctx, src, dst)
+	}
+	return s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return cowfs.Clone(ctx, src, dst) })
+}
+
+// DiskFrom is [cowfs.DiskFrom], unless that would fill the disk that running guests write to.
+func (s *Store) DiskFrom(ctx context.Context, src, path string, size int64) error {
+	if err := s.Room(src); err != nil {
+		return err
+	}
+	return s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return cowfs.DiskFrom(ctx, src, path, size) })
 }
 
 // Room says whether [Store.Clone] would take a file now.
@@ -126,7 +137,8 @@ func (s *Store) Plan(ctx context.Context, c *Capture, clones int) error {
 		return err
 	}
 	waypoint.Pass("merge")
-	if err := c.Memory.Diff.Merge(ctx, base, diff, merged); err != nil {
+	err := s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return c.Memory.Diff.Merge(ctx, base, diff, merged) })
+	if err != nil {
 		return err
 	}
 	c.Memory.Diff = nil

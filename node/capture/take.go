@@ -113,10 +113,11 @@ func (s *Store) whilePaused(ctx context.Context, m *vmm.Machine, saving *vmm.Sav
 	}
 	waypoint.Pass("paused")
 	if saving != nil {
-		err := saving.Copy(ctx, func(bytes int64) error {
+		room := func(bytes int64) error {
 			defer waypoint.Pass("copy")
 			return s.ledger.DiskRoom(bytes)
-		})
+		}
+		err := s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return saving.Copy(ctx, room) })
 		if err != nil {
 			return err
 		}

@@ -161,7 +161,9 @@ func (b *box) coldBoot(ctx context.Context, sb catalog.Sandbox, root string, fro
 		return nil, err
 	}
 	b.note("booting")
-	return b.upOnNewDisk(ctx, sb, b.spec(sb, root), b.up(sb), func(path string) error { return cowfs.DiskFrom(ctx, from.Disk(), path, sb.FSCapacityBytes) })
+	return b.upOnNewDisk(ctx, sb, b.spec(sb, root), b.up(sb), func(path string) error {
+		return b.m.cfg.Captures.DiskFrom(ctx, from.Disk(), path, sb.FSCapacityBytes)
+	})
 }
 
 // upFrom starts a clone of a capture that holds memory, at the size that it had.

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
@@ -31,7 +30,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	undo := rollback.Stack{func(context.Context) error { return os.RemoveAll(dir) }}
 	defer undo.RunOnError(ctx, &err)
 
-	if err := cowfs.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
+	if err := c.captures.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
 		return nil, err
 	}
 	spec := vmm.Spec{Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console()}

@@ -25,6 +25,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/flight"
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -87,6 +88,7 @@ type Cache struct {
 
 	dir      string
 	booter   boot.Booter
+	captures *capture.Store
 	platform string
 	// grew is called after each build.
 	grew   func()
@@ -101,9 +103,11 @@ type Cache struct {
 
 // Open loads the templates in dir. platform stands for all that every template
 // depends on; those of another, and builds that were cut short, are removed.
-func Open(ctx context.Context, dir string, booter boot.Booter, tenants *tenant.Store, platform string, grew func()) (*Cache, error) {
+func Open(
+	ctx context.Context, dir string, booter boot.Booter, captures *capture.Store, tenants *tenant.Store, platform string, grew func(),
+) (*Cache, error) {
 	c := &Cache{
-		Tenants: tenants, dir: dir, booter: booter, platform: platform, grew: grew,
+		Tenants: tenants, dir: dir, booter: booter, captures: captures, platform: platform, grew: grew,
 		slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)), templates: map[string]map[tenant.ID]*Template{},
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -20,7 +20,7 @@ func stored(t *testing.T, version string) string {
 }
 
 func open(t *testing.T, dir, platform string) *Cache {
-	c, err := Open(t.Context(), dir, boot.Booter{Host: &vmm.Host{}}, nil, platform, nil)
+	c, err := Open(t.Context(), dir, boot.Booter{Host: &vmm.Host{}}, nil, nil, platform, nil)
 	testenv.Must(t, err)
 	return c
 }
