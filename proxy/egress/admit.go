@@ -60,11 +60,48 @@ var errChanged = errors.New("the policy changed")
 // question describes a request for a person, and gives the digest that a retry has too.
 type question func() (_ warren.Approval, digest string, _ error)
 
-// admit returns once a connection or a request may go out. cut is called if it
-// later may not, unless release has been.
+// admit returns once a request may go out. cut is called if it later may not, unless release has been.
 func (c *connection) admit(ctx context.Context, describe question, cut func(error)) (_ *Policy, release func(), _ error) {
+	p, grant, err := c.awaitPermission(ctx, describe)
+	if err != nil {
+		return nil, nil, err
+	}
+	// The rule came after the connection was opened, and its secrets go only to a server that was verified.
+	if c.unverified != nil && p.Credentials.Covers(c.target) {
+		return nil, nil, c.unverified
+	}
+	return p, c.trackPermission(grant, cut), nil
+}
+
+// admitWhole returns once the connection may go out, and cuts it if it later may not.
+func (c *connection) admitWhole(o opening) error {
+	if c.admitted {
+		return nil
+	}
+	// A client that has given up must not use up its approval.
+	waiting, stop := c.whileWaiting(o)
+	_, grant, err := c.awaitPermission(waiting, func() (warren.Approval, string, error) {
+		return warren.Approval{Protocol: o.protocol}, o.protocol + " " + c.target.String(), nil
+	})
+	stop()
+	if err != nil {
+		return err
+	}
+	c.admitted, c.grant = true, grant
+	context.AfterFunc(c.ctx, c.trackPermission(grant, c.cut))
+	return nil
+}
+
+// needsNobody reports whether a target is allowed with no question to a person.
+func (c *connection) needsNobody(p *Policy, t policy.Target) bool {
+	refusal, ask := p.Judge(t)
+	return refusal == nil || ask && c.who.Stands("", t)
+}
+
+// awaitPermission returns the policy under which something may go out, and the approval if it needed one.
+func (c *connection) awaitPermission(ctx context.Context, describe question) (*Policy, warren.ApprovalScope, error) {
 	if c.unknown != nil {
-		return nil, nil, c.unknown
+		return nil, "", c.unknown
 	}
 	var (
 		request  warren.Approval
@@ -74,33 +111,41 @@ func (c *connection) admit(ctx context.Context, describe question, cut func(erro
 	for {
 		p, err := c.who.Policy(ctx)
 		if err != nil {
-			return nil, nil, err
+			return nil, "", err
 		}
-		var approval warren.ApprovalScope
-		switch refusal, ask := p.Judge(c.target); {
+		refusal, ask := p.Judge(c.target)
+		switch {
 		case refusal == nil:
+			return p, "", nil
 		case !ask:
-			return nil, nil, refusal
-		default:
-			if digest == "" {
-				if request, digest, err = describe(); err != nil {
-					return nil, nil, err
-				}
-				request.Host, request.Port, deadline = c.target.Host, int(c.target.Port), time.Now().Add(Hold)
-			}
-			if approval, err = c.hold(ctx, p, request, digest, deadline); errors.Is(err, errChanged) {
-				continue
-			} else if err != nil {
-				return nil, nil, err
-			}
+			return nil, "", refusal
+		case c.grant != "" && !p.Credentials.Covers(c.target) && c.who.Stands(c.grant, c.target):
+			// A person approved the connection, and so its requests.
+			return p, c.grant, nil
 		}
-		return p, c.track(&flow{cut: cut, judge: func(now *Policy) error {
-			if refusal, ask := now.Judge(c.target); refusal != nil && (!ask || !c.who.Stands(approval, c.target)) {
-				return refusal
+		if digest == "" {
+			request, digest, err = describe()
+			if err != nil {
+				return nil, "", err
 			}
-			return nil
-		}}), nil
+			request.Host, request.Port = c.target.Host, int(c.target.Port)
+			deadline = time.Now().Add(Hold)
+		}
+		grant, err := c.hold(ctx, p, request, digest, deadline)
+		if !errors.Is(err, errChanged) {
+			return p, grant, err
+		}
 	}
+}
+
+func (c *connection) trackPermission(grant warren.ApprovalScope, cut func(error)) (forget func()) {
+	return c.track(&flow{cut: cut, judge: func(now *Policy) error {
+		refusal, ask := now.Judge(c.target)
+		if refusal != nil && (!ask || !c.who.Stands(grant, c.target)) {
+			return refusal
+		}
+		return nil
+	}})
 }
 
 func (c *connection) hold(ctx context.Context, p *Policy, request warren.Approval, digest string, deadline time.Time) (warren.ApprovalScope, error) {

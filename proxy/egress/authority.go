@@ -32,13 +32,25 @@ type Authority struct {
 
 // NewAuthority returns a new CA's certificate and key, in PEM.
 func NewAuthority() ([]byte, error) {
+	// Two with one subject would confuse a guest that has met both.
+	return generateAuthority("Warren egress CA " + rand.Text()[:8])
+}
+
+func newUntrustedAuthority() (*Authority, error) {
+	stored, err := generateAuthority("The node can't verify this server; see no_proxy")
+	if err != nil {
+		return nil, err
+	}
+	return OpenAuthority(stored)
+}
+
+func generateAuthority(name string) ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		// Two with one subject would confuse a guest that has met both.
-		Subject:   pkix.Name{Organization: []string{"Warren"}, CommonName: "Warren egress CA " + rand.Text()[:8]},
+		Subject:   pkix.Name{Organization: []string{"Warren"}, CommonName: name},
 		NotBefore: time.Now().Add(-clockSlack), NotAfter: time.Now().Add(authorityLife),
 		KeyUsage: x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
 	}

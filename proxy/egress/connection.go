@@ -1,19 +1,15 @@
 package egress
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/internal/relay"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
@@ -38,6 +34,13 @@ type connection struct {
 	cancel context.CancelFunc
 	wasCut atomic.Bool
 
+	// These are set before any request is served.
+	// admitted says that it was let out as a whole, and grant by what approval, if by any.
+	admitted bool
+	grant    warren.ApprovalScope
+	// unverified is why the node doesn't trust the server that it goes to all the same.
+	unverified error
+
 	mu sync.Mutex
 	// early was opened before the guest had spoken, or failed to be, and is still to be used.
 	early    *stream
@@ -57,30 +60,80 @@ func (c *connection) serve() {
 	if err != nil || !c.awaitSpeaker(p) {
 		return
 	}
-	_ = c.guest.SetReadDeadline(time.Now().Add(openingWait))
-	o, err := sniff(c.guest, c.target.Port)
-	if _ = c.guest.SetReadDeadline(time.Time{}); err != nil {
+	if len(c.guest.ahead) == 0 && c.early == nil && c.earlyErr == nil {
+		// The server may be the one to speak first, or the guest may only be slow.
+		if err := c.admitWhole(opening{protocol: protocolTCP}); err != nil {
+			c.report(err, warren.Event{})
+			return
+		}
+		if !c.awaitSpeaker(p) {
+			return
+		}
+	}
+	o, err := sniffInTime(c.guest, c.target.Port)
+	if err != nil {
 		c.report(plain(err), warren.Event{})
 		return
 	}
-	if err = c.checkServerName(o); err == nil {
-		if p, err = c.who.Policy(c.ctx); err != nil {
-			return
-		}
-		if o.protocol == protocolHTTP || o.speaksHTTP() && p.Credentials.Covers(c.target) {
-			c.serveHTTP(o, nil)
-			return
-		}
-		if err = c.checkUnopened(p, o); err == nil {
-			err = c.pass(o)
-		}
+	if err := c.route(o); err != nil {
+		c.refuse(o, err)
 	}
-	if err == nil {
+}
+
+// route serves the connection in the way that its opening and the policy call for.
+// It returns an error only if the guest has been sent nothing.
+func (c *connection) route(o opening) error {
+	p, err := c.who.Policy(c.ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.checkServerName(p, o); err != nil {
+		return err
+	}
+	if o.protocol == protocolHTTP {
+		c.plainSite().serve(c.guest, nil)
+		return nil
+	}
+	if o.speaksHTTP() && p.Credentials.Covers(c.target) {
+		return c.openCovered(p, o)
+	}
+	if err := c.checkUncovered(p, o); err != nil {
+		return err
+	}
+	if err := c.admitWhole(o); err != nil {
+		return err
+	}
+	// The policy may have changed while a person decided.
+	p, err = c.who.Policy(c.ctx)
+	if err != nil {
+		return err
+	}
+	if o.protocol != protocolTLS || !p.checksHosts(c.target) {
+		return c.pass(o)
+	}
+	o.server, err = c.serverKind(o)
+	if err != nil {
+		return err
+	}
+	if o.server == otherServer {
+		return c.pass(o)
+	}
+	return c.openListed(o)
+}
+
+// refuse records why nothing goes out, and tells the guest too if it speaks HTTP.
+func (c *connection) refuse(o opening, why error) {
+	c.report(why, warren.Event{})
+	if !o.speaksHTTP() || c.ctx.Err() != nil {
 		return
 	}
-	if c.report(err, warren.Event{}); o.speaksHTTP() && c.ctx.Err() == nil {
-		// Nothing goes out. TLS is opened only so that the guest can be told why.
-		c.serveHTTP(o, err)
+	if o.protocol == protocolHTTP {
+		c.plainSite().serve(c.guest, why)
+		return
+	}
+	guest, err := c.secureGuest(o, httpProtocols)
+	if err == nil {
+		c.secureSite(o, guest).serve(guest, why)
 	}
 }
 
@@ -97,25 +150,40 @@ func (c *connection) cut(why error) {
 // awaitSpeaker returns once the guest has spoken, or it is clear that the server
 // will be first. It returns false if the guest has left.
 func (c *connection) awaitSpeaker(p *Policy) bool {
-	var err error
-	spoke, stop := c.guest.listen(func() { err = c.guest.more() })
-	var served <-chan struct{}
-	silence := time.After(silenceWait)
-	if c.target.Port == portHTTP || c.target.Port == portHTTPS {
-		silence = time.After(openingWait)
-	} else if refusal, _ := p.Judge(c.target); refusal == nil && c.unknown == nil {
-		if c.early, c.earlyErr = c.open(c.ctx, true); c.earlyErr == nil {
-			var stop func()
-			// What it finds is found again by the next read.
-			served, stop = c.early.listen(func() { _ = c.early.begun() })
-			defer stop()
-			silence = nil
-		}
+	refusal, _ := p.Judge(c.target)
+	web := c.target.Port == portHTTP || c.target.Port == portHTTPS
+	if c.admitted || !web && refusal == nil && c.unknown == nil {
+		c.early, c.earlyErr = c.open(c.ctx, true)
+	}
+	patience := silenceWait
+	if web {
+		patience = openingWait
+	}
+	err := awaitEither(c.guest, c.early, patience)
+	// A guest may close its side and still listen, but not on a port of the web.
+	return err == nil || errors.Is(err, io.EOF) && c.early != nil
+}
+
+// awaitEither returns once one of two has spoken, with the guest's error if that has
+// ended. With a nil server it waits for the guest alone, until its patience is over.
+func awaitEither(guest, server *stream, patience time.Duration) (err error) {
+	spoke, stopGuest := guest.listen(func() { err = guest.begun() })
+	var (
+		served  <-chan struct{}
+		silence <-chan time.Time
+	)
+	if server == nil {
+		silence = time.After(patience)
+	} else {
+		var stopServer func()
+		// What it finds is found again by the next read.
+		served, stopServer = server.listen(func() { _ = server.begun() })
+		defer stopServer()
 	}
 	select {
 	case <-spoke:
 	case <-served:
-		if isSettings(c.early.ahead) {
+		if isSettings(server.ahead) {
 			select {
 			case <-spoke:
 			case <-time.After(openingWait):
@@ -123,9 +191,30 @@ func (c *connection) awaitSpeaker(p *Policy) bool {
 		}
 	case <-silence:
 	}
-	stop()
-	// A guest may close its side and still listen, but not on a port of the web.
-	return err == nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) && c.early != nil
+	stopGuest()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil
+	}
+	return err
+}
+
+// whileWaiting returns a context that ends if the guest leaves. Nothing else may read the guest until stop.
+func (c *connection) whileWaiting(o opening) (_ context.Context, stop func()) {
+	ctx, leave := context.WithCancel(c.ctx)
+	_, stopListening := c.guest.listen(func() {
+		var err error
+		for err == nil && len(c.guest.ahead) < maxOpening {
+			err = c.guest.more()
+		}
+		halfClosed := errors.Is(err, io.EOF) && o.protocol == protocolTCP && len(c.guest.ahead) > 0
+		if err != nil && !halfClosed && !errors.Is(err, os.ErrDeadlineExceeded) {
+			leave()
+		}
+	})
+	return ctx, func() {
+		stopListening()
+		leave()
+	}
 }
 
 // upstream returns a connection to the target.
@@ -138,100 +227,4 @@ func (c *connection) upstream(ctx context.Context, tunnel bool) (*stream, error)
 		return s, err
 	}
 	return c.open(ctx, tunnel)
-}
-
-// agrees reports whether a name in what the guest sends is that of the target. At an
-// address that is allowed as such, any name is.
-func (c *connection) agrees(host string) bool {
-	name, _ := policy.Name(host)
-	_, err := netip.ParseAddr(c.target.Host)
-	return name == c.target.Host || err == nil
-}
-
-const mismatchRule = "name_mismatch"
-
-func (c *connection) checkServerName(o opening) error {
-	if o.serverName != "" && !c.agrees(o.serverName) {
-		return policy.Refuse(mismatchRule, "the connection is to %s, and its TLS hello names %.100q", c.target.Host, o.serverName)
-	}
-	return nil
-}
-
-// checkUnopened keeps a guest from reaching a covered host's HTTPS unread, and so unmasked.
-func (c *connection) checkUnopened(p *Policy, o opening) error {
-	web := c.target.Port == portHTTPS && !bytes.HasPrefix(c.guest.ahead, []byte("SSH-"))
-	if (web || o.protocol == protocolTLS || isOldHello(c.guest.ahead)) && p.Credentials.Covers(c.target) {
-		return policy.Refuse("covered_host", "a rule or a callback covers %s, so its TLS can carry only HTTP; a rule with a match_port leaves other ports alone", c.target)
-	}
-	return nil
-}
-
-// pass joins the guest to the target, and reads nothing of what they say.
-func (c *connection) pass(o opening) error {
-	waiting, leave := context.WithCancel(c.ctx)
-	defer leave()
-	stop := func() {}
-	_, release, err := c.admit(waiting, func() (warren.Approval, string, error) {
-		// A client that has given up must not use up its approval.
-		_, stop = c.guest.listen(func() {
-			var err error
-			for err == nil && len(c.guest.ahead) < maxOpening {
-				err = c.guest.more()
-			}
-			halfClosed := errors.Is(err, io.EOF) && o.protocol == protocolTCP && len(c.guest.ahead) > 0
-			if err != nil && !halfClosed && !errors.Is(err, os.ErrDeadlineExceeded) {
-				leave()
-			}
-		})
-		return warren.Approval{Protocol: o.protocol}, o.protocol + " " + c.target.String(), nil
-	}, c.cut)
-	if stop(); err != nil {
-		return err
-	}
-	defer release()
-	server, err := c.upstream(c.ctx, true)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-	defer c.guest.Close()
-	guest := spliced{Conn: c.guest, from: c.guest, to: server}
-	if o.protocol != protocolTLS {
-		v := &vetted{stream: c.guest, c: c, sniffed: len(c.guest.ahead) > 0}
-		guest.Conn, guest.unread = v, func() bool { return v.line.over }
-	}
-	relay.Join(guest, spliced{Conn: server, from: server, to: c.guest})
-	return nil
-}
-
-// vetted is a guest that was let out before it had shown a protocol whose names are checked.
-type vetted struct {
-	*stream
-	c       *connection
-	sniffed bool
-	line    firstLine
-}
-
-func (v *vetted) Read(p []byte) (int, error) {
-	if !v.sniffed {
-		v.sniffed = true
-		if err := v.begun(); err != nil {
-			return 0, err
-		}
-		o, err := sniff(v.stream, v.c.target.Port)
-		p, gone := v.c.who.Policy(v.c.ctx)
-		if err = cmp.Or(err, gone); err == nil {
-			err = cmp.Or(v.c.checkServerName(o), v.c.checkUnopened(p, o))
-		}
-		if err != nil {
-			v.c.cut(plain(err))
-			return 0, err
-		}
-	}
-	n, err := v.stream.Read(p)
-	if v.line.isRequest(p[:n]) {
-		n, err = 0, policy.Refuse(mismatchRule, "an HTTP request came too late or too oddly for its Host to be checked")
-		v.c.cut(err)
-	}
-	return n, err
 }

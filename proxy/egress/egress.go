@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"sync"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
@@ -54,6 +55,11 @@ func (p *Policy) Judge(t policy.Target) (_ *policy.Refusal, ask bool) {
 	return p.Access.Judge(t, p.Approvals)
 }
 
+// checksHosts reports whether HTTPS to a target must be opened, so that no request names another site on the same server.
+func (p *Policy) checksHosts(t policy.Target) bool {
+	return p.Access.Confines(t.Port, p.Approvals) && !p.NoProxy.Has(t)
+}
+
 // Principal is whoever a [Link]'s connections are made for.
 type Principal interface {
 	// Policy returns the one in force. It waits while the principal has none yet.
@@ -72,11 +78,13 @@ type Principal interface {
 type Proxy struct {
 	cfg    Config
 	client *http.Client
+	// untrusted returns the CA that stands in for a server's which the node doesn't trust. No guest trusts it.
+	untrusted func() (*Authority, error)
 }
 
 // New returns a Proxy.
 func New(cfg Config) *Proxy {
-	p := &Proxy{cfg: cfg}
+	p := &Proxy{cfg: cfg, untrusted: sync.OnceValues(newUntrustedAuthority)}
 	if p.cfg.Lookup == nil {
 		p.cfg.Lookup = lookup
 	}

@@ -2,7 +2,6 @@ package egress
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -14,7 +13,6 @@ import (
 	"net/url"
 	"sync"
 
-	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
@@ -36,31 +34,46 @@ type site struct {
 	proxy *url.URL
 	// failed, if it is set, hears why a request went nowhere, in place of the guest.
 	failed func(error)
+	// protocol is the one that the guest's TLS agreed on, if any.
+	protocol string
+	// origin connects to the server, if that is over TLS.
+	origin *origin
+
+	guestSpellings, serverSpellings spellings
 
 	making    sync.Once
-	transport *http.Transport
+	transport http.RoundTripper
 }
 
-// serveHTTP serves the guest's requests. With a refusal, that is the answer to each.
-func (c *connection) serveHTTP(o opening, refusal error) {
-	s, conn := &site{connection: c, scheme: protocolHTTP}, net.Conn(c.guest)
-	h2, streams := bytes.HasPrefix(c.guest.ahead, []byte("PRI ")), fewStreams
-	if o.protocol == protocolTLS {
-		secured, err := c.handshake(o)
-		if err != nil {
-			if refusal == nil && c.ctx.Err() == nil {
-				c.report(fmt.Errorf("the guest's TLS handshake with the node failed, as it does if the program doesn't trust the egress CA: %w", plain(err)), warren.Event{})
-			}
-			return
-		}
-		s.scheme, conn, h2 = protocolHTTPS, secured, secured.ConnectionState().NegotiatedProtocol == "h2"
-	} else if c.target.Port == portHTTP {
-		// Proxies seldom tunnel to this port.
+func (c *connection) plainSite() *site {
+	s := &site{connection: c, scheme: protocolHTTP}
+	// Proxies seldom tunnel to this port, so a tunnel is used only if there is one already.
+	if c.target.Port == portHTTP && c.early == nil {
 		s.proxy, _ = c.proxyFor(c.target)
 	}
-	if h2 && c.streams.TryAcquire(manyStreams) {
+	return s
+}
+
+func (c *connection) secureSite(o opening, guest *tls.Conn) *site {
+	return &site{
+		connection: c, scheme: protocolHTTPS,
+		protocol: guest.ConnectionState().NegotiatedProtocol, origin: &origin{c: c, name: c.nameIn(o)},
+	}
+}
+
+// serve serves the guest's requests. With a refusal, that is the answer to each.
+func (s *site) serve(guest net.Conn, refusal error) {
+	h2, streams := s.protocol == alpnHTTP2, fewStreams
+	if sniffed, ok := guest.(*stream); ok {
+		h2 = bytes.HasPrefix(sniffed.ahead, []byte("PRI "))
+	}
+	if !h2 {
+		s.guestSpellings.expectHead()
+		guest = &stream{Conn: guest, see: s.guestSpellings.see}
+	}
+	if h2 && s.streams.TryAcquire(manyStreams) {
 		streams = manyStreams
-		defer c.streams.Release(manyStreams)
+		defer s.streams.Release(manyStreams)
 	}
 	ended := make(chan struct{})
 	end := sync.OnceFunc(func() { close(ended) })
@@ -71,7 +84,7 @@ func (c *connection) serveHTTP(o opening, refusal error) {
 				s.answer(w, r, refusal)
 				return
 			}
-			hijacked := &watchedWriter{ResponseWriter: w}
+			hijacked := &watchedWriter{ResponseWriter: spellingWriter{w, &s.serverSpellings}}
 			defer func() {
 				if hijacked.taken {
 					end()
@@ -82,9 +95,11 @@ func (c *connection) serveHTTP(o opening, refusal error) {
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
 				end()
+			} else if state == http.StateIdle && !h2 {
+				s.guestSpellings.expectHead()
 			}
 		},
-		BaseContext:       func(net.Listener) context.Context { return c.ctx },
+		BaseContext:       func(net.Listener) context.Context { return s.ctx },
 		ReadHeaderTimeout: openingWait, IdleTimeout: idleWait, MaxHeaderBytes: maxOpening / 2, ErrorLog: silent,
 		Protocols: new(http.Protocols), DisableGeneralOptionsHandler: true,
 		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: streams, MaxReceiveBufferPerConnection: 256 << 10, MaxReadFrameSize: 16 << 10},
@@ -92,32 +107,12 @@ func (c *connection) serveHTTP(o opening, refusal error) {
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	_ = server.Serve(&single{conn: conn, addr: conn.LocalAddr()})
+	_ = server.Serve(&single{conn: guest, addr: guest.LocalAddr()})
 	select {
 	case <-ended:
-		_ = c.guest.Close()
-	case <-c.ctx.Done():
+		_ = s.guest.Close()
+	case <-s.ctx.Done():
 	}
-}
-
-func (c *connection) handshake(o opening) (*tls.Conn, error) {
-	authority, err := c.cfg.Authority()
-	if err != nil {
-		return nil, err
-	}
-	// A guest that named another host gets a certificate that lets it read its refusal.
-	host := c.target.Host
-	if name, ok := policy.Name(o.serverName); ok {
-		host = name
-	}
-	leaf, err := authority.leaf(host)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(c.ctx, openingWait)
-	defer cancel()
-	conn := tls.Server(c.guest, &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"h2", "http/1.1", "http/1.0"}, SessionTicketsDisabled: true})
-	return conn, conn.HandshakeContext(ctx)
 }
 
 // single is a listener with one connection.
@@ -137,30 +132,57 @@ func (l *single) Close() error   { return nil }
 func (l *single) Addr() net.Addr { return l.addr }
 
 // transportFor returns what sends this connection's requests, and no other's, in the guest's version of HTTP.
-func (s *site) transportFor(r *http.Request) *http.Transport {
+func (s *site) transportFor(r *http.Request) http.RoundTripper {
 	s.making.Do(func() {
-		s.transport = &http.Transport{
-			TLSClientConfig: s.Verifying(), TLSHandshakeTimeout: dialWait, DisableCompression: true,
-			MaxResponseHeaderBytes: maxOpening, IdleConnTimeout: idleWait, ExpectContinueTimeout: silenceWait,
-			Protocols: new(http.Protocols), HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
-			DialContext: func(context.Context, string, string) (net.Conn, error) {
-				conn, err := s.upstream(s.ctx, s.proxy == nil)
-				if err != nil {
-					return nil, err
-				}
-				return conn, nil
-			},
-		}
 		h2, secure := r.ProtoMajor == 2, s.scheme == protocolHTTPS
-		s.transport.Protocols.SetHTTP1(secure || !h2 || s.proxy != nil)
-		s.transport.Protocols.SetHTTP2(secure && h2)
-		s.transport.Protocols.SetUnencryptedHTTP2(!secure && h2 && s.proxy == nil)
+		if secure && s.origin == nil {
+			s.origin = &origin{c: s.connection, name: s.target.Host}
+		}
+		t := &http.Transport{
+			DisableCompression: true, MaxResponseHeaderBytes: maxOpening, IdleConnTimeout: idleWait, ExpectContinueTimeout: silenceWait,
+			Protocols: new(http.Protocols), HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
+			DialContext:    func(context.Context, string, string) (net.Conn, error) { return s.dialPlain() },
+			DialTLSContext: func(context.Context, string, string) (net.Conn, error) { return s.dialSecure(h2) },
+		}
+		t.Protocols.SetHTTP1(secure || !h2 || s.proxy != nil)
+		t.Protocols.SetHTTP2(secure && h2)
+		t.Protocols.SetUnencryptedHTTP2(!secure && h2 && s.proxy == nil)
 		if s.proxy != nil {
 			// The connection that it is given already has any TLS that the proxy needs.
-			s.transport.Proxy = http.ProxyURL(&url.URL{Scheme: protocolHTTP, User: s.proxy.User, Host: s.proxy.Host})
+			t.Proxy = http.ProxyURL(&url.URL{Scheme: protocolHTTP, User: s.proxy.User, Host: s.proxy.Host})
+		}
+		s.transport = spellingTransport{Transport: t, guest: &s.guestSpellings, server: &s.serverSpellings}
+		if h2 {
+			s.transport = t
 		}
 	})
 	return s.transport
+}
+
+func (s *site) dialPlain() (net.Conn, error) {
+	conn, err := s.upstream(s.ctx, s.proxy == nil)
+	if err != nil {
+		return nil, err
+	}
+	return &stream{Conn: conn, see: s.serverSpellings.see}, nil
+}
+
+func (s *site) dialSecure(h2 bool) (net.Conn, error) {
+	offer := []string{alpnHTTP11}
+	if h2 {
+		offer = []string{alpnHTTP2, alpnHTTP11}
+	} else if s.protocol == "" {
+		offer = nil
+	}
+	conn, err := s.origin.next(offer)
+	if err != nil {
+		return nil, err
+	}
+	if h2 {
+		// The library looks at it to see which version the server chose.
+		return conn, nil
+	}
+	return &stream{Conn: conn, see: s.serverSpellings.see}, nil
 }
 
 // answer tells the guest why its request went nowhere.
@@ -169,7 +191,7 @@ func (s *site) answer(w http.ResponseWriter, r *http.Request, err error) {
 		s.failed(err)
 		return
 	}
-	status, grpcStatus, text := http.StatusBadGateway, "14", fmt.Sprintf("warren: %s can't be reached: %v", s.target, err)
+	status, grpcStatus, text := http.StatusBadGateway, "14", ""
 	if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
 		status, grpcStatus, text = http.StatusForbidden, "7", fmt.Sprintf("warren: refused %s: %v", s.target, refusal)
 		if w.Header().Set(RuleHeader, refusal.Rule); refusal.Approval != "" {
@@ -179,6 +201,10 @@ func (s *site) answer(w http.ResponseWriter, r *http.Request, err error) {
 			status, grpcStatus = http.StatusTooManyRequests, "8"
 		}
 	} else {
+		if s.origin != nil {
+			err = s.origin.explain(err)
+		}
+		text = fmt.Sprintf("warren: %s can't be reached: %v", s.target, err)
 		w.Header().Set(FailureHeader, "true")
 	}
 	if isGRPC(r.Header) {
@@ -188,19 +214,4 @@ func (s *site) answer(w http.ResponseWriter, r *http.Request, err error) {
 		return
 	}
 	http.Error(w, text, status)
-}
-
-// checkHost makes a request's Host agree with the connection, and so with the server's certificate.
-func (s *site) checkHost(r *http.Request) error {
-	named := url.URL{Host: cmp.Or(r.Host, s.target.Host)}
-	name, _ := policy.Name(named.Hostname())
-	// An upstream proxy would go by the name, even where the connection is to an address.
-	agrees := name == s.target.Host || s.proxy == nil && s.agrees(name)
-	switch port := named.Port(); {
-	case r.Method == http.MethodConnect:
-		return policy.Refuse(mismatchRule, "a sandbox can't use an HTTP proxy of its own, and needs none")
-	case r.URL.Opaque != "" || !agrees || port != "" && port != fmt.Sprint(s.target.Port):
-		return policy.Refuse(mismatchRule, "the connection is to %s, and the request's Host is %.100q", s.target, r.Host)
-	}
-	return nil
 }

@@ -44,6 +44,8 @@ type Link struct {
 	connections, requests, dials, streams, bodies, answers *semaphore.Weighted
 	dialPace                                               *rate.Limiter
 
+	kinds knownKinds
+
 	mu    sync.Mutex
 	flows map[*flow]bool
 	// sent has the secrets that were last sent, the newest first.

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,11 +30,12 @@ import (
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
-// everyWay runs a test over plain HTTP, over TLS that is left alone, and over TLS that
-// is opened. token is what the guest sees of the header that the server got.
+// everyWay runs a test over plain HTTP, over TLS that is left alone, and over TLS that is opened
+// for a list and for a rule. token is what the guest sees of the header that the server got.
 func everyWay(t *testing.T, test func(t *testing.T, r *rig, ca *testnet.CA, token string)) {
 	t.Run("plain", func(t *testing.T) { test(t, newRig(t, withToken()), nil, "") })
 	t.Run("passed", func(t *testing.T) { test(t, newRig(t, warren.ProxyConfig{}), public, "") })
+	t.Run("listed", func(t *testing.T) { test(t, newRig(t, allowing("api.test")), public, "") })
 	t.Run("opened", func(t *testing.T) { test(t, newRig(t, withToken()), public, masked) })
 }
 
@@ -328,12 +330,18 @@ func TestAnUpgradedConnectionAndARequestsTrailerPassWhole(t *testing.T) {
 
 func TestRequestsThatAreGivenUpLeaveABoundedNumberOfDials(t *testing.T) {
 	r, began := newRig(t, withToken()), make(chan bool, 100)
-	// It takes a connection, and never finishes a handshake.
+	var greeted atomic.Bool
+	// It agrees to HTTP/2 and hangs up. After that it takes connections, and never finishes a handshake.
 	url, c := "https://"+raw(t, func(conn net.Conn) {
+		if !greeted.Swap(true) {
+			_ = tls.Server(conn, public.Serving()).Handshake()
+			return
+		}
 		_, _ = conn.Read(make([]byte, 1))
 		began <- true
 		_, _ = io.Copy(io.Discard, conn)
 	}), r.client(true)
+	contains(t, fetch(c, "POST", url, "body"), "502")
 	for range 2 * r.link.cfg.MaxConnections {
 		ctx, giveUp := context.WithCancel(t.Context())
 		req, _ := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) {

@@ -78,8 +78,9 @@ func newRig(t *testing.T, config warren.ProxyConfig) *rig {
 
 func (r *rig) set(config warren.ProxyConfig) {
 	access, err := policy.NewAccess(config.AccessControl)
-	must(r.t, errors.Join(err, credential.Check(&config)))
-	r.policy.Store(&Policy{Access: access, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
+	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
+	must(r.t, errors.Join(err, noProxyErr, credential.Check(&config)))
+	r.policy.Store(&Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
 		ProxyConfig: config, User: "ci", SandboxID: "box", Client: r.link.Client(),
 		Secret: func(string) (string, []string, error) { return secret, []string{"*.test"}, nil },
 		Sign:   func(url string, _ []byte) (string, error) { return "signed for " + url, nil },
@@ -137,7 +138,10 @@ func (d diverted) Accept() (net.Conn, error) {
 
 func (r *rig) dial(_ context.Context, _, address string) (net.Conn, error) {
 	name, port, _ := net.SplitHostPort(address)
-	addr, _, err := r.link.names.Address(name)
+	addr, err := netip.ParseAddr(name)
+	if err != nil {
+		addr, _, err = r.link.names.Address(name)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"regexp"
 	"slices"
+	"time"
 )
 
 // The protocols that are told apart, by the names that approvals give them.
@@ -24,6 +25,8 @@ const (
 	portHTTPS = 443
 	// maxOpening bounds a TLS hello, and the head of a request.
 	maxOpening = 128 << 10
+	// settingsHeaderBytes is the size of what a server of HTTP/2 begins with.
+	settingsHeaderBytes = 9
 )
 
 var (
@@ -37,13 +40,23 @@ type opening struct {
 	// These come from a TLS hello.
 	serverName string
 	alpn       []string
+	// ssh and oldHello tell apart what else is taken for plain TCP.
+	ssh, oldHello bool
+	// server is what is known of the one that a TLS hello is for.
+	server serverKind
 }
 
 // speaksHTTP reports whether HTTP is, or may be, what the connection carries.
 func (o opening) speaksHTTP() bool {
-	return o.protocol == protocolHTTP || o.protocol == protocolTLS && (len(o.alpn) == 0 || slices.ContainsFunc(o.alpn, func(p string) bool {
-		return p == "h2" || p == "http/1.1" || p == "http/1.0"
-	}))
+	return o.protocol == protocolHTTP || o.protocol == protocolTLS && (len(o.alpn) == 0 || slices.ContainsFunc(o.alpn, isHTTP))
+}
+
+// sniffInTime is sniff for a guest that may never finish.
+func sniffInTime(s *stream, port uint16) (opening, error) {
+	_ = s.SetReadDeadline(time.Now().Add(openingWait))
+	o, err := sniff(s, port)
+	_ = s.SetReadDeadline(time.Time{})
+	return o, err
 }
 
 // sniff reads ahead as far as it takes to tell. It never waits for more of what could
@@ -62,7 +75,7 @@ func sniff(s *stream, port uint16) (opening, error) {
 	if port == portHTTP || requestLine.Match(s.ahead) {
 		return opening{protocol: protocolHTTP}, nil
 	}
-	return opening{protocol: protocolTCP}, nil
+	return opening{protocol: protocolTCP, ssh: bytes.HasPrefix(s.ahead, []byte("SSH-")), oldHello: isOldHello(s.ahead)}, nil
 }
 
 // mayBeTLS takes whatever a lenient server might. Off the port for HTTPS it looks
@@ -95,7 +108,7 @@ func isOldHello(b []byte) bool {
 
 // isSettings reports whether a server began as one does that speaks HTTP/2 without TLS.
 func isSettings(b []byte) bool {
-	return len(b) >= 9 && b[0] == 0 && bytes.Equal(b[3:9], []byte{4, 0, 0, 0, 0, 0})
+	return len(b) >= settingsHeaderBytes && b[0] == 0 && bytes.Equal(b[3:settingsHeaderBytes], []byte{4, 0, 0, 0, 0, 0})
 }
 
 var errHello = errors.New("the guest's TLS hello is malformed")

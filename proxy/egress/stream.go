@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"crypto/tls"
 	"net"
 	"slices"
 	"sync"
@@ -16,6 +17,8 @@ type stream struct {
 	received, sent atomic.Int64
 	// reads and writes are nil if they have no bound.
 	reads, writes *pace
+	// see, if it is set, is shown what Read returns.
+	see func([]byte)
 	// closed, if it is set, is called once.
 	closed  func()
 	closing sync.Once
@@ -54,6 +57,9 @@ func (s *stream) listen(read func()) (done <-chan struct{}, stop func()) {
 }
 
 func (s *stream) Read(p []byte) (n int, err error) {
+	if s.see != nil {
+		defer func() { s.see(p[:n]) }()
+	}
 	if len(s.ahead) == 0 {
 		return s.receive(p)
 	}
@@ -101,7 +107,14 @@ func (s *stream) end(linger int) (err error) {
 		if tcp, ok := s.Conn.(*net.TCPConn); ok {
 			_ = tcp.SetLinger(linger)
 		}
-		if err = s.Conn.Close(); s.closed != nil {
+		// First, or TLS would say that it ended cleanly.
+		if secured, ok := s.Conn.(*tls.Conn); ok && linger == 0 {
+			if under, ok := secured.NetConn().(*stream); ok {
+				_ = under.Reset()
+			}
+		}
+		err = s.Conn.Close()
+		if s.closed != nil {
 			s.closed()
 		}
 	})
