@@ -23,6 +23,7 @@ import (
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/internal/testimage"
 	"github.com/warren-sandbox/warren/internal/testnet"
 )
 
@@ -65,6 +66,7 @@ func describeNode(t *testing.T, dir string, args ...string) *nodeproc.Node {
 	t.Helper()
 	return &nodeproc.Node{Bin: testenv.Bin(t), AssetsDir: testenv.Assets(t), Dir: dir, Args: append([]string{
 		"--vmm", testenv.VMM(), "--boot-timeout", "5m", "--egress-ca", worldCA, "--egress-allow-private", testnet.OpenedIP,
+		"--egress-allow-private", testimage.RegistryIP,
 	}, args...)}
 }
 

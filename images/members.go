@@ -65,7 +65,7 @@ func (m *members) advance() error {
 	case m.count > maxMembers || m.nameBytes > maxMemberNameBytes:
 		return warren.Errorf(warren.ErrInvalid, "the archive has more than the limit of %d members, or of %s of names; save one image alone", maxMembers, bytesize.Size(maxMemberNameBytes))
 	case m.room < 0:
-		return warren.Errorf(warren.ErrInvalid, "the archive holds more than the limit of %s", bytesize.Size(maxPackedBytes))
+		return warren.Errorf(warren.ErrTooLarge, "the archive holds more than the limit of %s", bytesize.Size(maxPackedBytes))
 	case h.Typeflag == tar.TypeReg:
 		m.left, m.padding = h.Size, -h.Size&(block-1)
 	case h.Typeflag != tar.TypeSymlink:

@@ -33,6 +33,8 @@ type Config struct {
 	// Containerd is the socket of a daemon to look in before any registry.
 	Containerd          string
 	ContainerdNamespace string
+	// Reach says where pulls may send requests.
+	Reach Reach
 	// Floor, if set, bounds pulls and imports.
 	Floor Floor
 }
@@ -58,7 +60,7 @@ func Open(c Config) (_ *Store, err error) {
 	if s.floor == nil {
 		s.floor = noFloor{}
 	}
-	if s.registries, err = newRegistries(c.Mirrors, c.Insecure); err != nil {
+	if s.registries, err = newRegistries(c.Mirrors, c.Insecure, c.Reach); err != nil {
 		return nil, err
 	}
 	if err := os.RemoveAll(filepath.Join(c.Dir, stageDir)); err != nil {
