@@ -165,14 +165,20 @@ func (s *server) caller(r *http.Request) (control.Caller, error) {
 func (s *server) authenticated(op operation) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.caller(r)
-		if err == nil {
-			if noteUser(w, caller.User); s.rates.admit(w, r, caller.User) {
-				err = op(w, r, caller)
-			}
-		}
 		if err != nil {
 			reply.Error(w, err)
+			return
 		}
+		noteUser(w, caller.User)
+		if !s.rates.admit(w, r, caller.User) {
+			return
+		}
+		checkKey := func() error { return s.Control.CheckKey(caller) }
+		whileAllowed(w, r, checkKey, func(w http.ResponseWriter, r *http.Request) {
+			if err := op(w, r, caller); err != nil {
+				reply.Error(w, err)
+			}
+		})
 	})
 }
 
@@ -182,7 +188,9 @@ func (s *server) dataRoutes() map[string]http.Handler {
 		if err == nil {
 			t.Guest, t.Run, t.Release, err = s.Control.UseSandbox(r.Context(), caller, r.PathValue("id"))
 		}
-		t.Allowed = func() bool { return s.Control.MayUse(caller, r.PathValue("id")) }
+		t.Allowed = func() bool {
+			return s.Control.CheckKey(caller) == nil && s.Control.CheckShare(caller, r.PathValue("id")) == nil
+		}
 		return t, err
 	}, s.Closing, s.Log)
 }

@@ -1,8 +1,10 @@
 package api
 
 import (
+	"bufio"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -34,6 +36,19 @@ func (b *requestBody) Read(p []byte) (int, error) {
 
 func (*requestBody) Close() error { return nil }
 
+// hijackWatcher knows whether a handler has taken the connection over.
+type hijackWatcher struct {
+	http.ResponseWriter
+	hijacked bool
+}
+
+func (h *hijackWatcher) Unwrap() http.ResponseWriter { return h.ResponseWriter }
+
+func (h *hijackWatcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	h.hijacked = true
+	return http.NewResponseController(h.ResponseWriter).Hijack()
+}
+
 // linger sends the reply, and then reads and drops what the handler left of the request's body. Many clients read
 // nothing until they have sent it all, and closing on unread bytes would reset the connection and lose the reply.
 func (s *server) linger(next http.Handler) http.Handler {
@@ -48,7 +63,7 @@ func (s *server) linger(next http.Handler) http.Handler {
 		copied.Body = body
 		watched := &hijackWatcher{ResponseWriter: w}
 		next.ServeHTTP(watched, copied)
-		if body.ended.Load() || watched.hijacked() != nil {
+		if body.ended.Load() || watched.hijacked {
 			return
 		}
 

@@ -44,15 +44,26 @@ func (r *recorder) WriteHeader(status int) {
 func (r *recorder) RecordFault(err error)       { r.fault = err }
 func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
+// recorderOf is nil for a request that isn't observed.
+func recorderOf(w http.ResponseWriter) *recorder {
+	switch w := w.(type) {
+	case *recorder:
+		return w
+	case interface{ Unwrap() http.ResponseWriter }:
+		return recorderOf(w.Unwrap())
+	}
+	return nil
+}
+
 func noteUser(w http.ResponseWriter, user string) {
-	if rec, ok := w.(*recorder); ok {
+	if rec := recorderOf(w); rec != nil {
 		rec.user = user
 	}
 }
 
 // noteSandbox ties a request's line in the log to those that its sandbox writes.
 func noteSandbox(w http.ResponseWriter, id string) {
-	if rec, ok := w.(*recorder); ok {
+	if rec := recorderOf(w); rec != nil {
 		rec.sandbox = id
 	}
 }

@@ -65,6 +65,9 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 		ctx, cancel = context.WithTimeout(ctx, briefSync)
 		defer cancel()
 		changes = false
+	// Without a quorum, a revocation still counts on this node.
+	case r.Method == http.MethodDelete && strings.HasPrefix(path, "/v1/keys/"):
+		changes = false
 	case path == "/healthz", path == "/readyz", path == "/metrics", strings.HasPrefix(path, console.Path):
 		return nil
 	}
@@ -157,13 +160,15 @@ func (s *server) owned(op sandboxOperation, toStart bool) sandboxOperation {
 func (s *server) onOwner(op sandboxOperation) sandboxOperation { return s.owned(op, false) }
 func (s *server) toStart(op sandboxOperation) sandboxOperation { return s.owned(op, true) }
 
-// visit serves a request that has been let inside a sandbox.
-func (s *server) visit(w http.ResponseWriter, r *http.Request, id string, serve http.HandlerFunc) {
-	if s.reach(w, r, id, true) {
-		ctx, leave := s.Control.Visit(r.Context(), id)
-		defer leave()
-		serve(w, r.WithContext(ctx))
-	}
+// visit serves a request that has been let inside a sandbox, until check fails. Each node that it passes through checks.
+func (s *server) visit(w http.ResponseWriter, r *http.Request, id string, check func() error, serve http.HandlerFunc) {
+	whileAllowed(w, r, check, func(w http.ResponseWriter, r *http.Request) {
+		if s.reach(w, r, id, true) {
+			ctx, leave := s.Control.Visit(r.Context(), id)
+			defer leave()
+			serve(w, r.WithContext(ctx))
+		}
+	})
 }
 
 // inside is [server.visit] for a route that takes an API key.
@@ -172,7 +177,7 @@ func (s *server) inside(handler http.Handler) http.Handler {
 		id, err := s.Control.Enterable(caller, r.PathValue("id"))
 		if err == nil {
 			noteSandbox(w, id)
-			s.visit(w, r, id, handler.ServeHTTP)
+			s.visit(w, r, id, func() error { return s.Control.CheckShare(caller, id) }, handler.ServeHTTP)
 		}
 		return err
 	})

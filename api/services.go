@@ -94,14 +94,14 @@ func (s *server) createDownloadURL(w http.ResponseWriter, r *http.Request, calle
 func (s *server) linkedDownloads() http.Handler {
 	links := dataplane.Links(func(r *http.Request) (dataplane.Target, error) {
 		d, err := s.Control.UseDownload(r.Context(), r.URL.Query().Get("token"))
-		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, Allowed: d.Allowed, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
+		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
 	}, s.Closing, s.Log)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, err := s.Control.DownloadSandbox(r.URL.Query().Get("token"))
+		id, check, err := s.Control.DownloadSandbox(r.URL.Query().Get("token"))
 		if err != nil {
 			reply.Error(w, err)
 			return
 		}
-		s.visit(w, r, id, links.ServeHTTP)
+		s.visit(w, r, id, check, links.ServeHTTP)
 	})
 }

@@ -103,7 +103,11 @@ func (o proxyOrder) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	token, _, err := ops.ServiceToken(ctx, control.Caller{User: sb.CreatedBy}, sb.ID, control.NewServiceToken{Port: 80})
+	key, err := ops.CreateKey(ctx, control.Caller{Role: warren.RoleAdmin}, sb.CreatedBy, warren.RoleMember, false)
+	if err != nil {
+		return err
+	}
+	token, _, err := ops.ServiceToken(ctx, control.Caller{User: key.User, KeyID: key.ID}, sb.ID, control.NewServiceToken{Port: 80})
 	if err := errors.Join(err, o.serveEgress(g, sb.ID)); err != nil {
 		return err
 	}

@@ -101,7 +101,9 @@ func classOfType(errorType string) error {
 		return warren.ErrInvalid
 	case "Unsupported":
 		return warren.ErrUnsupported
-	case "PermissionDenied":
+	case "Unauthorized":
+		return warren.ErrUnauthenticated
+	case "PermissionDenied", "Forbidden":
 		return warren.ErrForbidden
 	case "FileNotFound", "CommandNotFound", "SessionExpired":
 		return warren.ErrNotFound

@@ -97,11 +97,14 @@ type Control struct {
 	// visits holds the requests that are inside this node's sandboxes.
 	visits  visits
 	tokens  checkedTokens
+	endings endings
 	unwatch []func()
 	// offer stands for the default snapshot that this node would make.
 	offer atomic.Pointer[string]
 	// applying holds the user and name of each blueprint that is being built.
 	applying sync.Map
+	// revoking holds the ids of the keys whose revocations wait for a quorum.
+	revoking sync.Map
 
 	mu     sync.Mutex
 	builds map[string]*build
@@ -115,6 +118,8 @@ type Caller struct {
 	Role warren.Role
 	// NoApprove is that of the key.
 	NoApprove bool
+	// KeyID is empty for what the node does in a user's name.
+	KeyID string
 }
 
 func (c Caller) admin() bool { return c.Role == warren.RoleAdmin }
@@ -132,7 +137,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	c.unwatch = []func(){c.catalog.Watch(c.changed), c.cluster.WatchLease(c.reviewVisits)}
+	c.unwatch = []func(){c.catalog.Watch(c.changed), c.cluster.WatchLease(c.reviewVisits), c.endings.watch(c.catalog)}
 	c.cluster.Handle(callCreate, peer.Handler(c.createHere))
 	c.cluster.Handle(callEvents, peer.Handler(c.eventsHere))
 	c.cluster.Handle(callStorage, peer.Handler(func(context.Context, struct{}) (warren.Storage, error) { return c.node.Storage() }))

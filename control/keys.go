@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -42,10 +41,10 @@ func (c *Control) Authenticate(secret string) (Caller, error) {
 		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the request has no API key; send one in the X-Api-Key header")
 	}
 	key, err := c.catalog.KeyHashed(hashKey(secret))
-	if err != nil {
+	if err != nil || c.keyRevoked(key.ID) {
 		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the API key is unknown or revoked; an admin can make one with `warren key create`")
 	}
-	return Caller{User: key.User, Role: key.Role, NoApprove: key.NoApprove}, nil
+	return Caller{User: key.User, Role: key.Role, NoApprove: key.NoApprove, KeyID: key.ID}, nil
 }
 
 // ensureAdminKey makes a key whenever its file is missing, which is also how
@@ -85,7 +84,8 @@ func (c *Control) CreateKey(ctx context.Context, caller Caller, user string, rol
 func (c *Control) makeKey(ctx context.Context, caller Caller, key warren.Key) (warren.Key, error) {
 	secret := "wrn_" + strings.ToLower(rand.Text()+rand.Text())
 	key.ID, key.CreatedAt = uuid.NewString(), time.Now().UTC()
-	if err := c.catalog.CreateKey(ctx, catalog.Key{Key: key, Hash: hashKey(secret)}); err != nil {
+	record := catalog.Key{Key: key, Hash: hashKey(secret), NamedInLinks: c.catalog.Version() >= keyedLinksVersion}
+	if err := c.catalog.CreateKey(ctx, record); err != nil {
 		return warren.Key{}, err
 	}
 	c.record(caller, warren.Event{Type: "key.created", User: key.User, KeyID: key.ID, Message: string(key.Role)})
@@ -94,7 +94,7 @@ func (c *Control) makeKey(ctx context.Context, caller Caller, key warren.Key) (w
 }
 
 func (c *Control) hasKey(user string) bool {
-	return slices.ContainsFunc(c.catalog.Keys(), func(k catalog.Key) bool { return k.User == user })
+	return len(c.catalog.KeysOf(user)) > 0
 }
 
 // Keys lists the caller's keys, or for an admin everyone's.
@@ -105,25 +105,4 @@ func (c *Control) Keys(caller Caller) (keys []warren.Key) {
 		}
 	}
 	return keys
-}
-
-// RevokeKey ends one of the keys that [Control.Keys] shows the caller.
-func (c *Control) RevokeKey(ctx context.Context, caller Caller, id string) error {
-	for _, key := range c.Keys(caller) {
-		if key.ID != id {
-			continue
-		}
-		if key.Role == warren.RoleAdmin && !caller.admin() {
-			return warren.Errorf(warren.ErrForbidden, "only an admin key can revoke an admin key")
-		}
-		if caller.NoApprove && !key.NoApprove {
-			return warren.Errorf(warren.ErrForbidden, "a key that can't approve can't revoke one that can")
-		}
-		err := c.catalog.DeleteKey(ctx, id)
-		if err == nil {
-			c.record(caller, warren.Event{Type: "key.revoked", User: key.User, KeyID: id})
-		}
-		return err
-	}
-	return warren.Errorf(warren.ErrNotFound, "there is no key with the id %.80q", id)
 }

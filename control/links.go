@@ -57,7 +57,7 @@ func expiry(seconds int) *jwt.NumericDate {
 	return jwt.NewNumericDate(time.Now().UTC().Add(time.Duration(seconds+1)*time.Second - 1))
 }
 
-// issue signs a token on the caller's link to the port that it names, which it makes if need be.
+// issue signs a token on the caller's link to the port that it names.
 func (c *Control) issue(ctx context.Context, caller Caller, ref string, said claims) (string, error) {
 	sb, err := c.usableSandbox(caller, ref)
 	if err != nil {
@@ -67,27 +67,45 @@ func (c *Control) issue(ctx context.Context, caller Caller, ref string, said cla
 		if !mayUse(caller.User, sb.Sandbox) {
 			return errPrivate(sb.Sandbox)
 		}
-		i := slices.IndexFunc(sb.Links, func(l catalog.Link) bool { return l.Port == said.Port && l.CreatedBy == caller.User })
-		if i < 0 {
-			// An expired link stays until its place is needed, since it still allows the streams that are open.
-			if len(sb.Links) >= maxLinks {
-				sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool { return l.Port != 0 && !l.Serving() })
-			}
-			if i = len(sb.Links); i >= maxLinks {
-				return warren.Errorf(warren.ErrConflict, "sandbox %q already has URLs for %d ports; revoke some", sb.Name, maxLinks)
-			}
-			sb.Links = append(sb.Links, catalog.Link{ID: rand.Text()[:16], Port: said.Port, CreatedBy: caller.User, CreatedAt: time.Now().UTC()})
+		link, err := c.linkFor(sb, caller, said.Port)
+		if err != nil {
+			return err
 		}
-		if link := &sb.Links[i]; said.Port != 0 && said.ExpiresAt.After(link.ExpiresAt) {
+		if said.Port != 0 && said.ExpiresAt.After(link.ExpiresAt) {
 			link.ExpiresAt = said.ExpiresAt.Time
 		}
-		said.Subject, said.Link = sb.ID, sb.Links[i].ID
+		said.Subject, said.Link = sb.ID, link.ID
 		return nil
 	})
 	if err != nil {
 		return "", err
 	}
 	return c.sign(ctx, said)
+}
+
+// linkFor finds the link of the caller's key to a port, or adds it to the record.
+func (c *Control) linkFor(sb *catalog.Sandbox, caller Caller, port int) (*catalog.Link, error) {
+	if err := c.CheckKey(caller); err != nil {
+		return nil, err
+	}
+	keyID := caller.KeyID
+	if c.catalog.Version() < keyedLinksVersion {
+		keyID = ""
+	}
+	i := slices.IndexFunc(sb.Links, func(l catalog.Link) bool { return l.Port == port && l.CreatedBy == caller.User && l.KeyID == keyID })
+	if i >= 0 {
+		return &sb.Links[i], nil
+	}
+	sb.Links = slices.DeleteFunc(sb.Links, c.linkRevoked)
+	// An expired link stays until its place is needed, since it still allows the streams that are open.
+	if len(sb.Links) >= maxLinks {
+		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool { return l.Port != 0 && !l.Serving() })
+	}
+	if len(sb.Links) >= maxLinks {
+		return nil, warren.Errorf(warren.ErrConflict, "sandbox %q already has URLs for %d ports, counting each key's apart; revoke some", sb.Name, maxLinks)
+	}
+	sb.Links = append(sb.Links, catalog.Link{ID: rand.Text()[:16], Port: port, CreatedBy: caller.User, CreatedAt: time.Now().UTC(), KeyID: keyID})
+	return &sb.Links[len(sb.Links)-1], nil
 }
 
 // Services lists a sandbox's ports that have tokens which are still good.
@@ -98,8 +116,15 @@ func (c *Control) Services(caller Caller, ref string) (list []warren.Service, er
 	}
 	record, err := c.catalog.Sandbox(sb.ID)
 	for _, l := range record.Links {
-		if l.Serving() {
+		if !l.Serving() || c.linkRevoked(l) {
+			continue
+		}
+		// All of a user's keys share one entry.
+		i := slices.IndexFunc(list, func(s warren.Service) bool { return s.Port == l.Port && s.CreatedBy == l.CreatedBy })
+		if i < 0 {
 			list = append(list, warren.Service{Port: l.Port, Access: "token", CreatedAt: l.CreatedAt, CreatedBy: l.CreatedBy, ExpiresAt: l.ExpiresAt})
+		} else if l.ExpiresAt.After(list[i].ExpiresAt) {
+			list[i].ExpiresAt = l.ExpiresAt
 		}
 	}
 	return list, err
@@ -147,7 +172,7 @@ func (c *Control) CheckServiceToken(token string, site ingress.Site) (ingress.Pa
 	if said.Subject != site.Sandbox || said.Port != int(site.Port) {
 		return ingress.Pass{}, warren.Errorf(warren.ErrForbidden, "the token is for another sandbox or port")
 	}
-	pass := ingress.Pass{Expires: said.ExpiresAt.Time, KeepHost: said.KeepHost, Revoked: func() bool { return c.revoked(said) }}
+	pass := ingress.Pass{Expires: said.ExpiresAt.Time, KeepHost: said.KeepHost, Check: func() error { return c.checkLink(said) }}
 	pass.Machine = c.machineOf(site.Sandbox)
 	pass.Running = func() bool { return c.machineOf(site.Sandbox) == pass.Machine }
 	return pass, nil
@@ -231,14 +256,12 @@ type Download struct {
 	Guest             *client.Client
 	Run               warren.RunConfig
 	Release           func()
-	// Allowed reports whether the link is still good.
-	Allowed func() bool
 }
 
-// DownloadSandbox checks a download link's token, and returns the id of its sandbox.
-func (c *Control) DownloadSandbox(token string) (string, error) {
+// DownloadSandbox checks a download link's token, and returns the id of its sandbox. check fails once the token is revoked.
+func (c *Control) DownloadSandbox(token string) (id string, check func() error, err error) {
 	said, err := c.verify(token, forDownload)
-	return said.Subject, err
+	return said.Subject, func() error { return c.checkLink(said) }, err
 }
 
 // UseDownload checks a download link's token, and wakes its sandbox.
@@ -251,7 +274,7 @@ func (c *Control) UseDownload(ctx context.Context, token string) (d Download, er
 	if err != nil {
 		return d, err
 	}
-	d = Download{Path: said.Path, ContentType: said.ContentType, Inline: said.Inline, Run: sb.RunConfig, Allowed: func() bool { return !c.revoked(said) }}
+	d = Download{Path: said.Path, ContentType: said.ContentType, Inline: said.Inline, Run: sb.RunConfig}
 	d.Guest, d.Release, err = c.node.Use(ctx, sb.ID)
 	return d, err
 }

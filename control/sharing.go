@@ -29,10 +29,13 @@ func (c *Control) usableSandbox(caller Caller, ref string) (warren.Sandbox, erro
 	return sb, err
 }
 
-// MayUse reports whether the caller can still get inside a sandbox, for a request that lasts.
-func (c *Control) MayUse(caller Caller, id string) bool {
-	sb, err := c.catalog.Sandbox(strings.ToLower(id))
-	return err != nil || mayUse(caller.User, sb.Sandbox)
+// CheckShare returns an error once the caller can no longer get inside a sandbox. It is for a request that lasts.
+func (c *Control) CheckShare(caller Caller, id string) error {
+	sb := c.catalog.PeekSandbox(strings.ToLower(id))
+	if sb.ID != "" && !mayUse(caller.User, sb.Sandbox) {
+		return warren.Errorf(warren.ErrForbidden, "the sandbox is no longer shared with you")
+	}
+	return nil
 }
 
 // SharedSandboxes lists the sandboxes that others have shared with the caller.

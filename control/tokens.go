@@ -84,12 +84,18 @@ func (c *Control) verify(token, audience string) (claims, error) {
 		return said, warren.Errorf(warren.ErrUnauthenticated, "the token has expired; get a new URL")
 	case err != nil:
 		return said, warren.Errorf(warren.ErrUnauthenticated, "the token is not one that this Warren made for a %s; check that it is whole", audience)
-	case c.revoked(said):
-		return said, warren.Errorf(warren.ErrUnauthenticated, "the token has been revoked, or its sandbox deleted")
 	}
-	return said, nil
+	return said, c.checkLink(said)
 }
 
-func (c *Control) revoked(said claims) bool {
-	return !slices.ContainsFunc(c.catalog.PeekSandbox(said.Subject).Links, func(l catalog.Link) bool { return l.ID == said.Link })
+var errTokenRevoked = warren.Errorf(warren.ErrUnauthenticated, "the token or the key that made it has been revoked, or its sandbox deleted")
+
+// checkLink returns an error once a token has been revoked. It ignores expiry, which ends no request that is open.
+func (c *Control) checkLink(said claims) error {
+	links := c.catalog.PeekSandbox(said.Subject).Links
+	i := slices.IndexFunc(links, func(l catalog.Link) bool { return l.ID == said.Link })
+	if i < 0 || c.linkRevoked(links[i]) {
+		return errTokenRevoked
+	}
+	return nil
 }

@@ -28,7 +28,8 @@ func issuer(t testing.TB) *Control {
 	testenv.Must(t, errors.Join(
 		cat.CreateSystemKey(ctx, catalog.SystemKey{ID: "k", Purpose: "tokens", Secret: sealer.Seal([]byte("secret"), "tokens k")}),
 		cat.CreateSnapshot(ctx, catalog.Snapshot{Snapshot: warren.Snapshot{ID: "s"}}),
-		cat.CreateSandbox(ctx, catalog.Sandbox{Sandbox: warren.Sandbox{ID: "b", SnapshotID: "s"}, Links: []catalog.Link{{ID: "l"}}}),
+		cat.CreateKey(ctx, catalog.Key{Key: warren.Key{ID: "maker", User: "u"}}),
+		cat.CreateSandbox(ctx, catalog.Sandbox{Sandbox: warren.Sandbox{ID: "b", SnapshotID: "s"}, Links: []catalog.Link{{ID: "l", CreatedBy: "u"}}}),
 	))
 	return &Control{catalog: cat, gate: &gate.Gate{Vault: vault.New(cat, sealer)}}
 }

@@ -23,7 +23,7 @@ type Target struct {
 	// Run is the sandbox's, under each command's own.
 	Run     warren.RunConfig
 	Release func()
-	// Allowed, if set, reports whether the caller may still be inside.
+	// Allowed, if set, reports whether the caller may still be inside. The request's context ends soon after it may not.
 	Allowed func() bool
 	// File is what a link leads to.
 	File File
@@ -118,19 +118,8 @@ func (s *server) awake(serve func(http.ResponseWriter, *http.Request, Target)) h
 				cancel(errGuestSilent)
 			}
 		})
-		watcher.Go(func() { s.watchAccess(ctx, t, func() { cancel(errUnshared) }) })
 		serve(w, r.WithContext(ctx), t)
 	})
-}
-
-// watchAccess calls end if the caller's access is taken back before ctx ends.
-func (s *server) watchAccess(ctx context.Context, t Target, end func()) {
-	for t.Allowed != nil && sleep(ctx, s.waits.beat) {
-		if t.shut() {
-			end()
-			return
-		}
-	}
 }
 
 // watchGuest returns nil when ctx ends, or an error once the guest has answered
@@ -139,7 +128,7 @@ func (s *server) watchAccess(ctx context.Context, t Target, end func()) {
 func (s *server) watchGuest(ctx context.Context, guest *client.Client) error {
 	for answered := time.Now(); sleep(ctx, s.waits.beat); {
 		try, cancel := context.WithTimeout(ctx, s.waits.answer)
-		_, err := guest.Hello(try)
+		err := guest.Alive(try)
 		cancel()
 		if err == nil {
 			answered = time.Now()

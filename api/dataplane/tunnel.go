@@ -40,7 +40,6 @@ func (s *server) tunnel(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	streams.Go(func() { s.watchAccess(ctx, t, func() { _ = session.Close() }) })
 	for {
 		stream, err := session.AcceptStream()
 		if err != nil {

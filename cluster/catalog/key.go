@@ -11,8 +11,18 @@ type Key struct {
 	warren.Key
 	// Hash is the digest by which the secret is recognized.
 	Hash string `json:"hash"`
+	// NamedInLinks says that the key is younger than every link that names no key, and so made none of those.
+	NamedInLinks bool `json:"named_in_links,omitempty" since:"8"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
+}
+
+// ErrLastAdminKey is a [warren.ErrConflict].
+var ErrLastAdminKey = warren.Errorf(warren.ErrConflict, "that is the last admin key; create another before you revoke it")
+
+// MayHaveMade reports whether a link names no key, and may have tokens that this one made.
+func (k Key) MayHaveMade(l Link) bool {
+	return l.KeyID == "" && l.CreatedBy == k.User && !k.NamedInLinks
 }
 
 func (k Key) id() string       { return k.ID }
@@ -44,7 +54,7 @@ func (s *state) deleteKey(id string) error {
 		return err
 	}
 	if key.Role == warren.RoleAdmin && !s.keys.taken(inRole(warren.RoleAdmin), id) {
-		return warren.Errorf(warren.ErrConflict, "key %s is the last admin key; create another before you revoke it", id)
+		return ErrLastAdminKey
 	}
 	s.keys.remove(id)
 	return nil
@@ -64,6 +74,21 @@ func (c *Catalog) Keys() []Key {
 	return c.state.keys.all()
 }
 
+// KeysOf returns a user's keys.
+func (c *Catalog) KeysOf(user string) []Key {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.keys.find(createdBy(user))
+}
+
+// HasKey reports whether there is a key with that id.
+func (c *Catalog) HasKey(id string) bool {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	_, found := c.state.keys.rows[id]
+	return found
+}
+
 // CreateKey adds a key, without its secret.
 func (c *Catalog) CreateKey(ctx context.Context, key Key) error {
 	key.Secret, key.Revision = "", 0
@@ -71,7 +96,7 @@ func (c *Catalog) CreateKey(ctx context.Context, key Key) error {
 	return c.create(ctx, command{PutKey: &key})
 }
 
-// DeleteKey revokes a key. It returns [warren.ErrConflict] for the last admin key.
+// DeleteKey revokes a key, or returns [ErrLastAdminKey].
 func (c *Catalog) DeleteKey(ctx context.Context, id string) error {
 	return c.propose(ctx, command{DeleteKey: &id})
 }

@@ -51,13 +51,15 @@ type Idempotency struct {
 	Request string `json:"request"`
 }
 
-// Link stands for all the tokens that one user has made for one port, or with
-// port 0 for downloads. They name its ID, and are good only while it is there.
+// Link stands for all the tokens that one key has made for one port, or with
+// port 0 for downloads. They name its ID, and are good only while it and the key are there.
 type Link struct {
 	ID        string    `json:"id"`
 	Port      int       `json:"port"`
 	CreatedBy string    `json:"created_by"`
 	CreatedAt time.Time `json:"created_at"`
+	// KeyID is empty in a link from before version 8, which stands for all its user's keys of that time.
+	KeyID string `json:"key_id,omitempty" since:"8"`
 	// ExpiresAt is that of a port's last token.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }

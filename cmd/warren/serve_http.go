@@ -11,7 +11,6 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api"
-	"github.com/warren-sandbox/warren/cluster/peer"
 )
 
 const (
@@ -49,7 +48,7 @@ func openDoor(ctx context.Context, log *slog.Logger, listeners ...net.Listener) 
 	d.server = &http.Server{
 		Handler:           d,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ConnContext:       peer.ConnContext,
+		ConnContext:       api.ConnContext,
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),

@@ -43,7 +43,8 @@ func (p *Proxy) logIn(w http.ResponseWriter, r *http.Request, v *visit) error {
 		return err
 	}
 	http.SetCookie(w, &http.Cookie{
-		Name: v.cookieName(), Value: token, Path: "/", Expires: pass.Expires, HttpOnly: true, Secure: v.secure(), SameSite: http.SameSiteLaxMode,
+		Name: v.cookieName(), Value: p.cookieFor(r, token), Path: "/", Expires: pass.Expires,
+		HttpOnly: true, Secure: v.secure(), SameSite: http.SameSiteLaxMode,
 	})
 	http.Redirect(w, r, "/", http.StatusSeeOther)
 	return nil
@@ -68,7 +69,7 @@ func (p *Proxy) admit(r *http.Request, v *visit) (err error) {
 	}
 	// Over plain HTTP, a neighbouring host can add cookies of the same name.
 	for _, cookie := range cookies[:min(len(cookies), maxCookies)] {
-		if v.pass, err = p.cfg.Gate.CheckServiceToken(cookie.Value, v.site); err == nil {
+		if v.pass, err = p.checkCookie(r, cookie.Value, v.site); err == nil {
 			break
 		}
 	}

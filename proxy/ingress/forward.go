@@ -18,12 +18,8 @@ import (
 	"github.com/warren-sandbox/warren/internal/relay"
 )
 
-const (
-	// recheckEvery is how soon a revocation ends a request that is under way.
-	recheckEvery = 2 * time.Second
-	// flushEvery is for an answer of known length. Any other is passed on as it comes.
-	flushEvery = 5 * time.Millisecond
-)
+// flushEvery is for an answer of known length. Any other is passed on as it comes.
+const flushEvery = 5 * time.Millisecond
 
 var silent = log.New(io.Discard, "", 0)
 
@@ -33,16 +29,6 @@ func (v *visit) local() string { return fmt.Sprintf("localhost:%d", v.site.Port)
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	defer time.AfterFunc(recheckEvery, func() {
-		defer cancel()
-		for !v.pass.Revoked() {
-			select {
-			case <-time.After(recheckEvery):
-			case <-ctx.Done():
-				return
-			}
-		}
-	}).Stop()
 	if r.Header.Get("Upgrade") != "" {
 		// A WebSocket never ends by itself, and would hold up the node's shutdown.
 		defer context.AfterFunc(p.cfg.Closing, cancel)()

@@ -47,13 +47,16 @@ type Pass struct {
 	Machine string
 	// Running reports whether that is still its sandbox's.
 	Running func() bool
-	// Revoked reports whether the token has been taken back since.
-	Revoked func() bool
+	// Check returns an error once the token has been revoked.
+	Check func() error
 }
 
 // Gate decides who gets in, and leads to the sandboxes.
 type Gate interface {
 	CheckServiceToken(token string, site Site) (Pass, error)
+	// SealToken encrypts a token so that UnsealToken, on any node, opens it only for the same holder.
+	SealToken(token, holder string) string
+	UnsealToken(sealed, holder string) (token string, ok bool)
 	// IsKey reports whether a secret is an API key.
 	IsKey(secret string) bool
 	// DialService wakes the sandbox, and keeps it awake until the connection is closed.
@@ -70,7 +73,8 @@ type Config struct {
 	// Base returns the URL by which a request's client reaches the API.
 	Base func(*http.Request) string
 	// Reach has a request that has been let in served where its sandbox is: by here, or by another node.
-	Reach func(w http.ResponseWriter, r *http.Request, sandbox string, here http.HandlerFunc)
+	// It ends the request once check fails.
+	Reach func(w http.ResponseWriter, r *http.Request, sandbox string, check func() error, here http.HandlerFunc)
 	// Refuse answers with an error, which is an [Unreachable] if the guest is at fault.
 	Refuse func(http.ResponseWriter, error)
 	// Closing ends when the node is about to.
@@ -86,12 +90,15 @@ type Proxy struct {
 	siteHost *regexp.Regexp
 	// fresh makes a connection for each request, and kept reuses them.
 	fresh, kept *http.Transport
+	programs    programs
 }
 
 // New returns a proxy.
 func New(cfg Config) *Proxy {
 	if cfg.Reach == nil {
-		cfg.Reach = func(w http.ResponseWriter, r *http.Request, _ string, here http.HandlerFunc) { here(w, r) }
+		cfg.Reach = func(w http.ResponseWriter, r *http.Request, _ string, _ func() error, here http.HandlerFunc) {
+			here(w, r)
+		}
 	}
 	domain, _, _ := strings.Cut(cmp.Or(strings.ToLower(cfg.Domain), defaultDomain), ":")
 	p := &Proxy{cfg: cfg, siteHost: regexp.MustCompile(`^` + sitePart + `\.` + regexp.QuoteMeta(domain) + `\.?(:\d+)?$`)}
@@ -170,7 +177,7 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
 	if onOwnHost && strings.HasPrefix(r.URL.Path, ownPaths) {
 		err = p.logIn(w, r, v)
 	} else if err = p.admit(r, v); err == nil {
-		p.cfg.Reach(w, r, v.site.Sandbox, func(w http.ResponseWriter, r *http.Request) { p.forward(w, r, v) })
+		p.cfg.Reach(w, r, v.site.Sandbox, v.pass.Check, func(w http.ResponseWriter, r *http.Request) { p.forward(w, r, v) })
 	}
 	if err != nil {
 		p.cfg.Refuse(w, err)

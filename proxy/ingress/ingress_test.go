@@ -30,8 +30,12 @@ func (gate) CheckServiceToken(token string, site Site) (Pass, error) {
 	if token != "good" && token != "keep" || site != (Site{id, 80}) {
 		return Pass{}, warren.Errorf(warren.ErrUnauthenticated, "bad token")
 	}
-	return Pass{Expires: time.Now().Add(time.Hour), KeepHost: token == "keep", Revoked: func() bool { return false }}, nil
+	return Pass{Expires: time.Now().Add(time.Hour), KeepHost: token == "keep"}, nil
 }
+
+func (gate) SealToken(token, _ string) string { return token }
+
+func (gate) UnsealToken(string, string) (string, bool) { return "", false }
 
 func (gate) IsKey(secret string) bool { return secret == "good-key" }
 
@@ -172,7 +176,7 @@ type machines struct {
 }
 
 func (m *machines) CheckServiceToken(token string, _ Site) (Pass, error) {
-	return Pass{Machine: strings.TrimPrefix(token, "none"), Running: func() bool { return !m.stopped.Load() }, Revoked: func() bool { return false }}, nil
+	return Pass{Machine: strings.TrimPrefix(token, "none"), Running: func() bool { return !m.stopped.Load() }}, nil
 }
 
 func (m *machines) DialService(ctx context.Context, site Site) (net.Conn, error) {
