@@ -36,6 +36,9 @@ func (n fakeNode) Delete(ctx context.Context, id string) error {
 	return n.catalog.DeleteSandbox(ctx, id)
 }
 
+func (fakeNode) DiskRoom(int64) error                                                     { return nil }
+func (fakeNode) PrepareFor(context.Context, string, catalog.Snapshot, warren.Shape) error { return nil }
+
 func (fakeNode) Usage(sb warren.Sandbox) (warren.SandboxUsage, bool) {
 	return warren.SandboxUsage{ID: sb.ID, Name: sb.Name}, true
 }

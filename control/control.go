@@ -31,6 +31,7 @@ import (
 type Node interface {
 	Fits(warren.Shape) error
 	Room(warren.Shape) error
+	DiskRoom(bytes int64) error
 	Storage() (warren.Storage, error)
 	Replicated() (sent, received int64)
 	Usage(warren.Sandbox) (_ warren.SandboxUsage, running bool)
@@ -52,6 +53,7 @@ type Node interface {
 	HoldImage(id string) (release func(), err error)
 	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
 	Prepare(context.Context, catalog.Snapshot, warren.Shape) error
+	PrepareFor(ctx context.Context, user string, snapshot catalog.Snapshot, shape warren.Shape) error
 	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, catalog.Sandbox, error)
 	Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error
 	Collect()
