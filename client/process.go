@@ -160,6 +160,8 @@ func (p *Process) checkSandbox(ctx context.Context) error {
 		return warren.Errorf(warren.ErrConflict, "the sandbox was deleted while the command ran")
 	case err != nil, sb.Status == warren.SandboxReady:
 		return err
+	case sb.Status == warren.SandboxUnreachable && sb.StatusMessage != "":
+		return warren.Errorf(warren.ErrUnavailable, "sandbox %q is %s: %s", sb.Name, sb.Status, sb.StatusMessage)
 	case sb.Status == warren.SandboxProvisioning || sb.Status == warren.SandboxUnreachable:
 		// It may be moving, with the command still in it.
 		return warren.Errorf(warren.ErrUnavailable, "sandbox %q is %s", sb.Name, sb.Status)

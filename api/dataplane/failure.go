@@ -57,6 +57,10 @@ func explain(ctx context.Context, op string, err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
 	}
+	if stall, ok := errors.AsType[*wire.Stall](err); ok {
+		// The request may have had an effect, and the SDKs repeat one that gets a 503.
+		return &failure{http.StatusInternalServerError, op, clip(stall.Reason)}
+	}
 	if refusal, ok := errors.AsType[*wire.Error](err); ok {
 		return refused(op, refusal)
 	}

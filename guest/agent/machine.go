@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warren-sandbox/warren/guest/agent/internal/clone"
 	"github.com/warren-sandbox/warren/guest/agent/internal/files"
 	"github.com/warren-sandbox/warren/guest/agent/internal/system"
 	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
@@ -24,23 +25,32 @@ type machine struct {
 	resolver string
 	// open has the connections of the last freeze.
 	open system.Connections
+	// plan is for the clones of the last freeze. It is void once the workload has run again.
+	plan clone.Plan
 	// abandoned thaws the guest if the host never does.
 	abandoned *time.Timer
 }
 
-func (m *machine) freeze(thawAfter time.Duration) error {
+func (m *machine) freeze(f wire.Freeze) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.load.Freeze(); err != nil {
-		return errors.Join(fmt.Errorf("freeze the workload: %w", err), m.load.Thaw())
+		return errors.Join(fmt.Errorf("freeze the workload: %w", err), m.run())
+	}
+	if !f.DiskOnly {
+		plan, err := clone.Prepare(m.load)
+		if err != nil {
+			return errors.Join(fmt.Errorf("prepare random generators for cloning: %w", err), m.run())
+		}
+		m.plan = plan
 	}
 	if err := m.sys.Sync(); err != nil {
-		return errors.Join(fmt.Errorf("sync the disk: %w", err), m.load.Thaw())
+		return errors.Join(fmt.Errorf("sync the disk: %w", err), m.run())
 	}
 	m.open = system.FindConnections()
 	m.stopTimer()
-	if thawAfter > 0 {
-		m.abandoned = time.AfterFunc(thawAfter, func() { _ = m.thaw() })
+	if f.ThawAfter > 0 {
+		m.abandoned = time.AfterFunc(f.ThawAfter, func() { _ = m.thaw() })
 	}
 	return nil
 }
@@ -55,6 +65,12 @@ func (m *machine) thaw() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stopTimer()
+	return m.run()
+}
+
+// run thaws the workload. The caller holds the lock.
+func (m *machine) run() error {
+	m.plan = clone.Plan{}
 	return m.load.Thaw()
 }
 
@@ -78,7 +94,24 @@ func (m *machine) afterRestore(id wire.Identity) error {
 	// A command reports a working directory that is still missing, and the
 	// user can then repair it.
 	_ = files.MakeWorkDir(id.Run)
-	return m.load.Thaw()
+	if id.HangUp && !id.Resumed {
+		if err := m.diverge(); err != nil {
+			return err
+		}
+	}
+	return m.run()
+}
+
+// diverge tells a clone's processes, which are still frozen, that they are in one.
+func (m *machine) diverge() error {
+	system.NewGeneration()
+	if !m.plan.HasProcesses {
+		return nil
+	}
+	if err := m.plan.Wipe(); err != nil {
+		return err
+	}
+	return clone.RunHooks(system.CgroupDir)
 }
 
 func (m *machine) shutDown() error {

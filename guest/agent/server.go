@@ -74,7 +74,7 @@ func (s *server) dispatch(c *call) error {
 	case wire.CallHello:
 		return c.reply(nil, nil)
 	case wire.CallFreeze:
-		return with(c, func(c *call, f wire.Freeze) error { return c.reply(nil, s.machine.freeze(f.ThawAfter)) })
+		return with(c, func(c *call, f wire.Freeze) error { return c.reply(nil, s.machine.freeze(f)) })
 	case wire.CallThaw:
 		return c.reply(nil, s.machine.thaw())
 	case wire.CallAfterRestore:

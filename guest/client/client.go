@@ -54,6 +54,11 @@ func (c *Client) Freeze(ctx context.Context, thawAfter time.Duration) error {
 	return c.do(ctx, wire.CallFreeze, wire.CapMachine, wire.Freeze{ThawAfter: thawAfter}, nil)
 }
 
+// FreezeForDisk is [Client.Freeze] for a capture that keeps no memory, and is quicker.
+func (c *Client) FreezeForDisk(ctx context.Context, thawAfter time.Duration) error {
+	return c.do(ctx, wire.CallFreeze, wire.CapMachine, wire.Freeze{ThawAfter: thawAfter, DiskOnly: true}, nil)
+}
+
 // Thaw lets the workload of a guest that was frozen, and not cloned, run again.
 func (c *Client) Thaw(ctx context.Context) error {
 	return c.do(ctx, wire.CallThaw, wire.CapMachine, nil, nil)

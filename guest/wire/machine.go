@@ -11,6 +11,8 @@ type Freeze struct {
 	// ThawAfter is how long the guest may run before it takes the capture as
 	// abandoned. Zero or less means never.
 	ThawAfter time.Duration `json:"thaw_after"`
+	// DiskOnly says that the memory won't be kept, which spares the guest readying it to be cloned.
+	DiskOnly bool `json:"disk_only,omitempty"`
 }
 
 // Identity is what makes a clone a machine of its own.
@@ -30,6 +32,9 @@ type Identity struct {
 	// HangUp ends every other call, and the connections that were open at the last
 	// freeze. In a clone those lead nowhere, and would hold up whatever waits on them.
 	HangUp bool `json:"hang_up,omitempty"`
+	// Resumed says that this guest is the one continuation of its saved memory. Without it, HangUp also
+	// makes it a clone: it gets a new boot id, its MADV_WIPEONFORK pages are wiped, and its hooks run.
+	Resumed bool `json:"resumed,omitempty"`
 }
 
 // Activity says whether a guest's commands keep it in use.

@@ -14,7 +14,8 @@ import (
 
 const (
 	defaultShell = "/bin/bash"
-	defaultPath  = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// DefaultPath is the PATH of a command that is given none.
+	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// maxArgument is the kernel's limit on one argument, its final NUL included.
 	maxArgument = 128 << 10
 )
@@ -127,7 +128,7 @@ type variables map[string]string
 
 // environment lays the command's variables over those that a login would have.
 func environment(e wire.Exec, user account.Account) variables {
-	env := variables{"PATH": defaultPath, "HOME": cmp.Or(user.Home, "/")}
+	env := variables{"PATH": DefaultPath, "HOME": cmp.Or(user.Home, "/")}
 	env["HOSTNAME"], _ = os.Hostname()
 	if user.Name != "" {
 		env["USER"], env["LOGNAME"] = user.Name, user.Name

@@ -57,3 +57,10 @@ func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int,
 	r.waiting[pid] = exit
 	return pid, exit, nil
 }
+
+// Spawn starts a program that is no command, and returns where its exit will come. Package
+// os/exec can't be used for that, because the reaper would take the exit first.
+func Spawn(path string, attr *syscall.ProcAttr) (<-chan syscall.WaitStatus, error) {
+	_, exit, err := theReaper().start(path, []string{path}, attr)
+	return exit, err
+}

@@ -43,6 +43,7 @@ func Boot() (*System, error) {
 		{"load the drivers", loadModules},
 		{"mount the disks", s.mountRoot},
 		{"move to the image's root", switchRoot},
+		{"set the boot id", showGeneration},
 		{"bring up the network", bringUpNetwork},
 		{"set limits", setLimits},
 	} {

@@ -22,8 +22,9 @@ const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
 // /tmp and /run stay on the disk, as they do in a container.
 var (
+	procMount    = mount{"proc", "/proc", "proc", inert, ""}
 	kernelMounts = []mount{
-		{"proc", "/proc", "proc", inert, ""},
+		procMount,
 		{"sysfs", "/sys", "sysfs", inert, ""},
 		{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"},
 	}
@@ -55,6 +56,11 @@ func switchRoot() error {
 		if err := mountAll(newRoot, []mount{{source: m.target, target: m.target, flags: unix.MS_MOVE}}); err != nil {
 			return err
 		}
+	}
+	// The kernel lets a user namespace mount /proc only while some mount of it has nothing laid
+	// over its files, as boot_id will have. This one stays behind, out of sight, for that.
+	if err := mountAll("/", []mount{procMount}); err != nil {
+		return err
 	}
 	// The initramfs can't be unmounted, so the new root goes on top of it.
 	if err := os.Chdir(newRoot); err != nil {

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -134,6 +135,25 @@ func (w *Workload) AwaitUse() func() {
 		n, _ := unix.Pread(fd, buf, 0)
 		empty = bytes.Contains(buf[:max(n, 0)], []byte("populated 0"))
 	}
+}
+
+// Processes lists the workload's, those in cgroups that commands have made included.
+func (w *Workload) Processes() (pids []int) {
+	if event(w.dir, "populated 0") {
+		return nil
+	}
+	_ = filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return nil //nolint:nilerr // A cgroup that has gone has no processes.
+		}
+		list, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
+		for field := range strings.FieldsSeq(string(list)) {
+			pid, _ := strconv.Atoi(field)
+			pids = append(pids, pid)
+		}
+		return nil
+	})
+	return pids
 }
 
 // Freeze stops every process, and holds back new commands.
