@@ -67,8 +67,11 @@ func (p *Process) next(ctx context.Context) (ev event, err error) {
 	if ev.Type != "error" {
 		return ev, nil
 	}
-	if ev.ErrorType == "CommandLost" {
+	switch ev.ErrorType {
+	case "CommandLost":
 		return ev, warren.Errorf(warren.ErrConflict, "%s", ev.Error)
+	case "TooManyCommands":
+		return ev, warren.Errorf(warren.ErrNoCapacity, "%s", ev.Error)
 	}
 	if err = classified(ev.ErrorType, 0, ev.Error); errors.Is(err, warren.ErrUnavailable) {
 		err = brokenError{err}

@@ -28,6 +28,7 @@ const (
 	// typeCommandLost is for a command that ended with its machine. The SDKs would
 	// put words of their own in place of the message of a CommandNotFound.
 	typeCommandLost = "CommandLost"
+	typeTooMany     = "TooManyCommands"
 	typeNotRead     = "StdinNotRead"
 )
 
@@ -107,6 +108,8 @@ func refused(op string, e *wire.Error) *failure {
 		f.status, f.kind = http.StatusNotFound, "SessionExpired"
 	case wire.CodeCommandTimeout:
 		f.kind = typeTimeout
+	case wire.CodeTooManyCommands:
+		f.status, f.kind = http.StatusTooManyRequests, typeTooMany
 	case wire.CodeStdinClosed:
 		f.status, f.kind = http.StatusConflict, "StdinUnavailable"
 	case wire.CodeUnsupported:
@@ -131,7 +134,7 @@ func (f *failure) write(w http.ResponseWriter) {
 		w.Header().Set("X-Should-Retry", "false")
 	}
 	kind := f.kind
-	if kind == typeCommandLost {
+	if kind == typeCommandLost || kind == typeTooMany {
 		// In a response, the SDKs raise an operation's error only for the types that they know.
 		kind = commandError
 	}

@@ -103,7 +103,8 @@ func (s *server) awaitEnd(ctx context.Context, guest *client.Client, id string) 
 		defer a.stop(nil)
 		_, f = a.follow(func(client.Event) error { return nil })
 	}
-	if f != nil && (f.status == http.StatusNotFound || f.kind == typeTimeout || f.kind == typeCommandLost) {
+	// With no room to watch its end, the kill has still been delivered.
+	if f != nil && (f.kind == typeTooMany || f.status == http.StatusNotFound || f.kind == typeTimeout || f.kind == typeCommandLost) {
 		return nil
 	}
 	return f

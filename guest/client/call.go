@@ -211,7 +211,7 @@ func tame(e wire.Error) error {
 	switch e.Code {
 	case wire.CodeNotFound, wire.CodeIsDirectory, wire.CodePermission, wire.CodeNoSpace,
 		wire.CodeInvalid, wire.CodeCommandNotFound, wire.CodeCommandExpired,
-		wire.CodeCommandTimeout, wire.CodeStdinClosed, wire.CodeUnsupported:
+		wire.CodeCommandTimeout, wire.CodeTooManyCommands, wire.CodeStdinClosed, wire.CodeUnsupported:
 	default:
 		e.Code = wire.CodeFailed
 	}

@@ -23,7 +23,9 @@ type Client struct {
 	dial func(context.Context) (net.Conn, error)
 	// ports counts the open [Port]s.
 	ports *atomic.Int32
-	pulse *pulse
+	// followers counts the open [Command]s.
+	followers *atomic.Int32
+	pulse     *pulse
 	// latest is nil unless [Client.WithEndings] set it, and earlier is what it returned then.
 	latest  func() *Ending
 	earlier *Ending
@@ -31,7 +33,7 @@ type Client struct {
 
 // New returns a Client that reaches the agent through dial.
 func New(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{dial: dial, ports: new(atomic.Int32), pulse: newPulse()}
+	return &Client{dial: dial, ports: new(atomic.Int32), followers: new(atomic.Int32), pulse: newPulse()}
 }
 
 // Hello makes one try to reach the agent, which answers only once the guest is fully up.

@@ -18,6 +18,10 @@ import (
 // holds back a flood of them, since no caller sees them.
 const pingSpacing = 100 * time.Millisecond
 
+// maxFollowers bounds the attachments to one guest's commands. Cloud Hypervisor drops connections to a
+// guest beyond 1,023. This leaves room for a second one to each command's stdin, and for [maxPorts].
+const maxFollowers = 360
+
 // EventKind says what an [Event] reports.
 type EventKind int
 
@@ -49,8 +53,9 @@ type Command struct {
 	// PTY and Raw say how the command was started, perhaps by another caller.
 	PTY, Raw bool
 
-	call  *call
-	write sync.Mutex
+	call    *call
+	release func()
+	write   sync.Mutex
 
 	// These belong to Next.
 	ends     [2]int64 // of the output so far, for stdout and stderr
@@ -75,8 +80,15 @@ func (c *Client) Attach(ctx context.Context, a wire.Attach) (*Command, error) {
 }
 
 func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (*Command, error) {
+	release := sync.OnceFunc(func() { c.followers.Add(-1) })
+	if c.followers.Add(1) > maxFollowers {
+		release()
+		return nil, wire.Errorf(wire.CodeTooManyCommands,
+			"%d clients are already attached to the sandbox's commands, the most that may be; wait for one, or detach from one", maxFollowers)
+	}
 	k, err := c.start(ctx, t, wire.CapExec, args)
 	if err != nil {
+		release()
 		return nil, err
 	}
 	var s wire.Started
@@ -86,10 +98,16 @@ func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (
 	}
 	if err != nil {
 		k.close()
+		release()
 		return nil, err
 	}
 	k.unhurried = true
-	return &Command{ID: s.ID, PID: s.PID, PTY: s.PTY, Raw: s.Raw, call: k, attached: time.Now()}, nil
+	forget := context.AfterFunc(ctx, release)
+	detach := func() {
+		forget()
+		release()
+	}
+	return &Command{ID: s.ID, PID: s.PID, PTY: s.PTY, Raw: s.Raw, call: k, release: detach, attached: time.Now()}, nil
 }
 
 // Input copies r to a command's stdin, as fast as the command reads it. The
@@ -216,5 +234,6 @@ func (c *Command) send(t wire.Type, v any) error {
 // Close detaches, and unblocks the other methods. It is safe to repeat.
 func (c *Command) Close() error {
 	c.call.close()
+	c.release()
 	return nil
 }

@@ -15,6 +15,7 @@ const (
 	CodeCommandNotFound Code = "command_not_found" // no command has that id
 	CodeCommandExpired  Code = "command_expired"   // one had, and its output is gone
 	CodeCommandTimeout  Code = "command_timeout"
+	CodeTooManyCommands Code = "too_many_commands" // there is no room for another, and it didn't start
 	CodeStdinClosed     Code = "stdin_closed"
 	CodeUnsupported     Code = "unsupported" // the agent is too old for the call
 	CodeFailed          Code = "failed"      // anything else

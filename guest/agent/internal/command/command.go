@@ -111,6 +111,7 @@ func (c *Command) run() {
 	}
 	stop(c.timeout)
 	stop(c.idle)
+	t.alive--
 	if !c.spec.Background {
 		t.running--
 		t.lastBusy = time.Now()

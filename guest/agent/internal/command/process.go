@@ -99,9 +99,9 @@ func startError(path string, err error) error {
 	code, why := wire.CodeInvalid, ""
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
-		code, why = wire.CodeFailed, "; the sandbox has run out of processes"
+		code, why = wire.CodeTooManyCommands, "; the sandbox has run out of processes, which its memory bounds; end some, or raise mem_bytes"
 	case errors.Is(err, syscall.ENOMEM):
-		code, why = wire.CodeFailed, "; the sandbox has run out of memory"
+		code, why = wire.CodeTooManyCommands, "; the sandbox has run out of memory; end some processes, or raise mem_bytes"
 	case errors.Is(err, syscall.ENOENT):
 		why = "; its interpreter or dynamic loader is missing"
 	case errors.Is(err, syscall.EACCES):

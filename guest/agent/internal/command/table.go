@@ -24,6 +24,8 @@ const (
 type Workload interface {
 	// Enter calls start with the attributes of a new process, and returns its group.
 	Enter(start func(*syscall.SysProcAttr) error) (workload.Group, error)
+	// MaxCommands is how many commands may run at once.
+	MaxCommands() int
 }
 
 // Table holds the commands that are running or can still be replayed.
@@ -40,9 +42,10 @@ type Table struct {
 	ended   []*Command
 	expired []string
 	// room is how many more bytes of output may be held.
-	room     int64
-	running  int
-	lastBusy time.Time
+	room int64
+	// alive counts the commands that haven't exited, and running those of them that aren't in the background.
+	alive, running int
+	lastBusy       time.Time
 }
 
 // NewTable returns a table that holds about that many bytes of output. From
@@ -63,9 +66,14 @@ func (t *Table) Start(e wire.Exec) (*Follower, error) {
 	defer t.starting.Unlock()
 	t.mu.Lock()
 	known := t.commands[e.ID] != nil || slices.Contains(t.expired, e.ID)
+	alive := t.alive
 	t.mu.Unlock()
 	if known {
 		return t.Attach(wire.Attach{ID: e.ID})
+	}
+	if alive >= t.load.MaxCommands() {
+		return nil, wire.Errorf(wire.CodeTooManyCommands,
+			"the sandbox is running %d commands, the most that its memory allows; wait for one, kill one, or raise mem_bytes", alive)
 	}
 	p, err := t.spawn(e)
 	if err != nil {
@@ -76,6 +84,7 @@ func (t *Table) Start(e wire.Exec) (*Follower, error) {
 	defer t.mu.Unlock()
 	c := newCommand(t, e, p)
 	t.commands[e.ID] = c
+	t.alive++
 	if !e.Background {
 		t.running++
 	}

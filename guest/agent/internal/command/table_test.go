@@ -20,17 +20,62 @@ func (noCgroups) Enter(start func(*syscall.SysProcAttr) error) (workload.Group, 
 	return noCgroups{}, start(&syscall.SysProcAttr{})
 }
 
+func (noCgroups) MaxCommands() int  { return 3 }
 func (noCgroups) OutOfMemory() bool { return false }
 func (noCgroups) Leave()            {}
 
-func TestOldOutputMakesWayForNewAndIsNeverRunAgain(t *testing.T) {
-	// A table reaps every child of its process, so it gets a process to itself.
-	if os.Getenv("ALONE") == "" {
-		alone := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
-		alone.Env = append(os.Environ(), "ALONE=1")
-		if output, err := alone.CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, output)
+// alone reports whether the test has a process to itself, as a table needs, since it reaps
+// every child. If it doesn't, it runs the test in one.
+func alone(t *testing.T) bool {
+	if os.Getenv("ALONE") != "" {
+		return true
+	}
+	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), "ALONE=1")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return false
+}
+
+func TestACommandPastTheBoundIsRefusedUntilOneIsKilled(t *testing.T) {
+	if !alone(t) {
+		return
+	}
+	table := NewTable(noCgroups{}, 1<<20)
+	start := func(id string) (*Follower, error) {
+		return table.Start(wire.Exec{
+			ID: id, Command: "printf half >&2; exec sleep 100", Run: warren.RunConfig{User: fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())},
+		})
+	}
+	for _, id := range []string{"a", "b", "c"} {
+		f, err := start(id)
+		testenv.Must(t, err)
+		defer f.Kill()
+	}
+	_, err := start("d")
+	testenv.Fails(t, err, nil, "running 3 commands")
+
+	f, err := start("a")
+	testenv.Must(t, err)
+	var chunk Chunk
+	for !chunk.Exited {
+		chunk, err = f.Next(chunk.Data)
+		testenv.Must(t, err)
+		if string(chunk.Data) == "half" {
+			f.Kill()
+		} else if !chunk.Exited {
+			testenv.Equal(t, "stderr", string(chunk.Data), "half\nwarren: the command was killed at a client's request\n")
 		}
+	}
+	testenv.Equal(t, "the exit", chunk, Chunk{Exited: true, Code: 137, Cause: warren.ExitKilled})
+	f, err = start("d")
+	testenv.Must(t, err)
+	f.Kill()
+}
+
+func TestOldOutputMakesWayForNewAndIsNeverRunAgain(t *testing.T) {
+	if !alone(t) {
 		return
 	}
 	const budget, size = 1 << 20, 200_000

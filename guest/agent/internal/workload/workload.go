@@ -21,6 +21,9 @@ import (
 const (
 	// ownThreads is kept from the workload for the agent and the kernel.
 	ownThreads = 256
+	// commandMemory is the least that a command is counted as taking. The smallest program takes about
+	// 280 KiB with its cgroup and pipes, not all of which the kernel charges to the workload.
+	commandMemory = 320 << 10
 	// freezeWait allows for a process that is held up in the kernel by a slow disk.
 	freezeWait = 30 * time.Second
 	// endWait is how long processes get between SIGTERM and SIGKILL.
@@ -65,6 +68,9 @@ func New(root string, memory int64) (*Workload, error) {
 		set(w.dir, "pids.max", w.processes),
 	)
 }
+
+// MaxCommands is how many commands fit at once. With more, the guest itself would run out of memory.
+func (w *Workload) MaxCommands() int { return min(int(w.memory/commandMemory), w.processes/2) }
 
 // Enter calls start with a cgroup for a new command, once the workload is not
 // frozen. The caller calls [Group.Leave] when that command has ended.
