@@ -50,7 +50,7 @@ type InterpreterSpec struct {
 	// ProxyConfig governs fetch. The sandboxes that a script creates get it too, less its credentials.
 	ProxyConfig *ProxyConfig      `json:"proxy_config,omitempty"`
 	Limits      InterpreterLimits `json:"limits,omitzero"`
-	// DeleteAfterIdleSeconds is 30 days if it is nil.
+	// DeleteAfterIdleSeconds is the node's default if it is nil, which is never unless its operator has set one.
 	DeleteAfterIdleSeconds *int `json:"delete_after_idle_seconds,omitempty"`
 }
 

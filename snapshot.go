@@ -22,7 +22,7 @@ type Snapshot struct {
 	// Tags move between the snapshots of one name, as in Docker.
 	Tags   []string       `json:"tags"`
 	Status SnapshotStatus `json:"status"`
-	// StatusMessage is the progress of a build, or why it failed.
+	// StatusMessage is the progress of a build, or why the snapshot has failed.
 	StatusMessage string `json:"status_message,omitempty"`
 	Description   string `json:"description,omitempty"`
 	// Shared lets every user start sandboxes from the snapshot.
@@ -43,6 +43,7 @@ type Snapshot struct {
 	// ImageConfig is nil until the image is on the node.
 	ImageConfig *ImageConfig `json:"image_config,omitempty"`
 	// Evictable lets a node drop the image while nothing uses it, and pull it again by its digest.
+	// It is false unless the snapshot's owner has asked for that.
 	Evictable bool `json:"evictable,omitempty"`
 
 	// SourceSandboxID names the sandbox that it was captured from, which may be gone.

@@ -2071,7 +2071,7 @@ components:
         tag: {type: string, default: latest, description: Moves to this snapshot once it is ready.}
         docker_image: {type: string}
         registry_id: {type: string, description: The login to pull with.}
-        evictable: {type: boolean, default: true, description: False keeps the image on the node however full its cache is.}
+        evictable: {type: boolean, default: false, description: 'True lets a full cache drop the image while nothing uses it, and pull it again.'}
         throwaway: {type: boolean, description: Copy it only to the nodes that use it.}
         fs_capacity_bytes: {type: integer, format: int64, description: 'The default, and least, writable disk of its sandboxes.'}
         architecture:
@@ -2476,7 +2476,7 @@ components:
         capabilities: {$ref: '#/components/schemas/Capabilities'}
         proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
         limits: {$ref: '#/components/schemas/InterpreterLimits'}
-        delete_after_idle_seconds: {type: integer, default: 2592000, description: 0 means never.}
+        delete_after_idle_seconds: {type: integer, description: '0 means never. The default is the node''s --default-delete-after, which is never unless it is set.'}
     Tool:
       type: object
       description: A function that a script calls as tools.NAME(args), and that you answer.
@@ -2657,6 +2657,12 @@ components:
         limits: {$ref: '#/components/schemas/QuotaLimits'}
         own: {type: boolean, description: 'False if the limits are those of *, or there are none.'}
         used: {$ref: '#/components/schemas/Usage'}
+        used_by:
+          type: object
+          description: >-
+            Splits used by kind: sandboxes, saved_memory, snapshots, interpreters, builds, pools and steps.
+            The last two give way to the others, so they never have a request refused.
+          additionalProperties: {$ref: '#/components/schemas/Usage'}
     QuotaLimits:
       type: object
       description: One that is null or left out sets no bound.
@@ -2667,7 +2673,7 @@ components:
         fs_capacity_bytes: {type: integer, format: int64, minimum: 0, nullable: true}
     Usage:
       type: object
-      description: Only sandboxes that run have vcpus and mem_bytes.
+      description: Only machines that run have vcpus and mem_bytes. fs_capacity_bytes is storage of every kind.
       properties:
         sandboxes: {type: integer, format: int64}
         vcpus: {type: integer, format: int64}

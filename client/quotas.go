@@ -10,7 +10,7 @@ import (
 
 const quotas = "/v1/quotas"
 
-// Quotas lists the caller's quota, or with an admin key that of every user who has limits or sandboxes.
+// Quotas lists the caller's quota, or with an admin key that of every user who has limits or uses anything.
 func (c *Client) Quotas(ctx context.Context) ([]warren.Quota, error) {
 	return list[warren.Quota](ctx, c, quotas, url.Values{"sort_by": {"name"}, "sort_order": {"asc"}})
 }

@@ -28,7 +28,7 @@ type SnapshotSpec struct {
 	Description     string            `json:"description,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
 	RunConfig       warren.RunConfig  `json:"run_config,omitzero"`
-	// Evictable, if it points to false, keeps the image on the node however full its cache is.
+	// Evictable, if it points to true, lets the node drop the image while nothing uses it, and pull it again.
 	Evictable *bool `json:"evictable,omitempty"`
 	// Throwaway has it copied only to the nodes that use it.
 	Throwaway bool `json:"throwaway,omitempty"`

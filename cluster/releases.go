@@ -14,9 +14,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
 
-// CheckUpgraded returns nil: every release that can be in the cluster has interpreters.
-func (c *Cluster) CheckUpgraded() error { return nil }
-
 func (c *Cluster) raiseVersion() error {
 	before := c.Catalog.Version()
 	err := c.Catalog.RaiseVersion(c.ctx)

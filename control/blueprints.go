@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -47,6 +48,18 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 		return warren.Blueprint{}, warren.Errorf(warren.ErrConflict, "blueprint %q is already being built; wait for that, or interrupt it", s.Name)
 	}
 	defer c.applying.Delete(claim)
+	hold := c.holdFor(s)
+	defer hold.Release(ctx)
+	holdBuilder := sync.OnceValue(func() error { return hold.Add(ctx, catalog.MachineUsage(builder.Shape, 1)) })
+	// A blueprint that turns out to be up to date needs no builder. Any other is refused before its files are read.
+	if _, missing := c.findBlueprint(caller, s.Name); a.Fresh || missing != nil {
+		if err := holdBuilder(); err != nil {
+			return warren.Blueprint{}, err
+		}
+	}
+	if a.Files != nil {
+		a.Files = &meteredReader{ctx: ctx, r: a.Files, meter: hold.Meter()}
+	}
 	plan, err := c.node.PlanBlueprint(a.Spec, a.Files)
 	if err != nil {
 		return warren.Blueprint{}, err
@@ -55,7 +68,8 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 
 	log := a.Begin()
 	defer c.node.Collect()
-	release, err := c.loadBase(ctx, &base, log)
+	imageMeter := hold.Meter()
+	release, err := c.loadBase(ctx, &base, imageMeter, log)
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
@@ -80,9 +94,17 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 		})
 		return c.showBlueprint(s), err
 	}
+	if err := holdBuilder(); err != nil {
+		return warren.Blueprint{}, err
+	}
+	if !c.catalog.ImageCounted(caller.User, base.Image) {
+		if err := imageMeter.Reach(ctx, base.ImageBytes()); err != nil {
+			return warren.Blueprint{}, err
+		}
+	}
 	staged, err := c.node.BuildBlueprint(ctx, plan, job)
 	if err == nil {
-		err = c.node.Keep(ctx, &s, staged, func() error {
+		err = c.keep(ctx, &s, staged, func() error {
 			now, _ := c.findBlueprint(caller, s.Name)
 			if s.Shared = now.Shared; now.ID != "" && now.ID != last.ID {
 				return warren.Errorf(warren.ErrConflict, "blueprint %q was applied through another node meanwhile; apply it again to replace that", s.Name)
@@ -95,7 +117,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 }
 
 // loadBase pulls the image to build on, or holds that of the snapshot.
-func (c *Control) loadBase(ctx context.Context, base *catalog.Snapshot, log io.Writer) (release func(), err error) {
+func (c *Control) loadBase(ctx context.Context, base *catalog.Snapshot, meter *catalog.Meter, log io.Writer) (release func(), err error) {
 	if base.ID != "" {
 		if err := c.node.Check(ctx, *base, false); err != nil {
 			return nil, err
@@ -107,7 +129,7 @@ func (c *Control) loadBase(ctx context.Context, base *catalog.Snapshot, log io.W
 		return nil, err
 	}
 	fmt.Fprintln(log, "pulling", base.DockerImage)
-	image, release, err := c.node.LoadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, nil)
+	image, release, err := c.loadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, meter, nil)
 	if err == nil {
 		takeImage(base, image)
 	}

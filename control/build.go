@@ -58,7 +58,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 	if _, err := c.loginFor(snapshot); err != nil {
 		return warren.Snapshot{}, err
 	}
-	snapshot.Evictable = !isFalse(n.Evictable)
+	snapshot.Evictable = n.Evictable != nil && *n.Evictable
 	return c.begin(ctx, caller, snapshot)
 }
 
@@ -68,7 +68,9 @@ func (c *Control) ImportSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
-	image, release, err := c.node.LoadImage(ctx, node.ImageSource{Archive: archive}, nil)
+	hold := c.holdFor(snapshot)
+	defer hold.Release(ctx)
+	image, release, err := c.loadImage(ctx, node.ImageSource{Archive: archive}, hold.Meter(), nil)
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
@@ -95,7 +97,10 @@ func (c *Control) describeSnapshot(caller Caller, n NewSnapshot) (catalog.Snapsh
 	if _, missing := c.findBlueprint(caller, s.Name); err == nil && missing == nil && s.BuildTag == defaultTag {
 		err = warren.Errorf(warren.ErrConflict, "%s:%s is a blueprint's; use another name or tag, or first remove it with `warren blueprint rm`", s.Name, defaultTag)
 	}
-	return s, err
+	if err != nil {
+		return s, err
+	}
+	return s, c.catalog.AllowsStorage(caller.User, leastSnapshotBytes)
 }
 
 // describeVersion checks a request, and returns the record of a snapshot that is building.
@@ -205,7 +210,9 @@ func (c *Control) pull(ctx context.Context, snapshot catalog.Snapshot, progress 
 	if err != nil {
 		return snapshot, err
 	}
-	image, release, err := c.node.LoadImage(ctx, node.ImageSource{Ref: snapshot.DockerImage, Login: login}, progress)
+	hold := c.holdFor(snapshot)
+	defer hold.Release(ctx)
+	image, release, err := c.loadImage(ctx, node.ImageSource{Ref: snapshot.DockerImage, Login: login}, hold.Meter(), progress)
 	if err != nil {
 		return snapshot, err
 	}

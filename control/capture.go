@@ -114,8 +114,13 @@ func (c *Control) capture(ctx context.Context, draft catalog.Snapshot, sandboxID
 	if err != nil {
 		return err
 	}
+	hold := c.holdFor(draft)
+	defer hold.Release(ctx)
 	// The sandbox may have been restored since it was first looked at.
 	s, err := c.describeCapture(draft, sb, n)
+	if err == nil {
+		err = hold.Add(ctx, warren.Usage{FSCapacityBytes: stagedBytes(staged)})
+	}
 	if err == nil {
 		// It may also be deleted now, and its own snapshot with it.
 		var release func()
@@ -127,7 +132,7 @@ func (c *Control) capture(ctx context.Context, draft catalog.Snapshot, sandboxID
 		staged.Remove()
 		return err
 	}
-	return c.node.Keep(ctx, &s, staged, func() error {
+	return c.keep(ctx, &s, staged, func() error {
 		markReady(&s)
 		return commit(s)
 	})

@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	defaultDeleteAfterIdleSeconds = 30 * 24 * 3600
-	defaultMaxSandboxes           = 8
+	defaultMaxSandboxes = 8
 	// maxGranted bounds the snapshots, and the sandboxes, that an interpreter is given.
 	maxGranted = 64
 )
@@ -27,9 +26,10 @@ const (
 // CreateInterpreter makes an interpreter.
 func (c *Control) CreateInterpreter(ctx context.Context, caller Caller, spec warren.InterpreterSpec) (_ warren.Interpreter, err error) {
 	i := catalog.Interpreter{Interpreter: warren.Interpreter{
-		Capabilities: spec.Capabilities, Limits: spec.Limits, DeleteAfterIdleSeconds: defaultDeleteAfterIdleSeconds, CreatedBy: caller.User,
+		Capabilities: spec.Capabilities, Limits: spec.Limits, CreatedBy: caller.User,
 	}}
 	christen(&i, caller, spec.Name)
+	i.DeleteAfterIdleSeconds = int(c.cfg.DefaultDeleteAfter / time.Second)
 	set(&i.DeleteAfterIdleSeconds, spec.DeleteAfterIdleSeconds)
 	principal := i.Principal()
 	err = cmp.Or(checkName(i.Name), checkTTL("delete_after_idle_seconds", i.DeleteAfterIdleSeconds), c.setProxyConfig(caller, &principal, spec.ProxyConfig))

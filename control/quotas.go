@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -11,7 +12,7 @@ import (
 // Quotas lists the caller's quota, or for an admin everyone's.
 func (c *Control) Quotas(caller Caller) []warren.Quota {
 	if caller.admin() {
-		return c.catalog.Quotas()
+		return slices.DeleteFunc(c.catalog.Quotas(), func(q warren.Quota) bool { return q.User == systemUser })
 	}
 	return []warren.Quota{c.catalog.Quota(caller.User)}
 }
@@ -38,8 +39,11 @@ func (c *Control) SetQuota(ctx context.Context, caller Caller, user string, limi
 	if !caller.admin() {
 		return warren.Quota{}, errQuotasAreAdmins
 	}
+	if user == systemUser {
+		return warren.Quota{}, warren.Invalidf("user", "%s owns the default snapshot, and can have no quota", systemUser)
+	}
 	// A misspelt name must not look like a limit that is in force.
-	if q := c.catalog.Quota(user); user != warren.EveryUser && !q.Own && q.Used.Sandboxes == 0 && !c.hasKey(user) {
+	if q := c.catalog.Quota(user); user != warren.EveryUser && !q.Own && len(q.UsedBy) == 0 && !c.hasKey(user) {
 		return warren.Quota{}, warren.Invalidf("user", "there is no user %.140q; an admin makes one with `warren key create`", user)
 	}
 	for field, limit := range map[string]*int64{"sandboxes": limits.Sandboxes, "vcpus": limits.VCPUs, "mem_bytes": limits.MemBytes, "fs_capacity_bytes": limits.FSCapacityBytes} {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -59,8 +60,23 @@ func signal(c chan struct{}) {
 	}
 }
 
-// tidy holds the cache to its bound until ctx ends.
+// tidy looks after what the node stores until ctx ends.
 func (n *Node) tidy(ctx context.Context) {
+	var chores sync.WaitGroup
+	chores.Go(func() { n.keepQuotas(ctx) })
+	chores.Go(func() { n.snapshots.WatchImages(ctx, n.roomToSpare) })
+	n.trim(ctx)
+	chores.Wait()
+}
+
+// roomToSpare reports whether a quarter of the disk would still be free with that much more on it.
+func (n *Node) roomToSpare(bytes int64) bool {
+	total, free, err := n.ledger.Disk()
+	return err == nil && free-bytes > total/4
+}
+
+// trim holds the cache to its bound until ctx ends.
+func (n *Node) trim(ctx context.Context) {
 	for {
 		select {
 		case <-n.grew:
@@ -94,9 +110,13 @@ func (n *Node) cached() []lru.Entry {
 	return slices.Concat(templates, n.builder.Cached(), n.keeper.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 
-// evictableImages are those that can be pulled again, and that no disk lies on.
+// evictableImages are those whose owners have all asked for that, and that no disk lies on.
 func (n *Node) evictableImages() map[string]bool {
 	cat, evictable := n.cfg.Catalog, map[string]bool{}
+	// In an earlier version of the catalog, evictable may be only the default of the release that wrote it.
+	if cat.Version() < 8 {
+		return evictable
+	}
 	for _, s := range cat.Snapshots() {
 		others, seen := evictable[s.Image]
 		evictable[s.Image] = (others || !seen) && s.Evictable && s.Status == warren.SnapshotReady && !cat.SnapshotInUse(s.ID)

@@ -11,11 +11,8 @@ import (
 	"github.com/warren-sandbox/warren/client"
 )
 
-// An interpreter that a tool makes is deleted after this long unused. The first is for one that a crash left.
-const (
-	scratchIdleSeconds = 600
-	namedIdleSeconds   = 24 * 3600
-)
+// scratchIdleSeconds ends an interpreter that was to keep nothing, if a crash leaves it behind.
+const scratchIdleSeconds = 600
 
 func interpreterTools() []tool {
 	return []tool{
@@ -39,7 +36,7 @@ func interpreterTools() []tool {
 
 type scriptArgs struct {
 	Code        string `json:"code" jsonschema:"The script."`
-	Interpreter string `json:"interpreter,omitempty" jsonschema:"The name of an interpreter, which keeps its variables between calls. A new name makes one with no tools, which is deleted after a day unused. Leave it out to keep nothing."`
+	Interpreter string `json:"interpreter,omitempty" jsonschema:"The name of an interpreter, which keeps its variables between calls. A new name makes one with no tools. Leave it out to keep nothing."`
 }
 
 func (c Caller) runJavaScript(ctx context.Context, args scriptArgs) (result, error) {
@@ -88,7 +85,7 @@ func (c Caller) ensureInterpreter(ctx context.Context, name string) (made bool, 
 	if _, err = c.API.Interpreter(ctx, name); !errors.Is(err, warren.ErrNotFound) {
 		return false, err
 	}
-	_, err = c.API.CreateInterpreter(ctx, warren.InterpreterSpec{Name: name, DeleteAfterIdleSeconds: new(namedIdleSeconds)})
+	_, err = c.API.CreateInterpreter(ctx, warren.InterpreterSpec{Name: name})
 	if errors.Is(err, warren.ErrConflict) {
 		// A call beside this one may have made it.
 		if _, missing := c.API.Interpreter(ctx, name); missing == nil {

@@ -18,6 +18,8 @@ type Interpreter struct {
 	Key     string   `json:"key"`
 	State   StateRef `json:"state"`
 	Holders []string `json:"holders"`
+	// StateBytes is the size that the state counts as. Zero means that it has not been measured.
+	StateBytes int64 `json:"state_bytes,omitempty" since:"8"`
 	// Started has the open calls that its owner, or an earlier one, may have made.
 	Started []string `json:"started,omitempty"`
 	// Held has the open calls that need an approval first.
@@ -68,6 +70,12 @@ func (s *state) putInterpreter(i Interpreter, index uint64) error {
 	}
 	if s.interpreters.taken(named(i.CreatedBy, i.Name), i.ID) {
 		return warren.Errorf(warren.ErrConflict, "you already have an interpreter named %q; delete it or choose another name", i.Name)
+	}
+	// A state that is already stored is only being measured, which is never refused.
+	if old := s.interpreters.rows[i.ID]; i.State != old.State {
+		if err := s.allow(i.CreatedBy, storage(i.StateBytes-old.StateBytes)); err != nil {
+			return err
+		}
 	}
 	i.Revision = index
 	s.interpreters.put(i)

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,6 +8,9 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/bytesize"
 )
+
+// SystemUser owns what Warren makes for itself. [warren.EveryUser] doesn't include it.
+const SystemUser = "system"
 
 // Quota is the record of one user's limits, or of [warren.EveryUser]'s.
 type Quota struct {
@@ -26,62 +28,76 @@ func (q Quota) clone() Quota {
 	return q
 }
 
-// usage counts a sandbox that is being paused or moved as running, since it runs on if that fails.
-// Old commands are judged by this, so it changes only with the format's version.
-func (s Sandbox) usage() (u warren.Usage) {
-	if s.ID == "" || s.Status == warren.SandboxDeleting {
-		return u
+func (s *state) limitsOf(user string) (limits warren.QuotaLimits, own bool) {
+	q, own := s.quotas.rows[user]
+	// The default snapshot is the operator's.
+	if !own && user != SystemUser {
+		q = s.quotas.rows[warren.EveryUser]
 	}
-	u.Sandboxes, u.FSCapacityBytes = 1, s.FSCapacityBytes
-	if s.Status == warren.SandboxProvisioning || s.Status == warren.SandboxReady || s.Pausing || s.Leaving {
-		u.VCPUs, u.MemBytes = int64(max(s.VCPUs, s.Held.VCPUs)), max(s.MemBytes, s.Held.MemBytes)
-	}
-	return u
-}
-
-func plus(u, more warren.Usage, times int64) warren.Usage {
-	return warren.Usage{
-		Sandboxes: u.Sandboxes + times*more.Sandboxes, VCPUs: u.VCPUs + times*more.VCPUs,
-		MemBytes: u.MemBytes + times*more.MemBytes, FSCapacityBytes: u.FSCapacityBytes + times*more.FSCapacityBytes,
-	}
-}
-
-// count keeps each user's sum and each node's, so that no commit has to add up their sandboxes.
-func (s *state) count(sb Sandbox, times int64) {
-	add := func(sums map[string]warren.Usage, name string) {
-		if sums[name] = plus(sums[name], sb.usage(), times); sums[name] == (warren.Usage{}) {
-			delete(sums, name)
-		}
-	}
-	add(s.used, sb.CreatedBy)
-	add(s.load, sb.Node)
+	return q.Limits, own
 }
 
 func (s *state) quotaOf(user string) warren.Quota {
-	q, own := s.quotas.rows[user]
-	if !own {
-		q = s.quotas.rows[warren.EveryUser]
+	limits, own := s.limitsOf(user)
+	return warren.Quota{
+		User: user, Limits: Quota{Limits: limits}.clone().Limits, Own: own,
+		Used: s.accounts.against(user, warren.UsageSteps), UsedBy: maps.Clone(s.accounts.byUser[user]),
 	}
-	return warren.Quota{User: user, Limits: q.clone().Limits, Own: own, Used: s.used[user]}
 }
 
-// allow refuses only what grows, so a user who is over a new quota can still get under it.
-func (s *state) allow(user string, more warren.Usage) error {
-	q := s.quotaOf(user)
-	after := plus(q.Used, more, 1)
+// fits refuses only what grows, so a user who is over a new quota can still get under it.
+func fits(l warren.QuotaLimits, used, more warren.Usage) error {
+	after := plus(used, more, 1)
 	over := func(more, after int64, limit *int64) bool { return more > 0 && limit != nil && after > *limit }
+	refuse := func(format string, limit, after any) error {
+		return warren.Errorf(warren.ErrOverQuota, "the owner's quota has "+format, limit, after)
+	}
 	// LangSmith's SDKs tell the kinds apart by the words "count" or "limit", "cpu", "memory" and "storage".
-	switch l := q.Limits; {
+	switch {
 	case over(more.Sandboxes, after.Sandboxes, l.Sandboxes):
-		return warren.Errorf(warren.ErrOverQuota, "the owner's quota has a sandbox count of %d, and this would make %d; delete some", *l.Sandboxes, after.Sandboxes)
+		return refuse("a sandbox count of %d, and this would make %d; delete some", *l.Sandboxes, after.Sandboxes)
 	case over(more.VCPUs, after.VCPUs, l.VCPUs):
-		return warren.Errorf(warren.ErrOverQuota, "the owner's quota has %d vCPUs, and this would make %d; stop or pause some sandboxes", *l.VCPUs, after.VCPUs)
+		return refuse("%d vCPUs, and this would make %d; stop or pause some sandboxes", *l.VCPUs, after.VCPUs)
 	case over(more.MemBytes, after.MemBytes, l.MemBytes):
-		return warren.Errorf(warren.ErrOverQuota, "the owner's quota has %s of memory, and this would make %s; stop or pause some sandboxes", bytesize.Size(*l.MemBytes), bytesize.Size(after.MemBytes))
+		return refuse("%s of memory, and this would make %s; stop or pause some sandboxes",
+			bytesize.Size(*l.MemBytes), bytesize.Size(after.MemBytes))
 	case over(more.FSCapacityBytes, after.FSCapacityBytes, l.FSCapacityBytes):
-		return warren.Errorf(warren.ErrOverQuota, "the owner's quota has %s of storage, and this would make %s; delete some sandboxes", bytesize.Size(*l.FSCapacityBytes), bytesize.Size(after.FSCapacityBytes))
+		return refuse("%s of storage, and this would make at least %s; delete some sandboxes, snapshots or interpreters",
+			bytesize.Size(*l.FSCapacityBytes), bytesize.Size(after.FSCapacityBytes))
 	}
 	return nil
+}
+
+// allow says whether a user may have more of anything that doesn't give way.
+func (s *state) allow(user string, more warren.Usage) error {
+	return s.allowKind(user, warren.UsageSandboxes, more)
+}
+
+func (s *state) allowKind(user string, kind warren.UsageKind, more warren.Usage) error {
+	limits, _ := s.limitsOf(user)
+	return fits(limits, s.accounts.against(user, kind), more)
+}
+
+// countsEverything reports whether the command that is being applied is judged by all that its user has.
+// The writers of earlier versions counted only sandboxes.
+func (s *state) countsEverything() bool { return s.commandVersion >= 8 }
+
+// judgeSandbox is the commit's verdict on a sandbox's change from old, which is zero for a new one.
+func (s *state) judgeSandbox(old, sb Sandbox) error {
+	if s.countsEverything() {
+		return s.allowSandbox(old, sb)
+	}
+	limits, _ := s.limitsOf(sb.CreatedBy)
+	return fits(limits, s.used[sb.CreatedBy], plus(sb.usage(), old.usage(), -1))
+}
+
+func (s *state) allowSandbox(old, sb Sandbox) error {
+	more := plus(sb.usage(), old.usage(), -1)
+	// Memory that is already saved, as when a stopped sandbox fails over to a checkpoint, is never refused.
+	if sb.runs() || sb.memoryStorage() < old.memoryStorage() {
+		more.FSCapacityBytes += sb.memoryStorage() - old.memoryStorage()
+	}
+	return s.allow(sb.CreatedBy, more)
 }
 
 // Allows says whether its owner's quota has room now for count new sandboxes like
@@ -89,7 +105,27 @@ func (s *state) allow(user string, more warren.Usage) error {
 func (c *Catalog) Allows(sb Sandbox, count int) error {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
-	return cmp.Or(c.state.allow(sb.CreatedBy, plus(warren.Usage{}, sb.usage(), int64(count))), c.state.allowMade(sb.InterpreterID, count))
+	each := plus(sb.usage(), storage(sb.memoryStorage()), 1)
+	err := c.state.allow(sb.CreatedBy, plus(warren.Usage{}, each, int64(count)))
+	if err != nil {
+		return err
+	}
+	return c.state.allowMade(sb.InterpreterID, count)
+}
+
+// AllowsStorage is [Catalog.Allows] for that many more bytes.
+func (c *Catalog) AllowsStorage(user string, bytes int64) error {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.allow(user, storage(bytes))
+}
+
+// CouldRun says whether a user's quota would have room for one machine, if they had nothing else.
+func (c *Catalog) CouldRun(user string, shape warren.Shape) error {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	limits, _ := c.state.limitsOf(user)
+	return fits(limits, warren.Usage{}, MachineUsage(shape, 1))
 }
 
 // Quota returns the limits that apply to a user, and what they have.
@@ -99,11 +135,11 @@ func (c *Catalog) Quota(user string) warren.Quota {
 	return c.state.quotaOf(user)
 }
 
-// Quotas returns that of every user who has limits or sandboxes.
+// Quotas returns that of every user who has limits, or anything that counts.
 func (c *Catalog) Quotas() (all []warren.Quota) {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
-	users := slices.AppendSeq(slices.Collect(maps.Keys(c.state.quotas.rows)), maps.Keys(c.state.used))
+	users := slices.AppendSeq(slices.Collect(maps.Keys(c.state.quotas.rows)), maps.Keys(c.state.accounts.byUser))
 	slices.Sort(users)
 	for _, user := range slices.Compact(users) {
 		all = append(all, c.state.quotaOf(user))

@@ -128,7 +128,7 @@ func (s *state) putSandbox(sb Sandbox, index uint64) error {
 	if err := s.checkOwner(s.sandboxes.rows[sb.ID], sb); err != nil {
 		return err
 	}
-	if err := s.allow(sb.CreatedBy, plus(sb.usage(), s.sandboxes.rows[sb.ID].usage(), -1)); err != nil {
+	if err := s.judgeSandbox(s.sandboxes.rows[sb.ID], sb); err != nil {
 		return err
 	}
 	if err := s.allowMade(sb.InterpreterID, 1); err != nil && sb.Revision == 0 {

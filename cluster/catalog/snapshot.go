@@ -19,6 +19,8 @@ type Snapshot struct {
 	BuildTag string `json:"build_tag,omitempty"`
 	// Capture is the digest of the disk, and any memory, that it holds besides its image.
 	Capture string `json:"capture,omitempty"`
+	// DiskBytes is the part of FSUsedBytes that the captured disk holds. Zero means that it is not known.
+	DiskBytes int64 `json:"disk_bytes,omitempty" since:"8"`
 	// Lifecycle, if it was carried over from a sandbox, is the default of those made from it.
 	Lifecycle Lifecycle `json:"lifecycle,omitzero"`
 	// Opaque is as in a [Sandbox].
@@ -68,11 +70,14 @@ func (s Snapshot) Published() bool { return s.Blueprint.Key != "" && len(s.Tags)
 // Superseded reports whether the snapshot is any other version of a blueprint.
 func (s Snapshot) Superseded() bool { return s.Blueprint.Key != "" && len(s.Tags) == 0 }
 
+// ImageLost reports whether the snapshot failed after it was ready, because its image can't be had. It is ready again once that can.
+func (s Snapshot) ImageLost() bool { return s.Status == warren.SnapshotFailed && s.Image != "" }
+
 func (s Snapshot) id() string       { return s.ID }
 func (s Snapshot) revision() uint64 { return s.Revision }
 
 func (s Snapshot) indexKeys() []indexKey {
-	keys := []indexKey{named(s.CreatedBy, s.Name), createdBy(s.CreatedBy)}
+	keys := []indexKey{named(s.CreatedBy, s.Name), createdBy(s.CreatedBy), onImage(s.Image)}
 	if s.Status == warren.SnapshotBuilding {
 		keys = append(keys, onNode(s.Builder))
 	}
@@ -83,6 +88,7 @@ func (s Snapshot) indexKeys() []indexKey {
 }
 
 func sharedAs(name string) indexKey { return indexKey{"shared", "", name} }
+func onImage(id string) indexKey    { return indexKey{"image", "", id} }
 
 func (s Snapshot) clone() Snapshot {
 	s.Tags, s.Holders = slices.Clone(s.Tags), slices.Clone(s.Holders)
@@ -103,6 +109,9 @@ func (s *state) putSnapshot(snap Snapshot, index uint64) error {
 	if err := s.snapshots.admit(snap); err != nil {
 		return err
 	}
+	if err := s.chargeSnapshot(s.snapshots.rows[snap.ID], snap); err != nil {
+		return err
+	}
 	moves := func(tag string) bool { return slices.Contains(snap.Tags, tag) }
 	for _, other := range s.snapshots.find(named(snap.CreatedBy, snap.Name)) {
 		if other.ID != snap.ID && slices.ContainsFunc(other.Tags, moves) {
@@ -113,6 +122,19 @@ func (s *state) putSnapshot(snap Snapshot, index uint64) error {
 	}
 	snap.Revision = index
 	s.snapshots.put(snap)
+	return nil
+}
+
+// chargeSnapshot judges a change of a snapshot's size, and ends the reservation that was held for it.
+func (s *state) chargeSnapshot(old, snap Snapshot) error {
+	if !s.countsEverything() || snap.FSUsedBytes == old.FSUsedBytes && snap.Capture == old.Capture {
+		return nil
+	}
+	more := s.accounts.growth(old, snap) - s.reservations.rows[snap.ID].Usage.FSCapacityBytes
+	if err := s.allow(snap.CreatedBy, storage(more)); err != nil {
+		return err
+	}
+	s.reservations.remove(snap.ID)
 	return nil
 }
 
@@ -178,6 +200,20 @@ func (c *Catalog) SnapshotInUse(id string) bool {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
 	return len(c.state.sandboxes.index[usesSnapshot(id)]) > 0
+}
+
+// ImageCounted reports whether a user's quota already counts an image, for one of their snapshots.
+func (c *Catalog) ImageCounted(user, image string) bool {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return len(c.state.accounts.images[userImage{user, image}]) > 0
+}
+
+// ImageInUse reports whether any snapshot lies on an image.
+func (c *Catalog) ImageInUse(image string) bool {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return len(c.state.snapshots.index[onImage(image)]) > 0
 }
 
 // CreateSnapshot adds a snapshot.

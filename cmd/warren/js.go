@@ -104,9 +104,12 @@ func jsCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create [NAME]", Short: "Make an interpreter that lasts", Args: arguments(0, 1)}
 	grants, out := withGrantFlags(cmd), withOutput(cmd)
 	toolsFile := cmd.Flags().String("tools", "", "declare the tools in this JSON `file`, which you answer: [{\"name\": …, \"input_schema\": …}]")
-	idle := cmd.Flags().Duration("delete-after-idle", 30*24*time.Hour, "delete it when it hasn't run for this long; 0 for never")
+	idle := cmd.Flags().Duration("delete-after-idle", 0, "delete it when it hasn't run for this long; 0 for never (default: the node's setting, which is never unless set)")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) (err error) {
-		spec := warren.InterpreterSpec{Name: strings.Join(args, ""), DeleteAfterIdleSeconds: new(int((*idle + time.Second - 1) / time.Second))}
+		spec := warren.InterpreterSpec{Name: strings.Join(args, "")}
+		if cmd.Flags().Changed("delete-after-idle") {
+			spec.DeleteAfterIdleSeconds = new(int((*idle + time.Second - 1) / time.Second))
+		}
 		if *idle < 0 {
 			return errors.New("--delete-after-idle can't be negative")
 		} else if *toolsFile != "" {

@@ -37,6 +37,7 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 	file := flags.StringP("file", "f", "", "also read images from this `file`, one on a line, or - for stdin")
 	registry := flags.String("registry", "", "pull with this `login`, from \"warren registry add\"")
 	nodes := flags.StringArray("node", nil, "prepare the node of this `name`, in place of the one that answers (repeatable)")
+	evictable := flags.Bool("evictable", false, evictableUsage)
 	jobs, out := flags.IntP("jobs", "j", 4, "how many to fetch at once"), withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, images []string) error {
 		listed, err := readList(*file)
@@ -62,6 +63,9 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 			results, seen[image] = append(results, r), true
 			fetches.Go(func() error {
 				s, err := snapshotOf(ctx, cmd, c, image, login.ID)
+				if err == nil && *evictable {
+					_, err = c.UpdateSnapshot(ctx, s.ID, client.SnapshotUpdate{Evictable: evictable})
+				}
 				if err == nil && len(*nodes) == 0 {
 					err = c.Prefetch(ctx, s.ID)
 				} else if err == nil {

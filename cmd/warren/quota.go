@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +28,7 @@ func quotaCommand() *cobra.Command {
 		}
 		return quotaTable(listed, quotas...)
 	})
-	return parent("quota", "Bound what each user's sandboxes may have", setQuotaCommand(), ls,
+	return parent("quota", "Bound what each user may store and run", setQuotaCommand(), ls,
 		onEach("rm USER...", "Remove users' own limits (admins only)", cobra.NoFileCompletions, (*client.Client).DeleteQuota))
 }
 
@@ -38,7 +41,7 @@ func setQuotaCommand() *cobra.Command {
 	flags.String("sandboxes", "", "the `count` of sandboxes, running or not, or none")
 	flags.String("vcpus", "", "the `count` of processors of those that run, or none")
 	flags.String("memory", "", "the `size` of the memory of those that run, or none")
-	flags.String("disk", "", "the `size` of all their writable disks, or none")
+	flags.String("disk", "", "the `size` of all that they store: disks, saved memory, snapshots and interpreters, or none")
 	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		q, err := c.Quota(ctx, args[0])
@@ -85,10 +88,19 @@ func parseLimit(text string, isSize bool) (*int64, error) {
 }
 
 func quotaTable(out *output, quotas ...warren.Quota) error {
-	return table(out, quotas, "USER\tSANDBOXES\tVCPUS\tMEMORY\tDISK", func(q warren.Quota) []any {
+	return table(out, quotas, "USER\tSANDBOXES\tVCPUS\tMEMORY\tDISK\tDISK USED BY", func(q warren.Quota) []any {
 		return []any{q.User, share[int64](q.Used.Sandboxes, q.Limits.Sandboxes), share[int64](q.Used.VCPUs, q.Limits.VCPUs),
-			share[bytesize.Size](q.Used.MemBytes, q.Limits.MemBytes), share[bytesize.Size](q.Used.FSCapacityBytes, q.Limits.FSCapacityBytes)}
+			share[bytesize.Size](q.Used.MemBytes, q.Limits.MemBytes), share[bytesize.Size](q.Used.FSCapacityBytes, q.Limits.FSCapacityBytes),
+			storageByKind(q)}
 	})
+}
+
+func storageByKind(q warren.Quota) string {
+	var parts []string
+	for _, kind := range slices.Sorted(maps.Keys(q.UsedBy)) {
+		parts = append(parts, fmt.Sprint(strings.ReplaceAll(string(kind), "_", " "), " ", bytesize.Size(q.UsedBy[kind].FSCapacityBytes)))
+	}
+	return strings.Join(parts, ", ")
 }
 
 // share shows an amount in the unit T, with its limit if it has one.

@@ -13,6 +13,8 @@ import (
 	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
+const evictableUsage = "let a full cache drop the image while nothing uses it, and pull it again if its registry still has it"
+
 func snapshotCommand() *cobra.Command {
 	share := func(shared bool) func(*client.Client, context.Context, string) error {
 		return func(c *client.Client, ctx context.Context, snapshot string) error {
@@ -70,12 +72,13 @@ func snapshotCreateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&spec.RegistryID, "registry", "", "pull with this `login`, from \"warren registry add\"")
 	cmd.Flags().StringVar(&spec.Description, "description", "", "say what it is for")
 	cmd.Flags().StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
-	keep := cmd.Flags().Bool("keep-image", false, "never evict the image from the node, as when its registry may lose it")
+	evictable := cmd.Flags().Bool("evictable", false, evictableUsage)
+	cmd.Flags().Bool("keep-image", false, "")
+	_ = cmd.Flags().MarkDeprecated("keep-image", "a snapshot keeps its image unless it is --evictable")
+	cmd.MarkFlagsMutuallyExclusive("evictable", "keep-image")
 	_ = cmd.MarkFlagRequired("image")
 	return building(withDisk(cmd, &spec), &spec, func(ctx context.Context, c *client.Client, _ []string) (warren.Snapshot, error) {
-		if *keep {
-			spec.Evictable = new(false)
-		}
+		spec.Evictable = evictable
 		if spec.Labels = labels(labelList); spec.RegistryID != "" {
 			registry, err := c.Registry(ctx, spec.RegistryID)
 			if err != nil {

@@ -62,7 +62,10 @@ func (s *Service) advance(r *run, order Order) (err error) {
 			return cmp.Or(interrupted(r), err)
 		}
 	}
-	return t.commit(after)
+	if order.Cancel {
+		return t.commit(after, despiteQuota)
+	}
+	return t.commit(after, withinQuota)
 }
 
 func interrupted(r *run) error {
@@ -152,12 +155,12 @@ func (t *turn) plan(after *saved) (started, held []string, ahead []warren.ToolCa
 	return started, held, ahead, asks
 }
 
-func (t *turn) commit(after *saved) (err error) {
+func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 	ctx, was := t.run.ctx, t.record
 	started, held, ahead, asks := t.plan(after)
-	ref, holders := was.State, was.Holders
+	state := kept{ref: was.State, holders: was.Holders}
 	if after != t.before {
-		if ref, holders, err = t.keep(ctx, was, after); err != nil {
+		if state, err = t.keep(ctx, was, after, rule); err != nil {
 			return err
 		}
 		waypoint.Pass("interpreter-stored")
@@ -167,12 +170,16 @@ func (t *turn) commit(after *saved) (err error) {
 			return errMoved
 		}
 		i.Started, i.Held, i.Pending = started, held, len(after.Evaluation.Pending)-len(started)-len(held)
-		if ref != was.State {
+		if state.ref != was.State {
 			i.NoApprove = was.NoApprove
-			i.State, i.Holders, i.UpdatedAt, i.Status = ref, holders, time.Now().UTC(), statusOf(after)
+			state.assignTo(i)
+			i.UpdatedAt, i.Status = time.Now().UTC(), statusOf(after)
 		}
 		return nil
 	})
+	if errors.Is(err, warren.ErrOverQuota) {
+		t.store.remove(was.ID, state.ref)
+	}
 	if errors.Is(err, catalog.ErrInDoubt) {
 		// If it was made, the calls that it says were started must not be left open.
 		t.kick(was.ID)
@@ -193,7 +200,7 @@ func (t *turn) commit(after *saved) (err error) {
 	if asks || t.more {
 		t.kick(was.ID)
 	}
-	if len(holders) < t.catalog.Replicas(false) {
+	if len(state.holders) < t.catalog.Replicas(false) || rule == despiteQuota {
 		t.stir()
 	}
 	return nil

@@ -89,12 +89,29 @@ func (s *Service) getForPeer(_ context.Context, w wanted, out io.Writer) error {
 	return err
 }
 
-// keep writes the state that follows a record's, here and on enough other nodes, and returns those that have it.
-func (s *Service) keep(ctx context.Context, i catalog.Interpreter, next *saved) (ref catalog.StateRef, holders []string, err error) {
-	if ref, err = s.store.seal(i.ID, i.State.Seq+1, next); err != nil {
-		return ref, nil, err
+// kept is a state that is stored, and yet to be committed.
+type kept struct {
+	ref     catalog.StateRef
+	holders []string
+	// bytes is what it counts as in its owner's quota.
+	bytes int64
+}
+
+func (k kept) assignTo(i *catalog.Interpreter) {
+	i.State, i.Holders, i.StateBytes = k.ref, k.holders, k.bytes
+}
+
+// keep writes the state that follows a record's, here and on enough other nodes.
+func (s *Service) keep(ctx context.Context, i catalog.Interpreter, next *saved, rule quotaRule) (k kept, err error) {
+	if k.ref, err = s.store.seal(i.ID, i.State.Seq+1, next); err != nil {
+		return k, err
 	}
-	return ref, s.spread(ctx, wanted{ID: i.ID, Ref: ref}, []string{s.self}), nil
+	if k.bytes, err = s.charge(i, k.ref, rule); err != nil {
+		s.store.remove(i.ID, k.ref)
+		return k, err
+	}
+	k.holders = s.spread(ctx, wanted{ID: i.ID, Ref: k.ref}, []string{s.self})
+	return k, nil
 }
 
 // spread has nodes copy one of this node's states, until there are enough holders or no more to try.

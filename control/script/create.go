@@ -59,15 +59,17 @@ func (s *Service) admit(i catalog.Interpreter) error {
 	} else if s.catalog.CountInterpreters(i.CreatedBy) >= maxInterpreters {
 		return warren.Errorf(warren.ErrOverQuota, "a user can have %d interpreters; delete some first", maxInterpreters)
 	}
-	return cmp.Or(s.workers.Ready(), s.catalog.Room(), s.Cluster.CheckUpgraded())
+	return cmp.Or(s.catalog.AllowsStorage(i.CreatedBy, leastStateBytes), s.workers.Ready(), s.catalog.Room())
 }
 
 func (s *Service) add(ctx context.Context, i catalog.Interpreter, stage func() (*saved, error)) (catalog.Interpreter, error) {
 	first, err := stage()
 	defer first.discard()
 	if err == nil {
-		i.Node, i.Status, i.State = s.self, statusOf(first), catalog.StateRef{}
-		i.State, i.Holders, err = s.keep(ctx, i, first)
+		i.Node, i.Status, i.State, i.StateBytes = s.self, statusOf(first), catalog.StateRef{}, 0
+		var state kept
+		state, err = s.keep(ctx, i, first, withinQuota)
+		state.assignTo(&i)
 	}
 	if err == nil {
 		err = s.catalog.CreateInterpreter(ctx, i)

@@ -56,7 +56,7 @@ func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 	if err != nil {
 		return err
 	}
-	ref, holders, err := s.keep(r.ctx, i, current)
+	state, err := s.keep(r.ctx, i, current, despiteQuota)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,8 @@ func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 		if i.Node != s.self || i.State != seen {
 			return errMoved
 		}
-		i.State, i.Holders, i.Status, i.Started, i.Held, i.Pending, i.Rewound = ref, holders, warren.InterpreterIdle, nil, nil, 0, false
+		state.assignTo(i)
+		i.Status, i.Started, i.Held, i.Pending, i.Rewound = warren.InterpreterIdle, nil, nil, 0, false
 		i.UpdatedAt = time.Now().UTC()
 		return nil
 	})

@@ -111,6 +111,9 @@ func (s *Service) kick(id string) {
 				return
 			}
 			s.Log.Warn("an interpreter can't go on yet", "interpreter", id, "error", err)
+			if wait == time.Second && errors.Is(err, warren.ErrOverQuota) {
+				s.tellHeldBack(id, err)
+			}
 			select {
 			case <-time.After(wait):
 			case <-r.ctx.Done():

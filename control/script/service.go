@@ -30,7 +30,9 @@ type Config struct {
 	Sandboxes Sandboxes
 	// Dir is the data directory, and Engine the path of the engine.
 	Dir, Engine string
-	Log         *slog.Logger
+	// Room refuses a write of that many bytes that would take too much of the node's disk. Nil refuses none.
+	Room func(bytes int64) error
+	Log  *slog.Logger
 }
 
 // Service is safe for concurrent use. It leaves it to its caller to say who may do what.
@@ -42,6 +44,8 @@ type Service struct {
 	began   time.Time
 	workers *worker.Pool
 	budget  budget
+	// stranded has the ids whose states should have been set aside at the start. No sweep removes them.
+	stranded []string
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -58,7 +62,8 @@ type Service struct {
 // New returns a service that does nothing until it is started.
 func New(cfg Config) *Service {
 	s := &Service{
-		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(), store: store{filepath.Join(cfg.Dir, node.InterpretersDir)},
+		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(),
+		store: store{dir: filepath.Join(cfg.Dir, node.InterpretersDir), room: cfg.Room},
 		began: time.Now(), stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
 	}
 	s.workers = worker.New(worker.Config{
@@ -70,6 +75,7 @@ func New(cfg Config) *Service {
 
 // Start takes up what a restart cut short.
 func (s *Service) Start() {
+	s.setAside()
 	s.unwatch = s.catalog.Watch(s.changed)
 	s.Cluster.Handle(callAct, peer.Handler(s.actForPeer))
 	s.Cluster.Handle(callCopy, peer.Handler(s.copyForPeer))

@@ -46,7 +46,7 @@ func TestAWorkerCannotClaimMoreThanAScriptCouldDo(t *testing.T) {
 
 // The file is as the release of its version wrote it, with a stand-in for the image.
 func TestReleasedFilesOpenWholeAndNewerOnesAreRefused(t *testing.T) {
-	st, ref := store{t.TempDir()}, catalog.StateRef{Seq: 1, Digest: "df69df979e3f198f525f0c6bad54df74c408a4c43954fd05ce2b0f3dfa3eb085"}
+	st, ref := store{dir: t.TempDir()}, catalog.StateRef{Seq: 1, Digest: "df69df979e3f198f525f0c6bad54df74c408a4c43954fd05ce2b0f3dfa3eb085"}
 	file, err := os.ReadFile("testdata/saved-v1")
 	testenv.Must(t, err)
 	testenv.Must(t, st.receive("i", ref, bytes.NewReader(file)))

@@ -18,7 +18,10 @@ import (
 )
 
 // store keeps states in dir, as ID/SEQ-DIGEST.
-type store struct{ dir string }
+type store struct {
+	dir  string
+	room func(bytes int64) error
+}
 
 func (st store) path(id string, ref catalog.StateRef) string {
 	return filepath.Join(st.dir, id, fmt.Sprint(ref.Seq, "-", ref.Digest))
@@ -34,6 +37,11 @@ func explain(err error) error {
 
 // stage returns a new file, which must be unstaged.
 func (st store) stage(id string) (*os.File, error) {
+	if st.room != nil {
+		if err := st.room(0); err != nil {
+			return nil, err
+		}
+	}
 	dir := filepath.Join(st.dir, id)
 	if _, err := os.Stat(dir); err != nil {
 		if err := cmp.Or(os.MkdirAll(dir, 0o700), durable.Sync(st.dir), durable.Sync(filepath.Dir(st.dir))); err != nil {
@@ -118,6 +126,17 @@ func (st store) has(id string, ref catalog.StateRef) bool {
 	_, err := os.Stat(st.path(id, ref))
 	return err == nil
 }
+
+// size is zero for a state that this node lacks.
+func (st store) size(id string, ref catalog.StateRef) int64 {
+	info, err := os.Stat(st.path(id, ref))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+func (st store) remove(id string, ref catalog.StateRef) { _ = os.Remove(st.path(id, ref)) }
 
 // storedFile has a zero ref if it was never finished.
 type storedFile struct {

@@ -74,7 +74,7 @@ func (s *Service) sweep(verify bool) (done bool) {
 		case i.Node != s.self && !keepers.Lasting[i.Node] && s.heir(i, keepers) == s.self:
 			err = s.adopt(s.ctx, i)
 		case i.Rewound:
-		case i.Node == s.self && expired(i):
+		case i.Node == s.self && s.expired(i):
 			err = s.expire(i.ID)
 		case holds && (verify || !s.store.has(i.ID, i.State)):
 			if err = s.mend(i); err != nil || i.Node != s.self {
@@ -82,7 +82,7 @@ func (s *Service) sweep(verify bool) (done bool) {
 			}
 			fallthrough
 		case i.Node == s.self:
-			err = s.replenish(i, keepers)
+			err = errors.Join(s.measure(i), s.replenish(i, keepers))
 		}
 		done = done && (err == nil || errors.Is(err, errLost))
 	}
@@ -100,8 +100,9 @@ func (s *Service) heir(i catalog.Interpreter, keepers placement.Keepers) string 
 	return ""
 }
 
-func expired(i catalog.Interpreter) bool {
-	return i.DeleteAfterIdleSeconds > 0 && len(i.Started) == 0 && time.Since(i.UpdatedAt).Seconds() > float64(i.DeleteAfterIdleSeconds)
+func (s *Service) expired(i catalog.Interpreter) bool {
+	due := i.DeleteAfterIdleSeconds > 0 && time.Since(i.UpdatedAt).Seconds() > float64(i.DeleteAfterIdleSeconds)
+	return due && len(i.Started) == 0 && s.catalog.MayExpire(i.ID)
 }
 
 func (s *Service) expire(id string) error {
@@ -110,7 +111,7 @@ func (s *Service) expire(id string) error {
 	brief, cancel := context.WithTimeout(s.ctx, retryEvery)
 	defer cancel()
 	return r.inTurn(brief, func() error {
-		if i, err := s.catalog.Interpreter(id); err != nil || i.Node != s.self || !expired(i) {
+		if i, err := s.catalog.Interpreter(id); err != nil || i.Node != s.self || !s.expired(i) {
 			return nil
 		}
 		return s.catalog.DeleteInterpreter(s.ctx, id)
@@ -181,6 +182,9 @@ func with(nodes []string, more ...string) []string {
 // collect removes the files that a crash, or a change that this node missed, has left.
 func (s *Service) collect() {
 	for _, id := range s.store.ids() {
+		if slices.Contains(s.stranded, id) {
+			continue
+		}
 		// The files come first, since the record can only be newer than they are.
 		files := s.store.files(id)
 		i, _ := s.catalog.Interpreter(id)

@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/sandbox"
@@ -36,6 +37,7 @@ type Config struct {
 type Builder struct {
 	cfg     Config
 	sealing sync.Mutex
+	shares  shares
 
 	mu sync.Mutex
 	// held counts the builds that need each step's result.
@@ -44,7 +46,8 @@ type Builder struct {
 
 // Open makes the cache's directory.
 func Open(cfg Config) (*Builder, error) {
-	return &Builder{cfg: cfg, held: map[string]int{}}, os.MkdirAll(cfg.Dir, 0o700)
+	b := &Builder{cfg: cfg, held: map[string]int{}, shares: shares{holds: map[string]*catalog.Hold{}}}
+	return b, os.MkdirAll(cfg.Dir, 0o700)
 }
 
 // Build returns a staged capture of the blueprint's machine, ready. It leaves
@@ -57,8 +60,9 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 	defer release()
 	keys := p.keys(j)
 	defer b.cfg.Grew()
-	b.hold(keys, 1)
-	defer b.hold(keys, -1)
+	defer b.shares.outdated.Store(true)
+	needed := b.pin(keys)
+	defer needed.releaseAll()
 
 	var disk *capture.Capture
 	done := len(p.steps)
@@ -70,6 +74,10 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 			break
 		}
 	}
+	if disk != nil {
+		b.claim(keys[done], j)
+	}
+	needed.releaseBefore(done)
 	for i := range done {
 		fmt.Fprintf(j.Log, "%s (reused)\n", p.heading(i))
 	}
@@ -79,7 +87,7 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 		}
 	}
 	if done < len(p.steps) {
-		if disk, err = b.runSteps(ctx, p, j, image.RootDisk, disk, done); err != nil {
+		if disk, err = b.runSteps(ctx, p, j, image.RootDisk, disk, done, needed); err != nil {
 			return nil, err
 		}
 	}
@@ -115,7 +123,9 @@ func (p *Plan) heading(i int) string {
 }
 
 // runSteps runs all but the steps that are done, and returns the disk that the last leaves.
-func (b *Builder) runSteps(ctx context.Context, p *Plan, j Job, root string, disk *capture.Capture, done int) (*capture.Capture, error) {
+func (b *Builder) runSteps(
+	ctx context.Context, p *Plan, j Job, root string, disk *capture.Capture, done int, needed *pins,
+) (*capture.Capture, error) {
 	// The blueprint's user may be one that a step makes.
 	m, err := b.boot(ctx, j, "", root, disk)
 	if err != nil {
@@ -137,6 +147,9 @@ func (b *Builder) runSteps(ctx context.Context, p *Plan, j Job, root string, dis
 		if err != nil {
 			return nil, fmt.Errorf("keep the result of %s: %w", p.heading(i), b.cfg.Ledger.Explain(err))
 		}
+		b.claim(keys[i+1], j)
+		needed.releaseBefore(i + 1)
+		b.Settle(ctx)
 	}
 	return disk, nil
 }

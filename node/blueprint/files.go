@@ -41,9 +41,15 @@ type file struct {
 	digest  string
 }
 
+// diskGuard refuses writes that would take too much of the node's disk.
+type diskGuard interface {
+	DiskRoom(bytes int64) error
+	Writer(io.Writer) io.Writer
+}
+
 // spool copies the regular files of a tar to the end of one scratch file, so that
-// no name that a user chose reaches the host's filesystem. room may refuse each.
-func spool(archive io.Reader, scratch *os.File, room func(int64) error) (map[string]file, error) {
+// no name that a user chose reaches the host's filesystem.
+func spool(archive io.Reader, scratch *os.File, disk diskGuard) (map[string]file, error) {
 	files, in := map[string]file{}, tar.NewReader(archive)
 	var spent budget
 	for size := int64(0); ; {
@@ -51,6 +57,8 @@ func spool(archive io.Reader, scratch *os.File, room func(int64) error) (map[str
 		switch {
 		case errors.Is(err, io.EOF):
 			return files, nil
+		case errors.Is(err, warren.ErrOverQuota):
+			return nil, err
 		case err != nil:
 			return nil, warren.Invalidf("", "the blueprint's files are not a whole tar archive: %w", err)
 		}
@@ -64,12 +72,14 @@ func spool(archive io.Reader, scratch *os.File, room func(int64) error) (map[str
 			continue
 		case h.Typeflag != tar.TypeReg || !fs.ValidPath(path.Clean(h.Name)):
 			return nil, warren.Invalidf("", "the blueprint's files may only be regular ones with relative paths, and %.200q is not", h.Name)
+		case isSparse(h):
+			return nil, warren.Invalidf("", "%.200q is stored as a sparse file; make the archive without --sparse", h.Name)
 		}
-		if err := room(h.Size); err != nil {
+		if err := disk.DiskRoom(h.Size); err != nil {
 			return nil, err
 		}
 		sum := sha256.New()
-		if _, err := io.Copy(io.MultiWriter(scratch, sum), in); errors.Is(err, io.ErrUnexpectedEOF) {
+		if _, err := io.Copy(io.MultiWriter(disk.Writer(scratch), sum), in); errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil, warren.Invalidf("", "the blueprint's files are cut short, in %.200q", h.Name)
 		} else if err != nil {
 			return nil, err
@@ -77,6 +87,16 @@ func spool(archive io.Reader, scratch *os.File, room func(int64) error) (map[str
 		files[strings.Clone(path.Clean(h.Name))] = file{io.NewSectionReader(scratch, size, h.Size), fs.FileMode(h.Mode).Perm(), fmt.Sprintf("%x", sum.Sum(nil))}
 		size += h.Size
 	}
+}
+
+// isSparse reports whether a member takes more room than it does in its archive, which is all that a quota has counted.
+func isSparse(h *tar.Header) bool {
+	for key := range h.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return false
 }
 
 // placed is a file with its path in the guest.

@@ -43,7 +43,7 @@ func (b *Builder) Plan(spec warren.BlueprintSpec, archive io.Reader) (_ *Plan, e
 	}()
 	var sent map[string]file
 	if archive != nil {
-		if sent, err = spool(archive, p.scratch, b.cfg.Ledger.DiskRoom); err != nil {
+		if sent, err = spool(archive, p.scratch, b.cfg.Ledger); err != nil {
 			return nil, err
 		}
 	}

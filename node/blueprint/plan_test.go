@@ -27,8 +27,13 @@ func spooled(t *testing.T, cut int, headers ...tar.Header) (map[string]file, err
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = scratch.Close() })
 	archive.Truncate(archive.Len() - cut)
-	return spool(&archive, scratch, func(int64) error { return nil })
+	return spool(&archive, scratch, roomyDisk{})
 }
+
+type roomyDisk struct{}
+
+func (roomyDisk) DiskRoom(int64) error         { return nil }
+func (roomyDisk) Writer(w io.Writer) io.Writer { return w }
 
 func TestSourcesArePlacedAsCopyWould(t *testing.T) {
 	sent, err := spooled(t, 0, tar.Header{Name: "./src/a", Mode: 0o755}, tar.Header{Name: "src/deep/b", Mode: 0o600}, tar.Header{Name: "src2", Mode: 0o644})

@@ -23,6 +23,37 @@ func (b *Builder) hold(keys []string, by int) {
 	}
 }
 
+// pins are the results that one build may still need.
+type pins struct {
+	builder *Builder
+	keys    []string
+	// first is the index of the first key that is still held.
+	first int
+}
+
+func (b *Builder) pin(keys []string) *pins {
+	b.hold(keys, 1)
+	return &pins{builder: b, keys: keys}
+}
+
+func (p *pins) releaseBefore(i int) {
+	p.builder.hold(p.keys[p.first:i], -1)
+	p.first = i
+}
+
+func (p *pins) releaseAll() { p.releaseBefore(len(p.keys)) }
+
+// drop removes a result, unless a build needs it.
+func (b *Builder) drop(key string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held[key] > 0 || os.RemoveAll(filepath.Join(b.cfg.Dir, key)) != nil {
+		return false
+	}
+	b.shares.outdated.Store(true)
+	return true
+}
+
 // recall returns the disk that a step left, or nil if that is gone or damaged.
 func (b *Builder) recall(ctx context.Context, key string) *capture.Capture {
 	dir := filepath.Join(b.cfg.Dir, key)
@@ -64,9 +95,7 @@ func (b *Builder) Cached() (entries []lru.Entry) {
 		}
 		dir := filepath.Join(b.cfg.Dir, entry.Name())
 		entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(filepath.Join(dir, vmm.DiskFile)), Used: info.ModTime(), Drop: func() bool {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			return b.held[entry.Name()] == 0 && os.RemoveAll(dir) == nil
+			return b.drop(entry.Name())
 		}})
 	}
 	return entries

@@ -54,6 +54,9 @@ type Pools struct {
 	// These belong to the keeper: the blueprints with a pool, and when each may next be tried.
 	wanted []catalog.Snapshot
 	retry  map[string]time.Time
+	// So do these: the share of each owner's quota that the clones have, and when that was last brought up to date.
+	holds   map[string]*catalog.Hold
+	settled time.Time
 
 	mu sync.Mutex
 	// warm holds the clones, by snapshot. One that leaves it never comes back.
@@ -66,6 +69,7 @@ type Pools struct {
 func Open(ctx context.Context, cfg Config) *Pools {
 	p := &Pools{
 		cfg: cfg, done: make(chan struct{}), changed: make(chan struct{}, 1), taken: make(chan struct{}, 1),
+		holds: map[string]*catalog.Hold{},
 		retry: map[string]time.Time{}, warm: map[string][]*sandbox.Spare{}, lastTaken: map[string]time.Time{},
 	}
 	ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -146,7 +150,12 @@ func (p *Pools) keep(ctx context.Context) {
 	defer close(p.done)
 	for ctx.Err() == nil {
 		var look <-chan time.Time
-		switch p.shed(); {
+		p.shed()
+		// Between looks, a clone that is taken and replaced needs no commit.
+		if len(p.wanted) == 0 || time.Since(p.settled) >= lookEvery {
+			p.settle(ctx)
+		}
+		switch {
 		case p.grow(ctx):
 			look = time.After(0)
 		case len(p.wanted) > 0:
@@ -221,7 +230,7 @@ func (p *Pools) total(sum warren.Shape) warren.Shape {
 	return sum
 }
 
-// grow starts one clone for the smallest pool that is short, and reports whether it tried.
+// grow starts one clone for the smallest pool that is short and that its owner's quota has room for, and reports whether it tried.
 func (p *Pools) grow(ctx context.Context) bool {
 	p.mu.Lock()
 	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
@@ -230,11 +239,12 @@ func (p *Pools) grow(ctx context.Context) bool {
 	})
 	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })
 	p.mu.Unlock()
-	if len(short) == 0 {
+	next := slices.IndexFunc(short, func(s catalog.Snapshot) bool { return p.reserve(ctx, s) })
+	if next < 0 {
 		return false
 	}
-	id := short[0].ID
-	s, err := p.cfg.Start(ctx, short[0])
+	snapshot, id := short[next], short[next].ID
+	s, err := p.cfg.Start(ctx, snapshot)
 	if err != nil {
 		if p.retry[id] = time.Now().Add(afterFault); ctx.Err() == nil {
 			p.cfg.Log.Warn("fill a warm pool", "snapshot", id, "error", err)
@@ -242,11 +252,11 @@ func (p *Pools) grow(ctx context.Context) bool {
 		return true
 	}
 	// It goes once through all that a create will ask of it, which is quicker the second time.
-	boot.WarmUp(ctx, s.Agent(), short[0].RunConfig)
+	boot.WarmUp(ctx, s.Agent(), snapshot.RunConfig)
 	renamed := s.Sandbox
 	renamed.Name = "warm-" + renamed.ID[:8]
 	if s.Become(ctx, renamed) == nil {
-		boot.WarmUp(ctx, s.Agent(), short[0].RunConfig)
+		boot.WarmUp(ctx, s.Agent(), snapshot.RunConfig)
 	}
 	// From here on it must never be the reason that a sandbox is refused.
 	p.cfg.Ledger.Release(s.Sandbox.ID)

@@ -93,6 +93,9 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	return s, nil
 }
 
+// Catalog returns the one that names the snapshots.
+func (s *Store) Catalog() *catalog.Catalog { return s.cfg.Catalog }
+
 // Close ends the pulls.
 func (s *Store) Close() { s.cancel() }
 
@@ -118,6 +121,9 @@ func (s *Store) Image(ctx context.Context, snapshot catalog.Snapshot) (_ images.
 	if ctx.Err() != nil || errors.Is(err, warren.ErrNoCapacity) {
 		return image, nil, err
 	}
+	if s.nowhere(snapshot) {
+		s.noteImage(ctx, snapshot.ID, err)
+	}
 	return image, nil, warren.Errorf(warren.ErrBootFailed, "the image of snapshot %q is not on the node: %w", snapshot.Name, err)
 }
 
@@ -130,6 +136,10 @@ func (s *Store) pullAgain(ctx context.Context, snapshot catalog.Snapshot) error 
 	done := make(chan error, 1)
 	go func() {
 		_, release, err := s.cfg.Images.PullAgain(s.ctx, snapshot.DockerImage, snapshot.ImageDigest, login)
+		// It may have joined another user's pull, which that user's quota has ended.
+		for errors.Is(err, warren.ErrOverQuota) {
+			_, release, err = s.cfg.Images.PullAgain(s.ctx, snapshot.DockerImage, snapshot.ImageDigest, login)
+		}
 		if err == nil {
 			release()
 			s.cfg.Grew()

@@ -1,0 +1,47 @@
+package script
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/warren-sandbox/warren/internal/durable"
+)
+
+// asideDir is where a node puts what its catalog has forgotten.
+const asideDir = "set-aside"
+
+// setAside moves away the states of interpreters that a catalog from an old backup doesn't know, before a sweep would remove them.
+func (s *Service) setAside() {
+	// A cluster's catalog can't be older than the files unless it was restored, so what it doesn't know was deleted.
+	if s.catalog.Clustered() && !s.Cluster.Rewound() {
+		return
+	}
+	for _, id := range s.store.ids() {
+		_, err := s.catalog.Interpreter(id)
+		finished := slices.ContainsFunc(s.store.files(id), func(f storedFile) bool { return f.ref.Seq > 0 })
+		if err == nil || !finished {
+			continue
+		}
+		aside := filepath.Join(s.Dir, asideDir, id)
+		if err := s.store.moveOut(id, aside); err != nil {
+			s.stranded = append(s.stranded, id)
+			s.Log.Error("the catalog doesn't know this interpreter, and its state couldn't be set aside, so it stays", "interpreter", id, "error", err)
+			continue
+		}
+		s.Log.Warn("the catalog doesn't know this interpreter, so its state was set aside; remove it if it isn't wanted", "dir", aside)
+	}
+}
+
+// moveOut moves an interpreter's states into dir, beside any that are there.
+func (st store) moveOut(id, dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	for _, f := range st.files(id) {
+		if err := durable.Rename(f.path, filepath.Join(dir, filepath.Base(f.path))); err != nil {
+			return err
+		}
+	}
+	return os.Remove(filepath.Join(st.dir, id))
+}
