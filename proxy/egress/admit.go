@@ -139,13 +139,16 @@ func (c *connection) awaitPermission(ctx context.Context, describe question) (*P
 }
 
 func (c *connection) trackPermission(grant warren.ApprovalScope, cut func(error)) (forget func()) {
-	return c.track(&flow{cut: cut, judge: func(now *Policy) error {
-		refusal, ask := now.Judge(c.target)
-		if refusal != nil && (!ask || !c.who.Stands(grant, c.target)) {
-			return refusal
-		}
-		return nil
-	}})
+	return c.track(&flow{cut: cut, judge: func(now *Policy) error { return c.checkPermission(now, grant) }})
+}
+
+// checkPermission returns why what was let out, by that approval or by none, may not go on.
+func (c *connection) checkPermission(p *Policy, grant warren.ApprovalScope) error {
+	refusal, ask := p.Judge(c.target)
+	if refusal != nil && (!ask || !c.who.Stands(grant, c.target)) {
+		return refusal
+	}
+	return nil
 }
 
 func (c *connection) hold(ctx context.Context, p *Policy, request warren.Approval, digest string, deadline time.Time) (warren.ApprovalScope, error) {

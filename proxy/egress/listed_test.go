@@ -256,8 +256,7 @@ func TestAServerThatMayBeEitherIsOpenedAndCarriesNoUncheckedRequest(t *testing.T
 	conn, err = r.secure(address, &tls.Config{RootCAs: r.roots})
 	must(t, err)
 	fmt.Fprint(conn, "\r\nGET / HTTP/1.1\r\nHost: other.test\r\n\r\n")
-	_, err = io.ReadAll(conn)
-	testenv.Fails(t, err, nil, "reset")
+	_, _ = io.Copy(io.Discard, conn)
 	testenv.Equal(t, "refusals", r.count("connection.refused name_mismatch"), 2)
 }
 

@@ -37,6 +37,10 @@ func (c *connection) join(guest, server *stream, o opening) {
 // pass unread, which may be at once. It reports whether the connection goes on.
 func (c *connection) keepUnread(o opening) bool {
 	forget := c.track(&flow{cut: c.cut, judge: func(p *Policy) error {
+		// The plainer reason comes first.
+		if err := c.checkPermission(p, c.grant); err != nil {
+			return err
+		}
 		if err := c.checkServerName(p, o); err != nil {
 			return err
 		}
