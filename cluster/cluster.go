@@ -52,7 +52,9 @@ type Config struct {
 	Listen, Advertise string
 	// Join is a token, which a node that is already a member needs only to find the others again.
 	Join string
-	Log  *slog.Logger
+	// MinFreeDisk is as in [catalog.Config].
+	MinFreeDisk int64
+	Log         *slog.Logger
 }
 
 // Cluster is this node's part in one.
@@ -156,7 +158,7 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 	c.direct = c.network.Transport(peer.Calls)
 	c.Calls = indexed{c.direct, c}
 	c.Catalog, err = catalog.Open(ctx, catalog.Config{
-		Dir: c.in(CatalogDir), Node: name, Joining: id.Joined(), Log: c.cfg.Log,
+		Dir: c.in(CatalogDir), Node: name, Joining: id.Joined(), MinFreeDisk: c.cfg.MinFreeDisk, Log: c.cfg.Log,
 		Transport: func(node string, log hclog.Logger) raft.Transport {
 			return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 				Stream: c.network.RaftLayer(node), Logger: log, MaxPool: 3, Timeout: 10 * time.Second, MsgpackUseNewTimeFormat: true,
@@ -166,6 +168,7 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 			hints, _ := c.gossip.Of(node)
 			return hints.Format
 		},
+		LowOnReserve: c.lowOnReserve,
 		Ask: func(ctx context.Context, node string, r catalog.Request) (catalog.Answer, error) {
 			return peer.Call[catalog.Answer](ctx, c.direct, node, callCatalog, r)
 		},

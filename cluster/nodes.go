@@ -38,6 +38,7 @@ func (c *Cluster) ownHints() membership.Hints {
 	c.mu.Unlock()
 	h := hints()
 	h.Address, h.Stage, h.Format = address, stage, catalog.FormatVersion
+	h.LowOnReserve = c.Catalog.LowOnReserve()
 	if c.Catalog.Unreadable() != nil {
 		h.Stage = membership.Outdated
 	}
@@ -153,6 +154,16 @@ func (c *Cluster) Burden(name string) string {
 	}
 	if short > 0 {
 		return fmt.Sprintf("it has copies that too few other nodes do (%d)", short)
+	}
+	return ""
+}
+
+// lowOnReserve names another node that follows the catalog, and has little room left for it.
+func (c *Cluster) lowOnReserve() string {
+	for _, name := range c.gossip.LowOnReserve() {
+		if name != c.Catalog.Node() && c.Catalog.Member(name).Present() {
+			return name
+		}
 	}
 	return ""
 }

@@ -108,6 +108,11 @@ func (c *Catalog) Answer(ctx context.Context, r Request) Answer {
 }
 
 func (c *Catalog) commit(data []byte) Answer {
+	release, err := c.claimRoom(data)
+	if err != nil {
+		return Answer{Declined: true, Full: true}
+	}
+	defer release()
 	applied := c.raft.Apply(data, leaderWait)
 	switch err := c.await(applied); {
 	case isFull(err):

@@ -57,6 +57,10 @@ type Config struct {
 	Ask func(ctx context.Context, node string, r Request) (Answer, error)
 	// Reads returns the newest version of the catalog that another node reads, or zero if that node doesn't answer.
 	Reads func(node string) int
+	// LowOnReserve names another node that says [Catalog.LowOnReserve] of itself, or returns "".
+	LowOnReserve func() string
+	// MinFreeDisk is what the operator wants left free on the disk that Dir is on.
+	MinFreeDisk int64
 	// Joining has an empty catalog wait for a leader, where it would start a cluster of one.
 	Joining bool
 	Log     *slog.Logger
@@ -80,6 +84,7 @@ type Catalog struct {
 	settled                atomic.Uint64
 	reads, confirms, nudge rounds
 	taken                  takenProposals
+	room                   room
 	holds                  holds
 }
 
@@ -106,9 +111,13 @@ func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	if c.node, err = c.store.nodeName(cfg.Node, os.Hostname); err != nil {
 		return nil, err
 	}
+	if err := c.store.measure(); err != nil {
+		return nil, err
+	}
 	if err := c.startRaft(logger); err != nil {
 		return nil, err
 	}
+	c.room.keeper.Go(c.keepRoom)
 	for c.alone() {
 		if err = c.Barrier(ctx); !errors.Is(err, ErrNoQuorum) {
 			break
@@ -153,7 +162,7 @@ func (c *Catalog) startRaft(logger hclog.Logger) error {
 	if err != nil {
 		return err
 	}
-	r, err := raft.NewRaft(conf, c.state, logs, c.store, c.store.snapshots, c.transport)
+	r, err := raft.NewRaft(conf, c.state, logs, c.store, checkpointStore{c.store.snapshots, c}, c.transport)
 	if err != nil {
 		return err
 	}
@@ -165,13 +174,6 @@ func (c *Catalog) startRaft(logger hclog.Logger) error {
 	reload := r.ReloadableConfig()
 	reload.HeartbeatTimeout, reload.ElectionTimeout = heartbeat, heartbeat
 	return r.ReloadConfig(reload)
-}
-
-// KeepLongerLog suits the log to a node that has others.
-func (c *Catalog) KeepLongerLog() error {
-	reload := c.raft.ReloadableConfig()
-	reload.TrailingLogs, reload.SnapshotThreshold = clusterEntries, clusterEntries
-	return c.raft.ReloadConfig(reload)
 }
 
 // Compact writes a checkpoint now, as is otherwise done once the log has grown.
@@ -187,16 +189,12 @@ func (c *Catalog) Close() error {
 	if c.raft != nil {
 		err = c.raft.Shutdown().Error()
 	}
+	c.room.keeper.Wait()
 	return errors.Join(err, c.store.Close())
 }
 
 // Node returns this node's name, which never changes.
 func (c *Catalog) Node() string { return c.node }
-
-// Room returns [warren.ErrNoCapacity] while the disk is so full that the catalog
-// lives on its reserve. Creates check it themselves. Check it before any other
-// change that does nothing to free space.
-func (c *Catalog) Room() error { return c.store.reserve.fill(reserveBytes) }
 
 // await returns a future's error. Raft never answers some futures that are
 // queued when it shuts down.

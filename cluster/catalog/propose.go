@@ -47,8 +47,7 @@ func InTerm(ctx context.Context, term uint64) context.Context {
 // propose commits cmd and returns the state machine's verdict. Once it has been sent, ctx
 // no longer counts. Any error but [ErrInDoubt] means that nothing was changed.
 func (c *Catalog) propose(ctx context.Context, cmd command) error {
-	// Refusing here keeps a write that can't succeed from unseating the leader.
-	if err := c.store.reserve.fill(reserveStep); err != nil {
+	if err := c.checkRoom(cmd); err != nil {
 		return err
 	}
 	if err := c.checkVersion(ctx, cmd); err != nil {

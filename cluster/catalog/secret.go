@@ -52,7 +52,8 @@ func (c *Catalog) Secrets(user string) []Secret {
 	return c.state.secrets.find(ownedBy(user))
 }
 
-// PutSecret adds a secret or replaces it. It works on a full disk, since a leaked one can't wait.
+// PutSecret adds a secret or replaces it. A leaked one can't wait, so on a full disk
+// it can still be replaced by one that is short, or no longer than it was.
 func (c *Catalog) PutSecret(ctx context.Context, secret Secret) error {
 	now := time.Now().UTC()
 	secret.CreatedAt, secret.UpdatedAt, secret.Revision = now, now, 0

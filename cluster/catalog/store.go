@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -30,6 +31,12 @@ type store struct {
 	*raftboltdb.BoltStore
 	snapshots raft.SnapshotStore
 	reserve   *reserve
+	// checkpointBytes is the size of the checkpoint, and loggedBytes that of the entries after it.
+	checkpointBytes, loggedBytes atomic.Int64
+	// lentBytes is what the reserve has freed for a checkpoint that is being written.
+	lentBytes atomic.Int64
+	// grown is signalled when entries have been added.
+	grown chan struct{}
 
 	stopped     context.Context
 	stopWaiting context.CancelFunc
@@ -39,7 +46,7 @@ func openStore(dir string, logger hclog.Logger) (_ *store, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	s := &store{}
+	s := &store{grown: make(chan struct{}, 1)}
 	if s.reserve, err = openReserve(filepath.Join(dir, "reserve")); err != nil {
 		return nil, err
 	}
@@ -131,7 +138,46 @@ func (s *store) bootstrap(conf *raft.Config, transport raft.Transport, self raft
 func (s *store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
 
 func (s *store) StoreLogs(entries []*raft.Log) error {
-	return s.reserve.spend(func() error { return s.BoltStore.StoreLogs(entries) })
+	if err := s.reserve.spend(func() error { return s.BoltStore.StoreLogs(entries) }); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		s.loggedBytes.Add(entryBytes(entry))
+	}
+	select {
+	case s.grown <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// entryBytes counts what Raft and bbolt store beside the command too.
+func entryBytes(entry *raft.Log) int64 { return int64(len(entry.Data)) + 128 }
+
+// measure finds the sizes of what an earlier process stored.
+func (s *store) measure() error {
+	checkpoints, err := s.snapshots.List()
+	if err != nil {
+		return err
+	}
+	last, err := s.LastIndex()
+	if err != nil {
+		return err
+	}
+	var checkpointed uint64
+	if len(checkpoints) > 0 {
+		checkpointed = checkpoints[0].Index
+		s.checkpointBytes.Store(checkpoints[0].Size)
+	}
+	for index := last; index > checkpointed; index-- {
+		var entry raft.Log
+		if err := s.GetLog(index, &entry); err != nil {
+			// Raft says what is wrong with the log.
+			break
+		}
+		s.loggedBytes.Add(entryBytes(&entry))
+	}
+	return nil
 }
 
 func (s *store) DeleteRange(first, last uint64) error {

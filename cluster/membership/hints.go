@@ -39,6 +39,8 @@ type Hints struct {
 	Stage   Stage
 	// Format is the newest version of the catalog that it reads.
 	Format int
+	// LowOnReserve says that its disk is full, and its catalog has little of its reserve left.
+	LowOnReserve bool
 	// Capacity has no bounds, which are in the catalog.
 	Capacity warren.NodeCapacity
 	// Cached has the snapshots that it has templates of, and Warm its pools' sizes. Read them by [Mark].
@@ -55,18 +57,23 @@ func (h Hints) tags() map[string]string {
 		warm = append(warm, fmt.Sprint(mark, ":", h.Warm[mark]))
 	}
 	c := h.Capacity
-	return map[string]string{
+	tags := map[string]string{
 		"a": h.Address[:min(len(h.Address), 128)],
 		"n": fmt.Sprint(int(h.Stage), c.Machines, c.VCPUs, c.MemBytes>>20, c.FreeMemBytes/step, c.FreeDiskBytes/step),
 		"f": fmt.Sprint(h.Format),
 		"c": strings.Join(h.Cached[:min(len(h.Cached), maxCached)], " "),
 		"w": strings.Join(warm[:min(len(warm), maxWarm)], " "),
 	}
+	if h.LowOnReserve {
+		tags["r"] = "low"
+	}
+	return tags
 }
 
 func hintsOf(tags map[string]string) Hints {
 	h := Hints{Address: tags["a"], Cached: strings.Fields(tags["c"]), Warm: map[string]int{}}
 	h.Format, _ = strconv.Atoi(tags["f"])
+	h.LowOnReserve = tags["r"] == "low"
 	c := &h.Capacity
 	_, _ = fmt.Sscan(tags["n"], &h.Stage, &c.Machines, &c.VCPUs, &c.MemBytes, &c.FreeMemBytes, &c.FreeDiskBytes)
 	c.MemBytes, c.FreeMemBytes, c.FreeDiskBytes = c.MemBytes<<20, c.FreeMemBytes*step, c.FreeDiskBytes*step

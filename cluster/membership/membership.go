@@ -160,3 +160,15 @@ func (g *Gossip) Of(name string) (Hints, bool) {
 	hints, alive := g.alive[name]
 	return hints, alive
 }
+
+// LowOnReserve names the nodes that answer, and whose hints say so.
+func (g *Gossip) LowOnReserve() (names []string) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for name, hints := range g.alive {
+		if hints.LowOnReserve {
+			names = append(names, name)
+		}
+	}
+	return names
+}
