@@ -13,7 +13,6 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
 
 	"github.com/warren-sandbox/warren"
@@ -23,7 +22,9 @@ const blueprints = "/v1/blueprints"
 
 // ApplyOptions go with a blueprint.
 type ApplyOptions struct {
-	// Files holds the sources that it names. Only those are sent.
+	// Files holds the sources that it names. Only those are sent, less what .gitignore and
+	// .dockerignore files exclude from a directory. For a directory on disk, as from
+	// [os.DirFS], the .gitignore files above it in its repository count too.
 	Files fs.FS
 	// Log, if set, gets the build's steps and their output as they happen.
 	Log io.Writer
@@ -35,14 +36,14 @@ type ApplyOptions struct {
 // the build fails, or ctx ends, the last version stays in use. The Field of a
 // [warren.ErrInvalid] is a path in the spec's JSON, like "files.0.source".
 func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, opts ApplyOptions) (warren.Blueprint, error) {
-	names, err := sourcesOf(spec, opts.Files)
+	spec, members, err := planUpload(spec, opts.Files, opts.Log)
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
 	body, pipe := io.Pipe()
 	form, sent := multipart.NewWriter(pipe), make(chan error, 1)
 	go func() {
-		err := writeBlueprint(form, spec, opts.Files, names)
+		err := writeBlueprint(form, spec, opts.Files, members)
 		_ = pipe.CloseWithError(err)
 		sent <- err
 	}()
@@ -78,40 +79,7 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 	}
 }
 
-// sourcesOf lists the regular files that a blueprint's sources stand for.
-func sourcesOf(spec warren.BlueprintSpec, files fs.FS) ([]string, error) {
-	names := map[string]bool{}
-	add := func(field string, f *warren.BlueprintFile) error {
-		// The server says what is wrong with a source that leads out, or that wasn't sent.
-		if f == nil || f.Source == "" || files == nil || !fs.ValidPath(path.Clean(f.Source)) {
-			return nil
-		}
-		err := fs.WalkDir(files, path.Clean(f.Source), func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
-				return err
-			}
-			info, err := fs.Stat(files, name)
-			if names[name] = true; err == nil && !info.Mode().IsRegular() {
-				err = fmt.Errorf("%s is neither a regular file nor a link to one", name)
-			}
-			return err
-		})
-		if err != nil {
-			return warren.Invalidf(field+".source", "source %q can't be read: %w", f.Source, err)
-		}
-		return nil
-	}
-	var errs []error
-	for i, f := range spec.Files {
-		errs = append(errs, add(fmt.Sprintf("files.%d", i), &f))
-	}
-	for i, step := range spec.Setup {
-		errs = append(errs, add(fmt.Sprintf("setup.%d", i), step.File))
-	}
-	return slices.Sorted(maps.Keys(names)), cmp.Or(errs...)
-}
-
-func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.FS, names []string) error {
+func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.FS, members map[string]string) error {
 	part, err := form.CreateFormField("blueprint")
 	if err == nil {
 		err = json.NewEncoder(part).Encode(spec)
@@ -123,15 +91,15 @@ func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.
 		return err
 	}
 	archive := tar.NewWriter(part)
-	for _, name := range names {
-		if err := addFile(archive, files, name); err != nil {
-			return fmt.Errorf("send %s: %w", name, err)
+	for _, member := range slices.Sorted(maps.Keys(members)) {
+		if err := addFile(archive, member, files, members[member]); err != nil {
+			return fmt.Errorf("send %s: %w", members[member], err)
 		}
 	}
 	return cmp.Or(archive.Close(), form.Close())
 }
 
-func addFile(archive *tar.Writer, files fs.FS, name string) error {
+func addFile(archive *tar.Writer, member string, files fs.FS, name string) error {
 	f, err := files.Open(name)
 	if err != nil {
 		return err
@@ -139,7 +107,7 @@ func addFile(archive *tar.Writer, files fs.FS, name string) error {
 	defer f.Close()
 	info, err := f.Stat()
 	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), Mode: int64(info.Mode().Perm())})
+		err = archive.WriteHeader(&tar.Header{Name: member, Size: info.Size(), Mode: int64(info.Mode().Perm())})
 	}
 	if err == nil {
 		_, err = io.CopyN(archive, f, info.Size())

@@ -27,6 +27,8 @@ func blueprintApplyCommand() *cobra.Command {
 		Long: `Build a blueprint, and publish its snapshot under its name. FILE is a YAML file,
 or a directory that holds ` + blueprintFile + `, and by default the current one.
 
+A directory is sent without what .gitignore and .dockerignore exclude.
+
 Steps that haven't changed are reused. If the build fails or is interrupted, the
 last version stays in use.`,
 		Example: "  warren blueprint apply examples/coding\n  warren run --snapshot coding -- node -v",
