@@ -32,11 +32,14 @@ type Interpreter struct {
 
 // New returns an interpreter, which must be closed.
 func (e *Engine) New(config Config) (*Interpreter, error) {
-	in, err := e.start(config, e.compiled.Fresh(), ledger{})
+	tools, err := compileNew(config.Tools)
+	if err != nil {
+		return nil, err
+	}
+	in, err := e.start(config, tools, e.compiled.Fresh(), ledger{})
 	if err != nil || config.Setup == "" {
 		return in, err
 	}
-	tools := in.tools
 	in.tools, in.checkpoint, in.ledger.Last.Waiting = nil, in.machine.Image(quickjs.Image{}), true
 	err = in.step(context.Background(), func() error { return in.machine.Begin(config.Setup, sourceName(0)) })
 	if err == nil && in.ledger.Last.Error != nil {
@@ -50,8 +53,8 @@ func (e *Engine) New(config Config) (*Interpreter, error) {
 	return in, nil
 }
 
-func (e *Engine) start(config Config, image quickjs.Image, l ledger) (_ *Interpreter, err error) {
-	in := &Interpreter{engine: e, config: config, ledger: l}
+func (e *Engine) start(config Config, tools toolset, image quickjs.Image, l ledger) (_ *Interpreter, err error) {
+	in := &Interpreter{engine: e, config: config, tools: tools, ledger: l}
 	if in.config.Limits, err = config.Limits.Resolve(); err != nil {
 		return nil, err
 	}
@@ -59,9 +62,6 @@ func (e *Engine) start(config Config, image quickjs.Image, l ledger) (_ *Interpr
 		if err := checkKey(config.Key); err != nil {
 			return nil, err
 		}
-	}
-	if in.tools, err = compile(config.Tools); err != nil {
-		return nil, err
 	}
 	if in.machine, err = e.compiled.Start(image, in.config.Limits.MemoryBytes); err != nil {
 		return nil, err
@@ -169,7 +169,11 @@ func (in *Interpreter) Fork(config Config) (*Interpreter, error) {
 	if in.machine == nil {
 		return nil, errClosed
 	}
-	return in.engine.start(config, in.machine.Image(quickjs.Image{}), in.ledger.clone())
+	tools, err := compile(config.Tools)
+	if err != nil {
+		return nil, err
+	}
+	return in.engine.start(config, tools, in.machine.Image(quickjs.Image{}), in.ledger.clone())
 }
 
 // Close frees the interpreter, once the script stops running.

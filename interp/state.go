@@ -124,7 +124,11 @@ func (e *Engine) Restore(state []byte, config Config) (*Interpreter, error) {
 	if err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "%w: %w", ErrBadState, err)
 	}
-	return e.start(config, image, l)
+	tools, err := compile(config.Tools)
+	if err != nil {
+		return nil, err
+	}
+	return e.start(config, tools, image, l)
 }
 
 func (e *Engine) open(state, key []byte) (image quickjs.Image, l ledger, err error) {

@@ -3,6 +3,7 @@ package interp
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -37,6 +38,39 @@ type toolset map[string]tool
 
 var toolName = regexp.MustCompile(`^[A-Za-z_$][\w$-]*(\.[A-Za-z_$][\w$-]*)*$`)
 
+// CheckSchemaSizes refuses tools whose schemas are too deep or too large, without compiling them.
+// [Engine.New] and [Declarations] begin with it. [Engine.Restore] and [Interpreter.Fork] don't,
+// so that they take the tools that a state already has.
+func CheckSchemaSizes(tools []Tool) error {
+	var budget schema.Budget
+	for _, t := range tools {
+		if err := budget.Spend(t.InputSchema); err != nil {
+			return warren.Invalidf("tools", "the input schema of %.128s is too complex: %w", t.Name, err)
+		}
+		if err := budget.Spend(t.OutputSchema); err != nil {
+			return warren.Invalidf("tools", "the output schema of %.128s is too complex: %w", t.Name, err)
+		}
+	}
+	return nil
+}
+
+// compileNew is compile within the limits on schemas.
+func compileNew(tools []Tool) (toolset, error) {
+	if err := CheckSchemaSizes(tools); err != nil {
+		return nil, err
+	}
+	set, err := compile(tools)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range tools {
+		if err := set[t.Name].input.CheckReferences(); err != nil {
+			return nil, warren.Invalidf("tools", "the input schema of %s is too complex: %w", t.Name, err)
+		}
+	}
+	return set, nil
+}
+
 func compile(tools []Tool) (toolset, error) {
 	set := toolset{}
 	for _, t := range tools {
@@ -66,7 +100,7 @@ func (s toolset) names() []string { return slices.Sorted(maps.Keys(s)) }
 
 // Declarations returns TypeScript that declares the tools, for a prompt.
 func Declarations(tools []Tool) (string, error) {
-	set, err := compile(tools)
+	set, err := compileNew(tools)
 	if err != nil {
 		return "", err
 	}
@@ -92,7 +126,8 @@ func Declarations(tools []Tool) (string, error) {
 			out.WriteString(indent() + schema.Key(groups[len(open)]) + ": {\n")
 		}
 		args := "args"
-		if t.input.Check([]byte("{}"), func() error { return nil }) == nil {
+		// A check that is long enough to tick isn't worth finishing for this.
+		if t.input.Check([]byte("{}"), func() error { return errors.ErrUnsupported }) == nil {
 			args = "args?"
 		}
 		fmt.Fprintf(&out, "%s%s%s(%s: %s): Promise<%s>;\n", schema.Comment(t.Description, indent()),

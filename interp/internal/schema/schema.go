@@ -16,6 +16,8 @@ import (
 // Schema is a compiled schema, for one goroutine at a time. Nil accepts anything.
 type Schema struct {
 	compiled *jsonschema.Schema
+	// parts has every subschema.
+	parts []*jsonschema.Schema
 	// textBytes is the size of its source.
 	textBytes int
 	// steps and tick are those of the check in progress.
@@ -52,7 +54,7 @@ func Compile(text []byte) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Schema{compiled: compiled, textBytes: len(text)}
+	s := &Schema{compiled: compiled, parts: parts, textBytes: len(text)}
 	for _, part := range parts {
 		s.count(part)
 	}
