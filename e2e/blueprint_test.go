@@ -173,7 +173,7 @@ with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -
 		free()
 		u.awaitWarm(2)
 
-		must(t, n.Restart(t.Context(), "--pool-min-free-memory", fmt.Sprint(nodes[0].MemBytes)))
+		must(t, n.Restart(t.Context(), "--pool-min-free-memory", fmt.Sprint(nodes[0].MemBytes, "B")))
 		sb := u.create(served)
 		testenv.Equal(t, "machines with no pool", []any{u.sh(sb, "cat version"), len(hypervisors(n))}, []any{"2", 2})
 		u.remove(sb)

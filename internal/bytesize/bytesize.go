@@ -2,6 +2,7 @@
 package bytesize
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -14,15 +15,21 @@ type Size int64
 
 const units = "KMGT"
 
-var spelling = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([KMGT])(?:I?B|I)?|B)?$`)
+var spelling = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([KMGT])(?:I?B|I)?|(B))?$`)
 
-// Set reads a size like 512M, 2GiB or 1.5 gb. Every unit is a power of 1024.
+// ErrNoUnit is the error for a bare number, which could mean bytes, MiB or GiB.
+var ErrNoUnit = errors.New("needs a unit")
+
+// Set reads a size like 512M, 2GiB or 1.5 gb. Every unit is a power of 1024. Only zero needs none.
 func (s *Size) Set(text string) error {
 	parts := spelling.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
 	if parts == nil {
 		return fmt.Errorf("%q is not a size like 512MiB or 2GiB", text)
 	}
 	n, err := strconv.ParseFloat(parts[1], 64)
+	if parts[2] == "" && parts[3] == "" && n != 0 {
+		return fmt.Errorf("%s %w, as in %[1]sMiB or %[1]sGiB, or %[1]sB for bytes", parts[1], ErrNoUnit)
+	}
 	if parts[2] != "" {
 		n = math.Ldexp(n, 10*(strings.Index(units, parts[2])+1))
 	}

@@ -58,7 +58,10 @@ func TestAMistypedFileGetsTheLineAndTheCause(t *testing.T) {
 	for text, says := range map[string]string{
 		"imgae: x":                            `:2: the blueprint has no key "imgae"; did you mean "image"?`,
 		"memory: 1G":                          `:2: the blueprint has no key "memory"; check its indentation`,
-		"resources:\n  memory: 512":           `:3: memory needs a size like 512MiB or 2GiB, not "512"`,
+		"resources:\n  memory: 512":           ":3: memory needs a unit, as in 512MiB or 512GiB",
+		"resources:\n  disk: 8589934592":      ":3: disk needs a unit",
+		"resources:\n  memory: 512B":          `:3: memory needs a size like 512MiB or 2GiB, not "512B"`,
+		"ready_timeout: 5":                    ":2: ready_timeout needs a unit, as in 5s or 5m",
 		"resources:\n  vcpus: 0.5":            ":3: vcpus needs a whole number",
 		"resources: big":                      `:2: resources needs lines of "key: value"`,
 		"name: again":                         ":2: name is already set on line 1",

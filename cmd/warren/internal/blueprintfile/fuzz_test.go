@@ -20,7 +20,7 @@ env: {A: &a "1", B: *a}
 files: [{path: /a, content: x, mode: 0755}]
 setup:
   - ! true
-ready_timeout: 90
+ready_timeout: 90s
 `)
 	f.Add(`{"name": "\ud83d\ude00", "proxy_config": {"rules": [{"name": "r", "match_port": 1, "enabled": true, "env_vars": {"A": "1"}}]}}`)
 	f.Add("name: a\n\tpool: [\n---\n")

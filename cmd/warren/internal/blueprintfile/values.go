@@ -128,24 +128,31 @@ func (f *File) count(to *int, least int) reader {
 	})
 }
 
-func (f *File) size(to *int64) reader {
-	return f.parsed("a size like 512MiB or 2GiB", func(text string) bool {
-		// A size so small has lost its unit.
-		return (*bytesize.Size)(to).Set(text) == nil && *to >= 1<<20
-	})
+var bareNumber = regexp.MustCompile(`^\d+(\.\d+)?$`)
+
+// withUnit asks for the unit of a bare number, and suggests two.
+func (f *File) withUnit(small, large string, read reader) reader {
+	return func(key string, n *yaml.Node) {
+		text := strings.TrimSpace(n.Value)
+		if bareNumber.MatchString(text) && strings.Trim(text, "0.") != "" {
+			f.fail(n, "%s needs a unit, as in %s or %s", key, text+small, text+large)
+		}
+		read(key, n)
+	}
 }
 
-var bareNumber = regexp.MustCompile(`^\d+$`)
+func (f *File) size(to *int64) reader {
+	return f.withUnit("MiB", "GiB", f.parsed("a size like 512MiB or 2GiB", func(text string) bool {
+		return (*bytesize.Size)(to).Set(text) == nil && *to >= 1<<20
+	}))
+}
 
 func (f *File) seconds(to *int) reader {
-	return f.parsed("a time like 90s or 5m", func(text string) bool {
-		if bareNumber.MatchString(text) {
-			text += "s"
-		}
+	return f.withUnit("s", "m", f.parsed("a time like 90s or 5m", func(text string) bool {
 		d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
 		*to = int((d-1)/time.Second) + 1
 		return err == nil && d > 0
-	})
+	}))
 }
 
 // mode is always octal, as chmod has it.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cmd/warren/internal/config"
+	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
 type settings struct {
@@ -20,6 +22,7 @@ type settings struct {
 	cpus            int
 	verbose         bool
 	wait            time.Duration
+	cache           bytesize.Size
 	mirrors, hosts  []string
 }
 
@@ -33,6 +36,7 @@ func apply(t *testing.T, file string, args ...string) (settings, error) {
 	flags.IntVar(&s.cpus, "default-cpus", 1, "")
 	flags.BoolVar(&s.verbose, "verbose", false, "")
 	flags.DurationVar(&s.wait, "wait", 0, "")
+	flags.Var(&s.cache, "cache-size", "")
 	flags.StringArrayVar(&s.mirrors, "mirror", []string{"default"}, "")
 	flags.StringSliceVar(&s.hosts, "insecure", nil, "")
 	if err := flags.Parse(args); err != nil {
@@ -108,4 +112,13 @@ func TestAMissingFileIsAnError(t *testing.T) {
 	if !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestABareNumberIsAskedForItsUnit(t *testing.T) {
+	_, err := apply(t, "listen: here\ncache-size: 512\n")
+	testenv.Fails(t, err, warren.ErrInvalid, `warren.yaml:2: key "cache-size"`, "512 needs a unit, as in 512MiB")
+	_, err = apply(t, "wait: 60\n")
+	testenv.Fails(t, err, warren.ErrInvalid, `warren.yaml:1: key "wait"`, "with a unit")
+	_, err = apply(t, "cache-size: 0\nwait: 0\n")
+	testenv.Must(t, err)
 }
