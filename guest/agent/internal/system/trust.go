@@ -80,6 +80,9 @@ func (t *Trust) installForSystem(cas string) bool {
 			ok = put(path, cas) && ok
 		}
 	}
+	passwd, _ := os.ReadFile("/etc/passwd")
+	ok = installForNSS(ownNSSDir, cas, homesIn(string(passwd))) && ok
+	ok = installForFirefox() && ok
 	if !t.writeForJava() {
 		return false
 	}
@@ -113,6 +116,7 @@ func (t *Trust) Environment() map[string]string {
 	// A user may have removed one, and a variable that names no file stops a program.
 	if _, err := os.Stat(ownCAs); err == nil {
 		env[wire.ExtraCAsVariable] = ownCAs
+		env[playwrightPoliciesVariable] = firefoxPolicies
 	}
 	if info, err := os.Stat(t.bundle); err == nil && info.Mode().IsRegular() {
 		if !info.ModTime().Equal(t.copied) {
