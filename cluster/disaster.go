@@ -27,39 +27,85 @@ func setCatalogAside(dir string) error {
 	return durable.Rename(old, old+time.Now().UTC().Format(".before-20060102T150405.000"))
 }
 
-// Restore gives a node that is not running the catalog of a new generation, of which it is the
-// only member. An empty name means the one that it has, or else the host's.
+// Restore gives a node that is not running the catalog of a new generation, of which it is the only member.
+// The node gets what the directory has the files of, whatever it was called then. An empty
+// name means the one that it has, or else the one that it had, or else the host's.
 func Restore(dir, name string, exported []byte) (string, error) {
-	if _, err := os.Stat(filepath.Join(dir, CatalogDir)); err == nil {
-		own, err := catalog.NodeIn(filepath.Join(dir, CatalogDir))
-		if errors.Is(err, warren.ErrConflict) {
-			return "", err
-		} else if own != "" && name != "" && name != own {
-			return "", warren.Invalidf("name", "%s belongs to node %q, not %q", dir, own, name)
-		}
-		name = cmp.Or(name, own)
-	}
-	// A damaged identity is replaced like any other.
-	id, _ := peer.LoadIdentity(filepath.Join(dir, peerDir))
-	host, _ := os.Hostname()
-	name = cmp.Or(name, id.Name, host)
-	staged := filepath.Join(dir, CatalogDir+".restored")
-	if err := os.RemoveAll(staged); err != nil {
-		return "", err
-	}
-	made, err := catalog.Rebuild(staged, name, exported)
+	state, err := catalog.ParseExported(exported)
 	if err != nil {
 		return "", err
 	}
-	since := id.Leave().Since
-	id = peer.NewIdentity(name)
+	files, err := takeInventory(dir)
+	if err != nil {
+		return "", err
+	}
+	// A damaged identity is replaced like any other.
+	id, _ := peer.LoadIdentity(filepath.Join(dir, peerDir))
+	own, err := storedName(dir)
+	if err != nil {
+		return "", err
+	}
+	former := state.NodeWith(files)
+	if id.Joined() || state.Knows(own) {
+		// It has always had its name, and any other node's sandboxes have moved here.
+		former = ""
+	}
+	// A start before the restore leaves an empty catalog, in the new host's name.
+	if own != "" && name != "" && name != own && name != former {
+		return "", warren.Invalidf("name", "%s belongs to node %q, not %q", dir, own, name)
+	}
+	host, _ := os.Hostname()
+	name = cmp.Or(name, own, id.Name, former, host)
+	if former != "" && !state.Knows(name) {
+		state.RenameNode(former, name)
+	}
+	state.ClaimMoved(name, files)
+	exported, err = state.Bytes()
+	if err != nil {
+		return "", err
+	}
+	return name, replaceCatalog(dir, name, id.Leave().Since, exported)
+}
+
+// storedName returns the name in a directory's catalog, or "" if that is missing or damaged.
+func storedName(dir string) (string, error) {
+	if _, err := os.Stat(filepath.Join(dir, CatalogDir)); errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	name, err := catalog.NodeIn(filepath.Join(dir, CatalogDir))
+	if errors.Is(err, warren.ErrConflict) {
+		return "", err
+	}
+	return name, nil
+}
+
+// replaceCatalog also replaces the node's identity. since is as in [peer.Identity].
+func replaceCatalog(dir, name string, since int, exported []byte) error {
+	staged := filepath.Join(dir, CatalogDir+".restored")
+	if err := os.RemoveAll(staged); err != nil {
+		return err
+	}
+	made, err := catalog.Rebuild(staged, name, exported)
+	if err != nil {
+		return err
+	}
+	id := peer.NewIdentity(name)
 	id.Since = since
 	id.Authority = peer.Authority{Cluster: made.ID, Generation: made.Generation}
 	// Without its old CA, it can never again speak with the nodes of the old generation.
-	if err := cmp.Or(os.RemoveAll(filepath.Join(dir, peerDir)), id.Save(filepath.Join(dir, peerDir)), os.RemoveAll(filepath.Join(dir, generationFile)), setCatalogAside(dir)); err != nil {
-		return "", err
+	if err := os.RemoveAll(filepath.Join(dir, peerDir)); err != nil {
+		return err
 	}
-	return name, durable.Rename(staged, filepath.Join(dir, CatalogDir))
+	if err := id.Save(filepath.Join(dir, peerDir)); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(filepath.Join(dir, generationFile)); err != nil {
+		return err
+	}
+	if err := setCatalogAside(dir); err != nil {
+		return err
+	}
+	return durable.Rename(staged, filepath.Join(dir, CatalogDir))
 }
 
 // Recover is [Restore] from the node's own catalog, for a cluster that will never have a quorum again.

@@ -105,7 +105,7 @@ func (c *Cluster) admit(ctx context.Context, a application) (out admission, err 
 		return out, err
 	}
 	if !slices.ContainsFunc(c.Catalog.Cluster().Tokens, func(t catalog.JoinToken) bool { return t.Hash == hashOf(a.Secret) && time.Now().Before(t.ExpiresAt) }) {
-		return out, warren.Errorf(warren.ErrUnauthenticated, "the join token has expired, or a node's removal revoked it; make another with `warren cluster token`")
+		return out, warren.Errorf(warren.ErrUnauthenticated, "the join token has expired, or was revoked with a node or an admin key; make another with `warren cluster token`")
 	}
 	if err := c.checkApplicant(a); err != nil {
 		return out, err
@@ -180,7 +180,10 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	if err := setCatalogAside(c.cfg.Dir); err != nil {
 		return id, err
 	}
-	if err := cmp.Or(durable.WriteFile(c.cfg.SealKey, in.SealKey, 0o600), in.Roster.Save(c.in(peerDir))); err != nil {
+	if err := durable.WriteFile(c.cfg.SealKey, in.SealKey, 0o600); err != nil {
+		return id, err
+	}
+	if err := in.Roster.Save(c.in(peerDir)); err != nil {
 		return id, err
 	}
 	id = id.Leave()

@@ -79,7 +79,7 @@ func restoreCatalogCommand() *cobra.Command {
 	flags := cmd.Flags()
 	dir := flags.String("data-dir", localDataDir(), "the node's data `directory`")
 	keyPath := flags.String("seal-key", "", "the seal.key `file` of the cluster that was backed up (default: the one in the data directory)")
-	name := flags.String("name", "", "the node's name, if the directory is fresh (default: the host's)")
+	name := flags.String("name", "", "the node's name, if the directory has no catalog (default: that of the node whose files it has, or else the host's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		backup, err := os.ReadFile(args[0])
 		if err != nil {
