@@ -68,6 +68,8 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 	// Without a quorum, a revocation still counts on this node.
 	case r.Method == http.MethodDelete && strings.HasPrefix(path, "/v1/keys/"):
 		changes = false
+	case mayContain(r.Method, rest):
+		changes = false
 	case path == "/healthz", path == "/readyz", path == "/metrics", strings.HasPrefix(path, console.Path):
 		return nil
 	}
@@ -77,6 +79,15 @@ func (s *server) arrive(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set(staleHeader, "true")
 	}
 	return nil
+}
+
+// mayContain reports whether a request may be a stop or a network cut, which a sandbox's
+// own node does without a quorum. route is its path under the prefix.
+func mayContain(method, route string) bool {
+	parts := strings.Split(route, "/")
+	update := method == http.MethodPatch && len(parts) == 2
+	stop := method == http.MethodPost && len(parts) == 3 && parts[2] == "stop"
+	return parts[0] == "boxes" && (update || stop)
 }
 
 // reach has a request served by the node that owns its sandbox. It answers it, unless that is this node.

@@ -149,7 +149,7 @@ func (o proxyOrder) serveEgress(g *gate.Gate, id string) error {
 		return err
 	}
 	to := &net.TCPAddr{Port: int(o.Backend.Port())}
-	g.Connect(id, network.Sockets{TCP: diverted{listener, to}, DNS: resolver}, filepath.Join(o.Dir, "names"))
+	g.Connect(id, network.Sockets{TCP: diverted{listener, to}, DNS: resolver}, filepath.Join(o.Dir, "names"), false)
 	answer, err := dns.Exchange(new(dns.Msg).SetQuestion(backendName+".", dns.TypeA), resolver.LocalAddr().String())
 	if err != nil || len(answer.Answer) == 0 {
 		return errors.Join(errors.New("the proxy gave the backend no address"), err)

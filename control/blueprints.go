@@ -83,13 +83,16 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	builder.RunConfig = runConfigOf(builder.Sandbox, base)
 	job := blueprint.Job{Base: base, Fresh: a.Fresh, Sensitive: s.Sensitive, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
+	if a.Spec.Start != "" && c.catalog.Version() >= catalog.StartupSince {
+		s.Startup = catalog.Startup{Command: a.Spec.Start, Ready: a.Spec.Ready, ReadyTimeoutSeconds: a.Spec.ReadyTimeoutSeconds}
+	}
 
 	last, _ := c.findBlueprint(caller, s.Name)
 	held := len(last.Holders) == 0 && last.Replicas > 0 || len(c.catalog.Present(last.Holders)) > 0
 	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && held && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
-			last.Blueprint.Pool, last.Description = s.Blueprint.Pool, s.Description
+			last.Blueprint.Pool, last.Description, last.Startup = s.Blueprint.Pool, s.Description, s.Startup
 			return nil
 		})
 		return c.showBlueprint(s), err

@@ -176,6 +176,9 @@ func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n 
 	if n.carries("resources") || n.IncludeMemory {
 		s.VCPUs, s.CPUMillicores, s.MemBytes = sb.VCPUs, sb.CPUMillicores, sb.MemBytes
 	}
+	if n.IncludeMemory {
+		s.Startup = source.Startup
+	}
 	if n.carries("lifecycle") {
 		s.Lifecycle = catalog.Lifecycle{Carried: true, IdleTTLSeconds: sb.IdleTTLSeconds, DeleteAfterStopSeconds: sb.DeleteAfterStopSeconds, PreserveMemoryOnStop: sb.PreserveMemoryOnStop}
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/sandbox"
 )
 
 // Node is where sandboxes run and snapshots are built.
@@ -44,6 +45,9 @@ type Node interface {
 	Pause(ctx context.Context, id string) error
 	Restore(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error
 	Delete(ctx context.Context, id string) error
+	GiveOrder(id string, order sandbox.Order) error
+	Orders(id string) []sandbox.Order
+	CommitOrders(ctx context.Context, id string) error
 	Wait(ctx context.Context, id string) (catalog.Sandbox, error)
 	Stopped(ctx context.Context, id string, epoch uint64) (catalog.Sandbox, error)
 	Use(ctx context.Context, id string) (agent *client.Client, release func(), err error)

@@ -47,6 +47,9 @@ func (c *Control) Report(shown warren.Sandbox) warren.Sandbox {
 		shown.Replicas = len(c.catalog.Present(sb.Copies[0].Holders))
 	} else if len(c.catalog.Present([]string{sb.Node})) == 0 {
 		shown.Replicas = 0
+	} else if sb.Saved != "" {
+		// Even one that isn't persistent is on disk while it is paused.
+		shown.Replicas = 1
 	}
 	settled := sb.Resting() && !sb.Pausing && !sb.Leaving && (sb.Whole() || !c.catalog.Clustered())
 	shown.Replicated = sb.Empty() || settled && shown.Replicas >= c.catalog.ReplicasOf(sb)

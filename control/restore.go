@@ -9,8 +9,7 @@ import (
 )
 
 // RestoreSandbox replaces a sandbox's disk and memory with a snapshot's, and returns
-// it ready. All that can be checked or made beforehand is, so a refusal leaves the
-// sandbox as it was.
+// it ready. A restore that fails leaves the sandbox as it was.
 func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapshotRef string, restoreMemory *bool) (warren.Sandbox, error) {
 	sb, err := c.OwnSandbox(caller, ref)
 	if err != nil {

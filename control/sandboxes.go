@@ -11,6 +11,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/node/sandbox"
 )
 
 // settleWait is how long a stop or a delete waits for the machine to be gone
@@ -28,7 +29,7 @@ func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
 	if err != nil || !mayUse(caller.User, sb.Sandbox) && !caller.admin() {
 		return warren.Sandbox{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)
 	}
-	return seenBy(caller, sb), nil
+	return seenBy(caller, c.withOrders(sb)), nil
 }
 
 // seenBy keeps a sandbox's variables and rules, which often hold secrets, from all but its creator.
@@ -51,18 +52,6 @@ func (c *Control) OwnSandbox(caller Caller, ref string) (warren.Sandbox, error) 
 	return warren.Sandbox{}, errPrivate(sb)
 }
 
-// deletableSandbox is [Control.OwnSandbox] that also allows an admin, and tells the owner so.
-func (c *Control) deletableSandbox(caller Caller, ref string) (warren.Sandbox, error) {
-	if !caller.admin() {
-		return c.OwnSandbox(caller, ref)
-	}
-	sb, err := c.Sandbox(caller, ref)
-	if err == nil && sb.CreatedBy != caller.User {
-		c.record(caller, warren.Event{Type: "sandbox.delete_requested", User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name})
-	}
-	return sb, err
-}
-
 func checkAllUsers(caller Caller, allUsers bool) error {
 	if allUsers && !caller.admin() {
 		return warren.Errorf(warren.ErrForbidden, "only an admin can list what other users have")
@@ -77,7 +66,7 @@ func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox
 	}
 	for _, sb := range c.catalog.Sandboxes() {
 		if allUsers || sb.CreatedBy == caller.User {
-			list = append(list, seenBy(caller, sb))
+			list = append(list, seenBy(caller, c.withOrders(sb)))
 		}
 	}
 	return list, nil
@@ -85,9 +74,31 @@ func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox
 
 // UpdateSandbox changes a sandbox's settings. A new shape waits for its next boot.
 func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, s Settings) (warren.Sandbox, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	find := c.OwnSandbox
+	if caller.admin() {
+		find = c.Sandbox
+	}
+	sb, err := find(caller, ref)
+	switch {
+	case err != nil:
+	case sb.CreatedBy != caller.User:
+		err = c.containNetwork(ctx, caller, sb, s)
+	case !c.lacksQuorum(ctx):
+		return c.updateOwnSandbox(ctx, caller, sb, s)
+	case onlyCutsNetwork(s, sb.ProxyConfig):
+		err = c.giveOrder(caller, sb, sandbox.OrderCutNetwork)
+	default:
+		err = catalog.ErrNoQuorum
+	}
 	if err != nil {
-		return sb, err
+		return warren.Sandbox{}, err
+	}
+	return c.Sandbox(caller, sb.ID)
+}
+
+func (c *Control) updateOwnSandbox(ctx context.Context, caller Caller, sb warren.Sandbox, s Settings) (warren.Sandbox, error) {
+	if err := c.commitOrders(ctx, sb.ID); err != nil {
+		return warren.Sandbox{}, err
 	}
 	// Cutting a sandbox off can't wait for disk space.
 	if err := c.catalog.Room(); err != nil && s.ProxyConfig == nil {
@@ -151,8 +162,18 @@ func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string, d
 // StopSandbox shuts a sandbox down and keeps its disk, or pauses it if that is its
 // setting and dropMemory isn't set. A pause that fails within settleWait is an error.
 func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string, dropMemory bool) error {
-	before, err := c.halt(ctx, caller, ref, func(ctx context.Context, id string) error { return c.node.Stop(ctx, id, dropMemory) })
+	before, err := c.stoppableSandbox(caller, ref, "sandbox.stop_requested")
 	if err != nil {
+		return err
+	}
+	if c.lacksQuorum(ctx) {
+		order := sandbox.OrderShutDown
+		if before.PreserveMemoryOnStop && !dropMemory {
+			order = sandbox.OrderHalt
+		}
+		return c.giveOrder(caller, before.Sandbox, order)
+	}
+	if err := c.node.Stop(ctx, before.ID, dropMemory); err != nil {
 		return err
 	}
 	brief, cancel := context.WithTimeout(ctx, settleWait)
@@ -165,13 +186,14 @@ func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string, dr
 
 // PauseSandbox returns once a sandbox's memory and disk are safe, and its machine has ended.
 func (c *Control) PauseSandbox(ctx context.Context, caller Caller, ref string) error {
-	before, err := c.halt(ctx, caller, ref, func(ctx context.Context, id string) error {
-		if sb, _ := c.catalog.Sandbox(id); !sb.Persistent {
-			return warren.Errorf(warren.ErrConflict, "sandbox %q has persistent set to false, so it can't be paused", sb.Name)
-		}
-		return c.node.Pause(ctx, id)
-	})
+	before, err := c.stoppableSandbox(caller, ref, "sandbox.pause_requested")
 	if err != nil {
+		return err
+	}
+	if c.lacksQuorum(ctx) {
+		return catalog.ErrNoQuorum
+	}
+	if err := c.node.Pause(ctx, before.ID); err != nil {
 		return err
 	}
 	now, err := c.node.Stopped(ctx, before.ID, before.Epoch)
@@ -181,22 +203,18 @@ func (c *Control) PauseSandbox(ctx context.Context, caller Caller, ref string) e
 	return err
 }
 
-// halt asks for a stop or a pause, and returns the record from before.
-func (c *Control) halt(ctx context.Context, caller Caller, ref string, ask func(context.Context, string) error) (catalog.Sandbox, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+// stoppableSandbox is [Control.containableSandbox] that returns the record.
+func (c *Control) stoppableSandbox(caller Caller, ref, event string) (catalog.Sandbox, error) {
+	sb, err := c.containableSandbox(caller, ref, event)
 	if err != nil {
 		return catalog.Sandbox{}, err
 	}
-	before, err := c.catalog.Sandbox(sb.ID)
-	if err != nil {
-		return before, err
-	}
-	return before, ask(ctx, sb.ID)
+	return c.catalog.Sandbox(sb.ID)
 }
 
 // DeleteSandbox removes a sandbox and its disk.
 func (c *Control) DeleteSandbox(ctx context.Context, caller Caller, ref string) error {
-	sb, err := c.deletableSandbox(caller, ref)
+	sb, err := c.containableSandbox(caller, ref, "sandbox.delete_requested")
 	if err != nil {
 		return err
 	}
@@ -209,7 +227,7 @@ func (c *Control) DeleteSandboxes(ctx context.Context, caller Caller, refs []str
 	var ids []string
 	for i, ref := range refs {
 		var sb warren.Sandbox
-		if sb, errs[i] = c.deletableSandbox(caller, ref); errs[i] == nil {
+		if sb, errs[i] = c.containableSandbox(caller, ref, "sandbox.delete_requested"); errs[i] == nil {
 			errs[i], ids = c.delete(ctx, sb.ID), append(ids, sb.ID)
 		}
 	}

@@ -155,6 +155,10 @@ func TestCoreAGuestThatPanicsIsReportedAndCanBeWoken(t *testing.T) {
 		t.Error("the command's client was left waiting for a machine that had ended")
 	}
 	u.expect("GET", prefix+"/boxes/"+sb.ID+"/status", "", 200, "Kernel panic")
+	// It isn't persistent, and a command must not land on a blank machine unannounced.
+	u.expect("POST", prefix+"/"+sb.ID+"/execute", `{"command":"true"}`, 409, "lost its files", "Kernel panic", "start it")
+	_, err = u.StartSandbox(t.Context(), sb.ID)
+	must(t, err)
 	testenv.Equal(t, "output", u.sh(sb, "echo back"), "back")
 }
 

@@ -118,7 +118,6 @@ func TestPause(t *testing.T) {
 		_, err = u.ForkSandbox(t.Context(), sb.ID, 1)
 		fails(t, err, warren.ErrConflict, "start it first")
 		u.expect("POST", prefix+"/boxes", `{"persistent":false,"preserve_memory_on_stop":true}`, 422, "persistent")
-		fails(t, u.PauseSandbox(t.Context(), u.create(client.SandboxSpec{Persistent: new(false)}).ID), warren.ErrConflict, "persistent")
 	})
 }
 

@@ -64,11 +64,7 @@ func (c Caller) createSandbox(ctx context.Context, args createArgs) (result, err
 	if err != nil {
 		return nil, err
 	}
-	text := describeSandbox(sb)
-	if sb.IdleTTLSeconds > 0 && !sb.PreserveMemoryOnStop {
-		text += fmt.Sprintf("\nAfter %d seconds without a call it stops, which ends its background processes and keeps its files. The next call starts it again.", sb.IdleTTLSeconds)
-	}
-	return say(text), nil
+	return say(describeSandbox(sb)), nil
 }
 
 func (c Caller) listSandboxes(ctx context.Context, args paged) (result, error) {

@@ -39,8 +39,28 @@ type Sandbox struct {
 	Restoring bool `json:"restoring,omitempty"`
 	// Arriving says that its owner has yet to make its files from the first of Copies.
 	Arriving bool `json:"arriving,omitempty"`
+	// Cause says why it is at rest, if nobody asked for that.
+	Cause Cause `json:"cause,omitempty" since:"8"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
+}
+
+// Cause is why a sandbox came to rest by itself.
+type Cause string
+
+// The causes, which are recorded from version CausesSince of the catalog.
+const (
+	CauseIdle         Cause = "idle"
+	CauseMachineEnded Cause = "machine_ended"
+
+	CausesSince = 8
+)
+
+// CutNetwork denies the sandbox every host, and keeps its rules.
+func (s *Sandbox) CutNetwork() {
+	config := *cmp.Or(s.ProxyConfig, &warren.ProxyConfig{})
+	config.AccessControl = warren.AccessControl{DenyList: []string{"*"}}
+	s.ProxyConfig = &config
 }
 
 // Idempotency is what a retry of a create is known by.

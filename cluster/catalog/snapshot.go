@@ -27,6 +27,8 @@ type Snapshot struct {
 	Opaque Sealed `json:"opaque,omitzero"`
 	// Blueprint is set on a snapshot that one built.
 	Blueprint Blueprint `json:"blueprint,omitzero"`
+	// Startup is what was left running in its memory, and runs again after a boot.
+	Startup Startup `json:"startup,omitzero" since:"8"`
 	// Builder is the node that makes it ready. Empty means the only one that there was.
 	Builder string `json:"builder,omitempty"`
 	// Holders are the nodes that have all its files. Before it is in a cluster, it may name none.
@@ -55,6 +57,16 @@ type Blueprint struct {
 	Key  string `json:"key"`
 	Pool int    `json:"pool"`
 }
+
+// Startup is a blueprint's start command, and the check that says when its program is ready.
+type Startup struct {
+	Command             string `json:"command"`
+	Ready               string `json:"ready"`
+	ReadyTimeoutSeconds int    `json:"ready_timeout_seconds,omitempty"`
+}
+
+// StartupSince is the version of the catalog from which a snapshot has its [Startup].
+const StartupSince = 8
 
 // MemoryShape is the size at which the snapshot's memory resumes, or zero if it holds none.
 func (s Snapshot) MemoryShape() warren.Shape {

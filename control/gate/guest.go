@@ -29,13 +29,15 @@ type guest struct {
 	sb catalog.Sandbox
 	// assumed says that the catalog doesn't have that record.
 	assumed bool
+	// cut refuses every connection, ahead of the record.
+	cut bool
 	// policy is made from it when first needed.
 	policy *egress.Policy
 }
 
 // Connect is [sandbox.Egress]'s.
-func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string) sandbox.Link {
-	m := &guest{Gate: g, id: id, known: make(chan struct{})}
+func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string, cut bool) sandbox.Link {
+	m := &guest{Gate: g, id: id, cut: cut, known: make(chan struct{})}
 	m.admit = sync.OnceFunc(func() { close(m.known) })
 	m.link = g.proxy.Serve(m, sockets.TCP, sockets.DNS, namesFile)
 	g.mu.Lock()
@@ -64,6 +66,15 @@ func (m *guest) Assume(sb catalog.Sandbox) {
 	defer m.mu.Unlock()
 	m.assumed = true
 	m.take(sb)
+}
+
+func (m *guest) Cut(cut bool) {
+	// The record that takes a cut's place must be in force before that is lifted.
+	m.refresh()
+	m.mu.Lock()
+	m.cut = cut
+	m.mu.Unlock()
+	m.link.Review()
 }
 
 // refresh reads the record under the lock, so that an older one never replaces a newer.
@@ -116,6 +127,11 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 	defer m.mu.Unlock()
 	if m.policy == nil {
 		m.policy = m.policyFor(m.sb, m.assumed)
+	}
+	if m.cut {
+		shut := *m.policy
+		shut.Closed = policy.Refuse("deny_list *", "the sandbox's network was cut while its node had no quorum")
+		return &shut, nil
 	}
 	if !m.assumed && (m.sb.Arriving || !m.Holds(m.sb)) {
 		shut := *m.policy

@@ -13,12 +13,11 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/node/sandbox"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 const (
-	// startID is the command id by which sandboxes can follow the start command.
-	startID          = "start"
 	defaultReadyWait = 5 * time.Minute
 	// tellEvery is how often the log says why the check still fails.
 	tellEvery = 15 * time.Second
@@ -45,7 +44,7 @@ func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec,
 	if spec.Start != "" {
 		heading := "start: " + firstLine(spec.Start)
 		fmt.Fprintln(log, heading)
-		cmd, err := guest.Exec(waiting, wire.Exec{ID: startID, Command: spec.Start, Run: run, Background: true, TTL: wire.Never})
+		cmd, err := guest.Exec(waiting, wire.Exec{ID: sandbox.StartCommandID, Command: spec.Start, Run: run, Background: true, TTL: wire.Never})
 		if err != nil {
 			return failed(ctx, heading, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -30,16 +31,18 @@ type box struct {
 	dir  string
 	log  *slog.Logger
 	wake chan struct{}
-	// unanswered counts the idle checks in a row that the guest has ignored.
-	unanswered int
+	// home has its machines' directories and its console. It is dir, except in a restore's trial.
+	home string
+	// ordering is held while an [Order] is given or committed.
+	ordering sync.Mutex
+	// counters are the machine's, from the last look for work.
+	counters vmm.Counters
 	// frozen says that the machine may be paused, or its guest frozen.
 	frozen bool
 	// stray says that its files may be newer than the catalog, which has no place for them.
 	stray bool
 	// copyAfter is when a copy that failed may be tried again.
 	copyAfter time.Time
-	// link serves the machine's connections.
-	link Link
 	// phases are those of a start, until it is committed.
 	phases *phase.Timer
 
@@ -47,6 +50,8 @@ type box struct {
 	// so it reads that without the lock.
 	machine *vmm.Machine
 	agent   *client.Client
+	// link serves the machine's connections.
+	link Link
 	// epoch is the one that the machine was started for.
 	epoch uint64
 	// busy is set during a step, and stepped is closed at the end of each.
@@ -54,13 +59,19 @@ type box struct {
 	stepped chan struct{}
 	// unnamed keeps users out until the guest has been given its identity.
 	unnamed bool
-	// retiring keeps new users out while an idle stop is committed.
+	// warming keeps them out until its blueprint's program is ready after a boot.
+	warming bool
+	// retiring keeps new users out while an idle pause is committed.
 	retiring bool
 	// failure is why the last start or pause failed, and uncopied why the last copy did.
 	failure, uncopied error
 	// jobs wait for the owner to find the sandbox settled. gone is closed if it never will.
 	jobs []func(catalog.Sandbox)
 	gone chan struct{}
+	// restores don't wait for that, since they are also the way out for a sandbox that is stuck.
+	restores []func(catalog.Sandbox)
+	// orders are yet to be committed.
+	orders []Order
 	// review cancels the step's work if the record no longer calls for it.
 	review func()
 
@@ -69,8 +80,9 @@ type box struct {
 }
 
 func (m *Manager) newBox(id string) *box {
+	dir := filepath.Join(m.cfg.Dir, id)
 	return &box{
-		m: m, id: id, dir: filepath.Join(m.cfg.Dir, id), log: m.cfg.Booter.Log.With("sandbox", id),
+		m: m, id: id, dir: dir, home: dir, log: m.cfg.Booter.Log.With("sandbox", id),
 		wake: make(chan struct{}, 1), stepped: make(chan struct{}), gone: make(chan struct{}), review: func() {},
 	}
 }
@@ -99,7 +111,8 @@ func (b *box) hasEnded() bool {
 }
 
 func (b *box) serving(sb catalog.Sandbox) bool {
-	return b.machine != nil && b.epoch == sb.Epoch && !b.retiring && !b.unnamed && !b.hasEnded()
+	closed := b.retiring || b.unnamed || b.warming || stops(b.orders)
+	return b.machine != nil && b.epoch == sb.Epoch && !closed && !b.hasEnded()
 }
 
 // own takes steps until the sandbox is gone or the node closes.
@@ -145,7 +158,7 @@ var errGone = errors.New("the sandbox is gone")
 // step makes one move from what is there towards what the record says.
 func (b *box) step() (wait time.Duration, err error) {
 	sb, err := b.m.cfg.Catalog.Sandbox(b.id)
-	running := b.machine != nil
+	running, orders := b.machine != nil, b.m.Orders(b.id)
 	if !running && !sb.Leaving && (sb.Status != warren.SandboxProvisioning || !b.m.owns(sb)) {
 		// A create holds room for a machine from before its commit, and a move from before its hand-over.
 		b.m.cfg.Capacity.Release(b.id)
@@ -155,6 +168,10 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.disown()
 	case sb.Status == warren.SandboxDeleting:
 		return atOnce, b.remove()
+	case len(orders) > 0:
+		return b.obey(sb, orders)
+	case b.runNext(&b.restores, sb):
+		return atOnce, nil
 	case running && sb.Arriving:
 		// It ran elsewhere, or went back to a checkpoint, since this machine started.
 		return atOnce, b.destroy()
@@ -175,6 +192,8 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.shutDown(sb)
 	case running && sb.Status == warren.SandboxProvisioning:
 		return atOnce, b.announce(sb)
+	case running && b.warming:
+		return atOnce, b.awaitStartCommand(sb)
 	case !running && b.hasLostItsDisk(sb):
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
 			if checkpoint, safe := b.m.cfg.Catalog.Checkpoint(*sb); safe {
@@ -185,7 +204,7 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
 			if sb.Pausing, sb.Leaving = false, false; resting(sb.Status) {
 				// The host may have been down for longer than the sandbox is kept after a stop.
-				rest(sb, sb.Status, "its machine ended before it could be paused, so only its disk is kept")
+				b.m.restAfterEnd(sb, sb.Status, "its machine ended before it could be paused, so its memory is lost")
 			}
 		})
 	case sb.Status == warren.SandboxProvisioning && sb.Whole() && !b.marked(vmm.DiskFile):
@@ -198,9 +217,11 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.start(sb)
 	case !running && sb.Status == warren.SandboxReady:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
-			rest(sb, warren.SandboxStopped, "its machine ended while the node was down")
+			b.m.restAfterEnd(sb, warren.SandboxStopped, "its machine ended while the node was down")
 		})
-	case b.runJob(sb):
+	case !running && sb.Saved == "" && b.marked(savedDir):
+		return atOnce, b.dropMemory(sb)
+	case b.runNext(&b.jobs, sb):
 		return atOnce, nil
 	}
 	due := b.untilCopy(sb)
@@ -208,18 +229,19 @@ func (b *box) step() (wait time.Duration, err error) {
 	case due <= 0:
 		return atOnce, b.makeCopy(sb)
 	case running:
-		wait, err = b.stopIfIdle(sb)
+		wait, err = b.pauseIfIdle(sb)
 	default:
 		wait, err = b.deleteIfOverdue(sb)
 	}
 	return min(wait, due), err
 }
 
-func (b *box) runJob(sb catalog.Sandbox) bool {
+// runNext runs the first job in a queue, and reports whether there was one.
+func (b *box) runNext(queue *[]func(catalog.Sandbox), sb catalog.Sandbox) bool {
 	var job func(catalog.Sandbox)
 	b.locked(func() {
-		if len(b.jobs) > 0 {
-			job, b.jobs = b.jobs[0], b.jobs[1:]
+		if len(*queue) > 0 {
+			job, *queue = (*queue)[0], (*queue)[1:]
 		}
 	})
 	if job != nil {

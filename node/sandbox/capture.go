@@ -55,13 +55,18 @@ func (m *Manager) Capture(ctx context.Context, id string, memory bool) (*capture
 	case <-m.ctx.Done():
 	case <-b.gone:
 	}
+	return nil, catalog.Sandbox{}, m.whyGone(id, "captured")
+}
+
+// whyGone says why a sandbox's goroutine ended before it could do a job.
+func (m *Manager) whyGone(id, done string) error {
 	if m.ctx.Err() != nil {
-		return nil, catalog.Sandbox{}, errClosing
+		return errClosing
 	}
 	if _, err := m.cfg.Catalog.Sandbox(id); err == nil {
-		return nil, catalog.Sandbox{}, ErrMoved
+		return ErrMoved
 	}
-	return nil, catalog.Sandbox{}, warren.Errorf(warren.ErrNotFound, "the sandbox was deleted before it could be captured")
+	return warren.Errorf(warren.ErrNotFound, "the sandbox was deleted before it could be %s", done)
 }
 
 func (b *box) capture(ctx context.Context, sb catalog.Sandbox, memory bool) (*capture.Capture, error) {

@@ -18,14 +18,16 @@ const namesFile = "names"
 // Egress is the way out of a node's machines.
 type Egress interface {
 	// Connect serves a machine's sockets for the sandbox with that id. Until the
-	// catalog has that sandbox, its connections wait.
-	Connect(id string, sockets network.Sockets, namesFile string) Link
+	// catalog has that sandbox, its connections wait. cut is as in [Link.Cut].
+	Connect(id string, sockets network.Sockets, namesFile string, cut bool) Link
 }
 
 // Link is one machine's way out.
 type Link interface {
 	// Assume has it act for a record that the catalog will never have.
 	Assume(catalog.Sandbox)
+	// Cut refuses all its connections whatever its record says, or stops doing so.
+	Cut(bool)
 	Close()
 }
 
@@ -38,13 +40,16 @@ func (b *box) connect() {
 		b.note("the sandbox has no network: %v", err)
 		return
 	}
-	b.link = b.m.cfg.Egress.Connect(b.id, sockets, filepath.Join(b.dir, namesFile))
+	b.ordering.Lock()
+	defer b.ordering.Unlock()
+	link := b.m.cfg.Egress.Connect(b.id, sockets, filepath.Join(b.dir, namesFile), len(b.m.Orders(b.id)) > 0)
+	b.locked(func() { b.link = link })
 }
 
 func (b *box) disconnect() {
 	if b.link != nil {
 		b.link.Close()
-		b.link = nil
+		b.locked(func() { b.link = nil })
 	}
 }
 

@@ -34,6 +34,8 @@ const (
 	savedDir = "saved"
 	// shutdownWait is how long a guest has to put its writes on disk.
 	shutdownWait = 2 * time.Minute
+	// destroyWait is how long a hypervisor has to end once it is killed.
+	destroyWait = time.Minute
 	// answerWait is how long a guest has to show that it is there.
 	answerWait = 15 * time.Second
 )
@@ -51,7 +53,6 @@ func (b *box) mark(name string) error { return os.WriteFile(filepath.Join(b.dir,
 func (b *box) unmark(name string)     { _ = os.Remove(filepath.Join(b.dir, name)) }
 
 func (b *box) hold(m *vmm.Machine, epoch uint64) {
-	b.unanswered = 0
 	b.locked(func() {
 		b.machine, b.agent, b.epoch = m, client.New(m.Dial), epoch
 		b.failure, b.lastUsed = nil, time.Now()
@@ -69,6 +70,7 @@ func (b *box) adopt(ctx context.Context) error {
 	if err == nil {
 		b.unmark(spareMark)
 	}
+	b.loadOrders()
 	if err := b.doubt(ctx, sb); err != nil {
 		return err
 	}
@@ -84,7 +86,7 @@ func (b *box) adopt(ctx context.Context) error {
 			continue
 		}
 		epoch, _ := strconv.ParseUint(number, 10, 64)
-		if sb.Status == warren.SandboxProvisioning && epoch == sb.Epoch && !sb.Pausing {
+		if sb.Status == warren.SandboxProvisioning && epoch == sb.Epoch && !sb.Pausing || b.isTrial(epoch) {
 			// It was never handed to anyone, and may not have its own identity yet.
 			if err := m.Destroy(ctx); err != nil {
 				return err
@@ -97,6 +99,9 @@ func (b *box) adopt(ctx context.Context) error {
 		b.unnamed = b.frozen
 		b.m.cfg.Capacity.Hold(b.id, cmp.Or(m.Shape(), sb.Shape))
 		b.log.Info("adopted the sandbox's machine", "pid", m.PID())
+	}
+	if err := b.removeTrials(entries); err != nil {
+		return err
 	}
 	if cfg := b.m.cfg; cfg.Rewound && b.m.owns(sb) && sb.Saved == "" && b.marked(savedDir) {
 		aside := filepath.Join(cfg.AsideDir, b.id+"-paused")
@@ -159,7 +164,7 @@ func (b *box) shutDown(sb catalog.Sandbox) error {
 func (b *box) bury(sb catalog.Sandbox) error {
 	if b.epoch == sb.Epoch && !resting(sb.Status) {
 		why := "its machine ended: " + b.machine.Ending().Error()
-		if err := b.commit(sb, func(sb *catalog.Sandbox) { rest(sb, warren.SandboxStopped, why) }); err != nil {
+		if err := b.commit(sb, func(sb *catalog.Sandbox) { b.m.restAfterEnd(sb, warren.SandboxStopped, why) }); err != nil {
 			return err
 		}
 		b.note("the machine ended by itself")
@@ -183,13 +188,13 @@ func (b *box) destroy() error {
 	if b.machine == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(b.m.ctx), time.Minute)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(b.m.ctx), destroyWait)
 	defer cancel()
 	b.disconnect()
 	if err := b.machine.Destroy(ctx); err != nil {
 		return err
 	}
-	b.locked(func() { b.machine, b.agent, b.unnamed = nil, nil, false })
+	b.locked(func() { b.machine, b.agent, b.unnamed, b.warming = nil, nil, false, false })
 	b.frozen = false
 	b.unmark(frozenMark)
 	b.m.cfg.Capacity.Release(b.id)
@@ -200,5 +205,5 @@ func (b *box) destroy() error {
 func (b *box) note(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	b.log.Info("sandbox: " + text)
-	_, _ = fmt.Fprintf(consoleIn(b.dir), "%s%s %s\n", vmm.NotePrefix, time.Now().UTC().Format(time.RFC3339), text)
+	_, _ = fmt.Fprintf(consoleIn(b.home), "%s%s %s\n", vmm.NotePrefix, time.Now().UTC().Format(time.RFC3339), text)
 }

@@ -221,12 +221,8 @@ func (m *Manager) await(ctx context.Context, id string, then func(*box)) (catalo
 func (m *Manager) Use(ctx context.Context, id string) (agent *client.Client, release func(), err error) {
 	// Later tries are for a sandbox that went idle, or was stopped, meanwhile.
 	for range 3 {
-		if sb, err := m.cfg.Catalog.Sandbox(id); sb.FailoverCheckpointSeconds > 0 && !m.cfg.Leased() {
-			return nil, nil, ErrCutOff
-		} else if err != nil || sb.Status != warren.SandboxReady {
-			if err := m.Start(ctx, id, false); err != nil {
-				return nil, nil, err
-			}
+		if err := m.wakeForUse(ctx, id); err != nil {
+			return nil, nil, err
 		}
 		_, err := m.await(ctx, id, func(b *box) {
 			b.users++
@@ -242,6 +238,25 @@ func (m *Manager) Use(ctx context.Context, id string) (agent *client.Client, rel
 		}
 	}
 	return nil, nil, warren.Errorf(warren.ErrUnavailable, "the sandbox was stopped each time that it was woken")
+}
+
+func (m *Manager) wakeForUse(ctx context.Context, id string) error {
+	sb, err := m.cfg.Catalog.Sandbox(id)
+	switch {
+	case err != nil:
+		return err
+	case sb.FailoverCheckpointSeconds > 0 && !m.cfg.Leased():
+		return ErrCutOff
+	case sb.Status == warren.SandboxReady && !stops(m.Orders(id)):
+		return nil
+	}
+	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
+		// A request that was meant for the old machine must not land on a blank one.
+		if !sb.Persistent && sb.Resting() && sb.Cause == catalog.CauseMachineEnded {
+			return warren.Errorf(warren.ErrConflict, "sandbox %q has persistent set to false, and lost its files when %s; start it to get a blank one", sb.Name, sb.StatusMessage)
+		}
+		return m.start(sb, false)
+	})
 }
 
 // Console returns what a sandbox's machines have printed from offset on, and the next offset.

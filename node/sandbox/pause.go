@@ -22,12 +22,18 @@ import (
 func (m *Manager) Pause(ctx context.Context, id string) error { return m.pause(ctx, id, "") }
 
 func (m *Manager) pause(ctx context.Context, id, why string) error {
+	if err := m.CommitOrders(ctx, id); err != nil {
+		return err
+	}
 	for {
 		sb, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
 			// Only its user's pause calls off a move or a resume.
 			if why == "" {
 				leaveStopped(sb)
 				sb.Leaving = false
+				if sb.Cause == catalog.CauseIdle {
+					sb.Cause = ""
+				}
 			}
 			switch {
 			case !m.owns(*sb):
@@ -101,6 +107,7 @@ func (b *box) pause(sb catalog.Sandbox) error {
 	return b.commit(sb, func(sb *catalog.Sandbox) {
 		if sb.Pausing {
 			sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Pausing, sb.Leaving = warren.SandboxReady, err.Error(), nil, false, false
+			sb.Cause = ""
 		}
 	})
 }
@@ -125,6 +132,16 @@ func (b *box) save(ctx context.Context, sb catalog.Sandbox) error {
 			sb.Pausing = false
 		}
 	})
+}
+
+// dropMemory removes the capture of a sandbox that is no longer paused. One that is persistent keeps its disk.
+func (b *box) dropMemory(sb catalog.Sandbox) error {
+	if !sb.Persistent {
+		if err := os.RemoveAll(b.disk()); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(b.saved())
 }
 
 func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox, memory bool) (*capture.Capture, error) {

@@ -22,8 +22,7 @@ func (m *Manager) start(sb *catalog.Sandbox, dropMemory bool) error {
 		return errClosing
 	}
 	if dropMemory {
-		setSaved(sb, "")
-		sb.Pausing = false
+		forgetMemory(sb)
 	}
 	// A machine that is still being paused only has to carry on.
 	if !sb.Pausing {
@@ -41,38 +40,45 @@ func (m *Manager) start(sb *catalog.Sandbox, dropMemory bool) error {
 	return nil
 }
 
-// Stop asks for a sandbox to be shut down, or paused if that is its setting and
-// dropMemory isn't set. It does nothing to one that is stopped.
+// Stop asks for a sandbox to be shut down, or paused if that is its setting and dropMemory
+// isn't set. It does nothing to one that is stopped, unless only idleness paused it.
 func (m *Manager) Stop(ctx context.Context, id string, dropMemory bool) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		if err := alive(sb); err != nil || resting(sb.Status) {
-			leaveStopped(sb)
-			sb.Leaving = false
-			sb.Pausing = sb.Pausing && !dropMemory
+		if err := alive(sb); err != nil {
 			return err
 		}
-		sb.Pausing = sb.PreserveMemoryOnStop && !dropMemory && (sb.Status == warren.SandboxReady || sb.Pausing)
-		rest(sb, warren.SandboxStopped, "")
+		keepsMemory := sb.PreserveMemoryOnStop && !dropMemory
+		switch {
+		case !resting(sb.Status):
+			sb.Pausing = keepsMemory && (sb.Status == warren.SandboxReady || sb.Pausing)
+			rest(sb, warren.SandboxStopped, "")
+		case !keepsMemory && (sb.Cause == catalog.CauseIdle || !sb.Persistent):
+			// What a stop does must not depend on whether the sandbox had gone idle.
+			endPause(sb)
+		default:
+			leaveStopped(sb)
+			sb.Pausing = sb.Pausing && !dropMemory
+		}
+		sb.Leaving = false
 		return nil
 	})
 }
 
-// Restore asks for all that a sandbox holds to be replaced. edit gives it its new snapshot.
-func (m *Manager) Restore(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
-	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
-		if err := cmp.Or(alive(sb), edit(sb)); err != nil {
-			return err
-		}
-		if err := cmp.Or(m.cfg.Catalog.Room(), m.cfg.Capacity.Room(id, sb.Shape)); err != nil {
-			return err
-		}
-		setSaved(sb, "")
-		sb.Pausing, sb.Replicas, sb.Held = false, 0, warren.Shape{}
-		sb.Copies, sb.Arriving, sb.Leaving, sb.Restoring = nil, false, false, true
-		sb.Epoch++
-		provision(sb)
-		return nil
-	})
+// endPause makes a sandbox that is paused, or being paused, one that was shut down.
+func endPause(sb *catalog.Sandbox) {
+	if sb.Saved != "" || sb.Pausing || sb.Cause != "" {
+		rest(sb, warren.SandboxStopped, "")
+	}
+	forgetMemory(sb)
+}
+
+// forgetMemory has a paused sandbox's next start be a boot.
+func forgetMemory(sb *catalog.Sandbox) {
+	setSaved(sb, "")
+	sb.Pausing = false
+	if !sb.Persistent {
+		sb.Copies, sb.Arriving = nil, false
+	}
 }
 
 // Delete asks for a sandbox to be removed, with its disk, whichever node owns it.
@@ -85,6 +91,9 @@ func (m *Manager) Delete(ctx context.Context, id string) error {
 }
 
 func (m *Manager) request(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error {
+	if err := m.CommitOrders(ctx, id); err != nil {
+		return err
+	}
 	_, err := m.cfg.Catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
 		if !m.owns(*sb) {
 			return ErrMoved
@@ -100,10 +109,24 @@ func resting(s warren.SandboxStatus) bool {
 
 func rest(sb *catalog.Sandbox, status warren.SandboxStatus, why string) {
 	sb.Status, sb.StatusMessage, sb.StoppedAt = status, why, new(time.Now().UTC())
+	sb.Cause = ""
+}
+
+// restAfterEnd is [rest] for a sandbox whose machine ended when nobody had asked for that.
+func (m *Manager) restAfterEnd(sb *catalog.Sandbox, status warren.SandboxStatus, why string) {
+	rest(sb, status, why)
+	m.setCause(sb, catalog.CauseMachineEnded)
+}
+
+func (m *Manager) setCause(sb *catalog.Sandbox, cause catalog.Cause) {
+	if m.cfg.Catalog.Version() >= catalog.CausesSince {
+		sb.Cause = cause
+	}
 }
 
 func provision(sb *catalog.Sandbox) {
 	sb.Status, sb.StatusMessage, sb.StoppedAt = warren.SandboxProvisioning, "", nil
+	sb.Cause = ""
 }
 
 func alive(sb *catalog.Sandbox) error {

@@ -24,7 +24,7 @@ const (
 	notResumed = catalog.SuspendedMessage + ", but didn't start: "
 )
 
-// Suspend pauses every running sandbox that keeps its disk, for its next owner to resume.
+// Suspend pauses every running sandbox, for its next owner to resume.
 // One that can't be paused has its guest's writes put on disk, and runs on. No machine starts afterwards.
 func (m *Manager) Suspend(ctx context.Context) {
 	m.suspending.Store(true)
@@ -39,9 +39,6 @@ func (m *Manager) Suspend(ctx context.Context) {
 		giveUp(errors.New("the node has no quorum"))
 	}()
 	m.inParallel(func(sb catalog.Sandbox, b *box) {
-		if !sb.Persistent {
-			return
-		}
 		if err := b.suspend(ctx); err != nil {
 			b.log.Warn("the sandbox wasn't paused, so a restart of the host leaves it only its disk", "error", errors.Join(err, b.flush(ctx)))
 		}

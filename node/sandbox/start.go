@@ -35,6 +35,7 @@ func (b *box) start(sb catalog.Sandbox) error {
 	m, err := b.boot(phase.Watch(ctx, b.phases.End), sb)
 	if err == nil {
 		b.hold(m, sb.Epoch)
+		b.runStartCommand(ctx, sb)
 		return nil
 	}
 	b.m.cfg.Capacity.Release(b.id)
@@ -84,8 +85,8 @@ func (b *box) up(sb catalog.Sandbox) upFunc {
 
 func (b *box) spec(sb catalog.Sandbox, root string) vmm.Spec {
 	return vmm.Spec{
-		Dir: filepath.Join(b.dir, machinePrefix+strconv.FormatUint(sb.Epoch, 10)), Origin: vmm.ColdBoot,
-		Shape: sb.Shape, CPUMillicores: sb.CPUMillicores, Root: root, Disk: b.disk(), Console: consoleIn(b.dir),
+		Dir: filepath.Join(b.home, machinePrefix+strconv.FormatUint(sb.Epoch, 10)), Origin: vmm.ColdBoot,
+		Shape: sb.Shape, CPUMillicores: sb.CPUMillicores, Root: root, Disk: b.disk(), Console: consoleIn(b.home),
 	}
 }
 
