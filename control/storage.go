@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"strings"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/peer"
@@ -10,6 +11,8 @@ import (
 const (
 	callStorage  = "storage/1"
 	callPrefetch = "prefetch/1"
+	// userTemplatesVersion is the first of a cluster whose nodes all keep templates by user.
+	userTemplatesVersion = 8
 )
 
 // Storage says what a node's disk holds, and for whom, so only an admin may ask. Empty means this node.
@@ -25,23 +28,39 @@ func (c *Control) Storage(ctx context.Context, caller Caller, node string) (warr
 	return peer.Call[warren.Storage](ctx, c.cluster.Calls, node, callStorage, struct{}{})
 }
 
-// Prefetch returns once a node has all that a create of a snapshot needs. Empty means this node.
+// Prefetch returns once a node has all that the caller's create of a snapshot needs. Empty means this node.
 func (c *Control) Prefetch(ctx context.Context, caller Caller, ref, node string) error {
 	snapshot, err := c.usableSnapshot(caller, ref)
 	if err != nil {
 		return err
-	} else if node == "" || node == c.catalog.Node() {
-		_, err = c.prefetchHere(ctx, snapshot.ID)
-	} else if _, err = c.Node(caller, node); err == nil {
-		_, err = peer.Call[struct{}](ctx, c.cluster.Calls, node, callPrefetch, snapshot.ID)
 	}
+	shape := c.defaultShape(snapshot)
+	if err := c.catalog.CouldRun(caller.User, shape); err != nil {
+		return err
+	}
+	if node == "" || node == c.catalog.Node() {
+		return c.node.PrepareFor(ctx, caller.User, snapshot, shape)
+	}
+	if _, err := c.Node(caller, node); err != nil {
+		return err
+	}
+	request := snapshot.ID
+	if c.catalog.Version() >= userTemplatesVersion {
+		request += " " + caller.User
+	}
+	_, err = peer.Call[struct{}](ctx, c.cluster.Calls, node, callPrefetch, request)
 	return err
 }
 
-func (c *Control) prefetchHere(ctx context.Context, id string) (none struct{}, _ error) {
+// prefetchHere takes a snapshot's id, and after a space the user. With no user it prepares for the snapshot's owner.
+func (c *Control) prefetchHere(ctx context.Context, request string) (none struct{}, _ error) {
+	id, user, forUser := strings.Cut(request, " ")
 	snapshot, err := c.catalog.Snapshot(id)
 	if err != nil {
 		return none, err
 	}
-	return none, c.node.Prepare(ctx, snapshot, c.defaultShape(snapshot))
+	if !forUser {
+		return none, c.node.Prepare(ctx, snapshot, c.defaultShape(snapshot))
+	}
+	return none, c.node.PrepareFor(ctx, user, snapshot, c.defaultShape(snapshot))
 }

@@ -65,6 +65,15 @@ func userCopies(t *testing.T, n *nodeproc.Node) (names []string) {
 	return names
 }
 
+// readTemplates returns the manifests of a node's templates.
+func readTemplates(t *testing.T, n *nodeproc.Node) (text string) {
+	paths, _ := filepath.Glob(filepath.Join(n.DataDir(), "templates/*/template.json"))
+	for _, path := range paths {
+		text += readFile(t, path)
+	}
+	return text
+}
+
 func (u *user) pauseAndResume(sb warren.Sandbox) {
 	u.t.Helper()
 	must(u.t, u.PauseSandbox(u.t.Context(), sb.ID))
@@ -155,6 +164,8 @@ func TestLongUsersMapNoPageInCommonOnTheNodeThatTheyMoveTo(t *testing.T) {
 	f.settle()
 	var moved []warren.Sandbox
 	for _, u := range []*user{newUser(t, a.Node), newUser(t, a.Node)} {
+		must(t, u.PrefetchOn(t.Context(), warren.DefaultSnapshot, "b"))
+		contains(t, readTemplates(t, b.Node), u.name)
 		sb := u.create(client.SandboxSpec{Node: "a"})
 		_, err := u.MoveSandbox(t.Context(), sb.ID, "b")
 		must(t, err)

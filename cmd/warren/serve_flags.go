@@ -145,6 +145,7 @@ func (f *serveFlags) check() (err error) {
 	if err := cmp.Or(f.cluster.check(), f.egress.check()); err != nil {
 		return err
 	}
+	f.node.Images.Reach = f.egress.pullReach()
 	f.node.Capacity.DefaultDisk = f.shape.FSCapacityBytes
 	if f.node.GuestBinary == "" {
 		f.node.GuestBinary, err = findGuestBinary()

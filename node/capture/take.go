@@ -88,8 +88,13 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 		}
 		brief, cancel := context.WithTimeoutCause(ctx, freezeWait, fmt.Errorf("it didn't answer within %s; see its console with `warren logs`", freezeWait))
 		defer cancel()
+		agent := client.New(m.Dial)
+		freeze := agent.Freeze
+		if kind == DiskOnly {
+			freeze = agent.FreezeForDisk
+		}
 		// Clones inherit this timer, and must have been given up on before it thaws them.
-		if err := client.New(m.Dial).Freeze(brief, 2*s.booter.Timeout+30*time.Second); err != nil {
+		if err := freeze(brief, 2*s.booter.Timeout+30*time.Second); err != nil {
 			return warren.Errorf(warren.ErrConflict, "the guest didn't get ready to be captured: %v", err)
 		}
 		waypoint.Pass("frozen")
