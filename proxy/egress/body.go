@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 
@@ -29,30 +30,64 @@ var (
 	errAnswersFull = errors.New("it answered, and the node is already decoding as many of the sandbox's compressed answers as it will")
 )
 
-// heldBody accounts for what one request has in memory.
+// heldBody accounts for what one request has in memory. It is safe for concurrent use.
 type heldBody struct {
 	ctx    context.Context
 	budget *semaphore.Weighted
-	bytes  int64
 	// full is the error if the budget has no room in time.
 	full error
+
+	mu    sync.Mutex
+	bytes int64
+	// released says that the request is over. The copying of an upgraded connection can outlast it.
+	released bool
 }
 
 // Reserve is [mask.Budget]'s.
 func (h *heldBody) Reserve(bytes int64) error {
+	if h.TryReserve(bytes) {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(h.ctx, dialWait)
 	defer cancel()
-	if h.budget.Acquire(ctx, bytes) != nil {
+	if h.budget.Acquire(ctx, bytes) != nil || !h.keep(bytes) {
 		return h.full
 	}
-	h.bytes += bytes
 	return nil
+}
+
+// TryReserve is [mask.Budget]'s.
+func (h *heldBody) TryReserve(bytes int64) bool {
+	return h.budget.TryAcquire(bytes) && h.keep(bytes)
+}
+
+// keep counts bytes that were acquired, or gives them back if the request is over.
+func (h *heldBody) keep(bytes int64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.released {
+		h.budget.Release(bytes)
+		return false
+	}
+	h.bytes += bytes
+	return true
 }
 
 // Free is [mask.Budget]'s.
 func (h *heldBody) Free(bytes int64) {
-	h.bytes -= bytes
-	h.budget.Release(bytes)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.released {
+		h.bytes -= bytes
+		h.budget.Release(bytes)
+	}
+}
+
+func (h *heldBody) release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.released = true
+	h.budget.Release(h.bytes)
 }
 
 // peek returns the start of a request's body, and whether that is all. The request keeps the whole.
@@ -72,8 +107,6 @@ func (h *heldBody) peek(r *http.Request, limit int64) (data []byte, whole bool, 
 	r.Body = readCloser{io.MultiReader(bytes.NewReader(data), r.Body), r.Body}
 	return data[:min(int64(len(data)), limit)], int64(len(data)) <= limit, err
 }
-
-func (h *heldBody) release() { h.budget.Release(h.bytes) }
 
 // describe is the [question] for a request.
 func (x *exchange) describe() (_ warren.Approval, digest string, err error) {

@@ -25,45 +25,114 @@ func askPlain(h http.Header, signed []string) {
 	}
 }
 
-// conceal masks an answer. One that is compressed all the same is passed on plain,
-// unless it is a stored object, whose checksum is of its compressed bytes.
-func conceal(resp *http.Response, secrets mask.Secrets, stored bool, budget mask.Budget) error {
+// conceal masks an answer. On error it closes it.
+func (x *exchange) conceal(resp *http.Response) (*http.Response, error) {
+	secrets := x.w.secrets
 	secrets.Header(resp.Header)
 	secrets.Header(resp.Trailer)
 	if conn, upgraded := resp.Body.(io.ReadWriteCloser); upgraded && resp.StatusCode == http.StatusSwitchingProtocols {
 		masked := secrets.Stream(conn)
 		if strings.EqualFold(resp.Header.Get("Upgrade"), "websocket") {
-			masked = secrets.WebSocket(conn)
+			masked = secrets.WebSocket(conn, &x.decoding)
 		}
 		resp.Status, resp.Body = "", upgradedBody{masked, conn}
-		return nil
+		return resp, nil
 	}
 	if resp.Body == http.NoBody || resp.Request.Method == http.MethodHead || resp.StatusCode == http.StatusNotModified {
-		return nil
+		return resp, nil
 	}
-	codings := mask.Codings(resp.Header["Content-Encoding"])
-	if stored && resp.StatusCode/100 == 2 {
-		codings = nil
-	}
-	body, err := mask.Decode(resp.Body, codings, budget)
+	masked, err := x.maskBody(resp)
 	if err != nil {
-		return err
+		_ = resp.Body.Close()
+		return nil, err
 	}
-	grpc, packing := isGRPC(resp.Header), resp.Header.Get("Grpc-Encoding")
+	// The trailers are all there once the body has ended.
+	resp.Body = readCloser{endWatcher{masked, func() { secrets.Header(resp.Trailer) }}, masked}
+	return resp, nil
+}
+
+// maskBody returns an answer's body, masked, and makes its head agree. A coding that was only for the way is undone.
+func (x *exchange) maskBody(resp *http.Response) (io.ReadCloser, error) {
+	codings := mask.Codings(resp.Header["Content-Encoding"])
+	kept := ""
+	if len(codings) == 1 && x.isStored(resp, codings[0]) {
+		kept, codings = codings[0], nil
+	}
+	decoded, err := mask.Decode(resp.Body, codings, &x.decoding)
+	if err != nil {
+		return nil, err
+	}
 	if len(codings) > 0 {
 		resp.Header.Del("Content-Encoding")
+		forgetLength(resp)
 	}
-	if len(codings) > 0 || grpc && packing != "" {
-		resp.Header.Del("Content-Length")
-		resp.ContentLength = -1
+	if isGRPC(resp.Header) {
+		packing := resp.Header.Get("Grpc-Encoding")
+		if packing != "" {
+			forgetLength(resp)
+		}
+		return readCloser{x.w.secrets.GRPC(decoded, packing, &x.decoding), resp.Body}, nil
 	}
-	if grpc {
-		body = secrets.GRPC(body, packing, budget)
-	} else {
-		body = secrets.Stream(body)
+
+	body := maskedBody{x.w.secrets.Body(decoded, kept, &x.decoding), resp.Body}
+	if resp.ContentLength < 0 && (kept == "" || mask.IsGzip(kept)) {
+		return body, nil
 	}
-	resp.Body = readCloser{body, trailed{resp, resp.Body, secrets}}
-	return nil
+	rewritten, err := body.Settle()
+	if err != nil {
+		body.Body.Close()
+		return nil, err
+	}
+	if rewritten {
+		describeRewritten(resp, kept)
+	}
+	return body, nil
+}
+
+// isStored reports whether an answer's coding is part of a file, whose checksum is of its compressed bytes.
+func (x *exchange) isStored(resp *http.Response, coding string) bool {
+	if resp.StatusCode/100 != 2 {
+		return false
+	}
+	if x.injection.Stored || resp.Header.Get("X-Amz-Request-Id") != "" || resp.StatusCode == http.StatusPartialContent {
+		return true
+	}
+	// Some servers label a .tar.gz so. A guest that didn't ask for the coding will save what it gets.
+	accepted := strings.Contains(strings.ToLower(x.r.Header.Get("Accept-Encoding")), "gzip")
+	return mask.IsGzip(coding) && !accepted && validator(resp.Header) != ""
+}
+
+func describeRewritten(resp *http.Response, coding string) {
+	forgetLength(resp)
+	forgetChecksums(resp.Header)
+	resp.Header.Del("X-Goog-Hash")
+	if mask.Decodes(coding) && !mask.IsGzip(coding) {
+		resp.Header.Del("Content-Encoding")
+	}
+}
+
+func forgetLength(resp *http.Response) {
+	resp.Header.Del("Content-Length")
+	resp.ContentLength = -1
+}
+
+// forgetChecksums drops those that are of the body as the server sent it.
+func forgetChecksums(h http.Header) {
+	for name := range h {
+		if name == "Content-Md5" || name == "Content-Digest" || strings.HasPrefix(name, "X-Amz-Checksum-") {
+			delete(h, name)
+		}
+	}
+}
+
+type maskedBody struct {
+	*mask.Body
+	under io.Closer
+}
+
+func (m maskedBody) Close() error {
+	m.Body.Close()
+	return m.under.Close()
 }
 
 type upgradedBody struct {
@@ -76,17 +145,4 @@ func (u upgradedBody) CloseWrite() error {
 		return conn.CloseWrite()
 	}
 	return u.Close()
-}
-
-// trailed masks an answer's trailers, which are all there once its body is closed.
-type trailed struct {
-	resp    *http.Response
-	body    io.Closer
-	secrets mask.Secrets
-}
-
-func (t trailed) Close() error {
-	err := t.body.Close()
-	t.secrets.Header(t.resp.Trailer)
-	return err
 }

@@ -29,8 +29,11 @@ type exchange struct {
 	w              *watchedWriter
 	r              *http.Request
 	held, decoding heldBody
-	// stored is [credential.Injection.Stored].
-	stored bool
+	// injection is what was added to the last request that was sent for it. Ranges can take several.
+	injection credential.Injection
+	// known has the secrets that outlast a request, and fleeting those that don't.
+	known    knownSecrets
+	fleeting []string
 }
 
 func (s *site) forward(w *watchedWriter, r *http.Request) {
@@ -113,35 +116,59 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 // send follows no redirect: the guest does, and its next request is judged afresh.
 func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
-	var secrets, signed []string
+	wanted := wantedRanges(out)
+	if len(wanted) > 0 && p.Credentials.Covers(x.target) {
+		return x.sendRanges(out, p, wanted)
+	}
+	out, err := x.prepare(out, p)
+	if err != nil {
+		return nil, err
+	}
+	return x.sendAsAsked(out, p)
+}
+
+// prepare adds a request's credentials, and notes what its answer must be kept free of.
+func (x *exchange) prepare(out *http.Request, p *Policy) (*http.Request, error) {
+	var secrets mask.Secrets
+	var err error
 	if p.Credentials.Covers(x.target) {
-		done, err := p.Credentials.Inject(credential.Request{Request: out, Target: x.target, Peek: func(limit int64) ([]byte, bool, error) { return x.held.peek(out, limit) }})
-		secrets = slices.Concat(x.remember(done.Sent), p.Credentials.Secrets(x.target), []string{done.Fleeting})
-		if x.w.secrets, x.stored = mask.New(secrets...), done.Stored; err != nil {
-			return nil, err
-		}
-		signed = done.GuestSigned
-		if len(done.Sent) > 0 {
-			event := x.event()
-			event.Type, event.Rule, event.Secrets = "credential.injected", done.Rule, done.Secrets
-			// Only a server that was verified gets this far.
-			out = out.WithContext(httptrace.WithClientTrace(out.Context(), &httptrace.ClientTrace{WroteHeaders: func() { x.who.Record(event) }}))
-		}
+		peek := func(limit int64) ([]byte, bool, error) { return x.held.peek(out, limit) }
+		x.injection, err = p.Credentials.Inject(credential.Request{Request: out, Target: x.target, Peek: peek})
+		x.known = x.masking.remember(slices.Concat(x.injection.Sent, p.Credentials.Secrets(x.target)))
+		x.fleeting = append(x.fleeting, x.injection.Fleeting)
+		secrets = x.known.With(x.fleeting...)
 	}
 	if x.proxy != nil && x.proxy.User != nil {
-		x.w.secrets = mask.New(append(secrets, proxyLogin(x.proxy))...)
+		secrets = secrets.With(proxyLogin(x.proxy))
 	}
-	if len(x.w.secrets) > 0 {
-		askPlain(out.Header, signed)
+	x.w.secrets = secrets
+	if err != nil {
+		return nil, err
 	}
+	if !secrets.Empty() {
+		askPlain(out.Header, x.injection.GuestSigned)
+	}
+	if len(x.injection.Sent) == 0 {
+		return out, nil
+	}
+	event := x.event()
+	event.Type, event.Rule, event.Secrets = "credential.injected", x.injection.Rule, x.injection.Secrets
+	// Only a server that was verified gets this far.
+	trace := &httptrace.ClientTrace{WroteHeaders: func() { x.who.Record(event) }}
+	return out.WithContext(httptrace.WithClientTrace(out.Context(), trace)), nil
+}
+
+// sendAsAsked sends a request that is prepared, with any range as the guest gave it.
+func (x *exchange) sendAsAsked(out *http.Request, p *Policy) (*http.Response, error) {
 	resp, err := x.transportFor(x.r).RoundTrip(out)
-	if err != nil || len(x.w.secrets) == 0 {
+	if err != nil || x.w.secrets.Empty() {
 		return resp, err
 	}
-	if err := conceal(resp, x.w.secrets, x.stored, &x.decoding); err != nil {
-		return nil, errors.Join(err, resp.Body.Close())
+	if p.Credentials.Covers(x.target) && !x.rangeIsSigned() && isChosenPiece(out, resp) {
+		_ = resp.Body.Close()
+		return nil, errUncutRange
 	}
-	return resp, nil
+	return x.conceal(resp)
 }
 
 type readCloser struct {

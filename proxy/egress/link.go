@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,8 +25,6 @@ const (
 	// HTTP/2 connections get manyStreams each out of maxStreams, and then fewStreams. A
 	// stream holds its head in memory until the guest reads its answer, even a refusal.
 	maxStreams, manyStreams, fewStreams = 2000, 100, 4
-	// maxRemembered is how many of the secrets that were last sent are masked in every answer.
-	maxRemembered = 16
 )
 
 // Link serves one guest.
@@ -48,8 +45,8 @@ type Link struct {
 
 	mu    sync.Mutex
 	flows map[*flow]bool
-	// sent has the secrets that were last sent, the newest first.
-	sent []string
+
+	masking masking
 }
 
 // Serve answers a guest's sockets, until the link is closed. Each connection that tcp
@@ -129,18 +126,4 @@ func (l *Link) target(to netip.AddrPort) (t policy.Target, unknown error) {
 		return policy.Target{Host: name, Port: t.Port}, nil
 	}
 	return t, policy.Refuse("unknown_address", "%s stands for no name that the sandbox has lately looked up; look the name up again", t.Host)
-}
-
-// remember notes secrets that are being sent, and returns them with the others that lately were.
-func (l *Link) remember(secrets []string) []string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all := slices.Clone(secrets)
-	for _, old := range l.sent {
-		if !slices.Contains(secrets, old) {
-			all = append(all, old)
-		}
-	}
-	l.sent = slices.Clone(all[:min(len(all), maxRemembered)])
-	return all
 }

@@ -1,4 +1,64 @@
 package egress
 
-// masking is what a link keeps from one request to the next, to mask their answers.
-type masking struct{}
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/warren-sandbox/warren/proxy/egress/mask"
+)
+
+// The secrets that were last in use are masked in every answer, up to this many and this size in all.
+const (
+	maxRememberedSecrets = 256
+	maxRememberedBytes   = 512 << 10
+)
+
+// masking is what a link keeps from one request to the next, to mask their answers. Its zero value is ready to use.
+type masking struct {
+	checks fileChecks
+
+	mu sync.Mutex
+	// lastUse has the secrets in known, each with the number of the last call that named it.
+	lastUse map[string]int
+	calls   int
+	known   knownSecrets
+}
+
+// knownSecrets are those of a link at some time. generation differs whenever they do.
+type knownSecrets struct {
+	mask.Secrets
+	generation int
+}
+
+// remember notes secrets that are in use, and returns them with the others that lately were.
+func (m *masking) remember(values []string) knownSecrets {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.lastUse == nil {
+		m.lastUse = map[string]int{}
+	}
+	m.calls++
+	before := len(m.lastUse)
+	for _, value := range values {
+		m.lastUse[value] = m.calls
+	}
+	if len(m.lastUse) > before {
+		m.forgetOldest()
+		m.known = knownSecrets{mask.New(slices.Collect(maps.Keys(m.lastUse))...), m.calls}
+	}
+	return m.known
+}
+
+// forgetOldest never forgets a secret that is in use now.
+func (m *masking) forgetOldest() {
+	newestFirst := slices.SortedFunc(maps.Keys(m.lastUse), func(a, b string) int { return cmp.Compare(m.lastUse[b], m.lastUse[a]) })
+	size := 0
+	for i, value := range newestFirst {
+		size += len(value)
+		if m.lastUse[value] < m.calls && (i >= maxRememberedSecrets || size > maxRememberedBytes) {
+			delete(m.lastUse, value)
+		}
+	}
+}

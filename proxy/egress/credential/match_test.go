@@ -5,7 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/proxy/egress/mask"
+	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
 func TestAPathMatchesOnlyIfEveryServerWouldAgreeOnIt(t *testing.T) {
@@ -54,4 +57,14 @@ func TestARequestIsSignedForTheServiceThatItIsFor(t *testing.T) {
 		testenv.Equal(t, c[0], region+" "+service, c[2])
 		testenv.Equal(t, c[0]+" is refused", err != nil, c[2] == " ")
 	}
+}
+
+func TestASecretTooShortToMaskIsMaskedWithTheValueThatItIsIn(t *testing.T) {
+	header := warren.ProxyHeader{Name: "Cookie", ProxyValue: warren.ProxyValue{Type: warren.WorkspaceSecret, Value: "pin={PIN}"}}
+	in := New(Config{
+		ProxyConfig: warren.ProxyConfig{Rules: []warren.ProxyRule{{MatchHosts: []string{"api.test"}, Headers: []warren.ProxyHeader{header}}}},
+		Secret:      func(string) (string, []string, error) { return "1234", []string{"api.test"}, nil },
+	})
+	secrets := mask.New(in.Secrets(policy.Target{Host: "api.test", Port: 443})...)
+	testenv.Equal(t, "an echo", secrets.Text("Cookie: pin=1234, of 1234 bytes"), "Cookie: ********, of 1234 bytes")
 }

@@ -46,6 +46,9 @@ func inflate(r io.Reader) (io.Reader, error) {
 	return flate.NewReader(buffered), nil
 }
 
+// Decodes reports whether a coding can be undone.
+func Decodes(coding string) bool { return decoders[coding] != nil }
+
 // Codings lists those in the values of a Content-Encoding header that change anything.
 func Codings(values []string) []string {
 	codings := strings.FieldsFunc(strings.ToLower(strings.Join(values, ",")), func(r rune) bool { return r == ',' || r == ' ' || r == '\t' })
@@ -56,6 +59,8 @@ func Codings(values []string) []string {
 // Budget bounds the memory of all of one guest's answers. What is never freed ends with the answer.
 type Budget interface {
 	Reserve(bytes int64) error
+	// TryReserve is like Reserve, but never waits.
+	TryReserve(bytes int64) bool
 	Free(bytes int64)
 }
 

@@ -1,10 +1,13 @@
 package mask
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 )
 
 const (
@@ -17,14 +20,14 @@ const (
 // ended, since the client may have to answer it. One compressed with coding is passed on plain.
 func (s Secrets) GRPC(r io.Reader, coding string, budget Budget) io.Reader {
 	var left, held int64
-	f, piece := filter{secrets: s}, make([]byte, 8<<10)
+	scan, piece := &scanner{secrets: s}, make([]byte, 8<<10)
 	return &pump{produce: func(dst []byte) ([]byte, error) {
 		budget.Free(held)
 		held = 0
 		if left > 0 {
 			n, err := io.ReadFull(r, piece[:min(left, int64(len(piece)))])
 			left -= int64(n)
-			return f.next(dst, piece[:n], left == 0), midway(err)
+			return scan.next(dst, piece[:n], left == 0), midway(err)
 		}
 		var head [5]byte
 		if _, err := io.ReadFull(r, head[:]); err != nil {
@@ -43,8 +46,11 @@ func (s Secrets) GRPC(r io.Reader, coding string, budget Budget) io.Reader {
 		}
 		message, err := inflateMessage(io.LimitReader(r, size), coding)
 		if err == nil {
-			dst = append(binary.BigEndian.AppendUint32(append(dst, head[0]&^1), uint32(len(message))), message...)
-			s.hide(dst[len(head):], message)
+			dst = binary.BigEndian.AppendUint32(append(dst, head[0]&^1), uint32(len(message)))
+			for part := range slices.Chunk(message, pieceBytes) {
+				dst = scan.next(dst, part, false)
+			}
+			dst = scan.next(dst, nil, true)
 			held = int64(len(message))
 		}
 		budget.Free(messageCost - held)
@@ -79,50 +85,122 @@ const (
 	reservedBits = 0x70
 	controlBit   = 0x08
 	maskedBit    = 0x80
+	binaryFrame  = 0x02
 )
 
 var errFrame = errors.New("the server sent a WebSocket frame that is malformed, or needs an extension")
 
+// maxGzipMessage bounds a WebSocket message that is a gzip file, which is held whole.
+const maxGzipMessage = 16 << 20
+
+var errLongGzip = fmt.Errorf("a message in gzip is over %d MiB", maxGzipMessage>>20)
+
 // WebSocket masks the frames that a server sends, on a connection with no extensions.
 // It may cut a message into other fragments, as an intermediary is allowed to.
-func (s Secrets) WebSocket(r io.Reader) io.Reader {
-	var (
-		f           = filter{secrets: s}
-		piece, sure []byte
-	)
+func (s Secrets) WebSocket(r io.Reader, budget Budget) io.Reader {
+	w := &webSocket{r: r, scan: scanner{secrets: s}, budget: budget}
+	return &pump{produce: w.produce}
+}
+
+type webSocket struct {
+	r           io.Reader
+	scan        scanner
+	budget      Budget
+	piece, sure []byte
+
 	// These describe the data frame that is being read. opcode is zero once a fragment has carried it.
-	var (
-		left   uint64
-		final  bool
-		opcode byte
-	)
-	return &pump{produce: func(dst []byte) ([]byte, error) {
-		if left == 0 {
-			first, size, err := readFrameHead(r)
-			if err != nil {
-				return dst, err
+	left   uint64
+	final  bool
+	opcode byte
+
+	// file is the message so far, while that may be a gzip file. reserved is what it takes from the budget.
+	file     []byte
+	holding  bool
+	reserved int64
+}
+
+func (w *webSocket) produce(dst []byte) ([]byte, error) {
+	if !w.holding {
+		// The last file has been passed on by now.
+		w.budget.Free(w.reserved)
+		w.reserved = 0
+	}
+	if w.left == 0 {
+		first, size, err := readFrameHead(w.r)
+		if err != nil {
+			return dst, err
+		}
+		if first&controlBit != 0 {
+			payload := make([]byte, size)
+			if _, err := io.ReadFull(w.r, payload); err != nil {
+				return dst, midway(err)
 			}
-			if first&controlBit != 0 {
-				payload := make([]byte, size)
-				if _, err := io.ReadFull(r, payload); err != nil {
-					return dst, midway(err)
-				}
-				return appendFrame(dst, first, []byte(s.Text(string(payload)))), nil
-			}
-			left, final, opcode = size, first&finalBit != 0, first&^finalBit
+			return appendFrame(dst, first, []byte(w.scan.secrets.Text(string(payload)))), nil
 		}
-		n := int(min(left, 2*pieceBytes))
-		piece = append(piece[:0], make([]byte, n)...)
-		if _, err := io.ReadFull(r, piece); err != nil {
-			return dst, midway(err)
+		w.left, w.final = size, first&finalBit != 0
+		if opcode := first &^ finalBit; opcode != 0 {
+			w.opcode = opcode
+			w.holding = w.holding || opcode == binaryFrame
 		}
-		first := opcode
-		if left, opcode = left-uint64(n), 0; left == 0 && final {
-			first |= finalBit
+	}
+	n := int(min(w.left, 2*pieceBytes))
+	w.piece = append(w.piece[:0], make([]byte, n)...)
+	if _, err := io.ReadFull(w.r, w.piece); err != nil {
+		return dst, midway(err)
+	}
+	w.left -= uint64(n)
+	ended := w.left == 0 && w.final
+
+	piece := w.piece
+	if w.holding {
+		w.file = append(w.file, piece...)
+		start := w.file[:min(len(w.file), len(GzipMagic))]
+		if strings.HasPrefix(GzipMagic, string(start)) {
+			return w.hold(dst, n, ended)
 		}
-		sure = f.next(sure[:0], piece, first&finalBit != 0)
-		return appendFrame(dst, first, sure), nil
-	}}
+		piece = w.file
+		w.file, w.holding = nil, false
+	}
+	w.sure = w.scan.next(w.sure[:0], piece, ended)
+	return w.appendFragment(dst, w.sure, ended), nil
+}
+
+// hold accounts for more bytes of a gzip file, and passes it on once it has ended.
+func (w *webSocket) hold(dst []byte, n int, ended bool) ([]byte, error) {
+	if len(w.file) > maxGzipMessage {
+		return dst, errLongGzip
+	}
+	// It is held as it came, masked, and in its frame.
+	cost := 3 * int64(n)
+	if err := w.budget.Reserve(cost); err != nil {
+		return dst, err
+	}
+	w.reserved += cost
+	if !ended {
+		return dst, nil
+	}
+	body := w.scan.secrets.Body(bytes.NewReader(w.file), "", w.budget)
+	defer body.Close()
+	// One that is rewritten can grow.
+	limit := 2*len(w.file) + pieceBytes
+	w.file, w.holding = nil, false
+	masked, err := io.ReadAll(io.LimitReader(body, int64(limit)))
+	if err != nil {
+		return dst, err
+	}
+	if len(masked) == limit {
+		return dst, ErrCompressedSecret
+	}
+	return w.appendFragment(dst, masked, true), nil
+}
+
+func (w *webSocket) appendFragment(dst, payload []byte, final bool) []byte {
+	first := w.opcode
+	w.opcode = 0
+	if final {
+		first |= finalBit
+	}
+	return appendFrame(dst, first, payload)
 }
 
 func readFrameHead(r io.Reader) (first byte, size uint64, err error) {

@@ -24,15 +24,30 @@ func inPieces(data []byte, size uint8) io.Reader {
 
 func FuzzStream(f *testing.F) {
 	f.Add("an abababab echo ababab", "ababab", "b echo a", uint8(2))
+	f.Add(`%2561\\u0062&#97;bab YWJh\nYmFi 61:62:61:62:61:62 \%`, "ababab", `\%&\%&`, uint8(0))
 	f.Fuzz(func(t *testing.T, text, first, second string, piece uint8) {
 		secrets := New(first, second)
-		var texts []string
-		for _, secret := range secrets {
-			texts = append(texts, string(secret))
-		}
 		got, err := io.ReadAll(secrets.Stream(inPieces([]byte(text), piece)))
 		testenv.Must(t, err)
-		testenv.Equal(t, "the stream", string(got), naive(text, texts))
+		testenv.Equal(t, "the stream", string(got), secrets.Text(text))
+		texts := slices.DeleteFunc([]string{strings.TrimSpace(first), strings.TrimSpace(second)}, func(s string) bool { return len(s) < MinBytes })
+		for i, b := range []byte(naive(text, texts)) {
+			if got[i] != '*' && got[i] != b {
+				t.Fatalf("the guest gets %q", got)
+			}
+		}
+	})
+}
+
+func FuzzBody(f *testing.F) {
+	f.Add(gzipped(gzip.BestCompression, "<"+fuzzSecret+">"), uint8(3), true)
+	f.Add(slices.Concat(gzipped(gzip.NoCompression, "s3c", "s3c"), gzipped(gzip.HuffmanOnly, "ret"), []byte(fuzzSecret)), uint8(0), false)
+	f.Fuzz(func(t *testing.T, file []byte, piece uint8, sized bool) {
+		passed, _ := readBody(t, New(fuzzSecret), inPieces(file, piece), "", sized)
+		plain, _ := unpack("gzip", passed)
+		if bytes.Contains(passed, []byte(fuzzSecret)) || strings.Contains(plain, fuzzSecret) {
+			t.Fatalf("the guest gets %q", passed)
+		}
 	})
 }
 
@@ -41,7 +56,8 @@ func FuzzWebSocket(f *testing.F) {
 	f.Add([]byte("\x82\x7e\x00\x09"+fuzzSecret+"\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xffs3c"), uint8(0))
 	f.Fuzz(func(t *testing.T, frames []byte, piece uint8) {
 		var passed []byte
-		testenv.Allocates(t, 256*len(frames), func() { passed, _ = io.ReadAll(New(fuzzSecret).WebSocket(inPieces(frames, piece))) })
+		secrets := New(fuzzSecret)
+		testenv.Allocates(t, 256*len(frames), func() { passed, _ = io.ReadAll(secrets.WebSocket(inPieces(frames, piece), &tally{})) })
 		var message []byte
 		for r := bytes.NewReader(passed); r.Len() > 0; {
 			first, size, err := readFrameHead(r)
@@ -66,8 +82,9 @@ func FuzzWebSocket(f *testing.F) {
 // tally is a budget that only counts.
 type tally struct{ held int64 }
 
-func (b *tally) Reserve(n int64) error { b.held += n; return nil }
-func (b *tally) Free(n int64)          { b.held -= n }
+func (b *tally) Reserve(n int64) error   { b.held += n; return nil }
+func (b *tally) TryReserve(n int64) bool { b.held += n; return true }
+func (b *tally) Free(n int64)            { b.held -= n }
 
 func FuzzGRPC(f *testing.F) {
 	var packed bytes.Buffer

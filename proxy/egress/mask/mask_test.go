@@ -60,7 +60,7 @@ func TestHoweverATextIsCutUpEverySecretInItIsMasked(t *testing.T) {
 		testenv.Must(t, err)
 		testenv.Equal(t, "a stream", string(got), want)
 
-		masked, message := New(secrets...).WebSocket(bytes.NewReader(frames)), ""
+		masked, message := New(secrets...).WebSocket(bytes.NewReader(frames), &tally{}), ""
 		for first := byte(0); first&(finalBit|controlBit) != finalBit; {
 			var size uint64
 			first, size, err = readFrameHead(masked)
@@ -84,7 +84,7 @@ func TestWhatCantBeMaskedIsRefused(t *testing.T) {
 	testenv.Fails(t, err, nil, "compress", "can't be masked")
 	_, err = Decode(nil, Codings([]string{"gzip,gzip", "gzip"}), nil)
 	testenv.Fails(t, err, nil, "can't be masked")
-	_, err = io.ReadAll(New("a secret").WebSocket(bytes.NewReader([]byte{finalBit | 0x40 | 1, 0})))
+	_, err = io.ReadAll(New("a secret").WebSocket(bytes.NewReader([]byte{finalBit | 0x40 | 1, 0}), &tally{}))
 	testenv.Fails(t, err, nil, "needs an extension")
 	got, err := io.ReadAll(New("abcdefgh").Stream(io.MultiReader(strings.NewReader("x abcdefg"), failing{})))
 	testenv.Equal(t, "what a broken stream gives", []any{string(got), err}, []any{"x ", io.ErrUnexpectedEOF})
