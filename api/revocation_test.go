@@ -97,6 +97,21 @@ func TestRevokedKeysLeaveRoomForNewLinks(t *testing.T) {
 	}
 }
 
+func TestRevokingAnAdminKeyEndsTheJoinTokens(t *testing.T) {
+	admin := newAdmin(t, "")
+	other := admin.expect(201, "POST /v1/keys", `{"user":"other","role":"admin"}`)["id"].(string)
+	_, revokeMember := admin.newKey("m")
+	_, err := admin.catalog.UpdateCluster(t.Context(), func(record *catalog.Cluster) error {
+		record.Tokens = []catalog.JoinToken{{Hash: "h", ExpiresAt: time.Now().Add(time.Hour)}}
+		return nil
+	})
+	testenv.Must(t, err)
+	admin.expect(204, revokeMember, "")
+	testenv.Equal(t, "after a member's", len(admin.catalog.Cluster().Tokens), 1)
+	admin.expect(204, "DELETE /v1/keys/"+other, "")
+	testenv.Equal(t, "after an admin's", len(admin.catalog.Cluster().Tokens), 0)
+}
+
 // earlierKey is newKey for one as releases before the catalog's version 8 stored it.
 func (c caller) earlierKey(user, id string) (_ caller, revoke string) {
 	c.key = "wrn_" + id

@@ -88,23 +88,29 @@ func (c *Control) revocableKey(caller Caller, id string) (catalog.Key, error) {
 }
 
 func (c *Control) commitRevocation(ctx context.Context, caller Caller, key catalog.Key) error {
-	canAddUnkeyedLinks := c.catalog.Version() < keyedLinksVersion
-	// The links go first, so that a revocation that is cut short can be repeated.
-	if err := c.deleteUnkeyedLinks(ctx, key); err != nil {
+	// The tokens go first, so that a revocation that is cut short can be repeated.
+	if err := c.revokeUnkeyedTokens(ctx, key); err != nil {
 		return err
 	}
 	if err := c.catalog.DeleteKey(ctx, key.ID); err != nil {
 		return err
 	}
 	c.record(caller, warren.Event{Type: "key.revoked", User: key.User, KeyID: key.ID})
-	if canAddUnkeyedLinks {
-		return c.deleteUnkeyedLinks(ctx, key)
-	}
-	return nil
+	// The key may have made more meanwhile.
+	return c.revokeUnkeyedTokens(ctx, key)
 }
 
-// deleteUnkeyedLinks ends the tokens that name no key, if this one may have made them.
-func (c *Control) deleteUnkeyedLinks(ctx context.Context, key catalog.Key) error {
+// revokeUnkeyedTokens ends the tokens that name no key, if this one may have made them: join tokens, and older links.
+func (c *Control) revokeUnkeyedTokens(ctx context.Context, key catalog.Key) error {
+	if key.Role == warren.RoleAdmin && !key.NoApprove && len(c.catalog.Cluster().Tokens) > 0 {
+		_, err := c.catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
+			record.Tokens = nil
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	if key.NamedInLinks {
 		return nil
 	}

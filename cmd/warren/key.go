@@ -47,7 +47,7 @@ func keyCommand() *cobra.Command {
 		}
 		return ids
 	})
-	revoke := onEach("revoke ID...", "Revoke keys", ids, (*client.Client).RevokeKey)
+	revoke := onEach("revoke ID...", "Revoke keys, and end their open connections and URLs", ids, (*client.Client).RevokeKey)
 	revoke.Aliases = []string{"rm"}
 	return parent("key", "Manage API keys", create, ls, revoke)
 }
