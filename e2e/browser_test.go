@@ -51,7 +51,7 @@ func TestBrowserShowsADevServerAndItsReloads(t *testing.T) {
 		"TEST_LINK="+c.ok("url", "create", child.Name, "5173"), "TEST_NEIGHBOUR="+c.ok("url", "create", "dev", "5173"),
 		fmt.Sprintf("TEST_EDIT=%s/warren exec %s -- sed -i s/first/second/ main.js", testenv.Bin(t), child.Name))
 	output, err := cmd.CombinedOutput()
-	if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "pass 5") {
+	if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "pass 7") {
 		t.Error(err)
 	}
 }

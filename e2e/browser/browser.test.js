@@ -3,16 +3,19 @@
 /* global document, window */
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
+import { once } from "node:events";
+import http from "node:http";
 import { after, test } from "node:test";
 
 import puppeteer from "puppeteer-core";
 
 const { env } = process;
 const origin = new URL(env.TEST_LINK).origin;
+const TOKEN_HEADER = "X-Langsmith-Sandbox-Service-Token";
 const patience = { timeout: 300_000 };
 const browser = await puppeteer.launch({
   executablePath: "/usr/bin/chromium",
-  args: ["--no-sandbox"],
+  args: ["--no-sandbox", "--disable-gpu", "--disable-quic", "--disable-component-update"],
   protocolTimeout: patience.timeout,
 });
 after(() => browser.close());
@@ -34,6 +37,38 @@ test("an edit arrives over the WebSocket, with no reload", async () => {
   execSync(env.TEST_EDIT);
   await shows("second");
   assert.equal(await page.evaluate(() => window.kept), true);
+});
+
+test("a server on another port can do nothing with what the page has the browser send it", async (t) => {
+  const seen = [];
+  const other = http.createServer((request, response) => {
+    seen.push(request.headers);
+    response.end("elsewhere");
+  });
+  await once(other.listen(0, "127.0.0.1"), "listening");
+  t.after(() => other.close());
+  const elsewhere = Object.assign(new URL(origin), { port: other.address().port }).href;
+  await page.evaluate((url) => fetch(url, { credentials: "include", mode: "no-cors" }).then(() => {}), elsewhere);
+  await Promise.all([page.waitForNavigation(patience), page.evaluate((url) => void (window.location = url), elsewhere)]);
+  await shows("elsewhere");
+
+  const { host, port } = new URL(origin);
+  const statusWith = async (headers) => {
+    const [response] = await once(http.get({ host: "127.0.0.1", port, agent: false, headers: { host, ...headers } }), "response");
+    return response.resume().statusCode;
+  };
+  assert.equal(await statusWith({ [TOKEN_HEADER]: new URL(env.TEST_LINK).searchParams.get("token") }), 200);
+  t.diagnostic(`${seen.filter(({ cookie }) => cookie).length} of ${seen.length} requests to the other port had the cookie`);
+  for (const { cookie = "", "user-agent": agent } of seen) {
+    assert.equal(await statusWith({ cookie, "user-agent": agent }), 401);
+    assert.equal(await statusWith({ [TOKEN_HEADER]: cookie.replace(/^[^=]*=/, "") }), 401);
+  }
+});
+
+test("the browser itself still gets in, after a reload too", async () => {
+  await page.goto(origin, patience);
+  assert.match(String((await page.reload(patience)).status()), /200|304/);
+  await shows("second");
 });
 
 test("the page can't install a service worker", async () => {

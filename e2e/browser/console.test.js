@@ -2,6 +2,8 @@
 // With TEST_SCREENSHOTS, a picture of each view is left in that directory.
 /* global document, window */
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import http from "node:http";
 import { after, test } from "node:test";
 
 import puppeteer from "puppeteer-core";
@@ -227,4 +229,21 @@ test("no URL held a key or led elsewhere, and nothing broke the page's policy", 
   assert.ok(urls.some((url) => url.endsWith("/execute/ws")));
   assert.deepEqual(urls.filter((url) => url.includes("wrn_") || new URL(url).host !== new URL(home).host), []);
   assert.deepEqual(troubles, []);
+});
+
+test("a server on another port of the console's host is sent nothing of its login", async (t) => {
+  const seen = [];
+  const other = http.createServer((request, response) => {
+    seen.push(request.headers);
+    response.end("elsewhere");
+  });
+  await once(other.listen(0, "127.0.0.1"), "listening");
+  t.after(() => other.close());
+  await signIn(env.TEST_STRANGER_KEY);
+  await page.waitForSelector("#app:not([hidden])");
+  // The tab that holds the key goes there itself.
+  await page.goto(Object.assign(new URL(home), { port: other.address().port }).href);
+  assert.deepEqual(await page.evaluate(() => [window.sessionStorage.length, window.localStorage.length, document.cookie]), [0, 0, ""]);
+  assert.ok(seen.length > 0);
+  assert.deepEqual(seen.filter((headers) => headers.cookie || headers.authorization || headers["x-api-key"]), []);
 });
