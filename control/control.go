@@ -150,7 +150,9 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	c.cluster.Handle(callUsage, peer.Handler(c.usageHere))
 	c.cluster.Handle(callPrefetch, peer.Handler(c.prefetchHere))
 	c.cluster.Handle(callScripted, peer.Handler(scripted{c}.here))
-	c.scripts = script.New(script.Config{Cluster: c.cluster, Gate: c.gate, Sandboxes: scripted{c}, Dir: cfg.Dir, Engine: cfg.Engine, Log: cfg.Log})
+	c.scripts = script.New(script.Config{
+		Cluster: c.cluster, Gate: c.gate, Sandboxes: scripted{c}, Room: c.node.DiskRoom, Dir: cfg.Dir, Engine: cfg.Engine, Log: cfg.Log,
+	})
 	c.scripts.Start()
 	c.cluster.Advance(membership.Serving)
 	c.offerDefault(ctx)

@@ -62,6 +62,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	// The catalog's lock keeps a second node out of the directory.
 	members := f.cluster.config
 	members.Dir, members.SealKey, members.Name, members.Log = cfg.Dir, filepath.Join(cfg.Dir, gate.SealKeyFile), f.name, log
+	members.MinFreeDisk = cfg.Capacity.MinFreeDisk
 	if cfg.Cluster, err = cluster.Open(ctx, members); err != nil {
 		return err
 	}
