@@ -61,6 +61,8 @@ func (c *Control) Report(shown warren.Sandbox) warren.Sandbox {
 	case sb.Status == warren.SandboxDeleting:
 	case c.cluster.Answers(sb.Node) && sb.Leaving:
 		shown.Status, shown.StoppedAt, shown.Paused = sb.Shown(), nil, false
+	case c.cluster.Answers(sb.Node) && sb.Stalled():
+		shown.Status, shown.StatusMessage = sb.Shown(), sb.StatusMessage
 	case c.cluster.Answers(sb.Node), sb.Resting() && !sb.Leaving && c.cluster.Movable(sb):
 	case c.gone(sb) && !safe:
 		shown.Status, shown.StatusMessage, shown.Paused = warren.SandboxFailed, c.absence(sb), false

@@ -58,6 +58,9 @@ func (s Sandbox) Shown() warren.SandboxStatus {
 	if s.Leaving {
 		return warren.SandboxProvisioning
 	}
+	if s.Stalled() {
+		return warren.SandboxUnreachable
+	}
 	return s.Status
 }
 

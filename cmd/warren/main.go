@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren/bench"
 	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/worker"
 )
 
@@ -34,6 +35,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 func main() {
 	worker.Serve()
+	vmm.ServeSentinel()
 	bench.Serve()
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	// Under nohup it stays ignored.

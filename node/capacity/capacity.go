@@ -60,7 +60,7 @@ func New(cfg Config) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	disk, _, err := diskSpace(cfg.Dir)
+	disk, _, err := DiskSpace(cfg.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -203,7 +203,7 @@ func (l *Ledger) DiskRoom(bytes int64) error {
 func (l *Ledger) OnDiskFull(reclaim func(short int64) bool) { l.reclaim.Store(&reclaim) }
 
 // Disk measures the data directory's filesystem.
-func (l *Ledger) Disk() (total, free int64, err error) { return diskSpace(l.cfg.Dir) }
+func (l *Ledger) Disk() (total, free int64, err error) { return DiskSpace(l.cfg.Dir) }
 
 // Explain puts a failure to start down to a full disk, if that is the likely
 // cause. A hypervisor that can't write doesn't always say so.
@@ -211,7 +211,7 @@ func (l *Ledger) Explain(err error) error {
 	if err == nil || errors.Is(err, warren.ErrNoCapacity) {
 		return err
 	}
-	_, free, statErr := diskSpace(l.cfg.Dir)
+	_, free, statErr := DiskSpace(l.cfg.Dir)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || statErr == nil && free < l.cfg.MinFreeDisk {
 		return diskFull(err)
 	}
@@ -220,14 +220,6 @@ func (l *Ledger) Explain(err error) error {
 
 func diskFull(cause error) error {
 	return warren.Errorf(warren.ErrNoCapacity, "the node's disk is full (%w); delete some sandboxes or snapshots, or free space", cause)
-}
-
-func diskSpace(dir string) (total, free int64, err error) {
-	var st unix.Statfs_t
-	if err := unix.Statfs(dir, &st); err != nil {
-		return 0, 0, fmt.Errorf("measure %s: %w", dir, err)
-	}
-	return int64(st.Blocks) * st.Bsize, int64(st.Bavail) * st.Bsize, nil
 }
 
 func meminfo(field string) (int64, error) {

@@ -163,6 +163,9 @@ func (b *box) step() (wait time.Duration, err error) {
 		// A create holds room for a machine from before its commit, and a move from before its hand-over.
 		b.m.cfg.Capacity.Release(b.id)
 	}
+	if running {
+		b.machine.SetFinishing(b.finishing(sb))
+	}
 	switch {
 	case err != nil || !b.m.owns(sb):
 		return atOnce, b.disown()
@@ -184,6 +187,8 @@ func (b *box) step() (wait time.Duration, err error) {
 		return atOnce, b.destroy()
 	case running && b.isSaved(sb):
 		return atOnce, b.putAway(sb)
+	case running && (b.stalled() != nil || sb.Stalled()):
+		return b.tendStall(sb)
 	case running && b.frozen:
 		return atOnce, b.recover(sb)
 	case running && sb.Pausing && resting(sb.Status):

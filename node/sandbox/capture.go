@@ -151,7 +151,7 @@ func (b *box) recover(sb catalog.Sandbox) error {
 		id.HangUp = true
 	}
 	err := b.carryOn(ctx, id)
-	if err == nil || ctx.Err() != nil || b.hasEnded() {
+	if err == nil || ctx.Err() != nil || b.hasEnded() || isStall(err) {
 		return nil
 	}
 	if !b.unnamed {

@@ -57,6 +57,7 @@ func (b *box) hold(m *vmm.Machine, epoch uint64) {
 		b.machine, b.agent, b.epoch = m, client.New(m.Dial), epoch
 		b.failure, b.lastUsed = nil, time.Now()
 	})
+	m.OnStall(b.nudge)
 	b.connect()
 }
 

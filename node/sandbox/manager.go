@@ -189,12 +189,15 @@ func (m *Manager) await(ctx context.Context, id string, then func(*box)) (catalo
 			return sb, ErrMoved
 		}
 		b := m.box(id)
+		stall := b.stalled()
 		switch {
 		case m.ctx.Err() != nil:
 			return sb, errClosing
 		case sb.Leaving:
 		case sb.Status == warren.SandboxProvisioning && m.suspending.Load() && b.machine == nil && !b.busy:
 			return sb, errClosing
+		case sb.Status == warren.SandboxReady && stall != nil:
+			return sb, stall
 		case sb.Status == warren.SandboxReady && b.serving(sb):
 			then(b)
 			return sb, nil

@@ -89,5 +89,11 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 		m.Release()
 		return nil, fmt.Errorf("open the console of the machine in %s: %w", dir, err)
 	}
+	// An earlier release, or a save that was cut short, leaves it open.
+	if err := m.sealWorkDir(); err != nil {
+		h.Log.Warn("seal the machine's directory", "dir", dir, "error", err)
+	}
+	m.guardWrites(false)
+	h.include(m)
 	return m, nil
 }

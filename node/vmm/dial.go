@@ -17,8 +17,18 @@ const longestTry = 10 * time.Second
 var errEnded = errors.New("its machine has ended")
 
 // Dial connects to the guest's agent. It keeps trying until ctx or the machine
-// ends. The connection ends when the machine is destroyed or released.
+// ends. The connection ends when the machine is destroyed or released. While the machine
+// is stalled, Dial and the connection fail with [Machine.Stalled].
 func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
+	running := m.stalls.current()
+	if running.Err() != nil {
+		return nil, context.Cause(running)
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer context.AfterFunc(running, func() { stop(context.Cause(running)) })()
+	defer time.AfterFunc(suspectAfter, m.examine).Stop()
+
 	// A try that comes too early can go unanswered, and a busy guest can be
 	// slow, so tries start short and grow.
 	limit, wait := 250*time.Millisecond, time.Millisecond
@@ -35,9 +45,7 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 		cancel()
 		if err == nil {
 			m.answering.Store(true)
-			c := &guestConn{Conn: conn, forget: context.AfterFunc(m.held, func() { sever(conn) })}
-			c.open, c.shut = context.WithCancel(m.held)
-			return c, nil
+			return m.newGuestConn(running, conn), nil
 		}
 		select {
 		case <-ctx.Done():
@@ -54,7 +62,10 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 
 type guestConn struct {
 	net.Conn
-	forget func() bool
+	// forget and forgetStall end the waits for the machine to be let go, and to stall.
+	forget, forgetStall func() bool
+	// running ends when the machine stalls.
+	running context.Context
 	// open ends when the connection is closed, or its machine is let go.
 	open context.Context
 	shut context.CancelFunc
@@ -62,11 +73,33 @@ type guestConn struct {
 	heard bool
 }
 
+func (m *Machine) newGuestConn(running context.Context, conn net.Conn) *guestConn {
+	c := &guestConn{Conn: conn, running: running}
+	c.open, c.shut = context.WithCancel(m.held)
+	c.forget = context.AfterFunc(m.held, func() { sever(conn) })
+	c.forgetStall = context.AfterFunc(running, func() {
+		sever(conn)
+		_ = conn.Close()
+	})
+	return c
+}
+
+func (c *guestConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if err != nil && c.running.Err() != nil {
+		return n, context.Cause(c.running)
+	}
+	return n, err
+}
+
 // Read holds back the news that a guest broke off a call. That nearly always
 // means that its machine is ending, and a client that heard before the node had
 // recorded why would wake the sandbox and never learn it.
 func (c *guestConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
+	if err != nil && c.running.Err() != nil {
+		return n, context.Cause(c.running)
+	}
 	if c.heard && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
 		_ = Sleep(c.open, endingWait)
 	}
@@ -76,6 +109,7 @@ func (c *guestConn) Read(p []byte) (int, error) {
 
 func (c *guestConn) Close() error {
 	c.forget()
+	c.forgetStall()
 	c.shut()
 	return c.Conn.Close()
 }

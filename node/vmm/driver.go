@@ -43,6 +43,8 @@ type Driver interface {
 	// Pause and Resume are safe to repeat.
 	Pause(context.Context, Dir) error
 	Resume(context.Context, Dir) error
+	// Ping returns once the hypervisor has answered. The error may be [ErrWaitsForRoom].
+	Ping(context.Context, Dir) error
 	// Save writes the state of a paused machine, less its memory, in [StateDir].
 	Save(context.Context, Dir) error
 	// Seal reads what Save wrote, and returns the files that a clone's [StateDir] holds.
@@ -67,6 +69,8 @@ type Traits struct {
 	Isolates bool
 	// Vsock says that the agent is reached by vsock, and not over the tap.
 	Vsock bool
+	// WaitsForRoom says that it pauses its guest when a write finds the disk full, until [Driver.Resume].
+	WaitsForRoom bool
 	// OverheadBytes is the memory that it needs besides the guest's.
 	OverheadBytes int64
 	// OpensMemoryForWriting says that it can't map a read-only file, even privately.

@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
 	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm/diskguard"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
@@ -62,8 +63,17 @@ type Host struct {
 	// punchAllHoles is set once a hypervisor has belied [Traits.MemoryOpensAmong].
 	punchAllHoles atomic.Bool
 
+	// guard is nil until [Host.GuardDisk].
+	guard *diskguard.Guard
+	// open ends at [Host.Close], and the chores with it.
+	open   context.Context
+	shut   context.CancelFunc
+	chores sync.WaitGroup
+
 	mu   sync.Mutex
 	uids map[int]bool
+	// machines are those that are up.
+	machines []*Machine
 }
 
 // NewHost makes the cgroup that will hold the machines.
@@ -80,11 +90,17 @@ func NewHost(c Config) (*Host, error) {
 	default:
 		c.Log.Warn("machines will have no memory or CPU limits", "error", err)
 	}
+	h.open, h.shut = context.WithCancel(context.Background())
+	h.chores.Go(func() { h.makeRounds(h.open) })
 	return h, nil
 }
 
 // Close leaves the machines running.
-func (h *Host) Close() { h.cgroups.RemoveIfEmpty() }
+func (h *Host) Close() {
+	h.shut()
+	h.chores.Wait()
+	h.cgroups.RemoveIfEmpty()
+}
 
 // Spec describes a machine.
 type Spec struct {
@@ -149,6 +165,10 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := m.launch(ctx, plan, h.limits(s.Shape)); err != nil {
 		return nil, err
 	}
+	if err := m.limitFiles(); err != nil {
+		return nil, fmt.Errorf("limit the hypervisor's files: %w", err)
+	}
+	m.guardWrites(s.Origin == TemplateBoot)
 	if _, loads := h.Driver.(DiffLoader); !loads && s.hasDiff() {
 		if err := m.layDiff(ctx, s); err != nil {
 			return nil, err
@@ -156,6 +176,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	}
 	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
 		return nil, err
+	}
+	if err := m.sealWorkDir(); err != nil {
+		return nil, fmt.Errorf("seal the machine's directory: %w", err)
 	}
 	if err := m.checkSkippedHoles(ctx); err != nil {
 		return nil, err
@@ -165,6 +188,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := os.Remove(filepath.Join(string(m.workDir()), KernelFile)); err != nil {
 		return nil, err
 	}
+	h.include(m)
 	return m, nil
 }
 

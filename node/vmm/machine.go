@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/vmm/diskguard"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
@@ -40,6 +41,14 @@ type Machine struct {
 	skipHoles jail.Descriptors
 	// answering says that the guest has taken a connection since it last began to run.
 	answering atomic.Bool
+	// paused says that the node has paused it, and driving counts the node's requests that the hypervisor has yet to answer.
+	paused  atomic.Bool
+	driving atomic.Int32
+	// examining is set while [Machine.examine] is at work.
+	examining atomic.Bool
+	stalls    *stalls
+	// watch is nil unless the host guards its disk.
+	watch *diskguard.Watch
 	// output is the pipe to the console, and copied is closed once nothing reads it.
 	output *os.File
 	copied chan struct{}
@@ -51,7 +60,7 @@ type Machine struct {
 }
 
 func (h *Host) newMachine(dir string, console Console) *Machine {
-	m := &Machine{host: h, dir: dir, console: console}
+	m := &Machine{host: h, dir: dir, console: console, stalls: newStalls()}
 	m.held, m.letGo = context.WithCancel(context.Background())
 	return m
 }
@@ -93,10 +102,17 @@ func (m *Machine) Ending() error {
 }
 
 // While returns a context that ends when the machine does, with [Machine.Ending] as its cause.
+// It also ends if the machine is stalled, with [Machine.Stalled].
 func (m *Machine) While(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
+	running := m.stalls.current()
+	if running.Err() != nil {
+		cancel(context.Cause(running))
+	}
 	go func() {
 		select {
+		case <-running.Done():
+			cancel(context.Cause(running))
 		case <-m.Done():
 			cancel(m.Ending())
 		case <-ctx.Done():
@@ -107,10 +123,15 @@ func (m *Machine) While(ctx context.Context) (context.Context, context.CancelFun
 
 // drive makes a request of the hypervisor. If that ends instead, it says why.
 func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) error) error {
+	m.driving.Add(1)
+	defer m.driving.Add(-1)
 	ctx, cancel := m.While(ctx)
 	defer cancel()
 	ctx, cancel = context.WithTimeoutCause(ctx, driverWait, warren.Errorf(warren.ErrBootFailed, "%s didn't answer within %s", m.host.Name, driverWait))
 	defer cancel()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	err := request(ctx, m.workDir())
 	if err == nil {
 		return nil
@@ -125,11 +146,15 @@ func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) 
 // Pause stops the guest's processors.
 func (m *Machine) Pause(ctx context.Context) error {
 	m.answering.Store(false)
+	m.paused.Store(true)
 	return m.drive(ctx, m.host.Driver.Pause)
 }
 
 // Resume lets the guest run, whether or not it was paused.
-func (m *Machine) Resume(ctx context.Context) error { return m.drive(ctx, m.host.Driver.Resume) }
+func (m *Machine) Resume(ctx context.Context) error {
+	m.paused.Store(false)
+	return m.drive(ctx, m.host.Driver.Resume)
+}
 
 // Destroy ends the machine, and removes all that was made for it. The writable
 // disk stays, under the name that the caller gave. It is safe to repeat.
@@ -167,6 +192,10 @@ func (m *Machine) kill(ctx context.Context) error {
 // Release lets go of the machine and leaves it running.
 func (m *Machine) Release() {
 	m.letGo()
+	m.host.exclude(m)
+	if m.watch != nil {
+		m.watch.Remove()
+	}
 	if m.process != nil {
 		m.process.Release()
 	}

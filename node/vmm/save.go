@@ -23,7 +23,7 @@ func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
 	if err := m.Pause(ctx); err != nil {
 		return err
 	}
-	if err := m.drive(ctx, m.host.Driver.Save); err != nil {
+	if err := m.saveDevices(ctx); err != nil {
 		return err
 	}
 	if err := m.kill(ctx); err != nil {
@@ -40,6 +40,19 @@ func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
 		return errors.New("the hypervisor replaced its memory file")
 	}
 	return errors.Join(os.Chown(path, 0, 0), m.host.ShareMemory(path), durable.Sync(path), durable.Sync(dir))
+}
+
+// saveDevices has the hypervisor write its state. Only meanwhile can it make files.
+func (m *Machine) saveDevices(ctx context.Context) error {
+	if err := m.giveDir(StateDir, m.record.UID); err != nil {
+		return err
+	}
+	err := m.drive(ctx, m.host.Driver.Save)
+	sealErr := m.giveDir(StateDir, 0)
+	if err != nil {
+		return err
+	}
+	return sealErr
 }
 
 // ShareMemory gives a memory file the mode with which clones can map it.

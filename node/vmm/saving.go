@@ -78,7 +78,7 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 
 // Copy takes the paused machine's devices and dirty pages, if room allows that many bytes.
 func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
-	if err := s.m.drive(ctx, s.m.host.Driver.Save); err != nil {
+	if err := s.m.saveDevices(ctx); err != nil {
 		return err
 	}
 	began := time.Now()

@@ -97,6 +97,8 @@ func (driver) Resume(ctx context.Context, dir vmm.Dir) error {
 	return reach(ctx, connect(dir), api.Running, (*api.Client).ResumeVM)
 }
 
+func (driver) Ping(ctx context.Context, dir vmm.Dir) error { return check(connect(dir).InfoVM(ctx)) }
+
 // reach makes a move unless the machine is already where it leads, which the
 // hypervisor would refuse.
 func reach(ctx context.Context, c *api.Client, want api.VmState, move func(*api.Client, context.Context, ...api.RequestEditorFn) (*http.Response, error)) error {

@@ -49,13 +49,13 @@ func New(ctx context.Context) (vmm.Driver, error) {
 }
 
 func (d driver) Traits() vmm.Traits {
-	return vmm.Traits{Name: Name, Version: d.version, OverheadBytes: 384 << 20, OpensMemoryForWriting: true}
+	return vmm.Traits{Name: Name, Version: d.version, OverheadBytes: 384 << 20, OpensMemoryForWriting: true, WaitsForRoom: true}
 }
 
 func (d driver) Command(p vmm.Plan) (string, []string) {
 	memory := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=%s,share=%t", p.Shape.MemBytes, vmm.MemoryFile, p.Origin == vmm.TemplateBoot)
 	drive := func(id, options string) []string {
-		return []string{"-drive", "if=none,format=raw,werror=report,id=" + id + ",file=" + id + options, "-device", "virtio-blk-pci,drive=" + id}
+		return []string{"-drive", "if=none,format=raw,werror=enospc,id=" + id + ",file=" + id + options, "-device", "virtio-blk-pci,drive=" + id}
 	}
 	args := []string{
 		"-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
@@ -130,6 +130,15 @@ func (driver) Pause(ctx context.Context, dir vmm.Dir) error {
 
 func (driver) Resume(ctx context.Context, dir vmm.Dir) error {
 	return withMonitor(ctx, dir, func(m *monitor) error { return m.run("cont", nil, nil) })
+}
+
+func (driver) Ping(ctx context.Context, dir vmm.Dir) error {
+	var now struct{ Status string }
+	err := withMonitor(ctx, dir, func(m *monitor) error { return m.run("query-status", nil, &now) })
+	if err == nil && now.Status == "io-error" {
+		return vmm.ErrWaitsForRoom
+	}
+	return err
 }
 
 func (driver) Save(ctx context.Context, dir vmm.Dir) error {

@@ -1,0 +1,99 @@
+package vmm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren/node/vmm/diskguard"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
+
+// Floor is the free space that machines must leave on their filesystem.
+type Floor struct {
+	// Dir is a directory there that belongs to this node alone.
+	Dir   string
+	Bytes int64
+	// Machines is a pattern for the directories, under Dir, of the machines that outlive the node.
+	Machines string
+}
+
+// GuardDisk holds to the floor the machines that the host starts or adopts from now on. After
+// [Host.Close], or the end of this process, a sentinel does so. The program must call [ServeSentinel].
+func (h *Host) GuardDisk(floor Floor) error {
+	relieveSentinels(floor.Dir)
+	orders := sentinelOrders{Floor: floor, Traits: h.Traits}
+	s, err := startSentinel(orders)
+	if err != nil {
+		return fmt.Errorf("start the process that guards the disk while the node is down: %w", err)
+	}
+	h.guard = diskguard.Start(floor.Dir, floor.Bytes)
+	h.chores.Go(func() { h.keepSentinel(s, orders) })
+	return nil
+}
+
+// guarded describes a machine to a guard.
+func guarded(traits Traits, process *jail.Process, dir string) diskguard.Machine {
+	work := filepath.Join(dir, workDir)
+	return diskguard.Machine{
+		Process: process, Files: []string{filepath.Join(work, DiskFile)},
+		WaitsForRoom: traits.WaitsForRoom, Untrusted: traits.Isolates,
+	}
+}
+
+// guardWrites puts the machine under the host's guard, if there is one.
+func (m *Machine) guardWrites(template bool) {
+	h := m.host
+	if h.guard == nil {
+		return
+	}
+	described := guarded(h.Traits, m.process, m.dir)
+	described.Changed = m.stalls.setHeld
+	if template {
+		described.Files = append(described.Files, filepath.Join(string(m.workDir()), MemoryFile))
+	}
+	m.watch = h.guard.Add(described)
+	// A template is the node's own writing, and may go down to the floor like the rest of that.
+	m.watch.Favour(template)
+}
+
+// limitFiles keeps the hypervisor from making any file much larger than its disk.
+func (m *Machine) limitFiles() error {
+	// A hypervisor tries out hole punching just past its disk's end.
+	const slack = 1 << 20
+	disk, err := os.Lstat(filepath.Join(string(m.workDir()), DiskFile))
+	if err != nil {
+		return err
+	}
+	err = m.process.LimitFiles(max(disk.Size(), maxStateBytes) + slack)
+	// It takes CAP_SYS_RESOURCE, which a container may lack. The guard holds without it.
+	if errors.Is(err, unix.EPERM) {
+		return nil
+	}
+	return err
+}
+
+// sealWorkDir leaves the hypervisor no directory in which it can make a file. It has made its sockets by now.
+func (m *Machine) sealWorkDir() error {
+	if err := m.giveDir(".", 0); err != nil {
+		return err
+	}
+	return m.giveDir(StateDir, 0)
+}
+
+// giveDir lets only that user write to a directory in the working directory.
+func (m *Machine) giveDir(name string, uid int) error {
+	dir, err := os.OpenFile(filepath.Join(string(m.workDir()), name), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// The owner goes first, or the old one could change the mode back.
+	if err := dir.Chown(uid, uid); err != nil {
+		return err
+	}
+	return dir.Chmod(0o755)
+}
