@@ -134,7 +134,7 @@ func (c *Catalog) Rouse(sb *Sandbox) {
 	roused.Status, roused.StatusMessage, roused.StoppedAt = warren.SandboxProvisioning, SuspendedMessage, nil
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
-	if sb.Suspended() && c.state.allow(sb.CreatedBy, plus(roused.usage(), sb.usage(), -1)) == nil {
+	if sb.Suspended() && c.state.allowSandbox(*sb, roused) == nil {
 		*sb = roused
 	}
 }
