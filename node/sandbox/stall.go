@@ -51,7 +51,7 @@ func (b *box) tendStall(sb catalog.Sandbox) (wait time.Duration, err error) {
 		return atOnce, b.announce(sb)
 	case sb.StatusMessage != stall.Error():
 		return atOnce, b.reportStall(sb, stall.Error())
-	case b.runJob(sb):
+	case b.runNext(&b.jobs, sb):
 		return atOnce, nil
 	}
 	return untilWoken, nil
