@@ -108,5 +108,5 @@ def test_slow_pandas_and_s3():
     config["rules"][1]["aws"]["secret_access_key"] = opaque_secret("not the right key")
     SandboxClient().update_sandbox(sb.name, proxy_config=config)
     assert "SignatureDoesNotMatch" in run(
-        sb, f"curl -sS --aws-sigv4 aws:amz:eu-west-1:s3 -u a:b https://{SERVERS['s3']}"
+        sb, f"curl -sS --aws-sigv4 aws:amz:eu-west-1:s3 -u $AWS_ACCESS_KEY_ID:unused https://{SERVERS['s3']}"
     )
