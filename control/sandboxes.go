@@ -273,7 +273,10 @@ func (c *Control) UseSandbox(ctx context.Context, caller Caller, ref string) (_ 
 	}
 	snapshot, _ := c.catalog.Snapshot(record.SnapshotID)
 	agent, release, err := c.node.Use(ctx, sb.ID)
-	return agent, runConfigOf(record.Sandbox, snapshot), release, err
+	if err != nil {
+		return nil, warren.RunConfig{}, nil, err
+	}
+	return agent.WithEndings(c.endings.of(sb.ID).Load), runConfigOf(record.Sandbox, snapshot), release, nil
 }
 
 // Console returns what a sandbox's console has shown from offset on, and the next offset.
