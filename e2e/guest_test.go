@@ -95,6 +95,12 @@ func TestTheGuestIsAnOrdinaryMachine(t *testing.T) {
 		must(t, u.Upload(t.Context(), sb.ID, "sub/file", strings.NewReader("text"), client.UploadOptions{}))
 		testenv.Equal(t, "owners", u.sh(sb, "stat -c '%U %a' sub sub/file"), "nobody 755\nnobody 644")
 		fails(t, u.Upload(t.Context(), sb.ID, "/etc/passwd", strings.NewReader(""), client.UploadOptions{}), warren.ErrForbidden, "permission denied")
+		// The file can be written and its directory can't.
+		u.sh(sb, "chmod 555 sub")
+		const unfinished = "--b\r\nContent-Disposition: form-data; name=file\r\n\r\nhalf"
+		cut := u.call("POST", prefix+"/"+sb.ID+"/upload?path=sub/file", unfinished, "Content-Type", "multipart/form-data; boundary=b")
+		contains(t, cut.body, "cut short")
+		testenv.Equal(t, "the file after an upload that was cut short", u.sh(sb, "cat sub/file"), "text")
 		_, err := u.Download(t.Context(), sb.ID, "/etc/shadow")
 		fails(t, err, warren.ErrForbidden, "permission denied")
 		f, err := u.Download(t.Context(), sb.ID, "/proc/version")

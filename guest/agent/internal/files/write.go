@@ -71,7 +71,7 @@ func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (in
 			return 0, err
 		}
 		// The file can be written and its directory can't, as in /proc.
-		return overwrite(path, mode, r, sync)
+		return overwriteOnArrival(path, mode, r, sync)
 	}
 	defer staged.Close()
 	defer os.Remove(staged.Name())
@@ -107,6 +107,20 @@ func replace(staged *os.File, path string, mode uint32, old *syscall.Stat_t) err
 		return err
 	}
 	return os.Rename(staged.Name(), path)
+}
+
+// overwriteOnArrival holds the bytes in /tmp until they have all come, if that has a place for them.
+func overwriteOnArrival(path string, mode uint32, r io.Reader, sync func(*os.File) error) (int64, error) {
+	held, err := os.OpenFile("/tmp", os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if err != nil {
+		return overwrite(path, mode, r, sync)
+	}
+	defer held.Close()
+	size, err := io.Copy(struct{ io.Writer }{held}, r)
+	if err != nil {
+		return 0, err
+	}
+	return overwrite(path, mode, io.NewSectionReader(held, 0, size), sync)
 }
 
 func overwrite(path string, mode uint32, r io.Reader, sync func(*os.File) error) (int64, error) {
