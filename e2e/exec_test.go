@@ -18,11 +18,11 @@ import (
 )
 
 type message struct {
-	Type, Data, Error string
-	ErrorType         string `json:"error_type"`
-	Offset            int64
-	PID               int
-	ExitCode          int `json:"exit_code"`
+	Type, Data, Error, Cause string
+	ErrorType                string `json:"error_type"`
+	Offset                   int64
+	PID                      int
+	ExitCode                 int `json:"exit_code"`
 }
 
 // socket is a raw connection to the exec route.

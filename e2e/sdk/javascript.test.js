@@ -30,6 +30,18 @@ test("files round trip, and are found", async () => {
   await assert.rejects(sb.read("/absent"), { name: "LangSmithResourceNotFoundError" });
 });
 
+test("a result or an error names what ended the command", async () => {
+  const small = await client.createSandbox({ memBytes: 128 << 20 });
+  try {
+    const result = await small.run("exec tail /dev/zero");
+    assert.equal(result.exit_code, 137);
+    assert.match(result.stderr, /ran out of memory/);
+    await assert.rejects(small.run("sleep 1; echo c >/proc/sysrq-trigger"), /Kernel panic/);
+  } finally {
+    await small.delete();
+  }
+});
+
 if (env.TEST_WS === "without") {
   test("streaming needs ws, which shows that the rest ran over HTTP", () =>
     assert.rejects(sb.run("true", { wait: false }), /ws/));

@@ -57,6 +57,23 @@ def test_a_timeout_raises(sb):
         sb.run("sleep 600", timeout=1)
 
 
+@pytest.mark.parametrize("kind", [SandboxClient, Sandboxes])
+def test_a_result_or_an_error_names_what_ended_the_command(kind):
+    with kind().sandbox(mem_bytes=128 << 20) as small:
+        result = small.run("exec tail /dev/zero")
+        assert result.exit_code == 137
+        assert "ran out of memory" in result.stderr
+
+        with pytest.raises(SandboxOperationError, match="Kernel panic"):
+            small.run("sleep 1; echo c >/proc/sysrq-trigger", command_id="crash")
+        with pytest.raises(SandboxOperationError, match="Kernel panic"):
+            _ = small.reconnect("crash").result
+
+        handle = small.run("sleep 600", wait=False)
+        small.stop()
+        assert "the sandbox was stopped" in handle.result.stderr
+
+
 def test_a_background_process_neither_holds_the_exit_nor_dies(sb):
     pid = sb.run("(while :; do echo noise >&2; sleep 0.2; done) & echo $!").stdout.strip()
     assert sb.run(f"sleep 1; kill {pid}").exit_code == 0
