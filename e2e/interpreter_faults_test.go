@@ -72,8 +72,12 @@ func aRestoredCatalogRepeatsNothing(t *testing.T, n *nodeproc.Node) {
 	backup := filepath.Join(admin.dir, "backup")
 	admin.ok("cluster", "backup", backup)
 	ended(t, went.approve(a, warren.Once), `1`)
+	later := u.interpreter(warren.InterpreterSpec{})
+	laterState := filepath.Base(later.file(n))
 	kill(t, n, func() { admin.ok("cluster", "restore", backup, "--data-dir", n.DataDir()) })
 
+	_, err := os.Stat(filepath.Join(n.DataDir(), "set-aside", later.ID, laterState))
+	must(t, err)
 	went.gives(`paid`, `1`)
 	threw(t, stayed.outcome(), warren.KindOutcomeUnknown, "restored")
 	stayed.gives(`kept`, `1`)

@@ -38,6 +38,7 @@ func (n *Node) Collect() {
 	if err != nil {
 		n.cfg.Log.Warn("collect", "error", err)
 	}
+	n.tenants.Collect(n.mappable)
 }
 
 func (n *Node) dropSuperseded() (dropped bool) {
@@ -86,7 +87,9 @@ func (n *Node) trim(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if trimmed := lru.Trim(n.cached(), n.cacheLimit()); n.dropSuperseded() || trimmed {
+		n.tenants.Collect(n.mappable)
+		trimmed := lru.Trim(n.cached(), n.cacheLimit())
+		if n.dropSuperseded() || trimmed {
 			n.Collect()
 		}
 	}
@@ -107,7 +110,7 @@ func (n *Node) cached() []lru.Entry {
 		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
 		return s.Name == warren.DefaultSnapshot
 	})
-	return slices.Concat(templates, n.builder.Cached(), n.keeper.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
+	return slices.Concat(templates, n.tenants.Cached(), n.builder.Cached(), n.keeper.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 
 // evictableImages are those whose owners have all asked for that, and that no disk lies on.

@@ -75,13 +75,13 @@ func parseLimit(text string, isSize bool) (*int64, error) {
 	if text == noLimit {
 		return nil, nil
 	}
+	if isSize {
+		var size bytesize.Size
+		err := size.Set(text)
+		return new(int64(size)), err
+	}
 	number, err := strconv.ParseInt(text, 10, 64)
-	switch {
-	case isSize && err != nil:
-		return &number, (*bytesize.Size)(&number).Set(text)
-	case isSize && number > 0 && number < 1<<20:
-		return nil, fmt.Errorf("give %s a unit, as in %[1]sGiB", text)
-	case err != nil:
+	if err != nil {
 		return nil, fmt.Errorf("%q is not a whole number, or %s", text, noLimit)
 	}
 	return &number, nil

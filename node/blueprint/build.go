@@ -154,9 +154,10 @@ func (b *Builder) runSteps(
 	return disk, nil
 }
 
+// do syncs nothing, since the capture after the step does.
 func (s step) do(ctx context.Context, m *sandbox.Spare, run warren.RunConfig, log io.Writer) error {
 	for _, f := range s.files {
-		if _, err := m.Agent().Upload(ctx, f.path, f.mode, run, io.NewSectionReader(f.content, 0, f.content.Size())); err != nil {
+		if _, err := m.Agent().UploadUnsynced(ctx, f.path, f.mode, run, io.NewSectionReader(f.content, 0, f.content.Size())); err != nil {
 			return err
 		}
 	}
