@@ -11,12 +11,16 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/vault"
+	"github.com/warren-sandbox/warren/interp"
 )
 
 // Create makes an interpreter on this node, from a record that has its settings.
 func (s *Service) Create(ctx context.Context, i catalog.Interpreter, tools []warren.Tool) (_ catalog.Interpreter, err error) {
 	if len(tools) > maxTools {
 		return i, warren.Invalidf("tools", "an interpreter can have %d tools", maxTools)
+	}
+	if err := checkSchemaSizes(tools); err != nil {
+		return i, err
 	}
 	if i.Limits, err = resolveLimits(i.Limits); err != nil {
 		return i, err
@@ -28,6 +32,15 @@ func (s *Service) Create(ctx context.Context, i catalog.Interpreter, tools []war
 		return i, err
 	}
 	return s.add(ctx, i, func() (*saved, error) { return s.step(ctx, i, &saved{Tools: tools}, Order{}) })
+}
+
+// checkSchemaSizes refuses a schema that is too complex before a worker is started for it.
+func checkSchemaSizes(tools []warren.Tool) error {
+	schemas := make([]interp.Tool, len(tools))
+	for n, t := range tools {
+		schemas[n] = interp.Tool{Name: t.Name, InputSchema: t.InputSchema, OutputSchema: t.OutputSchema}
+	}
+	return interp.CheckSchemaSizes(schemas)
 }
 
 // Fork makes an interpreter on this node that is in another's state. name gives the parent's record its new identity.

@@ -67,7 +67,7 @@ func spool(archive io.Reader, scratch *os.File, disk diskGuard) (map[string]file
 		}
 		switch {
 		case h.Size > maxFileBytes-size:
-			return nil, warren.Invalidf("", "a blueprint's files may take %s in all; put more in its image", bytesize.Size(maxFileBytes))
+			return nil, warren.Errorf(warren.ErrTooLarge, "a blueprint's files may take %s in all; put more in its image", bytesize.Size(maxFileBytes))
 		case h.Typeflag == tar.TypeDir:
 			continue
 		case h.Typeflag != tar.TypeReg || !fs.ValidPath(path.Clean(h.Name)):
