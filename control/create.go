@@ -109,7 +109,7 @@ func (c *Control) usableSnapshot(caller Caller, ref string) (catalog.Snapshot, e
 	case snapshot.Status == warren.SnapshotBuilding:
 		err = warren.Errorf(warren.ErrConflict, "snapshot %q is still building; wait until it is ready", snapshot.Name)
 	case snapshot.Status == warren.SnapshotFailed:
-		err = warren.Errorf(warren.ErrConflict, "snapshot %q failed to build: %s", snapshot.Name, snapshot.StatusMessage)
+		err = warren.Errorf(warren.ErrConflict, "snapshot %q has failed: %s", snapshot.Name, snapshot.StatusMessage)
 	}
 	return snapshot, err
 }

@@ -50,7 +50,7 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		return warren.Sandbox{}, err
 	}
 	if err = c.node.Fits(trial.Shape); err == nil && !cold {
-		err = c.node.Prepare(ctx, snapshot, trial.Shape)
+		err = c.node.PrepareFor(ctx, sb.CreatedBy, snapshot, trial.Shape)
 	}
 	if err == nil {
 		err = c.node.Check(ctx, snapshot, !cold)

@@ -149,6 +149,8 @@ func (b *box) recover(sb catalog.Sandbox) error {
 	if b.unnamed {
 		id = identity(sb)
 		id.HangUp = true
+		// With failover, the same saved memory can run more than once, and then its generators must differ.
+		id.Resumed = sb.FailoverCheckpointSeconds == 0
 	}
 	err := b.carryOn(ctx, id)
 	if err == nil || ctx.Err() != nil || b.hasEnded() || isStall(err) {
@@ -161,5 +163,5 @@ func (b *box) recover(sb catalog.Sandbox) error {
 		return nil
 	}
 	b.locked(func() { b.failure = err })
-	return errors.Join(b.putAway(sb), b.commit(sb, func(sb *catalog.Sandbox) { rest(sb, warren.SandboxFailed, err.Error()) }))
+	return errors.Join(b.putAway(sb), b.commit(sb, func(sb *catalog.Sandbox) { b.m.restAfterEnd(sb, warren.SandboxFailed, err.Error()) }))
 }

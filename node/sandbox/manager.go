@@ -256,7 +256,7 @@ func (m *Manager) wakeForUse(ctx context.Context, id string) error {
 	return m.request(ctx, id, func(sb *catalog.Sandbox) error {
 		// A request that was meant for the old machine must not land on a blank one.
 		if !sb.Persistent && sb.Resting() && sb.Cause == catalog.CauseMachineEnded {
-			return warren.Errorf(warren.ErrConflict, "sandbox %q has persistent set to false, and lost its files when %s; start it to get a blank one", sb.Name, sb.StatusMessage)
+			return warren.Errorf(warren.ErrConflict, "sandbox %q has persistent set to false, and lost its files with its machine; start it to get a blank one (%s)", sb.Name, sb.StatusMessage)
 		}
 		return m.start(sb, false)
 	})

@@ -156,7 +156,7 @@ func (b *box) halt() error {
 	b.frozen = true
 	ctx, cancel := context.WithTimeout(b.m.ctx, answerWait)
 	defer cancel()
-	if err := b.agent.Freeze(ctx, shutdownWait); err != nil {
+	if err := b.agent.FreezeForDisk(ctx, shutdownWait); err != nil {
 		b.log.Warn("sync the disk of a sandbox that is being halted", "error", err)
 	}
 	b.note("halted until the node has a quorum")

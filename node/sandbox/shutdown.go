@@ -103,7 +103,9 @@ func (b *box) flush(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownWait)
 	defer cancel()
-	if err := errors.Join(agent.Freeze(ctx, answerWait), agent.Thaw(ctx)); err != nil {
+	freezeErr := agent.FreezeForDisk(ctx, answerWait)
+	thawErr := agent.Thaw(ctx)
+	if err := errors.Join(freezeErr, thawErr); err != nil {
 		return fmt.Errorf("sync its disk: %w", err)
 	}
 	return nil
