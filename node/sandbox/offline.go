@@ -137,6 +137,7 @@ func (b *box) obey(sb catalog.Sandbox, orders []Order) (wait time.Duration, err 
 	case b.hasEnded():
 		return atOnce, b.putAway(sb)
 	case slices.Contains(orders, OrderShutDown):
+		b.machine.SetFinishing(true)
 		b.thaw()
 		return atOnce, b.shutDown(sb)
 	case slices.Contains(orders, OrderHalt) && !b.frozen:
