@@ -87,8 +87,7 @@ func dialRegistry(ctx context.Context, network, address string) (net.Conn, error
 	return impatient{conn}, nil
 }
 
-func newRegistries(mirrors map[string][]string, insecure []string, reaches ...Reach) (*registries, error) {
-	reach := append(reaches, Reach{})[0]
+func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) (*registries, error) {
 	transport := &guardedTransport{
 		guard: reach.Guard, named: map[string]bool{},
 		unchecked: docker.DefaultHTTPTransport(nil), checked: docker.DefaultHTTPTransport(nil),

@@ -55,6 +55,7 @@ run | test)
 	fi
 	if [ "$1" = test ]; then
 		need git git
+		need libnss3-tools tstclnt
 		need xfsprogs mkfs.xfs
 		need btrfs-progs mkfs.btrfs
 		need_python
