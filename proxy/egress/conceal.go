@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -46,8 +47,7 @@ func (x *exchange) conceal(resp *http.Response) (*http.Response, error) {
 		_ = resp.Body.Close()
 		return nil, err
 	}
-	// The trailers are all there once the body has ended.
-	resp.Body = readCloser{endWatcher{masked, func() { secrets.Header(resp.Trailer) }}, masked}
+	resp.Body = &concealedBody{ReadCloser: masked, x: x, resp: resp}
 	return resp, nil
 }
 
@@ -123,6 +123,34 @@ func forgetChecksums(h http.Header) {
 			delete(h, name)
 		}
 	}
+}
+
+// concealedBody is a masked body on its way to the guest.
+type concealedBody struct {
+	io.ReadCloser
+	x     *exchange
+	resp  *http.Response
+	ended bool
+}
+
+func (c *concealedBody) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.ended = err == io.EOF
+	if errors.Is(err, mask.ErrCompressedSecret) {
+		// The guest sees only that the answer is cut short.
+		c.x.report(err, c.x.event())
+	}
+	return n, err
+}
+
+// Close masks the trailers, which are all there by now. Those of a body
+// that has not ended are not passed on, and a read may still be writing them.
+func (c *concealedBody) Close() error {
+	err := c.ReadCloser.Close()
+	if c.ended {
+		c.x.w.secrets.Header(c.resp.Trailer)
+	}
+	return err
 }
 
 type maskedBody struct {

@@ -79,6 +79,16 @@ func TestAGzipFileArrivesByteForByteUnlessItHoldsASecret(t *testing.T) {
 	}
 }
 
+func TestAGzipFileWhoseLengthIsPromisedEndsBeforeALateSecret(t *testing.T) {
+	before := noise(1, 9<<20)
+	r, url := newRig(t, withToken()), web(t, public, fileServer(gzipOf(before, []byte(secret)), new(atomic.Int64)))
+	got := getRange(r.client(false), url, "")
+	testenv.Fails(t, got.err, nil)
+	plain, _ := gunzipped(got.body)
+	testenv.Equal(t, "only what is before the secret arrives", bytes.HasPrefix(before, []byte(plain)), true)
+	testenv.Equal(t, "failures", r.count("connection.failed"), 1)
+}
+
 func TestAnS3ObjectThatWasStoredCompressedIsMasked(t *testing.T) {
 	config, placeholder := withAWS()
 	object := gzipOf([]byte(strings.Repeat(secret+"\n", 50)))

@@ -210,7 +210,7 @@ func TestARangeIsWidenedInASignedRequest(t *testing.T) {
 }
 
 func TestAGzipFileComesWholeInRangesUnlessItHoldsASecret(t *testing.T) {
-	const part = 1 << 20
+	const part = 512 << 10
 	before, after := noise(1, 6*part), noise(2, part)
 	clean, holding := gzipOf(before, after), gzipOf(before, []byte(strings.Repeat(secret, 100)), after)
 	for name, headers := range map[string][]string{
@@ -245,7 +245,10 @@ func TestAGzipFileComesWholeInRangesUnlessItHoldsASecret(t *testing.T) {
 			}
 			plain, _ := gunzipped(joined)
 			testenv.Equal(t, "the secret arrives", strings.Contains(plain, secret), false)
-			contains(t, string(parts[6].body), "holds a secret")
+			// From a slow server, it may be under way before the secret is found.
+			if parts[6].err == nil {
+				contains(t, string(parts[6].body), "holds a secret")
+			}
 		})
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The start of a compressed body is looked into before its head is sent, up to these limits.
+// Up to maxSettling of a compressed body is looked into before its head is sent. Its server is waited for settleWait in all.
 const (
 	maxSettling = 8 << 20
 	settleWait  = 2 * time.Second
@@ -25,8 +25,10 @@ type Body struct {
 	coding  string
 	budget  Budget
 
-	// settleBy is set while the answer's head waits. fixed says that the head has promised the body as it is.
-	settleBy         time.Time
+	// settling says that the answer's head waits, and patience how much longer it may wait for the server.
+	settling bool
+	patience time.Duration
+	// fixed says that the head has promised the body as it is.
 	fixed, rewritten bool
 
 	// masked and stop are set once it is known whether the body is compressed.
@@ -49,8 +51,8 @@ func IsGzip(coding string) bool { return coding == "gzip" || coding == "x-gzip" 
 // It reports whether the body has a new length. It then has no coding, unless that was gzip.
 // Otherwise a secret that turns up later in a compressed body is an [ErrCompressedSecret].
 func (b *Body) Settle() (rewritten bool, err error) {
-	b.settleBy = time.Now().Add(settleWait)
-	if b.source.wait(settleWait) && b.compressed() {
+	b.settling, b.patience = true, settleWait
+	if b.comesInTime() && b.compressed() {
 		b.begin()
 		b.masked.ready, b.masked.err = b.masked.produce(nil)
 		if len(b.masked.ready) == 0 && b.masked.err != io.EOF {
@@ -61,10 +63,15 @@ func (b *Body) Settle() (rewritten bool, err error) {
 	return b.rewritten, err
 }
 
-func (b *Body) settling() bool { return !b.settleBy.IsZero() }
+func (b *Body) comesInTime() bool {
+	start := time.Now()
+	came := b.patience > 0 && b.source.wait(b.patience)
+	b.patience -= time.Since(start)
+	return came
+}
 
 func (b *Body) endSettling() {
-	b.settleBy = time.Time{}
+	b.settling = false
 	b.fixed = !b.rewritten
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -138,11 +137,11 @@ func (i *inspection) clearUpTo(plain int) {
 
 // Read is the decoder's input. Before it waits for more, it passes on all that it can.
 func (i *inspection) Read(p []byte) (int, error) {
-	if i.settling() && !i.maySettle() {
+	if i.settling && !i.maySettle() {
 		i.endSettling()
 		_, _ = i.emit(nil)
 	}
-	if !i.settling() {
+	if !i.settling {
 		i.passCleared()
 	}
 	if i.failure == nil && i.passed+len(i.held)-i.cleared.offset > maxUncleared {
@@ -161,8 +160,7 @@ func (i *inspection) Read(p []byte) (int, error) {
 
 // maySettle reports whether one more piece can be held, and comes in time.
 func (i *inspection) maySettle() bool {
-	left := time.Until(i.settleBy)
-	if left <= 0 || len(i.held) > maxSettling {
+	if len(i.held) > maxSettling {
 		return false
 	}
 	if len(i.held) > i.reserved+pieceBytes {
@@ -171,7 +169,7 @@ func (i *inspection) maySettle() bool {
 		}
 		i.reserved += maxUncleared
 	}
-	return i.source.wait(left)
+	return i.comesInTime()
 }
 
 func (i *inspection) passCleared() {
