@@ -28,7 +28,8 @@ type requestBody struct {
 
 func (b *requestBody) Read(p []byte) (int, error) {
 	n, err := b.source.Read(p)
-	if errors.Is(err, io.EOF) {
+	// The HTTP server closes a body that it has itself read to the end.
+	if errors.Is(err, io.EOF) || errors.Is(err, http.ErrBodyReadAfterClose) {
 		b.ended.Store(true)
 	}
 	return n, err
@@ -72,6 +73,8 @@ func (s *server) linger(next http.Handler) http.Handler {
 		if w.Header().Get("Content-Length") == "" {
 			limit = lingerBriefly
 		}
+		// The HTTP server may itself read a short rest before it sends the reply.
+		_ = conn.SetReadDeadline(time.Now().Add(limit))
 		_ = conn.Flush()
 		s.drain(conn, body, limit)
 		if !body.ended.Load() {

@@ -73,6 +73,19 @@ func TestAnyRefusalReachesAClientThatIsStillSending(t *testing.T) {
 	}
 }
 
+func TestAConnectionOutlastsTheRefusalOfASmallBody(t *testing.T) {
+	server := httptest.NewServer(newAdmin(t, "").handler)
+	defer server.Close()
+	conn, err := net.Dial("tcp", server.Listener.Addr().String())
+	testenv.Must(t, err)
+	defer conn.Close()
+	for range 3 {
+		_, err = io.WriteString(conn, "POST /v1/keys HTTP/1.1\r\nHost: node\r\nContent-Length: 2\r\n\r\n{}")
+		testenv.Must(t, err)
+		testenv.Contains(t, readReply(t, conn), "HTTP/1.1 401 ")
+	}
+}
+
 func TestADeclaredLengthIsRefusedBeforeTheBodyIsSent(t *testing.T) {
 	c := newAdmin(t, "")
 	server := httptest.NewServer(c.handler)
