@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,7 +38,8 @@ func (c caller) listen(guest http.HandlerFunc) *httptest.Server {
 	backend := httptest.NewServer(guest)
 	c.t.Cleanup(backend.Close)
 	services := oneServer{c.ops, backend.Listener.Addr().String()}
-	server := httptest.NewUnstartedServer(New(Config{Control: c.ops, Services: services, Closing: c.t.Context(), Log: slog.New(slog.DiscardHandler)}))
+	handler := New(Config{Control: c.ops, Services: services, Closing: c.t.Context(), Log: slog.New(slog.DiscardHandler)})
+	server := httptest.NewUnstartedServer(handler)
 	server.Config.ConnContext = ConnContext
 	server.Start()
 	c.t.Cleanup(server.Close)
@@ -84,6 +87,50 @@ func TestARevokedKeysTokensEndAndItsUsersOthersDoNot(t *testing.T) {
 	lost.expect(204, revoke, "")
 	testenv.Equal(t, "after", admin.statuses(append(links, download)...), []int{401, 401, 303, 401})
 	testenv.Equal(t, "ports", len(kept.expect(200, "GET "+box+"/service-urls", "", `"port":80`)["items"].([]any)), 1)
+}
+
+func TestATokenWorksExactlyUntilItsKeyOrItsPortIsRevoked(t *testing.T) {
+	type key struct {
+		caller
+		revoke string
+	}
+	type token struct {
+		link, revokeKey string
+		port, status    int
+	}
+	admin := newAdmin(t, "")
+	admin.awaitKeyedLinks()
+	box := "boxes/" + admin.member("m").expect(201, "POST boxes", `{}`)["id"].(string)
+	var keys []key
+	var tokens []*token
+	end := func(doomed func(*token) bool) {
+		for _, tok := range tokens {
+			if doomed(tok) {
+				tok.status = 401
+			}
+		}
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for step := range 80 {
+		port, which := 1+random.IntN(4), random.IntN(max(len(keys), 1))
+		switch choice := random.IntN(10); {
+		case len(keys) == 0 || choice < 2:
+			made, revoke := admin.newKey("m")
+			keys = append(keys, key{made, revoke})
+		case choice == 2:
+			admin.expect(204, keys[which].revoke, "")
+			end(func(tok *token) bool { return tok.revokeKey == keys[which].revoke })
+			keys = slices.Delete(keys, which, which+1)
+		case choice == 3:
+			keys[which].expect(204, fmt.Sprint("DELETE ", box, "/service-urls?port=", port), "")
+			end(func(tok *token) bool { return tok.port == port })
+		default:
+			tokens = append(tokens, &token{keys[which].link(box, port), keys[which].revoke, port, 303})
+		}
+		for i, tok := range tokens {
+			testenv.Equal(t, fmt.Sprint("token ", i, " at step ", step), admin.statuses(tok.link), []int{tok.status})
+		}
+	}
 }
 
 func TestRevokedKeysLeaveRoomForNewLinks(t *testing.T) {

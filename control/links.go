@@ -102,9 +102,11 @@ func (c *Control) linkFor(sb *catalog.Sandbox, caller Caller, port int) (*catalo
 		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool { return l.Port != 0 && !l.Serving() })
 	}
 	if len(sb.Links) >= maxLinks {
-		return nil, warren.Errorf(warren.ErrConflict, "sandbox %q already has URLs for %d ports, counting each key's apart; revoke some", sb.Name, maxLinks)
+		return nil, warren.Errorf(warren.ErrConflict,
+			"sandbox %q already has URLs for %d ports, counting each key's apart; revoke some", sb.Name, maxLinks)
 	}
-	sb.Links = append(sb.Links, catalog.Link{ID: rand.Text()[:16], Port: port, CreatedBy: caller.User, CreatedAt: time.Now().UTC(), KeyID: keyID})
+	link := catalog.Link{ID: rand.Text()[:16], Port: port, CreatedBy: caller.User, CreatedAt: time.Now().UTC(), KeyID: keyID}
+	sb.Links = append(sb.Links, link)
 	return &sb.Links[len(sb.Links)-1], nil
 }
 

@@ -13,7 +13,8 @@ import (
 // keyedLinksVersion is the first version of the catalog in which a link names its key.
 const keyedLinksVersion = 8
 
-var errKeyRevoked = warren.Errorf(warren.ErrUnauthenticated, "the API key has been revoked; an admin can make another with `warren key create`")
+var errKeyRevoked = warren.Errorf(warren.ErrUnauthenticated,
+	"the API key has been revoked; an admin can make another with `warren key create`")
 
 // CheckKey returns an error once the caller's key has been revoked. It is for a request that lasts.
 func (c *Control) CheckKey(caller Caller) error {
@@ -57,8 +58,8 @@ func (c *Control) RevokeKey(ctx context.Context, caller Caller, id string) error
 		}
 	}
 	c.revokeHere(caller, key)
-	return warren.Errorf(warren.ErrUnavailable, "node %s has shut the key out, but can't reach a quorum, so other nodes may still take it; "+
-		"revoke it through them too, and repeat this until it succeeds", c.catalog.Node())
+	return warren.Errorf(warren.ErrUnavailable, "node %s has shut the key out, but can't reach a quorum, "+
+		"so other nodes may still take it; revoke it through them too, and repeat this until it succeeds", c.catalog.Node())
 }
 
 func lacksQuorum(err error) bool {

@@ -20,7 +20,8 @@ func sendTooMuch(u *user, sb warren.Sandbox) {
 	body := filepath.Join(t.TempDir(), "body.json")
 	must(t, os.WriteFile(body, bytes.Repeat([]byte(" "), 20<<20), 0o600))
 	for _, header := range []string{"Expect: 100-continue", "Expect:", "Transfer-Encoding: chunked"} {
-		said := runSDKAs(u, nil, "curl", "-sS", "-w", "%{http_code}", "-H", "X-Api-Key: "+u.key, "-H", header, "--data-binary", "@"+body, url)
+		said := runSDKAs(u, nil, "curl", "-sS", "-w", "%{http_code}",
+			"-H", "X-Api-Key: "+u.key, "-H", header, "--data-binary", "@"+body, url)
 		contains(t, said, "413", "over 1 MiB")
 	}
 	runSDKAs(u, nil, "node", "sdk/oversize.mjs", url)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"sync"
@@ -123,7 +124,8 @@ func (u *user) openEverything(sb warren.Sandbox) openings {
 		o.addStream(name, resp.Body)
 	}
 	const form = "--b\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\n"
-	request("an upload", "POST", sb.DataplaneURL+"/upload?path=/run/upload", io.MultiReader(strings.NewReader(form), trickle{}), "multipart/form-data; boundary=b")
+	endless := io.MultiReader(strings.NewReader(form), trickle{})
+	request("an upload", "POST", sb.DataplaneURL+"/upload?path=/run/upload", endless, "multipart/form-data; boundary=b")
 	request("a long poll", "GET", u.node.Endpoint+"/v1/events?type=secret&cursor=oldest&wait_seconds=60", nil, "")
 
 	web := u.serviceURL(sb, 8000)
@@ -196,6 +198,34 @@ func TestLongRevocationReachesEveryNode(t *testing.T) {
 		sendTooMuch(u.in(t).via(entry), sb)
 	})
 
+	t.Run("a sealed cookie works through every node, until its key is revoked", func(t *testing.T) {
+		lost, id := u.in(t).anotherKey()
+		link, err := url.Parse(lost.serviceURL(sb, 8000).BrowserURL)
+		must(t, err)
+		browse := func(m *member, path, cookie string) (status int, newCookie string) {
+			req, err := http.NewRequestWithContext(t.Context(), "GET", m.Endpoint+path, nil)
+			must(t, err)
+			req.Host = link.Host
+			req.Header.Set("Cookie", cookie)
+			resp, err := http.DefaultTransport.RoundTrip(req)
+			must(t, err)
+			must(t, resp.Body.Close())
+			newCookie, _, _ = strings.Cut(resp.Header.Get("Set-Cookie"), ";")
+			return resp.StatusCode, newCookie
+		}
+		_, cookie := browse(leader, link.RequestURI(), "")
+		statuses := func() (all []int) {
+			for _, m := range nodes {
+				status, _ := browse(m, "/", cookie)
+				all = append(all, status)
+			}
+			return all
+		}
+		testenv.Equal(t, "before", statuses(), []int{200, 200, 200})
+		must(t, leader.Admin.RevokeKey(t.Context(), id))
+		testenv.Equal(t, "after", statuses(), []int{401, 401, 401})
+	})
+
 	t.Run("relayed requests end", func(t *testing.T) {
 		lost, id := u.in(t).anotherKey()
 		open := lost.via(entry).openEverything(sb)
@@ -232,7 +262,9 @@ func TestLongRevocationReachesEveryNode(t *testing.T) {
 		heal()
 		f.settle()
 		remoteShell.awaitEnd()
-		testenv.Eventually(t, "its revocation counts everywhere", func() bool { return local.via(entry).call("GET", "/v1/whoami", "").status == 401 })
+		testenv.Eventually(t, "its revocation counts everywhere", func() bool {
+			return local.via(entry).call("GET", "/v1/whoami", "").status == 401
+		})
 		testenv.Eventually(t, "that which a revoked key asked for is dropped", func() bool {
 			return bystander.via(owner).call("GET", "/v1/whoami", "").status == 200
 		})

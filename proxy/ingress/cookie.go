@@ -13,7 +13,8 @@ import (
 // sealedPrefix begins a cookie that is good only from the client that it was given to. It is also the format's version.
 const sealedPrefix = "sealed1."
 
-var errOthersCookie = warren.Errorf(warren.ErrUnauthenticated, "this cookie was given to another program or address; open the browser_url again")
+var errOthersCookie = warren.Errorf(warren.ErrUnauthenticated,
+	"this cookie was given to another program or address; open the browser_url again")
 
 // cookieFor returns what a browser is to keep in place of a token.
 //
