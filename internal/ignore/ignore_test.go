@@ -70,6 +70,7 @@ func TestASourceLeavesOutWhatIsIgnored(t *testing.T) {
 		"either file is enough":   {tree{".dockerignore": "!.env\nb", ".gitignore": ".env\n!b", ".env": "", "a": "", "b": ""}, ".", "a"},
 		"a nested exception":      {tree{".gitignore": "*.key", "a/.gitignore": "!pub.key", "a/pub.key": "", "pub.key": ""}, ".", "a/pub.key"},
 		"CRLF and a BOM":          {tree{".gitignore": "\ufeff.env\r\nb\r\n", ".dockerignore": "\ufeffc\r\nd\r\n", ".env": "", "a": "", "b": "", "c": "", "d": ""}, ".", "a"},
+		"CR alone":                {tree{".gitignore": "b\rc\r", "a": "", "b": "", "c": ""}, ".", "a"},
 		"UTF-16":                  {tree{".gitignore": "\xff\xfeb\x00\r\x00\n\x00", ".dockerignore": "\xfe\xff\x00c", "a": "", "b": "", "c": ""}, ".", "a"},
 		"a name that isn't UTF-8": {tree{".gitignore": "# caf\xe9\nb", "a": "", "b": ""}, ".", "a"},
 

@@ -4,6 +4,7 @@
 package ignore
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -151,5 +152,9 @@ func (t *Tree) readText(name string) (string, error) {
 	}
 	// PowerShell's `echo .env > .gitignore` writes UTF-16.
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	// Elsewhere a lone CR can be part of a name, as in macOS's "Icon\r".
+	if !bytes.Contains(text, []byte("\n")) {
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
 	return string(text), err
 }
