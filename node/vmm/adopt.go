@@ -89,7 +89,7 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 		m.Release()
 		return nil, fmt.Errorf("open the console of the machine in %s: %w", dir, err)
 	}
-	// An earlier release, or a save that was cut short, leaves it open.
+	// Earlier releases left it open.
 	if err := m.sealWorkDir(); err != nil {
 		h.Log.Warn("seal the machine's directory", "dir", dir, "error", err)
 	}

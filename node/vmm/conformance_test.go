@@ -126,6 +126,22 @@ func TestDriver(t *testing.T) {
 			[]string{"tap0\t00000000\t00000000", "tap0\t000000C0\t00000000"})
 	})
 
+	t.Run("a hypervisor owns no directory once it runs, and after a save", func(t *testing.T) {
+		g := b.Run(t, clone(), "sealed")
+		check := func() {
+			for _, dir := range []string{".", vmm.StateDir} {
+				info, err := os.Stat(fmt.Sprintf("/proc/%d/cwd/%s", g.PID(), dir))
+				testenv.Must(t, err)
+				if info.Sys().(*syscall.Stat_t).Uid != 0 || info.Mode()&0o022 != 0 {
+					t.Errorf("it can make files in %s", dir)
+				}
+			}
+		}
+		check()
+		b.Capture(t, g)
+		check()
+	})
+
 	t.Run("a paused machine is silent, and is adopted and resumed", func(t *testing.T) {
 		g := b.Run(t, clone(), "adopted")
 		testenv.Must(t, g.Pause(t.Context()))

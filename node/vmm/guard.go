@@ -78,21 +78,21 @@ func (m *Machine) limitFiles() error {
 
 // sealWorkDir leaves the hypervisor no directory in which it can make a file. It has made its sockets by now.
 func (m *Machine) sealWorkDir() error {
-	if err := m.giveDir(".", 0); err != nil {
+	work := string(m.workDir())
+	if err := sealDir(work); err != nil {
 		return err
 	}
-	return m.giveDir(StateDir, 0)
+	return sealDir(filepath.Join(work, StateDir))
 }
 
-// giveDir lets only that user write to a directory in the working directory.
-func (m *Machine) giveDir(name string, uid int) error {
-	dir, err := os.OpenFile(filepath.Join(string(m.workDir()), name), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+func sealDir(path string) error {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
 	// The owner goes first, or the old one could change the mode back.
-	if err := dir.Chown(uid, uid); err != nil {
+	if err := dir.Chown(0, 0); err != nil {
 		return err
 	}
 	return dir.Chmod(0o755)

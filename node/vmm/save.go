@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
 // maxStateBytes bounds one file of a machine's saved state.
@@ -20,16 +21,21 @@ const maxStateBytes = 64 << 20
 // memory and state in dir, synced, for clones to start from. The machine can't
 // go on, because it would change their memory. The caller still destroys it.
 func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
+	state, err := m.mountState()
+	if err != nil {
+		return err
+	}
+	defer state.Close()
 	if err := m.Pause(ctx); err != nil {
 		return err
 	}
-	if err := m.saveDevices(ctx); err != nil {
+	if err := m.saveDevices(ctx, state); err != nil {
 		return err
 	}
 	if err := m.kill(ctx); err != nil {
 		return err
 	}
-	if err := m.keepDevices(dir, func(path string, data []byte) error { return durable.WriteFile(path, data, 0o444) }); err != nil {
+	if err := m.keepDevices(state, dir, func(path string, data []byte) error { return durable.WriteFile(path, data, 0o444) }); err != nil {
 		return err
 	}
 	path := filepath.Join(dir, MemoryFile)
@@ -42,28 +48,7 @@ func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
 	return errors.Join(os.Chown(path, 0, 0), m.host.ShareMemory(path), durable.Sync(path), durable.Sync(dir))
 }
 
-// saveDevices has the hypervisor write its state. Only meanwhile can it make files.
-func (m *Machine) saveDevices(ctx context.Context) error {
-	if err := m.giveDir(StateDir, m.record.UID); err != nil {
-		return err
-	}
-	err := m.drive(ctx, m.host.Driver.Save)
-	sealErr := m.giveDir(StateDir, 0)
-	if err != nil {
-		return err
-	}
-	return sealErr
-}
-
-// ShareMemory gives a memory file the mode with which clones can map it.
-func (h *Host) ShareMemory(path string) error {
-	if h.OpensMemoryForWriting {
-		return os.Chmod(path, 0o666)
-	}
-	return os.Chmod(path, 0o444)
-}
-
-// clearState removes the state that the machine was loaded from, or last saved.
+// clearState removes the state that the machine was loaded from, which may be the last name of a large diff.
 func (m *Machine) clearState() error {
 	// Links that the hypervisor made can't lead out of a root.
 	work, err := os.OpenRoot(string(m.workDir()))
@@ -78,8 +63,29 @@ func (m *Machine) clearState() error {
 	return err
 }
 
-func (m *Machine) keepDevices(dir string, write func(path string, data []byte) error) error {
-	files, err := m.host.Driver.Seal(stateIn(string(m.workDir())))
+// mountState gives the hypervisor somewhere to save its state. It can make no file on the disk.
+func (m *Machine) mountState() (*jail.Scratch, error) {
+	state, err := m.process.MountScratch(StateDir, m.record.UID, 2*maxStateBytes)
+	if err != nil {
+		return nil, fmt.Errorf("make a place for the machine's state: %w", err)
+	}
+	return state, nil
+}
+
+func (m *Machine) saveDevices(ctx context.Context, state *jail.Scratch) error {
+	return m.drive(ctx, func(ctx context.Context, _ Dir) error { return m.host.Driver.Save(ctx, Dir(state.WorkDir())) })
+}
+
+// ShareMemory gives a memory file the mode with which clones can map it.
+func (h *Host) ShareMemory(path string) error {
+	if h.OpensMemoryForWriting {
+		return os.Chmod(path, 0o666)
+	}
+	return os.Chmod(path, 0o444)
+}
+
+func (m *Machine) keepDevices(state *jail.Scratch, dir string, write func(path string, data []byte) error) error {
+	files, err := m.host.Driver.Seal(stateIn(state.WorkDir()))
 	if err != nil {
 		return m.Failure("read the machine's saved state: %w", err)
 	}

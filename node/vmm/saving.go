@@ -46,6 +46,7 @@ type Saving struct {
 	m      *Machine
 	dir    string
 	ram    *ram
+	state  *jail.Scratch
 	buffer []byte
 }
 
@@ -59,6 +60,9 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 	estimate, err := r.dirty()
 	if err == nil {
 		err = m.clearState()
+	}
+	if err == nil {
+		s.state, err = m.mountState()
 	}
 	if err != nil {
 		s.Close()
@@ -78,7 +82,7 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 
 // Copy takes the paused machine's devices and dirty pages, if room allows that many bytes.
 func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
-	if err := s.m.saveDevices(ctx); err != nil {
+	if err := s.m.saveDevices(ctx, s.state); err != nil {
 		return err
 	}
 	began := time.Now()
@@ -116,13 +120,16 @@ func (s *Saving) Finish(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.m.keepDevices(s.dir, writeShared)
+	return s.m.keepDevices(s.state, s.dir, writeShared)
 }
 
 // Close frees what the saving holds.
 func (s *Saving) Close() {
 	s.freeBuffer()
 	s.ram.close()
+	if s.state != nil {
+		s.state.Close()
+	}
 }
 
 func (s *Saving) freeBuffer() {
