@@ -23,6 +23,9 @@ func (c *Control) absence(sb catalog.Sandbox) string {
 		return fmt.Sprintf("node %s doesn't answer, and the sandbox goes to another once one can take it", sb.Node)
 	case safe && sb.FailoverCheckpointSeconds > 0:
 		return fmt.Sprintf("node %s doesn't answer; once it is lost and another can take the sandbox, that goes back to its checkpoint of %s", sb.Node, checkpoint.TakenAt.Format(time.RFC3339))
+	case c.gone(sb) && c.catalog.Member(sb.Node).Name == "":
+		return fmt.Sprintf("node %s has the sandbox's files, and is not in the restored cluster; "+
+			"start it with a new --join token, or run `warren cluster restore` in its data directory", sb.Node)
 	case c.gone(sb):
 		return fmt.Sprintf("node %s is no longer in the cluster, and no other has a copy of the sandbox; delete it", sb.Node)
 	}
