@@ -140,7 +140,7 @@ func (b *box) obey(sb catalog.Sandbox, orders []Order) (wait time.Duration, err 
 		b.machine.SetFinishing(true)
 		b.thaw()
 		return atOnce, b.shutDown(sb)
-	case slices.Contains(orders, OrderHalt) && !b.frozen:
+	case slices.Contains(orders, OrderHalt) && !b.frozen && b.stalled() == nil:
 		return atOnce, b.halt()
 	}
 	if b.m.CommitOrders(b.m.ctx, b.id) != nil {

@@ -13,7 +13,8 @@ import (
 // stallCommitWait keeps a node with no quorum from waiting for one just to report a stall.
 const stallCommitWait = 5 * time.Second
 
-// stalled returns why the sandbox's machine can't run for now, and what its owner can do. It is nil if the machine can, or there is none.
+// stalled returns why the sandbox's machine can't run for now, and what its owner can do.
+// It is nil if the machine can, or there is none.
 func (b *box) stalled() error {
 	if b.machine == nil {
 		return nil
@@ -30,8 +31,10 @@ func (b *box) stalled() error {
 	return warren.Errorf(stall.Class, "%s%w. %s", catalog.StalledMessage, stall, remedy)
 }
 
-// finishing reports whether the record calls for the machine to be shut down or saved.
-func (b *box) finishing(sb catalog.Sandbox) bool { return resting(sb.Status) || b.epoch != sb.Epoch }
+// finishing reports whether the record, or an order, calls for the machine to be shut down or saved.
+func (b *box) finishing(sb catalog.Sandbox) bool {
+	return resting(sb.Status) || b.epoch != sb.Epoch || stops(b.m.Orders(b.id))
+}
 
 // tendStall is the step of a sandbox whose machine is stalled, or whose record still says so.
 // It keeps the machine unless its owner asks for a stop.
