@@ -200,7 +200,7 @@ func TestLongTheDiskIsGuardedWhileTheNodeIsDown(t *testing.T) {
 	contains(t, u.awaitShown(hog, warren.SandboxUnreachable), "disk is full")
 
 	// Its owner needs nobody's help to get it back.
-	u.shutDownAndAwait(hog)
+	testenv.Equal(t, "what its stop lost", u.shutDownAndAwait(hog), "")
 	testenv.Equal(t, "its file", u.sh(hog, "rm /hog; sync; cat /kept"), "kept")
 	u.isUndamaged(hog)
 }
@@ -220,6 +220,7 @@ func TestLongRewritesOfSharedBlocksAndBuildsAndImportsKeepTheFloor(t *testing.T)
 	u.remove(child)
 	testenv.Eventually(t, "its space is back", func() bool { return d.free() > diskFloor+64<<20 })
 
+	d.leave(diskFloor + 64<<20)
 	_, err = u.ApplyBlueprint(t.Context(), warren.BlueprintSpec{Name: "hog", Setup: []warren.BlueprintStep{{Run: hogLine}}}, client.ApplyOptions{})
 	fails(t, err, nil, "disk is full", "held")
 	checkFloor()

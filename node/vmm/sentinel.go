@@ -21,6 +21,10 @@ import (
 // guards the machines that were left, and ends with the last of them or at the next node's start.
 const sentinelName = "warren-disk-guard"
 
+// sentinelLock is an empty file that a sentinel keeps locked, which tells the next node its pid.
+// Closing any descriptor of a file drops its process's lock, so it can be no file with another use.
+const sentinelLock = "disk-guard.lock"
+
 // sentinelOrders is a sentinel's one argument, as JSON.
 type sentinelOrders struct {
 	Floor  Floor
@@ -68,7 +72,7 @@ func (h *Host) keepSentinel(s *sentinel, orders sentinelOrders) {
 			return
 		case <-s.ended:
 		}
-		if Sleep(h.open, time.Second) != nil {
+		if Sleep(h.open, 5*time.Second) != nil {
 			continue
 		}
 		next, err := startSentinel(orders)
@@ -80,9 +84,9 @@ func (h *Host) keepSentinel(s *sentinel, orders sentinelOrders) {
 	}
 }
 
-// relieveSentinels ends those of earlier runs. Each holds a lock on dir, which gives its pid and takes no space.
+// relieveSentinels ends those of earlier runs.
 func relieveSentinels(dir string) {
-	f, err := os.Open(dir)
+	f, err := os.Open(filepath.Join(dir, sentinelLock))
 	if err != nil {
 		return
 	}
@@ -120,11 +124,11 @@ func ServeSentinel() {
 	if json.Unmarshal([]byte(os.Args[1]), &orders) != nil {
 		os.Exit(1)
 	}
-	dir, err := unix.Open(orders.Floor.Dir, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	lock, err := unix.Open(filepath.Join(orders.Floor.Dir, sentinelLock), unix.O_RDONLY|unix.O_CREAT, 0o600)
 	if err != nil {
 		os.Exit(1)
 	}
-	if unix.FcntlFlock(uintptr(dir), unix.F_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}) != nil {
+	if unix.FcntlFlock(uintptr(lock), unix.F_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}) != nil {
 		os.Exit(1)
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
