@@ -9,8 +9,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -136,9 +138,11 @@ func (m *Manager) Close() {
 	m.mu.Unlock()
 	m.owners.Wait()
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, b := range m.boxes {
-		if b.disconnect(); b.machine != nil {
+	boxes := slices.Collect(maps.Values(m.boxes))
+	m.mu.Unlock()
+	for _, b := range boxes {
+		b.disconnect()
+		if b.machine != nil {
 			b.machine.Release()
 		}
 	}
