@@ -239,11 +239,11 @@ func TestAnOpenServiceConnectionOutlastsItsTokenAndNotItsKey(t *testing.T) {
 	made := lost.expect(200, "POST boxes/"+id+"/service-url", `{"port":80,"expires_in_seconds":3}`)
 	visit := func(path, headers string) (net.Conn, *http.Response) {
 		conn := open(t, server, "GET /v1/services/"+id+"--80"+path, warren.ServiceTokenHeader+": "+made["token"].(string)+"\r\n"+headers)
-		resp, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // Its connection is closed.
+		resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		testenv.Must(t, err)
 		return conn, resp
 	}
-	socket, upgraded := visit("/socket", "Connection: Upgrade\r\nUpgrade: websocket\r\n") //nolint:bodyclose // As above.
+	socket, upgraded := visit("/socket", "Connection: Upgrade\r\nUpgrade: websocket\r\n") //nolint:bodyclose // Its connection is closed.
 	_, flood := visit("/flood", "")                                                       //nolint:bodyclose // As above.
 	_, quiet := visit("/quiet", "")                                                       //nolint:bodyclose // As above.
 	testenv.Equal(t, "statuses", []int{upgraded.StatusCode, flood.StatusCode, quiet.StatusCode}, []int{101, 200, 200})
