@@ -52,7 +52,10 @@ func (r dockerRules) excludes(name string, isDir bool) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("%s has a bad pattern: %w", r.origin, err)
 	}
-	return excluded && !(isDir && r.hasExceptionUnder(inDir)), nil
+	if isDir && r.hasExceptionUnder(inDir) {
+		return false, nil
+	}
+	return excluded, nil
 }
 
 func (r dockerRules) hasExceptionUnder(dir string) bool {

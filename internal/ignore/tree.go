@@ -79,10 +79,10 @@ func (t *Tree) shown(name string) string {
 
 // below returns name's path under dir, if it is dir or is under it.
 func below(dir, name string) (string, bool) {
-	switch {
-	case dir == name:
+	switch dir {
+	case name:
 		return ".", true
-	case dir == ".":
+	case ".":
 		return name, true
 	}
 	return strings.CutPrefix(name, dir+"/")
