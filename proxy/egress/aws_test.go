@@ -3,6 +3,7 @@ package egress
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -182,4 +183,14 @@ func TestTheRegionAndTheServiceAreNeverGuessed(t *testing.T) {
 	} {
 		contains(t, fetch(c, "GET", url, "", "Authorization", fmt.Sprintf(login, placeholder.AccessKeyID)), "502", says)
 	}
+}
+
+func TestASessionTokenThatHoldsTheKeyIDArrivesWhole(t *testing.T) {
+	config, placeholder := withAWS()
+	token := base64.RawURLEncoding.EncodeToString([]byte(`{"parent":"` + baseUser.AccessKeyID + `"}`))
+	c, url := newRig(t, config).client(false), web(t, public, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, "%s %s %x", token, baseUser.AccessKeyID, secret)
+	})
+	contains(t, fetchSigned(t, c, placeholder, "sts", "POST", url, "Action=AssumeRole"), "<"+token+" *********** "+masked+masked+">")
+	testenv.Equal(t, "another service can give it", strings.Contains(fetchSigned(t, c, placeholder, "s3", "GET", url, ""), token), false)
 }

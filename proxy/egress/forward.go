@@ -136,7 +136,7 @@ func (x *exchange) prepare(out *http.Request, p *Policy) (*http.Request, error) 
 		x.injection, err = p.Credentials.Inject(credential.Request{Request: out, Target: x.target, Peek: peek})
 		x.known = x.masking.remember(slices.Concat(x.injection.Sent, p.Credentials.Secrets(x.target)))
 		x.fleeting = append(x.fleeting, x.injection.Fleeting)
-		secrets = x.known.With(x.fleeting...)
+		secrets = x.known.With(x.fleeting...).Unencoded(x.injection.Embedded)
 	}
 	if x.proxy != nil && x.proxy.User != nil {
 		secrets = secrets.With(proxyLogin(x.proxy))

@@ -60,6 +60,10 @@ func (in *Injector) signForAWS(r Request, auth *warren.AWSAuth, done *Injection)
 	if err != nil {
 		return err
 	}
+	if service == "sts" {
+		// MinIO's session tokens hold the key ID, in Base64.
+		done.Embedded = id
+	}
 	isS3 := slices.Contains(s3Services, service)
 	done.Stored = isS3 && r.Method == http.MethodGet
 	payload, err := payloadHash(r, isS3)

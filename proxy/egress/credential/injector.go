@@ -73,6 +73,8 @@ type Injection struct {
 	Sent []string
 	// Fleeting is one more, which is good for this request alone.
 	Fleeting string
+	// Embedded is one of Sent that opens nothing alone, and may be encoded in a token that the answer issues.
+	Embedded string
 	// Stored says that a successful answer is an object as it was stored, whose coding is part of it.
 	Stored bool
 	// GuestSigned names the headers that the guest signed with an AWS key of its own, on a

@@ -18,6 +18,7 @@ const (
 
 // form is a way to write a secret, as a run of symbols.
 type form struct {
+	// index is its place in forms.
 	index int
 	// symbols gives each byte's meaning. Bytes that are interchangeable have one symbol.
 	symbols [256]int16
@@ -26,8 +27,10 @@ type form struct {
 	write   func(secret string) []string
 }
 
+var verbatim = &form{index: 0, symbols: verbatimSymbols(), telling: 4, write: func(secret string) []string { return []string{secret} }}
+
 var forms = [...]*form{
-	{index: 0, symbols: verbatimSymbols(), telling: 4, write: func(secret string) []string { return []string{secret} }},
+	verbatim,
 	{index: 1, symbols: alphabet("0123456789abcdef", "ABCDEF", "abcdef", hexGaps), telling: 8, write: inHex},
 	{index: 2, symbols: alphabet(base64Alphabet, "-_", "+/", "\r\n\t "), telling: 5, write: inBase64},
 }

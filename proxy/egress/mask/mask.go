@@ -63,6 +63,22 @@ func (s Secrets) With(values ...string) Secrets {
 	return more
 }
 
+// Unencoded returns these secrets, with one of them no longer masked in hex or in Base64.
+func (s Secrets) Unencoded(value string) Secrets {
+	if len(value) < MinBytes {
+		return s
+	}
+	s.lists = slices.Clone(s.lists)
+	for i, list := range s.lists {
+		if list.form == verbatim {
+			continue
+		}
+		dropped := list.form.list([]string{value}).texts
+		s.lists[i].texts = slices.DeleteFunc(slices.Clone(list.texts), func(text string) bool { return slices.Contains(dropped, text) })
+	}
+	return s
+}
+
 // Empty reports whether there is nothing to mask.
 func (s Secrets) Empty() bool { return len(s.lists) == 0 }
 

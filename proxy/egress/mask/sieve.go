@@ -87,7 +87,7 @@ func (s *sieve) index(text []byte) int {
 
 // passesQuad tries the first four bytes of a text, and the first four that are no gap.
 func (s *sieve) passesQuad(text []byte) bool {
-	var verbatim, joined uint32
+	var plain, joined uint32
 	symbols := 0
 	for i, b := range text[:min(len(text), 16)] {
 		class := byteClasses[b]
@@ -95,7 +95,7 @@ func (s *sieve) passesQuad(text []byte) bool {
 			return true
 		}
 		if i < 4 {
-			verbatim = verbatim<<8 | uint32(class.loose)
+			plain = plain<<8 | uint32(class.loose)
 		}
 		if class.gap {
 			continue
@@ -103,7 +103,7 @@ func (s *sieve) passesQuad(text []byte) bool {
 		joined = joined<<8 | uint32(class.loose)
 		symbols++
 		if symbols == 4 {
-			return s.quads.has(hashQuad(verbatim)) || s.quads.has(hashQuad(joined))
+			return s.quads.has(hashQuad(plain)) || s.quads.has(hashQuad(joined))
 		}
 	}
 	return true
