@@ -66,12 +66,8 @@ func (x *exchange) maskBody(resp *http.Response) (io.ReadCloser, error) {
 		resp.Header.Del("Content-Encoding")
 		forgetLength(resp)
 	}
-	if isGRPC(resp.Header) {
-		packing := resp.Header.Get("Grpc-Encoding")
-		if packing != "" {
-			forgetLength(resp)
-		}
-		return readCloser{x.w.secrets.GRPC(decoded, packing, &x.decoding), resp.Body}, nil
+	if isGRPC(resp.Header) && isGRPC(x.r.Header) && x.r.Method == http.MethodPost {
+		return readCloser{x.maskGRPC(resp, decoded), resp.Body}, nil
 	}
 
 	body := maskedBody{x.w.secrets.Body(decoded, kept, &x.decoding), resp.Body}
@@ -87,6 +83,19 @@ func (x *exchange) maskBody(resp *http.Response) (io.ReadCloser, error) {
 		describeRewritten(resp, kept)
 	}
 	return body, nil
+}
+
+func (x *exchange) maskGRPC(resp *http.Response, body io.Reader) io.Reader {
+	packing := resp.Header.Get("Grpc-Encoding")
+	masked := x.w.secrets.GRPC(body, packing, &x.decoding)
+	if resp.ContentLength >= 0 {
+		// It may be any document that the guest had labelled so, with a secret across what pass for messages.
+		masked = x.w.secrets.Stream(masked)
+	}
+	if packing != "" {
+		forgetLength(resp)
+	}
+	return masked
 }
 
 // isStored reports whether an answer's coding is part of a file, whose checksum is of its compressed bytes.

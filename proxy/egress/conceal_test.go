@@ -98,6 +98,19 @@ func TestAnS3ObjectThatWasStoredCompressedIsMasked(t *testing.T) {
 	contains(t, got, "<"+strings.Repeat(masked+"\n", 50)+">")
 }
 
+// S3 lets a request choose the type and the coding that its answer claims.
+func TestAnAnswerThatIsMislabelledIsStillMasked(t *testing.T) {
+	c := newRig(t, withToken()).client(true)
+	framed := web(t, public, fileServer([]byte("\x00\x00\x00\x00\x04"+secret), new(atomic.Int64), "Content-Type", "application/grpc"))
+	for _, got := range []string{fetch(c, "GET", framed, ""), fetch(c, "POST", framed, "", "Content-Type", "application/grpc")} {
+		testenv.Equal(t, "the secret arrives", strings.Contains(got, secret[:9]), false)
+	}
+	object := gzipOf([]byte(strings.Repeat(secret, 50)))
+	got := getRange(c, web(t, public, fileServer(object, new(atomic.Int64), "Content-Encoding", "br", "X-Amz-Request-Id", "1")), "")
+	plain, _ := gunzipped(got.body)
+	testenv.Equal(t, "a gzip file that is said to be Brotli", plain, strings.Repeat(masked, 50))
+}
+
 func TestValuesThatWereRotatedLongAgoAreStillMasked(t *testing.T) {
 	var first atomic.Pointer[string]
 	r, url := newRig(t, warren.ProxyConfig{}), web(t, public, func(w http.ResponseWriter, req *http.Request) {

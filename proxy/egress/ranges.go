@@ -100,13 +100,14 @@ func (q *ranged) answerWith(resp *http.Response, wanted []byteRange) (*http.Resp
 	for {
 		var first piece
 		var err error
-		if isPiece(resp) {
+		switch {
+		case isPiece(resp) || resp.StatusCode == http.StatusPartialContent:
 			first, err = q.cut(resp, wanted[0])
-		} else if resp.StatusCode != http.StatusRequestedRangeNotSatisfiable || len(wanted) == 1 {
-			return q.conceal(resp)
-		} else {
+		case resp.StatusCode == http.StatusRequestedRangeNotSatisfiable && len(wanted) > 1:
 			_ = resp.Body.Close()
 			err = unsatisfiable(-1)
+		default:
+			return q.conceal(resp)
 		}
 		wanted = wanted[1:]
 		size, past := errors.AsType[unsatisfiable](err)

@@ -188,6 +188,7 @@ func TestARangeThatCantBeWidenedIsRefused(t *testing.T) {
 	contains(t, fetch(c, "GET", url+"/fixed", "", "Range", "bytes=100001-100010"), "502", "too little around the range")
 	contains(t, fetch(c, "GET", url+"/azure", "", "X-Ms-Range", "bytes=100001-100010"), "206", "<**********>")
 	contains(t, fetch(c, "GET", url+"/items", "", "Range", "items=0-1"), "206", "<items=0-1>")
+	contains(t, fetch(c, "GET", url+"/items", "", "Range", "bytes=0-1"), "502", "too little around the range")
 	contains(t, fetch(c, "GET", url+"/whole", "", "Range", "bytes=1-2"), "200", "<"+masked+">")
 	capped := getRange(c, url+"/capped", "0-")
 	testenv.Equal(t, "what a server that caps its answers gives", capped.header.Get("Content-Range"), "bytes 0-67237/200017")

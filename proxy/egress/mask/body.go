@@ -78,10 +78,16 @@ func (b *Body) endSettling() {
 // Fix keeps the body from being rewritten, as [Body.Settle] does, but waits for nothing.
 func (b *Body) Fix() { b.fixed = true }
 
+// compressed goes by the bytes before the coding, which a guest can have a store misstate.
 func (b *Body) compressed() bool {
-	if b.coding != "" {
+	if b.beginsAsGzip() {
+		b.coding = ""
 		return true
 	}
+	return b.coding != ""
+}
+
+func (b *Body) beginsAsGzip() bool {
 	// A stream's first byte may be all that there is for now.
 	for n := 1; n <= len(GzipMagic); n++ {
 		start := b.source.peek(n)
