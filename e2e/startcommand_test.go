@@ -14,7 +14,7 @@ func TestABlueprintsStartRunsAgainAfterABoot(t *testing.T) {
 	c.write("blueprint.yaml", `name: started
 resources: {memory: 256MiB}
 env: {WORD: up}
-start: test ! -e /broken || exit 3; echo run >>/runs; sleep 2; echo $WORD >/dev/shm/state; exec sleep 100000
+start: test ! -e /broken || exit 3; echo run >>/runs; sleep 1; echo $WORD >/dev/shm/state; exec sleep 100000
 ready: test -e /dev/shm/state
 `)
 	c.ok("blueprint", "apply")
