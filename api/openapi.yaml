@@ -120,7 +120,8 @@ paths:
     patch:
       operationId: updateSandbox
       summary: Change a sandbox
-      description: A new name reaches the guest at its next start, and a new size at its next boot. A name that is taken is 409.
+      description: A new name reaches the guest at its next start, and a new size at its next boot. A name that is taken is 409. An admin
+        may send, for any sandbox, a proxy_config with only a deny_list of "*", which keeps its rules.
       requestBody:
         content:
           application/json:
@@ -186,6 +187,7 @@ paths:
     post:
       operationId: stopSandbox
       summary: Shut a sandbox down, or pause it if it has preserve_memory_on_stop
+      description: An admin may, for any sandbox. Its own node does this without a quorum too.
       requestBody:
         content:
           application/json:
@@ -202,7 +204,7 @@ paths:
     post:
       operationId: pauseSandbox
       summary: Save a sandbox to disk, and end its machine
-      description: It answers once the memory and disk are safe. After an error the sandbox keeps running.
+      description: It answers once the memory and disk are safe. After an error the sandbox keeps running. An admin may, for any sandbox.
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
@@ -259,7 +261,7 @@ paths:
     post:
       operationId: restoreSandbox
       summary: Roll a sandbox back to a snapshot
-      description: It keeps its id, name and URLs, and loses all that it held. It is returned ready.
+      description: It keeps its id, name and URLs, and loses all that it held. It is returned ready. After an error it is as it was.
       requestBody:
         content:
           application/json:
@@ -359,6 +361,7 @@ paths:
     delete:
       operationId: revokeURLs
       summary: Revoke a port's tokens, or with no port all of the sandbox's, download links too
+      description: An admin may, for any sandbox. A user that it is shared with revokes only their own.
       parameters:
       - name: port
         in: query
@@ -457,6 +460,10 @@ paths:
                   stdout: {type: string}
                   stderr: {type: string}
                   exit_code: {type: integer}
+                  cause:
+                    type: string
+                    enum: [out_of_memory, timeout, disconnected, killed, stopped]
+                    description: What ended the command, if it didn't end by itself. The last line of stderr says the same.
         default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/{id}/execute/ws:
     parameters:
@@ -986,6 +993,8 @@ paths:
     delete:
       operationId: revokeKey
       summary: Revoke a key; 409 for the last admin key
+      description: Its open requests, service tokens and download links end with it. On a node without a quorum the reply is 503, and the key is shut out
+        on that node alone until the node can commit that.
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
@@ -1957,9 +1966,14 @@ components:
         cpu_millicores: {type: integer, minimum: 100, description: 'Caps CPU time, and sets vcpus to the next whole number.'}
         mem_bytes: {type: integer, format: int64, minimum: 134217728, description: Rounded up to 2 MiB.}
         fs_capacity_bytes: {type: integer, format: int64, minimum: 67108864, description: 'The writable disk, rounded up to 2 MiB. It only grows.'}
-        idle_ttl_seconds: {type: integer, minimum: 0, description: Stop after this long with no request and no running command; 0 is never. A new sandbox
-            has 600.}
-        delete_after_stop_seconds: {type: integer, minimum: 0, description: Delete this long after a stop; 0 is never. A new sandbox has 14 days.}
+        idle_ttl_seconds:
+          type: integer
+          minimum: 0
+          description: Pause after this long with no request, no running command and no work; 0 is never. The default is the node's, 600 unless it is set.
+        delete_after_stop_seconds:
+          type: integer
+          minimum: 0
+          description: Delete this long after a stop or a pause; 0 is never. The default is the node's, never unless it is set.
         preserve_memory_on_stop: {type: boolean, description: Make every stop a pause. It needs a persistent sandbox.}
         throwaway: {type: boolean, description: Keep no copy on other nodes.}
         failover_checkpoint_seconds: {type: integer, description: 'Save it this often, and restart it from that if its node is lost. At least 5, or 0 for no failover.'}
@@ -1997,6 +2011,7 @@ components:
     SandboxStatus:
       type: string
       enum: [provisioning, ready, stopped, failed, deleting, unreachable]
+      description: Unreachable means that its node doesn't answer, its machine is held for lack of disk space, or its hypervisor is frozen. status_message says which.
     Sandbox:
       type: object
       properties:
@@ -2245,7 +2260,7 @@ components:
       properties:
         kind:
           type: string
-          enum: [sandbox, spare, snapshot, replica, incoming, template, step, image, layer, interpreter, set-aside]
+          enum: [sandbox, spare, snapshot, replica, incoming, template, step, image, layer, user-copy, interpreter, set-aside]
         id: {type: string}
         name: {type: string}
         bytes: {type: integer, format: int64, description: What it would take alone.}
@@ -2276,6 +2291,10 @@ components:
       properties:
         description: {type: string, maxLength: 1024}
         access_control: {$ref: '#/components/schemas/AccessControl'}
+        no_proxy:
+          type: array
+          items: {type: string}
+          description: Hosts whose TLS an allow list or approvals leave unopened, for pinned and client certificates. It allows nothing, and a rule overrides it. Entries are those of AccessControl, or .domain.
         rules:
           type: array
           items: {$ref: '#/components/schemas/ProxyRule'}
@@ -2291,6 +2310,7 @@ components:
       description: One list or neither. An entry is a host, *.domain, * or an IP address, each with an optional :port, or a CIDR range or a ~regex.
       properties:
         allow_list:
+          description: An empty list allows nothing. Leave it out for no list.
           type: array
           items: {type: string}
         deny_list:

@@ -21,6 +21,10 @@
 #default-memory: 2GiB
 #default-disk: 16GiB
 
+## A sandbox that asks for no timers is paused once it is idle, and never deleted.
+#default-idle-ttl: 10m
+#default-delete-after: 720h  # example
+
 ## Users who trust each other can share the default snapshot's template and pages. By default each has their own.
 #share-default-snapshot: false
 
