@@ -43,6 +43,12 @@ func TestAnEmptyAllowListAllowsNothingInASandboxOrItsCopies(t *testing.T) {
 	must(t, err)
 	closed(u.create(client.SandboxSpec{Snapshot: "copy"}))
 
+	runSDKAs(u, nil, python(t), "-W", "ignore", "-c", `from langsmith.sandbox import SandboxClient
+SandboxClient().create_sandbox(name="from-sdk", proxy_config={"access_control": {"allow_list": []}})`)
+	fromSDK, err := u.Sandbox(t.Context(), "from-sdk")
+	must(t, err)
+	closed(fromSDK)
+
 	c := u.cli()
 	contains(t, c.ok("network", "closed", "--sensitive"), "nothing is allowed", "Open access:        no")
 	c.ok("network", "closed", "--reset")

@@ -85,11 +85,13 @@ func (c *connection) openTLS(o opening, offer []string, mustVerify bool) error {
 	s := c.secureSite(o, guest)
 	s.origin = origin
 	origin.keep(server)
-	if isHTTP(s.protocol) || o.server == webServer && (s.protocol == "" || !slices.ContainsFunc(o.alpn, isHTTP)) {
+	// A hello that offers HTTP is taken for a web server's, unless the server then chooses something else.
+	declinedHTTP := s.protocol != "" && slices.ContainsFunc(o.alpn, isHTTP)
+	if isHTTP(s.protocol) || o.server == webServer && !declinedHTTP {
 		s.serve(guest, nil)
-		return nil
+	} else {
+		s.serveAnyProtocol(o, &stream{Conn: guest}, &stream{Conn: server})
 	}
-	s.serveAnyProtocol(o, &stream{Conn: guest}, &stream{Conn: server})
 	return nil
 }
 
