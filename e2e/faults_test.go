@@ -155,10 +155,16 @@ func TestAFullDisk(t *testing.T) {
 		_, err = u.ImportSnapshot(t.Context(), client.ImportSpec{Name: "a"}, bytes.NewReader(archive))
 		fails(t, err, warren.ErrNoCapacity, "full")
 	})
-	must(t, u.DeleteSandbox(t.Context(), doomed.ID))
-	testenv.Equal(t, "a running sandbox", u.sh(survivor, "echo alive"), "alive")
+	u.remove(doomed)
+	fill(0)
+	// With nothing left, a guest's write must wait, and not fail.
+	_, err = u.Run(t.Context(), survivor.ID, client.Command{Line: "head -c 8M /dev/urandom >/written; sync"})
+	fails(t, err, nil, "disk is full", "held")
 
 	must(t, errors.Join(filler.Truncate(0), filler.Sync()))
+	u.awaitShown(survivor, warren.SandboxReady)
+	testenv.Equal(t, "a running sandbox", u.sh(survivor, "echo alive"), "alive")
+	u.isUndamaged(survivor)
 	testenv.Equal(t, "a new sandbox", u.sh(u.create(client.SandboxSpec{}), "echo again"), "again")
 	nodes, err := u.Nodes(t.Context())
 	must(t, err)
