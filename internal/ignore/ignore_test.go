@@ -62,16 +62,24 @@ func TestASourceLeavesOutWhatIsIgnored(t *testing.T) {
 		files        tree
 		source, want string
 	}{
-		"by Git, at any depth":    {tree{".gitignore": ".env", ".env": "", "app/.env": "", "app/a": ""}, ".", "app/a"},
-		"by Docker, at the top":   {tree{".dockerignore": ".env", ".env": "", "app/.env": ""}, ".", "app/.env"},
-		"by Docker, with **":      {tree{".dockerignore": "**/.env", "app/.env": "", "app/a": ""}, "app", "app/a"},
-		"by the source's Docker":  {tree{"app/.dockerignore": ".env", "app/.env": "", "app/a": ""}, "app", "app/a"},
-		"Docker's exceptions":     {tree{".dockerignore": "*\n!app/*.py\n!b/c", "app/.env": "", "app/a.py": "", "b/c": "", "b/d": ""}, ".", "app/a.py b/c"},
-		"either file is enough":   {tree{".dockerignore": "!.env\nb", ".gitignore": ".env\n!b", ".env": "", "a": "", "b": ""}, ".", "a"},
-		"a nested exception":      {tree{".gitignore": "*.key", "a/.gitignore": "!pub.key", "a/pub.key": "", "pub.key": ""}, ".", "a/pub.key"},
-		"CRLF and a BOM":          {tree{".gitignore": "\ufeff.env\r\nb\r\n", ".dockerignore": "\ufeffc\r\nd\r\n", ".env": "", "a": "", "b": "", "c": "", "d": ""}, ".", "a"},
-		"CR alone":                {tree{".gitignore": "b\rc\r", "a": "", "b": "", "c": ""}, ".", "a"},
-		"UTF-16":                  {tree{".gitignore": "\xff\xfeb\x00\r\x00\n\x00", ".dockerignore": "\xfe\xff\x00c", "a": "", "b": "", "c": ""}, ".", "a"},
+		"by Git, at any depth":   {tree{".gitignore": ".env", ".env": "", "app/.env": "", "app/a": ""}, ".", "app/a"},
+		"by Docker, at the top":  {tree{".dockerignore": ".env", ".env": "", "app/.env": ""}, ".", "app/.env"},
+		"by Docker, with **":     {tree{".dockerignore": "**/.env", "app/.env": "", "app/a": ""}, "app", "app/a"},
+		"by the source's Docker": {tree{"app/.dockerignore": ".env", "app/.env": "", "app/a": ""}, "app", "app/a"},
+		"Docker's exceptions": {
+			tree{".dockerignore": "*\n!app/*.py\n!b/c", "app/.env": "", "app/a.py": "", "b/c": "", "b/d": ""}, ".", "app/a.py b/c",
+		},
+		"either file is enough": {tree{".dockerignore": "!.env\nb", ".gitignore": ".env\n!b", ".env": "", "a": "", "b": ""}, ".", "a"},
+		"a nested exception": {
+			tree{".gitignore": "*.key", "a/.gitignore": "!pub.key", "a/pub.key": "", "pub.key": ""}, ".", "a/pub.key",
+		},
+		"CRLF and a BOM": {
+			tree{".gitignore": "\ufeff.env\r\nb\r\n", ".dockerignore": "\ufeffc\r\nd\r\n", ".env": "", "a": "", "b": "", "c": "", "d": ""}, ".", "a",
+		},
+		"CR alone": {tree{".gitignore": "b\rc\r", "a": "", "b": "", "c": ""}, ".", "a"},
+		"UTF-16": {
+			tree{".gitignore": "\xff\xfeb\x00\r\x00\n\x00", ".dockerignore": "\xfe\xff\x00c", "a": "", "b": "", "c": ""}, ".", "a",
+		},
 		"a name that isn't UTF-8": {tree{".gitignore": "# caf\xe9\nb", "a": "", "b": ""}, ".", "a"},
 
 		"a file that is named":      {tree{".gitignore": ".env", ".dockerignore": ".env", ".env": ""}, ".env", ".env"},
@@ -83,7 +91,9 @@ func TestASourceLeavesOutWhatIsIgnored(t *testing.T) {
 				"app/a": "-> ../a", "app/b": "-> ../hop", "app/c": "-> ../keys/k", "app/d": "-> ../own", "app/e": "-> ../keys"},
 			"app", "app/a",
 		},
-		"a source that is a link":     {tree{".gitignore": "/real/.env\n/app/b", "app": "-> real", "real/.env": "", "real/a": "", "real/b": ""}, "app", "app/a"},
+		"a source that is a link": {
+			tree{".gitignore": "/real/.env\n/app/b", "app": "-> real", "real/.env": "", "real/a": "", "real/b": ""}, "app", "app/a",
+		},
 		"ignored links aren't opened": {tree{".gitignore": "venv/\nloop", "venv/lib": "-> nowhere", "loop": "-> loop", "a": ""}, ".", "a"},
 		"a repository stays whole":    {tree{".gitignore": "logs", ".git/logs/HEAD": "", "logs/a": ""}, ".", ".git/logs/HEAD"},
 	} {
@@ -95,7 +105,8 @@ func TestASourceLeavesOutWhatIsIgnored(t *testing.T) {
 func TestTheRulesOfTheRepositoryAboveApply(t *testing.T) {
 	top := tree{
 		".gitignore": "a", "repo/.git/info/exclude": "mine", "repo/.gitignore": ".env\ndeploy/", "repo/.env": "",
-		"repo/deploy/a": "", "repo/deploy/.env": "", "repo/deploy/mine": "", "repo/deploy/up": "-> ../.env", "repo/deploy/abs": "-> $TOP/repo/.env",
+		"repo/deploy/a": "", "repo/deploy/.env": "", "repo/deploy/mine": "", "repo/deploy/up": "-> ../.env",
+		"repo/deploy/abs":  "-> $TOP/repo/.env",
 		"other/.gitignore": "key", "other/key": "", "other/b": "", "repo/deploy/key": "-> ../../other/key", "repo/deploy/b": "-> ../../other/b",
 	}.onDisk(t)
 	t.Chdir(filepath.Join(top, "repo/deploy"))
@@ -128,10 +139,12 @@ func TestGitLeavesOutTheSameFiles(t *testing.T) {
 		for range 1 + dice.IntN(4) {
 			var names []string
 			for range 1 + dice.IntN(5)/2 {
-				names = append(names, pick("a", "b", "a", "b", "*", "**", "**", "***", "?", "a*", "*.x", "?**", "**x", "[ab]", "[!a]", "[^b]*", "[a-b].x",
-					"[[:digit:]]", "[![:alpha:]]", "[]]", "[", "{a,b}", "#c", `\#c`, `\!d`, `e\ `, "a?b", "[^/]*", "a[!x]b", "1", `a\`))
+				names = append(names, pick("a", "b", "a", "b", "*", "**", "**", "***", "?", "a*", "*.x", "?**", "**x", "[ab]",
+					"[!a]", "[^b]*", "[a-b].x", "[[:digit:]]", "[![:alpha:]]", "[]]", "[", "{a,b}",
+					"#c", `\#c`, `\!d`, `e\ `, "a?b", "[^/]*", "a[!x]b", "1", `a\`))
 			}
-			text += pick("", "", "!") + pick("", "", "/") + strings.Join(names, "/") + pick("", "", "/") + pick("", "", "", "  ") + pick("\n", "\r\n")
+			text += pick("", "", "!") + pick("", "", "/") + strings.Join(names, "/") + pick("", "", "/")
+			text += pick("", "", "", "  ") + pick("\n", "\r\n")
 		}
 		return text
 	}
@@ -155,7 +168,8 @@ func TestGitLeavesOutTheSameFiles(t *testing.T) {
 	must(t, err)
 	for name := range files {
 		if top, _, _ := strings.Cut(name, "/"); slices.Contains(kept, name) != slices.Contains(listing.Files, name) {
-			t.Errorf("Git keeps %q: %t, under %q and in a/ %q", name, slices.Contains(kept, name), files[top+"/.gitignore"], files[top+"/a/.gitignore"])
+			t.Errorf("Git keeps %q: %t, under %q and in a/ %q",
+				name, slices.Contains(kept, name), files[top+"/.gitignore"], files[top+"/a/.gitignore"])
 		}
 	}
 }

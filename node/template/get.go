@@ -75,7 +75,8 @@ func (c *Cache) key(r Recipe) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return digest.FromString(fmt.Sprintf("%s %s %s %d %+v", c.platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)).Encoded(), nil
+	inputs := fmt.Sprintf("%s %s %s %d %+v", c.platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)
+	return digest.FromString(inputs).Encoded(), nil
 }
 
 // has reports whether the owner has a template of a recipe, or with no owner whether there is any.

@@ -157,7 +157,8 @@ func (b *Budget) addPattern(pattern string) error {
 		}
 	}
 	if b.patternCost > maxPatternCost {
-		return fmt.Errorf("with %.40q, the tools' patterns are over the limit of %d steps; use maxLength in place of large counts", pattern, maxPatternCost)
+		return fmt.Errorf("with %.40q, the tools' patterns are over the limit of %d steps; use maxLength in place of large counts",
+			pattern, maxPatternCost)
 	}
 	return nil
 }
