@@ -221,7 +221,8 @@ func TestLongRewritesOfSharedBlocksAndBuildsAndImportsKeepTheFloor(t *testing.T)
 	testenv.Eventually(t, "its space is back", func() bool { return d.free() > diskFloor+64<<20 })
 
 	d.leave(diskFloor + 64<<20)
-	_, err = u.ApplyBlueprint(t.Context(), warren.BlueprintSpec{Name: "hog", Setup: []warren.BlueprintStep{{Run: hogLine}}}, client.ApplyOptions{})
+	blueprint := warren.BlueprintSpec{Name: "hog", Setup: []warren.BlueprintStep{{Run: hogLine}}}
+	_, err = u.ApplyBlueprint(t.Context(), blueprint, client.ApplyOptions{})
 	fails(t, err, nil, "disk is full", "held")
 	checkFloor()
 
