@@ -35,7 +35,7 @@ type parts struct {
 
 func (p *parts) begin(next piece) {
 	// A buffer takes every write.
-	_, _ = p.form.CreatePart(textproto.MIMEHeader{"Content-Type": p.kind, "Content-Range": {next.extent.String()}})
+	_, _ = p.form.CreatePart(textproto.MIMEHeader{"Content-Type": p.kind, "Content-Range": {next.String()}})
 	p.current = next
 }
 
@@ -44,7 +44,7 @@ func (p *parts) Read(dst []byte) (int, error) {
 		return p.framing.Read(dst)
 	}
 	n, err := p.current.Read(dst)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = p.advance()
 	}
 	return n, err

@@ -143,7 +143,7 @@ func (q *ranged) inOnePart(resp *http.Response, only piece) *http.Response {
 	answer := q.partial(resp, only)
 	answer.ContentLength = only.length()
 	answer.Header.Set("Content-Length", strconv.FormatInt(only.length(), 10))
-	answer.Header.Set("Content-Range", only.extent.String())
+	answer.Header.Set("Content-Range", only.String())
 	return answer
 }
 

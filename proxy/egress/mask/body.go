@@ -55,7 +55,7 @@ func (b *Body) Settle() (rewritten bool, err error) {
 	if b.comesInTime() && b.compressed() {
 		b.begin()
 		b.masked.ready, b.masked.err = b.masked.produce(nil)
-		if len(b.masked.ready) == 0 && b.masked.err != io.EOF {
+		if len(b.masked.ready) == 0 && !errors.Is(b.masked.err, io.EOF) {
 			err = b.masked.err
 		}
 	}

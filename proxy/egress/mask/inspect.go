@@ -152,7 +152,7 @@ func (i *inspection) Read(p []byte) (int, error) {
 	}
 	n, err := i.source.Read(p)
 	i.held = append(i.held, p[:n]...)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // A wrapped one is a broken connection.
 		i.failure = err
 	}
 	return n, err

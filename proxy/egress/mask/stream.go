@@ -24,7 +24,7 @@ func stream(scan *scanner, from *source) *pump {
 			return scan.release(dst, scan.harmless()), nil
 		}
 		piece, err := from.next()
-		return scan.next(dst, piece, err == io.EOF), err
+		return scan.next(dst, piece, err == io.EOF), err //nolint:errorlint // A wrapped one is a broken connection.
 	}}
 }
 
