@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -78,4 +79,57 @@ func TestANodeRecoversWithoutLosingADisk(t *testing.T) {
 		testenv.Equal(t, "its file", string(kept), "precious\n")
 		testenv.Equal(t, "the other sandbox", u.status(known), warren.SandboxReady)
 	})
+}
+
+func TestARestoreOnAnotherHostFindsWhatIsOnItsDisk(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	n := ownNode(t, t.TempDir(), "--name", "earlier-host")
+	u := newUser(t, n)
+	sb, script := u.create(client.SandboxSpec{}), u.interpreter(warren.InterpreterSpec{})
+	recall := u.remember(sb)
+	script.gives(`var kept = 42; kept`, `42`)
+	must(t, u.PauseSandbox(ctx, sb.ID))
+	admin := (&user{Client: n.Admin, t: t, node: n, key: n.AdminKey}).cli()
+	backup := filepath.Join(admin.dir, "backup")
+	admin.ok("cluster", "backup", backup)
+
+	// The next start takes this host's name, finds no catalog, and leaves an empty one.
+	n.Signal(syscall.SIGTERM)
+	n.Args = n.Args[:len(n.Args)-2]
+	must(t, os.RemoveAll(filepath.Join(n.DataDir(), "catalog")))
+	fails(t, n.Start(ctx), nil, "from a backup")
+	admin.ok("cluster", "restore", backup, "--data-dir", n.DataDir())
+	must(t, n.Start(ctx))
+
+	testenv.Equal(t, "the sandbox is paused", u.paused(sb), true)
+	recall(u)
+	script.gives(`kept`, `42`)
+}
+
+func TestLongANodeWithAFullDiskIsRecoveredThroughItsAPI(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	n := nodeOn(t, "ext4", 2<<30)
+	u := newUser(t, n)
+	sb := u.create(client.SandboxSpec{})
+	u.serviceURL(sb, 8000)
+	leaked, err := n.Admin.CreateKey(ctx, client.KeySpec{User: u.name})
+	must(t, err)
+	secret := client.SecretSpec{Name: "BIG", Value: strings.Repeat("x", 30_000), Hosts: []string{newHostName("api")}}
+	_, err = u.PutSecret(ctx, secret)
+	must(t, err)
+
+	defer testenv.FillDisk(t, n.DataDir())()
+	for range 1000 {
+		_, err := u.PutSecret(ctx, secret)
+		must(t, err)
+	}
+	must(t, n.Admin.RevokeKey(ctx, leaked.ID))
+	u.rewire(sb, warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{}}})
+	must(t, n.Admin.RevokeAllURLs(ctx, sb.ID))
+	must(t, n.Admin.StopSandbox(ctx, sb.ID))
+	must(t, u.DeleteSecret(ctx, secret.Name))
+	must(t, n.Admin.DeleteSandbox(ctx, sb.ID))
+	testenv.Eventually(t, "the sandbox is gone", func() bool { return u.call("GET", prefix+"/boxes/"+sb.ID, "").status == 404 })
 }

@@ -9,15 +9,83 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
-func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
+const day = 24 * 3600
+
+// previousRelease returns the directory of the programs to upgrade from.
+func previousRelease(t *testing.T) string {
 	old := os.Getenv("WARREN_TEST_OLD_BIN")
 	if old == "" {
 		t.Skip("needs WARREN_TEST_OLD_BIN; run `sudo make test-upgrade FROM=REVISION`")
 	}
+	return old
+}
+
+func TestUpgradeOpensAllThatWasStored(t *testing.T) {
+	ctx := t.Context()
+	n := describeNode(t, t.TempDir(), small...)
+	n.Bin = previousRelease(t)
+	t.Cleanup(func() {
+		must(t, n.Close())
+		if t.Failed() {
+			t.Log(n.Log())
+		}
+	})
+	must(t, n.Start(ctx))
+	u, site := newUser(t, n), newSite("api")
+	token := u.secret("TOKEN", site.name)
+	login := &warren.ProxyConfig{Rules: []warren.ProxyRule{bearerRule("TOKEN", site.name)}}
+	running := u.create(client.SandboxSpec{ProxyConfig: login})
+	paused := u.create(client.SandboxSpec{})
+	stopped := u.create(client.SandboxSpec{DeleteAfterStopSeconds: new(7 * day)})
+	recallRunning, recallPaused := u.remember(running), u.remember(paused)
+	u.sh(paused, "echo in memory >/dev/shm/kept")
+	u.sh(stopped, "echo on disk >/kept")
+	capture := `{"name": "state", "include_memory": true, "include": ["lifecycle"]}`
+	snapshot := decode[warren.Snapshot](t, u.expect("POST", prefix+"/boxes/"+paused.ID+"/snapshot", capture, 201).body)
+	_, err := u.WaitSnapshot(ctx, snapshot.ID, nil)
+	must(t, err)
+	must(t, u.PauseSandbox(ctx, paused.ID))
+	must(t, u.StopSandbox(ctx, stopped.ID))
+	waiting := u.interpreter(asking("ask"))
+	brief := u.interpreter(warren.InterpreterSpec{DeleteAfterIdleSeconds: new(7 * day)})
+	waiting.eval(`var kept = 40; kept + await tools.ask()`)
+
+	days := func() []int {
+		return []int{
+			u.look(running).DeleteAfterStopSeconds / day, u.look(paused).DeleteAfterStopSeconds / day, waiting.look().DeleteAfterIdleSeconds / day,
+			u.look(stopped).DeleteAfterStopSeconds / day, brief.look().DeleteAfterIdleSeconds / day,
+		}
+	}
+	testenv.Equal(t, "three default timers and two chosen ones", days(), []int{14, 14, 30, 7, 7})
+	n.Bin = testenv.Bin(t)
+	must(t, n.Restart(ctx))
+	testenv.Equal(t, "the timers after the upgrade", days(), []int{0, 0, 0, 7, 7})
+
+	statuses := []warren.SandboxStatus{u.status(running), u.status(paused), u.status(stopped)}
+	testenv.Equal(t, "the sandboxes", statuses, []warren.SandboxStatus{warren.SandboxReady, warren.SandboxStopped, warren.SandboxStopped})
+	recallRunning(u)
+	recallPaused(u)
+	testenv.Equal(t, "the stopped one's disk", u.sh(stopped, "cat /kept"), "on disk")
+	clone := u.create(client.SandboxSpec{Snapshot: snapshot.ID})
+	testenv.Equal(t, "the snapshot's memory", u.sh(clone, "cat /dev/shm/kept"), "in memory")
+	testenv.Equal(t, "the timer that the snapshot carries", clone.DeleteAfterStopSeconds, 0)
+	u.curl(running, "https://"+site.name+"/")
+	testenv.Equal(t, "the secret", site.took(), []string{"/ Bearer " + token})
+	ended(t, waiting.answer("call-1", `2`), `42`)
+
+	_, err = u.UpdateSandbox(ctx, paused.ID, client.SandboxUpdate{DeleteAfterStopSeconds: new(14 * day)})
+	must(t, err)
+	must(t, n.Restart(ctx))
+	testenv.Equal(t, "the timers once a user has chosen 14 days", days(), []int{0, 14, 0, 7, 7})
+}
+
+func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
+	old := previousRelease(t)
 	f := newFleet(t)
 	f.bin = old
 	a, b, c := f.three()
@@ -64,7 +132,13 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 		return u.DeleteSandbox(ctx, sb.ID)
 	})
 
+	cutOff := client.SandboxUpdate{ProxyConfig: &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{}}}}
 	for _, m := range f.nodes {
+		if m == c {
+			_, err := u.UpdateSandbox(t.Context(), sleeper.ID, cutOff)
+			fails(t, err, warren.ErrConflict, "node c runs an older")
+			testenv.Equal(t, "the default timer, beside an old node", u.look(sleeper).DeleteAfterStopSeconds, 14*day)
+		}
 		m.Bin = testenv.Bin(t)
 		must(t, m.Restart(t.Context()))
 		f.settle()
@@ -79,6 +153,9 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 		must(t, c.count(t.Context(), u))
 		testenv.Equal(t, "the machine of "+c.Name, u.sh(c.Sandbox, "cat /dev/shm/count"), u.sh(c.Sandbox, "cat /count"))
 	}
+	u.await(sleeper, "its default timer is cleared", func(sb warren.Sandbox) bool { return sb.DeleteAfterStopSeconds == 0 })
+	_, err := u.UpdateSandbox(t.Context(), sleeper.ID, cutOff)
+	must(t, err)
 	recall(u.via(b))
 	u.fork(tallies[0].Sandbox, 1)
 	clone := u.create(client.SandboxSpec{Snapshot: snapshot.ID})
