@@ -125,6 +125,7 @@ func TestLongANodeWithAFullDiskIsRecoveredThroughItsAPI(t *testing.T) {
 		_, err := u.PutSecret(ctx, secret)
 		must(t, err)
 	}
+	must(t, n.Restart(ctx))
 	must(t, n.Admin.RevokeKey(ctx, leaked.ID))
 	u.rewire(sb, warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{}}})
 	must(t, n.Admin.RevokeAllURLs(ctx, sb.ID))

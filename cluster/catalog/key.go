@@ -93,7 +93,7 @@ func (c *Catalog) HasKey(id string) bool {
 func (c *Catalog) CreateKey(ctx context.Context, key Key) error {
 	key.Secret, key.Revision = "", 0
 	stampNew(&key.CreatedAt)
-	return c.create(ctx, command{PutKey: &key})
+	return c.propose(ctx, command{PutKey: &key})
 }
 
 // DeleteKey revokes a key, or returns [ErrLastAdminKey].

@@ -46,6 +46,9 @@ func (s *state) priorityOf(cmd command) priority {
 		return priorityOfPut(s.interpreters, *cmd.PutInterpreter, func(old, now Interpreter) priority {
 			return routineUnless(sizeOf(now.ProxyConfig, now.Opaque) > sizeOf(old.ProxyConfig, old.Opaque))
 		})
+	case cmd.PutKey != nil && cmd.PutKey.Role == warren.RoleAdmin:
+		// Only an admin makes one, and the last can't be revoked until there is another.
+		return urgent
 	case cmd.PutKey != nil:
 		return priorityOfPut(s.keys, *cmd.PutKey, alwaysRoutine)
 	case cmd.PutApproval != nil:
@@ -119,7 +122,7 @@ func priorityOfSandbox(old, now Sandbox) priority {
 
 func priorityOfSnapshot(old, now Snapshot) priority {
 	settings := func(s Snapshot) int {
-		return sizeOf(s.Description, s.Tags, s.Labels, s.RunConfig, s.ImageConfig, s.ProxyConfig, s.Opaque.Data)
+		return sizeOf(s.Description, s.Tags, s.Labels, s.RunConfig, s.ImageConfig, s.ProxyConfig, s.Opaque.Data, s.Startup)
 	}
 	switch {
 	case settings(now) > settings(old):

@@ -59,6 +59,7 @@ func (c *crowd) containAll() {
 	testenv.Must(t, c.Close())
 	c.Catalog = open(t, c.cfg.Dir)
 	testenv.Must(t, c.DeleteKey(ctx, "leaked"))
+	testenv.Must(t, c.CreateKey(ctx, Key{Key: warren.Key{ID: "replacement", Role: warren.RoleAdmin}, Hash: "other"}))
 	testenv.Must(t, c.DeleteSecret(ctx, "member", "big"))
 	testenv.Must(t, c.PutQuota(ctx, Quota{User: "member"}))
 	for i := range crowdSandboxes {

@@ -61,6 +61,18 @@ func allowNothing(sb *Sandbox) error {
 	return nil
 }
 
+func TestFormatVersion8OpensWhole(t *testing.T) {
+	s := opensWhole(t, 8, func(s *state) []command {
+		return []command{
+			{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutKey: &s.keys.all()[0]}, {PutSnapshot: &s.snapshots.all()[0]},
+			{PutSandbox: &s.sandboxes.all()[0]}, {PutInterpreter: &s.interpreters.all()[0]},
+			{PutReservation: &s.reservations.all()[0]}, {DeleteReservation: new("ended")},
+		}
+	})
+	testenv.Equal(t, "the cluster version", s.version, 8)
+	testenv.Equal(t, "the allow list", s.sandboxes.all()[0].ProxyConfig.AccessControl.AllowList, []string{})
+}
+
 func TestANewCatalogIsAtTheNewestVersion(t *testing.T) {
 	testenv.Equal(t, "the version", open(t, t.TempDir()).Version(), FormatVersion)
 }
