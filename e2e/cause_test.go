@@ -24,7 +24,7 @@ func TestAResultNamesWhatEndedTheCommand(t *testing.T) {
 
 	t.Run("out of memory", func(t *testing.T) {
 		u := u.in(t)
-		u.expect("POST", execute, `{"command":"exec tail /dev/zero"}`, 200, `"exit_code":137`, `"cause":"out_of_memory"`, "ran out of memory")
+		u.expect("POST", execute, `{"command":"exec tail /dev/zero"}`, 200, `"exit_code":137,"cause":"out_of_memory"`, "ran out of memory")
 		u.expect("POST", execute+"/stream/start", `{"command":"tail /dev/zero | cat"}`, 200, `"exit_code":0,"cause":"out_of_memory"`)
 		// This one has the same cgroup.
 		result, err := u.Run(t.Context(), sb.ID, client.Command{Line: "kill -9 $$"})

@@ -28,7 +28,8 @@ func TestAnAcknowledgedUploadOutlastsAPowerCut(t *testing.T) {
 		u.create(client.SandboxSpec{RunConfig: warren.RunConfig{User: "nobody"}}),
 	}
 	for i, c := range cases {
-		result, err := u.Run(t.Context(), sandboxes[i].ID, client.Command{Line: c.prepare + " && sync", RunConfig: warren.RunConfig{User: "root"}})
+		prepare := client.Command{Line: c.prepare + " && sync", RunConfig: warren.RunConfig{User: "root"}}
+		result, err := u.Run(t.Context(), sandboxes[i].ID, prepare)
 		must(t, err)
 		testenv.Equal(t, "the preparation", result.ExitCode, 0)
 	}

@@ -69,7 +69,8 @@ func explain(ctx context.Context, op string, err error) *failure {
 		return &failure{http.StatusConflict, typeCommandLost, clip(lost.Error())}
 	}
 	if ending, ok := errors.AsType[*client.Ending](err); ok && op == commandError {
-		return &failure{http.StatusConflict, typeCommandLost, clip("the sandbox " + ending.What + " while the command ran" + ending.Reason())}
+		message := "the sandbox " + ending.What + " while the command ran" + ending.Reason()
+		return &failure{http.StatusConflict, typeCommandLost, clip(message)}
 	}
 	if errors.Is(err, warren.ErrInvalid) {
 		return &failure{http.StatusBadRequest, typeInvalid, clip(err.Error())}

@@ -84,7 +84,8 @@ func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (
 	if c.followers.Add(1) > maxFollowers {
 		release()
 		return nil, wire.Errorf(wire.CodeTooManyCommands,
-			"%d clients are already attached to the sandbox's commands, the most that may be; wait for one, or detach from one", maxFollowers)
+			"%d clients are already attached to the sandbox's commands, the most that may be; wait for one, or detach from one",
+			maxFollowers)
 	}
 	k, err := c.start(ctx, t, wire.CapExec, args)
 	if err != nil {

@@ -145,7 +145,7 @@ func TestAGeneratorIsFoundWhereverItLiesAndNothingElseIs(t *testing.T) {
 	const pid, size = 77, 4 * scanBytes
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	testenv.Must(t, err)
-	defer unix.Munmap(memory)
+	t.Cleanup(func() { testenv.Must(t, unix.Munmap(memory)) })
 	start := uint64(uintptr(unsafe.Pointer(&memory[0])))
 	whole := mapping{span: span{start, start + size}, pages: size / pageSize}
 	put := func(offset int, value uint64) { binary.NativeEndian.PutUint64(memory[offset:], value) }

@@ -27,7 +27,8 @@ func (c *Command) explanation() string {
 		if c.spec.KillOnDisconnect {
 			return "the command was killed because its client left; see kill_on_disconnect"
 		}
-		return fmt.Sprintf("the command timed out after %s with no client attached, and was killed; see idle_timeout_seconds", c.spec.IdleTimeout)
+		return fmt.Sprintf("the command timed out after %s with no client attached, and was killed; see idle_timeout_seconds",
+			c.spec.IdleTimeout)
 	}
 	return ""
 }
