@@ -11,5 +11,6 @@ func (n *Node) DiskRoom(bytes int64) error { return n.ledger.DiskRoom(bytes) }
 
 // guardDisk holds the machines to --min-free-disk. Call it before any is adopted.
 func (n *Node) guardDisk() error {
-	return n.host.GuardDisk(vmm.Floor{Dir: n.cfg.Dir, Bytes: n.ledger.MinFreeDisk(), Machines: path.Join(sandboxesDir, "*", "*")})
+	floor := vmm.Floor{Dir: n.cfg.Dir, Bytes: n.ledger.MinFreeDisk(), Machines: path.Join(sandboxesDir, "*", "*")}
+	return n.host.GuardDisk(floor, n.ledger)
 }

@@ -68,7 +68,7 @@ func (h *Host) furnishState(ctx context.Context, s Spec, dir string) error {
 			}
 		}
 		delete(sources, diffName)
-		if err := shareDense(ctx, filepath.Join(s.Template, DiffFile), filepath.Join(dir, diffName), s.Saved.Diff.Bytes()); err != nil {
+		if err := h.shareDense(ctx, filepath.Join(s.Template, DiffFile), filepath.Join(dir, diffName), s.Saved.Diff.Bytes()); err != nil {
 			return err
 		}
 	}
@@ -82,7 +82,7 @@ func (h *Host) furnishState(ctx context.Context, s Spec, dir string) error {
 
 // shareDense gives a hypervisor a diff with no holes. It would skip them, and
 // leave the base's bytes where the guest wrote zeros.
-func shareDense(ctx context.Context, src, dst string, size int64) error {
+func (h *Host) shareDense(ctx context.Context, src, dst string, size int64) error {
 	holes, err := cowfs.HasHoles(src)
 	if err != nil || !holes {
 		return cmp.Or(err, cowfs.Link(ctx, src, dst))
@@ -92,7 +92,8 @@ func shareDense(ctx context.Context, src, dst string, size int64) error {
 		return err
 	}
 	defer in.Close()
-	if err := (cowfs.Diff{{Length: size}}).Write(ctx, dst, in); err != nil {
+	err = h.aboveFloor(ctx, size, func(ctx context.Context) error { return cowfs.Diff{{Length: size}}.Write(ctx, dst, in) })
+	if err != nil {
 		return err
 	}
 	if holes, err = cowfs.HasHoles(dst); holes {

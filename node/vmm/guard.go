@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/vmm/diskguard"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
@@ -23,16 +25,28 @@ type Floor struct {
 
 // GuardDisk holds to the floor the machines that the host starts or adopts from now on. After
 // [Host.Close], or the end of this process, a sentinel does so. The program must call [ServeSentinel].
-func (h *Host) GuardDisk(floor Floor) error {
+// The ledger judges what the host itself writes for a machine.
+func (h *Host) GuardDisk(floor Floor, ledger *capacity.Ledger) error {
 	relieveSentinels(floor.Dir)
 	orders := sentinelOrders{Floor: floor, Traits: h.Traits}
 	s, err := startSentinel(orders)
 	if err != nil {
 		return fmt.Errorf("start the process that guards the disk while the node is down: %w", err)
 	}
-	h.guard = diskguard.Start(floor.Dir, floor.Bytes)
+	h.guard, h.ledger = diskguard.Start(floor.Dir, floor.Bytes), ledger
 	h.chores.Go(func() { h.keepSentinel(s, orders) })
 	return nil
+}
+
+// aboveFloor runs a write of that many bytes, unless or until it would pass the floor.
+func (h *Host) aboveFloor(ctx context.Context, bytes int64, write func(context.Context) error) error {
+	if h.ledger == nil {
+		return write(ctx)
+	}
+	if err := h.ledger.DiskRoom(bytes); err != nil {
+		return err
+	}
+	return h.ledger.AboveFloor(ctx, write)
 }
 
 // guarded describes a machine to a guard.

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
+	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/network"
 	"github.com/warren-sandbox/warren/node/vmm/diskguard"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
@@ -63,8 +64,9 @@ type Host struct {
 	// punchAllHoles is set once a hypervisor has belied [Traits.MemoryOpensAmong].
 	punchAllHoles atomic.Bool
 
-	// guard is nil until [Host.GuardDisk].
-	guard *diskguard.Guard
+	// guard and ledger are nil until [Host.GuardDisk].
+	guard  *diskguard.Guard
+	ledger *capacity.Ledger
 	// open ends at [Host.Close], and the chores with it.
 	open   context.Context
 	shut   context.CancelFunc
