@@ -83,7 +83,10 @@ func (s Snapshot) Published() bool { return s.Blueprint.Key != "" && len(s.Tags)
 func (s Snapshot) Superseded() bool { return s.Blueprint.Key != "" && len(s.Tags) == 0 }
 
 // ImageLost reports whether the snapshot failed after it was ready, because its image can't be had. It is ready again once that can.
-func (s Snapshot) ImageLost() bool { return s.Status == warren.SnapshotFailed && s.Image != "" }
+// One that was never ready still has its BuildTag.
+func (s Snapshot) ImageLost() bool {
+	return s.Status == warren.SnapshotFailed && s.Image != "" && s.BuildTag == ""
+}
 
 func (s Snapshot) id() string       { return s.ID }
 func (s Snapshot) revision() uint64 { return s.Revision }

@@ -62,6 +62,14 @@ func TestASnapshotIsReadyOnlyWhileItsImageCanBeHad(t *testing.T) {
 			ID: name, Name: name, Status: warren.SnapshotReady, DockerImage: ref, ImageDigest: image.Digest, Evictable: name == "evictable",
 		}}))
 	}
+	// This capture's node was lost before it was stored, so it has only the image that it was to lie on.
+	base := registry.Push(t, "base:1", testimage.Image(t, v1.Config{}, testimage.Gzip(t, testimage.File("name", "base"))))
+	image, release, err := disks.Pull(ctx, base, nil, nil)
+	testenv.Must(t, err)
+	release()
+	testenv.Must(t, cat.CreateSnapshot(ctx, catalog.Snapshot{Image: image.ID, BuildTag: "latest", Snapshot: warren.Snapshot{
+		ID: "unfinished", Name: "unfinished", Status: warren.SnapshotFailed, SourceSandboxID: "gone",
+	}}))
 	watchUntil := func(status warren.SnapshotStatus) (now []catalog.Snapshot) {
 		watching, stop := context.WithCancel(ctx)
 		var watcher sync.WaitGroup
@@ -87,4 +95,7 @@ func TestASnapshotIsReadyOnlyWhileItsImageCanBeHad(t *testing.T) {
 	for _, s := range watchUntil(warren.SnapshotReady) {
 		testenv.Equal(t, "its message, and whether the node has its image", []any{s.StatusMessage, store.has(s)}, []any{"", s.Name == "kept"})
 	}
+	unfinished, err := cat.Snapshot("unfinished")
+	testenv.Must(t, err)
+	testenv.Equal(t, "the status of a capture that was never stored", unfinished.Status, warren.SnapshotFailed)
 }
