@@ -29,7 +29,10 @@ func (p *Pools) reserve(ctx context.Context, s catalog.Snapshot) bool {
 	if p.holds[user] == nil {
 		p.holds[user] = cat.Hold("pools/"+cat.Node()+"/"+user, user, warren.UsagePools)
 	}
-	return p.holds[user].Set(ctx, p.usageOf(user, s.ID)) == nil
+	hold := p.holds[user]
+	err := hold.Set(ctx, p.usageOf(user, s.ID))
+	// The hold may still have the room of a clone that was just taken, which its sandbox now needs.
+	return err == nil && !hold.Exceeded()
 }
 
 // settle gives back the room of clones that have gone, and ends those that their owner's quota no longer has room for.
