@@ -34,6 +34,8 @@ func TestUnderLocalhostACookieServesOnlyTheProgramThatItWasGivenTo(t *testing.T)
 	cookie, _, _ = strings.Cut(cookie, ";")
 	_, value, _ := strings.Cut(cookie, "=")
 	testenv.Contains(t, browse("/", host, "a=1; "+cookie), "200 OK", "inside [a=1]")
+	// A page that has learnt the sealed value can put it in a cookie of its own, which must not come back opened.
+	testenv.Contains(t, browse("/", host, "copy="+value+"; "+cookie), "200 OK", "inside [copy="+value+"]")
 	testenv.Contains(t, browse("/", id+"--80.localhost:7701", cookie), "401 ")
 
 	for _, try := range []struct{ host, path, header, value string }{

@@ -69,7 +69,7 @@ func (p *Proxy) admit(r *http.Request, v *visit) (err error) {
 	}
 	// Over plain HTTP, a neighbouring host can add cookies of the same name.
 	for _, cookie := range cookies[:min(len(cookies), maxCookies)] {
-		if v.pass, err = p.checkCookie(r, cookie.Value, v.site); err == nil {
+		if v.pass, err = p.checkCookie(r, cookie, v.site); err == nil {
 			break
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/warren-sandbox/warren"
@@ -28,19 +29,18 @@ func (p *Proxy) cookieFor(r *http.Request, token string) string {
 	return sealedPrefix + p.cfg.Gate.SealToken(token, p.holder(r))
 }
 
-// checkCookie also puts the token in the request in place of a sealed cookie, for the node that it may be relayed to.
-func (p *Proxy) checkCookie(r *http.Request, value string, site Site) (Pass, error) {
-	sealed, isSealed := strings.CutPrefix(value, sealedPrefix)
+// checkCookie also puts the token in the request ahead of a sealed cookie, for the node that it may be relayed to.
+func (p *Proxy) checkCookie(r *http.Request, cookie *http.Cookie, site Site) (Pass, error) {
+	sealed, isSealed := strings.CutPrefix(cookie.Value, sealedPrefix)
 	if !isSealed {
-		return p.cfg.Gate.CheckServiceToken(value, site)
+		return p.cfg.Gate.CheckServiceToken(cookie.Value, site)
 	}
 	token, ok := p.cfg.Gate.UnsealToken(sealed, p.holder(r))
 	if !ok {
 		return Pass{}, errOthersCookie
 	}
-	for i, line := range r.Header["Cookie"] {
-		r.Header["Cookie"][i] = strings.ReplaceAll(line, value, token)
-	}
+	// Only a cookie of this name is kept from the guest, so no other may get the token.
+	r.Header["Cookie"] = slices.Insert(r.Header["Cookie"], 0, cookie.Name+"="+token)
 	return p.cfg.Gate.CheckServiceToken(token, site)
 }
 
