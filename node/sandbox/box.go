@@ -207,9 +207,14 @@ func (b *box) step() (wait time.Duration, err error) {
 		})
 	case sb.Pausing:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
-			if sb.Pausing, sb.Leaving = false, false; resting(sb.Status) {
+			const why = "its machine ended before it could be paused, so its memory is lost"
+			sb.Pausing, sb.Leaving = false, false
+			if resting(sb.Status) {
 				// The host may have been down for longer than the sandbox is kept after a stop.
-				b.m.restAfterEnd(sb, sb.Status, "its machine ended before it could be paused, so its memory is lost")
+				b.m.restAfterEnd(sb, sb.Status, why)
+			} else if !sb.Persistent {
+				// A request has called the pause off, and must not land on a blank machine.
+				b.m.restAfterEnd(sb, warren.SandboxStopped, why)
 			}
 		})
 	case sb.Status == warren.SandboxProvisioning && sb.Whole() && !b.marked(vmm.DiskFile):

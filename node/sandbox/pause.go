@@ -153,7 +153,9 @@ func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox, memory bool) (*
 		return c, err
 	}
 	remedy := "start it with restore_memory set to false to boot from its disk"
-	if _, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, false); err != nil {
+	if !sb.Persistent {
+		remedy = "it has persistent set to false, so a stop, or a start with restore_memory set to false, drops its files too"
+	} else if _, err := b.m.cfg.Captures.Load(ctx, b.saved(), sb.Saved, false); err != nil {
 		remedy = "restore it from a snapshot, or start it with restore_memory set to false to rescue what you can from a disk that may be damaged"
 	}
 	return nil, warren.Errorf(warren.ErrConflict, "paused sandbox %q %w; %s", sb.Name, err, remedy)

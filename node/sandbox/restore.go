@@ -144,6 +144,8 @@ func (b *box) takeTrial(trial *box) error {
 	if err := b.destroy(); err != nil {
 		return err
 	}
+	// A resume that failed leaves this behind.
+	b.unmark(frozenMark)
 	if err := os.RemoveAll(b.saved()); err != nil {
 		return err
 	}
