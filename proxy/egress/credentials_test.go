@@ -8,6 +8,7 @@ import (
 	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -219,7 +220,13 @@ func TestAServiceAccountsKeyIsExchangedForATokenThatIsReused(t *testing.T) {
 
 	_, environment := credential.Environment(&config)
 	contains(t, fetch(c, "GET", url, "", "Authorization", "Bearer "+environment["CLOUDSDK_AUTH_ACCESS_TOKEN"]), "<true")
+	// This is how pip, git and docker give a token to Google's registries.
+	basic := func(token string) string {
+		return "Basic " + base64.StdEncoding.EncodeToString([]byte("oauth2accesstoken:"+token))
+	}
+	contains(t, fetch(c, "GET", url, "", "Authorization", basic(environment["CLOUDSDK_AUTH_ACCESS_TOKEN"])), "<true")
 	// The guest's own credentials may have fewer rights than the rule's.
+	contains(t, fetch(c, "GET", url, "", "Authorization", basic("ya29.downscoped")), "<false")
 	contains(t, fetch(c, "GET", url, "", "Authorization", "Bearer ya29.downscoped"), "<false")
 	contains(t, fetch(c, "GET", url+"/object?X-Goog-Signature=00", ""), "<false")
 	contains(t, fetch(c, "GET", url+"/object?access_token=ya29.downscoped", ""), "<false")

@@ -47,12 +47,22 @@ func parseAccount(text string, scopes []string) (*jwt.Config, error) {
 	return &jwt.Config{Email: key.Email, PrivateKey: []byte(key.Key), PrivateKeyID: key.KeyID, TokenURL: key.URL, Scopes: scopes}, nil
 }
 
+// tokenIn returns the token in an Authorization header. Google's registries take one as a password too.
+func tokenIn(login string) string {
+	carrier := http.Request{Header: http.Header{"Authorization": {login}}}
+	_, password, _ := carrier.BasicAuth()
+	if password != "" {
+		return password
+	}
+	_, token, _ := strings.Cut(login, " ")
+	return strings.TrimSpace(token)
+}
+
 // hasOwnGoogleLogin reports whether a request carries credentials that are not the placeholder,
 // such as a downscoped token, an impersonated account's, or a signed URL.
 func hasOwnGoogleLogin(r Request) bool {
 	for _, login := range r.Header.Values("Authorization") {
-		_, token, _ := strings.Cut(login, " ")
-		token = strings.TrimSpace(token)
+		token := tokenIn(login)
 		if token != "" && token != placeholder {
 			return true
 		}
