@@ -83,6 +83,9 @@ func (h *heldBody) Free(bytes int64) {
 	}
 }
 
+// Err is [mask.Budget]'s.
+func (h *heldBody) Err() error { return h.ctx.Err() }
+
 func (h *heldBody) release() {
 	h.mu.Lock()
 	defer h.mu.Unlock()

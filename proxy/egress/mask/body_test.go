@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"context"
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
@@ -201,6 +202,25 @@ func TestAGzipFileThatYieldsNothingIsNotHeldForEver(t *testing.T) {
 	endlessName := append([]byte(GzipMagic+"\x08\x00\x00\x00\x00\x00\x03"), bytes.Repeat([]byte("n"), 2*maxUncleared)...)
 	_, err := readBody(t, New(token), bytes.NewReader(endlessName), "", false)
 	testenv.Fails(t, err, nil, "can't be masked")
+}
+
+// abandoned is the budget of an answer that nobody waits for.
+type abandoned struct{ tally }
+
+func (*abandoned) Err() error { return context.Canceled }
+
+// A few bytes can stand for gigabytes, so the end of the input comes too late to stop the work.
+func TestAnAnswerThatNobodyWaitsForIsDecodedNoFurther(t *testing.T) {
+	var file bytes.Buffer
+	w := brotli.NewWriter(&file)
+	_, err := w.Write(make([]byte, 4<<20))
+	testenv.Must(t, err)
+	testenv.Must(t, w.Close())
+
+	body := New(token).Body(&file, "br", &abandoned{})
+	defer body.Close()
+	_, err = body.Settle()
+	testenv.Fails(t, err, context.Canceled)
 }
 
 func TestAnObjectInAnyCodingIsUntouchedUnlessItHoldsASecret(t *testing.T) {

@@ -62,6 +62,8 @@ type Budget interface {
 	// TryReserve is like Reserve, but never waits.
 	TryReserve(bytes int64) bool
 	Free(bytes int64)
+	// Err is not nil once nobody waits for the answer.
+	Err() error
 }
 
 // Decode undoes codings. It reads nothing until it is read.

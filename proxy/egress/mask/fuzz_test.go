@@ -85,6 +85,7 @@ type tally struct{ held int64 }
 func (b *tally) Reserve(n int64) error   { b.held += n; return nil }
 func (b *tally) TryReserve(n int64) bool { b.held += n; return true }
 func (b *tally) Free(n int64)            { b.held -= n }
+func (b *tally) Err() error              { return nil }
 
 func FuzzGRPC(f *testing.F) {
 	var packed bytes.Buffer

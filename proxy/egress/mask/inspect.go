@@ -96,6 +96,10 @@ func (i *inspection) decode() error {
 
 	piece := make([]byte, pieceBytes)
 	for {
+		// A few bytes can take minutes to decode, with no read or write that could fail.
+		if err := i.budget.Err(); err != nil {
+			return err
+		}
 		n, err := decoder.Read(piece)
 		if i.failure != nil {
 			return i.failure
