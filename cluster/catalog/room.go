@@ -118,7 +118,7 @@ func (c *Catalog) checkFreeDisk() error {
 	if c.cfg.MinFreeDisk == 0 || unix.Statfs(c.cfg.Dir, &disk) != nil {
 		return nil
 	}
-	free := int64(disk.Bavail) * int64(disk.Bsize)
+	free := int64(disk.Bavail) * disk.Bsize
 	if free >= c.cfg.MinFreeDisk/2 {
 		return nil
 	}

@@ -38,7 +38,7 @@ func (m *Manager) Suspend(ctx context.Context) {
 		}
 		giveUp(errors.New("the node has no quorum"))
 	}()
-	m.inParallel(func(sb catalog.Sandbox, b *box) {
+	m.inParallel(func(_ catalog.Sandbox, b *box) {
 		if err := b.suspend(ctx); err != nil {
 			b.log.Warn("the sandbox wasn't paused, so a restart of the host leaves it only its disk", "error", errors.Join(err, b.flush(ctx)))
 		}
