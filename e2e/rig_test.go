@@ -241,7 +241,7 @@ func belongings(n *nodeproc.Node) []string {
 		target, _ := os.Readlink(path)
 		info, err := os.Stat(path)
 		holdsSpace := err == nil && info.Size() > 0 && strings.HasSuffix(target, "(deleted)")
-		if holdsSpace || strings.HasPrefix(target, "net:") || strings.Contains(target, "pidfd") {
+		if holdsSpace || strings.HasPrefix(target, "net:") || strings.Contains(target, "pidfd") && !isDiskGuard(path) {
 			held = append(held, target)
 		}
 	}
@@ -251,6 +251,15 @@ func belongings(n *nodeproc.Node) []string {
 		held = append(held, files...)
 	}
 	return held
+}
+
+// isDiskGuard reports whether a pidfd, named by its path in /proc, is that of the one helper process that every node has.
+func isDiskGuard(pidfd string) bool {
+	info, _ := os.ReadFile(strings.Replace(pidfd, "/fd/", "/fdinfo/", 1))
+	_, pid, _ := strings.Cut(string(info), "Pid:\t")
+	pid, _, _ = strings.Cut(pid, "\n")
+	command, _ := os.ReadFile("/proc/" + pid + "/cmdline")
+	return strings.HasPrefix(string(command), "warren-disk-guard")
 }
 
 // leavesNothing runs a subtest, after which the node must hold nothing new.

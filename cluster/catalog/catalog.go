@@ -127,7 +127,7 @@ func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 		return nil, err
 	}
 	if c.alone() {
-		if err := c.RaiseVersion(ctx); err != nil {
+		if err := c.raiseAlone(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -44,6 +45,25 @@ func (c *Catalog) RaiseVersion(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// raiseAlone raises the version of a node that has no cluster, and so no leader's duties. If the disk is
+// too full for that, the node must still open to be cleared, and the version is raised once there is room.
+func (c *Catalog) raiseAlone(ctx context.Context) error {
+	err := c.RaiseVersion(ctx)
+	if !errors.Is(err, warren.ErrNoCapacity) {
+		return err
+	}
+	c.room.keeper.Go(func() {
+		for c.RaiseVersion(c.store.stopped) != nil {
+			select {
+			case <-c.store.stopped.Done():
+				return
+			case <-time.After(time.Second):
+			}
+		}
+	})
+	return nil
 }
 
 // readersOf returns the nodes that follow the log if all read that version. Otherwise it describes one that may not.

@@ -153,6 +153,12 @@ func (b *box) recover(sb catalog.Sandbox) error {
 		id.Resumed = sb.FailoverCheckpointSeconds == 0
 	}
 	err := b.carryOn(ctx, id)
+	if _, refused := errors.AsType[*wire.Error](err); refused && id.HangUp && !id.Resumed {
+		// Its saved memory is gone, so a clone hook that fails must not end it. Its generators were reseeded before the hooks ran.
+		b.note("resuming without its clone hooks: %v", err)
+		id.Resumed = true
+		err = b.carryOn(ctx, id)
+	}
 	if err == nil || ctx.Err() != nil || b.hasEnded() || isStall(err) {
 		return nil
 	}

@@ -179,7 +179,8 @@ func (q *ranged) safePart(got extent, wanted byteRange) (extent, error) {
 	size := got.size
 	if size < 0 {
 		size = toEnd
-		if wanted.suffix > 0 || got.last < wanted.widen(q.margin).last {
+		// A short answer needn't reach the file's end, so only a suffix says where that is.
+		if wanted.suffix > 0 {
 			size = got.last + 1
 		}
 	}
