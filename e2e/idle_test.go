@@ -113,3 +113,19 @@ func TestLongAnIdlePauseThatFailsLeavesTheSandboxRunning(t *testing.T) {
 	free()
 	recall(u)
 }
+
+func TestLongCheckpointsDoNotKeepASandboxFromGoingIdle(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	a := f.add("a")
+	f.add("b")
+	f.settle()
+	u := newUser(t, a.Node)
+	sb := u.create(client.SandboxSpec{Node: "a", MemBytes: 256 << 20, FailoverCheckpointSeconds: 5, IdleTTLSeconds: new(0)})
+	recall := u.remember(sb)
+	u.sh(sb, "sync")
+	u.await(sb, "it has a checkpoint", func(sb warren.Sandbox) bool { return !sb.CheckpointAt.IsZero() })
+	u.setIdleTTL(sb, 20)
+	u.await(sb, "it has gone idle", func(sb warren.Sandbox) bool { return sb.Paused })
+	recall(u)
+}

@@ -82,8 +82,10 @@ func (b *box) captureCopy(ctx context.Context, sb catalog.Sandbox) (*capture.Cap
 	store := b.m.cfg.Captures
 	switch {
 	case b.machine != nil:
+		b.lookForWork()
 		c, err := b.take(ctx, sb, capture.WithMemory)
 		b.thaw()
+		b.discountCheckpoint()
 		return c, err
 	case sb.Saved != "":
 		return store.Verify(ctx, b.saved(), sb.Saved, time.Time{})

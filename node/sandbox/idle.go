@@ -12,6 +12,9 @@ import (
 // looksPerTTL is how often in an idle TTL the node reads a machine's counters.
 const looksPerTTL = 4
 
+// lastPacketWait lets a guest on QEMU finish closing the node's connection to it.
+const lastPacketWait = 250 * time.Millisecond
+
 // pauseIfIdle pauses a sandbox that has had no request, run no command and done no work for a whole TTL.
 func (b *box) pauseIfIdle(sb catalog.Sandbox) (wait time.Duration, err error) {
 	ttl := time.Duration(sb.IdleTTLSeconds) * time.Second
@@ -63,6 +66,17 @@ func (b *box) lookForWork() {
 		b.locked(func() { b.lastUsed = time.Now() })
 	}
 	b.counters = now
+}
+
+// discountCheckpoint keeps the processor time and packets that a checkpoint took from counting as work.
+// What it wrote to the disk still counts, since that is what the guest's programs had yet to sync.
+func (b *box) discountCheckpoint() {
+	time.Sleep(lastPacketWait)
+	now, err := b.machine.Counters()
+	if err == nil {
+		now.DiskWritten = b.counters.DiskWritten
+		b.counters = now
+	}
 }
 
 // untilCommandsIdle asks the guest, since a command can wait with nobody attached.
