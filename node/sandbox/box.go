@@ -207,7 +207,10 @@ func (b *box) step() (wait time.Duration, err error) {
 		})
 	case sb.Pausing:
 		return atOnce, b.commit(sb, func(sb *catalog.Sandbox) {
-			const why = "its machine ended before it could be paused, so its memory is lost"
+			why := "its machine ended before it could be paused"
+			if sb.Persistent {
+				why += ", so only its disk is kept"
+			}
 			sb.Pausing, sb.Leaving = false, false
 			if resting(sb.Status) {
 				// The host may have been down for longer than the sandbox is kept after a stop.

@@ -155,6 +155,10 @@ func (a Access) Judge(t Target, approvals bool) (_ *Refusal, ask bool) {
 	case listed:
 		return nil, false
 	case addr.IsValid():
+		// A sandbox that is denied every name is cut off, so no approval opens an address either.
+		if slices.ContainsFunc(a.deny, func(e entry) bool { return e.pattern == "*" && (e.port == 0 || e.port == t.Port) }) {
+			approvals = false
+		}
 		// It would get round every entry that is a name.
 		return Refuse("literal_address", "%s is an IP address, and not in the sandbox's allow list; connect by name, or list it", t), approvals
 	case a.listed || approvals:

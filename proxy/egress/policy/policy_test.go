@@ -104,3 +104,12 @@ func TestAccessIsOpenIfAStrangerCouldGetAListedName(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Equal(t, "no list, and a deny list of all", []bool{Access{}.Open(), closed.Open()}, []bool{true, false})
 }
+
+func TestNoApprovalOpensAnAddressOnceEveryNameIsDenied(t *testing.T) {
+	for list, asks := range map[string]bool{"*": false, "example.com": true, "*:22": true} {
+		access, err := NewAccess(warren.AccessControl{DenyList: []string{list}})
+		testenv.Must(t, err)
+		refusal, ask := access.Judge(Target{Host: "203.0.113.7", Port: 443}, true)
+		testenv.Equal(t, "refused and asked, under "+list, []bool{refusal != nil, ask}, []bool{true, asks})
+	}
+}
