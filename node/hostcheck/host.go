@@ -36,17 +36,22 @@ func Program(name, debianPackage string) error {
 // Landlock checks that the kernel can confine a hypervisor to its own files.
 func Landlock() error {
 	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 {
-		return fmt.Errorf("the kernel has no Landlock (%w); boot Linux 5.13 or later with landlock in its lsm= list", errno)
+		return fmt.Errorf("the kernel has no Landlock (%w), which Linux has from 5.13; boot Linux %s or later with landlock in its lsm= list", errno, MinimumLinux)
 	}
 	return nil
 }
 
-// Cgroups checks that machines can be given limits, by making a group.
+// Cgroups checks that machines can be given limits, by making a group that has them.
 func Cgroups() error {
 	group, err := jail.NewParent(fmt.Sprintf("warren-check-%d", os.Getpid()))
-	group.RemoveIfEmpty()
+	defer group.RemoveIfEmpty()
 	if err != nil {
 		return fmt.Errorf("%w; run as root, and in a container mount /sys/fs/cgroup writable", err)
+	}
+	machine := group.Child("machine")
+	defer machine.RemoveIfEmpty()
+	if err := machine.Create(jail.Limits{MemBytes: 1 << 30, CPUMillicores: 1000, Threads: 64}); err != nil {
+		return fmt.Errorf("%w; the kernel needs CONFIG_MEMCG, CONFIG_CFS_BANDWIDTH and CONFIG_CGROUP_PIDS", err)
 	}
 	return nil
 }

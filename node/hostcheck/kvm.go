@@ -14,7 +14,8 @@ import (
 
 // KVM returns nil only if KVM can really run guests here. The device alone
 // proves nothing: some hosts offer one that is backed by no hardware, on which
-// an ordinary kernel crawls and then dies.
+// an ordinary kernel crawls and then dies, and older kernels boot guests that
+// Cloud Hypervisor can never restore.
 func KVM() error { return checkKVM("/proc/cpuinfo", "/dev/kvm") }
 
 func checkKVM(cpuinfoPath, device string) error {
@@ -36,14 +37,21 @@ func checkKVM(cpuinfoPath, device string) error {
 		return warren.Errorf(warren.ErrUnsupported, "%w; see `dmesg` for what KVM says", err)
 	}
 	defer f.Close()
+	if err := createMachine(f); err != nil {
+		return warren.Errorf(warren.ErrUnsupported, "%s can't create a machine: %w; stop any other hypervisor, and see `dmesg`", device, err)
+	}
+	return checkCapabilities(func(number uintptr) uintptr { return askCapability(f, number) })
+}
+
+func createMachine(kvm *os.File) error {
 	const kvmCreateVM = 0xae01
 	for {
-		vm, err := unix.IoctlRetInt(int(f.Fd()), kvmCreateVM)
+		vm, err := unix.IoctlRetInt(int(kvm.Fd()), kvmCreateVM)
 		if err == nil {
 			return unix.Close(vm)
 		}
 		if !errors.Is(err, unix.EINTR) {
-			return warren.Errorf(warren.ErrUnsupported, "%s can't create a machine: %w; stop any other hypervisor, and see `dmesg`", device, err)
+			return err
 		}
 	}
 }
