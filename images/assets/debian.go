@@ -16,8 +16,7 @@ import (
 const (
 	debianArchive = "http://deb.debian.org/debian"
 	debianKeyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-	// debianSuite is one whose keys are in the Debian keyring of every
-	// supported Debian and Ubuntu release.
+	// debianSuite must be one that carriedKeys sign.
 	debianSuite = "bookworm"
 
 	kernelPackagePrefix = "linux-image-"
@@ -44,8 +43,9 @@ func (s *setup) writeAptFiles(ctx context.Context, dir, extraSettings string) (s
 	if err := needProgram("apt-config", "apt"); err != nil {
 		return "", "", err
 	}
-	if _, err := os.Stat(s.keyring); err != nil {
-		return "", "", fmt.Errorf("%s is missing; install the package debian-archive-keyring", s.keyring)
+	keyring := filepath.Join(dir, "debian.gpg")
+	if err := s.writeKeyring(keyring); err != nil {
+		return "", "", fmt.Errorf("gather Debian's keys: %w", err)
 	}
 	host, err := output(exec.CommandContext(ctx, "apt-config", "dump"))
 	if err != nil {
@@ -67,7 +67,7 @@ Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 	// Either may hold a password.
 	return settingsPath, sourcesPath, errors.Join(
 		os.WriteFile(settingsPath, []byte(settings), 0o600),
-		os.WriteFile(sourcesPath, []byte(sources("[arch=amd64 signed-by="+s.keyring+"] ", s.DebianMirror)), 0o600))
+		os.WriteFile(sourcesPath, []byte(sources("[arch=amd64 signed-by="+keyring+"] ", s.DebianMirror)), 0o600))
 }
 
 // fetchKernelPackage downloads the kernel's package, which apt verifies, and
@@ -89,7 +89,7 @@ func (s *setup) fetchKernelPackage(ctx context.Context, dir string) (name, root 
 		return output(cmd)
 	}
 	if _, err := run("apt-get", "-qq", "update"); err != nil {
-		return "", "", err
+		return "", "", s.explainUnknownKey(err)
 	}
 	description, err := run("apt-cache", "show", "--no-all-versions", kernelMetapackage)
 	if err != nil {

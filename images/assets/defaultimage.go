@@ -94,5 +94,5 @@ func (s *setup) bootstrap(ctx context.Context, rootTar, scratch string) error {
 		// A container that forbids namespaces forbids mounts too.
 		err = run(&syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL})
 	}
-	return err
+	return s.explainUnknownKey(err)
 }
