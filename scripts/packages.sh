@@ -79,5 +79,11 @@ if ! command -v apt-get >/dev/null || [ "$(id -u)" != 0 ]; then
 fi
 echo "installing:$missing"
 apt-get update -qq || echo "some package lists could not be updated; going on with the rest" >&2
+# A new Ubuntu server upgrades itself after its first boot, and holds dpkg's lock meanwhile.
 # shellcheck disable=SC2086 # One word for each package.
-DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
+if ! DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=600 $missing >/dev/null; then
+	if grep -qsx ID=ubuntu /etc/os-release; then
+		echo "some of these are in Ubuntu's universe; if apt can't find one, run: sudo add-apt-repository universe" >&2
+	fi
+	exit 1
+fi
