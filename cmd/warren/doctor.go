@@ -32,20 +32,43 @@ type finding struct {
 	Detail string `json:"detail"`
 }
 
+const findingsHeader = "CHECK\tSTATUS\tDETAIL"
+
+func (f finding) row() []any { return []any{f.Check, f.Status, f.Detail} }
+
+func anyMissing(findings []finding) bool {
+	return slices.ContainsFunc(findings, func(f finding) bool { return f.Status == missing })
+}
+
 func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Say what this machine lacks, and how to get it", Args: arguments(0, 0),
-		Long: "Say what this machine lacks to run a node, and how to get it. It exits with 1 if\na node can't start here.",
+		Long: `Say what this machine lacks to run a node, and how to get it. It exits with 1 if
+a node can't start here.
+
+With --full it then starts a throw-away node, and creates, uses, forks, pauses
+and resumes a sandbox there, which takes about a minute. A running node is left
+alone, and nothing is sent off this machine. It exits with 1 if a step fails.
+Either way it writes a report, with no secrets in it, to attach to a bug.`,
+		Example: "  sudo warren doctor\n  sudo warren doctor --full --report report.json",
 	}
 	assetsDir := cmd.Flags().String("assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" fills")
 	dataDir := cmd.Flags().String("data-dir", localDataDir(), "the node's `directory`")
+	var full fullFlags
+	full.add(cmd)
 	out := withOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		findings := examine(cmd.Context(), *assetsDir, *dataDir)
-		if err := table(out, findings, "CHECK\tSTATUS\tDETAIL", func(f finding) []any { return []any{f.Check, f.Status, f.Detail} }); err != nil {
+		if err := full.check(cmd); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(findings, func(f finding) bool { return f.Status == missing }) {
+		findings := examine(cmd.Context(), *assetsDir, *dataDir)
+		if full.enabled {
+			return full.run(out, findings, *assetsDir, *dataDir)
+		}
+		if err := table(out, findings, findingsHeader, finding.row); err != nil {
+			return err
+		}
+		if anyMissing(findings) {
 			return exitCode(1)
 		}
 		return nil
