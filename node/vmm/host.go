@@ -179,6 +179,11 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
 		return nil, err
 	}
+	if plan.RootOnPmem && h.Isolates {
+		if err := m.protectRoot(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.sealWorkDir(); err != nil {
 		return nil, fmt.Errorf("seal the machine's directory: %w", err)
 	}

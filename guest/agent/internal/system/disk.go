@@ -35,6 +35,9 @@ func (s *System) mountRoot() error {
 			return err
 		}
 	}
+	if err := markReadOnly(image.source); err != nil {
+		return fmt.Errorf("make %s read-only: %w", image.source, err)
+	}
 	// Zeroing the inode tables would fill in the sparse file, and discard gives
 	// the host back what the guest deletes.
 	err := mountAll("/", []mount{image, {writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}})
@@ -92,6 +95,17 @@ func awaitDevice(path string) error {
 			return err
 		}
 	}
+}
+
+// markReadOnly makes writes to a device fail. virtio-pmem can't say that it is
+// read-only, and a write that reached the host's mapping would end the machine.
+func markReadOnly(path string) error {
+	device, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	return unix.IoctlSetPointerInt(int(device.Fd()), unix.BLKROSET, 1)
 }
 
 // grow makes the filesystem fill its device, which the host may have enlarged.

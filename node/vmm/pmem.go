@@ -1,0 +1,79 @@
+package vmm
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+// mappingThread is the thread of Cloud Hypervisor that maps a machine's memory and starts
+// the other threads. Its seccomp filter has to allow mprotect for that.
+const mappingThread = "vmm"
+
+// protectRoot makes the hypervisor's mapping of a pmem root read-only.
+//
+// Cloud Hypervisor maps the file privately and for writing. When a guest reads a page that is
+// not in the page cache, KVM fetches it in the background with write access, which copies it into
+// memory that counts against the machine's limit and can't be reclaimed. On a read-only mapping
+// that fetch fails, and KVM then reads the page as the guest asked.
+//
+// A guest that writes to the device ends its own machine. The agent marks it read-only, so none does by accident.
+func (m *Machine) protectRoot(ctx context.Context) error {
+	return m.drive(ctx, func(ctx context.Context, _ Dir) error {
+		if err := m.makeRootReadOnly(ctx); err != nil {
+			return fmt.Errorf("make its mapping of the root disk read-only: %w", err)
+		}
+		return nil
+	})
+}
+
+func (m *Machine) makeRootReadOnly(ctx context.Context) error {
+	maps, err := os.Open(fmt.Sprintf("/proc/%d/maps", m.PID()))
+	if err != nil {
+		return err
+	}
+	defer maps.Close()
+	writable, err := findWritableRoot(io.LimitReader(maps, maxMapsBytes))
+	if err != nil {
+		return err
+	}
+	for _, part := range writable {
+		if err := m.process.MakeReadOnly(ctx, mappingThread, uint64(part.address), uint64(part.length)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findWritableRoot returns the writable mappings of [RootFile]. It is an error if the file is not mapped at all.
+func findWritableRoot(maps io.Reader) (writable []mapping, err error) {
+	mapped := false
+	lines := bufio.NewScanner(maps)
+	for lines.Scan() {
+		if !strings.HasSuffix(strings.TrimSuffix(lines.Text(), " (deleted)"), "/"+workDir+"/"+RootFile) {
+			continue
+		}
+		var (
+			start, end int64
+			access     string
+		)
+		if _, err := fmt.Sscanf(lines.Text(), "%x-%x %s", &start, &end, &access); err != nil {
+			return nil, err
+		}
+		mapped = true
+		if strings.Contains(access, "w") {
+			writable = append(writable, mapping{address: start, length: end - start})
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return nil, err
+	}
+	if !mapped {
+		return nil, errors.New("it has no such mapping")
+	}
+	return writable, nil
+}
