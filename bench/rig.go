@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -33,10 +34,13 @@ func (r *rig) openDriver(ctx context.Context) error {
 	a, err := assets.Load(r.AssetsDir)
 	if err != nil {
 		return err
-	} else if r.kernel = a.KernelSource; r.VMM != "auto" {
-		r.driver, err = drivers.Open(ctx, r.VMM, a)
-	} else if r.driver, err = drivers.Open(ctx, drivers.CloudHypervisor, a); err != nil {
-		r.driver, err = drivers.Open(ctx, drivers.QEMU, a)
+	}
+	r.kernel = a.KernelSource
+	builds := drivers.Config{Assets: a, GuestBinary: filepath.Join(r.Bin, "warren-guest"), DataDir: r.Dir, BootTimeout: 10 * time.Minute, Log: slog.Default()}
+	if r.VMM != "auto" {
+		r.driver, err = drivers.Open(ctx, r.VMM, builds)
+	} else if r.driver, err = drivers.Open(ctx, drivers.CloudHypervisor, builds); err != nil {
+		r.driver, err = drivers.Open(ctx, drivers.QEMU, builds)
 	}
 	return err
 }

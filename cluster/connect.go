@@ -113,6 +113,9 @@ func (c *Cluster) register(ctx context.Context, id peer.Identity) error {
 	c.mu.Lock()
 	address, facts := c.address, c.facts
 	c.mu.Unlock()
+	if c.Catalog.Version() < 8 {
+		facts.Older = nil
+	}
 	_, err := c.Catalog.UpdateNode(ctx, id.Name, func(n *catalog.Node) error {
 		if n.Key, n.Address = cmp.Or(n.Key, id.Key()), address; facts.VMM != "" {
 			n.Facts = facts

@@ -117,7 +117,7 @@ func (c *Control) Locate(ctx context.Context, id string, toStart bool, silent st
 
 func (c *Control) shouldShed(sb catalog.Sandbox) bool {
 	self := c.cluster.Node(sb.Node)
-	return self.Draining || c.node.Room(sb.Shape) != nil || self.Offers.Lacks(sb.Needs()) != ""
+	return self.Draining || c.node.Room(sb.Shape) != nil || self.Lacks(sb.Needs()) != ""
 }
 
 // Enterable returns the id of a sandbox that the caller can get inside.

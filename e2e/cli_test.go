@@ -128,7 +128,7 @@ func TestCLI(t *testing.T) {
 		c.ok("key", "revoke", key.ID)
 		member.refuses(1, "revoked", "ls")
 		contains(t, c.ok("doctor", "--assets-dir", n.AssetsDir), "is ready")
-		contains(t, c.ok("version"), "v53.0")
+		contains(t, c.ok("version"), "v54.1")
 	})
 
 	t.Run("what is missing is named, with how to get it", func(t *testing.T) {

@@ -64,6 +64,9 @@ func TestMain(m *testing.M) {
 
 func describeNode(t *testing.T, dir string, args ...string) *nodeproc.Node {
 	t.Helper()
+	if device := testenv.RootDevice(); device != "auto" {
+		args = append([]string{"--root-device", device}, args...)
+	}
 	return &nodeproc.Node{Bin: testenv.Bin(t), AssetsDir: testenv.Assets(t), Dir: dir, Args: append([]string{
 		"--vmm", testenv.VMM(), "--boot-timeout", "5m", "--egress-ca", worldCA, "--egress-allow-private", testnet.OpenedIP,
 		"--egress-allow-private", testimage.RegistryIP,

@@ -31,7 +31,7 @@ func (n *Node) takePart() (stop func()) {
 func (n *Node) Facts() catalog.Facts {
 	room := n.ledger.Report()
 	return catalog.Facts{
-		VMM: n.host.Name, VMMVersion: n.host.Version, Offers: n.captures.Offers(),
+		VMM: n.host.Name, VMMVersion: n.host.Version, Offers: n.captures.Offers(), Older: n.olderReleases(),
 		Host: n.ledger.Host, Most: warren.Shape{VCPUs: int(room.MaxVCPUs), MemBytes: room.MaxMemBytes},
 	}
 }

@@ -119,7 +119,7 @@ func (n *Node) move(ctx context.Context, id, to string) (disturbed bool, err err
 func (n *Node) offer(ctx context.Context, sb catalog.Sandbox, to string) (string, error) {
 	want := placement.WantOf(n.cfg.Catalog, sb)
 	if want.Node, want.Not = to, n.cfg.Catalog.Node(); !sb.Whole() && (!want.Resting || sb.Saved != "" || sb.Pausing) {
-		want.Needs = n.captures.Offers()
+		want.Needs = n.MemoryNeeds(sb.ID)
 	}
 	nodes, done, err := n.cfg.Cluster.Place(want)
 	if err != nil {

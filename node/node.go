@@ -23,6 +23,7 @@ import (
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/pool"
 	"github.com/warren-sandbox/warren/node/replica"
 	"github.com/warren-sandbox/warren/node/sandbox"
@@ -56,9 +57,12 @@ type Config struct {
 	Cluster     *cluster.Cluster
 	Assets      *assets.Assets
 	GuestBinary string
+	// Driver starts new machines. Builds says where to look for the others that saved memory needs.
 	Driver      vmm.Driver
+	Builds      drivers.Config
+	RootDevice  vmm.RootDevice
+	Settings    vmm.Settings
 	BootTimeout time.Duration
-	DiskRate    vmm.Rate
 	Images      images.Config
 	Capacity    capacity.Config
 	// CacheBytes bounds what can be made again. Zero means half the filesystem.
@@ -87,6 +91,8 @@ type Node struct {
 	builder   *blueprint.Builder
 	pools     *pool.Pools
 	keeper    *replica.Keeper
+	// ownReleases are those of the machines and saved memory that the node had when it started.
+	ownReleases []string
 	// moving has the ids of the sandboxes that are being moved from here.
 	moving sync.Map
 	// toldStuck is when a drain last said what is in its way.
@@ -139,7 +145,15 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if n.host, err = vmm.NewHost(vmm.Config{Driver: cfg.Driver, Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, DiskRate: cfg.DiskRate, Log: cfg.Log}); err != nil {
+	driver, older, err := n.keepReleases(ctx)
+	if err != nil {
+		return err
+	}
+	n.host, err = vmm.NewHost(vmm.Config{
+		Driver: driver, Older: older, RootDevice: cfg.RootDevice, Settings: cfg.Settings,
+		Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, Log: cfg.Log,
+	})
+	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.host.Close)

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/hostcheck"
 )
 
 // platform is what every machine of a node boots.
@@ -32,7 +31,7 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 	}
 	dir, agent := filepath.Join(cfg.Dir, "boot"), digest.FromBytes(initramfs.Bytes()).Encoded()
 	p := platform{kernel: filepath.Join(dir, "kernel-"+cfg.Assets.KernelDigest), initramfs: filepath.Join(dir, "initramfs-"+agent)}
-	p.digest = digest.FromString(fmt.Sprintf("%s %s %+v %s", cfg.Assets.KernelDigest, agent, cfg.Driver.Traits(), processor())).Encoded()
+	p.digest = digest.FromString(fmt.Sprintf("%s %s %+v %s", cfg.Assets.KernelDigest, agent, cfg.Driver.Traits(), hostcheck.Processor())).Encoded()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return p, err
 	}
@@ -64,16 +63,4 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 		return p, err
 	}
 	return p, durable.Rename(staged, p.kernel)
-}
-
-// processor describes the host's CPU and kernel, which decide what a guest finds.
-func processor() string {
-	info, _ := os.ReadFile("/proc/cpuinfo")
-	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
-	first, _, _ := strings.Cut(string(info), "\n\n")
-	facts := slices.DeleteFunc(strings.Split(first, "\n"), func(line string) bool {
-		name, _, _ := strings.Cut(line, ":")
-		return !slices.Contains([]string{"vendor_id", "cpu family", "model", "microcode", "flags"}, strings.TrimSpace(name))
-	})
-	return strings.Join(append(facts, string(release)), "\n")
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/cpuid"
 )
 
 // Node is a node's record. One that has never been in a cluster may have none.
@@ -39,6 +40,8 @@ type Facts struct {
 	VMMVersion string            `json:"vmm_version"`
 	Offers     Platform          `json:"offers"`
 	Labels     map[string]string `json:"labels,omitempty"`
+	// Older are the releases that it can resume besides the one that it offers.
+	Older []OlderRelease `json:"older,omitempty" since:"8"`
 	// Host is the largest machine that it can run, and Most what all of them may have together.
 	Host warren.Shape `json:"host"`
 	Most warren.Shape `json:"most"`
@@ -46,26 +49,45 @@ type Facts struct {
 	Replicas int `json:"replicas,omitempty"`
 }
 
+// OlderRelease is a hypervisor that a node keeps for the memory that it saved.
+type OlderRelease struct {
+	VMM string `json:"vmm"`
+	// InUse says that the node had such memory itself when it started. Otherwise it keeps the release for other nodes'.
+	InUse bool `json:"in_use,omitempty"`
+}
+
+// ReleasesInUse are those that the node's sandboxes and snapshots may need.
+func (f Facts) ReleasesInUse() []string {
+	releases := []string{f.Offers.VMM}
+	for _, older := range f.Older {
+		if older.InUse {
+			releases = append(releases, older.VMM)
+		}
+	}
+	return releases
+}
+
 // Platform is what saved memory depends on. The zero value stands for a disk alone.
 type Platform struct {
 	// VMM is a hypervisor and its release.
 	VMM string `json:"vmm"`
-	// CPU is a vendor and its instructions, with spaces between.
+	// CPU has the words of [cpuid.Host], with spaces between.
 	CPU string `json:"cpu,omitempty"`
 }
 
-// Lacks names the first thing that saved memory needs and p doesn't have, or returns "".
-func (p Platform) Lacks(needs Platform) string {
-	if needs.VMM == "" || needs == p {
+// Lacks names the first thing that saved memory needs and the node doesn't have, or returns "".
+func (f Facts) Lacks(needs Platform) string {
+	if needs.VMM == "" {
 		return ""
-	} else if needs.VMM != p.VMM {
+	}
+	if needs.VMM != f.Offers.VMM && !slices.ContainsFunc(f.Older, func(older OlderRelease) bool { return older.VMM == needs.VMM }) {
 		return needs.VMM
 	}
-	offered := strings.Fields(p.CPU)
-	for feature := range strings.FieldsSeq(needs.CPU) {
-		if !slices.Contains(offered, feature) {
-			return "a processor with " + feature
-		}
+	if needs.CPU == f.Offers.CPU {
+		return ""
+	}
+	if lacking := cpuid.Lacks(strings.Fields(f.Offers.CPU), strings.Fields(needs.CPU)); lacking != "" {
+		return "a processor with " + lacking
 	}
 	return ""
 }
@@ -82,7 +104,7 @@ func (n Node) revision() uint64      { return n.Revision }
 func (n Node) indexKeys() []indexKey { return nil }
 
 func (n Node) clone() Node {
-	n.Labels = maps.Clone(n.Labels)
+	n.Labels, n.Older = maps.Clone(n.Labels), slices.Clone(n.Older)
 	return n
 }
 

@@ -133,7 +133,7 @@ func (w Want) objection(c *Candidate) objection {
 		return unlabelled
 	case !Fits(c.Node, w.Shape):
 		return small
-	case c.Offers.Lacks(w.Needs) != "":
+	case c.Lacks(w.Needs) != "":
 		return incompatible
 	case !c.Up():
 		return away
@@ -211,7 +211,7 @@ func (w Want) explain(nodes []Candidate) error {
 	case small:
 		return warren.Invalidf("", "the sandbox is too big for every node that it could go to, such as %s", closest.Name)
 	case incompatible:
-		return warren.Errorf(warren.ErrConflict, "its memory needs %s, which node %s lacks, as do all that it could go to; set restore_memory to false to boot from its disk", closest.Offers.Lacks(w.Needs), closest.Name)
+		return warren.Errorf(warren.ErrConflict, "its memory needs %s, which node %s lacks, as do all that it could go to; set restore_memory to false to boot from its disk", closest.Lacks(w.Needs), closest.Name)
 	}
 	state := map[objection]string{away: "doesn't answer", cordoned: "is cordoned", full: "is full"}[why]
 	return warren.Errorf(warren.ErrNoCapacity, "no node can take the sandbox now: %s would suit it, and %s", closest.Name, state)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -106,14 +107,15 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	note("interpreters", warning, "", checkEngine(assetsDir))
 
 	// Either driver is enough to start.
-	qemu, qemuErr := drivers.Open(ctx, drivers.QEMU, a)
+	qemu, qemuErr := drivers.Open(ctx, drivers.QEMU, drivers.Config{})
 	lacking := warning
 	if qemuErr != nil {
 		lacking = missing
 	}
-	hypervisor, err := cmp.Or(a, new(assets.Assets)).Hypervisor(ctx)
 	note("KVM", lacking, "", hostcheck.KVM())
-	note("Cloud Hypervisor", lacking, hypervisor, err)
+	builds := drivers.Config{Assets: cmp.Or(a, new(assets.Assets)), GuestBinary: guest, Retest: true, Log: slog.New(slog.DiscardHandler)}
+	hypervisor := examineHypervisor(ctx, builds, dataDir, lacking)
+	findings = append(findings, hypervisor.finding)
 	note("Landlock", lacking, "", hostcheck.Landlock())
 	note("cgroups", lacking, "", hostcheck.Cgroups())
 	if slices.ContainsFunc(findings[len(findings)-4:], func(f finding) bool { return f.Status != fine }) {
@@ -123,6 +125,8 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 		}
 		note("QEMU", missing, detail, qemuErr)
 	}
+	findings = append(findings, hypervisor.remarks...)
+	findings = append(findings, examineMemory(dataDir)...)
 	note("reflinks", warning, "", hostcheck.Reflinks(dataDir))
 	detail, err := probeNode(ctx, dataDir)
 	note("node", warning, detail, err)

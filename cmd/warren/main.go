@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warren-sandbox/warren/bench"
-	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/internal/chrelease"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/worker"
 )
@@ -134,8 +134,8 @@ func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print Warren's version", Args: arguments(0, 0)}
 	out := withOutput(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		return out.value(map[string]string{"version": version(), "cloud_hypervisor": assets.HypervisorVersion},
-			fmt.Sprintf("warren %s, for Cloud Hypervisor %s", version(), assets.HypervisorVersion))
+		return out.value(map[string]string{"version": version(), "cloud_hypervisor": chrelease.Preferred.Version},
+			fmt.Sprintf("warren %s, for Cloud Hypervisor %s", version(), chrelease.Preferred.Version))
 	}
 	return cmd
 }

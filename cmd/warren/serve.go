@@ -52,11 +52,16 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
-	if cfg.Driver, err = pickDriver(ctx, f.vmm, loopback, cfg.Assets, log); err != nil {
-		return err
-	}
 	if cfg.Dir, err = makeDataDir(cfg.Dir); err != nil {
 		return fmt.Errorf("--data-dir: %w", err)
+	}
+	cfg.Builds = drivers.Config{Assets: cfg.Assets, GuestBinary: cfg.GuestBinary, DataDir: cfg.Dir, BootTimeout: cfg.BootTimeout, Log: log}
+	if cfg.Driver, err = pickDriver(ctx, f.vmm, loopback, cfg.Builds); err != nil {
+		return err
+	}
+	traits := cfg.Driver.Traits()
+	if cfg.RootDevice == vmm.RootPmem && traits.PmemFlaw != "" {
+		log.Warn("--root-device pmem gives guests a device with a known flaw: " + traits.PmemFlaw)
 	}
 
 	// The catalog's lock keeps a second node out of the directory.
@@ -102,7 +107,8 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		TerminalDir: assets.TerminalDir(f.assetsDir), RequestRate: f.requestRate,
 	}))
 	publish()
-	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(), "vmm", cfg.Driver.Traits().Name, "version", version())
+	log.Info("listening", "url", endpoint, "node", cfg.Catalog.Node(),
+		"vmm", traits.Name, "vmm_version", traits.Version, "root_device", cfg.RootDevice.On(traits), "version", version())
 	systemd.probe.Store(new(n.Probe))
 	systemd.started("listening at " + endpoint)
 	go f.announce(cmd, ops, cfg.Dir, endpoint, log)
@@ -187,11 +193,15 @@ func (f *serveFlags) openListener() (net.Listener, string, error) {
 	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}}), cmp.Or(strings.TrimRight(f.publicURL, "/"), "https://"+host), nil
 }
 
-func pickDriver(ctx context.Context, name string, loopback bool, a *assets.Assets, log *slog.Logger) (vmm.Driver, error) {
+func pickDriver(ctx context.Context, name string, loopback bool, builds drivers.Config) (vmm.Driver, error) {
+	log := builds.Log
 	if name == autoDriver {
-		driver, err := drivers.Open(ctx, drivers.CloudHypervisor, a)
+		driver, err := drivers.Open(ctx, drivers.CloudHypervisor, builds)
 		if err == nil {
 			return driver, nil
+		}
+		if ctx.Err() != nil {
+			return nil, err
 		}
 		if !loopback {
 			return nil, fmt.Errorf("can't use Cloud Hypervisor: %w; QEMU is not a security boundary, so off loopback it takes --vmm qemu", err)
@@ -199,7 +209,7 @@ func pickDriver(ctx context.Context, name string, loopback bool, a *assets.Asset
 		log.Warn("can't use Cloud Hypervisor, so falling back to QEMU", "reason", err)
 		name = drivers.QEMU
 	}
-	driver, err := drivers.Open(ctx, name, a)
+	driver, err := drivers.Open(ctx, name, builds)
 	if err == nil && !driver.Traits().Isolates {
 		log.Warn("sandboxes run in QEMU's emulation, which is slow and is not a security boundary")
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 const (
@@ -37,6 +38,8 @@ type serveFlags struct {
 	shape                                       warren.Shape
 	assetsDir, listen, publicURL, name, vmm     string
 	tlsCert, tlsKey, serviceDomain, pauseOnExit string
+	rootDevice                                  string
+	coreScheduling                              bool
 	mirrors                                     []string
 	idleTTL, deleteAfter                        time.Duration
 	requestRate                                 int
@@ -68,6 +71,8 @@ the next start adopts them.`,
 	flags.IntVar(&f.requestRate, "request-rate", 0, "the `count` of API requests that each user may send this node in a second (default: no limit)")
 	flags.StringVar(&f.name, "name", "", "the node's name, fixed at its first start (default: the host's)")
 	flags.StringVar(&f.vmm, "vmm", autoDriver, "auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
+	flags.StringVar(&f.rootDevice, "root-device", string(vmm.RootAuto), "how guests get their image: pmem, block, or auto, which avoids a `device` with a known flaw")
+	flags.BoolVar(&f.coreScheduling, "core-scheduling", true, "keep two sandboxes from running at once on the threads of one core")
 	flags.StringVar(&f.node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
 	flags.DurationVar(&f.node.BootTimeout, "boot-timeout", time.Minute, "how long a guest has to answer once its machine runs")
 	flags.StringVar(&f.pauseOnExit, "pause-on-exit", pauseAtShutdown, "`when` to pause the sandboxes until the next start: shutdown, which asks systemd about the host, always or never")
@@ -81,8 +86,8 @@ the next start adopts them.`,
 		"for users who trust each other: let their sandboxes of the default snapshot share a template and pages")
 	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
 	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
-	flags.Var((*bytesize.Size)(&f.node.DiskRate.Bytes), "disk-rate", "what each sandbox may read and write of its disk in a second (default: no limit)")
-	flags.Int64Var(&f.node.DiskRate.Operations, "disk-iops", 0, "the `count` of such reads and writes in a second (default: no limit)")
+	flags.Var((*bytesize.Size)(&f.node.Settings.DiskRate.Bytes), "disk-rate", "what each sandbox may read and write of its disk in a second (default: no limit)")
+	flags.Int64Var(&f.node.Settings.DiskRate.Operations, "disk-iops", 0, "the `count` of such reads and writes in a second (default: no limit)")
 	flags.Var((*bytesize.Size)(&f.node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
 	flags.Var((*bytesize.Size)(&f.node.CacheBytes), "cache-size", "the bound on layers, unused root disks, templates and build steps (default: half the filesystem)")
 	flags.Var((*bytesize.Size)(&f.node.Capacity.PoolMinFreeMemory), "pool-min-free-memory", "warm pools shrink while the host has less than this available")
@@ -95,6 +100,8 @@ the next start adopts them.`,
 	f.log.add(cmd)
 	flags.BoolVar(&f.printEnv, "print-env", false, "once ready, print the variables that point the SDKs here, with the admin key")
 	_ = cmd.RegisterFlagCompletionFunc("vmm", cobra.FixedCompletions([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("root-device", cobra.FixedCompletions(
+		[]string{string(vmm.RootAuto), string(vmm.RootPmem), string(vmm.RootBlock)}, cobra.ShellCompDirectiveNoFileComp))
 	withConfigFile(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if f.node.Log, err = f.log.open(cmd.ErrOrStderr()); err != nil {
@@ -117,6 +124,10 @@ func (f *serveFlags) check() (err error) {
 		}
 		f.node.Images.Mirrors[host] = append(f.node.Images.Mirrors[host], address)
 	}
+	if f.node.RootDevice, err = vmm.ParseRootDevice(f.rootDevice); err != nil {
+		return err
+	}
+	f.node.Settings.ShareCores = !f.coreScheduling
 	public, err := url.Parse(f.publicURL)
 	switch {
 	case f.publicURL != "" && (err != nil || public.Host == "" || public.Scheme != "http" && public.Scheme != "https" || strings.ContainsAny(f.publicURL, "?#@")):
@@ -127,9 +138,9 @@ func (f *serveFlags) check() (err error) {
 		return errors.New("--tls-cert and --tls-key go together")
 	case !slices.Contains([]string{pauseAtShutdown, pauseAlways, pauseNever}, f.pauseOnExit):
 		return fmt.Errorf("--pause-on-exit must be shutdown, always or never, and not %q", f.pauseOnExit)
-	case f.node.DiskRate.Bytes != 0 && f.node.DiskRate.Bytes < minRate, f.egress.gate.Egress.Rate != 0 && f.egress.gate.Egress.Rate < minRate:
+	case f.node.Settings.DiskRate.Bytes != 0 && f.node.Settings.DiskRate.Bytes < minRate, f.egress.gate.Egress.Rate != 0 && f.egress.gate.Egress.Rate < minRate:
 		return fmt.Errorf("--disk-rate and --egress-rate must be at least %s, or 0 for no limit", bytesize.Size(minRate))
-	case f.node.DiskRate.Operations != 0 && f.node.DiskRate.Operations < minOperations:
+	case f.node.Settings.DiskRate.Operations != 0 && f.node.Settings.DiskRate.Operations < minOperations:
 		return fmt.Errorf("--disk-iops must be at least %d, or 0 for no limit", minOperations)
 	case !isTimer(f.idleTTL), !isTimer(f.deleteAfter):
 		return errors.New("--default-idle-ttl and --default-delete-after must be whole seconds, up to 100 years, or 0 for never")

@@ -28,6 +28,8 @@ const (
 type job struct {
 	Modules, Argv, Env []string
 	Dir                string
+	// Verdicts is where tests of hypervisors leave their results. It is writable in the machine, so that each is tested once.
+	Verdicts string
 	// System says that the disk holds one, which is to run the command.
 	System bool
 }
@@ -48,7 +50,10 @@ func writeJob(dir string, a *assets.Assets, argv []string, system bool) error {
 	}
 	// The last value of a variable wins in Go, and the first in C.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TMPDIR=") })
-	data, err := json.Marshal(job{Modules: a.LabModules, Argv: argv, Env: append(env, "TMPDIR="+scratchDir), Dir: cwd, System: system})
+	data, err := json.Marshal(job{
+		Modules: a.LabModules, Argv: argv, Env: append(env, "TMPDIR="+scratchDir), Dir: cwd, System: system,
+		Verdicts: filepath.Join(a.Dir, assets.VerdictsDir),
+	})
 	return errors.Join(err, os.WriteFile(filepath.Join(dir, "initramfs"), initramfs.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, "job"), data, 0o600))
 }
 
@@ -123,6 +128,7 @@ func prepare() (j job, err error) {
 			}
 		}
 	}
+	mount("tmpfs", j.Verdicts, "tmpfs", 0)
 	mount("/dev/vda", scratchDir, "ext4", 0)
 	if err != nil {
 		return j, err

@@ -14,6 +14,7 @@ const DefaultDir = "/var/lib/warren/assets"
 
 // Assets names the files of an assets directory by their absolute paths.
 type Assets struct {
+	Dir string
 	// Kernel is a read-only ELF file that boots by PVH.
 	Kernel string
 	// KernelDigest is the kernel's SHA-256, in hex.
@@ -25,13 +26,14 @@ type Assets struct {
 	// DefaultImage is a directory for images.Link and images.ReadDir. It is
 	// empty if the image couldn't be built.
 	DefaultImage string
+	// Hypervisor is the copy of Cloud Hypervisor that is to be tried first, and Fallback
+	// one of the release that stands in for it. Either may be empty.
+	Hypervisor, Fallback string
 
 	// Stock is set if Kernel is the tuned one. It is the same assets, with Debian's.
 	Stock *Assets
 
 	guestModules []string
-	// hypervisor is empty if the directory holds no copy.
-	hypervisor string
 }
 
 // Load reads the assets in dir. It checks that every file is there at its
@@ -52,13 +54,14 @@ func Load(dir string) (*Assets, error) {
 	case errors.Is(err, fs.ErrNotExist), err == nil && m.Kernel == nil:
 		return nil, warren.Errorf(warren.ErrNotFound, "no assets in %s; %s", dir, remedy)
 	case err == nil:
-		err = errors.Join(m.Kernel.check(dir), m.Tuned.check(dir), m.Image.check(dir), m.Hypervisor.check(dir))
+		err = errors.Join(m.Kernel.check(dir), m.Tuned.check(dir), m.Image.check(dir), m.Hypervisor.check(dir), m.Fallback.check(dir))
 	}
 	if err != nil {
 		return nil, warren.Errorf(warren.ErrNotFound, "the assets in %s are incomplete (%w); %s", dir, err, remedy)
 	}
 
 	a := &Assets{
+		Dir:          dir,
 		Kernel:       filepath.Join(dir, m.Kernel.Dir, kernelFile),
 		KernelDigest: m.Kernel.Files[kernelFile].SHA256,
 		KernelSource: m.Kernel.Source,
@@ -69,14 +72,17 @@ func Load(dir string) (*Assets, error) {
 		a.DefaultImage = filepath.Join(dir, m.Image.Dir, imageDiskDir)
 	}
 	if m.Hypervisor != nil {
-		a.hypervisor = filepath.Join(dir, m.Hypervisor.Dir, hypervisorFile)
+		a.Hypervisor = filepath.Join(dir, m.Hypervisor.Dir, hypervisorFile)
+	}
+	if m.Fallback != nil {
+		a.Fallback = filepath.Join(dir, m.Fallback.Dir, hypervisorFile)
 	}
 	if m.Tuned == nil {
 		return a, nil
 	}
 	return &Assets{
 		Kernel: filepath.Join(dir, m.Tuned.Dir, kernelFile), KernelDigest: m.Tuned.Files[kernelFile].SHA256, KernelSource: m.Tuned.Source,
-		DefaultImage: a.DefaultImage, hypervisor: a.hypervisor, Stock: a,
+		Dir: dir, DefaultImage: a.DefaultImage, Hypervisor: a.Hypervisor, Fallback: a.Fallback, Stock: a,
 	}, nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"debug/elf"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,122 +12,151 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/chrelease"
 )
-
-// HypervisorVersion is the one release of Cloud Hypervisor that Warren runs.
-// Cloning memory depends on that release's snapshot format.
-const HypervisorVersion = "v53.0"
 
 const (
-	releaseURL    = "https://github.com/cloud-hypervisor/cloud-hypervisor/releases/download/" + HypervisorVersion + "/cloud-hypervisor-static"
-	releaseSHA256 = "448af3d4e59b22c2987f7df94c213ad40fb53a10d437e42b5ee6c4fce7c29ecc"
+	// VerdictsDir, in the assets directory, is for the results of testing hypervisors.
+	VerdictsDir = "qualified"
 
-	hypervisorFile = "cloud-hypervisor"
+	hypervisorFile = chrelease.Program
 	hypervisorAuto = "auto"
-	hypervisorNone = "none"
+	// HypervisorNone has setup leave the hypervisor as it is.
+	HypervisorNone = "none"
 	maxHypervisor  = 256 << 20
-
-	getHypervisor = "`sudo warren setup` downloads " + HypervisorVersion + ", or takes a copy with --hypervisor PATH"
 )
 
-// knownVersion matches the ways in which builds of the release name themselves.
-var knownVersion = regexp.MustCompile(`^cloud-hypervisor ` + regexp.QuoteMeta(HypervisorVersion) + `(\.0|-0-g[0-9a-f]+)?(-dirty)?$`)
-
-// release is where the hypervisor's official binary is, and what it must hash to.
-type release struct{ url, sha256 string }
-
-// Hypervisor returns the path of Cloud Hypervisor: the assets' copy, or else
-// the one on PATH. It fails with warren.ErrNotFound if there is neither, and
-// with warren.ErrUnsupported if it isn't [HypervisorVersion].
-func (a *Assets) Hypervisor(ctx context.Context) (string, error) {
-	path := a.hypervisor
-	if path == "" {
-		var err error
-		if path, err = exec.LookPath(hypervisorFile); err != nil {
-			return "", warren.Errorf(warren.ErrNotFound, "%s is neither in the assets nor on PATH; %s", hypervisorFile, getHypervisor)
-		}
-	}
-	if err := checkHypervisor(ctx, path); err != nil {
-		return "", warren.Errorf(warren.ErrUnsupported, "%w; %s", err, getHypervisor)
-	}
-	return path, nil
-}
-
-func checkHypervisor(ctx context.Context, path string) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	out, err := output(exec.CommandContext(ctx, path, "--version"))
-	if err != nil {
-		return fmt.Errorf("%s doesn't run: %w", path, err)
-	}
-	if line, _, _ := strings.Cut(out, "\n"); !knownVersion.MatchString(line) {
-		return fmt.Errorf("%s is %.80q, not Cloud Hypervisor %s", path, line, HypervisorVersion)
-	}
-	return nil
-}
-
 func (s *setup) ensureHypervisor(ctx context.Context) error {
+	if err := makeDir(filepath.Join(s.Dir, VerdictsDir)); err != nil {
+		return err
+	}
 	switch {
-	case s.Hypervisor == hypervisorNone:
+	case s.Hypervisor == HypervisorNone:
 		return nil
 	case isURL(s.Hypervisor):
 		return s.downloadHypervisor(ctx, s.Hypervisor)
 	case s.Hypervisor != hypervisorAuto:
-		if !isStatic(s.Hypervisor) {
-			s.Log.Warn(s.Hypervisor + " is not a static program, so its copy may not run on another machine")
-		}
-		return s.copyHypervisor(ctx, s.Hypervisor)
-	case s.manifest.Hypervisor != nil && checkHypervisor(ctx, filepath.Join(s.Dir, s.manifest.Hypervisor.Dir, hypervisorFile)) == nil:
+		return s.takeHypervisor(ctx, s.Hypervisor)
+	}
+	return s.findHypervisors(ctx)
+}
+
+// takeHypervisor installs the operator's own program, unless it fails its test.
+func (s *setup) takeHypervisor(ctx context.Context, path string) error {
+	a, err := Load(s.Dir)
+	if err != nil {
+		return err
+	}
+	if err := s.CheckHypervisor(ctx, a, path); err != nil {
+		return warren.Invalidf("hypervisor", "%w", err)
+	}
+	return s.copyHypervisor(ctx, &s.manifest.Hypervisor, path)
+}
+
+// findHypervisors keeps or takes a release with no known flaw, and otherwise gets the preferred one and its fallback.
+func (s *setup) findHypervisors(ctx context.Context) error {
+	onPath, _ := exec.LookPath(hypervisorFile)
+	versionOnPath, _ := chrelease.Of(ctx, onPath)
+	var err error
+	switch {
+	case isSound(s.versionOf(ctx, s.manifest.Hypervisor)):
+	case isSound(versionOnPath):
+		err = s.copyHypervisor(ctx, &s.manifest.Hypervisor, onPath)
+	default:
+		err = s.download(ctx, &s.manifest.Hypervisor, s.preferred)
+	}
+	if err != nil {
+		return err
+	}
+	if s.manifest.Hypervisor == nil && versionOnPath != "" {
+		return s.copyHypervisor(ctx, &s.manifest.Hypervisor, onPath)
+	}
+	ownChoice := s.manifest.Hypervisor != nil && !s.manifest.Hypervisor.is(s.preferred)
+	switch {
+	case ownChoice, s.versionOf(ctx, s.manifest.Fallback) != "":
+		return nil
+	case versionOnPath == s.fallback.Version:
+		return s.copyHypervisor(ctx, &s.manifest.Fallback, onPath)
+	}
+	return s.download(ctx, &s.manifest.Fallback, s.fallback)
+}
+
+func isSound(version string) bool { return chrelease.PmemFlaw(version) == "" }
+
+// versionOf is empty for a part that is absent, or doesn't run here.
+func (s *setup) versionOf(ctx context.Context, p *part) string {
+	if p == nil {
+		return ""
+	}
+	version, _ := chrelease.Of(ctx, filepath.Join(s.Dir, p.Dir, hypervisorFile))
+	return version
+}
+
+func (p *part) is(d chrelease.Download) bool {
+	return p != nil && p.Files[hypervisorFile].SHA256 == d.SHA256
+}
+
+func (s *setup) copyHypervisor(ctx context.Context, slot **part, path string) error {
+	program, err := readFile(path, maxHypervisor)
+	if err != nil {
+		return err
+	}
+	if !isStatic(path) {
+		s.Log.Warn(path + " is not a static program, so its copy may not run on another machine")
+	}
+	return s.installHypervisor(ctx, slot, path, program)
+}
+
+// installHypervisor lets a copy of the fallback's release that it replaces become the fallback.
+// Memory that names no release needs that one, and its node may have no copy of its own yet.
+func (s *setup) installHypervisor(ctx context.Context, slot **part, source string, program []byte) error {
+	if slot == &s.manifest.Hypervisor && s.versionOf(ctx, *slot) == s.fallback.Version {
+		s.manifest.Fallback = *slot
+	}
+	return s.install(ctx, "hypervisor", slot, func(_ context.Context, out, _ string) (string, error) {
+		return source, os.WriteFile(filepath.Join(out, hypervisorFile), program, 0o555)
+	})
+}
+
+// downloadHypervisor takes either known release from the operator's URL.
+func (s *setup) downloadHypervisor(ctx context.Context, url string) error {
+	if s.manifest.Hypervisor.is(s.preferred) {
 		return nil
 	}
-	path, err := exec.LookPath(hypervisorFile)
-	switch {
-	case err != nil || checkHypervisor(ctx, path) != nil:
-		return s.downloadHypervisor(ctx, s.release.url)
-	case isStatic(path):
-		return s.copyHypervisor(ctx, path)
-	case s.manifest.Hypervisor != nil:
-		// The copy that doesn't run here would hide the one that does.
-		s.manifest.Hypervisor = nil
-		return s.manifest.write(s.Dir)
+	return s.downloadOneOf(ctx, &s.manifest.Hypervisor, url, s.preferred, s.fallback)
+}
+
+func (s *setup) download(ctx context.Context, slot **part, d chrelease.Download) error {
+	if (*slot).is(d) {
+		return nil
+	}
+	return s.downloadOneOf(ctx, slot, d.URL, d)
+}
+
+// downloadOneOf only warns of a download that fails.
+func (s *setup) downloadOneOf(ctx context.Context, slot **part, url string, known ...chrelease.Download) error {
+	s.Log.Info("downloading Cloud Hypervisor " + known[0].Version)
+	program, err := fetch(ctx, url)
+	sum := fmt.Sprintf("%x", sha256.Sum256(program))
+	i := slices.IndexFunc(known, func(d chrelease.Download) bool { return d.SHA256 == sum })
+	if err == nil && i < 0 {
+		err = fmt.Errorf("what came has sha256 %s, but the release has %s", sum, known[0].SHA256)
+	}
+	if err == nil {
+		return s.installHypervisor(ctx, slot, "the "+known[i].Version+" release", program)
+	}
+	if ctx.Err() == nil {
+		s.Log.Warn("Cloud Hypervisor "+known[0].Version+" could not be downloaded; run setup again to retry, or with --hypervisor PATH", "error", err)
 	}
 	return nil
 }
 
-func (s *setup) copyHypervisor(ctx context.Context, path string) error {
-	return s.install(ctx, "hypervisor", &s.manifest.Hypervisor, func(_ context.Context, out, _ string) (string, error) {
-		data, err := readFile(path, maxHypervisor)
-		if err != nil {
-			return "", err
-		}
-		return path, os.WriteFile(filepath.Join(out, hypervisorFile), data, 0o555)
-	})
-}
-
-func (s *setup) downloadHypervisor(ctx context.Context, url string) error {
-	if have := s.manifest.Hypervisor; have != nil && have.Files[hypervisorFile].SHA256 == s.release.sha256 {
-		return nil
-	}
-	s.Log.Info("downloading Cloud Hypervisor " + HypervisorVersion)
-	data, err := download(ctx, url, s.release.sha256)
-	if err != nil {
-		if ctx.Err() == nil {
-			s.Log.Warn("Cloud Hypervisor could not be downloaded; run setup again to retry, or with --hypervisor PATH", "error", err)
-		}
-		return nil
-	}
-	return s.install(ctx, "hypervisor", &s.manifest.Hypervisor, func(_ context.Context, out, _ string) (string, error) {
-		return "the " + HypervisorVersion + " release", os.WriteFile(filepath.Join(out, hypervisorFile), data, 0o555)
-	})
-}
-
-func download(ctx context.Context, url, wantSHA256 string) ([]byte, error) {
+func fetch(ctx context.Context, url string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -149,9 +177,6 @@ func download(ctx context.Context, url, wantSHA256 string) ([]byte, error) {
 	var data bytes.Buffer
 	if _, err := io.CopyN(&data, resp.Body, maxHypervisor); err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("read %s: %w", req.URL.Redacted(), err)
-	}
-	if sum := sha256.Sum256(data.Bytes()); hex.EncodeToString(sum[:]) != wantSHA256 {
-		return nil, fmt.Errorf("%s has sha256 %x, but the release has %s", req.URL.Redacted(), sum, wantSHA256)
 	}
 	return data.Bytes(), nil
 }

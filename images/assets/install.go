@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,7 +52,7 @@ func (s *setup) install(ctx context.Context, kind string, slot **part, build bui
 	p.Source = source
 
 	// Equal content keeps its inodes, which running machines share.
-	if *slot == nil || (*slot).Dir != p.Dir {
+	if !slices.ContainsFunc(s.manifest.slots(), func(other **part) bool { return *other != nil && (*other).Dir == p.Dir }) {
 		target := filepath.Join(s.Dir, p.Dir)
 		if err := os.RemoveAll(target); err != nil {
 			return err

@@ -27,9 +27,13 @@ type manifest struct {
 	Tuned      *part `json:"tuned,omitempty"`
 	Image      *part `json:"image,omitempty"`
 	Hypervisor *part `json:"hypervisor,omitempty"`
+	// Fallback is the hypervisor to use if that one fails its test.
+	Fallback *part `json:"fallback,omitempty"`
 }
 
-func (m *manifest) slots() []**part { return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor} }
+func (m *manifest) slots() []**part {
+	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor, &m.Fallback}
+}
 
 // part is one directory of read-only files, named for their content.
 type part struct {

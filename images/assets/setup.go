@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/chrelease"
 )
 
 // Config says what [Setup] puts where.
@@ -27,8 +28,10 @@ type Config struct {
 	// keeps any that is there. An operator's own kernel wins over it.
 	TunedKernel string
 	// Hypervisor is "auto" (also when empty), "none", a path, or a URL that
-	// serves the release binary.
+	// serves the official binary of a release that Warren knows.
 	Hypervisor string
+	// CheckHypervisor says why the program at a path that the operator gave is unfit.
+	CheckHypervisor func(ctx context.Context, a *Assets, path string) error
 	// Engine is "auto", "none" (also when empty), or the path of the interpreters' engine.
 	Engine string
 	// Terminal is "auto", "none" (also when empty), or the path of the archive of [TerminalPackage].
@@ -45,7 +48,8 @@ type Config struct {
 type setup struct {
 	Config
 	manifest manifest
-	release  release
+	// preferred and fallback are the hypervisors to download.
+	preferred, fallback chrelease.Download
 	// keyring holds the keys that Debian's archive is signed with.
 	keyring string
 }
@@ -55,7 +59,7 @@ type setup struct {
 // operator named is unfit. A default image or a download that can't be had is
 // only a warning, and is tried again by the next call.
 func Setup(ctx context.Context, c Config) (*Assets, error) {
-	s := &setup{Config: c, release: release{url: releaseURL, sha256: releaseSHA256}, keyring: debianKeyring}
+	s := &setup{Config: c, preferred: chrelease.Preferred, fallback: chrelease.Fallback, keyring: debianKeyring}
 	return s.run(ctx)
 }
 
@@ -111,12 +115,12 @@ func (s *setup) prepare(ctx context.Context) (err error) {
 	}
 	s.Log = cmp.Or(s.Log, slog.New(slog.DiscardHandler))
 	s.Hypervisor = cmp.Or(s.Hypervisor, hypervisorAuto)
-	if s.Hypervisor != hypervisorAuto && s.Hypervisor != hypervisorNone && !isURL(s.Hypervisor) {
+	if s.Hypervisor != hypervisorAuto && s.Hypervisor != HypervisorNone && !isURL(s.Hypervisor) {
 		if s.Hypervisor, err = filepath.Abs(s.Hypervisor); err != nil {
 			return err
 		}
-		if err := checkHypervisor(ctx, s.Hypervisor); err != nil {
-			return warren.Invalidf("hypervisor", "--hypervisor takes auto, none, a URL or the path of Cloud Hypervisor %s, but %w", HypervisorVersion, err)
+		if _, err := chrelease.Of(ctx, s.Hypervisor); err != nil {
+			return warren.Invalidf("hypervisor", "--hypervisor takes auto, none, a URL or the path of Cloud Hypervisor, but %w", err)
 		}
 	}
 	return nil

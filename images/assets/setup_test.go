@@ -1,7 +1,9 @@
 package assets
 
 import (
+	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -13,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/chrelease"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -20,54 +23,94 @@ func fakeHypervisor(version string) string {
 	return "#!/bin/sh\necho cloud-hypervisor " + version + "\n"
 }
 
-func TestSetUpOfACopiedDirectoryFetchesOnlyWhatItLacks(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "copy")
-	testenv.Must(t, exec.Command("cp", "-a", testenv.Assets(t), dir).Run())
+// mirror serves the hypervisors' releases to a setup, in a copy of the tests' assets.
+type mirror struct {
+	dir      string
+	url      string
+	served   map[string]string
+	requests int
+	log      strings.Builder
+	// unfit is the error for a program that the operator names.
+	unfit error
+}
+
+func newMirror(t *testing.T) *mirror {
+	m := &mirror{dir: filepath.Join(t.TempDir(), "copy"), served: map[string]string{"/v54.1": fakeHypervisor("v54.1"), "/v53.0": fakeHypervisor("v53.0")}}
+	testenv.Must(t, exec.Command("cp", "-a", testenv.Assets(t), m.dir).Run())
 	t.Setenv("PATH", t.TempDir())
-	var (
-		served   string
-		requests int
-		log      strings.Builder
-	)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		requests++
-		_, _ = fmt.Fprint(w, served)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		m.requests++
+		_, _ = fmt.Fprint(w, m.served[r.URL.Path])
 	}))
-	defer server.Close()
-	genuine := fakeHypervisor("v53.0")
-	run := func(c Config) (*Assets, error) {
-		c.Dir, c.DebianMirror, c.Log = dir, server.URL, slog.New(slog.NewTextHandler(&log, nil))
-		s := &setup{Config: c, release: release{url: server.URL, sha256: fmt.Sprintf("%x", sha256.Sum256([]byte(genuine)))}, keyring: debianKeyring}
-		return s.run(t.Context())
+	t.Cleanup(server.Close)
+	m.url = server.URL
+	return m
+}
+
+func (m *mirror) run(t *testing.T, c Config) (*Assets, error) {
+	c.Dir, c.DebianMirror, c.Log = m.dir, m.url, slog.New(slog.NewTextHandler(&m.log, nil))
+	c.CheckHypervisor = func(context.Context, *Assets, string) error { return m.unfit }
+	release := func(version string) chrelease.Download {
+		return chrelease.Download{Version: version, URL: m.url + "/" + version, SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(fakeHypervisor(version))))}
 	}
+	s := &setup{Config: c, preferred: release("v54.1"), fallback: release("v53.0"), keyring: debianKeyring}
+	return s.run(t.Context())
+}
 
-	served = genuine + "# changed on the way\n"
-	a, err := run(Config{})
+// expect runs a setup, and checks the releases that it leaves.
+func (m *mirror) expect(t *testing.T, c Config, hypervisor, fallback string) {
+	t.Helper()
+	a, err := m.run(t, c)
 	testenv.Must(t, err)
-	testenv.Contains(t, log.String(), "WARN", "sha256")
-	_, err = a.Hypervisor(t.Context())
-	testenv.Fails(t, err, warren.ErrNotFound, "warren setup")
+	first, _ := chrelease.Of(t.Context(), a.Hypervisor)
+	second, _ := chrelease.Of(t.Context(), a.Fallback)
+	testenv.Equal(t, "the hypervisor and its fallback", []string{first, second}, []string{hypervisor, fallback})
+}
 
-	served = genuine
+func ownHypervisor(t *testing.T, version string) string {
+	path := filepath.Join(t.TempDir(), "cloud-hypervisor")
+	testenv.Must(t, os.WriteFile(path, []byte(fakeHypervisor(version)+"# built here\n"), 0o755))
+	return path
+}
+
+func TestSetUpOfACopiedDirectoryFetchesOnlyWhatItLacks(t *testing.T) {
+	m := newMirror(t)
+	m.served["/v54.1"] += "# changed on the way\n"
+	m.expect(t, Config{}, "", "v53.0")
+	testenv.Contains(t, m.log.String(), "WARN", "sha256")
+
+	m.served["/v54.1"] = fakeHypervisor("v54.1")
 	for range 2 {
-		a, err = run(Config{})
-		testenv.Must(t, err)
-		path, err := a.Hypervisor(t.Context())
-		testenv.Must(t, err)
-		testenv.Contains(t, path, dir)
+		m.expect(t, Config{}, "v54.1", "v53.0")
 	}
-	testenv.Equal(t, "requests", requests, 2)
+	testenv.Equal(t, "requests", m.requests, 3)
 
-	other := filepath.Join(t.TempDir(), "cloud-hypervisor")
-	testenv.Must(t, os.WriteFile(other, []byte(fakeHypervisor("v54.0")), 0o755))
-	_, err = run(Config{Hypervisor: other})
-	testenv.Fails(t, err, nil, "v54.0", "v53.0")
-	_, err = run(Config{Kernel: other})
+	other := ownHypervisor(t, "v55.0")
+	m.unfit = errors.New("it failed to boot a guest")
+	_, err := m.run(t, Config{Hypervisor: other})
+	testenv.Fails(t, err, warren.ErrInvalid, "failed to boot")
+	_, err = m.run(t, Config{Hypervisor: "/bin/true"})
+	testenv.Fails(t, err, warren.ErrInvalid, "not Cloud Hypervisor")
+	_, err = m.run(t, Config{Kernel: other})
 	testenv.Fails(t, err, warren.ErrInvalid, "--kernel")
-	_, err = Load(dir)
-	testenv.Must(t, err)
+	m.expect(t, Config{}, "v54.1", "v53.0")
 
+	a, err := Load(m.dir)
+	testenv.Must(t, err)
 	testenv.Must(t, os.Truncate(a.Kernel, 1))
-	_, err = Load(dir)
-	testenv.Fails(t, err, warren.ErrNotFound, "incomplete", "warren setup --assets-dir "+dir)
+	_, err = Load(m.dir)
+	testenv.Fails(t, err, warren.ErrNotFound, "incomplete", "warren setup --assets-dir "+m.dir)
+}
+
+func TestSetUpKeepsTheReleaseThatOldMemoryNeedsAndAnOperatorsSoundOne(t *testing.T) {
+	m := newMirror(t)
+	m.expect(t, Config{Hypervisor: m.url + "/v53.0"}, "v53.0", "")
+	m.expect(t, Config{Hypervisor: ownHypervisor(t, "v53.0")}, "v53.0", "v53.0")
+	m.requests = 0
+	m.expect(t, Config{}, "v54.1", "v53.0")
+	testenv.Equal(t, "requests", m.requests, 1)
+
+	m.expect(t, Config{Hypervisor: ownHypervisor(t, "v55.0")}, "v55.0", "v53.0")
+	m.expect(t, Config{}, "v55.0", "v53.0")
+	testenv.Equal(t, "requests", m.requests, 1)
 }

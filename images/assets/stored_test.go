@@ -17,7 +17,7 @@ func TestAManifestOfVersion1OpensWholeAndANewerOneIsRefused(t *testing.T) {
 	a, err := Load("testdata/v1")
 	testenv.Must(t, err)
 	for path, want := range map[string]string{
-		a.Kernel: "tuned\n", a.Stock.Kernel: "kernel\n", a.Stock.guestModules[0]: "kernel\n", a.DefaultImage + "/root.ext4": "image\n", a.hypervisor: "hypervisor\n",
+		a.Kernel: "tuned\n", a.Stock.Kernel: "kernel\n", a.Stock.guestModules[0]: "kernel\n", a.DefaultImage + "/root.ext4": "image\n", a.Hypervisor: "hypervisor\n",
 	} {
 		data, _ := os.ReadFile(path)
 		testenv.Equal(t, path, string(data), want)

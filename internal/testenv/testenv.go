@@ -64,6 +64,9 @@ func Engine(t testing.TB) string {
 // VMM names the driver under test.
 func VMM() string { return cmp.Or(os.Getenv("WARREN_TEST_VMM"), "qemu") }
 
+// RootDevice names the root device under test.
+func RootDevice() string { return cmp.Or(os.Getenv("WARREN_TEST_ROOT_DEVICE"), "auto") }
+
 func need(t testing.TB, name string) string {
 	t.Helper()
 	Root(t)

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/cpuid"
 	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
@@ -79,7 +80,8 @@ func Open(stage string, booter boot.Booter, ledger *capacity.Ledger) (*Store, er
 	}
 	s := &Store{stage: stage, booter: booter, ledger: ledger}
 	if booter.Isolates {
-		s.features = hostFeatures()
+		features, hostErr := cpuid.Host()
+		s.features, err = features, errors.Join(err, hostErr)
 	}
 	// On a full disk this can't be found out, and the careful answer is no.
 	s.Reflinks, _ = cowfs.Reflinks(stage)

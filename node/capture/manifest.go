@@ -61,8 +61,6 @@ func (m *manifest) check() error {
 // Memory describes saved memory, and what can resume it.
 type Memory struct {
 	vmm.Saved
-	VMM        string `json:"vmm"`
-	VMMVersion string `json:"vmm_version"`
 	// CPUFeatures are those that the guest may be using. An emulated one needs none.
 	CPUFeatures []string `json:"cpu_features,omitempty"`
 }
@@ -190,6 +188,15 @@ func (s *Store) Settle(c *Capture) error {
 		return nil
 	}
 	return s.booter.ShareMemory(c.in(vmm.MemoryFile))
+}
+
+// MemoryIn describes the memory of the capture that is sealed in dir, and checks no file. It is nil if there is none.
+func MemoryIn(dir string) *Memory {
+	c, err := read(dir, "")
+	if err != nil {
+		return nil
+	}
+	return c.Memory
 }
 
 func read(dir, want string) (*Capture, error) {

@@ -11,8 +11,18 @@ import (
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
+// named is a driver that only has a name.
+type named struct {
+	vmm.Driver
+	traits vmm.Traits
+}
+
+func (n named) Traits() vmm.Traits { return n.traits }
+
 func storeOn(name, version string, features ...string) *Store {
-	return &Store{booter: boot.Booter{Host: &vmm.Host{Traits: vmm.Traits{Name: name, Version: version}}}, features: features}
+	traits := vmm.Traits{Name: name, Version: version}
+	host := &vmm.Host{Config: vmm.Config{Driver: named{traits: traits}}, Traits: traits}
+	return &Store{booter: boot.Booter{Host: host}, features: features}
 }
 
 func copyOfV1(t *testing.T) string {

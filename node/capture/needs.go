@@ -2,60 +2,45 @@ package capture
 
 import (
 	"fmt"
-	"os"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/cpuid"
+	"github.com/warren-sandbox/warren/node/vmm"
 )
-
-var (
-	// instructionSet picks, from a processor's flags, the instructions that programs
-	// look for once and then rely on. Other flags change with the host's kernel.
-	instructionSet = regexp.MustCompile(`^(s?sse.*|avx.*|amx.*|bmi\d|fma4?|f16c|v?aes|sha_ni|v?pclmulqdq|gfni|popcnt|abm|adx|movbe|cx16|rdtscp|xsave.*|fsgsbase)$`)
-	release        = regexp.MustCompile(`\d+\.\d+`)
-)
-
-// hostFeatures returns the processor's vendor and instructions.
-func hostFeatures() (features []string) {
-	info, _ := os.ReadFile("/proc/cpuinfo")
-	first, _, _ := strings.Cut(string(info), "\n\n")
-	for line := range strings.Lines(first) {
-		switch name, value, _ := strings.Cut(line, ":"); strings.TrimSpace(name) {
-		case "vendor_id":
-			features = append(features, strings.TrimSpace(value))
-		case "flags":
-			features = append(features, slices.DeleteFunc(strings.Fields(value), func(flag string) bool { return !instructionSet.MatchString(flag) })...)
-		}
-	}
-	return features
-}
 
 func (s *Store) canResume(m *Memory) error {
-	if m.VMM != s.booter.Name || release.FindString(m.VMMVersion) != release.FindString(s.booter.Version) {
-		return fmt.Errorf("holds memory that needs %s %s, and the node runs %s %s", m.VMM, m.VMMVersion, s.booter.Name, s.booter.Version)
+	if err := s.booter.CanResume(m.Saved); err != nil {
+		return fmt.Errorf("holds memory that %w", err)
 	}
-	lacking := slices.DeleteFunc(slices.Clone(m.CPUFeatures), func(f string) bool { return slices.Contains(s.features, f) })
-	if len(lacking) > 0 {
-		return fmt.Errorf("holds memory that needs a processor with %s, which the node lacks", strings.Join(lacking, ", "))
+	if lacking := cpuid.Lacks(s.features, m.CPUFeatures); lacking != "" {
+		return fmt.Errorf("holds memory that needs a processor with %s, which the node lacks", lacking)
 	}
 	return nil
 }
 
-func platform(vmm, version string, features []string) catalog.Platform {
-	return catalog.Platform{VMM: vmm + " " + release.FindString(version), CPU: strings.Join(features, " ")}
+// Offers is what the memory of the node's new machines needs.
+func (s *Store) Offers() catalog.Platform {
+	return catalog.Platform{VMM: s.booter.Release(), CPU: strings.Join(s.features, " ")}
 }
 
-// Offers is what the node's saved memory needs, and so what it can resume.
-func (s *Store) Offers() catalog.Platform {
-	return platform(s.booter.Name, s.booter.Version, s.features)
+// NeedsOf is what a machine's memory would need if it were saved.
+func (s *Store) NeedsOf(m *vmm.Machine) catalog.Platform {
+	return catalog.Platform{VMM: m.Saved().Release(), CPU: strings.Join(s.features, " ")}
 }
 
 // Needs is what the capture's memory resumes on.
 func (c *Capture) Needs() catalog.Platform {
-	if c == nil || c.Memory == nil {
+	if c == nil {
 		return catalog.Platform{}
 	}
-	return platform(c.Memory.VMM, c.Memory.VMMVersion, c.Memory.CPUFeatures)
+	return c.Memory.Needs()
+}
+
+// Needs is what the memory resumes on. Nil needs nothing.
+func (m *Memory) Needs() catalog.Platform {
+	if m == nil {
+		return catalog.Platform{}
+	}
+	return catalog.Platform{VMM: m.Release(), CPU: strings.Join(m.CPUFeatures, " ")}
 }

@@ -81,6 +81,9 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 	return s.make(ctx, root, func(c *Capture) (err error) {
 		var saving *vmm.Saving
 		if kind != DiskOnly {
+			if err := m.Mature(ctx); err != nil {
+				return err
+			}
 			if saving, err = m.BeginSaving(c.Dir); err != nil {
 				return err
 			}
@@ -104,7 +107,7 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 		}
 		facts := []any{"machine", filepath.Base(filepath.Dir(disk)), "paused", time.Since(began)}
 		if saving != nil {
-			c.Memory = &Memory{Saved: saving.Saved, VMM: s.booter.Name, VMMVersion: s.booter.Version, CPUFeatures: s.features}
+			c.Memory = &Memory{Saved: saving.Saved, CPUFeatures: s.features}
 			facts, err = append(facts, "scan", saving.Scan, "dirty_bytes", saving.Diff.Bytes()), saving.Finish(ctx)
 		}
 		s.booter.Log.Info("captured", facts...)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/capture"
 )
 
 // Leave returns a sandbox once it can be handed to another node. One that runs is
@@ -37,6 +38,18 @@ func (m *Manager) Leave(ctx context.Context, id string) (catalog.Sandbox, error)
 		return sb, fmt.Errorf("no copy of it can be made: %w", uncopied)
 	}
 	return sb, cmp.Or(failure, warren.Errorf(warren.ErrConflict, "sandbox %q is %s; try again", sb.Name, sb.Status))
+}
+
+// MemoryNeeds is what a node must offer to resume a sandbox that is running or paused here.
+func (m *Manager) MemoryNeeds(id string) catalog.Platform {
+	m.mu.Lock()
+	b := m.box(id)
+	machine := b.machine
+	m.mu.Unlock()
+	if machine != nil {
+		return m.cfg.Captures.NeedsOf(machine)
+	}
+	return cmp.Or(capture.MemoryIn(b.saved()).Needs(), m.cfg.Captures.Offers())
 }
 
 // Stay undoes [Manager.Leave].

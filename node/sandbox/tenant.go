@@ -22,5 +22,9 @@ func (b *box) launch(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up 
 		return nil, err
 	}
 	defer release()
-	return up(ctx, spec)
+	m, err := up(ctx, spec)
+	if err == nil && spec.Saved != nil && m.Flaw() != "" {
+		b.note("its memory was saved with the image on pmem, and %s; a boot from its disk gives it the node's present root device", m.Flaw())
+	}
+	return m, err
 }

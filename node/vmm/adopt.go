@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/node/network"
@@ -43,6 +45,23 @@ func (r record) write(dir string) error {
 		return err
 	}
 	return os.Rename(path+".new", path)
+}
+
+// RunningIn describes the machine that runs in dir, and gives a path of its hypervisor's program, which
+// may have no other name left. It returns false if none runs there.
+func RunningIn(dir string) (_ Saved, program string, running bool) {
+	var r record
+	data, _ := os.ReadFile(filepath.Join(dir, recordFile))
+	if json.Unmarshal(data, &r) != nil || r.Process == nil {
+		return Saved{}, "", false
+	}
+	process, err := jail.Find(*r.Process)
+	if err != nil {
+		return Saved{}, "", false
+	}
+	defer process.Release()
+	r.Saved.VMM = r.Driver
+	return r.Saved, fmt.Sprintf("/proc/%d/exe", process.PID), true
 }
 
 // Adopt takes over the machine that an earlier run left in dir. If none runs
@@ -84,6 +103,14 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 		return nil, warren.Errorf(warren.ErrConflict, "sandboxes are still running on %s; start with --vmm %[1]s and stop them before changing to %s", m.record.Driver, h.Name)
 	}
 	h.holdUID(m.record.UID, true)
+	m.booted = time.Now()
+	if m.record.Saved.VMM == "" {
+		m.record.Saved.VMM, m.record.Saved.VMMVersion = h.Name, cmp.Or(h.Unrecorded, h.Version)
+	}
+	// Any build's driver can pause and reach a machine whose own is gone.
+	if driver, err := h.driverFor(&m.record.Saved); err == nil {
+		m.driver = driver
+	}
 	m.sockets, m.noSockets = m.network.Listen()
 	if _, err := m.openConsole(); err != nil {
 		m.Release()

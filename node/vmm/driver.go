@@ -53,17 +53,34 @@ type Driver interface {
 	Dial(context.Context, Dir, *network.Namespace) (net.Conn, error)
 }
 
-// DiffLoader is a driver whose hypervisor lays a diff over its memory by itself.
-// For any other, the host writes the diff into the process before [Driver.Start].
-type DiffLoader interface {
-	// LoadDiff reads what Seal returned. It returns the files of [StateDir] that
-	// must change, and the name that the diff's file takes there.
-	LoadDiff(read func(name string) ([]byte, error), diff cowfs.Diff) (edited map[string][]byte, name string, err error)
+// Loader is a driver that arranges a clone's [StateDir], and whose hypervisor lays a diff over its memory
+// by itself. Any other gets what Seal returned, and the host writes the diff into the process before [Driver.Start].
+type Loader interface {
+	// Load plans a clone of the machine that was saved in dir.
+	Load(dir string, diff cowfs.Diff) (Loading, error)
+}
+
+// Loading is what a clone's [StateDir] holds, by name.
+type Loading struct {
+	// Links are files of the saved machine, by their paths in its directory.
+	Links   map[string]string
+	Written map[string][]byte
+	// MapsMemory says that the hypervisor maps one of the links as the guest's memory, and keeps no descriptor of it.
+	MapsMemory bool
 }
 
 // Traits are the facts about a driver that its host acts on.
 type Traits struct {
 	Name, Version string
+	// Build tells two programs of one version apart. It is empty for one that the node doesn't keep.
+	Build string
+	// Unrecorded is the version of a machine that recorded none. Empty means Version.
+	Unrecorded string
+	// Methods tells a person which of the hypervisor's abilities are in use.
+	Methods string
+	// PmemFlaw describes a known flaw in its virtio-pmem, and PmemWorks says that the device can hold a root.
+	PmemFlaw  string
+	PmemWorks bool
 	// Isolates says that it is a security boundary, and needs KVM. The host then
 	// refuses to run it with any part of its jail missing.
 	Isolates bool
@@ -100,8 +117,17 @@ type Plan struct {
 	Cmdline    string
 	RootOnPmem bool
 	RootBytes  int64
-	// DiskRate is for the writable disk. It is no part of a saved machine.
+	// MapsMemory is [Loading.MapsMemory].
+	MapsMemory bool
+	Settings
+}
+
+// Settings are the node's choices for a machine. They are no part of a saved one.
+type Settings struct {
+	// DiskRate is for the writable disk.
 	DiskRate Rate
+	// ShareCores turns core scheduling off, so that two machines can run at once on the threads of one core.
+	ShareCores bool
 }
 
 // Rate bounds what is done in a second. Zero is no bound.

@@ -12,7 +12,7 @@ import (
 
 // furnish fills the working directory. Its files are hard links, so that clones
 // share a page cache, and so that a machine outlives what it was made from.
-func (h *Host) furnish(ctx context.Context, m *Machine, s Spec) error {
+func (h *Host) furnish(ctx context.Context, m *Machine, s Spec, state Loading) error {
 	in := func(names ...string) string { return filepath.Join(string(m.workDir()), filepath.Join(names...)) }
 	origin := func(name string) string { return filepath.Join(m.dir, originDir, name) }
 	if err := errors.Join(os.Mkdir(filepath.Join(m.dir, jailDir), 0o700), os.Mkdir(origin(""), 0o700), os.MkdirAll(in(StateDir), 0o700)); err != nil {
@@ -36,7 +36,7 @@ func (h *Host) furnish(ctx context.Context, m *Machine, s Spec) error {
 	case ColdBoot:
 		errs = append(errs, blank(origin(MemoryFile)), h.ShareMemory(origin(MemoryFile)))
 	case Clone:
-		errs = append(errs, cowfs.Link(ctx, filepath.Join(s.Template, MemoryFile), origin(MemoryFile)), h.furnishState(ctx, s, in(StateDir)))
+		errs = append(errs, cowfs.Link(ctx, filepath.Join(s.Template, MemoryFile), origin(MemoryFile)), h.furnishState(ctx, s, state, in(StateDir)))
 	}
 	if s.Origin != TemplateBoot {
 		errs = append(errs, cowfs.Link(ctx, origin(MemoryFile), in(MemoryFile)))
@@ -47,33 +47,37 @@ func (h *Host) furnish(ctx context.Context, m *Machine, s Spec) error {
 	return cmp.Or(errs...)
 }
 
-func (h *Host) furnishState(ctx context.Context, s Spec, dir string) error {
+// loadingOf says what the [StateDir] of a machine is to hold.
+func loadingOf(driver Driver, s Spec) (Loading, error) {
+	if s.Origin != Clone {
+		return Loading{}, nil
+	}
+	if loader, ok := driver.(Loader); ok {
+		return loader.Load(s.Template, s.diff())
+	}
 	files, err := os.ReadDir(filepath.Join(s.Template, StateDir))
-	if err != nil {
-		return err
-	}
-	sources := map[string]string{}
+	state := Loading{Links: map[string]string{}}
 	for _, file := range files {
-		sources[file.Name()] = filepath.Join(s.Template, StateDir, file.Name())
+		state.Links[file.Name()] = filepath.Join(StateDir, file.Name())
 	}
-	if loader, ok := h.Driver.(DiffLoader); ok && s.hasDiff() {
-		edited, diffName, err := loader.LoadDiff(stateIn(s.Template), s.Saved.Diff)
+	return state, err
+}
+
+func (h *Host) furnishState(ctx context.Context, s Spec, state Loading, dir string) error {
+	for name, data := range state.Written {
+		if err := writeShared(filepath.Join(dir, name), data); err != nil {
+			return err
+		}
+	}
+	for name, source := range state.Links {
+		from, to := filepath.Join(s.Template, source), filepath.Join(dir, name)
+		var err error
+		if source == DiffFile {
+			err = h.shareDense(ctx, from, to, s.diff().Bytes())
+		} else {
+			err = cowfs.Link(ctx, from, to)
+		}
 		if err != nil {
-			return err
-		}
-		for name, data := range edited {
-			delete(sources, name)
-			if err := writeShared(filepath.Join(dir, name), data); err != nil {
-				return err
-			}
-		}
-		delete(sources, diffName)
-		if err := h.shareDense(ctx, filepath.Join(s.Template, DiffFile), filepath.Join(dir, diffName), s.Saved.Diff.Bytes()); err != nil {
-			return err
-		}
-	}
-	for name, path := range sources {
-		if err := cowfs.Link(ctx, path, filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}

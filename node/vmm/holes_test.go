@@ -13,7 +13,7 @@ import (
 
 func TestFreedMemoryGoesBackAndNothingElseDoes(t *testing.T) {
 	b := vmmtest.New(t)
-	if b.MemoryOpensAmong.To == 0 {
+	if !b.Isolates {
 		t.Skip(b.Name, "gives no memory back")
 	}
 	// With 4 GiB, the memory's file is opened twice.
@@ -43,9 +43,18 @@ func TestFreedMemoryGoesBackAndNothingElseDoes(t *testing.T) {
 	testenv.Eventually(t, "its disk still gets holes", func() bool { return full-cowfs.Allocated(child.Spec.Disk) > 24<<20 })
 }
 
+// mistaken is a driver that is wrong about the order in which its hypervisor opens files.
+type mistaken struct{ vmm.Driver }
+
+func (m mistaken) Traits() vmm.Traits {
+	traits := m.Driver.Traits()
+	traits.MemoryOpensAmong = jail.Descriptors{From: 3, To: 500}
+	return traits
+}
+
 func TestADiskNeverHasItsHolesSkipped(t *testing.T) {
 	b := vmmtest.New(t)
-	b.MemoryOpensAmong = jail.Descriptors{From: 3, To: 500}
+	b.Driver = mistaken{b.Driver}
 	_, err := b.Start(t.Context(), b.Spec(t, vmm.ColdBoot, vmmtest.Small))
 	testenv.Fails(t, err, warren.ErrBootFailed, "unknown order")
 	m, err := b.Start(t.Context(), b.Spec(t, vmm.ColdBoot, vmmtest.Small))

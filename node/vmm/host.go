@@ -10,9 +10,10 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
@@ -34,9 +35,6 @@ const (
 	// quietArgs stop the timers that would wake an idle guest several times a second. One of them
 	// gathers huge pages, each of which takes 2 MiB of the host, and is small pages there anyway.
 	quietArgs = " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0 transparent_hugepage=madvise"
-	// pmemShare bounds a pmem root as a multiple of the guest's memory. Mapping
-	// it costs the guest a 64th of its size.
-	pmemShare = 4
 )
 
 // PhaseNamespace is the last phase of a start before the hypervisor's process.
@@ -44,12 +42,16 @@ const PhaseNamespace = "namespace"
 
 // Config is what all of a node's machines share.
 type Config struct {
+	// Driver starts new machines. Older are other builds of the same hypervisor, for the memory that they saved.
 	Driver Driver
+	Older  []Driver
+	// RootDevice is for machines that boot. Empty means [RootAuto].
+	RootDevice RootDevice
 	// Scope sets this node's uids and cgroups apart from others on the same machine.
 	Scope string
 	// Kernel and Initramfs are root's, read-only, and best on the machines' filesystem.
 	Kernel, Initramfs string
-	DiskRate          Rate
+	Settings          Settings
 	Log               *slog.Logger
 }
 
@@ -61,8 +63,8 @@ type Host struct {
 	firstUID int
 	// buffers has a place for each [Saving] that holds one.
 	buffers chan struct{}
-	// punchAllHoles is set once a hypervisor has belied [Traits.MemoryOpensAmong].
-	punchAllHoles atomic.Bool
+	// punchAllHoles has the builds that have belied [Traits.MemoryOpensAmong].
+	punchAllHoles sync.Map
 
 	// guard and ledger are nil until [Host.GuardDisk].
 	guard  *diskguard.Guard
@@ -121,7 +123,12 @@ type Spec struct {
 	Console    Console
 }
 
-func (s Spec) hasDiff() bool { return s.Saved != nil && len(s.Saved.Diff) > 0 }
+func (s Spec) diff() cowfs.Diff {
+	if s.Saved == nil {
+		return nil
+	}
+	return s.Saved.Diff
+}
 
 // Plan returns what the driver would be asked to make.
 func (h *Host) Plan(s Spec) (Plan, error) {
@@ -129,7 +136,7 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	p := Plan{Origin: s.Origin, Shape: s.Shape, RootBytes: root.Size(), RootOnPmem: root.Size() <= pmemShare*s.Shape.MemBytes}
+	p := Plan{Origin: s.Origin, Shape: s.Shape, RootBytes: root.Size(), RootOnPmem: h.putsOnPmem(root.Size(), s.Shape)}
 	if s.Saved != nil {
 		p.RootOnPmem = s.Saved.RootOnPmem
 	}
@@ -145,14 +152,27 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 		return nil, err
 	}
 	if s.Origin != TemplateBoot {
-		plan.DiskRate = h.DiskRate
+		plan.Settings = h.Settings
 	}
+	driver, err := h.driverFor(s.Saved)
+	if err != nil {
+		return nil, err
+	}
+	state, err := loadingOf(driver, s)
+	if err != nil {
+		return nil, fmt.Errorf("read the saved machine: %w", err)
+	}
+	plan.MapsMemory = state.MapsMemory
 	if err := os.Mkdir(s.Dir, 0o700); err != nil {
 		return nil, err
 	}
 	uid := h.takeUID()
 	m := h.newMachine(s.Dir, s.Console)
-	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid)), Saved: Saved{Shape: s.Shape, RootOnPmem: plan.RootOnPmem}}
+	traits := driver.Traits()
+	m.driver = driver
+	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid)), Saved: Saved{
+		Shape: s.Shape, RootOnPmem: plan.RootOnPmem, VMM: traits.Name, VMMVersion: traits.Version, VMMBuild: traits.Build,
+	}}
 	var undo rollback.Stack
 	undo.Push(m.Destroy)
 	defer undo.RunOnError(ctx, &err)
@@ -160,7 +180,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := m.record.write(s.Dir); err != nil {
 		return nil, err
 	}
-	if err := h.furnish(ctx, m, s); err != nil {
+	if err := h.furnish(ctx, m, s, state); err != nil {
 		return nil, fmt.Errorf("prepare the machine's directory: %w", err)
 	}
 	phase.End(ctx, "files")
@@ -171,17 +191,24 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 		return nil, fmt.Errorf("limit the hypervisor's files: %w", err)
 	}
 	m.guardWrites(s.Origin == TemplateBoot)
-	if _, loads := h.Driver.(DiffLoader); !loads && s.hasDiff() {
+	if _, loads := driver.(Loader); !loads && len(s.diff()) > 0 {
 		if err := m.layDiff(ctx, s); err != nil {
 			return nil, err
 		}
 	}
-	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return h.Driver.Start(ctx, dir, plan) }); err != nil {
+	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return driver.Start(ctx, dir, plan) }); err != nil {
 		return nil, err
 	}
+	if s.Origin != Clone {
+		m.booted = time.Now()
+	}
 	if plan.RootOnPmem && h.Isolates {
-		if err := m.protectRoot(ctx); err != nil {
+		err := m.protectRoot(ctx)
+		// Saved memory can have no other device, so it resumes all the same.
+		if err != nil && s.Saved == nil {
 			return nil, err
+		} else if err != nil {
+			h.Log.Warn("the machine's cold reads of its root disk will count as its own memory", "error", err)
 		}
 	}
 	if err := m.sealWorkDir(); err != nil {
@@ -232,10 +259,8 @@ func (m *Machine) launch(ctx context.Context, plan Plan, limits jail.Limits) (er
 	if err != nil {
 		return fmt.Errorf("open the machine's console: %w", err)
 	}
-	if !h.punchAllHoles.Load() {
-		m.skipHoles = h.MemoryOpensAmong
-	}
-	path, args := h.Driver.Command(plan)
+	m.skipHoles = m.holesToSkip(plan)
+	path, args := m.driver.Command(plan)
 	m.process, err = jail.Start(jail.Spec{
 		Path: path, Args: args, Dir: string(m.workDir()), Mountpoint: filepath.Join(m.dir, jailDir),
 		UID: m.record.UID, KVM: h.Isolates, Lenient: !h.Isolates, Network: m.network, Cgroup: m.record.Cgroup, Output: output,

@@ -30,6 +30,7 @@ const (
 // Machine is a hypervisor's process, and all that was made for it.
 type Machine struct {
 	host    *Host
+	driver  Driver
 	dir     string
 	record  record
 	process *jail.Process
@@ -39,6 +40,8 @@ type Machine struct {
 	noSockets error
 	console   Console
 	skipHoles jail.Descriptors
+	// booted is zero for a clone.
+	booted time.Time
 	// answering says that the guest has taken a connection since it last began to run.
 	answering atomic.Bool
 	// paused says that the node has paused it, and driving counts the node's requests that the hypervisor has yet to answer.
@@ -60,7 +63,7 @@ type Machine struct {
 }
 
 func (h *Host) newMachine(dir string, console Console) *Machine {
-	m := &Machine{host: h, dir: dir, console: console, stalls: newStalls()}
+	m := &Machine{host: h, driver: h.Driver, dir: dir, console: console, stalls: newStalls()}
 	m.held, m.letGo = context.WithCancel(context.Background())
 	return m
 }
@@ -147,13 +150,13 @@ func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) 
 func (m *Machine) Pause(ctx context.Context) error {
 	m.answering.Store(false)
 	m.paused.Store(true)
-	return m.drive(ctx, m.host.Driver.Pause)
+	return m.drive(ctx, m.driver.Pause)
 }
 
 // Resume lets the guest run, whether or not it was paused.
 func (m *Machine) Resume(ctx context.Context) error {
 	m.paused.Store(false)
-	return m.drive(ctx, m.host.Driver.Resume)
+	return m.drive(ctx, m.driver.Resume)
 }
 
 // Destroy ends the machine, and removes all that was made for it. The writable

@@ -9,8 +9,8 @@ import (
 	"io"
 	"iter"
 	"os"
+	"regexp"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +27,9 @@ const (
 	// maxMapsBytes bounds the list of a hypervisor's mappings.
 	maxMapsBytes = 16 << 20
 )
+
+// mapsMemory matches the memory file, under its own name or one that a [Loader] gave it.
+var mapsMemory = regexp.MustCompile(`/` + workDir + `/(` + MemoryFile + `|` + StateDir + `/[^/]+)( \(deleted\))?$`)
 
 // ram is a guest's memory inside its hypervisor, addressed as in [MemoryFile].
 type ram struct {
@@ -71,7 +74,7 @@ func (r *ram) close() { _ = errors.Join(r.mem.Close(), r.pagemap.Close()) }
 func findMappings(maps io.Reader, size int64) (found []mapping, err error) {
 	lines := bufio.NewScanner(maps)
 	for lines.Scan() {
-		if !strings.HasSuffix(strings.TrimSuffix(lines.Text(), " (deleted)"), "/"+workDir+"/"+MemoryFile) {
+		if !mapsMemory.MatchString(lines.Text()) {
 			continue
 		}
 		var (

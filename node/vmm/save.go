@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
@@ -17,10 +18,25 @@ import (
 // maxStateBytes bounds one file of a machine's saved state.
 const maxStateBytes = 64 << 20
 
+// MinAge is how long a booted machine runs before it is saved. Before Linux 6.7, KVM takes a restored TSC
+// of under a second for an attempt to synchronize, and drops it. Each clone would then stall for its parent's age.
+const MinAge = 1200 * time.Millisecond
+
+// Mature waits until the machine is old enough to be saved.
+func (m *Machine) Mature(ctx context.Context) error {
+	if wait := time.Until(m.booted.Add(MinAge)); wait > 0 {
+		return Sleep(ctx, wait)
+	}
+	return nil
+}
+
 // SaveTemplate ends a machine that came from a [TemplateBoot], and leaves its
 // memory and state in dir, synced, for clones to start from. The machine can't
 // go on, because it would change their memory. The caller still destroys it.
 func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
+	if err := m.Mature(ctx); err != nil {
+		return err
+	}
 	state, err := m.mountState()
 	if err != nil {
 		return err
@@ -73,7 +89,7 @@ func (m *Machine) mountState() (*jail.Scratch, error) {
 }
 
 func (m *Machine) saveDevices(ctx context.Context, state *jail.Scratch) error {
-	return m.drive(ctx, func(ctx context.Context, _ Dir) error { return m.host.Driver.Save(ctx, Dir(state.WorkDir())) })
+	return m.drive(ctx, func(ctx context.Context, _ Dir) error { return m.driver.Save(ctx, Dir(state.WorkDir())) })
 }
 
 // ShareMemory gives a memory file the mode with which clones can map it.
@@ -85,7 +101,7 @@ func (h *Host) ShareMemory(path string) error {
 }
 
 func (m *Machine) keepDevices(state *jail.Scratch, dir string, write func(path string, data []byte) error) error {
-	files, err := m.host.Driver.Seal(stateIn(state.WorkDir()))
+	files, err := m.driver.Seal(stateIn(state.WorkDir()))
 	if err != nil {
 		return m.Failure("read the machine's saved state: %w", err)
 	}

@@ -30,7 +30,14 @@ type Saved struct {
 	RootOnPmem bool         `json:"root_on_pmem"`
 	// Diff says what [DiffFile] lays over [MemoryFile].
 	Diff cowfs.Diff `json:"diff,omitempty"`
+	// These are the [Traits] of the hypervisor that ran it.
+	VMM        string `json:"vmm,omitempty"`
+	VMMVersion string `json:"vmm_version,omitempty"`
+	VMMBuild   string `json:"vmm_build,omitempty"`
 }
+
+// Saved describes the machine as it would be saved, less its diff.
+func (m *Machine) Saved() Saved { return m.record.Saved }
 
 // Shape is the machine's size. It is zero for one that an earlier release started,
 // whose memory can't be saved.
@@ -50,8 +57,11 @@ type Saving struct {
 	buffer []byte
 }
 
-// BeginSaving gets ready to save the machine in dir. The caller closes the result.
+// BeginSaving gets ready to save the machine in dir, once it is [Machine.Mature]. The caller closes the result.
 func (m *Machine) BeginSaving(dir string) (*Saving, error) {
+	if _, err := m.host.driverFor(&m.record.Saved); err != nil {
+		return nil, fmt.Errorf("its memory could not be resumed, as it %w", err)
+	}
 	r, err := m.openRAM()
 	if err != nil {
 		return nil, err

@@ -2,22 +2,23 @@ package cloudhypervisor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor/internal/api"
-	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
-// cloneVersion is the release whose insides this file relies on. It has no
-// copy-on-write restore and no partial snapshot, but it can be led into both:
+// This file relies on Cloud Hypervisor's insides, which package qualify checks in each build.
+// No release maps a diff over shared memory or saves only dirty pages, but it can be led into both:
 //
 //   - It saves no memory for a zone that is a shared mapping of a file, because
 //     the file already holds it.
@@ -28,19 +29,17 @@ import (
 //
 // So a template runs on a shared file, any other machine is saved without its
 // memory, and a clone is told to map the file privately and to copy only a diff.
-const cloneVersion = "v53.0"
-
-// memoryOpensAmong lets a clone give memory back. When a guest reports free pages, this
-// release punches a hole in the zone's file, and drops its own copies only if that works.
-// A clone's file is shared and read-only, so the jail has the punch succeed and do nothing.
-// The disk needs real holes, and a seccomp filter knows files only by their descriptors.
-// The memory's come at about 31, and only the four after them are sure to stay open.
-var memoryOpensAmong = jail.Descriptors{From: 29, To: 34}
+//
+// With [Methods.CopyOnWrite], a clone that has no diff is given a zone with no file, and the
+// memory file as memory-ranges. Saved state holds that second form beside the first.
 
 const (
 	configFile = "config.json"
 	stateFile  = "state.json"
 	rangesFile = "memory-ranges"
+	// mappedPrefix marks the config.json and state.json that copyonwrite takes.
+	mappedPrefix  = "mapped-"
+	memoryManager = "memory-manager"
 
 	// clockFlags is the byte of a kvm_clock_data that holds KVM_CLOCK_REALTIME.
 	clockFlags    = 8
@@ -69,21 +68,57 @@ func (driver) Save(ctx context.Context, dir vmm.Dir) error {
 	return err
 }
 
-func (driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error) {
+func (d driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error) {
 	config, err := read(configFile)
-	if err == nil {
-		config, err = editConfig(config, func(c map[string]any) error { return errors.Join(makePrivate(c), setLimiter(c, nil)) })
-	}
 	if err != nil {
 		return nil, err
 	}
-	state, err := editState(read, func(top *component) error { return errors.Join(top.stopClock(), top.copyIn(nil)) })
-	return map[string][]byte{configFile: config, stateFile: state, rangesFile: nil}, err
+	// The node's own settings are no part of saved state.
+	config, err = editConfig(config, func(c map[string]any) error {
+		return errors.Join(setZoneFile(c, vmm.MemoryFile), applySettings(c, vmm.Settings{}))
+	})
+	if err != nil {
+		return nil, err
+	}
+	state, err := read(stateFile)
+	if err != nil {
+		return nil, err
+	}
+	state, err = editState(state, func(top *component) error { return errors.Join(top.stopClock(), top.copyIn(nil)) })
+	if err != nil {
+		return nil, err
+	}
+	files := map[string][]byte{configFile: config, stateFile: state, rangesFile: nil}
+	if !d.methods.CopyOnWrite {
+		return files, nil
+	}
+	files[mappedPrefix+configFile], err = editConfig(config, func(c map[string]any) error { return setZoneFile(c, nil) })
+	if err != nil {
+		return nil, err
+	}
+	files[mappedPrefix+stateFile], err = editState(state, (*component).mapAll)
+	return files, err
 }
 
-func (driver) LoadDiff(read func(string) ([]byte, error), diff cowfs.Diff) (map[string][]byte, string, error) {
-	state, err := editState(read, func(top *component) error { return top.copyIn(diff) })
-	return map[string][]byte{stateFile: state}, rangesFile, err
+func (d driver) Load(dir string, diff cowfs.Diff) (vmm.Loading, error) {
+	saved := func(name string) string { return filepath.Join(vmm.StateDir, name) }
+	if len(diff) > 0 {
+		state, err := os.ReadFile(filepath.Join(dir, saved(stateFile)))
+		if err != nil {
+			return vmm.Loading{}, err
+		}
+		state, err = editState(state, func(top *component) error { return top.copyIn(diff) })
+		return vmm.Loading{
+			Links:   map[string]string{configFile: saved(configFile), rangesFile: vmm.DiffFile},
+			Written: map[string][]byte{stateFile: state},
+		}, err
+	}
+	if _, err := os.Stat(filepath.Join(dir, saved(mappedPrefix+stateFile))); err == nil && d.methods.CopyOnWrite {
+		return vmm.Loading{MapsMemory: true, Links: map[string]string{
+			configFile: saved(mappedPrefix + configFile), stateFile: saved(mappedPrefix + stateFile), rangesFile: vmm.MemoryFile,
+		}}, nil
+	}
+	return vmm.Loading{Links: map[string]string{configFile: saved(configFile), stateFile: saved(stateFile), rangesFile: saved(rangesFile)}}, nil
 }
 
 // editConfig edits config.json as it is. The API's types would drop the fields that only saved configurations have.
@@ -100,17 +135,18 @@ func editConfig(saved []byte, edit func(config map[string]any) error) ([]byte, e
 	return json.Marshal(config)
 }
 
-func makePrivate(config map[string]any) error {
+// setZoneFile makes the machine's one zone a private mapping of a file, or with nil of none.
+func setZoneFile(config map[string]any, file any) error {
 	memory, _ := config["memory"].(map[string]any)
 	zones, _ := memory["zones"].([]any)
 	var zone map[string]any
 	if len(zones) == 1 {
 		zone, _ = zones[0].(map[string]any)
 	}
-	if zone["file"] != vmm.MemoryFile {
-		return errors.New("the machine's memory is not one file")
+	if zone == nil {
+		return errors.New("the machine's memory is not one zone")
 	}
-	zone["shared"] = false
+	zone["file"], zone["shared"] = file, false
 	return nil
 }
 
@@ -122,13 +158,10 @@ type component struct {
 	} `json:"snapshot_data"`
 }
 
-func editState(read func(string) ([]byte, error), edit func(*component) error) ([]byte, error) {
-	data, err := read(stateFile)
-	if err != nil {
-		return nil, err
-	}
+func editState(saved []byte, edit func(*component) error) ([]byte, error) {
 	var top component
-	if err = json.Unmarshal(data, &top); err == nil {
+	err := json.Unmarshal(saved, &top)
+	if err == nil {
 		err = edit(&top)
 	}
 	if err != nil {
@@ -175,35 +208,70 @@ func (c *component) stopClock() error {
 	return c.set("clock", clock)
 }
 
+// mapping is a part of the guest's memory, and its place in the memory file.
+type mapping struct {
+	GPA, Size  int64
+	FileOffset int64 `json:"file_offset"`
+}
+
+// memoryRange is a part of the guest's memory that memory-ranges holds. The file has them end to end.
+type memoryRange struct {
+	GPA    int64 `json:"gpa"`
+	Length int64 `json:"length"`
+}
+
 // copyIn lists a diff, by the guest's addresses, as the memory to be copied in.
 func (c *component) copyIn(diff cowfs.Diff) error {
-	const name = "memory-manager"
-	var (
-		manager  component
-		mappings []struct {
-			GPA, Size  int64
-			FileOffset int64 `json:"file_offset"`
-		}
-	)
-	if err := errors.Join(json.Unmarshal(c.Snapshots[name], &manager), manager.get("guest_ram_mappings", &mappings)); err != nil {
-		return err
-	}
-	ranges := []map[string]int64{}
-	for _, r := range diff {
-		for _, m := range mappings {
-			if into := r.Offset - m.FileOffset; r.Length > 0 && into >= 0 && into < m.Size {
-				length := min(r.Length, m.Size-into)
-				ranges = append(ranges, map[string]int64{"gpa": m.GPA + into, "length": length})
-				r.Offset, r.Length = r.Offset+length, r.Length-length
+	return c.listRanges(func(mappings []mapping) ([]memoryRange, error) {
+		ranges := []memoryRange{}
+		for _, r := range diff {
+			for _, m := range mappings {
+				if into := r.Offset - m.FileOffset; r.Length > 0 && into >= 0 && into < m.Size {
+					length := min(r.Length, m.Size-into)
+					ranges = append(ranges, memoryRange{GPA: m.GPA + into, Length: length})
+					r.Offset, r.Length = r.Offset+length, r.Length-length
+				}
+			}
+			if r.Length > 0 {
+				return nil, fmt.Errorf("the guest has no memory at offset %d", r.Offset)
 			}
 		}
-		if r.Length > 0 {
-			return fmt.Errorf("the guest has no memory at offset %d", r.Offset)
+		return ranges, nil
+	})
+}
+
+// mapAll lists all of the guest's memory, in the order of the memory file.
+func (c *component) mapAll() error {
+	return c.listRanges(func(mappings []mapping) (ranges []memoryRange, err error) {
+		var offset int64
+		for _, m := range mappings {
+			if m.FileOffset != offset {
+				return nil, errors.New("the guest's memory doesn't lie end to end in its file")
+			}
+			ranges = append(ranges, memoryRange{GPA: m.GPA, Length: m.Size})
+			offset += m.Size
 		}
+		return ranges, nil
+	})
+}
+
+// listRanges sets what memory-ranges holds. pick gets the mappings in the order of the memory file.
+func (c *component) listRanges(pick func([]mapping) ([]memoryRange, error)) error {
+	var (
+		manager  component
+		mappings []mapping
+	)
+	if err := errors.Join(json.Unmarshal(c.Snapshots[memoryManager], &manager), manager.get("guest_ram_mappings", &mappings)); err != nil {
+		return err
 	}
-	err := manager.set("memory_ranges", map[string]any{"data": ranges})
-	if err == nil {
-		c.Snapshots[name], err = json.Marshal(manager)
+	slices.SortFunc(mappings, func(a, b mapping) int { return cmp.Compare(a.FileOffset, b.FileOffset) })
+	ranges, err := pick(mappings)
+	if err != nil {
+		return err
 	}
+	if err := manager.set("memory_ranges", map[string]any{"data": ranges}); err != nil {
+		return err
+	}
+	c.Snapshots[memoryManager], err = json.Marshal(manager)
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/chrelease"
 	"github.com/warren-sandbox/warren/node/network"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor/internal/api"
@@ -34,48 +35,94 @@ const (
 	maxAnswerBytes = 1 << 20
 )
 
-type driver struct{ path, version string }
+// Build is one executable of Cloud Hypervisor.
+type Build struct {
+	Path string
+	// Version is the release that it says it is, and Digest the start of its SHA-256.
+	Version, Digest string
+}
 
-// New returns a driver for the program at path. Cloning relies on the insides
-// of one release, so any other version is an error.
-func New(path, version string) (vmm.Driver, error) {
-	if version != cloneVersion {
-		return nil, fmt.Errorf("the driver can clone the machines of Cloud Hypervisor %s, not %s", cloneVersion, version)
-	}
-	return driver{path, version}, nil
+type driver struct {
+	build   Build
+	methods Methods
+}
+
+// New returns a driver for a build.
+func New(build Build, methods Methods) vmm.Driver { return driver{build, methods} }
+
+// Parts returns what a driver was made of, or false if it is another hypervisor's.
+func Parts(d vmm.Driver) (Build, Methods, bool) {
+	own, ok := d.(driver)
+	return own.build, own.methods, ok
 }
 
 func (d driver) Traits() vmm.Traits {
-	return vmm.Traits{Name: Name, Version: d.version, Isolates: true, Vsock: true, OverheadBytes: 128 << 20, MemoryOpensAmong: memoryOpensAmong}
+	traits := vmm.Traits{
+		Name: Name, Version: d.build.Version, Build: d.build.Digest, Unrecorded: chrelease.Unrecorded, Methods: d.methods.String(),
+		Isolates: true, Vsock: true, OverheadBytes: 128 << 20,
+		PmemFlaw: chrelease.PmemFlaw(d.build.Version), PmemWorks: d.methods.Pmem,
+	}
+	if d.methods.Reclaim == ReclaimBySkippingHoles {
+		traits.MemoryOpensAmong = memoryOpensAmong
+	}
+	return traits
 }
 
 func (d driver) Command(vmm.Plan) (string, []string) {
-	return d.path, []string{"--api-socket", "path=" + apiSocket, "--seccomp", "true"}
+	return d.build.Path, []string{"--api-socket", "path=" + apiSocket, "--seccomp", "true"}
 }
 
-func (driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
+func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 	c := connect(dir)
 	if p.Origin == vmm.Clone {
-		if err := limitSavedDisk(dir, limiter(p.DiskRate)); err != nil {
-			return fmt.Errorf("set the disk's rate: %w", err)
+		if err := configureClone(dir, p.Settings); err != nil {
+			return fmt.Errorf("apply the node's settings: %w", err)
 		}
-		return check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: new(api.Copy), Resume: new(true)}))
+		mode := api.Copy
+		if p.MapsMemory {
+			mode = copyOnWrite
+		}
+		return check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: &mode, Resume: new(true)}))
 	}
-	if err := check(c.CreateVM(ctx, config(p))); err != nil {
+	request := vmConfig{VmConfig: config(p)}
+	if d.methods.GenerationID {
+		request.Platform = &platformConfig{VMGenID: true}
+	}
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	if err := check(c.CreateVMWithBody(ctx, "application/json", bytes.NewReader(body))); err != nil {
 		return err
 	}
 	return check(c.BootVM(ctx))
 }
 
+// These are newer than the API description that the client is generated from.
+const copyOnWrite api.MemoryRestoreMode = "CopyOnWrite"
+
+type vmConfig struct {
+	api.VmConfig
+	Platform *platformConfig `json:"platform,omitempty"`
+}
+
+type platformConfig struct {
+	VMGenID bool `json:"vmgenid"`
+}
+
 func config(p vmm.Plan) api.VmConfig {
 	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw), RateLimiterConfig: limiter(p.DiskRate)}}
 	c := api.VmConfig{
-		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false)},
+		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false), CoreScheduling: new(coreScheduling(p.Settings))},
 		Memory:  memory(p),
 		Payload: api.PayloadConfig{Kernel: new(vmm.KernelFile), Initramfs: new(vmm.InitramfsFile), Cmdline: &p.Cmdline},
 		Disks:   &disks,
 		// An unprivileged hypervisor can't change the tap, so it must find it as named here.
-		Net:     &[]api.NetConfig{{Tap: new(network.TapName), Mac: new(network.GuestMAC), HostMac: new(network.HostMAC)}},
+		// Releases differ in whether offloads are on by default.
+		Net: &[]api.NetConfig{{
+			Tap: new(network.TapName), Mac: new(network.GuestMAC), HostMac: new(network.HostMAC),
+			OffloadCsum: new(true), OffloadTso: new(true), OffloadUfo: new(true),
+		}},
 		Vsock:   &api.VsockConfig{Cid: guestCID, Socket: vsockSocket},
 		Balloon: &api.BalloonConfig{FreePageReporting: new(true)},
 		Serial:  &api.SerialConfig{Mode: api.ConsoleModeTty},

@@ -22,7 +22,7 @@ func FuzzSavedState(f *testing.F) {
 		state, _ := json.Marshal(top)
 		files := map[string][]byte{configFile: []byte(config), stateFile: state}
 		read := func(name string) ([]byte, error) { return files[name], nil }
-		files, err := driver{}.Seal(read)
+		files, err := driver{methods: Methods{CopyOnWrite: true}}.Seal(read)
 		if err != nil {
 			return
 		}
@@ -31,11 +31,12 @@ func FuzzSavedState(f *testing.F) {
 		testenv.Contains(t, string(sealed["memory"]), `"file":"memory"`, `"shared":false`)
 
 		diff := cowfs.Diff{{Offset: 4096, Length: 8192}}
-		if files, _, err = (driver{}).LoadDiff(read, diff); err != nil {
+		loading, err := driver{}.Load(savedDir(t, files), diff)
+		if err != nil {
 			return
 		}
 		var listed struct{ Data cowfs.Diff }
-		testenv.Must(t, errors.Join(json.Unmarshal(files[stateFile], &top), json.Unmarshal(top.Snapshots["memory-manager"], &manager), manager.get("memory_ranges", &listed)))
+		testenv.Must(t, errors.Join(json.Unmarshal(loading.Written[stateFile], &top), json.Unmarshal(top.Snapshots["memory-manager"], &manager), manager.get("memory_ranges", &listed)))
 		testenv.Equal(t, "the bytes to copy in", listed.Data.Bytes(), diff.Bytes())
 	})
 }

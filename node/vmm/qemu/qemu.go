@@ -49,7 +49,7 @@ func New(ctx context.Context) (vmm.Driver, error) {
 }
 
 func (d driver) Traits() vmm.Traits {
-	return vmm.Traits{Name: Name, Version: d.version, OverheadBytes: 384 << 20, OpensMemoryForWriting: true, WaitsForRoom: true}
+	return vmm.Traits{Name: Name, Version: d.version, OverheadBytes: 384 << 20, OpensMemoryForWriting: true, WaitsForRoom: true, PmemWorks: true}
 }
 
 func (d driver) Command(p vmm.Plan) (string, []string) {

@@ -39,16 +39,19 @@ func New(t testing.TB) *Bench {
 	t.Helper()
 	a, err := assets.Load(testenv.Assets(t))
 	testenv.Must(t, err)
-	driver, err := drivers.Open(t.Context(), testenv.VMM(), a)
+	dir, agent := t.TempDir(), filepath.Join(testenv.Bin(t), "warren-guest")
+	driver, err := drivers.Open(t.Context(), testenv.VMM(), drivers.Config{Assets: a, GuestBinary: agent, DataDir: dir, BootTimeout: 5 * time.Minute, Log: slog.Default()})
 	testenv.Must(t, err)
 	image, err := images.ReadDir(a.DefaultImage)
 	testenv.Must(t, err)
 
-	dir := t.TempDir()
 	b := &Bench{Dir: dir, Root: filepath.Join(dir, "root")}
-	config := vmm.Config{Driver: driver, Scope: dir, Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, "initramfs"), Log: slog.Default()}
+	config := vmm.Config{
+		Driver: driver, RootDevice: vmm.RootDevice(testenv.RootDevice()), Scope: dir,
+		Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, "initramfs"), Log: slog.Default(),
+	}
 	var initramfs bytes.Buffer
-	testenv.Must(t, a.WriteInitramfs(&initramfs, filepath.Join(testenv.Bin(t), "warren-guest")))
+	testenv.Must(t, a.WriteInitramfs(&initramfs, agent))
 	testenv.Must(t, errors.Join(
 		os.WriteFile(config.Initramfs, initramfs.Bytes(), 0o444),
 		cowfs.Share(t.Context(), a.Kernel, config.Kernel),
@@ -117,6 +120,7 @@ func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
 	t.Helper()
 	ctx, dir := t.Context(), b.place().Dir
 	disk := filepath.Join(dir, vmm.DiskFile)
+	testenv.Must(t, g.Mature(ctx))
 	saving, err := g.BeginSaving(dir)
 	testenv.Must(t, err)
 	defer saving.Close()

@@ -23,15 +23,23 @@ func limiter(r vmm.Rate) *api.RateLimiterConfig {
 	return &api.RateLimiterConfig{Bandwidth: bucket(r.Bytes), Ops: bucket(r.Operations)}
 }
 
-// limitSavedDisk gives a clone a configuration of its own. No guest has run in its hypervisor yet.
-func limitSavedDisk(dir vmm.Dir, limit *api.RateLimiterConfig) error {
-	if limit == nil {
+func coreScheduling(s vmm.Settings) api.CoreSchedulingMode {
+	if s.ShareCores {
+		return api.CoreSchedulingModeOff
+	}
+	return api.CoreSchedulingModeVm
+}
+
+// configureClone gives a clone a configuration of its own, unless the saved one will do.
+// No guest has run in its hypervisor yet.
+func configureClone(dir vmm.Dir, s vmm.Settings) error {
+	if s == (vmm.Settings{}) {
 		return nil
 	}
 	path := filepath.Join(string(dir), vmm.StateDir, configFile)
 	config, err := os.ReadFile(path)
 	if err == nil {
-		config, err = editConfig(config, func(c map[string]any) error { return setLimiter(c, limit) })
+		config, err = editConfig(config, func(c map[string]any) error { return applySettings(c, s) })
 	}
 	if err != nil {
 		return err
@@ -41,6 +49,13 @@ func limitSavedDisk(dir vmm.Dir, limit *api.RateLimiterConfig) error {
 		return err
 	}
 	return errors.Join(os.WriteFile(path, config, 0o444), os.Chmod(path, 0o444))
+}
+
+func applySettings(config map[string]any, s vmm.Settings) error {
+	if cpus, _ := config["cpus"].(map[string]any); cpus != nil {
+		cpus["core_scheduling"] = coreScheduling(s)
+	}
+	return setLimiter(config, limiter(s.DiskRate))
 }
 
 func setLimiter(config map[string]any, limit *api.RateLimiterConfig) error {

@@ -1,0 +1,134 @@
+package drivers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/warren-sandbox/warren/internal/chrelease"
+	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor"
+)
+
+// Need is a running machine or saved memory, which only its own release can resume.
+type Need struct {
+	// Release is as [vmm.Release] names it. Build is empty if any of that release will do.
+	Release, Build string
+	// Program is a running machine's executable.
+	Program string
+}
+
+// Keep copies the current build, and those that are needed, into the data directory, where nothing that
+// happens to the assets or to PATH can change them. It removes the rest. The drivers run the copies.
+func (c Config) Keep(ctx context.Context, current vmm.Driver, needs []Need) (_ vmm.Driver, older []vmm.Driver, _ error) {
+	build, methods, ok := cloudhypervisor.Parts(current)
+	if !ok {
+		// What Cloud Hypervisor has saved stays resumable while the node runs QEMU.
+		return current, nil, nil
+	}
+	builds := append([]cloudhypervisor.Build{build}, neededOf(build, c.atHand(ctx, needs), needs)...)
+	for i := range builds {
+		copied, err := c.copyIn(builds[i])
+		if err != nil {
+			// A node must start on a full disk, to be cleared.
+			c.Log.Warn("the node has no copy of Cloud Hypervisor "+builds[i].Version+", so leave "+builds[i].Path+" as it is", "error", err)
+			continue
+		}
+		builds[i].Path = copied
+	}
+	for _, build := range builds[1:] {
+		methods, err := c.Qualify(ctx, build)
+		if ctx.Err() != nil {
+			return nil, nil, context.Cause(ctx)
+		}
+		if err != nil {
+			c.Log.Warn("memory that Cloud Hypervisor "+build.Version+" saved may not resume", "reason", err)
+			methods = cloudhypervisor.Methods{}
+		}
+		older = append(older, cloudhypervisor.New(build, methods))
+	}
+	return cloudhypervisor.New(builds[0], methods), older, c.removeUnneeded(builds, needs)
+}
+
+// atHand describes every build that can be found, the node's own copies first.
+func (c Config) atHand(ctx context.Context, needs []Need) (builds []cloudhypervisor.Build) {
+	paths := slices.Concat(c.kept(), c.Candidates())
+	for _, need := range needs {
+		paths = append(paths, need.Program)
+	}
+	var seen []os.FileInfo
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil || slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(other, info) }) {
+			continue
+		}
+		seen = append(seen, info)
+		if build, err := Identify(ctx, path); err == nil {
+			builds = append(builds, build)
+		}
+	}
+	return builds
+}
+
+// neededOf picks, besides the current build, each need's own, or else one of its release.
+func neededOf(current cloudhypervisor.Build, atHand []cloudhypervisor.Build, needs []Need) (older []cloudhypervisor.Build) {
+	for _, need := range needs {
+		builds := slices.Concat([]cloudhypervisor.Build{current}, older, atHand)
+		i := slices.IndexFunc(builds, func(b cloudhypervisor.Build) bool { return b.Digest == need.Build })
+		if i < 0 {
+			i = slices.IndexFunc(builds, func(b cloudhypervisor.Build) bool { return vmm.Release(CloudHypervisor, b.Version) == need.Release })
+		}
+		if i > len(older) {
+			older = append(older, builds[i])
+		}
+	}
+	return older
+}
+
+func dirOf(build cloudhypervisor.Build) string { return build.Version + "-" + build.Digest }
+
+func (c Config) copyIn(build cloudhypervisor.Build) (path string, err error) {
+	top := filepath.Join(c.DataDir, keptDir)
+	path = filepath.Join(top, dirOf(build), chrelease.Program)
+	if build.Path == path {
+		return path, nil
+	}
+	program, err := os.ReadFile(build.Path)
+	if err != nil {
+		return "", err
+	}
+	if there, _ := os.ReadFile(path); slices.Equal(there, program) {
+		return path, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	return path, cmp.Or(durable.WriteFile(path, program, 0o555), durable.Sync(top), durable.Sync(c.DataDir))
+}
+
+// removeUnneeded spares a copy that a need names, even if it doesn't run just now.
+func (c Config) removeUnneeded(inUse []cloudhypervisor.Build, needs []Need) (err error) {
+	for _, path := range c.kept() {
+		name := filepath.Base(filepath.Dir(path))
+		version, digest, _ := strings.Cut(name, "-")
+		release := vmm.Release(CloudHypervisor, version)
+		used := slices.ContainsFunc(inUse, func(b cloudhypervisor.Build) bool { return dirOf(b) == name })
+		covered := slices.ContainsFunc(inUse, func(b cloudhypervisor.Build) bool { return b.Version == version })
+		named := slices.ContainsFunc(needs, func(n Need) bool { return n.Build == digest || n.Release == release && !covered })
+		if used || named {
+			continue
+		}
+		c.Log.Info("removing Cloud Hypervisor " + version + ", which nothing needs any more")
+		err = errors.Join(err, os.RemoveAll(filepath.Dir(path)))
+	}
+	if err != nil {
+		return fmt.Errorf("remove an old Cloud Hypervisor: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+// Package qualify finds out what a build of Cloud Hypervisor can do on this host, by having it
+// boot, clone, capture and restore real machines, in the jail that sandboxes get.
+//
+// It is implementation, and no part of Warren's Go API.
+package qualify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warren-sandbox/warren/internal/chrelease"
+	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor"
+)
+
+// Config is what the machines are made of.
+type Config struct {
+	// Dir is made for them, and removed. Two runs in one directory take turns.
+	Dir string
+	// Kernel is a path, and Initramfs the archive itself.
+	Kernel    string
+	Initramfs []byte
+	// Timeout is how long a guest has to answer.
+	Timeout time.Duration
+}
+
+// Failure names the step at which a build failed.
+type Failure struct {
+	Step string
+	Err  error
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("it failed to %s: %v", f.Step, f.Err) }
+func (f *Failure) Unwrap() error { return f.Err }
+
+// step names what err is a failure to do. A nil error stays nil.
+func step(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Failure{Step: name, Err: err}
+}
+
+// Run returns the best methods that work with a build. If none do, the error is a [Failure].
+func Run(ctx context.Context, c Config, build cloudhypervisor.Build) (methods cloudhypervisor.Methods, err error) {
+	r, err := openRig(ctx, c, build)
+	if err != nil {
+		return methods, err
+	}
+	defer func() { err = errors.Join(err, r.close(context.WithoutCancel(ctx))) }()
+
+	// A build ignores the request for a device that it doesn't know.
+	methods = cloudhypervisor.Methods{GenerationID: true, CopyOnWrite: true, Reclaim: cloudhypervisor.ReclaimBySkippingHoles}
+	found, err := r.findMethods(ctx, methods)
+	if err != nil && ctx.Err() == nil {
+		// A build that opens its files in another order, or whose VMGenID is at fault, may do without those.
+		methods.GenerationID = errors.Is(err, vmm.ErrUnknownOrder)
+		methods.Reclaim = cloudhypervisor.ReclaimNothing
+		found, err = r.findMethods(ctx, methods)
+	}
+	if err != nil {
+		return found, err
+	}
+	// A guest gets no flawed device, even this one.
+	if chrelease.PmemFlaw(build.Version) == "" {
+		found.Pmem = r.tryPmem(ctx, found) == nil
+	}
+	return found, context.Cause(ctx)
+}
+
+// findMethods goes through a sandbox's life, and returns those of the methods that work.
+func (r *rig) findMethods(ctx context.Context, methods cloudhypervisor.Methods) (cloudhypervisor.Methods, error) {
+	template, hasGenerationID, err := r.bootTemplate(ctx, methods, vmm.RootBlock)
+	if err != nil {
+		return methods, err
+	}
+	methods.GenerationID = hasGenerationID
+	capture, err := r.cloneAndCapture(ctx, methods, template, ballastBytes)
+	if err != nil && ctx.Err() == nil {
+		methods.CopyOnWrite = false
+		capture, err = r.cloneAndCapture(ctx, methods, template, ballastBytes)
+	}
+	if err != nil {
+		return methods, err
+	}
+	methods.Reclaim = r.findReclaim(ctx, methods, capture)
+	return methods, nil
+}
+
+// findReclaim prefers the balloon alone to the method that is in use.
+func (r *rig) findReclaim(ctx context.Context, methods cloudhypervisor.Methods, capture saved) cloudhypervisor.Reclaim {
+	for _, reclaim := range []cloudhypervisor.Reclaim{cloudhypervisor.ReclaimByBalloon, methods.Reclaim} {
+		methods.Reclaim = reclaim
+		if reclaim != cloudhypervisor.ReclaimNothing && r.checkReclaim(ctx, methods, capture) == nil {
+			return reclaim
+		}
+	}
+	// The method in use has done no harm, and on a busy host it may only have been slow.
+	return methods.Reclaim
+}
+
+func (r *rig) tryPmem(ctx context.Context, methods cloudhypervisor.Methods) error {
+	template, _, err := r.bootTemplate(ctx, methods, vmm.RootPmem)
+	if err != nil {
+		return err
+	}
+	_, err = r.cloneAndCapture(ctx, methods, template, 0)
+	return err
+}
