@@ -32,7 +32,7 @@ LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSur
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
 
-.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-all test-examples test-network test-browser test-chaos test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-browser test-chaos test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -57,7 +57,7 @@ run:
 test: test-qemu
 	@if command -v cloud-hypervisor >/dev/null; then $(MAKE) --no-print-directory test-lab; else \
 		printf '\n%s\n' '*** NOT TESTED: THE CLOUD HYPERVISOR DRIVER ***' \
-			'cloud-hypervisor is not on PATH, so every VM above ran on QEMU. Put v53.0 there and run `make test-lab`.'; fi
+			'cloud-hypervisor is not on PATH, so every VM above ran on QEMU. Put a release there and run `make test-lab`.'; fi
 
 # Emulated guests want whole cores, so their packages take turns.
 test-qemu: test-parts
@@ -73,6 +73,10 @@ test-lab: lab-parts
 
 test-lab-captures:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause'
+
+test-lab-releases: lab-parts
+	$(GO) test -c -o $(CACHE)/bin/ ./node/drivers ./e2e
+	$(TEST_ENV) $(LAB) sh -ec 'cd node/drivers; $(CACHE)/bin/drivers.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 1h -test.run ^TestReleases'
 
 test-examples: test-parts
 	@scripts/tools.sh examples
@@ -121,14 +125,14 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel sharing capture transfer image relatives election scale)
+	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel root sharing capture transfer image relatives election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies
 	PATH="$(CACHE)/proxies/bin:$$PATH" $(BENCH) $(call only,service inject pass)
 
 bench-lab: lab-parts
-	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle kernel reclaim sharing capture transfer)
+	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle kernel root reclaim sharing capture transfer)
 
 lint:
 	@scripts/tools.sh lint

@@ -42,7 +42,8 @@ type measure struct {
 
 var measures = []measure{
 	{"create", measureCreate}, {"stock", measureStock}, {"warm", measureWarm}, {"burst", measureBurst}, {"idle", measureIdle},
-	{"kernel", measureKernel}, {"reclaim", measureReclaim}, {"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
+	{"kernel", measureKernel}, {"root", measureRootDevice}, {"reclaim", measureReclaim},
+	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
 	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},
 	{"image", measureImage}, {"relatives", measureRelatives},
 	{"interpreter", measureInterpreter}, {"election", measureElection}, {"scale", measureScale},

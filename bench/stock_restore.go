@@ -76,8 +76,8 @@ func (f *floor) takeStock(ctx context.Context) (dir string, err error) {
 	data, err := os.ReadFile(path)
 	backing, _ := json.Marshal(vmm.MemoryFile)
 	anonymous := bytes.Replace(data, append([]byte(`"file":`), backing...), []byte(`"file":null`), 1)
-	if err == nil && bytes.Equal(data, anonymous) {
-		err = errors.New("its config.json names no memory file")
+	if err == nil && !bytes.Contains(anonymous, []byte(`"file":null`)) {
+		err = errors.New("its config.json has no zone to make anonymous")
 	}
 	// Writing it back must not slow what is timed.
 	defer syscall.Sync()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/warren-sandbox/warren"
@@ -42,7 +43,7 @@ func weigh(node *nodeproc.Node, all []warren.Sandbox) (memory, disk int64) {
 // guestMemory sums a field of smaps over a hypervisor's mappings of its guest's memory.
 func guestMemory(process, field string) (bytes int64) {
 	smaps, _ := os.ReadFile(process + "/smaps")
-	for _, mapping := range strings.Split(string(smaps), "/vm/memory\n")[1:] {
+	for _, mapping := range memoryMapping.Split(string(smaps), -1)[1:] {
 		var kib int64
 		_, rest, _ := strings.Cut(mapping, "\n"+field+":")
 		_, _ = fmt.Sscan(rest, &kib)
@@ -50,3 +51,6 @@ func guestMemory(process, field string) (bytes int64) {
 	}
 	return bytes
 }
+
+// memoryMapping ends the line of a mapping of a guest's memory, as a zone or by copyonwrite.
+var memoryMapping = regexp.MustCompile(`/vm/(memory|state/memory-ranges( \(deleted\))?)\n`)

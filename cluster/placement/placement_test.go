@@ -156,3 +156,29 @@ func TestVotersSettleAndNeverLoseTheirQuorum(t *testing.T) {
 		}
 	}
 }
+
+func TestSavedMemoryGoesToANodeThatKeepsItsReleaseAndHasItsCPUID(t *testing.T) {
+	upgraded := func(name, cpu string, older ...catalog.OlderRelease) Candidate {
+		n := idle(name)
+		n.Offers, n.Older = catalog.Platform{VMM: "ch 54.1", CPU: cpu}, older
+		return n
+	}
+	keeps := catalog.OlderRelease{VMM: "ch 53.0"}
+	needs := catalog.Platform{VMM: "ch 53.0", CPU: "Intel cpuid.7.0.edx=0x10000000"}
+	for _, c := range []struct {
+		node  Candidate
+		lacks string
+	}{
+		{upgraded("a", "Intel cpuid.7.0.edx=0x10000010", keeps), ""},
+		{upgraded("b", "Intel cpuid.7.0.edx=0x10000010"), "ch 53.0"},
+		{upgraded("c", "Intel cpuid.7.0.edx=0x10", keeps), "a processor with"},
+	} {
+		ranked, err := Rank([]Candidate{c.node}, Want{Shape: one, Needs: needs})
+		if c.lacks != "" {
+			testenv.Fails(t, err, warren.ErrConflict, c.lacks)
+			continue
+		}
+		testenv.Must(t, err)
+		testenv.Equal(t, "the nodes", ranked, []string{c.node.Name})
+	}
+}

@@ -22,13 +22,14 @@ import (
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor"
 	"github.com/warren-sandbox/warren/node/vmm/vmmtest"
 )
 
 // TestDriver is the suite that every driver passes. WARREN_TEST_VMM picks the driver.
 func TestDriver(t *testing.T) {
 	b := vmmtest.New(t)
-	t.Logf("%s %s", b.Name, b.Version)
+	t.Logf("%s %s, with roots on %s; %s", b.Name, b.Version, b.RootDevice.On(b.Traits), b.Methods)
 	parent := b.Run(t, b.Spec(t, vmm.TemplateBoot, vmmtest.Small), "parent")
 	parent.Sh(t, "echo disk >/on-disk; echo memory >/dev/shm/in-memory; head -c 8M /dev/urandom >/dev/shm/zeroed; sleep 1000 & echo $! >/sleeper")
 	clone := b.Template(t, parent)
@@ -42,6 +43,40 @@ func TestDriver(t *testing.T) {
 		testenv.Equal(t, "the template's memory", digestOf(t, filepath.Join(spec.Template, vmm.MemoryFile)), before)
 		if private := kib(t, two.PID(), "Anonymous"); private > 100<<10 {
 			t.Errorf("an idle clone of a 256 MiB guest has %d KiB of memory to itself", private)
+		}
+	})
+
+	t.Run("a clone maps its memory by the best method that its hypervisor has", func(t *testing.T) {
+		g := b.Run(t, clone(), "mapped")
+		want := "/vm/memory\n"
+		if _, methods, _ := cloudhypervisor.Parts(b.Driver); methods.CopyOnWrite {
+			want = "/vm/state/memory-ranges\n"
+		}
+		testenv.Contains(t, read(t, fmt.Sprintf("/proc/%d/maps", g.PID())), want)
+	})
+
+	t.Run("a clone's core scheduling is its node's choice", func(t *testing.T) {
+		if !b.Isolates {
+			t.Skip(b.Name, "has no core scheduling")
+		}
+		defer func() { b.Settings.ShareCores = false }()
+		spec := clone
+		for _, mode := range []string{"Off", "Vm"} {
+			b.Settings.ShareCores = mode == "Off"
+			g := b.Run(t, spec(), "scheduled")
+			testenv.Contains(t, read(t, fmt.Sprintf("/proc/%d/cwd/state/config.json", g.PID())), `"core_scheduling":"`+mode+`"`)
+			spec = b.Capture(t, g)
+		}
+	})
+
+	t.Run("no machine is saved before it is old enough", func(t *testing.T) {
+		began := time.Now()
+		m, err := b.Start(t.Context(), b.Spec(t, vmm.TemplateBoot, vmmtest.Small))
+		testenv.Must(t, err)
+		defer func() { testenv.Must(t, m.Destroy(t.Context())) }()
+		testenv.Must(t, m.SaveTemplate(t.Context(), t.TempDir()))
+		if age := time.Since(began); age < vmm.MinAge {
+			t.Errorf("it was saved within %s of its start", age)
 		}
 	})
 
@@ -205,7 +240,9 @@ func TestDriver(t *testing.T) {
 		spec := clone()
 		spec.Template = t.TempDir()
 		testenv.Must(t, os.Mkdir(filepath.Join(spec.Template, vmm.StateDir), 0o755))
-		testenv.Must(t, os.WriteFile(filepath.Join(spec.Template, vmm.MemoryFile), nil, 0o444))
+		for _, name := range []string{vmm.MemoryFile, "state/config.json", "state/state.json", "state/memory-ranges"} {
+			testenv.Must(t, os.WriteFile(filepath.Join(spec.Template, name), nil, 0o444))
+		}
 		_, err := b.Start(t.Context(), spec)
 		testenv.Fails(t, err, warren.ErrBootFailed, b.Name)
 		if _, err := os.Stat(spec.Dir); err == nil {
