@@ -60,7 +60,7 @@ func (c Config) Qualify(ctx context.Context, build cloudhypervisor.Build) (metho
 	began := time.Now()
 	methods, err = qualify.Run(ctx, qualify.Config{
 		Dir: filepath.Join(cmp.Or(c.DataDir, c.Assets.Dir), trialDir), Kernel: c.Assets.Kernel, Initramfs: initramfs.Bytes(),
-		Timeout: cmp.Or(c.BootTimeout, 2*time.Minute),
+		Timeout: cmp.Or(c.BootTimeout, 2*time.Minute), Log: c.Log,
 	}, build)
 	if _, failed := errors.AsType[*qualify.Failure](err); failed && ctx.Err() == nil {
 		c.forget(file)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/warren-sandbox/warren/internal/chrelease"
@@ -24,6 +25,8 @@ type Config struct {
 	Initramfs []byte
 	// Timeout is how long a guest has to answer.
 	Timeout time.Duration
+	// Log is told of each method that is given up, and why.
+	Log *slog.Logger
 }
 
 // Failure names the step at which a build failed.
@@ -55,6 +58,7 @@ func Run(ctx context.Context, c Config, build cloudhypervisor.Build) (methods cl
 	methods = cloudhypervisor.Methods{GenerationID: true, CopyOnWrite: true, Reclaim: cloudhypervisor.ReclaimBySkippingHoles}
 	found, err := r.findMethods(ctx, methods)
 	if err != nil && ctx.Err() == nil {
+		r.giveUp("the first choice of methods", err)
 		// A build that opens its files in another order, or whose VMGenID is at fault, may do without those.
 		methods.GenerationID = errors.Is(err, vmm.ErrUnknownOrder)
 		methods.Reclaim = cloudhypervisor.ReclaimNothing
@@ -65,9 +69,18 @@ func Run(ctx context.Context, c Config, build cloudhypervisor.Build) (methods cl
 	}
 	// A guest gets no flawed device, even this one.
 	if chrelease.PmemFlaw(build.Version) == "" {
-		found.Pmem = r.tryPmem(ctx, found) == nil
+		err := r.tryPmem(ctx, found)
+		found.Pmem = err == nil
+		r.giveUp("pmem", err)
 	}
 	return found, context.Cause(ctx)
+}
+
+// giveUp does nothing for a nil error.
+func (r *rig) giveUp(method string, err error) {
+	if err != nil {
+		r.Log.Info("a method doesn't work with this build", "method", method, "reason", err)
+	}
 }
 
 // findMethods goes through a sandbox's life, and returns those of the methods that work.
@@ -79,6 +92,7 @@ func (r *rig) findMethods(ctx context.Context, methods cloudhypervisor.Methods) 
 	methods.GenerationID = hasGenerationID
 	capture, err := r.cloneAndCapture(ctx, methods, template, ballastBytes)
 	if err != nil && ctx.Err() == nil {
+		r.giveUp("copyonwrite", err)
 		methods.CopyOnWrite = false
 		capture, err = r.cloneAndCapture(ctx, methods, template, ballastBytes)
 	}
@@ -93,9 +107,14 @@ func (r *rig) findMethods(ctx context.Context, methods cloudhypervisor.Methods) 
 func (r *rig) findReclaim(ctx context.Context, methods cloudhypervisor.Methods, capture saved) cloudhypervisor.Reclaim {
 	for _, reclaim := range []cloudhypervisor.Reclaim{cloudhypervisor.ReclaimByBalloon, methods.Reclaim} {
 		methods.Reclaim = reclaim
-		if reclaim != cloudhypervisor.ReclaimNothing && r.checkReclaim(ctx, methods, capture) == nil {
+		if reclaim == cloudhypervisor.ReclaimNothing {
+			break
+		}
+		err := r.checkReclaim(ctx, methods, capture)
+		if err == nil {
 			return reclaim
 		}
+		r.giveUp("reclaim by "+string(reclaim), err)
 	}
 	// The method in use has done no harm, and on a busy host it may only have been slow.
 	return methods.Reclaim
