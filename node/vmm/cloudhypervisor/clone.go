@@ -2,14 +2,12 @@ package cloudhypervisor
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/warren-sandbox/warren/cowfs"
@@ -38,12 +36,7 @@ const (
 	stateFile  = "state.json"
 	rangesFile = "memory-ranges"
 	// mappedPrefix marks the config.json and state.json that copyonwrite takes.
-	mappedPrefix  = "mapped-"
-	memoryManager = "memory-manager"
-
-	// clockFlags is the byte of a kvm_clock_data that holds KVM_CLOCK_REALTIME.
-	clockFlags    = 8
-	clockRealtime = 1 << 2
+	mappedPrefix = "mapped-"
 )
 
 func memory(p vmm.Plan) *api.MemoryConfig {
@@ -84,7 +77,7 @@ func (d driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	state, err = editState(state, func(top *component) error { return errors.Join(top.stopClock(), top.copyIn(nil)) })
+	state, err = editState(state, func(top *component) error { return errors.Join(top.stopClock(), top.placeInFile(), top.copyIn(nil)) })
 	if err != nil {
 		return nil, err
 	}
@@ -148,130 +141,4 @@ func setZoneFile(config map[string]any, file any) error {
 	}
 	zone["file"], zone["shared"] = file, false
 	return nil
-}
-
-// component is a node of state.json. Its own state is JSON inside a string.
-type component struct {
-	Snapshots map[string]json.RawMessage `json:"snapshots"`
-	Data      struct {
-		State string `json:"state"`
-	} `json:"snapshot_data"`
-}
-
-func editState(saved []byte, edit func(*component) error) ([]byte, error) {
-	var top component
-	err := json.Unmarshal(saved, &top)
-	if err == nil {
-		err = edit(&top)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", stateFile, err)
-	}
-	return json.Marshal(top)
-}
-
-func (c *component) get(field string, v any) error {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal([]byte(c.Data.State), &fields); err != nil {
-		return err
-	}
-	if err := json.Unmarshal(fields[field], v); err != nil {
-		return fmt.Errorf("%s: %w", field, err)
-	}
-	return nil
-}
-
-// set is for a component that [component.get] has read.
-func (c *component) set(field string, v any) (err error) {
-	fields := map[string]json.RawMessage{}
-	_ = json.Unmarshal([]byte(c.Data.State), &fields)
-	if fields[field], err = json.Marshal(v); err != nil {
-		return err
-	}
-	state, err := json.Marshal(fields)
-	c.Data.State = string(state)
-	return err
-}
-
-// stopClock keeps KVM from adding the time spent saved to the guest's monotonic
-// clock. Every timer would then fire at once: commands' timeouts, and the one
-// that thaws an abandoned capture, before the guest has new entropy.
-func (c *component) stopClock() error {
-	var clock struct{ Kvm []int }
-	if err := c.get("clock", &clock); err != nil {
-		return err
-	}
-	if len(clock.Kvm) <= clockFlags {
-		return errors.New("it has no KVM clock")
-	}
-	clock.Kvm[clockFlags] &^= clockRealtime
-	return c.set("clock", clock)
-}
-
-// mapping is a part of the guest's memory, and its place in the memory file.
-type mapping struct {
-	GPA, Size  int64
-	FileOffset int64 `json:"file_offset"`
-}
-
-// memoryRange is a part of the guest's memory that memory-ranges holds. The file has them end to end.
-type memoryRange struct {
-	GPA    int64 `json:"gpa"`
-	Length int64 `json:"length"`
-}
-
-// copyIn lists a diff, by the guest's addresses, as the memory to be copied in.
-func (c *component) copyIn(diff cowfs.Diff) error {
-	return c.listRanges(func(mappings []mapping) ([]memoryRange, error) {
-		ranges := []memoryRange{}
-		for _, r := range diff {
-			for _, m := range mappings {
-				if into := r.Offset - m.FileOffset; r.Length > 0 && into >= 0 && into < m.Size {
-					length := min(r.Length, m.Size-into)
-					ranges = append(ranges, memoryRange{GPA: m.GPA + into, Length: length})
-					r.Offset, r.Length = r.Offset+length, r.Length-length
-				}
-			}
-			if r.Length > 0 {
-				return nil, fmt.Errorf("the guest has no memory at offset %d", r.Offset)
-			}
-		}
-		return ranges, nil
-	})
-}
-
-// mapAll lists all of the guest's memory, in the order of the memory file.
-func (c *component) mapAll() error {
-	return c.listRanges(func(mappings []mapping) (ranges []memoryRange, err error) {
-		var offset int64
-		for _, m := range mappings {
-			if m.FileOffset != offset {
-				return nil, errors.New("the guest's memory doesn't lie end to end in its file")
-			}
-			ranges = append(ranges, memoryRange{GPA: m.GPA, Length: m.Size})
-			offset += m.Size
-		}
-		return ranges, nil
-	})
-}
-
-// listRanges sets what memory-ranges holds. pick gets the mappings in the order of the memory file.
-func (c *component) listRanges(pick func([]mapping) ([]memoryRange, error)) error {
-	var (
-		manager  component
-		mappings []mapping
-	)
-	if err := errors.Join(json.Unmarshal(c.Snapshots[memoryManager], &manager), manager.get("guest_ram_mappings", &mappings)); err != nil {
-		return err
-	}
-	slices.SortFunc(mappings, func(a, b mapping) int { return cmp.Compare(a.FileOffset, b.FileOffset) })
-	ranges, err := pick(mappings)
-	if err != nil {
-		return err
-	}
-	if err := manager.set("memory_ranges", map[string]any{"data": ranges}); err != nil {
-		return err
-	}
-	c.Snapshots[memoryManager], err = json.Marshal(manager)
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/warren-sandbox/warren/cowfs"
@@ -13,14 +14,15 @@ import (
 
 // The real hypervisor is the judge of these edits, in the driver suite. This keeps their arithmetic.
 func TestADiffIsListedByGuestAddressAcrossTheHoleBelow4GiB(t *testing.T) {
-	const mappings = `"guest_ram_mappings":[{"gpa":0,"size":3221225472,"file_offset":0},{"gpa":4294967296,"size":1073741824,"file_offset":3221225472}]`
+	const mappings = `"guest_ram_mappings":[{"file_offset":0,"gpa":0,"size":3221225472},{"file_offset":3221225472,"gpa":4294967296,"size":1073741824}]`
 	state := func(clock, ranges string) string {
 		return fmt.Sprintf(`{"snapshots":{"cpu-manager":{"kept":18446744073709551615},"memory-manager":{"snapshots":{},"snapshot_data":{"state":%q}}},"snapshot_data":{"state":%q}}`,
 			`{`+mappings+`,"memory_ranges":{"data":[`+ranges+`]}}`, `{"clock":{"Kvm":[1,2,3,4,5,6,7,8,`+clock+`,0]}}`)
 	}
 	files := map[string][]byte{
 		configFile: []byte(`{"memory":{"zones":[{"file":"memory","shared":true}]}}`),
-		stateFile:  []byte(state("14", `{"gpa":0,"length":3221225472}`)),
+		// After copyonwrite, every offset is zero.
+		stateFile: []byte(strings.Replace(state("14", `{"gpa":0,"length":3221225472}`), `file_offset\":3221225472`, `file_offset\":0`, 1)),
 	}
 	read := func(name string) ([]byte, error) { return files[name], nil }
 	files, err := driver{}.Seal(read)
