@@ -68,15 +68,15 @@ test-long: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 1h -v -run '$(LONG_TESTS)' ./e2e
 
 test-lab: lab-parts
-	$(GO) test -c -o $(CACHE)/bin/ ./node/vmm ./e2e
-	$(TEST_ENV) $(LAB) sh -ec 'cd node/vmm; $(CACHE)/bin/vmm.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
+	$(GO) test -c -o $(CACHE)/bin/ ./node/hostcheck ./node/vmm ./e2e
+	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/hostcheck.test; cd node/vmm; $(CACHE)/bin/vmm.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
 
 test-lab-captures:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause'
 
 test-lab-releases: lab-parts
-	$(GO) test -c -o $(CACHE)/bin/ ./node/drivers ./e2e
-	$(TEST_ENV) $(LAB) sh -ec 'cd node/drivers; $(CACHE)/bin/drivers.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 1h -test.run ^TestReleases'
+	$(GO) test -c -o $(CACHE)/bin/ ./internal/cpuid ./node/drivers ./e2e
+	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/cpuid.test -test.v; cd node/drivers; $(CACHE)/bin/drivers.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 1h -test.run ^TestReleases'
 
 test-examples: test-parts
 	@scripts/tools.sh examples

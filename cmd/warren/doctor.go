@@ -91,6 +91,7 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 		notRoot = errors.New("a node needs root, and so do some of these checks; use sudo")
 	}
 	note("root", missing, "", notRoot)
+	note("kernel", missing, "", hostcheck.Kernel())
 	note("tap devices", missing, "", hostcheck.Tun())
 	note("egress", warning, "", hostcheck.Egress())
 	note("mkfs.ext4", missing, "", hostcheck.Program("mkfs.ext4", "e2fsprogs"))
@@ -127,6 +128,12 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	}
 	findings = append(findings, hypervisor.remarks...)
 	findings = append(findings, examineMemory(dataDir)...)
+	cores := hostcheck.CoreScheduling()
+	var exposed error
+	if cores.Exposed() {
+		exposed = errors.New(cores.String())
+	}
+	note("core scheduling", warning, cores.String(), exposed)
 	note("reflinks", warning, "", hostcheck.Reflinks(dataDir))
 	detail, err := probeNode(ctx, dataDir)
 	note("node", warning, detail, err)
