@@ -9,10 +9,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -28,6 +28,9 @@ const (
 	GuestMAC = "02:77:72:6e:00:02"
 )
 
+// tapCloseWait allows for a host so busy that a new process waits long for a processor.
+const tapCloseWait = 30 * time.Second
+
 // Namespace is a handle on a network namespace. The namespace has no name and
 // no mount, so it can't leak: it ends with its last handle and process.
 type Namespace struct{ file *os.File }
@@ -36,8 +39,16 @@ type Namespace struct{ file *os.File }
 func New(uid int) (*Namespace, error) {
 	var ns Namespace
 	err := osthread.Disposable(func() (err error) {
-		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		err = unix.Unshare(unix.CLONE_NEWNET)
+		if errors.Is(err, unix.ENOSPC) {
+			// Passed on, that error would be taken for a full disk.
+			return errors.New("the host allows no more network namespaces; raise the sysctl user.max_net_namespaces")
+		}
+		if err != nil {
 			return fmt.Errorf("make a network namespace: %w", err)
+		}
+		if err := resetInherited(); err != nil {
+			return fmt.Errorf("set up the network namespace: %w", err)
 		}
 		if err := addTap(uid); err != nil {
 			return fmt.Errorf("make a tap: %w", err)
@@ -52,11 +63,6 @@ func New(uid int) (*Namespace, error) {
 }
 
 func addTap(uid int) error {
-	// A kernel without IPv6 has no such file.
-	err := os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
 	nl, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -75,13 +81,35 @@ func addTap(uid int) error {
 	}
 	hostMAC, _ := net.ParseMAC(HostMAC)
 	guestMAC, _ := net.ParseMAC(GuestMAC)
-	return errors.Join(
+	err = errors.Join(
 		nl.LinkSetHardwareAddr(tap, hostMAC),
 		nl.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(wire.HostIP), Mask: net.CIDRMask(wire.PrefixLen, 32)}}),
 		nl.LinkSetUp(tap),
 		// A fixed entry saves the first dial an ARP round trip.
 		nl.NeighAdd(&netlink.Neigh{LinkIndex: tap.Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(wire.GuestIP), HardwareAddr: guestMAC}),
 	)
+	if err != nil {
+		return err
+	}
+	return awaitTapClosed(nl)
+}
+
+// awaitTapClosed returns once a hypervisor can open the tap, which takes one descriptor at
+// a time. A process that was forked while the tap was being made holds that one until it execs.
+func awaitTapClosed(nl *netlink.Handle) error {
+	deadline := time.Now().Add(tapCloseWait)
+	for time.Now().Before(deadline) {
+		tap, err := nl.LinkByName(TapName)
+		if err != nil {
+			return err
+		}
+		// It has a carrier for as long as it is open.
+		if tap.Attrs().RawFlags&unix.IFF_LOWER_UP == 0 {
+			return nil
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return fmt.Errorf("another process has held it open for %s", tapCloseWait)
 }
 
 // Of returns the namespace that a process is in.
