@@ -34,6 +34,7 @@ type Cgroup struct {
 
 // Limits caps a process.
 type Limits struct {
+	// MemBytes caps its memory, and also its swap, where what is over the first cap would go.
 	MemBytes      int64
 	CPUMillicores int
 	Threads       int
@@ -48,14 +49,13 @@ func NewParent(name string) (Cgroup, error) {
 	if _, err := os.Stat(cgroupMount + "/cgroup.controllers"); err == nil {
 		parent := Cgroup{Unified: filepath.Join(cgroupMount, name)}
 		const enable = "+memory +cpu +pids"
-		if err := write(cgroupMount, "cgroup.subtree_control", enable); errors.Is(err, unix.EBUSY) {
-			return Cgroup{}, fmt.Errorf("%w: the top cgroup has processes, as a container's own does; give the container the host's cgroup namespace", err)
-		} else if err != nil {
-			return Cgroup{}, err
+		if err := write(cgroupMount, "cgroup.subtree_control", enable); err != nil {
+			return Cgroup{}, explainControllers(err)
 		}
 		if err := parent.mkdir(); err != nil {
 			return Cgroup{}, err
 		}
+		// This also keeps systemd from turning off, at the top, a controller that none of its units needs.
 		return parent, write(parent.Unified, "cgroup.subtree_control", enable)
 	}
 
@@ -84,6 +84,20 @@ func NewParent(name string) (Cgroup, error) {
 	return parent, parent.mkdir()
 }
 
+// explainControllers says why the top cgroup can't hand its controllers down.
+func explainControllers(err error) error {
+	switch {
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("%w: the top cgroup has processes, as a container's own does; give the container the host's cgroup namespace", err)
+	case errors.Is(err, unix.ENOENT):
+		return fmt.Errorf("%w: %s/cgroup.controllers lacks memory, cpu or pids; take cgroup_disable= off the kernel's command line", err, cgroupMount)
+	case errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("%w: the kernel lacks the memory, cpu or pids controller, or refuses cpu while a real-time process runs; "+
+			"stop those that `ps -eo cls,pid,comm` lists as RR or FF, other than the kernel's threads", err)
+	}
+	return err
+}
+
 // Child names a group inside c, without making it.
 func (c Cgroup) Child(name string) Cgroup {
 	var child Cgroup
@@ -107,6 +121,7 @@ func (c Cgroup) Create(limits Limits) error {
 	case c.Unified != "":
 		return errors.Join(
 			write(c.Unified, "memory.max", limits.MemBytes),
+			writeIfPresent(c.Unified, "memory.swap.max", limits.MemBytes),
 			write(c.Unified, "cpu.max", fmt.Sprintf("%d %d", quota, cpuPeriod)),
 			write(c.Unified, "pids.max", limits.Threads),
 		)
@@ -118,6 +133,8 @@ func (c Cgroup) Create(limits Limits) error {
 		}
 		return errors.Join(err,
 			write(c.Legacy[0], "memory.limit_in_bytes", limits.MemBytes),
+			// This one counts memory and swap together.
+			writeIfPresent(c.Legacy[0], "memory.memsw.limit_in_bytes", 2*limits.MemBytes),
 			write(c.Legacy[2], "pids.max", limits.Threads),
 		)
 	}
@@ -190,4 +207,13 @@ func (c Cgroup) mkdir() error {
 
 func write(dir, name string, value any) error {
 	return os.WriteFile(filepath.Join(dir, name), fmt.Append(nil, value), 0)
+}
+
+// writeIfPresent is for a setting that only some kernels have.
+func writeIfPresent(dir, name string, value any) error {
+	_, err := os.Stat(filepath.Join(dir, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return write(dir, name, value)
 }

@@ -9,7 +9,9 @@
 package jail
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"syscall"
@@ -19,6 +21,10 @@ import (
 	"github.com/warren-sandbox/warren/internal/osthread"
 	"github.com/warren-sandbox/warren/node/network"
 )
+
+// maxDescriptors has room for one for each vCPU, and for Cloud Hypervisor's 1023 connections to its
+// guest. The limit that a process inherits is 1024 from a shell, and over a million from the service.
+const maxDescriptors = 4096
 
 // Spec says what to run and what it may reach.
 type Spec struct {
@@ -33,7 +39,7 @@ type Spec struct {
 	UID int
 	// KVM gives it /dev/kvm.
 	KVM bool
-	// Lenient starts it even on a kernel that has no Landlock.
+	// Lenient starts it even on a kernel that is too old for Landlock, or has it turned off.
 	Lenient bool
 	// SkipHoles are those in which the punching of a hole succeeds, and does nothing.
 	SkipHoles Descriptors
@@ -48,6 +54,11 @@ type Descriptors struct{ From, To uint32 }
 
 // Start runs a process in a new jail. The process outlives the caller.
 func Start(spec Spec) (*Process, error) {
+	// Go keeps its own descriptors from a child, but not those that this program was started with.
+	err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	if err != nil && !spec.Lenient {
+		return nil, fmt.Errorf("keep inherited descriptors out of the jail: %w", err)
+	}
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return nil, err
@@ -98,6 +109,11 @@ func Start(spec Spec) (*Process, error) {
 		return err
 	})
 	runtime.KeepAlive(spec.Output)
+	if errors.Is(err, unix.ENOSPC) {
+		// Nothing here writes to a disk, and passed on, that error would be taken for a full one.
+		return nil, fmt.Errorf("jail %s: the host allows no more namespaces or mounts; raise the sysctls "+
+			"user.max_mnt_namespaces, user.max_pid_namespaces, user.max_ipc_namespaces and fs.mount-max", spec.Path)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("jail %s: %w", spec.Path, err)
 	}
@@ -109,6 +125,11 @@ func Start(spec Spec) (*Process, error) {
 func (p *Process) Confine(cgroup Cgroup) error {
 	if err := cgroup.addLegacy(p.PID); err != nil {
 		return err
+	}
+	err := unix.Prlimit(p.PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: maxDescriptors, Max: maxDescriptors}, nil)
+	// It takes CAP_SYS_RESOURCE, which a container may lack. The process then keeps the limit that it inherited.
+	if err != nil && !errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("limit its descriptors: %w", err)
 	}
 	// When the host runs out of memory, a machine goes before the node does.
 	return os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", p.PID), []byte("500"), 0)
