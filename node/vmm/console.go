@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,8 @@ const (
 	// consoleBytes is how much of a console's log is kept.
 	consoleBytes = 1 << 20
 	consolePipe  = "console"
+	// consoleBatch is how long output gathers in the pipe. A serial port needs far longer to fill that.
+	consoleBatch = 5 * time.Millisecond
 )
 
 // Console is the path of the log of what a guest and its hypervisor print. The
@@ -111,15 +114,24 @@ func (m *Machine) openConsole() (*os.File, error) {
 	m.output, m.copied = os.NewFile(uintptr(fd), path), make(chan struct{})
 	go func() {
 		defer close(m.copied)
-		buf := make([]byte, 2048)
-		for {
-			n, err := m.output.Read(buf)
-			if err != nil {
-				return
-			}
-			// A full disk costs the log some lines, and must not stall the guest.
-			_, _ = m.console.Write(buf[:n])
-		}
+		copyInBatches(m.console, m.output)
 	}()
 	return m.output, nil
+}
+
+// copyInBatches copies until a read fails. A serial port gives one byte at a time, and with a
+// write for each, a guest that kept printing would take a processor that its cgroup doesn't count.
+func copyInBatches(log io.Writer, pipe io.Reader) {
+	buf := make([]byte, 2048)
+	for {
+		n, err := pipe.Read(buf)
+		if err != nil {
+			return
+		}
+		// A full disk costs the log some lines, and must not stall the guest.
+		_, _ = log.Write(buf[:n])
+		if n < len(buf) {
+			time.Sleep(consoleBatch)
+		}
+	}
 }
