@@ -14,7 +14,9 @@ warren exec counter -- sh -c '(n=0; while sleep 1; do echo $((n += 1)) >/dev/shm
 vmm=$(pidof cloud-hypervisor)
 grep -E '^(Uid|Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' "/proc/$vmm/status"
 group=/sys/fs/cgroup$(cut -d: -f3 "/proc/$vmm/cgroup")
-for cap in memory cpu pids; do grep -H '^[0-9]' "$group/$cap.max"; done
+# The limits outlast systemd's own setting of the controllers.
+systemctl daemon-reload
+for cap in memory memory.swap cpu pids; do grep -H '^[0-9]' "$group/$cap.max"; done
 echo "$group" | grep /warren-
 for status in "/proc/$vmm/task/"*/status; do
 	grep -qP '^Uid:(\t\d{10}){4}$' "$status"
