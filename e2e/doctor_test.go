@@ -198,6 +198,7 @@ func TestCoreDoctorFullNamesTheStepThatFailed(t *testing.T) {
 
 	must(t, syscall.Kill(d.nodePID(t), syscall.SIGKILL))
 	d.exits(t, 1)
+	t.Log("\n" + d.output.String())
 	contains(t, d.output.String(), `The step "boot" failed`, d.report)
 	report, _ := readDoctorReport(t, d.report)
 	testenv.Equal(t, "steps", report.outcome(), "node boot! cleanup")

@@ -20,7 +20,7 @@ const (
 	// looks for the held process, because a question to one that has gone would wait for ever.
 	checksumFile = `set -o pipefail
 pgrep -x python3 >/dev/null || { echo the running process has gone >&2; exit 1; }
-dd if=` + stateFile + ` iflag=direct bs=1M status=none | cksum`
+dd if=` + stateFile + ` iflag=direct bs=1M status=none | sha256sum`
 )
 
 // boot makes the node's first sandbox, which waits for the template and fails with it.
