@@ -106,8 +106,9 @@ func (s *server) dispatch(c *call) error {
 }
 
 func (s *server) afterRestore(c *call, id wire.Identity) error {
-	s.commands.Touch()
+	// A guest that only runs on after a capture has been idle for as long as before.
 	if id.HangUp {
+		s.commands.Touch()
 		s.calls.Range(func(other, _ any) bool {
 			if other != c {
 				_ = other.(*call).conn.Close()
