@@ -134,6 +134,10 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 		exposed = errors.New(cores.String())
 	}
 	note("core scheduling", warning, cores.String(), exposed)
+	note("ptrace", warning, "", hostcheck.Ptrace())
+	note("overcommit", warning, "", hostcheck.Overcommit())
+	note("start latency", warning, "", hostcheck.QuickStarts())
+	note("assets' mount", warning, "", hostcheck.Executable(assetsDir))
 	note("reflinks", warning, "", hostcheck.Reflinks(dataDir))
 	detail, err := probeNode(ctx, dataDir)
 	note("node", warning, detail, err)

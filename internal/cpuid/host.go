@@ -94,6 +94,9 @@ func registerWords(entries []entry) (words []string) {
 		if i >= 0 {
 			value = (entries[i].values[r.column] | r.forced) &^ r.hidden
 		}
+		if r.most != 0 {
+			value = min(value, r.most)
+		}
 		words = append(words, r.word(value))
 	}
 	return words

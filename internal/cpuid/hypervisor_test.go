@@ -24,7 +24,7 @@ type savedLeaf map[string]uint32
 
 func TestTheWordsAgreeWithCloudHypervisor(t *testing.T) {
 	if testenv.VMM() != "cloud-hypervisor" {
-		t.Skip("needs KVM and Cloud Hypervisor; run `sudo make test-lab`")
+		t.Skip("needs KVM and Cloud Hypervisor; run `sudo make test-lab-releases`")
 	}
 	offered, err := Host()
 	testenv.Must(t, err)
@@ -49,7 +49,9 @@ func TestTheWordsAgreeWithCloudHypervisor(t *testing.T) {
 					leaf[c.String()] = value
 					lacking, refused := Lacks(offered, savedWords(leaves)), refusesCPUID(t, dir, leaves)
 					comparedFromV54 := leaf["function"] == 7 && leaf["index"] > 0 && c != eax
-					if refused && lacking == "" || !refused && lacking != "" && !comparedFromV54 {
+					// Too narrow an address fails a restore later than this comparison.
+					addressWidth := leaf["function"] == 0x8000_0008 && c == eax
+					if refused && lacking == "" || !refused && lacking != "" && !comparedFromV54 && !addressWidth {
 						t.Errorf("with %v, the host lacks %q, and Cloud Hypervisor's refusal is %t", leaf, lacking, refused)
 					}
 				}
@@ -67,6 +69,10 @@ func savedWords(leaves []savedLeaf) (words []string) {
 			if leaf["function"] == r.leaf && leaf["index"] == r.subleaf {
 				value = leaf[r.column.String()]
 			}
+		}
+		if r.leaf == 0x8000_0008 {
+			// Only the first byte is the width of physical addresses.
+			value &= 0xff
 		}
 		words = append(words, r.word(value))
 	}

@@ -34,6 +34,8 @@ type register struct {
 	rule          rule
 	// forced are the bits that Cloud Hypervisor sets whatever KVM offers, and hidden those that it clears.
 	forced, hidden uint32
+	// most, unless it is zero, bounds the value.
+	most uint32
 	// names has the usual names of the bits that commonly differ between hosts.
 	names map[int]string
 }
@@ -74,6 +76,9 @@ var registers = []register{
 		2: "nested SVM", 5: "ABM", 6: "SSE4A", 8: "PREFETCHW", 9: "OSVW", 22: "TOPOEXT", 23: "PERFCTR_CORE",
 	}},
 	{leaf: 0x8000_0001, column: edx, names: map[int]string{20: "NX", 22: "MMXEXT", 25: "FXSR_OPT", 26: "PDPE1GB", 27: "RDTSCP"}},
+
+	// The width of physical addresses. Nothing compares it, but devices sit at the top of the first 46 bits of it.
+	{leaf: 0x8000_0008, column: eax, rule: notGreater, hidden: ^uint32(0xff), most: 46},
 
 	// KVM's own leaves: the last of them, its signature, and its features.
 	{leaf: 0x4000_0000, column: eax, rule: notGreater},

@@ -24,12 +24,28 @@ func Identify(ctx context.Context, path string) (cloudhypervisor.Build, error) {
 	if err != nil {
 		return cloudhypervisor.Build{}, err
 	}
-	program, err := os.ReadFile(path)
-	if err != nil {
-		return cloudhypervisor.Build{}, err
+	digest, err := digestOf(path)
+	return cloudhypervisor.Build{Path: path, Version: version, Digest: digest}, err
+}
+
+// identify takes the node's own copies by their names, since its data directory may let nothing be run outside a jail.
+func (c Config) identify(ctx context.Context, path string) (cloudhypervisor.Build, error) {
+	dir := filepath.Dir(path)
+	if filepath.Dir(dir) != filepath.Join(c.DataDir, keptDir) {
+		return Identify(ctx, path)
 	}
+	version, digest, _ := strings.Cut(filepath.Base(dir), "-")
+	actual, err := digestOf(path)
+	if err == nil && actual != digest {
+		err = fmt.Errorf("%s is damaged", path)
+	}
+	return cloudhypervisor.Build{Path: path, Version: version, Digest: digest}, err
+}
+
+func digestOf(path string) (string, error) {
+	program, err := os.ReadFile(path)
 	sum := sha256.Sum256(program)
-	return cloudhypervisor.Build{Path: path, Version: version, Digest: fmt.Sprintf("%x", sum[:8])}, nil
+	return fmt.Sprintf("%x", sum[:8]), err
 }
 
 // Candidates lists the programs that could run new machines, the most wanted first: the one that

@@ -62,7 +62,7 @@ func Open(ctx context.Context, name string, c Config) (vmm.Driver, error) {
 func (c Config) Choose(ctx context.Context) (_ vmm.Driver, refusals []error, _ error) {
 	var tried []string
 	for _, path := range c.Candidates() {
-		build, err := Identify(ctx, path)
+		build, err := c.identify(ctx, path)
 		if err != nil {
 			refusals = append(refusals, err)
 			continue

@@ -69,7 +69,7 @@ func (c Config) atHand(ctx context.Context, needs []Need) (builds []cloudhypervi
 			continue
 		}
 		seen = append(seen, info)
-		if build, err := Identify(ctx, path); err == nil {
+		if build, err := c.identify(ctx, path); err == nil {
 			builds = append(builds, build)
 		}
 	}

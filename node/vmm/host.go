@@ -229,8 +229,9 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 func (h *Host) limits(s warren.Shape) jail.Limits {
 	// The hypervisor's own threads get a core's worth besides the guest's.
 	millicores := 1000*s.VCPUs + 1000
-	// Page tables, the host's and KVM's, grow with the guest.
-	return jail.Limits{MemBytes: s.MemBytes + s.MemBytes/128 + h.OverheadBytes, CPUMillicores: millicores, Threads: 256 + 4*s.VCPUs}
+	// Page tables, the host's and KVM's, grow with the guest, and each vCPU has a thread and state in KVM.
+	memory := s.MemBytes + s.MemBytes/128 + int64(s.VCPUs)<<19 + h.OverheadBytes
+	return jail.Limits{MemBytes: memory, CPUMillicores: millicores, Threads: 256 + 4*s.VCPUs}
 }
 
 // CapCPU holds the machine to a share of processor time, if that is below its vCPUs.
