@@ -142,15 +142,27 @@ type doctorRun struct {
 	report string
 }
 
+// templateMachines names the hypervisors that are booting a trial's template. A node that tests its hypervisor has others first.
+func templateMachines(dataDir string) (found string) {
+	n := trialNode(dataDir)
+	for _, process := range hypervisors(n) {
+		root, _ := os.Readlink(process + "/root")
+		if strings.HasPrefix(root, filepath.Join(n.DataDir(), "templates")) {
+			found += process
+		}
+	}
+	return found
+}
+
 func startDoctor(t *testing.T, dataDir string) *doctorRun {
 	t.Helper()
-	earlier := strings.Join(hypervisors(trialNode(dataDir)), " ")
+	earlier := templateMachines(dataDir)
 	d := &doctorRun{report: filepath.Join(t.TempDir(), "report.json")}
 	d.Cmd = exec.CommandContext(t.Context(), filepath.Join(testenv.Bin(t), "warren"), doctorArgs(t, dataDir, "--report", d.report)...)
 	d.Stdout, d.Stderr = &d.output, &d.output
 	must(t, d.Start())
 	testenv.Eventually(t, "a guest boots", func() bool {
-		now := strings.Join(hypervisors(trialNode(dataDir)), " ")
+		now := templateMachines(dataDir)
 		return now != "" && now != earlier
 	})
 	return d
@@ -179,7 +191,7 @@ func (d *doctorRun) exits(t *testing.T, code int) {
 	}
 }
 
-func TestCoreDoctorFullNamesTheStepThatFailed(t *testing.T) {
+func TestDoctorFullNamesTheStepThatFailed(t *testing.T) {
 	dataDir := filepath.Join(t.TempDir(), "not", "yet")
 	d := startDoctor(t, dataDir)
 

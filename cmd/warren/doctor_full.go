@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -135,11 +136,14 @@ func verdict(result trial.Result) (passed bool, summary string) {
 	return true, fmt.Sprintf("Every step passed, on %s %s.", result.Driver, result.DriverVersion)
 }
 
+// anyID matches that of a user's sandbox or snapshot.
+var anyID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
 // shareable returns the findings as strangers may read them.
 func shareable(findings []finding) []finding {
 	findings = slices.Clone(findings)
 	for i, f := range findings {
-		findings[i].Detail = trial.Redact(f.Detail)
+		findings[i].Detail = anyID.ReplaceAllString(trial.Redact(f.Detail), "[id]")
 		// It quotes the real node, or its address, and so may name machines, users and sandboxes.
 		if f.Check == "node" {
 			findings[i].Detail = "left out of the report"
