@@ -113,7 +113,7 @@ func (c *Cluster) register(ctx context.Context, id peer.Identity) error {
 	c.mu.Lock()
 	address, facts := c.address, c.facts
 	c.mu.Unlock()
-	if c.Catalog.Version() < 8 {
+	if c.Catalog.Version() < catalog.ReleasesSince {
 		facts.Older = nil
 	}
 	_, err := c.Catalog.UpdateNode(ctx, id.Name, func(n *catalog.Node) error {

@@ -89,7 +89,8 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 
 	last, _ := c.findBlueprint(caller, s.Name)
 	held := len(last.Holders) == 0 && last.Replicas > 0 || len(c.catalog.Present(last.Holders)) > 0
-	if !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && held && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) {
+	unchanged := !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && held
+	if unchanged && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) && !c.node.Outdated(last) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
 			last.Blueprint.Pool, last.Description, last.Startup = s.Blueprint.Pool, s.Description, s.Startup

@@ -56,6 +56,8 @@ type Node interface {
 	LoadImage(ctx context.Context, src node.ImageSource, progress func(string)) (image images.Image, release func(), err error)
 	HoldImage(id string) (release func(), err error)
 	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
+	// Outdated reports whether a snapshot's memory is on a hypervisor or a device that the node has moved on from.
+	Outdated(catalog.Snapshot) bool
 	Prepare(context.Context, catalog.Snapshot, warren.Shape) error
 	PrepareFor(ctx context.Context, user string, snapshot catalog.Snapshot, shape warren.Shape) error
 	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, catalog.Sandbox, error)

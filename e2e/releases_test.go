@@ -62,6 +62,12 @@ func TestReleasesLiveSideBySide(t *testing.T) {
 	running := u.fork(paused, 1)[0]
 	snapshot := u.capture(paused, client.CaptureSpec{Name: "on-the-first", Memory: true})
 	must(t, u.PauseSandbox(t.Context(), paused.ID))
+	apply := func() string {
+		b, err := u.ApplyBlueprint(t.Context(), warren.BlueprintSpec{Name: "served", Start: "sleep 100000", Ready: "true"}, client.ApplyOptions{})
+		must(t, err)
+		return b.SnapshotID
+	}
+	builtOnFirst := apply()
 
 	c.ok(append(setup, second)...)
 	// From here on only the node has the first.
@@ -92,6 +98,10 @@ func TestReleasesLiveSideBySide(t *testing.T) {
 	testenv.Equal(t, "it has pmem after a boot", u.sh(paused, hasPmem), onPmem)
 	testenv.Equal(t, "its release after a boot", releaseOf(t, n, paused), secondVersion)
 
+	rebuilt := apply()
+	testenv.Equal(t, "the blueprint was built again", rebuilt != builtOnFirst, true)
+	testenv.Equal(t, "the blueprint, applied once more", apply(), rebuilt)
+
 	kept := func() int {
 		builds, _ := filepath.Glob(filepath.Join(n.DataDir(), "hypervisors", "*"))
 		return len(builds)
@@ -99,9 +109,9 @@ func TestReleasesLiveSideBySide(t *testing.T) {
 	testenv.Equal(t, "releases kept", kept(), 2)
 	u.remove(running, fromSnapshot)
 	must(t, u.DeleteSnapshot(t.Context(), snapshot.ID))
-	testenv.Eventually(t, "the snapshot's files are gone", func() bool {
-		_, err := os.Stat(filepath.Join(n.DataDir(), "snapshots", snapshot.ID))
-		return err != nil
+	testenv.Eventually(t, "only the new blueprint has files", func() bool {
+		left, _ := os.ReadDir(filepath.Join(n.DataDir(), "snapshots"))
+		return len(left) == 1
 	})
 	must(t, n.Restart(t.Context()))
 	must(t, n.AwaitReady(t.Context()))

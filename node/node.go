@@ -141,16 +141,16 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.images.Close)
+	var older []vmm.Driver
+	if cfg.Driver, older, err = n.keepReleases(ctx); err != nil {
+		return err
+	}
 	p, err := installPlatform(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	driver, older, err := n.keepReleases(ctx)
-	if err != nil {
-		return err
-	}
 	n.host, err = vmm.NewHost(vmm.Config{
-		Driver: driver, Older: older, RootDevice: cfg.RootDevice, Settings: cfg.Settings,
+		Driver: cfg.Driver, Older: older, RootDevice: cfg.RootDevice, Settings: cfg.Settings,
 		Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, Log: cfg.Log,
 	})
 	if err != nil {
@@ -164,6 +164,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger); err != nil {
 		return err
 	}
+	n.captures.OmitsCPUID = n.awaitsUpgrades
 	n.keeper, err = replica.Open(ctx, replica.Config{
 		Dir: n.in(replicasDir), AsideDir: n.in(asideDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
 		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},

@@ -69,7 +69,10 @@ func (n *Node) keepReleases(ctx context.Context) (current vmm.Driver, older []vm
 	var needs []drivers.Need
 	flawed := 0
 	for _, m := range MemoryIn(n.cfg.Dir) {
-		needs = append(needs, drivers.Need{Release: m.Release(), Build: m.VMMBuild, Program: m.Program})
+		if m.VMM != drivers.CloudHypervisor {
+			continue
+		}
+		needs = append(needs, drivers.Need{Release: m.Release(), Build: m.VMMBuild, Program: m.Program, Version: m.VMMVersion})
 		n.ownReleases = append(n.ownReleases, m.Release())
 		if m.Flaw() != "" && m.Of != "replica" {
 			flawed++
@@ -86,7 +89,32 @@ func (n *Node) keepReleases(ctx context.Context) (current vmm.Driver, older []vm
 			needs = append(needs, drivers.Need{Release: release})
 		}
 	}
-	return n.cfg.Builds.Keep(ctx, n.cfg.Driver, needs)
+	current, older, err = n.cfg.Builds.Keep(ctx, n.cfg.Driver, needs)
+	if err != nil || !n.awaitsUpgrades() {
+		return current, older, err
+	}
+	// Until then no node can be told which other releases this one has.
+	i := slices.IndexFunc(older, func(d vmm.Driver) bool { return d.Traits().Version == chrelease.Unrecorded })
+	if i >= 0 && current.Traits().Version != chrelease.Unrecorded {
+		n.cfg.Log.Warn("staying on Cloud Hypervisor " + chrelease.Unrecorded + " while other nodes run an earlier Warren; restart this node once all are upgraded")
+		current, older[i] = older[i], current
+	}
+	return current, older, nil
+}
+
+// awaitsUpgrades reports whether some node may know only one release, and no CPUID.
+func (n *Node) awaitsUpgrades() bool {
+	return n.cfg.Catalog.Clustered() && n.cfg.Catalog.Version() < catalog.ReleasesSince
+}
+
+// Outdated reports whether a snapshot's memory has another release than a new machine here gets, or a flawed device that one doesn't.
+func (n *Node) Outdated(snapshot catalog.Snapshot) bool {
+	saved := capture.MemoryIn(filepath.Join(n.in(snapshotsDir), snapshot.ID))
+	if saved == nil {
+		return false
+	}
+	flawed := Memory{Saved: saved.Saved}.Flaw() != "" && n.cfg.RootDevice != vmm.RootPmem
+	return flawed || saved.Release() != n.host.Release()
 }
 
 // olderReleases are those that the node resumes, and starts nothing new on.

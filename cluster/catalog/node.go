@@ -49,6 +49,9 @@ type Facts struct {
 	Replicas int `json:"replicas,omitempty"`
 }
 
+// ReleasesSince is the cluster version from which nodes list their older releases, and compare CPUID.
+const ReleasesSince = 8
+
 // OlderRelease is a hypervisor that a node keeps for the memory that it saved.
 type OlderRelease struct {
 	VMM string `json:"vmm"`

@@ -43,7 +43,22 @@ func (s *setup) ensureHypervisor(ctx context.Context) error {
 	case s.Hypervisor != hypervisorAuto:
 		return s.takeHypervisor(ctx, s.Hypervisor)
 	}
-	return s.findHypervisors(ctx)
+	chosen := s.versionOf(ctx, s.manifest.Hypervisor)
+	if s.manifest.Chosen == "" || chosen == "" || s.Refresh {
+		return s.findHypervisors(ctx)
+	}
+	if !isSound(chosen) {
+		s.Log.Warn("keeping the hypervisor that --hypervisor gave, although " + chrelease.PmemFlaw(chosen) + "; --refresh replaces it")
+	}
+	return nil
+}
+
+// choice stands for --hypervisor in the manifest. A URL can hold a password.
+func (s *setup) choice() string {
+	if s.Hypervisor == hypervisorAuto {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(s.Hypervisor)))
 }
 
 // takeHypervisor installs the operator's own program, unless it fails its test.
@@ -115,8 +130,11 @@ func (s *setup) copyHypervisor(ctx context.Context, slot **part, path string) er
 // installHypervisor lets a copy of the fallback's release that it replaces become the fallback.
 // Memory that names no release needs that one, and its node may have no copy of its own yet.
 func (s *setup) installHypervisor(ctx context.Context, slot **part, source string, program []byte) error {
-	if slot == &s.manifest.Hypervisor && s.versionOf(ctx, *slot) == s.fallback.Version {
-		s.manifest.Fallback = *slot
+	if slot == &s.manifest.Hypervisor {
+		s.manifest.Chosen = s.choice()
+		if s.versionOf(ctx, *slot) == s.fallback.Version {
+			s.manifest.Fallback = *slot
+		}
 	}
 	return s.install(ctx, "hypervisor", slot, func(_ context.Context, out, _ string) (string, error) {
 		return source, os.WriteFile(filepath.Join(out, hypervisorFile), program, 0o555)
@@ -125,7 +143,7 @@ func (s *setup) installHypervisor(ctx context.Context, slot **part, source strin
 
 // downloadHypervisor takes either known release from the operator's URL.
 func (s *setup) downloadHypervisor(ctx context.Context, url string) error {
-	if s.manifest.Hypervisor.is(s.preferred) {
+	if s.manifest.Hypervisor != nil && s.manifest.Chosen == s.choice() && !s.Refresh {
 		return nil
 	}
 	return s.downloadOneOf(ctx, &s.manifest.Hypervisor, url, s.preferred, s.fallback)

@@ -27,6 +27,8 @@ type manifest struct {
 	Tuned      *part `json:"tuned,omitempty"`
 	Image      *part `json:"image,omitempty"`
 	Hypervisor *part `json:"hypervisor,omitempty"`
+	// Chosen is the digest of the path or URL that the operator gave for Hypervisor, which is otherwise empty.
+	Chosen string `json:"chosen,omitempty"`
 	// Fallback is the hypervisor to use if that one fails its test.
 	Fallback *part `json:"fallback,omitempty"`
 }

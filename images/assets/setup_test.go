@@ -102,15 +102,22 @@ func TestSetUpOfACopiedDirectoryFetchesOnlyWhatItLacks(t *testing.T) {
 	testenv.Fails(t, err, warren.ErrNotFound, "incomplete", "warren setup --assets-dir "+m.dir)
 }
 
-func TestSetUpKeepsTheReleaseThatOldMemoryNeedsAndAnOperatorsSoundOne(t *testing.T) {
+func TestSetUpKeepsTheReleaseThatOldMemoryNeedsAndTheOperatorsChoice(t *testing.T) {
 	m := newMirror(t)
-	m.expect(t, Config{Hypervisor: m.url + "/v53.0"}, "v53.0", "")
-	m.expect(t, Config{Hypervisor: ownHypervisor(t, "v53.0")}, "v53.0", "v53.0")
-	m.requests = 0
+	// This is how an earlier release left the directory.
+	t.Setenv("PATH", filepath.Dir(ownHypervisor(t, "v53.0")))
+	m.served["/v54.1"] = ""
+	m.expect(t, Config{}, "v53.0", "")
+	t.Setenv("PATH", t.TempDir())
+	m.served["/v54.1"], m.requests = fakeHypervisor("v54.1"), 0
 	m.expect(t, Config{}, "v54.1", "v53.0")
 	testenv.Equal(t, "requests", m.requests, 1)
 
+	for _, c := range []Config{{Hypervisor: m.url + "/v53.0"}, {Hypervisor: m.url + "/v53.0"}, {}} {
+		m.expect(t, c, "v53.0", "v53.0")
+	}
+	testenv.Contains(t, m.log.String(), "GHSA", "--refresh replaces it")
 	m.expect(t, Config{Hypervisor: ownHypervisor(t, "v55.0")}, "v55.0", "v53.0")
 	m.expect(t, Config{}, "v55.0", "v53.0")
-	testenv.Equal(t, "requests", m.requests, 1)
+	testenv.Equal(t, "requests", m.requests, 2)
 }

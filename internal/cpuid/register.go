@@ -2,6 +2,7 @@ package cpuid
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -117,4 +118,12 @@ func parse(word string) (*register, uint32) {
 		return nil, 0
 	}
 	return registerByKey[key], uint32(value)
+}
+
+// WithoutRegisters returns the words for the vendor and instructions alone.
+func WithoutRegisters(words []string) []string {
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool {
+		r, _ := parse(word)
+		return r != nil
+	})
 }

@@ -63,6 +63,8 @@ type Store struct {
 	booter   boot.Booter
 	ledger   *capacity.Ledger
 	features []string
+	// OmitsCPUID, if it is set, says when saved memory must not name CPUID registers, which other nodes would not know.
+	OmitsCPUID func() bool
 	// Digests knows the files that have been read.
 	Digests cowfs.Digests
 	// Reflinks says that a clone takes no space.

@@ -19,6 +19,13 @@ func (s *Store) canResume(m *Memory) error {
 	return nil
 }
 
+func (s *Store) neededFeatures() []string {
+	if s.OmitsCPUID != nil && s.OmitsCPUID() {
+		return cpuid.WithoutRegisters(s.features)
+	}
+	return s.features
+}
+
 // Offers is what the memory of the node's new machines needs.
 func (s *Store) Offers() catalog.Platform {
 	return catalog.Platform{VMM: s.booter.Release(), CPU: strings.Join(s.features, " ")}
@@ -26,7 +33,7 @@ func (s *Store) Offers() catalog.Platform {
 
 // NeedsOf is what a machine's memory would need if it were saved.
 func (s *Store) NeedsOf(m *vmm.Machine) catalog.Platform {
-	return catalog.Platform{VMM: m.Saved().Release(), CPU: strings.Join(s.features, " ")}
+	return catalog.Platform{VMM: m.Saved().Release(), CPU: strings.Join(s.neededFeatures(), " ")}
 }
 
 // Needs is what the capture's memory resumes on.

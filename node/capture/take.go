@@ -107,7 +107,7 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 		}
 		facts := []any{"machine", filepath.Base(filepath.Dir(disk)), "paused", time.Since(began)}
 		if saving != nil {
-			c.Memory = &Memory{Saved: saving.Saved, CPUFeatures: s.features}
+			c.Memory = &Memory{Saved: saving.Saved, CPUFeatures: s.neededFeatures()}
 			facts, err = append(facts, "scan", saving.Scan, "dirty_bytes", saving.Diff.Bytes()), saving.Finish(ctx)
 		}
 		s.booter.Log.Info("captured", facts...)

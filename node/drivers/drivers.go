@@ -50,12 +50,26 @@ func Open(ctx context.Context, name string, c Config) (vmm.Driver, error) {
 			return nil, err
 		}
 		driver, refusals, err := c.Choose(ctx)
+		if errors.Is(err, errNoRoom) {
+			return c.withoutTest(ctx, err)
+		}
 		if err == nil && len(refusals) > 0 {
 			c.Log.Warn("falling back to Cloud Hypervisor "+driver.Traits().Version, "reason", errors.Join(refusals...))
 		}
 		return driver, err
 	}
 	return nil, warren.Invalidf("vmm", "there is no driver %q; use %s or %s", name, CloudHypervisor, QEMU)
+}
+
+// withoutTest lets a node start on a full disk, to adopt its machines and be cleared. It prefers a build that the node has run before.
+func (c Config) withoutTest(ctx context.Context, why error) (vmm.Driver, error) {
+	for _, path := range slices.Concat(c.kept(), []string{c.Assets.Fallback}, c.Candidates()) {
+		if build, err := c.identify(ctx, path); err == nil {
+			c.Log.Warn("using Cloud Hypervisor "+build.Version+" untested until the node's next start", "reason", why)
+			return cloudhypervisor.New(build, cloudhypervisor.Untested), nil
+		}
+	}
+	return nil, why
 }
 
 // Choose returns a driver for the first build that qualifies, and why those before it didn't.

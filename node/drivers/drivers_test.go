@@ -53,6 +53,17 @@ func TestAProgramThatOnlyPrintsTheVersionIsRefusedForTheFallback(t *testing.T) {
 	testenv.Contains(t, log.String(), "falling back to Cloud Hypervisor "+version, "v54.1", "is refused: it failed to boot a guest")
 }
 
+func TestANodeOnAFullDiskStartsWithoutTheTest(t *testing.T) {
+	var log strings.Builder
+	c := configOf(t, &log)
+	c.Assets.Hypervisor, _ = testenv.Hypervisor(t)
+	c.DataDir, c.Retest = testenv.Filesystem(t, "ext4", 64<<20), true
+	driver, err := Open(t.Context(), CloudHypervisor, c)
+	testenv.Must(t, err)
+	testenv.Equal(t, "its root device", vmm.RootAuto.On(driver.Traits()), vmm.RootBlock)
+	testenv.Contains(t, log.String(), "untested until the node's next start")
+}
+
 func TestAHostWithoutKVMLeavesABuildUntestedAndStillRefusesAScript(t *testing.T) {
 	c := configOf(t, &strings.Builder{})
 	_, err := c.Qualify(t.Context(), fakeBuild(t, "v54.1", ""))
@@ -96,8 +107,17 @@ func TestABuildStaysUntilNothingNeedsIt(t *testing.T) {
 	keep(second, []Need{ofRelease}, second, first)
 	keep(second, nil, second)
 	// Only a running machine has it now.
-	keep(second, []Need{{Release: ofRelease.Release, Program: rebuilt.Path}}, second, rebuilt)
+	running := Need{Release: ofRelease.Release, Program: rebuilt.Path, Version: "v53.0"}
+	keep(second, []Need{running}, second, rebuilt)
 	keep(second, nil, second)
+	// A guest has had its hypervisor execute something else.
+	ran := filepath.Join(t.TempDir(), "ran")
+	testenv.Must(t, os.WriteFile(rebuilt.Path, []byte("#!/bin/sh\n: >"+ran+"\necho cloud-hypervisor v53.0\n"), 0o755))
+	keep(second, []Need{{Release: running.Release, Program: running.Program, Version: running.Version, Build: rebuilt.Digest}}, second)
+	testenv.Must(t, os.Chmod(rebuilt.Path, 0o777))
+	keep(second, []Need{running}, second)
+	_, err := os.Stat(ran)
+	testenv.Fails(t, err, os.ErrNotExist)
 	// Memory from before nodes kept copies finds its release in the assets.
 	c.Assets.Fallback = first.Path
 	keep(second, []Need{ofRelease}, second, first)

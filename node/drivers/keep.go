@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/warren-sandbox/warren/internal/chrelease"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -20,8 +22,8 @@ import (
 type Need struct {
 	// Release is as [vmm.Release] names it. Build is empty if any of that release will do.
 	Release, Build string
-	// Program is a running machine's executable.
-	Program string
+	// Program is a running machine's executable, and Version what its record says that is.
+	Program, Version string
 }
 
 // Keep copies the current build, and those that are needed, into the data directory, where nothing that
@@ -32,7 +34,19 @@ func (c Config) Keep(ctx context.Context, current vmm.Driver, needs []Need) (_ v
 		// What Cloud Hypervisor has saved stays resumable while the node runs QEMU.
 		return current, nil, nil
 	}
-	builds := append([]cloudhypervisor.Build{build}, neededOf(build, c.atHand(ctx, needs), needs)...)
+	atHand := c.atHand(ctx)
+	for _, need := range needs {
+		if need.Program == "" || slices.ContainsFunc(atHand, need.isMetBy) {
+			continue
+		}
+		rescued, err := c.rescue(need)
+		if err != nil {
+			c.Log.Warn("a running machine's Cloud Hypervisor "+need.Version+" can't be kept", "error", err)
+			continue
+		}
+		atHand = append(atHand, rescued)
+	}
+	builds := append([]cloudhypervisor.Build{build}, neededOf(build, atHand, needs)...)
 	for i := range builds {
 		copied, err := c.copyIn(builds[i])
 		if err != nil {
@@ -49,7 +63,7 @@ func (c Config) Keep(ctx context.Context, current vmm.Driver, needs []Need) (_ v
 		}
 		if err != nil {
 			c.Log.Warn("memory that Cloud Hypervisor "+build.Version+" saved may not resume", "reason", err)
-			methods = cloudhypervisor.Methods{}
+			methods = cloudhypervisor.Untested
 		}
 		older = append(older, cloudhypervisor.New(build, methods))
 	}
@@ -57,23 +71,46 @@ func (c Config) Keep(ctx context.Context, current vmm.Driver, needs []Need) (_ v
 }
 
 // atHand describes every build that can be found, the node's own copies first.
-func (c Config) atHand(ctx context.Context, needs []Need) (builds []cloudhypervisor.Build) {
-	paths := slices.Concat(c.kept(), c.Candidates())
-	for _, need := range needs {
-		paths = append(paths, need.Program)
-	}
-	var seen []os.FileInfo
-	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil || slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(other, info) }) {
-			continue
-		}
-		seen = append(seen, info)
+func (c Config) atHand(ctx context.Context) (builds []cloudhypervisor.Build) {
+	for _, path := range slices.Concat(c.kept(), c.Candidates()) {
 		if build, err := c.identify(ctx, path); err == nil {
 			builds = append(builds, build)
 		}
 	}
 	return builds
+}
+
+func (n Need) isMetBy(b cloudhypervisor.Build) bool {
+	if n.Build != "" {
+		return b.Digest == n.Build
+	}
+	return vmm.Release(CloudHypervisor, b.Version) == n.Release
+}
+
+// rescue copies the program of a running machine. A guest that has taken that over may have had it
+// execute another, so only a file of root's will do, and it is never run outside a jail.
+func (c Config) rescue(need Need) (build cloudhypervisor.Build, err error) {
+	f, err := os.Open(need.Program)
+	if err != nil {
+		return build, err
+	}
+	defer f.Close()
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(f.Fd()), &stat); err != nil {
+		return build, err
+	}
+	if int(stat.Uid) != os.Geteuid() || stat.Mode&0o022 != 0 {
+		return build, errors.New("its program is not root's alone")
+	}
+	build = cloudhypervisor.Build{Path: fmt.Sprintf("/proc/self/fd/%d", f.Fd()), Version: need.Version}
+	if build.Digest, err = digestOf(build.Path); err != nil {
+		return build, err
+	}
+	if !need.isMetBy(build) {
+		return build, errors.New("its program is not the one that it was started with")
+	}
+	build.Path, err = c.copyIn(build)
+	return build, err
 }
 
 // neededOf picks, besides the current build, each need's own, or else one of its release.

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/hostcheck"
@@ -24,10 +26,15 @@ const (
 	// verdictVersion changes with the format, and with what a build is tested for. A verdict of any other is made again.
 	verdictVersion = 1
 	trialDir       = "trial"
+	// trialBytes is more than a test writes.
+	trialBytes = 400 << 20
 )
 
 // ErrUntested means that this host, or this user, can't run any build.
 var ErrUntested = errors.New("untested")
+
+// errNoRoom is an [ErrUntested] for a disk that is too full.
+var errNoRoom = fmt.Errorf("%w, since that takes %d MiB of disk", ErrUntested, trialBytes>>20)
 
 // verdict says that a build has passed. Its file is named for all that the result depends on. A
 // failure is not kept, since it may have been the host's, and over by the next try.
@@ -56,24 +63,43 @@ func (c Config) Qualify(ctx context.Context, build cloudhypervisor.Build) (metho
 		return v.Methods, nil
 	}
 
+	place := cmp.Or(c.DataDir, c.Assets.Dir)
+	if !hasRoom(place) {
+		return methods, fmt.Errorf("%s is %w in %s", name, errNoRoom, place)
+	}
 	c.Log.Info("testing " + name)
 	began := time.Now()
-	methods, err = qualify.Run(ctx, qualify.Config{
-		Dir: filepath.Join(cmp.Or(c.DataDir, c.Assets.Dir), trialDir), Kernel: c.Assets.Kernel, Initramfs: initramfs.Bytes(),
+	result, err := qualify.Run(ctx, qualify.Config{
+		Dir: filepath.Join(place, trialDir), Kernel: c.Assets.Kernel, Initramfs: initramfs.Bytes(),
 		Timeout: cmp.Or(c.BootTimeout, 2*time.Minute), Log: c.Log,
 	}, build)
-	if _, failed := errors.AsType[*qualify.Failure](err); failed && ctx.Err() == nil {
-		c.forget(file)
+	methods = result.Methods
+	_, failed := errors.AsType[*qualify.Failure](err)
+	switch {
+	case errors.Is(err, unix.ENOSPC):
+		return methods, fmt.Errorf("%s is %w in %s", name, errNoRoom, place)
+	case failed && ctx.Err() == nil:
+		if !result.TimedOut {
+			c.forget(file)
+		}
 		return methods, fmt.Errorf("%s is refused: %w", name, err)
-	}
-	if err != nil {
+	case err != nil:
 		return methods, fmt.Errorf("%s is %w: %w", name, ErrUntested, err)
 	}
 	c.Log.Info("Cloud Hypervisor "+build.Version+" works here", "methods", methods, "took", time.Since(began).Round(time.Millisecond))
+	if result.TimedOut {
+		// The host may only have been busy, so the next test may find better methods.
+		return methods, nil
+	}
 	if err := c.remember(file, verdict{Version: verdictVersion, Release: build.Version, Methods: methods}); err != nil {
 		c.Log.Warn("the result can't be stored, so the test will run again", "error", err)
 	}
 	return methods, nil
+}
+
+func hasRoom(dir string) bool {
+	var disk unix.Statfs_t
+	return unix.Statfs(dir, &disk) != nil || int64(disk.Bavail)*disk.Bsize >= trialBytes
 }
 
 func isELF(path string) bool {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/internal/chrelease"
+	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor"
 )
@@ -46,26 +47,40 @@ func step(name string, err error) error {
 	return &Failure{Step: name, Err: err}
 }
 
-// Run returns the best methods that work with a build. If none do, the error is a [Failure].
-func Run(ctx context.Context, c Config, build cloudhypervisor.Build) (methods cloudhypervisor.Methods, err error) {
+// Result is what a test found.
+type Result struct {
+	// Methods are the best that work.
+	Methods cloudhypervisor.Methods
+	// TimedOut says that something was given up because a guest was too slow, which a busy host can cause.
+	TimedOut bool
+}
+
+// errSlow means that a guest had answered, and then didn't in time.
+var errSlow = errors.New("the guest didn't answer")
+
+// Run tests a build. If no methods work with it, the error is a [Failure].
+func Run(ctx context.Context, c Config, build cloudhypervisor.Build) (_ Result, err error) {
 	r, err := openRig(ctx, c, build)
 	if err != nil {
-		return methods, err
+		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, r.close(context.WithoutCancel(ctx))) }()
 
 	// A build ignores the request for a device that it doesn't know.
-	methods = cloudhypervisor.Methods{GenerationID: true, CopyOnWrite: true, Reclaim: cloudhypervisor.ReclaimBySkippingHoles}
+	methods := cloudhypervisor.Methods{GenerationID: true, CopyOnWrite: true, Reclaim: cloudhypervisor.ReclaimBySkippingHoles}
 	found, err := r.findMethods(ctx, methods)
 	if err != nil && ctx.Err() == nil {
 		r.giveUp("the first choice of methods", err)
 		// A build that opens its files in another order, or whose VMGenID is at fault, may do without those.
-		methods.GenerationID = errors.Is(err, vmm.ErrUnknownOrder)
-		methods.Reclaim = cloudhypervisor.ReclaimNothing
+		if errors.Is(err, vmm.ErrUnknownOrder) {
+			methods.Reclaim = cloudhypervisor.ReclaimNothing
+		} else {
+			methods.GenerationID = false
+		}
 		found, err = r.findMethods(ctx, methods)
 	}
 	if err != nil {
-		return found, err
+		return Result{TimedOut: r.timedOut}, err
 	}
 	// A guest gets no flawed device, even this one.
 	if chrelease.PmemFlaw(build.Version) == "" {
@@ -73,12 +88,13 @@ func Run(ctx context.Context, c Config, build cloudhypervisor.Build) (methods cl
 		found.Pmem = err == nil
 		r.giveUp("pmem", err)
 	}
-	return found, context.Cause(ctx)
+	return Result{Methods: found, TimedOut: r.timedOut}, context.Cause(ctx)
 }
 
 // giveUp does nothing for a nil error.
 func (r *rig) giveUp(method string, err error) {
 	if err != nil {
+		r.timedOut = r.timedOut || errors.Is(err, errSlow) || errors.Is(err, boot.ErrSilent)
 		r.Log.Info("a method doesn't work with this build", "method", method, "reason", err)
 	}
 }

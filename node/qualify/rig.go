@@ -39,6 +39,8 @@ type rig struct {
 	host *vmm.Host
 	// names counts the paths that have been given out.
 	names int
+	// timedOut is for [Result.TimedOut].
+	timedOut bool
 }
 
 func openRig(ctx context.Context, c Config, build cloudhypervisor.Build) (_ *rig, err error) {
@@ -195,7 +197,7 @@ func (g *guest) end(ctx context.Context) { _ = g.Destroy(context.WithoutCancel(c
 func (g *guest) call(ctx context.Context, do func(context.Context) error) error {
 	ctx, cancel := g.While(ctx)
 	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, g.booter.Timeout, fmt.Errorf("the guest didn't answer within %s", g.booter.Timeout))
+	ctx, cancel = context.WithTimeoutCause(ctx, g.booter.Timeout, fmt.Errorf("%w within %s", errSlow, g.booter.Timeout))
 	defer cancel()
 	err := do(ctx)
 	if err != nil && ctx.Err() != nil {

@@ -20,6 +20,9 @@ type Methods struct {
 	Pmem bool `json:"pmem"`
 }
 
+// Untested are the methods for a build that has to run although it couldn't be tested. Each machine checks them as it starts.
+var Untested = Methods{Reclaim: ReclaimBySkippingHoles}
+
 // Reclaim is a way of giving back the memory that a guest frees.
 type Reclaim string
 
