@@ -3,14 +3,15 @@ package vmm_test
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -42,7 +43,7 @@ func TestCapturesMissNoPage(t *testing.T) {
 		t.Fatal("WARREN_TEST_ROUNDS must be a number above zero")
 	}
 	b := vmmtest.New(t)
-	shape := warren.Shape{VCPUs: 2, MemBytes: 256 << 20, FSCapacityBytes: 32 << 20}
+	shape := warren.Shape{VCPUs: min(2, runtime.NumCPU()), MemBytes: 256 << 20, FSCapacityBytes: 32 << 20}
 	parent := b.Run(t, b.Spec(t, vmm.TemplateBoot, shape), "parent")
 	parent.Sh(t, "cat >/dev/shm/load.py <<'END'\n"+read(t, "testdata/load.py")+"END")
 	g := newBusyGuest(t, b.Run(t, b.Template(t, parent)(), "busy"))
@@ -57,6 +58,7 @@ func TestCapturesMissNoPage(t *testing.T) {
 		g.awaitLoad(t)
 		r := round{number: i, freeze: i&1 == 0, readFirst: i&2 != 0, dir: filepath.Join(b.Dir, fmt.Sprint("capture-", i))}
 		saved := r.capture(t, g.Guest, memory)
+		t.Logf("capture %d matches, with %d MiB dirty", i, saved.Diff.Bytes()>>20)
 		dirty += saved.Diff.Bytes()
 		givenBack += pagesOnlyIn(last, saved.Diff)
 		last = saved.Diff
@@ -100,6 +102,8 @@ func (r round) capture(t *testing.T, g *vmmtest.Guest, memory []byte) vmm.Saved 
 	if r.freeze {
 		testenv.Must(t, g.Agent.Freeze(ctx, wire.Never))
 	}
+	stopSending := sendDatagrams(t, g)
+	defer stopSending()
 	testenv.Must(t, g.Pause(ctx))
 
 	var firstDisk []byte
@@ -214,7 +218,6 @@ func newBusyGuest(t *testing.T, guest *vmmtest.Guest) *busyGuest {
 	sockets, err := g.Sockets()
 	testenv.Must(t, err)
 	g.serving.Go(func() { g.echo(sockets.TCP) })
-	g.serving.Go(func() { sendDatagrams(sockets.DNS) })
 	t.Cleanup(func() {
 		sockets.Close()
 		g.serving.Wait()
@@ -246,17 +249,29 @@ func (g *busyGuest) echo(listener net.Listener) {
 	}
 }
 
-// sendDatagrams keeps packets coming to the guest while it is frozen or paused, which TCP wouldn't. It ends when the socket is closed.
-func sendDatagrams(socket *net.UDPConn) {
-	discard := &net.UDPAddr{IP: net.ParseIP(wire.GuestIP), Port: 9}
-	packet := make([]byte, 1400)
-	for {
-		_, _ = rand.Read(packet)
-		_, err := socket.WriteToUDP(packet, discard)
-		if errors.Is(err, net.ErrClosed) {
-			return
+// sendDatagrams keeps packets coming to a guest that is frozen or paused, which TCP wouldn't.
+// A steady stream would leave an emulated guest time for nothing else.
+func sendDatagrams(t *testing.T, g *vmmtest.Guest) (stop func()) {
+	t.Helper()
+	sockets, err := g.Sockets()
+	testenv.Must(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	var sending sync.WaitGroup
+	sending.Go(func() {
+		discard := &net.UDPAddr{IP: net.ParseIP(wire.GuestIP), Port: 9}
+		packet := make([]byte, 1400)
+		// The gaps grow, so that packets come thickest around the pause, and go on coming after it.
+		for gap := 100 * time.Microsecond; vmm.Sleep(ctx, gap) == nil; gap += gap / 16 {
+			_, _ = rand.Read(packet)
+			if _, err := sockets.DNS.WriteToUDP(packet, discard); err != nil {
+				t.Errorf("send the guest a datagram: %v", err)
+				return
+			}
 		}
-		time.Sleep(5 * time.Millisecond)
+	})
+	return func() {
+		cancel()
+		sending.Wait()
 	}
 }
 
@@ -265,12 +280,11 @@ func (g *busyGuest) awaitLoad(t *testing.T) {
 	t.Helper()
 	const enough = 64 << 10
 	echoed, written := g.echoed.Load(), g.written(t)
-	testenv.Eventually(t, "the guest uses its network and its disk", func() bool {
-		if ended(g.Machine) {
-			t.Fatal(g.Ending())
-		}
-		return g.echoed.Load() > echoed+enough && g.written(t).After(written)
-	})
+	testenv.Eventually(t, "the guest uses its network", func() bool { return ended(g.Machine) || g.echoed.Load() > echoed+enough })
+	testenv.Eventually(t, "the guest uses its disk", func() bool { return ended(g.Machine) || g.written(t).After(written) })
+	if ended(g.Machine) {
+		t.Fatal(g.Ending())
+	}
 }
 
 // written is when the hypervisor last wrote to the guest's disk.

@@ -1,15 +1,13 @@
 """Keeps a guest's disk, network and free memory busy, and checks all that it reads back.
 
-Its arguments are the address and port of an echo server. It appends what goes wrong to /dev/shm/wrong.
+Its arguments are the address and port of an echo server. It prints only what goes wrong.
 """
 
 import mmap
 import os
 import socket
 import sys
-import threading
 import time
-import traceback
 
 PAGE = 4096
 BLOCK = 256 << 10
@@ -65,7 +63,7 @@ def echo(server):
 
 def use_memory():
     """The guest reports pages as free two seconds after they are, and later takes them again."""
-    size = 16 << 20
+    size = 8 << 20
     while True:
         marks = os.urandom(size // PAGE)
         with fresh(size) as memory:
@@ -76,11 +74,6 @@ def use_memory():
         time.sleep(3)
 
 
-def report(failure):
-    with open("/dev/shm/wrong", "a") as wrong:
-        traceback.print_exception(failure.exc_value, file=wrong)
-
-
-threading.excepthook = report
 for work, args in (use_disk, ["/one"]), (use_disk, ["/two"]), (use_network, []), (use_memory, []):
-    threading.Thread(target=work, args=args).start()
+    if os.fork() == 0:
+        work(*args)
