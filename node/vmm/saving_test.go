@@ -34,6 +34,8 @@ const (
 	roundsPerClone = 5
 )
 
+var kernelFault = regexp.MustCompile(`(WARNING|BUG|Oops): .*`)
+
 // Each round captures a busy guest, and compares the capture with all of the paused machine's
 // memory and disk. Every few rounds a clone of the capture takes over, and its load goes on
 // checking its own data. WARREN_TEST_ROUNDS sets how many rounds there are.
@@ -45,6 +47,8 @@ func TestCapturesMissNoPage(t *testing.T) {
 	b := vmmtest.New(t)
 	shape := warren.Shape{VCPUs: min(2, runtime.NumCPU()), MemBytes: 256 << 20, FSCapacityBytes: 32 << 20}
 	parent := b.Run(t, b.Spec(t, vmm.TemplateBoot, shape), "parent")
+	// A warning from before any capture is none of this test's business.
+	t.Logf("warnings at boot: %q", kernelFault.FindAllString(parent.Sh(t, "dmesg --read-clear"), -1))
 	parent.Sh(t, "cat >/dev/shm/load.py <<'END'\n"+read(t, "testdata/load.py")+"END")
 	g := newBusyGuest(t, b.Run(t, b.Template(t, parent)(), "busy"))
 	g.Sh(t, "touch /dev/shm/wrong; python3 /dev/shm/load.py "+wire.HostIP+" 7 &>>/dev/shm/wrong &")
@@ -298,9 +302,10 @@ func (g *busyGuest) written(t *testing.T) time.Time {
 // end checks that neither the load nor the guest's kernel has met a fault, and destroys the machine.
 func (g *busyGuest) end(t *testing.T) {
 	t.Helper()
-	// The bits are the kernel's marks for a bad page, an oops and a warning.
-	const faults = "cat /dev/shm/wrong; echo $(( $(</proc/sys/kernel/tainted) & (1<<5 | 1<<7 | 1<<9) ))"
-	testenv.Equal(t, "the guest's faults", g.Sh(t, faults), "0")
+	testenv.Equal(t, "the load's complaints", g.Sh(t, "cat /dev/shm/wrong"), "")
+	if log := g.Sh(t, "dmesg"); kernelFault.MatchString(log) {
+		t.Errorf("the guest's kernel met a fault:\n%s", log)
+	}
 	testenv.Must(t, g.Destroy(t.Context()))
 	testenv.Must(t, os.Remove(g.Spec.Disk))
 }
