@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -101,7 +102,12 @@ func (m *Machine) Ending() error {
 	// The last words may still be in the pipe.
 	_ = m.output.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
 	<-m.copied
-	return m.Failure("%s %s%s", m.host.Name, m.process.Ending(), m.console.LastWords())
+	words := m.console.LastWords()
+	// That is EFAULT, with which KVM refuses a write to a read-only mapping.
+	if m.record.Saved.RootOnPmem && strings.Contains(words, "VCPU error Error(14)") {
+		words = ", probably because its guest wrote to /dev/pmem0, which is read-only" + words
+	}
+	return m.Failure("%s %s%s", m.host.Name, m.process.Ending(), words)
 }
 
 // While returns a context that ends when the machine does, with [Machine.Ending] as its cause.

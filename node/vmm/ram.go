@@ -102,23 +102,34 @@ func findMappings(maps io.Reader, size int64) (found []mapping, err error) {
 }
 
 // dirty lists the pages that are no longer the file's.
+//
+// It takes every page that either of two readings shows. Before Linux 6.5, if the host unmaps a huge page
+// of the file just as a reading reaches it, pagemap leaves its entries out and moves the later ones up.
 func (r *ram) dirty() (diff cowfs.Diff, err error) {
-	const entryBytes = 8
-	buf := make([]byte, 16384*entryBytes)
+	const entryBytes, batchBytes = 8, 16384 * 8
+	first, second := make([]byte, batchBytes), make([]byte, batchBytes)
 	for _, m := range r.mappings {
 		for done := int64(0); done < m.length; {
-			entries := buf[:min(int64(len(buf)), (m.length-done)/pageBytes*entryBytes)]
-			if _, err := r.pagemap.ReadAt(entries, (m.address+done)/pageBytes*entryBytes); err != nil {
-				return nil, fmt.Errorf("find the guest's dirty pages: %w", err)
+			size := min(batchBytes, (m.length-done)/pageBytes*entryBytes)
+			for _, entries := range [][]byte{first, second} {
+				if _, err := r.pagemap.ReadAt(entries[:size], (m.address+done)/pageBytes*entryBytes); err != nil {
+					return nil, fmt.Errorf("find the guest's dirty pages: %w", err)
+				}
 			}
-			for ; len(entries) > 0; entries, done = entries[entryBytes:], done+pageBytes {
-				if e := binary.LittleEndian.Uint64(entries); e&pageSwapped != 0 || e&(pagePresent|pageOfFile) == pagePresent {
+			for i := int64(0); i < size; i += entryBytes {
+				if isDirty(first[i:]) || isDirty(second[i:]) {
 					diff.Add(m.offset+done, pageBytes)
 				}
+				done += pageBytes
 			}
 		}
 	}
 	return diff, nil
+}
+
+func isDirty(entry []byte) bool {
+	bits := binary.LittleEndian.Uint64(entry)
+	return bits&pageSwapped != 0 || bits&(pagePresent|pageOfFile) == pagePresent
 }
 
 func (r *ram) ReadAt(p []byte, offset int64) (int, error)  { return r.move(p, offset, r.mem.ReadAt) }
