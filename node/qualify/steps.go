@@ -164,7 +164,7 @@ func (r *rig) checkReclaim(ctx context.Context, methods cloudhypervisor.Methods,
 	}
 	ctx, stop := g.While(ctx)
 	defer stop()
-	for deadline := time.Now().Add(max(reportWait, c.filled)); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(max(reportWait, c.filled/4)); time.Now().Before(deadline); {
 		now, err := g.Usage()
 		if err != nil {
 			return err
