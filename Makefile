@@ -76,7 +76,7 @@ test-lab-captures:
 
 test-lab-releases: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./internal/cpuid ./node/drivers ./e2e
-	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/cpuid.test -test.v; cd node/drivers; $(CACHE)/bin/drivers.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 1h -test.run ^TestReleases'
+	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/cpuid.test -test.v; cd node/drivers; $(CACHE)/bin/drivers.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 1h -test.run "^TestReleases|^TestDoctorFullRuns"'
 
 test-examples: test-parts
 	@scripts/tools.sh examples

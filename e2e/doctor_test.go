@@ -84,7 +84,7 @@ func trialIsGone(t *testing.T, dataDir string) {
 	testenv.Fails(t, err, fs.ErrNotExist)
 }
 
-func TestCoreDoctorFullRunsTheMainJobBesideANode(t *testing.T) {
+func TestDoctorFullRunsTheMainJobBesideANode(t *testing.T) {
 	n := commonNode(t)
 	u := newUser(t, n)
 	sb := u.create(client.SandboxSpec{Name: "private-" + strings.ToLower(rand.Text())})
