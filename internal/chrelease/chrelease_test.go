@@ -1,18 +1,19 @@
-package chrelease
+package chrelease_test
 
 import (
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/warren-sandbox/warren/internal/chrelease"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
 func TestBuildsOfOneReleaseHaveOneName(t *testing.T) {
 	ask := func(says string) (string, error) {
-		path := filepath.Join(t.TempDir(), Program)
+		path := filepath.Join(t.TempDir(), chrelease.Program)
 		testenv.Must(t, os.WriteFile(path, []byte("#!/bin/sh\necho '"+says+"'\n"), 0o755))
-		return Of(t.Context(), path)
+		return chrelease.Of(t.Context(), path)
 	}
 	for _, spelling := range []string{"v53.0", "v53.0.0", "v53.0-0-g1a2b3c", "v53.0-dirty", "v53.0\nMigration Protocol Versions: 0"} {
 		version, err := ask("cloud-hypervisor " + spelling)
@@ -28,6 +29,6 @@ func TestOnlyReleasesWithTheFixHaveSoundPmem(t *testing.T) {
 		"v52.1": true, "v53.0": true, "v54.0": true, "": true,
 		"v53.1": false, "v53.10": false, "v54.1": false, "v55.0": false, "v100.0": false,
 	} {
-		testenv.Equal(t, version, PmemFlaw(version) != "", flawed)
+		testenv.Equal(t, version, chrelease.PmemFlaw(version) != "", flawed)
 	}
 }
