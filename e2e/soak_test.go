@@ -104,7 +104,7 @@ func TestSoak(t *testing.T) {
 	}
 	// Each user's template and copy of the root disk stay in the cache.
 	for _, s := range soakers {
-		s.user.remove(s.create(client.SandboxSpec{}))
+		s.remove(s.create(client.SandboxSpec{}))
 	}
 	before := holdings(t, n)
 

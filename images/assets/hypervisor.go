@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// VerdictsDir, in the assets directory, is for the results of testing hypervisors.
+	// VerdictsDir is the assets' folder for the results of testing hypervisors.
 	VerdictsDir = "qualified"
 
 	hypervisorFile = chrelease.Program
