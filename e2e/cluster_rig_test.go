@@ -90,6 +90,8 @@ func (f *fleet) settle() {
 	running := slices.DeleteFunc(slices.Clone(f.nodes), (*member).Exited)
 	for _, m := range running {
 		must(f.t, m.AwaitReady(f.t.Context()))
+	}
+	for _, m := range running {
 		testenv.Eventually(f.t, "node "+m.name+" sees the others", func() bool {
 			nodes, err := m.Admin.Nodes(f.t.Context())
 			ready, voters := 0, 0
