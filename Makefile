@@ -68,8 +68,8 @@ test-long: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 1h -v -run '$(LONG_TESTS)' ./e2e
 
 test-lab: lab-parts
-	$(GO) test -c -o $(CACHE)/bin/ ./node/hostcheck ./node/vmm ./e2e
-	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/hostcheck.test; cd node/vmm; $(CACHE)/bin/vmm.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
+	$(GO) test -c -o $(CACHE)/bin/ ./node/hostcheck ./node/vmm/jail ./node/vmm ./e2e
+	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/hostcheck.test; $(CACHE)/bin/jail.test; cd node/vmm; $(CACHE)/bin/vmm.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
 
 test-lab-captures:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause'
