@@ -160,6 +160,7 @@ func TestAFullDisk(t *testing.T) {
 	// With nothing left, a guest's write must wait, and not fail.
 	_, err = u.Run(t.Context(), survivor.ID, client.Command{Line: "head -c 8M /dev/urandom >/written; sync"})
 	fails(t, err, nil, "disk is full", "held")
+	u.awaitShown(survivor, warren.SandboxUnreachable)
 
 	must(t, errors.Join(filler.Truncate(0), filler.Sync()))
 	u.awaitShown(survivor, warren.SandboxReady)

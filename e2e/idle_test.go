@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -127,5 +128,32 @@ func TestLongCheckpointsDoNotKeepASandboxFromGoingIdle(t *testing.T) {
 	u.await(sb, "it has a checkpoint", func(sb warren.Sandbox) bool { return !sb.CheckpointAt.IsZero() })
 	u.setIdleTTL(sb, 20)
 	u.await(sb, "it has gone idle", func(sb warren.Sandbox) bool { return sb.Paused })
+	recall(u)
+}
+
+func TestLongACommandRunsWheneverInAPauseItArrives(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, commonNode(t))
+	sb := u.create(client.SandboxSpec{IdleTTLSeconds: new(0)})
+	recall := u.remember(sb)
+	began := time.Now()
+	must(t, u.PauseSandbox(t.Context(), sb.ID))
+	onePause := time.Since(began)
+	u.sh(sb, "true")
+
+	// The requests to the guest and the hypervisor come early in a pause.
+	const tries = 120
+	for try := range tries {
+		paused := make(chan error, 1)
+		go func() { paused <- u.PauseSandbox(t.Context(), sb.ID) }()
+		for u.status(sb) != warren.SandboxStopped {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(onePause / 8 * time.Duration(try) / tries)
+		testenv.Equal(t, "the output", u.sh(sb, "echo ran"), "ran")
+		if err := <-paused; err != nil {
+			fails(t, err, warren.ErrConflict, "woke")
+		}
+	}
 	recall(u)
 }

@@ -43,8 +43,8 @@ func Run() error {
 	}
 	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}, uploaded: uploaded}
 	deferCollections()
-	for {
-		go s.serve(accept())
+	for serial := uint64(1); ; serial++ {
+		go s.serve(serial, accept())
 	}
 }
 

@@ -29,11 +29,19 @@ type machine struct {
 	plan clone.Plan
 	// abandoned thaws the guest if the host never does.
 	abandoned *time.Timer
+	// lastThaw is the serial number of the newest call that has thawed the guest.
+	lastThaw uint64
 }
 
-func (m *machine) freeze(f wire.Freeze) error {
+var errOvertaken = errors.New("the host has thawed the guest since it asked for this freeze")
+
+// freeze refuses a call that is older than a thaw. The host has given up on such a one, and nothing would undo it.
+func (m *machine) freeze(serial uint64, f wire.Freeze) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if serial < m.lastThaw {
+		return errOvertaken
+	}
 	if err := m.load.Freeze(); err != nil {
 		return errors.Join(fmt.Errorf("freeze the workload: %w", err), m.run())
 	}
@@ -50,7 +58,7 @@ func (m *machine) freeze(f wire.Freeze) error {
 	m.open = system.FindConnections()
 	m.stopTimer()
 	if f.ThawAfter > 0 {
-		m.abandoned = time.AfterFunc(f.ThawAfter, func() { _ = m.thaw() })
+		m.abandoned = time.AfterFunc(f.ThawAfter, func() { _ = m.thaw(serial) })
 	}
 	return nil
 }
@@ -61,9 +69,10 @@ func (m *machine) stopTimer() {
 	}
 }
 
-func (m *machine) thaw() error {
+func (m *machine) thaw(serial uint64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.lastThaw = max(m.lastThaw, serial)
 	m.stopTimer()
 	return m.run()
 }
@@ -76,9 +85,10 @@ func (m *machine) run() error {
 
 // afterRestore leaves the workload frozen if it fails, since a clone must never
 // run with its template's random state.
-func (m *machine) afterRestore(id wire.Identity) error {
+func (m *machine) afterRestore(serial uint64, id wire.Identity) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.lastThaw = max(m.lastThaw, serial)
 	m.stopTimer()
 	if err := system.Adopt(id); err != nil {
 		return err
@@ -114,8 +124,8 @@ func (m *machine) diverge() error {
 	return clone.RunHooks(system.CgroupDir)
 }
 
-func (m *machine) shutDown() error {
-	if err := m.thaw(); err != nil {
+func (m *machine) shutDown(serial uint64) error {
+	if err := m.thaw(serial); err != nil {
 		return err
 	}
 	m.load.End()

@@ -30,6 +30,9 @@ type server struct {
 
 // call is one connection from the host.
 type call struct {
+	// serial counts the connections in the order that the host made them. Their calls may be read in any order.
+	serial uint64
+
 	conn io.ReadWriteCloser
 	in   *wire.Reader
 	// ownsInput is set once a goroutine reads in until the host hangs up.
@@ -40,9 +43,9 @@ type call struct {
 	hello []byte
 }
 
-func (s *server) serve(conn io.ReadWriteCloser) {
+func (s *server) serve(serial uint64, conn io.ReadWriteCloser) {
 	defer conn.Close()
-	c := &call{conn: conn, in: wire.NewReader(conn)}
+	c := &call{serial: serial, conn: conn, in: wire.NewReader(conn)}
 	s.calls.Store(c, nil)
 	defer s.calls.Delete(c)
 	c.hello = wire.Hello{Version: wire.Version, Capabilities: capabilities}.Append(nil)
@@ -74,13 +77,13 @@ func (s *server) dispatch(c *call) error {
 	case wire.CallHello:
 		return c.reply(nil, nil)
 	case wire.CallFreeze:
-		return with(c, func(c *call, f wire.Freeze) error { return c.reply(nil, s.machine.freeze(f)) })
+		return with(c, func(c *call, f wire.Freeze) error { return c.reply(nil, s.machine.freeze(c.serial, f)) })
 	case wire.CallThaw:
-		return c.reply(nil, s.machine.thaw())
+		return c.reply(nil, s.machine.thaw(c.serial))
 	case wire.CallAfterRestore:
 		return with(c, s.afterRestore)
 	case wire.CallShutdown:
-		return c.reply(nil, s.shutDown())
+		return c.reply(nil, s.shutDown(c))
 	case wire.CallActivity:
 		return c.reply(s.commands.Activity(), nil)
 	case wire.CallExec:
@@ -116,14 +119,14 @@ func (s *server) afterRestore(c *call, id wire.Identity) error {
 			return true
 		})
 	}
-	return c.reply(nil, s.machine.afterRestore(id))
+	return c.reply(nil, s.machine.afterRestore(c.serial, id))
 }
 
 // shutDown holds its answer back for the commands' exits, since the host ends the machine once it has it.
-func (s *server) shutDown() error {
+func (s *server) shutDown(c *call) error {
 	awaitFollowers := s.commands.Stopping()
 	defer awaitFollowers(time.Second)
-	return s.machine.shutDown()
+	return s.machine.shutDown(c.serial)
 }
 
 var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; shut the sandbox down and start it to get a new one")

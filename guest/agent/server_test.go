@@ -17,7 +17,7 @@ func TestAnAgentRefusesWhatIsNewerThanItIs(t *testing.T) {
 		"call":       wire.Append(wire.Hello{Version: wire.Version}.Append(nil), 200, nil),
 	} {
 		host, guest := net.Pipe()
-		go new(server).serve(guest)
+		go new(server).serve(1, guest)
 		_, err := host.Write(opening)
 		testenv.Must(t, err)
 		in := wire.NewReader(host)

@@ -152,17 +152,26 @@ func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) 
 	return m.Failure("%s: %w", m.host.Name, err)
 }
 
+// change is [Machine.drive] for a request that changes the state of a machine that is in use. Once that is
+// sent, ctx no longer ends the wait: the hypervisor might act on it after a later request that undoes it.
+func (m *Machine) change(ctx context.Context, request func(context.Context, Dir) error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return m.drive(context.WithoutCancel(ctx), request)
+}
+
 // Pause stops the guest's processors.
 func (m *Machine) Pause(ctx context.Context) error {
 	m.answering.Store(false)
 	m.paused.Store(true)
-	return m.drive(ctx, m.driver.Pause)
+	return m.change(ctx, m.driver.Pause)
 }
 
 // Resume lets the guest run, whether or not it was paused.
 func (m *Machine) Resume(ctx context.Context) error {
 	m.paused.Store(false)
-	return m.drive(ctx, m.driver.Resume)
+	return m.change(ctx, m.driver.Resume)
 }
 
 // Destroy ends the machine, and removes all that was made for it. The writable

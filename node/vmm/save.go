@@ -89,7 +89,7 @@ func (m *Machine) mountState() (*jail.Scratch, error) {
 }
 
 func (m *Machine) saveDevices(ctx context.Context, state *jail.Scratch) error {
-	return m.drive(ctx, func(ctx context.Context, _ Dir) error { return m.driver.Save(ctx, Dir(state.WorkDir())) })
+	return m.change(ctx, func(ctx context.Context, _ Dir) error { return m.driver.Save(ctx, Dir(state.WorkDir())) })
 }
 
 // ShareMemory gives a memory file the mode with which clones can map it.
