@@ -21,7 +21,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/phase"
-	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -29,7 +29,7 @@ const firstLine, firstOutput = "echo ready", "ready\n"
 
 // floor restores one of a node's templates in this process, with no node.
 type floor struct {
-	boot.Booter
+	booter
 	dir, template, root string
 	shape               warren.Shape
 	run                 warren.RunConfig
@@ -75,8 +75,8 @@ func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sand
 	if err != nil {
 		return nil, err
 	}
-	f.Timeout, f.Trust = 10*time.Minute, func() wire.Trust { return wire.Trust{CAs: string(cas)} }
-	f.Host, err = vmm.NewHost(config)
+	f.booter, err = newBooter(config)
+	f.Trust = func() wire.Trust { return wire.Trust{CAs: string(cas)} }
 	return f, err
 }
 
@@ -102,7 +102,7 @@ func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
 	var prepared, all sync.WaitGroup
 	prepared.Add(count)
 	start, errs := make(chan struct{}), make([]error, count)
-	specs, machines := make([]vmm.Spec, count), make([]*vmm.Machine, count)
+	specs, machines := make([]vmm.Spec, count), make([]machine.Machine, count)
 	for i := range count {
 		all.Go(func() {
 			ready := sync.OnceFunc(prepared.Done)

@@ -15,7 +15,6 @@ import (
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/images/assets"
-	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -66,7 +65,7 @@ func measureKernel(ctx context.Context, r *rig, m *Measure) error {
 }
 
 // booterOf also returns the default image's root disk.
-func booterOf(ctx context.Context, r *rig, a *assets.Assets) (b boot.Booter, root string, err error) {
+func booterOf(ctx context.Context, r *rig, a *assets.Assets) (b booter, root string, err error) {
 	image, err := images.ReadDir(a.DefaultImage)
 	if err != nil {
 		return b, "", err
@@ -82,12 +81,11 @@ func booterOf(ctx context.Context, r *rig, a *assets.Assets) (b boot.Booter, roo
 		cowfs.Share(ctx, a.Kernel, config.Kernel), cowfs.Share(ctx, image.RootDisk, root)); err != nil {
 		return b, "", err
 	}
-	b.Timeout = 10 * time.Minute
-	b.Host, err = vmm.NewHost(config)
+	b, err = newBooter(config)
 	return b, root, err
 }
 
-func coldBoot(ctx context.Context, booter boot.Booter, root string) (b booted, err error) {
+func coldBoot(ctx context.Context, booter booter, root string) (b booted, err error) {
 	base := filepath.Join(booter.Scope, "machine")
 	spec := vmm.Spec{
 		Dir: base, Root: root, Disk: base + ".disk", Console: vmm.Console(base + ".log"),

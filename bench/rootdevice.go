@@ -76,7 +76,7 @@ func measureRootDevice(ctx context.Context, r *rig, m *Measure) error {
 }
 
 // saveTemplate does as a node does, and returns the spec of a clone.
-func saveTemplate(ctx context.Context, booter boot.Booter, root string) (spec vmm.Spec, err error) {
+func saveTemplate(ctx context.Context, booter booter, root string) (spec vmm.Spec, err error) {
 	dir := filepath.Join(booter.Scope, "template")
 	spec = vmm.Spec{
 		Dir: filepath.Join(booter.Scope, "machine"), Origin: vmm.TemplateBoot, Root: root, Disk: filepath.Join(dir, vmm.DiskFile),
@@ -99,7 +99,7 @@ func saveTemplate(ctx context.Context, booter boot.Booter, root string) (spec vm
 	return spec, machine.SaveTemplate(ctx, dir)
 }
 
-func workInClone(ctx context.Context, booter boot.Booter, spec vmm.Spec) (costs []rootCost, err error) {
+func workInClone(ctx context.Context, booter booter, spec vmm.Spec) (costs []rootCost, err error) {
 	disk := spec.Dir + ".disk"
 	if err := cowfs.Clone(ctx, spec.Disk, disk); err != nil {
 		return nil, err

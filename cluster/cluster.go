@@ -55,6 +55,7 @@ type Config struct {
 	// MinFreeDisk is as in [catalog.Config].
 	MinFreeDisk int64
 	Log         *slog.Logger
+	System      System
 }
 
 // Cluster is this node's part in one.
@@ -97,6 +98,7 @@ type Cluster struct {
 
 // Open opens the catalog, after joining if it is asked to. Call [Cluster.Await] before reading that.
 func Open(ctx context.Context, cfg Config) (_ *Cluster, err error) {
+	cfg.System = cfg.System.withDefaults()
 	c := &Cluster{
 		cfg: cfg, mux: http.NewServeMux(), awaited: make(chan struct{}), stirred: make(chan struct{}, 1), duties: make(chan struct{}, 1),
 		placing: map[string]warren.Usage{}, hints: func() membership.Hints { return membership.Hints{} },
@@ -145,7 +147,7 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 	if err != nil {
 		return err
 	}
-	c.network = peer.NewNetwork(roster)
+	c.network = peer.NewNetwork(roster, c.cfg.System.Dial)
 	c.gossip = membership.New(membership.Config{Network: c.network, Hints: c.ownHints, Changed: c.changed})
 	c.network.Locate = func(name string) string {
 		hints, _ := c.gossip.Of(name)

@@ -42,7 +42,7 @@ func checkName(name string) error {
 
 // listen opens the port, and settles the address that others are to reach it at.
 func (c *Cluster) listen() (net.Listener, error) {
-	l, err := net.Listen("tcp", cmp.Or(c.cfg.Listen, DefaultListen))
+	l, err := c.cfg.System.Listen("tcp", cmp.Or(c.cfg.Listen, DefaultListen))
 	if err != nil {
 		return nil, warren.Errorf(warren.ErrConflict, "--cluster-listen: %w", err)
 	}

@@ -165,7 +165,7 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	if member {
 		patience = 0
 	}
-	in, err := knock(ctx, t, application{
+	in, err := knock(ctx, c.cfg.System.Dial, t, application{
 		Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address, Reads: catalog.FormatVersion, Writes: catalog.OldestWritten,
 	}, patience)
 	switch {
@@ -192,12 +192,12 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	return id, id.Save(c.in(peerDir))
 }
 
-func knock(ctx context.Context, t token, a application, patience time.Duration) (in admission, err error) {
+func knock(ctx context.Context, dial peer.DialFunc, t token, a application, patience time.Duration) (in admission, err error) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(500 * time.Millisecond) {
 		mismatched := 0
 		for _, address := range t.Addresses {
 			bounded, cancel := context.WithTimeout(ctx, max(patience, time.Second))
-			in, err = peer.Call[admission](bounded, peer.Knocker(t.Pin), address, "join/1", a)
+			in, err = peer.Call[admission](bounded, peer.JoinTransport(t.Pin, dial), address, "join/1", a)
 			if cancel(); !errors.Is(err, warren.ErrUnavailable) && !errors.Is(err, peer.ErrNoAnswer) {
 				return in, err
 			} else if _, ok := errors.AsType[peer.Mismatch](err); ok {

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
 )
@@ -22,13 +20,6 @@ const (
 	leaseLife  = 10 * time.Second
 	lostAfter  = 15 * time.Second
 )
-
-// sinceBoot goes on while the machine is suspended, as Go's own clock does not.
-func sinceBoot() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
-	return time.Duration(now.Nano())
-}
 
 // lease is this node's own.
 type lease struct {
@@ -42,7 +33,7 @@ type lease struct {
 
 // Leased reports whether no other node can have taken over this one's sandboxes, unless its catalog says so.
 func (c *Cluster) Leased() bool {
-	return sinceBoot() < time.Duration(c.lease.until.Load()) || !c.Catalog.Clustered()
+	return c.cfg.System.SinceBoot() < time.Duration(c.lease.until.Load()) || !c.Catalog.Clustered()
 }
 
 // WatchLease has watcher called soon after [Cluster.Leased] changes. It must be quick.
@@ -101,7 +92,7 @@ func (c *Cluster) renew(leader string) (err error) {
 	if err := c.Catalog.Reach(ctx, c.lease.owed); err != nil {
 		return err
 	}
-	asked, index := sinceBoot(), uint64(0)
+	asked, index := c.cfg.System.SinceBoot(), uint64(0)
 	if leader == c.Catalog.Node() {
 		index, err = c.grant(ctx, leader)
 	} else {

@@ -22,6 +22,7 @@ import (
 	"github.com/warren-sandbox/warren/control/script"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/internal/fault"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
@@ -86,6 +87,8 @@ type Config struct {
 	// DefaultIdleTTL and DefaultDeleteAfter are the timers of what asks for none. Zero means never.
 	DefaultIdleTTL, DefaultDeleteAfter time.Duration
 	Log                                *slog.Logger
+	// Faults is called at each fault point. It is nil except in tests.
+	Faults fault.Hook
 }
 
 // Control does operations for callers.
@@ -154,6 +157,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	c.cluster.Handle(callScripted, peer.Handler(scripted{c}.here))
 	c.scripts = script.New(script.Config{
 		Cluster: c.cluster, Gate: c.gate, Sandboxes: scripted{c}, Room: c.node.DiskRoom, Dir: cfg.Dir, Engine: cfg.Engine, Log: cfg.Log,
+		Faults: cfg.Faults,
 	})
 	c.scripts.Start()
 	c.cluster.Advance(membership.Serving)

@@ -30,8 +30,9 @@ func (n *Node) takePart() (stop func()) {
 // Facts are the node's, less those of the operator's that it doesn't know.
 func (n *Node) Facts() catalog.Facts {
 	room := n.ledger.Report()
+	hypervisor := n.host.Hypervisor()
 	return catalog.Facts{
-		VMM: n.host.Name, VMMVersion: n.host.Version, Offers: n.captures.Offers(), Older: n.olderReleases(),
+		VMM: hypervisor.Name, VMMVersion: hypervisor.Version, Offers: n.captures.Offers(), Older: n.olderReleases(),
 		Host: n.ledger.Host, Most: warren.Shape{VCPUs: int(room.MaxVCPUs), MemBytes: room.MaxMemBytes},
 	}
 }

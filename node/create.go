@@ -11,7 +11,6 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/placement"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/sandbox"
 )
 
@@ -112,7 +111,7 @@ func (n *Node) Fork(ctx context.Context, parent warren.Sandbox, count int, child
 		return nil, err
 	}
 	defer c.Remove()
-	if err := n.captures.Plan(ctx, c, count); err != nil {
+	if err := n.captures.MergeDiffIfLarge(ctx, c, count); err != nil {
 		return nil, n.ledger.Explain(err)
 	}
 
@@ -127,8 +126,10 @@ func (n *Node) Fork(ctx context.Context, parent warren.Sandbox, count int, child
 			sb := child(record)
 			sb.ID = id
 			spares[i], err = n.Spare(starting, sb, c.Root(), c)
-			waypoint.Pass("child")
-			return err
+			if err != nil {
+				return err
+			}
+			return n.cfg.Faults.Check("child")
 		})
 	}
 	if err := starts.Wait(); err != nil {

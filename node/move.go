@@ -14,7 +14,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/cluster/placement"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/sandbox"
 )
 
@@ -105,7 +104,9 @@ func (n *Node) move(ctx context.Context, id, to string) (disturbed bool, err err
 	if sb, err = n.Leave(ctx, id); err != nil {
 		return true, err
 	}
-	waypoint.Pass("left")
+	if err := n.cfg.Faults.Check("left"); err != nil {
+		return true, err
+	}
 	if _, err = n.offer(ctx, sb, target); err != nil && to == "" {
 		target, err = n.offer(ctx, sb, "")
 	}

@@ -19,11 +19,13 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/internal/fault"
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/pool"
 	"github.com/warren-sandbox/warren/node/replica"
 	"github.com/warren-sandbox/warren/node/sandbox"
@@ -75,13 +77,17 @@ type Config struct {
 	Egress sandbox.Egress
 	Trust  func() wire.Trust
 	Log    *slog.Logger
+	// OpenHost returns what runs the node's machines. Nil means [machine.Open], for real ones.
+	OpenHost func(vmm.Config) (machine.Host, error)
+	// Faults is called at each fault point. It is nil except in tests.
+	Faults fault.Hook
 }
 
 // Node runs this machine's sandboxes.
 type Node struct {
 	*sandbox.Manager
 	cfg       Config
-	host      *vmm.Host
+	host      machine.Host
 	ledger    *capacity.Ledger
 	images    *images.Store
 	captures  *capture.Store
@@ -149,7 +155,10 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	n.host, err = vmm.NewHost(vmm.Config{
+	if cfg.OpenHost == nil {
+		cfg.OpenHost = machine.Open
+	}
+	n.host, err = cfg.OpenHost(vmm.Config{
 		Driver: cfg.Driver, Older: older, RootDevice: cfg.RootDevice, Settings: cfg.Settings,
 		Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, Log: cfg.Log,
 	})
@@ -160,7 +169,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := n.guardDisk(); err != nil {
 		return err
 	}
-	booter := boot.Booter{Host: n.host, Timeout: cfg.BootTimeout, Trust: cfg.Trust}
+	booter := boot.Booter{Host: n.host, Timeout: cfg.BootTimeout, Trust: cfg.Trust, Log: cfg.Log, Faults: cfg.Faults}
 	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger); err != nil {
 		return err
 	}

@@ -114,15 +114,15 @@ func (n *Node) Outdated(snapshot catalog.Snapshot) bool {
 		return false
 	}
 	flawed := Memory{Saved: saved.Saved}.Flaw() != "" && n.cfg.RootDevice != vmm.RootPmem
-	return flawed || saved.Release() != n.host.Release()
+	return flawed || saved.Release() != n.host.Hypervisor().Release()
 }
 
 // olderReleases are those that the node resumes, and starts nothing new on.
 func (n *Node) olderReleases() (older []catalog.OlderRelease) {
-	for _, driver := range n.host.Older {
-		release := driver.Traits().Release()
+	for _, traits := range n.host.OlderHypervisors() {
+		release := traits.Release()
 		kept := catalog.OlderRelease{VMM: release, InUse: slices.Contains(n.ownReleases, release)}
-		if release != n.host.Release() && !slices.Contains(older, kept) {
+		if release != n.host.Hypervisor().Release() && !slices.Contains(older, kept) {
 			older = append(older, kept)
 		}
 	}

@@ -182,14 +182,14 @@ func Call[Out any](ctx context.Context, t http.RoundTripper, node, method string
 	return out, nil
 }
 
-// Knocker carries the calls of a node that has yet to join. Each takes an address in place of a node's name.
-func Knocker(pin string) http.RoundTripper {
+// JoinTransport carries the calls of a node that has yet to join. Each takes an address in place of a node's name.
+func JoinTransport(pin string, dial DialFunc) http.RoundTripper {
 	return &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, host string) (net.Conn, error) {
 		host, _, _ = net.SplitHostPort(host)
 		address, _ := hex.DecodeString(host)
 		ctx, cancel := context.WithTimeout(ctx, connectWait)
 		defer cancel()
-		conn, err := dialTLS(ctx, string(address), Joining, pin, nil)
+		conn, err := dialTLS(ctx, dial, string(address), Joining, pin, nil)
 		if err != nil {
 			return nil, Unreached{"at " + string(address), err}
 		}

@@ -24,6 +24,9 @@ const (
 	stopping
 )
 
+// DialFunc makes a plain connection, as [net.Dialer.DialContext] does.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
 var errShut = errors.New("it is shutting down")
 
 // Conn is a connection to a node on the roster, or from one that asks to join.
@@ -91,7 +94,7 @@ func (n *Network) connect(ctx context.Context, node, address string, p Protocol)
 	defer cancel()
 	conn := &Conn{network: n}
 	var key string
-	conn.tls, err = dialTLS(ctx, address, p, n.Identity().Authority.Pin(), n.ownCertificate)
+	conn.tls, err = dialTLS(ctx, n.dial, address, p, n.Identity().Authority.Pin(), n.ownCertificate)
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +129,9 @@ func (n *Network) connect(ctx context.Context, node, address string, p Protocol)
 }
 
 // dialTLS trusts only the pinned CA. certificate is nil for a node that has none.
-func dialTLS(ctx context.Context, address string, p Protocol, pin string, certificate func() (*tls.Certificate, error)) (*tls.Conn, error) {
+func dialTLS(
+	ctx context.Context, dial DialFunc, address string, p Protocol, pin string, certificate func() (*tls.Certificate, error),
+) (*tls.Conn, error) {
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS13, NextProtos: []string{string(p)},
 		// A node is known by its name and key, and not by a host name, so the usual check gives way to this one.
@@ -139,12 +144,18 @@ func dialTLS(ctx context.Context, address string, p Protocol, pin string, certif
 	if certificate != nil {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate() }
 	}
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	raw, err := dial(ctx, "tcp", address)
 	if err != nil {
+		return nil, err
+	}
+	config.ServerName, _, _ = net.SplitHostPort(address)
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
 		return nil, explainMismatch(err, p)
 	}
-	tune(conn.(*tls.Conn).NetConn(), p)
-	return conn.(*tls.Conn), nil
+	tune(raw, p)
+	return conn, nil
 }
 
 // RaftLayer returns the network as Raft takes it, where a node's address is its name.

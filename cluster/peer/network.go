@@ -41,6 +41,7 @@ type Network struct {
 	// Locate, if it is set before Start, may know a newer address for a node than the roster does.
 	Locate func(name string) string
 
+	dial     DialFunc
 	ctx      context.Context
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
@@ -59,8 +60,8 @@ type Network struct {
 }
 
 // NewNetwork returns one that knows a roster.
-func NewNetwork(roster Roster) *Network {
-	n := &Network{roster: roster, arrivals: map[Protocol]chan net.Conn{}, conns: map[*Conn]bool{}, mismatches: map[string]Mismatch{}}
+func NewNetwork(roster Roster, dial DialFunc) *Network {
+	n := &Network{dial: dial, roster: roster, arrivals: map[Protocol]chan net.Conn{}, conns: map[*Conn]bool{}, mismatches: map[string]Mismatch{}}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	for _, p := range []Protocol{Raft, Packets, Gossip, Calls, Relay, Joining} {
 		n.arrivals[p] = make(chan net.Conn)

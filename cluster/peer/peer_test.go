@@ -33,7 +33,7 @@ func start(t *testing.T, id Identity, roster Roster) *Network {
 	if roster.Members[id.Name].Key == "" {
 		roster.Members[id.Name] = Member{Key: id.Key(), Address: l.Addr().String()}
 	}
-	n := NewNetwork(roster)
+	n := NewNetwork(roster, new(net.Dialer).DialContext)
 	n.Start(id, l)
 	t.Cleanup(n.Close)
 	for _, p := range []Protocol{Calls, Joining} {
@@ -70,11 +70,11 @@ func TestOnlyAKeyOnTheRosterWithACertificateFromTheCAGetsIn(t *testing.T) {
 	_, err = call(start(t, member, roster), false)
 	testenv.Fails(t, err, warren.ErrUnavailable, "not from this cluster's CA")
 
-	said, err = Call[string](t.Context(), Knocker(ca.Pin()), roster.Members["a"].Address, "any", false)
+	said, err = Call[string](t.Context(), JoinTransport(ca.Pin(), new(net.Dialer).DialContext), roster.Members["a"].Address, "any", false)
 	testenv.Equal(t, "one with no certificate reaches only the door", []any{said, err}, []any{"warren-join/1 ", nil})
-	_, err = Call[string](t.Context(), Knocker(later.Pin()), roster.Members["a"].Address, "any", false)
+	_, err = Call[string](t.Context(), JoinTransport(later.Pin(), new(net.Dialer).DialContext), roster.Members["a"].Address, "any", false)
 	testenv.Fails(t, err, nil, "not from this cluster's CA")
-	bare, err := dialTLS(t.Context(), roster.Members["a"].Address, Calls, ca.Pin(), nil)
+	bare, err := dialTLS(t.Context(), new(net.Dialer).DialContext, roster.Members["a"].Address, Calls, ca.Pin(), nil)
 	testenv.Must(t, err)
 	answer, _ := io.ReadAll(bare)
 	testenv.Equal(t, "all that it is told elsewhere", answer, []byte{unknown})

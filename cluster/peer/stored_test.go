@@ -34,7 +34,7 @@ func TestFormatVersion1StillProvesItsNodeAndANewerOneIsRefused(t *testing.T) {
 }
 
 func TestTheProtocolsKeepTheirReleasedNames(t *testing.T) {
-	spoken := NewNetwork(Roster{}).arrivals
+	spoken := NewNetwork(Roster{}, nil).arrivals
 	for _, p := range []Protocol{"warren-raft/1", "warren-packets/1", "warren-gossip/1", "warren-calls/1", "warren-relay/1", "warren-join/1"} {
 		testenv.Equal(t, string(p)+" is spoken", spoken[p] != nil, true)
 	}

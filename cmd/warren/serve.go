@@ -25,6 +25,7 @@ import (
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/images/assets"
+	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -133,6 +134,7 @@ func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint str
 			closer()
 		}
 	}
+	cfg.Faults = waypoint.FromEnvironment()
 	if cfg.Login, err = control.Logins(cfg.Catalog, cfg.Dir); err != nil {
 		return nil, nil, end, err
 	}
@@ -151,7 +153,7 @@ func (f *serveFlags) openNode(ctx context.Context, cfg node.Config, endpoint str
 	cfg.Cluster.Describe(ctx, facts, n.Hints)
 	ops, err := control.New(ctx, control.Config{
 		Catalog: cfg.Catalog, Cluster: cfg.Cluster, Node: n, Gate: g, Dir: cfg.Dir, Engine: assets.EnginePath(f.assetsDir), Default: f.shape, Log: cfg.Log,
-		DefaultIdleTTL: f.idleTTL, DefaultDeleteAfter: f.deleteAfter,
+		DefaultIdleTTL: f.idleTTL, DefaultDeleteAfter: f.deleteAfter, Faults: cfg.Faults,
 	})
 	if err != nil {
 		return nil, nil, end, err

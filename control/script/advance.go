@@ -9,7 +9,6 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/approval"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/interp"
 )
 
@@ -163,7 +162,7 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 		if state, err = t.keep(ctx, was, after, rule); err != nil {
 			return err
 		}
-		waypoint.Pass("interpreter-stored")
+		t.Faults.Pass("interpreter-stored")
 	}
 	_, err = t.catalog.UpdateInterpreter(catalog.Patient(ctx), was.ID, func(i *catalog.Interpreter) error {
 		if i.Node != t.self || i.State != was.State || !slices.Equal(i.Started, was.Started) || !slices.Equal(i.Held, was.Held) {
@@ -191,7 +190,7 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 	t.report(after, ahead)
 	for _, call := range ahead {
 		if builtIn(was, call.Name) {
-			waypoint.Pass("call-recorded")
+			t.Faults.Pass("call-recorded")
 			t.launch(call)
 		}
 	}

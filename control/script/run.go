@@ -10,7 +10,6 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/gate"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 )
 
 // run is what an interpreter's owner has in memory while it works for it.
@@ -156,7 +155,7 @@ func (s *Service) start(r *run, user string, call warren.ToolCall, do func(conte
 		defer cancel()
 		// A call that was cut short says nothing of whether it had its effect.
 		if value, err := do(ctx); ctx.Err() == nil {
-			waypoint.Pass("call-returned")
+			s.Faults.Pass("call-returned")
 			r.mu.Lock()
 			if ctx.Err() == nil {
 				m.result = new(resultOf(call, value, err, m.holding))

@@ -19,6 +19,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/internal/fault"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/worker"
 )
@@ -33,6 +34,8 @@ type Config struct {
 	// Room refuses a write of that many bytes that would take too much of the node's disk. Nil refuses none.
 	Room func(bytes int64) error
 	Log  *slog.Logger
+	// Faults is called at each fault point. It is nil except in tests.
+	Faults fault.Hook
 }
 
 // Service is safe for concurrent use. It leaves it to its caller to say who may do what.

@@ -1,28 +1,39 @@
-// Package waypoint lets a test hold a node between two steps of its work, to
-// kill it or fill its disk at just that point.
+// Package waypoint lets a test hold another process at a fault point, to kill it or fill
+// its disk at just that moment. The two talk through files that are named for the points.
 package waypoint
 
 import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/warren-sandbox/warren/internal/fault"
 )
 
-// Variable names the directory that [Pass] looks in. Without it nothing is ever held.
+// Variable is the environment variable that names the directory of those files.
 const Variable = "WARREN_TEST_WAYPOINTS"
 
-// HeldSuffix ends the name that a waypoint's file takes while work is held there.
+// HeldSuffix ends the name that a point's file takes while work is held there.
 const HeldSuffix = ".held"
 
-// Pass returns at once unless the directory has a file of that name. It then
-// renames the file, and waits until it is removed.
-func Pass(name string) {
+// FromEnvironment returns the hook for the directory in [Variable], or nil if that is not set.
+// The hook never fails.
+func FromEnvironment() fault.Hook {
 	dir := os.Getenv(Variable)
 	if dir == "" {
-		return
+		return nil
 	}
-	path := filepath.Join(dir, name)
-	for err := os.Rename(path, path+HeldSuffix); err == nil; _, err = os.Stat(path + HeldSuffix) {
+	return func(point string) error {
+		hold(filepath.Join(dir, point))
+		return nil
+	}
+}
+
+// hold returns at once unless the file exists. It then renames the file, and waits until that is removed.
+func hold(path string) {
+	err := os.Rename(path, path+HeldSuffix)
+	for err == nil {
 		time.Sleep(10 * time.Millisecond)
+		_, err = os.Stat(path + HeldSuffix)
 	}
 }

@@ -77,7 +77,7 @@ func (b *Builder) remember(ctx context.Context, key string, c *capture.Capture, 
 	dir := filepath.Join(b.cfg.Dir, key)
 	err := os.RemoveAll(dir)
 	if err == nil {
-		err = b.cfg.Captures.Seal(ctx, c, dir)
+		err = b.cfg.Captures.Finalize(ctx, c, dir)
 	}
 	if err != nil {
 		c.Remove()

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log/slog"
 	"maps"
 	"net"
 	"strings"
@@ -15,8 +16,10 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
+	"github.com/warren-sandbox/warren/internal/fault"
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -25,7 +28,10 @@ var ErrSilent = errors.New("the guest never answered")
 
 // Booter starts machines.
 type Booter struct {
-	*vmm.Host
+	machine.Host
+	Log *slog.Logger
+	// Faults is the node's hook for fault points. It may be nil.
+	Faults fault.Hook
 	// Timeout is how long a guest has to answer once its machine runs.
 	Timeout time.Duration
 	// Trust returns what guests are to trust. It may be nil.
@@ -34,16 +40,16 @@ type Booter struct {
 
 // Up starts a machine and gives its guest fresh entropy, the time, and the names
 // in id. On error nothing is left of the machine.
-func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (*vmm.Machine, error) {
+func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (machine.Machine, error) {
 	if id.HangUp = true; spec.Origin != vmm.Clone && b.Trust != nil {
 		id.Trust.Roots = b.Trust().Roots
 	}
-	return b.start(ctx, spec, func(m *vmm.Machine) error { return b.Identify(ctx, m, id) })
+	return b.start(ctx, spec, func(m machine.Machine) error { return b.Identify(ctx, m, id) })
 }
 
 // UpFrozen is [Booter.Up] for a clone that stays frozen until [Booter.Identify].
-func (b Booter) UpFrozen(ctx context.Context, spec vmm.Spec) (*vmm.Machine, error) {
-	return b.start(ctx, spec, func(m *vmm.Machine) error {
+func (b Booter) UpFrozen(ctx context.Context, spec vmm.Spec) (machine.Machine, error) {
+	return b.start(ctx, spec, func(m machine.Machine) error {
 		return b.insist(ctx, m, func(ctx context.Context) error {
 			_, err := client.New(m.Dial).Hello(ctx)
 			return err
@@ -51,7 +57,7 @@ func (b Booter) UpFrozen(ctx context.Context, spec vmm.Spec) (*vmm.Machine, erro
 	})
 }
 
-func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(*vmm.Machine) error) (_ *vmm.Machine, err error) {
+func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(machine.Machine) error) (_ machine.Machine, err error) {
 	m, err := b.Start(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -71,7 +77,7 @@ func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(*vmm.Machin
 
 // Identify gives a guest fresh entropy, the time, its resolver and CAs, and any
 // names in id, and thaws it.
-func (b Booter) Identify(ctx context.Context, m *vmm.Machine, id wire.Identity) error {
+func (b Booter) Identify(ctx context.Context, m machine.Machine, id wire.Identity) error {
 	if id.Resolver = wire.HostIP; b.Trust != nil {
 		id.Trust.CAs = b.Trust().CAs
 	}
@@ -89,7 +95,7 @@ func (b Booter) Identify(ctx context.Context, m *vmm.Machine, id wire.Identity) 
 }
 
 // insist repeats a call whose connection is reset, as the first after a restore can be.
-func (b Booter) insist(ctx context.Context, m *vmm.Machine, call func(context.Context) error) error {
+func (b Booter) insist(ctx context.Context, m machine.Machine, call func(context.Context) error) error {
 	return b.Call(ctx, m, func(ctx context.Context) error {
 		for {
 			if err := call(ctx); !errors.Is(err, warren.ErrUnavailable) || vmm.Sleep(ctx, 20*time.Millisecond) != nil {
@@ -100,7 +106,7 @@ func (b Booter) insist(ctx context.Context, m *vmm.Machine, call func(context.Co
 }
 
 // Call bounds a call to a guest that is coming up, and says why it failed.
-func (b Booter) Call(ctx context.Context, m *vmm.Machine, call func(context.Context) error) error {
+func (b Booter) Call(ctx context.Context, m machine.Machine, call func(context.Context) error) error {
 	running, cancel := m.While(ctx)
 	defer cancel()
 	bounded, cancel := context.WithTimeout(running, b.Timeout)

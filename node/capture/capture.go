@@ -16,7 +16,6 @@ import (
 
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/cpuid"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -81,7 +80,7 @@ func Open(stage string, booter boot.Booter, ledger *capacity.Ledger) (*Store, er
 		err = errors.Join(err, os.RemoveAll(filepath.Join(stage, entry.Name())))
 	}
 	s := &Store{stage: stage, booter: booter, ledger: ledger}
-	if booter.Isolates {
+	if booter.Hypervisor().Isolates {
 		features, hostErr := cpuid.Host()
 		s.features, err = features, errors.Join(err, hostErr)
 	}
@@ -129,10 +128,10 @@ func (s *Store) CloneBytes(path string) int64 {
 	return cowfs.Allocated(path)
 }
 
-// Plan readies a staged capture for that many clones, or with zero for any number.
+// MergeDiffIfLarge readies a staged capture for that many clones, or with zero for any number.
 // Each clone has its own copy of a diff. So a large diff, or one with many clones,
 // is merged with its base into a new file, which they share.
-func (s *Store) Plan(ctx context.Context, c *Capture, clones int) error {
+func (s *Store) MergeDiffIfLarge(ctx context.Context, c *Capture, clones int) error {
 	if c.Memory == nil || len(c.Memory.Diff) == 0 || clones > 0 && int64(clones)*c.Memory.Diff.Bytes() <= maxPrivateBytes {
 		return nil
 	}
@@ -140,7 +139,9 @@ func (s *Store) Plan(ctx context.Context, c *Capture, clones int) error {
 	if err := s.ledger.DiskRoom(s.CloneBytes(base) + c.Memory.Diff.Bytes()); err != nil {
 		return err
 	}
-	waypoint.Pass("merge")
+	if err := s.booter.Faults.Check("merge"); err != nil {
+		return err
+	}
 	err := s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return c.Memory.Diff.Merge(ctx, base, diff, merged) })
 	if err != nil {
 		return err

@@ -19,7 +19,6 @@ import (
 
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/durable"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -68,9 +67,11 @@ type Memory struct {
 // ofDisk reports whether a capture's file is needed even without its memory.
 func ofDisk(name string) bool { return name == vmm.DiskFile || name == vmm.RootFile }
 
-// Seal hashes and syncs a staged capture, and moves it to dir.
-func (s *Store) Seal(ctx context.Context, c *Capture, dir string) error {
-	waypoint.Pass("seal")
+// Finalize hashes and syncs a staged capture, and moves it to dir.
+func (s *Store) Finalize(ctx context.Context, c *Capture, dir string) error {
+	if err := s.booter.Faults.Check("seal"); err != nil {
+		return err
+	}
 	// A hypervisor's uid may have owned it, and will go to another.
 	if err := os.Chown(c.Disk(), os.Geteuid(), os.Getegid()); err != nil {
 		return err
@@ -102,7 +103,7 @@ func (s *Store) Seal(ctx context.Context, c *Capture, dir string) error {
 		return err
 	}
 	c.Dir, c.Digest, c.files = dir, digest.FromBytes(data).String(), m.Files
-	defer waypoint.Pass("sealed")
+	defer s.booter.Faults.Pass("sealed")
 	return durable.Sync(filepath.Dir(dir))
 }
 
@@ -160,8 +161,8 @@ func (s *Store) check(ctx context.Context, c *Capture, whole bool, oldest time.T
 // Names lists a sealed capture's files, its manifest too.
 func (c *Capture) Names() []string { return append(slices.Sorted(maps.Keys(c.files)), manifestFile) }
 
-// Twin gives a sealed capture a second directory, in place of any that is there, which takes no space.
-func (s *Store) Twin(ctx context.Context, c *Capture, dir string) error {
+// HardLink gives a sealed capture a second directory, in place of any that is there, which takes no space.
+func (s *Store) HardLink(ctx context.Context, c *Capture, dir string) error {
 	staged, err := os.MkdirTemp(s.stage, "twin-")
 	if err != nil {
 		return err
@@ -182,8 +183,8 @@ func Install(from, to string) error {
 	return cmp.Or(os.MkdirAll(parent, 0o700), os.RemoveAll(to), durable.Rename(from, to), durable.Sync(filepath.Dir(parent)))
 }
 
-// Settle readies a capture that came from another node, whose hypervisor may want other modes.
-func (s *Store) Settle(c *Capture) error {
+// SetPermissions readies a capture that came from another node, whose hypervisor may want other modes.
+func (s *Store) SetPermissions(c *Capture) error {
 	if c.Memory == nil {
 		return nil
 	}

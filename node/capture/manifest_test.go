@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -22,7 +23,7 @@ func (n named) Traits() vmm.Traits { return n.traits }
 func storeOn(name, version string, features ...string) *Store {
 	traits := vmm.Traits{Name: name, Version: version}
 	host := &vmm.Host{Config: vmm.Config{Driver: named{traits: traits}}, Traits: traits}
-	return &Store{booter: boot.Booter{Host: host}, features: features}
+	return &Store{booter: boot.Booter{Host: machine.Real(host)}, features: features}
 }
 
 func copyOfV1(t *testing.T) string {
@@ -37,7 +38,7 @@ func TestFormatVersion1OpensWholeAndIsSealedAlike(t *testing.T) {
 	testenv.Must(t, err)
 	again := &Capture{Dir: copyOfV1(t), Memory: c.Memory}
 	testenv.Must(t, os.Remove(again.in(manifestFile)))
-	testenv.Must(t, s.Seal(t.Context(), again, again.Dir+".sealed"))
+	testenv.Must(t, s.Finalize(t.Context(), again, again.Dir+".sealed"))
 	testenv.Equal(t, "the digest", again.Digest, c.Digest)
 }
 

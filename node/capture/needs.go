@@ -6,7 +6,7 @@ import (
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/cpuid"
-	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/machine"
 )
 
 func (s *Store) canResume(m *Memory) error {
@@ -28,11 +28,11 @@ func (s *Store) neededFeatures() []string {
 
 // Offers is what the memory of the node's new machines needs.
 func (s *Store) Offers() catalog.Platform {
-	return catalog.Platform{VMM: s.booter.Release(), CPU: strings.Join(s.features, " ")}
+	return catalog.Platform{VMM: s.booter.Hypervisor().Release(), CPU: strings.Join(s.features, " ")}
 }
 
 // NeedsOf is what a machine's memory would need if it were saved.
-func (s *Store) NeedsOf(m *vmm.Machine) catalog.Platform {
+func (s *Store) NeedsOf(m machine.Machine) catalog.Platform {
 	return catalog.Platform{VMM: m.Saved().Release(), CPU: strings.Join(s.neededFeatures(), " ")}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/client"
-	"github.com/warren-sandbox/warren/internal/waypoint"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -74,12 +74,9 @@ func (s *Store) FromCapture(ctx context.Context, from *Capture) (*Capture, error
 
 // FromMachine captures a machine that runs on the given disks. Whatever the outcome,
 // it may leave the machine paused and its guest frozen, for the caller to undo.
-func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk string, kind Kind) (*Capture, error) {
-	if kind != DiskOnly && m.Shape() == (warren.Shape{}) {
-		return nil, warren.Errorf(warren.ErrConflict, "an earlier release of Warren started its machine, whose memory can't be saved; first shut it down (`warren stop --shut-down`) and start it")
-	}
+func (s *Store) FromMachine(ctx context.Context, m machine.Machine, root, disk string, kind Kind) (*Capture, error) {
 	return s.make(ctx, root, func(c *Capture) (err error) {
-		var saving *vmm.Saving
+		var saving machine.Saving
 		if kind != DiskOnly {
 			if err := m.Mature(ctx); err != nil {
 				return err
@@ -100,30 +97,38 @@ func (s *Store) FromMachine(ctx context.Context, m *vmm.Machine, root, disk stri
 		if err := freeze(brief, 2*s.booter.Timeout+30*time.Second); err != nil {
 			return warren.Errorf(warren.ErrConflict, "the guest didn't get ready to be captured: %v", err)
 		}
-		waypoint.Pass("frozen")
+		if err := s.booter.Faults.Check("frozen"); err != nil {
+			return err
+		}
 		began := time.Now()
 		if err := s.whilePaused(ctx, m, saving, disk, c.Disk(), kind); err != nil {
 			return err
 		}
 		facts := []any{"machine", filepath.Base(filepath.Dir(disk)), "paused", time.Since(began)}
 		if saving != nil {
-			c.Memory = &Memory{Saved: saving.Saved, CPUFeatures: s.neededFeatures()}
-			facts, err = append(facts, "scan", saving.Scan, "dirty_bytes", saving.Diff.Bytes()), saving.Finish(ctx)
+			saved, scan := saving.Result()
+			c.Memory = &Memory{Saved: saved, CPUFeatures: s.neededFeatures()}
+			facts = append(facts, "scan", scan, "dirty_bytes", saved.Diff.Bytes())
+			err = saving.Finish(ctx)
 		}
 		s.booter.Log.Info("captured", facts...)
 		return err
 	})
 }
 
-func (s *Store) whilePaused(ctx context.Context, m *vmm.Machine, saving *vmm.Saving, disk, to string, kind Kind) error {
+func (s *Store) whilePaused(ctx context.Context, m machine.Machine, saving machine.Saving, disk, to string, kind Kind) error {
 	if err := m.Pause(ctx); err != nil {
 		return err
 	}
-	waypoint.Pass("paused")
+	if err := s.booter.Faults.Check("paused"); err != nil {
+		return err
+	}
 	if saving != nil {
 		room := func(bytes int64) error {
-			defer waypoint.Pass("copy")
-			return s.ledger.DiskRoom(bytes)
+			if err := s.ledger.DiskRoom(bytes); err != nil {
+				return err
+			}
+			return s.booter.Faults.Check("copy")
 		}
 		err := s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return saving.Copy(ctx, room) })
 		if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/vmm/cloudhypervisor"
 )
@@ -165,7 +166,7 @@ func (s saved) disk() string { return filepath.Join(s.dir, vmm.DiskFile) }
 
 // guest is a machine whose agent has answered.
 type guest struct {
-	*vmm.Machine
+	machine.Machine
 	agent  *client.Client
 	booter boot.Booter
 	disk   string
@@ -174,7 +175,7 @@ type guest struct {
 func (r *rig) up(ctx context.Context, spec vmm.Spec) (*guest, error) {
 	spec.Dir, spec.Console = r.newPath(machinePrefix), vmm.Console(r.newPath("console-"))
 	spec.Shape, spec.Root = shape, r.in(vmm.RootFile)
-	booter := boot.Booter{Host: r.host, Timeout: r.Timeout}
+	booter := boot.Booter{Host: machine.Real(r.host), Timeout: r.Timeout}
 	m, err := booter.Up(ctx, spec, wire.Identity{Hostname: "qualify"})
 	if err != nil {
 		return nil, err

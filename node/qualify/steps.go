@@ -123,7 +123,8 @@ func (g *guest) capture(ctx context.Context, c *saved) (paused time.Time, err er
 	if err := saving.Copy(ctx, func(int64) error { return nil }); err != nil {
 		return paused, err
 	}
-	c.memory = new(saving.Saved)
+	memory, _ := saving.Result()
+	c.memory = &memory
 	return paused, errors.Join(cowfs.Clone(ctx, g.disk, c.disk()), g.Resume(ctx), saving.Finish(ctx), g.call(ctx, g.agent.Thaw))
 }
 

@@ -133,7 +133,7 @@ func (k *Keeper) fetchCapture(ctx context.Context, item replication.Item, holder
 		c, err := k.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 		if err != nil {
 			return fmt.Errorf("what arrived %w", err)
-		} else if err := k.cfg.Captures.Settle(c); err != nil {
+		} else if err := k.cfg.Captures.SetPermissions(c); err != nil {
 			return err
 		}
 		return capture.Install(dir, place)

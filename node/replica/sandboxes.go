@@ -38,7 +38,7 @@ func (k *Keeper) hold(id string) (release func()) {
 func (k *Keeper) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) (err error) {
 	defer k.hold(id)()
 	if c.Digest != "" {
-		err = k.cfg.Captures.Twin(ctx, c, k.copyDir(id, c.Digest))
+		err = k.cfg.Captures.HardLink(ctx, c, k.copyDir(id, c.Digest))
 	} else if err = k.seal(ctx, id, c); err != nil {
 		c.Remove()
 	}
@@ -49,9 +49,9 @@ func (k *Keeper) Keep(ctx context.Context, id string, c *capture.Capture, commit
 }
 
 func (k *Keeper) seal(ctx context.Context, id string, c *capture.Capture) error {
-	if err := k.cfg.Captures.Plan(ctx, c, 1); err != nil {
+	if err := k.cfg.Captures.MergeDiffIfLarge(ctx, c, 1); err != nil {
 		return err
-	} else if err := k.cfg.Captures.Seal(ctx, c, c.Dir+"-sealed"); err != nil {
+	} else if err := k.cfg.Captures.Finalize(ctx, c, c.Dir+"-sealed"); err != nil {
 		return err
 	}
 	return capture.Install(c.Dir, k.copyDir(id, c.Digest))

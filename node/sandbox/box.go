@@ -14,6 +14,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/phase"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -48,7 +49,7 @@ type box struct {
 
 	// The manager's lock guards the rest. Only the owner writes the first group,
 	// so it reads that without the lock.
-	machine *vmm.Machine
+	machine machine.Machine
 	agent   *client.Client
 	// link serves the machine's connections.
 	link Link

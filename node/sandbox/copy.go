@@ -155,7 +155,7 @@ func (b *box) unpack(ctx context.Context, sb catalog.Sandbox) error {
 		return err
 	}
 	if sb.Saved != "" {
-		err = b.m.cfg.Captures.Twin(ctx, c, b.saved())
+		err = b.m.cfg.Captures.HardLink(ctx, c, b.saved())
 	}
 	return cmp.Or(err, durable.Sync(b.dir), durable.Sync(b.m.cfg.Dir))
 }

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -52,7 +52,7 @@ func (b *box) marked(name string) bool {
 func (b *box) mark(name string) error { return os.WriteFile(filepath.Join(b.dir, name), nil, 0o600) }
 func (b *box) unmark(name string)     { _ = os.Remove(filepath.Join(b.dir, name)) }
 
-func (b *box) hold(m *vmm.Machine, epoch uint64) {
+func (b *box) hold(m machine.Machine, epoch uint64) {
 	b.locked(func() {
 		b.machine, b.agent, b.epoch = m, client.New(m.Dial), epoch
 		b.failure, b.lastUsed = nil, time.Now()
@@ -98,7 +98,7 @@ func (b *box) adopt(ctx context.Context) error {
 		// It may have been resumed, and never thawed.
 		b.frozen = b.marked(frozenMark)
 		b.unnamed = b.frozen
-		b.m.cfg.Capacity.Hold(b.id, cmp.Or(m.Shape(), sb.Shape))
+		b.m.cfg.Capacity.Hold(b.id, m.Shape())
 		b.log.Info("adopted the sandbox's machine", "pid", m.PID())
 	}
 	if err := b.removeTrials(entries); err != nil {
@@ -182,7 +182,7 @@ func (b *box) putAway(sb catalog.Sandbox) error {
 		return os.RemoveAll(b.disk())
 	}
 	// Its uid will go to another machine.
-	return errors.Join(os.Chown(b.disk(), 0, 0), durable.Sync(b.disk()))
+	return errors.Join(os.Chown(b.disk(), os.Geteuid(), os.Getegid()), durable.Sync(b.disk()))
 }
 
 func (b *box) destroy() error {

@@ -12,9 +12,8 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/capture"
-	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/machine"
 )
 
 // Pause asks for a sandbox to be saved and its machine ended. It first waits for
@@ -85,7 +84,7 @@ func (b *box) pause(sb catalog.Sandbox) error {
 	b.locked(func() { b.failure = nil })
 	err := b.save(ctx, sb)
 	if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Saved != "" {
-		waypoint.Pass("committed")
+		b.m.cfg.Booter.Faults.Pass("committed")
 		b.note("paused")
 		return nil
 	} else if errors.Is(err, catalog.ErrInDoubt) {
@@ -118,8 +117,8 @@ func (b *box) save(ctx context.Context, sb catalog.Sandbox) error {
 		return err
 	}
 	store := b.m.cfg.Captures
-	if err = errors.Join(os.RemoveAll(b.saved()), store.Plan(ctx, c, 1)); err == nil {
-		err = store.Seal(ctx, c, b.saved())
+	if err = errors.Join(os.RemoveAll(b.saved()), store.MergeDiffIfLarge(ctx, c, 1)); err == nil {
+		err = store.Finalize(ctx, c, b.saved())
 	}
 	if err != nil {
 		err = b.m.cfg.Capacity.Explain(err)
@@ -163,7 +162,7 @@ func (b *box) loadSaved(ctx context.Context, sb catalog.Sandbox, memory bool) (*
 
 // resume starts a clone of the saved machine, frozen, and commits it as ready.
 // Only then may it thaw, so that what is saved is never behind what has run.
-func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, err error) {
+func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ machine.Machine, err error) {
 	c, err := b.loadSaved(ctx, sb, true)
 	if err != nil {
 		return nil, err
@@ -187,7 +186,7 @@ func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, e
 	if err != nil {
 		return nil, err
 	}
-	waypoint.Pass("resumed")
+	b.m.cfg.Booter.Faults.Pass("resumed")
 	err = b.commit(sb, markReady)
 	if errors.Is(err, catalog.ErrInDoubt) {
 		// The node is stopping, and its next start thaws it or resumes it again.
@@ -195,7 +194,7 @@ func (b *box) resume(ctx context.Context, sb catalog.Sandbox) (_ *vmm.Machine, e
 	} else if now, _ := b.m.cfg.Catalog.Sandbox(b.id); now.Epoch != sb.Epoch || now.Saved != "" {
 		return nil, errors.Join(cmp.Or(err, context.Canceled), m.Destroy(context.WithoutCancel(ctx)))
 	}
-	waypoint.Pass("running")
+	b.m.cfg.Booter.Faults.Pass("running")
 	b.frozen = true
 	b.locked(func() { b.unnamed = true })
 	return m, nil

@@ -12,8 +12,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/durable"
-	"github.com/warren-sandbox/warren/internal/waypoint"
-	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/machine"
 )
 
 // restorePrefix, with an epoch, names the directory that holds the disk of a restore's new machine
@@ -79,7 +78,7 @@ func (b *box) restore(asked context.Context, sb catalog.Sandbox, edit func(*cata
 	case err != nil:
 		err = fmt.Errorf("the snapshot didn't start, so sandbox %q is as it was: %w", sb.Name, b.m.cfg.Capacity.Explain(err))
 	default:
-		waypoint.Pass("restored")
+		b.m.cfg.Booter.Faults.Pass("restored")
 		_, err = b.m.cfg.Catalog.UpdateSandbox(catalog.Patient(ctx), b.id, func(now *catalog.Sandbox) error {
 			if !unchanged(*now) {
 				return errOvertaken
@@ -125,7 +124,7 @@ func (b *box) restoreDir(epoch uint64) string {
 }
 
 // dropTrial clears away a restore's new machine, which may be nil, and its files.
-func (b *box) dropTrial(trial *box, machine *vmm.Machine) error {
+func (b *box) dropTrial(trial *box, machine machine.Machine) error {
 	if b.machine != nil {
 		b.m.cfg.Capacity.Hold(b.id, b.machine.Shape())
 	}

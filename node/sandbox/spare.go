@@ -7,10 +7,9 @@ import (
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
-	"github.com/warren-sandbox/warren/internal/waypoint"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/tenant"
-	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 // Spare is a running machine that is no sandbox yet: a fork's child until all have
@@ -42,7 +41,7 @@ func (m *Manager) Spare(ctx context.Context, sb catalog.Sandbox, root string, fr
 	if err := b.mark(spareMark); err != nil {
 		return nil, err
 	}
-	var machine *vmm.Machine
+	var machine machine.Machine
 	if from != nil && from.Memory != nil {
 		machine, err = b.upFrom(ctx, sb, from, b.up(sb))
 	} else {
@@ -119,11 +118,11 @@ func (m *Manager) Enter(ctx context.Context, spares ...*Spare) (records []catalo
 		m.boxes[s.box.id] = s.box
 	}
 	m.mu.Unlock()
-	waypoint.Pass("enter")
+	m.cfg.Booter.Faults.Pass("enter")
 	if err = errClosing; !m.suspending.Load() {
 		err = m.cfg.Catalog.CreateSandboxes(catalog.Patient(ctx), records)
 	}
-	waypoint.Pass("entered")
+	m.cfg.Booter.Faults.Pass("entered")
 	for _, s := range spares {
 		b := s.box
 		if errors.Is(err, catalog.ErrInDoubt) {

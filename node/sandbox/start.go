@@ -19,6 +19,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -75,10 +76,10 @@ func (b *box) fail(sb catalog.Sandbox, err error) error {
 }
 
 // upFunc starts a machine, and waits for its guest.
-type upFunc func(context.Context, vmm.Spec) (*vmm.Machine, error)
+type upFunc func(context.Context, vmm.Spec) (machine.Machine, error)
 
 func (b *box) up(sb catalog.Sandbox) upFunc {
-	return func(ctx context.Context, spec vmm.Spec) (*vmm.Machine, error) {
+	return func(ctx context.Context, spec vmm.Spec) (machine.Machine, error) {
 		return b.m.cfg.Booter.Up(ctx, spec, identity(sb))
 	}
 }
@@ -108,7 +109,7 @@ func (b *box) origin(ctx context.Context, sb catalog.Sandbox) (catalog.Snapshot,
 	return snapshot, image, err
 }
 
-func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error) {
+func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (machine.Machine, error) {
 	cfg := b.m.cfg
 	if sb.Saved != "" {
 		return b.resume(ctx, sb)
@@ -157,7 +158,7 @@ func (b *box) boot(ctx context.Context, sb catalog.Sandbox) (*vmm.Machine, error
 }
 
 // coldBoot boots on a clone of a capture's disk, or with no capture on a new one.
-func (b *box) coldBoot(ctx context.Context, sb catalog.Sandbox, root string, from *capture.Capture) (*vmm.Machine, error) {
+func (b *box) coldBoot(ctx context.Context, sb catalog.Sandbox, root string, from *capture.Capture) (machine.Machine, error) {
 	if err := b.m.cfg.Capacity.Admit(b.id, sb.Shape); err != nil {
 		return nil, err
 	}
@@ -168,7 +169,7 @@ func (b *box) coldBoot(ctx context.Context, sb catalog.Sandbox, root string, fro
 }
 
 // upFrom starts a clone of a capture that holds memory, at the size that it had.
-func (b *box) upFrom(ctx context.Context, sb catalog.Sandbox, from *capture.Capture, up upFunc) (*vmm.Machine, error) {
+func (b *box) upFrom(ctx context.Context, sb catalog.Sandbox, from *capture.Capture, up upFunc) (machine.Machine, error) {
 	spec := b.spec(sb, from.Root())
 	spec.Origin, spec.Template, spec.Saved, spec.Shape = vmm.Clone, from.Dir, &from.Memory.Saved, from.Memory.Shape
 	if err := b.m.cfg.Capacity.Admit(b.id, spec.Shape); err != nil {
@@ -180,7 +181,7 @@ func (b *box) upFrom(ctx context.Context, sb catalog.Sandbox, from *capture.Capt
 	return b.upOnNewDisk(ctx, sb, spec, up, func(path string) error { return b.m.cfg.Captures.Clone(ctx, from.Disk(), path) })
 }
 
-func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, recipe template.Recipe) (*vmm.Machine, error) {
+func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, recipe template.Recipe) (machine.Machine, error) {
 	cfg := b.m.cfg
 	for retried := false; ; retried = true {
 		t, release, err := cfg.Templates.Get(ctx, recipe)
@@ -206,7 +207,7 @@ func (b *box) clone(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, reci
 }
 
 // upOnNewDisk syncs the new disk while the machine starts.
-func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc, makeDisk func(path string) error) (*vmm.Machine, error) {
+func (b *box) upOnNewDisk(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc, makeDisk func(path string) error) (machine.Machine, error) {
 	phase.End(ctx, "template")
 	// A paused sandbox has a whole disk under this name at every moment.
 	staged := spec.Disk + ".new"

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -16,7 +17,7 @@ func (m *Manager) tenantOf(sb catalog.Sandbox) tenant.ID {
 }
 
 // launch starts a machine on files that no other tenant maps. Every machine of a sandbox starts here.
-func (b *box) launch(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc) (*vmm.Machine, error) {
+func (b *box) launch(ctx context.Context, sb catalog.Sandbox, spec vmm.Spec, up upFunc) (machine.Machine, error) {
 	spec, release, err := b.m.cfg.Templates.Tenants.Isolate(ctx, b.m.tenantOf(sb), spec)
 	if err != nil {
 		return nil, err

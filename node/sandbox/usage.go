@@ -6,12 +6,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/machine"
 )
 
 // Usage measures a sandbox, if it has a machine. That neither wakes it nor keeps it awake.
 func (m *Manager) Usage(sb warren.Sandbox) (_ warren.SandboxUsage, running bool) {
-	var machine *vmm.Machine
+	var machine machine.Machine
 	m.mu.Lock()
 	b := m.boxes[sb.ID]
 	if b != nil {
@@ -36,10 +36,6 @@ func (m *Manager) Usage(sb warren.Sandbox) (_ warren.SandboxUsage, running bool)
 	var disk unix.Stat_t
 	_ = unix.Stat(b.disk(), &disk)
 	shape := machine.Shape()
-	if shape.VCPUs == 0 {
-		// Early releases didn't record it.
-		shape = sb.Shape
-	}
 	return warren.SandboxUsage{
 		ID: sb.ID, Name: sb.Name, CreatedBy: sb.CreatedBy, Node: sb.Node, Shape: shape,
 		MeasuredAt: time.Now().UTC(), CPUSeconds: used.CPU.Seconds(), MemUsedBytes: used.MemBytes, FSUsedBytes: disk.Blocks * 512,

@@ -220,9 +220,9 @@ func (s *Store) CloneBytes(id string) int64 {
 func (s *Store) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) error {
 	s.hold(id, true)
 	defer s.hold(id, false)
-	err := s.cfg.Captures.Plan(ctx, c, 0)
+	err := s.cfg.Captures.MergeDiffIfLarge(ctx, c, 0)
 	if err == nil {
-		err = s.cfg.Captures.Seal(ctx, c, filepath.Join(s.cfg.Dir, id))
+		err = s.cfg.Captures.Finalize(ctx, c, filepath.Join(s.cfg.Dir, id))
 	}
 	if err == nil {
 		err = commit()

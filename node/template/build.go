@@ -62,7 +62,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := machine.Destroy(ctx); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.Chown(t.Disk, 0, 0), os.Chmod(t.Disk, 0o400), durable.Sync(t.Disk)); err != nil {
+	if err := errors.Join(os.Chown(t.Disk, os.Geteuid(), os.Getegid()), os.Chmod(t.Disk, 0o400), durable.Sync(t.Disk)); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(m.write(dir), durable.Sync(c.dir)); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -20,7 +21,7 @@ func stored(t *testing.T, version string) string {
 }
 
 func open(t *testing.T, dir, platform string) *Cache {
-	c, err := Open(t.Context(), dir, boot.Booter{Host: &vmm.Host{}}, nil, nil, platform, nil)
+	c, err := Open(t.Context(), dir, boot.Booter{Host: machine.Real(&vmm.Host{})}, nil, nil, platform, nil)
 	testenv.Must(t, err)
 	return c
 }

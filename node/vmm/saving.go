@@ -39,16 +39,15 @@ type Saved struct {
 // Saved describes the machine as it would be saved, less its diff.
 func (m *Machine) Saved() Saved { return m.record.Saved }
 
-// Shape is the machine's size. It is zero for one that an earlier release started,
-// whose memory can't be saved.
+// Shape is the machine's size.
 func (m *Machine) Shape() warren.Shape { return m.record.Saved.Shape }
 
 // Saving is the saving of a machine that is to run on. It is in three steps, so
 // that the machine is paused only for the second.
 type Saving struct {
-	Saved
-	// Scan is how long it took to find the dirty pages.
-	Scan time.Duration
+	saved Saved
+	// scan is how long it took to find the dirty pages.
+	scan time.Duration
 
 	m      *Machine
 	dir    string
@@ -66,7 +65,7 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Saving{Saved: m.record.Saved, m: m, dir: dir, ram: r}
+	s := &Saving{saved: m.record.Saved, m: m, dir: dir, ram: r}
 	estimate, err := r.dirty()
 	if err == nil {
 		err = m.clearState()
@@ -96,17 +95,17 @@ func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
 		return err
 	}
 	began := time.Now()
-	if s.Diff, err = s.ram.dirty(); err != nil {
+	if s.saved.Diff, err = s.ram.dirty(); err != nil {
 		return err
 	}
-	s.Scan = time.Since(began)
-	if err := room(s.Diff.Bytes()); err != nil {
+	s.scan = time.Since(began)
+	if err := room(s.saved.Diff.Bytes()); err != nil {
 		return err
 	}
 	// A host can forbid the quick way of reading another process, and allow the slow one.
-	if s.buffer == nil || s.Diff.Bytes() > int64(len(s.buffer)) || s.ram.gather(s.m.PID(), s.Diff, s.buffer) != nil {
+	if s.buffer == nil || s.saved.Diff.Bytes() > int64(len(s.buffer)) || s.ram.gather(s.m.PID(), s.saved.Diff, s.buffer) != nil {
 		s.freeBuffer()
-		err = s.Diff.Write(ctx, filepath.Join(s.dir, DiffFile), s.ram)
+		err = s.saved.Diff.Write(ctx, filepath.Join(s.dir, DiffFile), s.ram)
 	} else if !s.m.process.Alive() {
 		// Its pid may have been another's by then.
 		err = jail.ErrGone
@@ -121,7 +120,7 @@ func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
 // from. It doesn't sync.
 func (s *Saving) Finish(ctx context.Context) error {
 	if s.buffer != nil {
-		if err := writeShared(filepath.Join(s.dir, DiffFile), s.buffer[:s.Diff.Bytes()]); err != nil {
+		if err := writeShared(filepath.Join(s.dir, DiffFile), s.buffer[:s.saved.Diff.Bytes()]); err != nil {
 			return err
 		}
 	}
@@ -132,6 +131,9 @@ func (s *Saving) Finish(ctx context.Context) error {
 	}
 	return s.m.keepDevices(s.state, s.dir, writeShared)
 }
+
+// Result describes what [Saving.Copy] took, and says how long it looked for dirty pages.
+func (s *Saving) Result() (saved Saved, scan time.Duration) { return s.saved, s.scan }
 
 // Close frees what the saving holds.
 func (s *Saving) Close() {

@@ -121,7 +121,8 @@ func (r round) capture(t *testing.T, g *vmmtest.Guest, memory []byte) vmm.Saved 
 
 	captured := mapPrivately(t, filepath.Join(r.dir, vmm.MemoryFile))
 	defer func() { testenv.Must(t, unix.Munmap(captured)) }()
-	testenv.Must(t, saving.Diff.Lay(ctx, filepath.Join(r.dir, vmm.DiffFile), captured))
+	saved, _ := saving.Result()
+	testenv.Must(t, saved.Diff.Lay(ctx, filepath.Join(r.dir, vmm.DiffFile), captured))
 	capturedDisk := readFile(t, disk)
 	if r.readFirst {
 		r.compare(t, "memory before it", captured, memory)
@@ -135,7 +136,7 @@ func (r round) capture(t *testing.T, g *vmmtest.Guest, memory []byte) vmm.Saved 
 	if r.freeze {
 		testenv.Must(t, g.Agent.Thaw(ctx))
 	}
-	return saving.Saved
+	return saved
 }
 
 func (r round) compare(t *testing.T, what string, captured, actual []byte) {

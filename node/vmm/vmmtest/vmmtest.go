@@ -129,7 +129,7 @@ func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
 		saving.Copy(ctx, func(int64) error { return nil }), cowfs.Clone(ctx, g.Spec.Disk, disk),
 		g.Resume(ctx), saving.Finish(ctx), g.Agent.Thaw(ctx),
 	))
-	saved := saving.Saved
+	saved, _ := saving.Result()
 	return func() vmm.Spec {
 		s := b.place()
 		s.Origin, s.Shape, s.Template, s.Saved = vmm.Clone, saved.Shape, dir, new(saved)
