@@ -11,7 +11,10 @@ import (
 )
 
 // layers holds the top directories, lowest first. Each may import only itself and those before it.
-var layers = []string{".", "internal", "interp", "client", "guest", "cowfs", "images", "cluster", "node", "proxy", "control", "api", "bench", "cmd", "e2e"}
+var layers = []string{
+	".", "internal", "sandbox", "interp", "client", "guest", "cowfs", "images", "cluster", "node", "proxy", "control", "api",
+	"server", "bench", "cli", "cmd", "e2e",
+}
 
 func TestNoPackageImportsAHigherOne(t *testing.T) {
 	const module = "github.com/warren-sandbox/warren"

@@ -12,6 +12,7 @@ import (
 	"github.com/warren-sandbox/warren/bench"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/server"
 )
 
 func benchCommand() *cobra.Command {
@@ -28,7 +29,7 @@ that it compares with is not on PATH. It exits with 1 if a target is missed.`,
 	flags.IntVar(&cfg.Rounds, "rounds", 5, "scale the number of samples")
 	flags.IntVar(&cfg.Idle, "idle", 100, "how many sandboxes stand by in the measure idle")
 	flags.Var(&fileSize, "file-size", "the size of the file to send in and out; 0 skips that")
-	flags.StringVar(&cfg.VMM, "vmm", autoDriver, "the `driver` to measure")
+	flags.StringVar(&cfg.VMM, "vmm", server.AutoDriver, "the `driver` to measure")
 	flags.StringVar(&cfg.AssetsDir, "assets-dir", assets.DefaultDir, "a `directory` that warren setup has filled")
 	flags.StringVar(&cfg.Dir, "dir", os.TempDir(), "work under this `directory`, on a loop-mounted XFS if it has no reflinks")
 	flags.StringVar(&cfg.Python, "python", "python3", "a Python that has quickjs-rs")

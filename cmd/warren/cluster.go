@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/server"
 )
 
 const afterRebuild = `
@@ -95,7 +96,7 @@ func restoreCatalogCommand() *cobra.Command {
 			return err
 		} else if own, err := os.ReadFile(ownKey); err == nil && !bytes.Equal(own, key) {
 			return fmt.Errorf("%s belongs to another cluster; restore into an empty --data-dir", *dir)
-		} else if _, err := makeDataDir(*dir); err != nil {
+		} else if _, err := server.MakeDataDir(*dir); err != nil {
 			return err
 		} else if err := durable.WriteFile(ownKey, key, 0o600); err != nil {
 			return err

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/control"
+	"github.com/warren-sandbox/warren/server"
 )
 
 const (
@@ -27,7 +28,7 @@ func localDataDir() string { return cmp.Or(os.Getenv("WARREN_DATA_DIR"), default
 
 // connect finds the node. The admin key on this machine goes only to the node that wrote it.
 func connect(dataDir string) (*client.Client, error) {
-	local, err := localEndpoint(dataDir)
+	local, err := server.LocalEndpoint(dataDir)
 	endpoint, key := strings.TrimRight(strings.TrimSpace(os.Getenv("WARREN_ENDPOINT")), "/"), strings.TrimSpace(os.Getenv("WARREN_API_KEY"))
 	if key == "" && err == nil && (endpoint == "" || endpoint == local) {
 		data, err := os.ReadFile(filepath.Join(dataDir, control.AdminKeyFile))
@@ -82,6 +83,11 @@ func completing(first int, list func(context.Context, *client.Client) []string) 
 		}
 		return choices, cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+// completeFlag offers fixed choices for a flag's value.
+func completeFlag(cmd *cobra.Command, flag string, choices ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func sandboxNames(ctx context.Context, c *client.Client) (names []string) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/warren-sandbox/warren/cmd/warren/internal/trial"
 	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/server"
 )
 
 // fullFlags are the settings of `warren doctor --full`.
@@ -40,7 +41,7 @@ type fullReport struct {
 func (f *fullFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.enabled, "full", false, "also run sandboxes on a throw-away node, and write a report")
 	cmd.Flags().StringVar(&f.reportPath, "report", "", "with --full, write the report to this `file` (default: warren-doctor-TIME.json)")
-	cmd.Flags().StringVar(&f.vmm, "vmm", autoDriver, "with --full, the `driver` to try: auto, cloud-hypervisor or qemu")
+	cmd.Flags().StringVar(&f.vmm, "vmm", server.AutoDriver, "with --full, the `driver` to try: auto, cloud-hypervisor or qemu")
 }
 
 // check refuses now what would otherwise fail after the whole trial.
@@ -51,7 +52,7 @@ func (f *fullFlags) check(cmd *cobra.Command) error {
 		}
 		return nil
 	}
-	if !slices.Contains([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, f.vmm) {
+	if !slices.Contains([]string{server.AutoDriver, drivers.CloudHypervisor, drivers.QEMU}, f.vmm) {
 		return fmt.Errorf("--vmm must be auto, cloud-hypervisor or qemu, and not %q", f.vmm)
 	}
 	target := f.reportPath

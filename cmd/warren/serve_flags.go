@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -18,151 +17,185 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/internal/bytesize"
-	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/server"
 )
 
 const (
-	autoDriver = "auto"
 	// Below these, a guest could take minutes to boot or to sync its disk.
-	minRate, minOperations = 64 << 10, 10
-	maxTimer               = 100 * 365 * 24 * time.Hour
+	minRate       = 64 << 10
+	minOperations = 10
+
+	maxTimer = 100 * 365 * 24 * time.Hour
 )
 
 var domainName = regexp.MustCompile(`(?i)^([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:\d{1,5})?$`)
 
 // serveFlags are a node's settings.
 type serveFlags struct {
-	node                                        node.Config
-	shape                                       warren.Shape
-	assetsDir, listen, publicURL, name, vmm     string
-	tlsCert, tlsKey, serviceDomain, pauseOnExit string
-	rootDevice                                  string
-	coreScheduling                              bool
-	mirrors                                     []string
-	idleTTL, deleteAfter                        time.Duration
-	requestRate                                 int
-	printEnv, allowPlainHTTP                    bool
-	egress                                      egressFlags
-	cluster                                     clusterFlags
-	log                                         logFlags
+	// config has the settings that need no parsing. serverConfig adds the rest.
+	config         server.Config
+	rootDevice     string
+	coreScheduling bool
+	mirrors        []string
+	pauseOnExit    string
+	printEnv       bool
+	listen         listenFlags
+	egress         egressFlags
+	cluster        clusterFlags
+	log            logFlags
 }
 
-func serveCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "serve", Short: "Run a node", Args: arguments(0, 0),
-		Long: `Run a node, as root. The first start writes an admin key to admin.key in the
-data directory. Sandboxes keep running when the node ends, however it ends, and
-the next start adopts them.`,
-	}
-	f := &serveFlags{shape: warren.Shape{MemBytes: 2 << 30, FSCapacityBytes: 16 << 30}}
-	f.node.Capacity.MinFreeDisk, f.node.Capacity.PoolMinFreeMemory = 512<<20, 1<<30
+func (f *serveFlags) add(cmd *cobra.Command) {
+	cfg := &f.config
+	cfg.Control.Default = warren.Shape{MemBytes: 2 << 30, FSCapacityBytes: 16 << 30}
+	cfg.Node.Capacity.MinFreeDisk = 512 << 20
+	cfg.Node.Capacity.PoolMinFreeMemory = 1 << 30
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.node.Dir, "data-dir", localDataDir(), "the `directory` for the catalog, images and sandboxes")
-	flags.StringVar(&f.assetsDir, "assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" filled")
-	flags.StringVar(&f.listen, "listen", defaultListen, "the API's address, as `HOST:PORT`")
-	flags.StringVar(&f.publicURL, "public-url", "", "the base of every `URL` returned (default: the request's own)")
-	flags.StringVar(&f.serviceDomain, "service-domain", "", "serve sandboxes' ports on hosts under this `DOMAIN[:PORT]`, whose wildcard leads here (default: localhost)")
-	flags.StringVar(&f.tlsCert, "tls-cert", "", "serve HTTPS with this PEM certificate `file`")
-	flags.StringVar(&f.tlsKey, "tls-key", "", "the PEM key `file` of that certificate")
-	flags.BoolVar(&f.allowPlainHTTP, "allow-plain-http", false, "serve without TLS on an address that is not loopback")
-	flags.IntVar(&f.requestRate, "request-rate", 0, "the `count` of API requests that each user may send this node in a second (default: no limit)")
-	flags.StringVar(&f.name, "name", "", "the node's name, fixed at its first start (default: the host's)")
-	flags.StringVar(&f.vmm, "vmm", autoDriver, "auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
-	flags.StringVar(&f.rootDevice, "root-device", string(vmm.RootAuto), "how guests get their image: pmem, block, or auto, which avoids a `device` with a known flaw")
+	flags.StringVar(&cfg.Dir, "data-dir", localDataDir(), "the `directory` for the catalog, images and sandboxes")
+	flags.StringVar(&cfg.AssetsDir, "assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" filled")
+	flags.StringVar(&f.listen.address, "listen", defaultListen, "the API's address, as `HOST:PORT`")
+	flags.StringVar(&cfg.API.PublicURL, "public-url", "", "the base of every `URL` returned (default: the request's own)")
+	flags.StringVar(&cfg.API.ServiceDomain, "service-domain", "",
+		"serve sandboxes' ports on hosts under this `DOMAIN[:PORT]`, whose wildcard leads here (default: localhost)")
+	flags.StringVar(&f.listen.tlsCert, "tls-cert", "", "serve HTTPS with this PEM certificate `file`")
+	flags.StringVar(&f.listen.tlsKey, "tls-key", "", "the PEM key `file` of that certificate")
+	flags.BoolVar(&f.listen.allowPlainHTTP, "allow-plain-http", false, "serve without TLS on an address that is not loopback")
+	flags.IntVar(&cfg.API.RequestRate, "request-rate", 0,
+		"the `count` of API requests that each user may send this node in a second (default: no limit)")
+	flags.StringVar(&f.cluster.config.Name, "name", "", "the node's name, fixed at its first start (default: the host's)")
+	flags.StringVar(&cfg.VMM, "vmm", server.AutoDriver,
+		"auto, cloud-hypervisor or qemu; auto falls back to qemu only on a loopback address")
+	flags.StringVar(&f.rootDevice, "root-device", string(vmm.RootAuto),
+		"how guests get their image: pmem, block, or auto, which avoids a `device` with a known flaw")
 	flags.BoolVar(&f.coreScheduling, "core-scheduling", true, "keep two sandboxes from running at once on the threads of one core")
-	flags.StringVar(&f.node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
-	flags.DurationVar(&f.node.BootTimeout, "boot-timeout", time.Minute, "how long a guest has to answer once its machine runs")
-	flags.StringVar(&f.pauseOnExit, "pause-on-exit", pauseAtShutdown, "`when` to pause the sandboxes until the next start: shutdown, which asks systemd about the host, always or never")
-	flags.IntVar(&f.shape.VCPUs, "default-vcpus", 1, "the processors of a sandbox that asks for none")
-	flags.Var((*bytesize.Size)(&f.shape.MemBytes), "default-memory", "the memory of a sandbox that asks for none")
-	flags.Var((*bytesize.Size)(&f.shape.FSCapacityBytes), "default-disk", "the sparse writable disk of a sandbox that asks for none")
-	flags.DurationVar(&f.idleTTL, "default-idle-ttl", 10*time.Minute, "pause a sandbox that asks for no timer once it has been idle this long; 0 for never")
-	flags.DurationVar(&f.deleteAfter, "default-delete-after", 0,
+	flags.StringVar(&cfg.Node.GuestBinary, "guest-binary", "", "the `path` of warren-guest (default: beside warren, or on PATH)")
+	flags.DurationVar(&cfg.Node.BootTimeout, "boot-timeout", time.Minute, "how long a guest has to answer once its machine runs")
+	flags.StringVar(&f.pauseOnExit, "pause-on-exit", pauseAtShutdown,
+		"`when` to pause the sandboxes until the next start: shutdown, which asks systemd about the host, always or never")
+	flags.IntVar(&cfg.Control.Default.VCPUs, "default-vcpus", 1, "the processors of a sandbox that asks for none")
+	flags.Var((*bytesize.Size)(&cfg.Control.Default.MemBytes), "default-memory", "the memory of a sandbox that asks for none")
+	flags.Var((*bytesize.Size)(&cfg.Control.Default.FSCapacityBytes), "default-disk",
+		"the sparse writable disk of a sandbox that asks for none")
+	flags.DurationVar(&cfg.Control.DefaultIdleTTL, "default-idle-ttl", 10*time.Minute,
+		"pause a sandbox that asks for no timer once it has been idle this long; 0 for never")
+	flags.DurationVar(&cfg.Control.DefaultDeleteAfter, "default-delete-after", 0,
 		"delete a sandbox or interpreter that asks for no timer once it has been at rest this long (default: never)")
-	flags.BoolVar(&f.node.ShareDefault, "share-default-snapshot", false,
+	flags.BoolVar(&cfg.Node.ShareDefault, "share-default-snapshot", false,
 		"for users who trust each other: let their sandboxes of the default snapshot share a template and pages")
-	flags.Float64Var(&f.node.Capacity.MemoryOvercommit, "memory-overcommit", 16, "running sandboxes may have this many times the host's memory")
-	flags.Float64Var(&f.node.Capacity.CPUOvercommit, "cpu-overcommit", 64, "running sandboxes may have this many times the host's processors")
-	flags.Var((*bytesize.Size)(&f.node.Settings.DiskRate.Bytes), "disk-rate", "what each sandbox may read and write of its disk in a second (default: no limit)")
-	flags.Int64Var(&f.node.Settings.DiskRate.Operations, "disk-iops", 0, "the `count` of such reads and writes in a second (default: no limit)")
-	flags.Var((*bytesize.Size)(&f.node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
-	flags.Var((*bytesize.Size)(&f.node.CacheBytes), "cache-size", "the bound on layers, unused root disks, templates and build steps (default: half the filesystem)")
-	flags.Var((*bytesize.Size)(&f.node.Capacity.PoolMinFreeMemory), "pool-min-free-memory", "warm pools shrink while the host has less than this available")
+	flags.Float64Var(&cfg.Node.Capacity.MemoryOvercommit, "memory-overcommit", 16,
+		"running sandboxes may have this many times the host's memory")
+	flags.Float64Var(&cfg.Node.Capacity.CPUOvercommit, "cpu-overcommit", 64,
+		"running sandboxes may have this many times the host's processors")
+	flags.Var((*bytesize.Size)(&cfg.Node.Settings.DiskRate.Bytes), "disk-rate",
+		"what each sandbox may read and write of its disk in a second (default: no limit)")
+	flags.Int64Var(&cfg.Node.Settings.DiskRate.Operations, "disk-iops", 0,
+		"the `count` of such reads and writes in a second (default: no limit)")
+	flags.Var((*bytesize.Size)(&cfg.Node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
+	flags.Var((*bytesize.Size)(&cfg.Node.CacheBytes), "cache-size",
+		"the bound on layers, unused root disks, templates and build steps (default: half the filesystem)")
+	flags.Var((*bytesize.Size)(&cfg.Node.Capacity.PoolMinFreeMemory), "pool-min-free-memory",
+		"warm pools shrink while the host has less than this available")
 	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil, "try a mirror before a registry: `HOST=URL` (repeatable)")
-	flags.StringArrayVar(&f.node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
-	flags.StringVar(&f.node.Images.Containerd, "containerd", "", "look for images in the containerd at this `socket` first; every user can use them")
-	flags.StringVar(&f.node.Images.ContainerdNamespace, "containerd-namespace", "default", "the containerd `namespace` to look in")
+	flags.StringArrayVar(&cfg.Node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
+	flags.StringVar(&cfg.Node.Images.Containerd, "containerd", "",
+		"look for images in the containerd at this `socket` first; every user can use them")
+	flags.StringVar(&cfg.Node.Images.ContainerdNamespace, "containerd-namespace", "default", "the containerd `namespace` to look in")
 	f.cluster.add(flags)
 	f.egress.add(flags)
 	f.log.add(cmd)
 	flags.BoolVar(&f.printEnv, "print-env", false, "once ready, print the variables that point the SDKs here, with the admin key")
-	_ = cmd.RegisterFlagCompletionFunc("vmm", cobra.FixedCompletions([]string{autoDriver, drivers.CloudHypervisor, drivers.QEMU}, cobra.ShellCompDirectiveNoFileComp))
-	_ = cmd.RegisterFlagCompletionFunc("root-device", cobra.FixedCompletions(
-		[]string{string(vmm.RootAuto), string(vmm.RootPmem), string(vmm.RootBlock)}, cobra.ShellCompDirectiveNoFileComp))
-	withConfigFile(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if f.node.Log, err = f.log.open(cmd.ErrOrStderr()); err != nil {
-			return err
-		}
-		if err := f.check(); err != nil {
-			return err
-		}
-		return f.serve(cmd)
-	}
-	return cmd
+	completeFlag(cmd, "vmm", server.AutoDriver, drivers.CloudHypervisor, drivers.QEMU)
+	completeFlag(cmd, "root-device", string(vmm.RootAuto), string(vmm.RootPmem), string(vmm.RootBlock))
 }
 
-func (f *serveFlags) check() (err error) {
-	f.node.Images.Mirrors = map[string][]string{}
-	for _, mirror := range f.mirrors {
+// serverConfig checks the flags, and returns the settings that they stand for.
+func (f *serveFlags) serverConfig() (cfg server.Config, err error) {
+	cfg = f.config
+	cfg.Node.Images.Mirrors, err = parseMirrors(f.mirrors)
+	if err != nil {
+		return cfg, err
+	}
+	cfg.Node.RootDevice, err = vmm.ParseRootDevice(f.rootDevice)
+	if err != nil {
+		return cfg, err
+	}
+	for _, check := range []func() error{f.check, f.cluster.check, f.egress.check} {
+		if err := check(); err != nil {
+			return cfg, err
+		}
+	}
+	cfg.Version = version()
+	cfg.Cluster = f.cluster.config
+	cfg.Labels = labels(f.cluster.labels)
+	cfg.Replicas = f.cluster.replicas
+	cfg.Gate = f.egress.gate
+	cfg.Node.Settings.ShareCores = !f.coreScheduling
+	cfg.Node.Images.Reach = f.egress.pullReach()
+	if cfg.Node.GuestBinary == "" {
+		cfg.Node.GuestBinary, err = findGuestBinary()
+	}
+	return cfg, err
+}
+
+// parseMirrors returns the mirrors of each registry.
+func parseMirrors(list []string) (map[string][]string, error) {
+	mirrors := map[string][]string{}
+	for _, mirror := range list {
 		host, address, ok := strings.Cut(mirror, "=")
 		if !ok {
-			return fmt.Errorf("--registry-mirror %s must be HOST=URL, like registry.example.com=https://mirror.example.com", mirror)
+			return nil, fmt.Errorf("--registry-mirror %s must be HOST=URL, like registry.example.com=https://mirror.example.com", mirror)
 		}
-		f.node.Images.Mirrors[host] = append(f.node.Images.Mirrors[host], address)
+		mirrors[host] = append(mirrors[host], address)
 	}
-	if f.node.RootDevice, err = vmm.ParseRootDevice(f.rootDevice); err != nil {
-		return err
-	}
-	f.node.Settings.ShareCores = !f.coreScheduling
-	public, err := url.Parse(f.publicURL)
+	return mirrors, nil
+}
+
+func (f *serveFlags) check() error {
+	cfg := &f.config
+	diskRate := cfg.Node.Settings.DiskRate
 	switch {
-	case f.publicURL != "" && (err != nil || public.Host == "" || public.Scheme != "http" && public.Scheme != "https" || strings.ContainsAny(f.publicURL, "?#@")):
-		return fmt.Errorf("--public-url %s must be a URL like https://warren.example.com", f.publicURL)
-	case f.serviceDomain != "" && !domainName.MatchString(f.serviceDomain):
-		return fmt.Errorf("--service-domain %s must be a domain like boxes.example.net, with no scheme and no *", f.serviceDomain)
-	case (f.tlsCert == "") != (f.tlsKey == ""):
+	case cfg.API.PublicURL != "" && !isBaseURL(cfg.API.PublicURL):
+		return fmt.Errorf("--public-url %s must be a URL like https://warren.example.com", cfg.API.PublicURL)
+	case cfg.API.ServiceDomain != "" && !domainName.MatchString(cfg.API.ServiceDomain):
+		return fmt.Errorf("--service-domain %s must be a domain like boxes.example.net, with no scheme and no *", cfg.API.ServiceDomain)
+	case (f.listen.tlsCert == "") != (f.listen.tlsKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
 	case !slices.Contains([]string{pauseAtShutdown, pauseAlways, pauseNever}, f.pauseOnExit):
 		return fmt.Errorf("--pause-on-exit must be shutdown, always or never, and not %q", f.pauseOnExit)
-	case f.node.Settings.DiskRate.Bytes != 0 && f.node.Settings.DiskRate.Bytes < minRate, f.egress.gate.Egress.Rate != 0 && f.egress.gate.Egress.Rate < minRate:
+	case !isLimit(diskRate.Bytes, minRate), !isLimit(f.egress.gate.Egress.Rate, minRate):
 		return fmt.Errorf("--disk-rate and --egress-rate must be at least %s, or 0 for no limit", bytesize.Size(minRate))
-	case f.node.Settings.DiskRate.Operations != 0 && f.node.Settings.DiskRate.Operations < minOperations:
+	case !isLimit(diskRate.Operations, minOperations):
 		return fmt.Errorf("--disk-iops must be at least %d, or 0 for no limit", minOperations)
-	case !isTimer(f.idleTTL), !isTimer(f.deleteAfter):
+	case !isTimer(cfg.Control.DefaultIdleTTL), !isTimer(cfg.Control.DefaultDeleteAfter):
 		return errors.New("--default-idle-ttl and --default-delete-after must be whole seconds, up to 100 years, or 0 for never")
-	case f.requestRate < 0:
+	case cfg.API.RequestRate < 0:
 		return errors.New("--request-rate must be above zero, or 0 for no limit")
-	case f.node.Dir == "":
+	case cfg.Dir == "":
 		return fmt.Errorf("--data-dir is empty; the usual one is %s", defaultDataDir)
-	case f.node.BootTimeout <= 0, !(f.node.Capacity.MemoryOvercommit > 0), !(f.node.Capacity.CPUOvercommit > 0):
+	// The negations also refuse NaN.
+	case cfg.Node.BootTimeout <= 0, !(cfg.Node.Capacity.MemoryOvercommit > 0), !(cfg.Node.Capacity.CPUOvercommit > 0):
 		return errors.New("--boot-timeout, --memory-overcommit and --cpu-overcommit must be above zero")
 	case os.Geteuid() != 0:
 		return errors.New("a node needs root, to give each sandbox a user, namespaces and a cgroup of its own; use sudo")
 	}
-	if err := cmp.Or(f.cluster.check(), f.egress.check()); err != nil {
-		return err
-	}
-	f.node.Images.Reach = f.egress.pullReach()
-	f.node.Capacity.DefaultDisk = f.shape.FSCapacityBytes
-	if f.node.GuestBinary == "" {
-		f.node.GuestBinary, err = findGuestBinary()
-		return err
-	}
 	return nil
+}
+
+// isBaseURL reports whether text is a web URL that a path can be appended to.
+func isBaseURL(text string) bool {
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" || strings.ContainsAny(text, "?#@") {
+		return false
+	}
+	return u.Scheme == "http" || u.Scheme == "https"
+}
+
+// isLimit reports whether a value is zero, for no limit, or high enough to be one.
+func isLimit(value, least int64) bool {
+	return value == 0 || value >= least
 }
 
 func isTimer(d time.Duration) bool {

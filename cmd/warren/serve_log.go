@@ -8,18 +8,20 @@ import (
 	"github.com/spf13/cobra"
 )
 
+var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+
 // logFlags say what a node logs, and how.
 type logFlags struct{ format, level string }
 
 func (f *logFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.format, "log-format", "text", "the log's `format`: text or json")
 	cmd.Flags().StringVar(&f.level, "log-level", "info", "the least `level` to log: debug, which has each request, info, warn or error")
-	_ = cmd.RegisterFlagCompletionFunc("log-format", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
-	_ = cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "log-format", "text", "json")
+	completeFlag(cmd, "log-level", "debug", "info", "warn", "error")
 }
 
 func (f logFlags) open(w io.Writer) (*slog.Logger, error) {
-	level, ok := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}[f.level]
+	level, ok := logLevels[f.level]
 	options := &slog.HandlerOptions{Level: level}
 	switch {
 	case !ok:

@@ -27,7 +27,7 @@ type supervisor struct {
 	probe atomic.Pointer[func()]
 }
 
-func (s *supervisor) tell(lines ...string) {
+func (s *supervisor) notify(lines ...string) {
 	if _, err := daemon.SdNotify(false, strings.Join(lines, "\n")); err != nil {
 		s.log.Warn("notify systemd", "error", err)
 	}
@@ -35,9 +35,15 @@ func (s *supervisor) tell(lines ...string) {
 
 // started ends `systemctl start`. A node that waits for its peers counts as started, or hosts
 // that boot in turn would each wait for the next.
-func (s *supervisor) started(status string) { s.tell(daemon.SdNotifyReady, "STATUS="+status) }
+func (s *supervisor) started(status string) { s.notify(daemon.SdNotifyReady, "STATUS="+status) }
 
-func (s *supervisor) stopping(status string) { s.tell(daemon.SdNotifyStopping, "STATUS="+status) }
+func (s *supervisor) stopping(pausing bool) {
+	status := "leaving the sandboxes running"
+	if pausing {
+		status = "pausing the sandboxes"
+	}
+	s.notify(daemon.SdNotifyStopping, "STATUS="+status)
+}
 
 // feedWatchdog goes on for as long as each probe returns.
 func (s *supervisor) feedWatchdog(ctx context.Context) {
@@ -46,7 +52,7 @@ func (s *supervisor) feedWatchdog(ctx context.Context) {
 		if probe := s.probe.Load(); probe != nil {
 			(*probe)()
 		}
-		s.tell(daemon.SdNotifyWatchdog)
+		s.notify(daemon.SdNotifyWatchdog)
 	}
 }
 

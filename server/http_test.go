@@ -1,4 +1,4 @@
-package main
+package server
 
 import (
 	"log/slog"
@@ -10,17 +10,17 @@ import (
 )
 
 func TestOneRequestTooManyIsRefusedAtOnce(t *testing.T) {
-	d := openDoor(t.Context(), slog.Default())
-	d.answerWith(http.NotFoundHandler())
+	s := startHTTPServer(t.Context(), slog.Default())
+	s.setHandler(http.NotFoundHandler())
 	ask := func() *httptest.ResponseRecorder {
 		w := httptest.NewRecorder()
-		d.ServeHTTP(w, httptest.NewRequest("GET", "/v1/nodes", nil))
+		s.ServeHTTP(w, httptest.NewRequest("GET", "/v1/nodes", nil))
 		return w
 	}
-	d.inFlight.Store(maxInFlight)
+	s.inFlight.Store(maxInFlight)
 	refused := ask()
 	testenv.Equal(t, "status", refused.Code, 503)
 	testenv.Contains(t, refused.Body.String(), "100000 requests in flight")
-	d.inFlight.Add(-1)
+	s.inFlight.Add(-1)
 	testenv.Equal(t, "once one has ended", ask().Code, 404)
 }

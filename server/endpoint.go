@@ -1,13 +1,11 @@
-package main
+package server
 
 import (
-	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 )
 
@@ -16,13 +14,17 @@ import (
 // that address, and must not be sent the admin key.
 const endpointFile = "endpoint"
 
+// publishEndpoint writes and locks the endpointFile. Call withdraw even if it fails.
 func publishEndpoint(dataDir, endpoint string) (withdraw func(), err error) {
 	path := filepath.Join(dataDir, endpointFile)
 	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return func() {}, err
 	}
-	withdraw = sync.OnceFunc(func() { _ = errors.Join(os.Remove(path), f.Close()) })
+	withdraw = func() {
+		_ = os.Remove(path)
+		_ = f.Close()
+	}
 	if _, err := f.WriteString(endpoint + "\n"); err != nil {
 		return withdraw, err
 	}
@@ -32,14 +34,16 @@ func publishEndpoint(dataDir, endpoint string) (withdraw func(), err error) {
 	return withdraw, os.Rename(f.Name(), path)
 }
 
-// localEndpoint returns [fs.ErrNotExist] unless the node is running.
-func localEndpoint(dataDir string) (string, error) {
+// LocalEndpoint returns the URL of the node that runs on a data directory, or [fs.ErrNotExist] if none does.
+func LocalEndpoint(dataDir string) (string, error) {
 	f, err := os.Open(filepath.Join(dataDir, endpointFile))
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	if syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
+	err = syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
+	if err == nil {
+		// No node holds the lock.
 		return "", fs.ErrNotExist
 	}
 	data, err := io.ReadAll(f)
