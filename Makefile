@@ -36,7 +36,7 @@ LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
 .NOTPARALLEL:
 
 build:
-	$(GO) build -buildvcs=$(STAMP) -o bin/ ./cmd/warren
+	$(GO) build -buildvcs=$(STAMP) -o bin/ ./cmd/warren ./cmd/warren-bench
 	$(GO) build -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/warren-guest
 	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin
 

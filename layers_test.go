@@ -4,6 +4,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,8 +17,9 @@ var layers = []string{
 	"server", "bench", "cli", "cmd", "e2e",
 }
 
+const module = "github.com/warren-sandbox/warren"
+
 func TestNoPackageImportsAHigherOne(t *testing.T) {
-	const module = "github.com/warren-sandbox/warren"
 	layer := func(path string) int {
 		top, _, _ := strings.Cut(path, "/")
 		if !slices.Contains(layers, top) {
@@ -38,7 +40,8 @@ func TestNoPackageImportsAHigherOne(t *testing.T) {
 			return err
 		}
 		for _, spec := range file.Imports {
-			if rest, ok := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ok && layer(filepath.Join(".", rest)) > layer(filepath.Dir(path)) {
+			rest, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module)
+			if ours && layer(filepath.Join(".", rest)) > layer(filepath.Dir(path)) {
 				t.Errorf("%s imports %s", path, spec.Path.Value)
 			}
 		}
@@ -46,5 +49,18 @@ func TestNoPackageImportsAHigherOne(t *testing.T) {
 	})
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestOnlyItsOwnProgramLinksTheBenchmark(t *testing.T) {
+	for program, want := range map[string]bool{"./cmd/warren": false, "./cmd/warren-bench": true} {
+		packages, err := exec.CommandContext(t.Context(), "go", "list", "-deps", program).Output()
+		if err != nil {
+			t.Fatalf("list what %s links: %v", program, err)
+		}
+		links := slices.Contains(strings.Fields(string(packages)), module+"/bench")
+		if links != want {
+			t.Errorf("%s links the benchmark: %t, and that should be %t", program, links, want)
+		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 // Config says what to measure, and with what.
 type Config struct {
-	// Bin holds warren and warren-guest. Dir is where a directory is made for the run.
+	// Bin holds warren, warren-guest and warren-bench. Dir is where a directory is made for the run.
 	Bin, AssetsDir, Dir string
 	VMM                 string
 	// Only names measures. Empty means all.

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -17,27 +16,45 @@ import (
 
 // startOwnProxy starts the node's proxies in a process of their own, as the others have.
 func startOwnProxy(ctx context.Context, r *rig, b *backend, ca []byte) (o proxyOrder, ready proxyReady, stop func(), err error) {
+	program, err := filepath.Abs(filepath.Join(r.Bin, "warren-bench"))
+	if err != nil {
+		return o, ready, nil, err
+	}
+	if _, err := os.Stat(program); err != nil {
+		return o, ready, nil, skipped("the node's proxies run in warren-bench, which is not in " + r.Bin)
+	}
 	o = proxyOrder{Backend: b.address, CA: ca, Service: freeAddress(), Egress: freeAddress()}
 	if o.Dir, err = os.MkdirTemp(r.Dir, "proxy-"); err != nil {
 		return o, ready, nil, err
 	}
-	cmd := exec.CommandContext(ctx, filepath.Join(r.Bin, "warren"))
-	var complaint strings.Builder
-	cmd.Args[0], cmd.Stderr = proxyProcess, &complaint
-	in, inErr := cmd.StdinPipe()
-	out, err := cmd.StdoutPipe()
-	if err := cmp.Or(inErr, err, cmd.Start()); err != nil {
+	cmd := exec.CommandContext(ctx, program)
+	cmd.Args[0] = proxyProcess
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	in, err := cmd.StdinPipe()
+	if err != nil {
 		return o, ready, nil, err
 	}
-	stop = func() { _, _ = in.Close(), cmd.Wait() }
-	if err = json.NewEncoder(in).Encode(o); err == nil {
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return o, ready, nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return o, ready, nil, err
+	}
+	stop = func() {
+		_ = in.Close()
+		_ = cmd.Wait()
+	}
+	err = json.NewEncoder(in).Encode(o)
+	if err == nil {
 		err = json.NewDecoder(out).Decode(&ready)
 	}
 	if err != nil {
 		stop()
-		err = fmt.Errorf("start the node's proxies: %w: %s", err, &complaint)
+		return o, ready, nil, fmt.Errorf("start the node's proxies: %w: %s", err, &stderr)
 	}
-	return o, ready, stop, err
+	return o, ready, stop, nil
 }
 
 func measureService(ctx context.Context, r *rig, m *Measure) error {

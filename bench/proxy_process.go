@@ -9,11 +9,9 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/miekg/dns"
@@ -30,6 +28,7 @@ import (
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 	"github.com/warren-sandbox/warren/proxy/ingress"
+	"github.com/warren-sandbox/warren/server"
 )
 
 const (
@@ -38,7 +37,7 @@ const (
 	login        = "Bearer a-secret-for-the-benchmark"
 )
 
-// proxyOrder is what that process is to do. Its one sandbox has no machine: connections to Egress stand
+// proxyOrder is what the proxy process is to do. Its one sandbox has no machine: connections to Egress stand
 // for the guest's to the backend, and the backend also stands for a server in the guest.
 type proxyOrder struct {
 	Dir             string
@@ -56,17 +55,26 @@ func Serve() {
 	if os.Args[0] != proxyProcess {
 		return
 	}
-	var order proxyOrder
-	err := json.NewDecoder(os.Stdin).Decode(&order)
-	if err == nil {
-		err = order.serve(context.Background())
-	}
-	if err != nil {
+	if err := serveOrder(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(0)
+}
+
+// serveOrder reads an order from stdin, answers on stdout, and serves until stdin ends.
+func serveOrder() error {
+	var order proxyOrder
+	if err := json.NewDecoder(os.Stdin).Decode(&order); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+	return order.serve(ctx)
 }
 
 // noMachines is all that the control plane asks of a node that has no default image.
@@ -79,47 +87,63 @@ func (noMachines) LoadImage(context.Context, node.ImageSource, func(string)) (im
 	return images.Image{}, nil, errors.New("it runs no machines")
 }
 
-// serve starts a node's catalog, audit log, API and proxies.
+// serve runs a node that has no machines, until ctx ends.
 func (o proxyOrder) serve(ctx context.Context) error {
-	log, shape := slog.New(slog.DiscardHandler), warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}
-	members, err := cluster.Open(ctx, cluster.Config{Dir: o.Dir, Name: "bench", Log: log})
+	listener, err := net.Listen("tcp", o.Service)
 	if err != nil {
 		return err
 	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(o.CA)
-	g, err := gate.Open(gate.Config{Catalog: members.Catalog, Lease: members, Dir: o.Dir, EventBytes: 256 << 20, Log: log, Egress: egress.Config{
-		Addresses: policy.Addresses{Opened: []netip.Prefix{netip.PrefixFrom(o.Backend.Addr(), 32)}}, Roots: roots, MaxConnections: 1024,
-		Lookup: func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{o.Backend.Addr()}, nil },
-	}})
+	services := &hostBackend{address: o.Backend.String()}
+	cfg := server.Config{
+		Dir:      o.Dir,
+		Listener: listener,
+		Endpoint: "http://" + o.Service,
+		Log:      slog.New(slog.DiscardHandler),
+		Cluster:  cluster.Config{Name: "bench"},
+		Gate: gate.Config{EventBytes: 256 << 20, Egress: egress.Config{
+			Addresses:      policy.Addresses{Opened: []netip.Prefix{netip.PrefixFrom(o.Backend.Addr(), 32)}},
+			Roots:          roots,
+			MaxConnections: 1024,
+			Lookup:         func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{o.Backend.Addr()}, nil },
+		}},
+		Control: control.Config{Node: noMachines{}, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}},
+		API:     api.Config{Services: services},
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var prepareErr error
+	cfg.OnStarted = func(parts server.Parts) {
+		services.Gate = parts.Control
+		prepareErr = o.prepare(ctx, parts)
+		if prepareErr != nil {
+			stop()
+		}
+	}
+	err = server.Run(ctx, cfg)
+	return errors.Join(prepareErr, err)
+}
+
+// prepare gives the node its sandbox, and then answers the order.
+func (o proxyOrder) prepare(ctx context.Context, parts server.Parts) error {
+	sb, err := o.addSandbox(ctx, parts.Cluster.Catalog, parts.Gate)
 	if err != nil {
 		return err
 	}
-	ops, err := control.New(ctx, control.Config{Catalog: members.Catalog, Cluster: members, Gate: g, Node: noMachines{}, Dir: o.Dir, Default: shape, Log: log})
+	key, err := parts.Control.CreateKey(ctx, control.Caller{Role: warren.RoleAdmin}, sb.CreatedBy, warren.RoleMember, false)
 	if err != nil {
 		return err
 	}
-	sb, err := o.addSandbox(ctx, members.Catalog, g)
+	owner := control.Caller{User: key.User, KeyID: key.ID}
+	token, _, err := parts.Control.ServiceToken(ctx, owner, sb.ID, control.NewServiceToken{Port: 80})
 	if err != nil {
 		return err
 	}
-	key, err := ops.CreateKey(ctx, control.Caller{Role: warren.RoleAdmin}, sb.CreatedBy, warren.RoleMember, false)
-	if err != nil {
+	if err := o.serveEgress(parts.Gate, sb.ID); err != nil {
 		return err
 	}
-	token, _, err := ops.ServiceToken(ctx, control.Caller{User: key.User, KeyID: key.ID}, sb.ID, control.NewServiceToken{Port: 80})
-	if err := errors.Join(err, o.serveEgress(g, sb.ID)); err != nil {
-		return err
-	}
-	listener, err := net.Listen("tcp", o.Service)
-	if err != nil {
-		return err
-	}
-	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: api.New(api.Config{
-		Control: ops, Closing: ctx, Log: log, Services: hostBackend{ops, o.Backend.String()},
-	})}
-	go server.Serve(listener) //nolint:errcheck // It ends with the process.
-	return json.NewEncoder(os.Stdout).Encode(proxyReady{sb.ID + "--80.localhost", token})
+	return json.NewEncoder(os.Stdout).Encode(proxyReady{Site: sb.ID + "--80.localhost", Token: token})
 }
 
 func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gate.Gate) (catalog.Sandbox, error) {
@@ -132,11 +156,15 @@ func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gat
 	sb := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{
 		ID: uuid.NewString(), Name: "bench", Status: warren.SandboxReady, SnapshotID: uuid.NewString(), Node: cat.Node(), CreatedBy: "bench", ProxyConfig: config,
 	}}
-	return sb, errors.Join(
-		g.Vault.PutSecret(ctx, warren.Secret{Name: "LOGIN", Hosts: []string{backendName}, CreatedBy: sb.CreatedBy}, login),
-		cat.CreateSnapshot(ctx, catalog.Snapshot{Snapshot: warren.Snapshot{ID: sb.SnapshotID, Name: "bench", Status: warren.SnapshotReady}}),
-		cat.CreateSandbox(ctx, sb),
-	)
+	secret := warren.Secret{Name: "LOGIN", Hosts: []string{backendName}, CreatedBy: sb.CreatedBy}
+	if err := g.Vault.PutSecret(ctx, secret, login); err != nil {
+		return sb, err
+	}
+	snapshot := catalog.Snapshot{Snapshot: warren.Snapshot{ID: sb.SnapshotID, Name: "bench", Status: warren.SnapshotReady}}
+	if err := cat.CreateSnapshot(ctx, snapshot); err != nil {
+		return sb, err
+	}
+	return sb, cat.CreateSandbox(ctx, sb)
 }
 
 func (o proxyOrder) serveEgress(g *gate.Gate, id string) error {
@@ -158,12 +186,13 @@ func (o proxyOrder) serveEgress(g *gate.Gate, id string) error {
 	return nil
 }
 
+// hostBackend leads every service URL to a server on the host.
 type hostBackend struct {
 	ingress.Gate
 	address string
 }
 
-func (b hostBackend) DialService(ctx context.Context, _ ingress.Site) (net.Conn, error) {
+func (b *hostBackend) DialService(ctx context.Context, _ ingress.Site) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", b.address)
 }
 

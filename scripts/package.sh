@@ -22,7 +22,7 @@ trap 'rm -rf "$stage"' EXIT
 
 usr=$stage/deb/usr
 doc=$usr/share/doc/warren
-install -D -t "$usr/bin" bin/warren bin/warren-guest
+install -D -t "$usr/bin" bin/warren bin/warren-guest bin/warren-bench
 install -D -m 644 -t "$usr/lib/systemd/system" systemd/*.service
 install -D -m 644 systemd/sysusers.conf "$usr/lib/sysusers.d/warren.conf"
 install -D -m 644 systemd/tmpfiles.conf "$usr/lib/tmpfiles.d/warren.conf"

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/bytesize"
+)
+
+// withFilter adds the flags of a list.
+func withFilter(cmd *cobra.Command) *client.Filter {
+	f := &client.Filter{}
+	cmd.Flags().BoolVarP(&f.AllUsers, "all-users", "A", false, "list every user's (admins only)")
+	cmd.Flags().StringVar(&f.Status, "status", "", "list only those with this `status`")
+	cmd.Flags().StringArrayVarP(&f.Labels, "label", "l", nil, "list only those with this label: `KEY[=VALUE]` (repeatable)")
+	return f
+}
+
+func lsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list", "ps"}, Short: "List sandboxes", Args: arguments(0, 0)}
+	filter, out := withFilter(cmd), withOutput(cmd)
+	wide := cmd.Flags().Bool("nodes", false, "show where each is, and its copies")
+	shared := cmd.Flags().Bool("shared", false, "list those that others have shared with you")
+	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		list := c.Sandboxes
+		if *shared {
+			list = c.SharedSandboxes
+		}
+		sandboxes, err := list(ctx, *filter)
+		if err != nil {
+			return err
+		}
+		if *wide {
+			return table(out, sandboxes, "NAME\tSTATUS\tNODE\tREPLICAS\tCHECKPOINT\tLAST FAILOVER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
+				return []any{sb.Name, sb.Status, sb.Node, sb.Replicas, ago(sb.CheckpointAt), ago(sb.LastFailover.At), sb.ID, sb.StatusMessage}
+			})
+		}
+		return table(out, sandboxes, "NAME\tSTATUS\tVCPUS\tMEMORY\tAGE\tUSER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
+			if sb.Paused && sb.StatusMessage == "" {
+				sb.StatusMessage = "paused"
+			}
+			return []any{sb.Name, sb.Status, sb.VCPUs, bytesize.Size(sb.MemBytes), age(sb.CreatedAt), sb.CreatedBy, sb.ID, sb.StatusMessage}
+		})
+	})
+	return cmd
+}
+
+func stopCommand() *cobra.Command {
+	var shutDown bool
+	cmd := onEach("stop SANDBOX...", "Shut sandboxes down, and keep their disks", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
+		if shutDown {
+			return c.ShutDownSandbox(ctx, sandbox)
+		}
+		return c.StopSandbox(ctx, sandbox)
+	})
+	cmd.Flags().BoolVar(&shutDown, "shut-down", false, "don't pause, even a sandbox that was made with --preserve-memory")
+	return cmd
+}
+
+func startCommand() *cobra.Command {
+	var boot bool
+	cmd := onEach("start SANDBOX...", "Resume paused sandboxes, and boot stopped ones", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
+		start := c.StartSandbox
+		if boot {
+			start = c.BootSandbox
+		}
+		_, err := start(ctx, sandbox)
+		return err
+	})
+	cmd.Flags().BoolVar(&boot, "boot", false, "drop a paused sandbox's memory, and boot from its disk")
+	return cmd
+}
+
+func rmCommand() *cobra.Command {
+	return onEach("rm SANDBOX...", "Delete sandboxes and their disks", completing(-1, sandboxNames), (*client.Client).DeleteSandbox)
+}
+
+func logsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "logs SANDBOX", Short: "Show a sandbox's console",
+		Long: "Show what a sandbox's kernel and hypervisor have printed, and what was written to\nits /dev/console. The node keeps the last mebibyte.",
+		Args: arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
+	}
+	follow, out := cmd.Flags().BoolP("follow", "f", false, "keep printing until the sandbox is deleted"), withOutput(cmd)
+	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
+		sb, err := c.Sandbox(ctx, args[0])
+		for offset := int64(0); err == nil; time.Sleep(500 * time.Millisecond) {
+			var data []byte
+			if data, offset, err = c.Console(ctx, sb.ID, offset); errors.Is(err, warren.ErrNotFound) && *follow {
+				return nil
+			}
+			text := strings.ReplaceAll(string(data), "\r", "")
+			if !out.json && term.IsTerminal(int(os.Stdout.Fd())) {
+				text = printable(text, '\n', '\t')
+			}
+			if err == nil && out.json && (text != "" || !*follow) {
+				err = out.value(map[string]any{"text": text, "next_offset": offset}, "")
+			} else if err == nil {
+				_, err = io.WriteString(cmd.OutOrStdout(), text)
+			}
+			if !*follow {
+				break
+			}
+		}
+		return err
+	})
+	return cmd
+}
