@@ -45,6 +45,7 @@ type Config struct {
 	Log *slog.Logger
 }
 
+// setup is the state of one run of [Setup].
 type setup struct {
 	Config
 	manifest manifest
@@ -86,8 +87,15 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	if err := s.sweep(); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{s.ensureKernel, s.ensureTuned, s.ensureImage, s.ensureHypervisor, s.ensureEngine, s.ensureTerminal} {
-		if err := errors.Join(step(ctx), s.sweep()); err != nil || ctx.Err() != nil {
+	steps := []func(context.Context) error{
+		s.ensureKernel, s.ensureTuned, s.ensureImage, s.ensureHypervisor, s.ensureEngine, s.ensureTerminal,
+	}
+	for _, step := range steps {
+		// After a failed step, s.manifest may not be the one on disk, so nothing can be swept by it.
+		if err := step(ctx); err != nil {
+			return nil, cmp.Or(context.Cause(ctx), err)
+		}
+		if err := s.sweep(); err != nil || ctx.Err() != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -149,9 +157,11 @@ func (s *setup) keepIntactParts() (err error) {
 		s.Log.Warn("starting afresh, because the manifest is damaged", "error", err)
 	}
 	for _, slot := range s.manifest.slots() {
-		if err := (*slot).check(s.Dir); errors.Is(err, fs.ErrPermission) {
+		err := (*slot).check(s.Dir)
+		if errors.Is(err, fs.ErrPermission) {
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			s.Log.Warn("dropping "+(*slot).Dir+", which is damaged", "error", err)
 			*slot = nil
 			if err := s.manifest.write(s.Dir); err != nil {

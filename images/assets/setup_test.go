@@ -121,3 +121,25 @@ func TestSetUpKeepsTheReleaseThatOldMemoryNeedsAndTheOperatorsChoice(t *testing.
 	m.expect(t, Config{}, "v55.0", "v53.0")
 	testenv.Equal(t, "requests", m.requests, 2)
 }
+
+func TestFailedInstallLeavesEveryPartThatTheManifestNames(t *testing.T) {
+	m := newMirror(t)
+	m.expect(t, Config{}, "v54.1", "v53.0")
+	m.expect(t, Config{Hypervisor: ownHypervisor(t, "v53.0")}, "v53.0", "v53.0")
+
+	// The next install would make that build the fallback, and can't write the manifest.
+	manifest := filepath.Join(m.dir, manifestFile)
+	blockManifest := func(context.Context, *Assets, string) error {
+		testenv.Must(t, os.Rename(manifest, manifest+".aside"))
+		return os.Mkdir(manifest, 0o755)
+	}
+	c := Config{Dir: m.dir, DebianMirror: m.url, Hypervisor: ownHypervisor(t, "v55.0"), CheckHypervisor: blockManifest}
+	s := &setup{Config: c, fallback: chrelease.Download{Version: "v53.0"}}
+	_, err := s.run(t.Context())
+	testenv.Fails(t, err, nil, manifestFile)
+
+	testenv.Must(t, os.Remove(manifest))
+	testenv.Must(t, os.Rename(manifest+".aside", manifest))
+	_, err = Load(m.dir)
+	testenv.Must(t, err)
+}

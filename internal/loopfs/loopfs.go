@@ -16,13 +16,20 @@ import (
 // sparse file beside it.
 func Mount(dir, kind string, size int64) (unmount func() error, err error) {
 	file := dir + "." + kind
-	if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(file, nil, 0o600), os.Truncate(file, size)); err != nil {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(file, nil, 0o600); err != nil {
+		return nil, err
+	}
+	if err := os.Truncate(file, size); err != nil {
 		return nil, err
 	}
 	if err := run("mkfs."+kind, "-q", file); err != nil {
 		return nil, err
 	}
-	return func() error { return syscall.Unmount(dir, syscall.MNT_DETACH) }, run("mount", "-t", kind, "-o", "loop", file, dir)
+	err = run("mount", "-t", kind, "-o", "loop", file, dir)
+	return func() error { return syscall.Unmount(dir, syscall.MNT_DETACH) }, err
 }
 
 // CutPower replaces the XFS on dir by what its device holds now, so all that
@@ -33,12 +40,19 @@ func CutPower(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(unix.IoctlSetPointerInt(int(top.Fd()), ioctlShutDown, withoutFlush), top.Close()); err != nil {
+	err = unix.IoctlSetPointerInt(int(top.Fd()), ioctlShutDown, withoutFlush)
+	if err := errors.Join(err, top.Close()); err != nil {
 		return err
 	}
 	// Another mount namespace may hold on to the old device, so the new one is a copy.
 	file := dir + ".xfs"
-	if err := errors.Join(run("cp", "--sparse=always", file, file+".new"), os.Rename(file+".new", file), syscall.Unmount(dir, syscall.MNT_DETACH)); err != nil {
+	if err := run("cp", "--sparse=always", file, file+".new"); err != nil {
+		return err
+	}
+	if err := os.Rename(file+".new", file); err != nil {
+		return err
+	}
+	if err := syscall.Unmount(dir, syscall.MNT_DETACH); err != nil {
 		return err
 	}
 	return run("mount", "-t", "xfs", "-o", "loop,nouuid", file, dir)

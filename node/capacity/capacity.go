@@ -4,7 +4,6 @@
 package capacity
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -91,7 +90,10 @@ func (l *Ledger) Room(id string, s warren.Shape) error { return l.check(id, s, f
 func (l *Ledger) Admit(id string, s warren.Shape) error { return l.check(id, s, true) }
 
 func (l *Ledger) check(id string, s warren.Shape, enter bool) error {
-	if err := cmp.Or(l.Fits(s), l.Pressure()); err != nil {
+	if err := l.Fits(s); err != nil {
+		return err
+	}
+	if err := l.Pressure(); err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -109,12 +111,16 @@ func (l *Ledger) check(id string, s warren.Shape, enter bool) error {
 // that size in all, and still spare more memory and disk. They count against no sandbox.
 func (l *Ledger) Slack(warm warren.Shape, moreMemory, moreDisk int64) bool {
 	memory, err := meminfo("MemAvailable")
-	if _, free, err := l.Disk(); err != nil || free-moreDisk < l.cfg.MinFreeDisk {
+	if err != nil || memory-moreMemory < l.cfg.PoolMinFreeMemory {
+		return false
+	}
+	_, free, err := l.Disk()
+	if err != nil || free-moreDisk < l.cfg.MinFreeDisk {
 		return false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return err == nil && memory-moreMemory >= l.cfg.PoolMinFreeMemory && l.within("", warm) == nil
+	return l.within("", warm) == nil
 }
 
 // within checks the overcommit ratios, with s in place of what id has.
@@ -128,10 +134,12 @@ func (l *Ledger) within(id string, s warren.Shape) error {
 	}
 	const remedy = "stop or delete some, or raise"
 	if most := l.mostMemory(); sum.MemBytes > most {
-		return warren.Errorf(warren.ErrNoCapacity, "the node is full: its running sandboxes may have %s of memory in all; %s --memory-overcommit", bytesize.Size(most), remedy)
+		return warren.Errorf(warren.ErrNoCapacity,
+			"the node is full: its running sandboxes may have %s of memory in all; %s --memory-overcommit", bytesize.Size(most), remedy)
 	}
 	if most := l.mostVCPUs(); int64(sum.VCPUs) > most {
-		return warren.Errorf(warren.ErrNoCapacity, "the node is full: its running sandboxes may have %d vCPUs in all; %s --cpu-overcommit", most, remedy)
+		return warren.Errorf(warren.ErrNoCapacity,
+			"the node is full: its running sandboxes may have %d vCPUs in all; %s --cpu-overcommit", most, remedy)
 	}
 	return nil
 }
@@ -148,11 +156,16 @@ func overcommitted(amount int64, ratio float64) int64 {
 func (l *Ledger) Report() warren.NodeCapacity {
 	memory, _ := meminfo("MemAvailable")
 	_, disk, _ := l.Disk()
-	c := warren.NodeCapacity{MaxVCPUs: l.mostVCPUs(), MaxMemBytes: l.mostMemory(), FreeMemBytes: max(memory-minFreeMemory, 0), FreeDiskBytes: max(disk-l.cfg.MinFreeDisk, 0)}
+	c := warren.NodeCapacity{
+		MaxVCPUs: l.mostVCPUs(), MaxMemBytes: l.mostMemory(),
+		FreeMemBytes: max(memory-minFreeMemory, 0), FreeDiskBytes: max(disk-l.cfg.MinFreeDisk, 0),
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, shape := range l.shapes {
-		c.Machines, c.VCPUs, c.MemBytes = c.Machines+1, c.VCPUs+int64(shape.VCPUs), c.MemBytes+shape.MemBytes
+		c.Machines++
+		c.VCPUs += int64(shape.VCPUs)
+		c.MemBytes += shape.MemBytes
 	}
 	return c
 }
@@ -178,7 +191,8 @@ func (l *Ledger) Pressure() error {
 		return err
 	}
 	if memory < minFreeMemory {
-		return warren.Errorf(warren.ErrNoCapacity, "the node is short of memory, with %s available; stop or delete some sandboxes", bytesize.Size(memory))
+		return warren.Errorf(warren.ErrNoCapacity,
+			"the node is short of memory, with %s available; stop or delete some sandboxes", bytesize.Size(memory))
 	}
 	return l.DiskRoom(0)
 }
@@ -186,7 +200,12 @@ func (l *Ledger) Pressure() error {
 // DiskRoom returns [warren.ErrNoCapacity] if writing that many bytes would leave too little free.
 func (l *Ledger) DiskRoom(bytes int64) error {
 	_, free, err := l.Disk()
-	for reclaim := l.reclaim.Load(); err == nil && free-bytes < l.cfg.MinFreeDisk && reclaim != nil && (*reclaim)(l.cfg.MinFreeDisk+bytes-free); {
+	reclaim := l.reclaim.Load()
+	for err == nil && free-bytes < l.cfg.MinFreeDisk && reclaim != nil {
+		freedSome := (*reclaim)(l.cfg.MinFreeDisk + bytes - free)
+		if !freedSome {
+			break
+		}
 		_, free, err = l.Disk()
 	}
 	if err != nil || free-bytes >= l.cfg.MinFreeDisk {
