@@ -2,7 +2,6 @@ package client
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,7 +40,8 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 		return warren.Blueprint{}, err
 	}
 	body, pipe := io.Pipe()
-	form, sent := multipart.NewWriter(pipe), make(chan error, 1)
+	form := multipart.NewWriter(pipe)
+	sent := make(chan error, 1)
 	go func() {
 		err := writeBlueprint(form, spec, opts.Files, members)
 		_ = pipe.CloseWithError(err)
@@ -49,7 +49,8 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 	}()
 	resp, err := c.send(ctx, http.MethodPost, fmt.Sprintf("%s?fresh=%t", blueprints, opts.Fresh), form.FormDataContentType(), body)
 	if err != nil {
-		if _ = body.Close(); !errors.Is(err, warren.ErrInvalid) {
+		_ = body.Close()
+		if !errors.Is(err, warren.ErrInvalid) {
 			if unread := <-sent; unread != nil && !errors.Is(unread, io.ErrClosedPipe) {
 				err = unread
 			}
@@ -57,7 +58,8 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 		return warren.Blueprint{}, err
 	}
 	defer resp.Body.Close()
-	for events := json.NewDecoder(resp.Body); ; {
+	events := json.NewDecoder(resp.Body)
+	for {
 		var event struct {
 			Log       string
 			Blueprint *warren.Blueprint
@@ -66,7 +68,8 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 				Error, Message string
 			}
 		}
-		switch err := events.Decode(&event); {
+		err := events.Decode(&event)
+		switch {
 		case err != nil:
 			return warren.Blueprint{}, c.transportError(ctx, fmt.Errorf("the build's log broke off: %w", err), false)
 		case event.Error != nil:
@@ -81,12 +84,13 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 
 func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.FS, members map[string]string) error {
 	part, err := form.CreateFormField("blueprint")
-	if err == nil {
-		err = json.NewEncoder(part).Encode(spec)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		part, err = form.CreateFormFile("files", "files.tar")
+	if err := json.NewEncoder(part).Encode(spec); err != nil {
+		return err
 	}
+	part, err = form.CreateFormFile("files", "files.tar")
 	if err != nil {
 		return err
 	}
@@ -96,7 +100,10 @@ func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.
 			return fmt.Errorf("send %s: %w", members[member], err)
 		}
 	}
-	return cmp.Or(archive.Close(), form.Close())
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return form.Close()
 }
 
 func addFile(archive *tar.Writer, member string, files fs.FS, name string) error {
@@ -106,12 +113,13 @@ func addFile(archive *tar.Writer, member string, files fs.FS, name string) error
 	}
 	defer f.Close()
 	info, err := f.Stat()
-	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: member, Size: info.Size(), Mode: int64(info.Mode().Perm())})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = io.CopyN(archive, f, info.Size())
+	if err := archive.WriteHeader(&tar.Header{Name: member, Size: info.Size(), Mode: int64(info.Mode().Perm())}); err != nil {
+		return err
 	}
+	_, err = io.CopyN(archive, f, info.Size())
 	return err
 }
 

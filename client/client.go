@@ -71,7 +71,7 @@ func New(cfg Config) (*Client, error) {
 		cfg.HTTPClient = http.DefaultClient
 	}
 	hc := *cfg.HTTPClient
-	hc.Transport = patient{cmp.Or(hc.Transport, http.DefaultTransport)}
+	hc.Transport = retryTransport{cmp.Or(hc.Transport, http.DefaultTransport)}
 	hc.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &Client{endpoint: strings.TrimRight(cfg.Endpoint, "/"), key: cfg.APIKey, http: &hc}, nil
 }

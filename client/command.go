@@ -103,7 +103,8 @@ func (cmd Command) message(id string) (execute, error) {
 		Timeout: seconds(cmd.Timeout), CloseStdin: cmd.Stdin == nil && cmd.Terminal == nil,
 	}
 	if t := cmd.Terminal; t != nil {
-		m.PTY, m.Cols, m.Rows = true, t.Cols, t.Rows
+		m.PTY = true
+		m.Cols, m.Rows = t.Cols, t.Rows
 	}
 	if cmd.Timeout < 0 {
 		return m, warren.Invalidf("timeout_seconds", "the timeout %s is negative; use 0 for none", cmd.Timeout)
@@ -115,7 +116,8 @@ func (cmd Command) message(id string) (execute, error) {
 	}
 	for _, text := range texts {
 		if !utf8.ValidString(text) {
-			return m, warren.Errorf(warren.ErrInvalid, "%.40q is not UTF-8, which a command and its environment must be; pass such bytes on stdin or in a file", text)
+			return m, warren.Errorf(warren.ErrInvalid,
+				"%.40q is not UTF-8, which a command and its environment must be; pass such bytes on stdin or in a file", text)
 		}
 	}
 	return m, nil

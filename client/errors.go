@@ -58,15 +58,20 @@ func (c *Client) refusal(resp *http.Response) error {
 		Loc []any  `json:"loc"`
 		Msg string `json:"msg"`
 	}
-	switch {
-	case json.Unmarshal(body.Detail, &fields) == nil && len(fields) > 0:
+	// The detail is a list of fields, an object with a type, or a plain message.
+	if err := json.Unmarshal(body.Detail, &fields); err == nil && len(fields) > 0 {
 		var field []string
 		for _, part := range fields[0].Loc[min(1, len(fields[0].Loc)):] {
 			field = append(field, fmt.Sprint(part))
 		}
 		return warren.Invalidf(strings.Join(field, "."), "%s", fields[0].Msg)
-	case json.Unmarshal(body.Detail, &typed) == nil && typed.Message != "":
-	case json.Unmarshal(body.Detail, &typed.Message) == nil && typed.Message != "":
+	}
+	err := json.Unmarshal(body.Detail, &typed)
+	if err != nil || typed.Message == "" {
+		err = json.Unmarshal(body.Detail, &typed.Message)
+	}
+	switch {
+	case err == nil && typed.Message != "":
 	case resp.StatusCode == http.StatusRequestedRangeNotSatisfiable:
 		size := strings.TrimPrefix(resp.Header.Get("Content-Range"), "bytes */")
 		return warren.Invalidf("offset", "there is nothing at offset %d, since the file has %.20s bytes", c.offset, size)

@@ -17,22 +17,22 @@ func (c *Client) CreateInterpreter(ctx context.Context, spec warren.InterpreterS
 	return call[warren.Interpreter](ctx, c, http.MethodPost, interpreters, spec)
 }
 
-// Interpreter describes one.
+// Interpreter returns one interpreter.
 func (c *Client) Interpreter(ctx context.Context, interpreter string) (warren.Interpreter, error) {
 	return callItem[warren.Interpreter](ctx, c, http.MethodGet, interpreters, interpreter, "", nil)
 }
 
-// Interpreters lists them, the newest first.
+// Interpreters lists interpreters, the newest first.
 func (c *Client) Interpreters(ctx context.Context, f Filter) ([]warren.Interpreter, error) {
 	return list[warren.Interpreter](ctx, c, interpreters, f.query())
 }
 
-// ForkInterpreter copies one as it is now, with its pending calls. name may be empty.
+// ForkInterpreter copies an interpreter as it is now, with its pending calls. name may be empty.
 func (c *Client) ForkInterpreter(ctx context.Context, interpreter, name string) (warren.Interpreter, error) {
 	return callItem[warren.Interpreter](ctx, c, http.MethodPost, interpreters, interpreter, "/fork", map[string]string{"name": name})
 }
 
-// DeleteInterpreter removes one. The sandboxes that it made stay.
+// DeleteInterpreter removes an interpreter. The sandboxes that it made stay.
 func (c *Client) DeleteInterpreter(ctx context.Context, interpreter string) error {
 	_, err := callItem[none](ctx, c, http.MethodDelete, interpreters, interpreter, "", nil)
 	return err
@@ -62,12 +62,12 @@ func (c *Client) Resume(ctx context.Context, interpreter string, results ...warr
 	return c.evaluation(ctx, http.MethodPost, interpreter, "/resume", map[string]any{"results": results})
 }
 
-// CancelEvaluation ends one that is waiting.
+// CancelEvaluation ends an evaluation that is waiting.
 func (c *Client) CancelEvaluation(ctx context.Context, interpreter string) (warren.Evaluation, error) {
 	return c.evaluation(ctx, http.MethodPost, interpreter, "/cancel", nil)
 }
 
-// Evaluation returns an interpreter's latest. It waits up to wait for that to end or have a call to answer.
+// Evaluation returns an interpreter's latest evaluation. It waits up to wait for that to end or have a call to answer.
 func (c *Client) Evaluation(ctx context.Context, interpreter string, wait time.Duration) (warren.Evaluation, error) {
 	return c.evaluation(ctx, http.MethodGet, interpreter, fmt.Sprint("/evaluation?wait_seconds=", seconds(wait)), nil)
 }
@@ -80,7 +80,8 @@ func (c *Client) WaitEvaluation(ctx context.Context, interpreter string, watch f
 		wait = 2 * time.Second
 	}
 	for {
-		switch e, err := c.Evaluation(ctx, interpreter, wait); {
+		e, err := c.Evaluation(ctx, interpreter, wait)
+		switch {
 		case errors.Is(err, warren.ErrUnavailable):
 		case err != nil || e.Status != warren.EvaluationWaiting || len(e.Pending) > 0:
 			return e, err

@@ -84,7 +84,7 @@ func (c *Client) Start(ctx context.Context, sandbox string, cmd Command) (*Proce
 	}
 	// The kill has a goroutine of its own, so that a blocked writer can't hold it up.
 	killed := make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
+	stopKill := context.AfterFunc(ctx, func() {
 		defer close(killed)
 		p.abandon(ctx)
 	})
@@ -92,7 +92,7 @@ func (c *Client) Start(ctx context.Context, sandbox string, cmd Command) (*Proce
 		defer close(p.done)
 		defer fail(nil)
 		p.code, p.err = p.follow(ctx, fail)
-		if !spare() {
+		if !stopKill() {
 			<-killed
 		}
 	}()

@@ -15,7 +15,7 @@ func (c *Client) Quotas(ctx context.Context) ([]warren.Quota, error) {
 	return list[warren.Quota](ctx, c, quotas, url.Values{"sort_by": {"name"}, "sort_order": {"asc"}})
 }
 
-// Quota returns a user's, or that of [warren.EveryUser].
+// Quota returns a user's quota, or that of [warren.EveryUser].
 func (c *Client) Quota(ctx context.Context, user string) (warren.Quota, error) {
 	return callItem[warren.Quota](ctx, c, http.MethodGet, quotas, user, "", nil)
 }

@@ -23,7 +23,9 @@ func (c *Client) WaitSandboxReplicated(ctx context.Context, sandbox string) (sb 
 			return false, err
 		}
 		if sb.Status == warren.SandboxReady || sb.Status == warren.SandboxDeleting {
-			return false, warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and only one that is stopped or paused is replicated", sb.Name, sb.Status)
+			return false, warren.Errorf(warren.ErrConflict,
+				"sandbox %q is %s, and only one that is stopped or paused is replicated",
+				sb.Name, sb.Status)
 		}
 		return sb.Replicated, nil
 	})

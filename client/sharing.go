@@ -13,16 +13,17 @@ func (c *Client) ShareSandbox(ctx context.Context, sandbox, user string) error {
 	return c.onUser(ctx, http.MethodPut, sandbox, user)
 }
 
-// UnshareSandbox takes that back, and ends the user's connections and URLs.
+// UnshareSandbox undoes [Client.ShareSandbox], and ends the user's connections and URLs.
 func (c *Client) UnshareSandbox(ctx context.Context, sandbox, user string) error {
 	return c.onUser(ctx, http.MethodDelete, sandbox, user)
 }
 
 func (c *Client) onUser(ctx context.Context, method, sandbox, user string) error {
 	below, err := itemPath("/users", user)
-	if err == nil {
-		_, err = callItem[none](ctx, c, method, boxes, sandbox, below, nil)
+	if err != nil {
+		return err
 	}
+	_, err = callItem[none](ctx, c, method, boxes, sandbox, below, nil)
 	return err
 }
 

@@ -99,7 +99,9 @@ func (p *Process) follow(ctx context.Context, fail context.CancelCauseFunc) (int
 			p.exitCause = ev.Cause
 			// A terminal's output is for the eye, and a gap in it has scrolled by.
 			if lost := p.stdout.lost + p.stderr.lost; lost > 0 && p.size.Load() == nil {
-				return ev.ExitCode, fmt.Errorf("%w: the command wrote %d bytes more than the guest could keep while the connection was down", ErrOutputLost, lost)
+				return ev.ExitCode, fmt.Errorf(
+					"%w: the command wrote %d bytes more than the guest could keep while the connection was down",
+					ErrOutputLost, lost)
 			}
 			return ev.ExitCode, nil
 		}
@@ -137,7 +139,7 @@ func (p *Process) reconnect(ctx context.Context) error {
 	return err
 }
 
-// sendSize drops a failure: the connection is then broken, and the next one gets the size.
+// sendSize sends the terminal's size. It drops a failure: the connection is then broken, and the next one gets the size.
 func (p *Process) sendSize(ctx context.Context) {
 	if size := p.size.Load(); size != nil && size.Cols != 0 && size.Rows != 0 {
 		_ = wsjson.Write(ctx, p.conn.Load(), map[string]any{"type": "resize", "cols": size.Cols, "rows": size.Rows})

@@ -63,7 +63,8 @@ func listSources(spec *warren.BlueprintSpec, tree *ignore.Tree) (sources []sourc
 			return warren.Invalidf(field+".source", "source %q can't be read: %w", entry.Source, err)
 		}
 		if len(listing.Files) == 0 && len(listing.Omitted) > 0 {
-			return warren.Invalidf(field+".source", "source %q has only files that are ignored: %s; change that rule, or name each file as a source",
+			return warren.Invalidf(field+".source",
+				"source %q has only files that are ignored: %s; change that rule, or name each file as a source",
 				entry.Source, describeOmissions(listing.Omitted))
 		}
 		sources = append(sources, source{entry, listing})

@@ -36,7 +36,8 @@ func (p *Process) feed(ctx context.Context, fail context.CancelCauseFunc, r io.R
 		buf := make([]byte, inputPiece)
 		for readErr == nil {
 			var n int
-			if n, readErr = r.Read(buf); n == 0 {
+			n, readErr = r.Read(buf)
+			if n == 0 {
 				continue
 			}
 			select {
@@ -60,12 +61,14 @@ func (p *Process) feed(ctx context.Context, fail context.CancelCauseFunc, r io.R
 			batch = append(batch, 0x04) // A terminal's input can't be closed; this is Ctrl-D.
 		}
 		err := p.deliver(ctx, batch, !more && !terminal)
-		switch {
-		case err == nil, terminal && more && !stdinGone(err): // A lost keystroke is seen, and typed again.
+		lostKeystroke := terminal && more && !stdinGone(err) // It is seen, and typed again.
+		if err == nil || lostKeystroke {
 			if more {
 				continue
 			}
-		case !stdinGone(err):
+			return
+		}
+		if !stdinGone(err) {
 			select {
 			case <-ctx.Done():
 			case <-time.After(inputDoubt):
@@ -85,7 +88,8 @@ func gather(ctx context.Context, pieces <-chan []byte) (batch []byte, more bool)
 	for n := 1; more && n < inputBatch; n++ {
 		select {
 		case piece, ok := <-pieces:
-			batch, more = append(batch, piece...), ok
+			batch = append(batch, piece...)
+			more = ok
 		default:
 			return batch, true
 		}
@@ -99,9 +103,10 @@ func (p *Process) deliver(ctx context.Context, batch []byte, thenClose bool) err
 	if thenClose {
 		q.Set("close", "true")
 	}
+	path := p.route("/execute/stream/stdin?" + q.Encode())
 	var sent error
 	err := poll(ctx, func() (bool, error) {
-		_, sent = exchange[none](ctx, p.client, http.MethodPost, p.route("/execute/stream/stdin?"+q.Encode()), "application/octet-stream", bytes.NewReader(batch))
+		_, sent = exchange[none](ctx, p.client, http.MethodPost, path, "application/octet-stream", bytes.NewReader(batch))
 		if neverLeft(sent) {
 			return false, sent
 		}

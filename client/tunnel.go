@@ -29,7 +29,7 @@ func (c *Conn) CloseWrite() error { return c.stream.CloseWrite() }
 // Close gives the server a minute to take what has been written. To know that it
 // has, call [Conn.CloseWrite] and read to the end first.
 func (c *Conn) Close() error {
-	if c.stream.Close() == nil {
+	if err := c.stream.Close(); err == nil {
 		c.flush()
 	}
 	return c.session.Close()
@@ -40,7 +40,8 @@ func (c *Conn) Close() error {
 func (c *Conn) flush() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = c.session.Close() })()
+	stop := context.AfterFunc(ctx, func() { _ = c.session.Close() })
+	defer stop()
 	if last, err := c.session.OpenStream(ctx); err == nil {
 		_, _ = last.Write([]byte{tunnel.Version, 0, 0})
 		_, _ = last.Read(make([]byte, 1))
@@ -69,13 +70,16 @@ func (c *Client) DialPort(ctx context.Context, sandbox string, port int) (*Conn,
 	}
 	stop := context.AfterFunc(ctx, func() { _ = ws.CloseNow() })
 	conn, status, err := openStream(ctx, ws, port)
-	if stop() && err == nil && status == tunnel.Connected {
+	stillOpen := stop()
+	if stillOpen && err == nil && status == tunnel.Connected {
 		return conn, nil
 	}
-	if _ = ws.CloseNow(); err != nil || ctx.Err() != nil {
+	_ = ws.CloseNow()
+	if err != nil || ctx.Err() != nil {
 		return nil, c.transportError(ctx, err, true)
 	}
-	return nil, warren.Errorf(warren.ErrUnavailable, "the sandbox took no connection on port %d: nothing listens there, or it has too many open", port)
+	return nil, warren.Errorf(warren.ErrUnavailable,
+		"the sandbox took no connection on port %d: nothing listens there, or it has too many open", port)
 }
 
 func checkPort(port int) error {
@@ -91,21 +95,25 @@ func openStream(ctx context.Context, ws *websocket.Conn, port int) (*Conn, byte,
 		return nil, 0, err
 	}
 	opened, err := session.OpenStream(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
 	stream := tunnel.Stream{Stream: opened}
-	if err == nil {
-		_, err = stream.Write([]byte{tunnel.Version, byte(port >> 8), byte(port)})
+	if _, err := stream.Write([]byte{tunnel.Version, byte(port >> 8), byte(port)}); err != nil {
+		return nil, 0, err
 	}
 	var status [1]byte
-	if err == nil {
-		_, err = io.ReadFull(stream, status[:])
+	if _, err := io.ReadFull(stream, status[:]); err != nil {
+		return nil, 0, err
 	}
-	return &Conn{stream, stream, session}, status[0], err
+	return &Conn{stream, stream, session}, status[0], nil
 }
 
 // upgrade opens a WebSocket.
 func (c *Client) upgrade(ctx context.Context, path string) (*websocket.Conn, error) {
+	options := &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: http.Header{"X-Api-Key": {c.key}}}
 	//nolint:bodyclose // Dial owns the body.
-	conn, resp, err := websocket.Dial(ctx, c.endpoint+path, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: http.Header{"X-Api-Key": {c.key}}})
+	conn, resp, err := websocket.Dial(ctx, c.endpoint+path, options)
 	switch {
 	case err != nil && resp != nil:
 		return nil, c.refusal(resp)

@@ -28,11 +28,12 @@ func Clone(ctx context.Context, src, dst string) (err error) {
 		return err
 	}
 	defer func() {
-		if err = errors.Join(err, out.Close()); err != nil {
+		err = errors.Join(err, out.Close())
+		if err != nil {
 			_ = os.Remove(dst)
 		}
 	}()
-	if unix.IoctlFileClone(int(out.Fd()), int(in.Fd())) == nil {
+	if err := unix.IoctlFileClone(int(out.Fd()), int(in.Fd())); err == nil {
 		return nil
 	}
 	return copySparse(ctx, out, in)
@@ -53,7 +54,8 @@ func copySparse(ctx context.Context, out, in *os.File) error {
 		start, err := in.Seek(at, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		end, err := in.Seek(start, unix.SEEK_HOLE)
@@ -86,8 +88,10 @@ func Share(ctx context.Context, src, dst string) error {
 	if err := unix.Stat(src, &st); err != nil {
 		return fmt.Errorf("stat %s: %w", src, err)
 	}
-	if int(st.Uid) == os.Geteuid() && st.Mode&0o777 == 0o444 && os.Link(src, dst) == nil {
-		return nil
+	if int(st.Uid) == os.Geteuid() && st.Mode&0o777 == 0o444 {
+		if err := os.Link(src, dst); err == nil {
+			return nil
+		}
 	}
 	if err := Clone(ctx, src, dst); err != nil {
 		return err
@@ -109,7 +113,8 @@ func Reflinks(dir string) (bool, error) {
 		}
 		files[i] = int(f.Fd())
 	}
-	return unix.IoctlFileClone(files[0], files[1]) == nil, nil
+	err := unix.IoctlFileClone(files[0], files[1])
+	return err == nil, nil
 }
 
 // Link gives a file that is never written again another name. One that has as
@@ -119,10 +124,10 @@ func Link(ctx context.Context, src, dst string) error {
 		return err
 	}
 	info, err := os.Stat(src)
-	if err == nil {
-		err = Clone(ctx, src, dst)
-	}
 	if err != nil {
+		return err
+	}
+	if err := Clone(ctx, src, dst); err != nil {
 		return err
 	}
 	return os.Chmod(dst, info.Mode())

@@ -45,18 +45,26 @@ func (d Diff) Write(ctx context.Context, path string, image io.ReaderAt) error {
 	if err != nil {
 		return err
 	}
+	err = d.writeTo(ctx, f, image)
+	return errors.Join(err, f.Close())
+}
+
+func (d Diff) writeTo(ctx context.Context, f *os.File, image io.ReaderAt) error {
 	out := bufio.NewWriterSize(f, diffBuffer)
-	err = d.each(ctx, func(p []byte, offset int64) error {
+	err := d.each(ctx, func(p []byte, offset int64) error {
 		if _, err := image.ReadAt(p, offset); err != nil {
 			return err
 		}
 		_, err := out.Write(p)
 		return err
 	})
-	if err == nil {
-		err = errors.Join(out.Flush(), f.Chmod(0o444))
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, f.Close())
+	if err := out.Flush(); err != nil {
+		return err
+	}
+	return f.Chmod(0o444)
 }
 
 // Lay writes the diff's file over an image that holds its base.
@@ -85,7 +93,8 @@ func (d Diff) Merge(ctx context.Context, base, path, dst string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(d.Lay(ctx, path, image), image.Close())
+	err = d.Lay(ctx, path, image)
+	return errors.Join(err, image.Close())
 }
 
 // each passes move a buffer for every piece of the diff in turn.

@@ -56,7 +56,8 @@ func ParseListing(data []byte) (l Listing, err error) {
 	if len(data)%entryBytes != 8 {
 		return l, errors.New("the list of chunks is cut short")
 	}
-	if l.Size = int64(binary.BigEndian.Uint64(data)); l.Size < 0 {
+	l.Size = int64(binary.BigEndian.Uint64(data))
+	if l.Size < 0 {
 		return l, errors.New("the file's size is negative")
 	}
 	last := int64(-1)
@@ -65,7 +66,8 @@ func ParseListing(data []byte) (l Listing, err error) {
 		if c.Offset <= last || c.Offset >= l.Size || c.Offset%ChunkBytes != 0 {
 			return l, errors.New("a chunk is out of place, or outside its file")
 		}
-		l.Chunks, last = append(l.Chunks, c), c.Offset
+		l.Chunks = append(l.Chunks, c)
+		last = c.Offset
 	}
 	return l, nil
 }
@@ -100,7 +102,8 @@ func list(ctx context.Context, path string) (l Listing, err error) {
 		data, err := f.Seek(at, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return l, err
 		}
 		at = data - data%ChunkBytes
@@ -186,9 +189,11 @@ func (d *Digests) remember(key string, r reading) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.known == nil || len(d.known) == maxKnown {
-		d.known, d.listed = map[string]reading{}, 0
+		d.known = map[string]reading{}
+		d.listed = 0
 	}
-	if d.listed += len(r.listing.Chunks); d.listed > maxListed {
+	d.listed += len(r.listing.Chunks)
+	if d.listed > maxListed {
 		for key, old := range d.known {
 			d.known[key] = reading{sum: old.sum, at: old.at}
 		}

@@ -36,7 +36,8 @@ func NewDisk(ctx context.Context, path string, size int64) (err error) {
 			_ = os.Remove(path)
 		}
 	}()
-	if err := errors.Join(f.Truncate(size+tailBytes), f.Close()); err != nil {
+	err = f.Truncate(size + tailBytes)
+	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
 	mkfs, err := exec.LookPath("mkfs.ext4")
@@ -88,10 +89,13 @@ func ReadyDisk(path string, size int64) error {
 	if err := f.Truncate(size); err != nil {
 		return err
 	}
-	return errors.Join(zero(f, 0, bootBytes), zero(f, size-tailBytes, tailBytes))
+	if err := zero(f, 0, bootBytes); err != nil {
+		return err
+	}
+	return zero(f, size-tailBytes, tailBytes)
 }
 
-// zero leaves zeros as they are, so it needs no space on a full host.
+// zero clears n bytes of a file. It leaves zeros as they are, so it needs no space on a full host.
 func zero(f *os.File, at int64, n int) error {
 	found, zeros := make([]byte, n), make([]byte, n)
 	if _, err := f.ReadAt(found, at); err != nil || bytes.Equal(found, zeros) {

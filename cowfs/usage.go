@@ -50,12 +50,14 @@ func Measure(paths []string) (each []Usage, together int64) {
 			length := e.at - edges[i-1].at
 			together += length
 			for holder := range holders {
-				if each[holder].Bytes += length; len(holders) > 1 {
+				each[holder].Bytes += length
+				if len(holders) > 1 {
 					each[holder].Shared += length
 				}
 			}
 		}
-		if holders[e.holder] += e.change; holders[e.holder] == 0 {
+		holders[e.holder] += e.change
+		if holders[e.holder] == 0 {
 			delete(holders, e.holder)
 		}
 	}
@@ -108,14 +110,18 @@ func spansOf(path string, st *syscall.Stat_t) (spans []span) {
 	own := st.Blocks * 512
 	if f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); err == nil {
 		defer f.Close()
-		for m := new(fiemap); ; {
-			m.length, m.count = math.MaxInt64-m.start, uint32(len(m.extents))
+		m := new(fiemap)
+		for {
+			m.length = math.MaxInt64 - m.start
+			m.count = uint32(len(m.extents))
 			if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), ioctlFiemap, uintptr(unsafe.Pointer(m))); errno != 0 || m.mapped == 0 {
 				break
 			}
 			for _, e := range m.extents[:m.mapped] {
-				if m.start = e.logical + e.length; e.flags&extentShared != 0 {
-					spans, own = append(spans, span{0, int64(e.physical), int64(e.length)}), own-int64(e.length)
+				m.start = e.logical + e.length
+				if e.flags&extentShared != 0 {
+					spans = append(spans, span{0, int64(e.physical), int64(e.length)})
+					own -= int64(e.length)
 				}
 			}
 		}

@@ -67,27 +67,13 @@ func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) 
 
 // unpack puts an archive's blobs in a store, and returns its one image. All that it reads is written to guard, which can end it.
 func unpack(ctx context.Context, blobs content.Store, r io.Reader, guard io.Writer) (ocispec.Descriptor, error) {
-	var (
-		top  ocispec.Descriptor
-		data []byte
-	)
-	plain, err := flatten.Decompress(r)
-	if err == nil {
-		defer plain.Close()
-		top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(meter.Reader(ctx, newMembers(plain)), guard))
-	}
-	if err == nil {
-		data, err = content.ReadBlob(ctx, &documents{open: sourceOf(blobs)}, top)
-	}
-	var index ocispec.Index
-	if err == nil {
-		err = json.Unmarshal(data, &index)
-	}
+	top, index, err := importIndex(ctx, blobs, r, guard)
 	err = space.Explain(err)
 	classified := errors.Is(err, warren.ErrNoCapacity) || errors.Is(err, warren.ErrOverQuota) || errors.Is(err, warren.ErrInvalid)
 	if classified || err != nil && ctx.Err() != nil {
 		return top, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return top, warren.Errorf(warren.ErrInvalid, "it isn't a whole OCI layout or `docker save` archive: %w", err)
 	}
 
@@ -96,11 +82,34 @@ func unpack(ctx context.Context, blobs content.Store, r io.Reader, guard io.Writ
 	for _, desc := range index.Manifests {
 		isImage := ctrimages.IsManifestType(desc.MediaType) || ctrimages.IsIndexType(desc.MediaType)
 		if isImage && (len(index.Manifests) == 1 || desc.Platform == nil || platforms.Only(platform).Match(*desc.Platform)) {
-			found[desc.Digest], top = true, desc
+			found[desc.Digest] = true
+			top = desc
 		}
 	}
 	if len(found) != 1 {
-		return top, warren.Errorf(warren.ErrInvalid, "the archive holds %d images for %s; save exactly one", len(found), platforms.Format(platform))
+		return top, warren.Errorf(warren.ErrInvalid, "the archive holds %d images for %s; save exactly one",
+			len(found), platforms.Format(platform))
 	}
 	return top, nil
+}
+
+// importIndex stores an archive's blobs, and reads the index that lists its images.
+func importIndex(
+	ctx context.Context, blobs content.Store, r io.Reader, guard io.Writer,
+) (top ocispec.Descriptor, index ocispec.Index, err error) {
+	plain, err := flatten.Decompress(r)
+	if err != nil {
+		return top, index, err
+	}
+	defer plain.Close()
+	top, err = archive.ImportIndex(ctx, blobs, io.TeeReader(meter.Reader(ctx, newMembers(plain)), guard))
+	if err != nil {
+		return top, index, err
+	}
+	data, err := content.ReadBlob(ctx, &documents{open: sourceOf(blobs)}, top)
+	if err != nil {
+		return top, index, err
+	}
+	err = json.Unmarshal(data, &index)
+	return top, index, err
 }

@@ -23,7 +23,8 @@ import (
 func BuildDir(ctx context.Context, dir string, rootTar io.Reader, run warren.RunConfig) (_ Image, err error) {
 	_, missing := os.Stat(dir)
 	defer func() {
-		if err = space.Explain(err); err != nil && errors.Is(missing, fs.ErrNotExist) {
+		err = space.Explain(err)
+		if err != nil && errors.Is(missing, fs.ErrNotExist) {
 			_ = os.RemoveAll(dir)
 		}
 	}()
@@ -48,7 +49,8 @@ func BuildDir(ctx context.Context, dir string, rootTar io.Reader, run warren.Run
 		return Image{}, err
 	}
 	sum := hash.Digest().String()
-	if err := (record{ID: newID(sum, string(settings)), Digest: sum, Run: run}).write(stage); err != nil {
+	r := record{ID: newID(sum, string(settings)), Digest: sum, Run: run}
+	if err := r.write(stage); err != nil {
 		return Image{}, err
 	}
 

@@ -48,7 +48,10 @@ func (s *Store) Cached(evictable func() map[string]bool, obtainable func(id stri
 				}
 				s.mu.Lock()
 				defer s.mu.Unlock()
-				return s.held[file.Name()] == 0 && (dir == layersDir || evictable()[file.Name()]) && os.RemoveAll(path) == nil
+				if s.held[file.Name()] != 0 || dir == disksDir && !evictable()[file.Name()] {
+					return false
+				}
+				return os.RemoveAll(path) == nil
 			}})
 		}
 	}
@@ -60,7 +63,8 @@ func (s *Store) hold(names ...string) (release func()) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, name := range names {
-			if s.held[name] += by; s.held[name] == 0 {
+			s.held[name] += by
+			if s.held[name] == 0 {
 				delete(s.held, name)
 			}
 		}

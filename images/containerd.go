@@ -52,8 +52,10 @@ func (s *Store) fromDaemon(ctx context.Context, named reference.Named, progress 
 	found, err := imagesapi.NewImagesClient(d.conn).Get(lookup, &imagesapi.GetImageRequest{Name: named.String()})
 	if status.Code(err) == codes.NotFound {
 		return Image{}, nil, errNotInDaemon
-	} else if err != nil {
-		return Image{}, nil, warren.Errorf(warren.ErrUnavailable, "ask containerd at %s for %s: %s", d.socket, named, status.Convert(err).Message())
+	}
+	if err != nil {
+		return Image{}, nil, warren.Errorf(warren.ErrUnavailable, "ask containerd at %s for %s: %s",
+			d.socket, named, status.Convert(err).Message())
 	}
 	defer func() {
 		if errdefs.IsNotFound(err) {

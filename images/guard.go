@@ -76,7 +76,7 @@ func (t *guardedTransport) dialChecked(ctx context.Context, _, address string) (
 	if err != nil {
 		return nil, explainRefusal(address, err)
 	}
-	return impatient{conn}, nil
+	return stallConn{conn}, nil
 }
 
 func (t *guardedTransport) CloseIdleConnections() {

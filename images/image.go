@@ -109,13 +109,15 @@ func readVersioned(path string, v any) error {
 		return err
 	}
 	var head struct{ Version int }
-	if err = json.Unmarshal(data, &head); err == nil {
-		if head.Version != formatVersion {
-			return warren.Errorf(warren.ErrUnsupported, "%s has format version %d, and this Warren reads version %d; use the release that wrote it, or a later one", path, head.Version, formatVersion)
-		}
-		err = json.Unmarshal(data, v)
+	if err := json.Unmarshal(data, &head); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	if err != nil {
+	if head.Version != formatVersion {
+		return warren.Errorf(warren.ErrUnsupported,
+			"%s has format version %d, and this Warren reads version %d; use the release that wrote it, or a later one",
+			path, head.Version, formatVersion)
+	}
+	if err := json.Unmarshal(data, v); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	return nil

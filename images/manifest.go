@@ -63,7 +63,8 @@ type documents struct {
 }
 
 func (d *documents) ReaderAt(ctx context.Context, desc ocispec.Descriptor) (content.ReaderAt, error) {
-	if d.read++; d.read > maxDocuments || desc.Size < 0 || desc.Size > maxDocumentBytes {
+	d.read++
+	if d.read > maxDocuments || desc.Size < 0 || desc.Size > maxDocumentBytes {
 		return nil, warren.Errorf(warren.ErrInvalid, "its manifests are too large or too many")
 	}
 	if err := desc.Digest.Validate(); err != nil {
@@ -120,13 +121,17 @@ func readPlan(ctx context.Context, open source, root ocispec.Descriptor, origin 
 		return nil, warren.Errorf(warren.ErrInvalid, "its configuration is malformed: %w", err)
 	}
 	p.record = settings(p.config.Config)
-	p.record.ID, p.record.Digest = newID(origin, root.Digest.String(), manifest.Config.Digest.String()), root.Digest.String()
+	p.record.ID = newID(origin, root.Digest.String(), manifest.Config.Digest.String())
+	p.record.Digest = root.Digest.String()
 	return p, p.check()
 }
 
 func (p *plan) check() error {
-	if has := p.config.Platform; has.OS != "" && has.Architecture != "" && !platforms.Only(platform).Match(ocispec.Platform{OS: has.OS, Architecture: has.Architecture}) {
-		return warren.Errorf(warren.ErrInvalid, "it is built for %s, and this node runs %s", platforms.Format(has), platforms.Format(platform))
+	has := p.config.Platform
+	stated := has.OS != "" && has.Architecture != ""
+	if stated && !platforms.Only(platform).Match(ocispec.Platform{OS: has.OS, Architecture: has.Architecture}) {
+		return warren.Errorf(warren.ErrInvalid, "it is built for %s, and this node runs %s",
+			platforms.Format(has), platforms.Format(platform))
 	}
 	if len(p.blobs) != len(p.config.RootFS.DiffIDs) || len(p.blobs) > maxLayers {
 		return warren.Errorf(warren.ErrInvalid, "its manifest has %d layers and its configuration %d; they must agree, at %d or fewer",
@@ -137,7 +142,8 @@ func (p *plan) check() error {
 		if blob.Digest.Validate() != nil || p.config.RootFS.DiffIDs[i].Validate() != nil || blob.Size < 0 {
 			return warren.Errorf(warren.ErrInvalid, "layer %d has a bad digest or size", i+1)
 		}
-		if room -= blob.Size; room < 0 {
+		room -= blob.Size
+		if room < 0 {
 			return warren.Errorf(warren.ErrInvalid, "its layers take more than the limit of %s", bytesize.Size(maxPackedBytes))
 		}
 		if strings.HasSuffix(blob.MediaType, "+encrypted") {

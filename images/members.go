@@ -43,7 +43,8 @@ func (m *members) Read(p []byte) (int, error) {
 		return m.head.Read(p)
 	}
 	n, err := m.in.Read(p)
-	if m.left -= int64(n); m.left == 0 && errors.Is(err, io.EOF) {
+	m.left -= int64(n)
+	if m.left == 0 && errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return n, err
@@ -60,10 +61,14 @@ func (m *members) advance() error {
 	if err != nil {
 		return err
 	}
-	m.count, m.nameBytes, m.room = m.count+1, m.nameBytes+len(h.Name)+len(h.Linkname), m.room-max(h.Size, 0)
+	m.count++
+	m.nameBytes += len(h.Name) + len(h.Linkname)
+	m.room -= max(h.Size, 0)
 	switch {
 	case m.count > maxMembers || m.nameBytes > maxMemberNameBytes:
-		return warren.Errorf(warren.ErrInvalid, "the archive has more than the limit of %d members, or of %s of names; save one image alone", maxMembers, bytesize.Size(maxMemberNameBytes))
+		return warren.Errorf(warren.ErrInvalid,
+			"the archive has more than the limit of %d members, or of %s of names; save one image alone",
+			maxMembers, bytesize.Size(maxMemberNameBytes))
 	case m.room < 0:
 		return warren.Errorf(warren.ErrTooLarge, "the archive holds more than the limit of %s", bytesize.Size(maxPackedBytes))
 	case h.Typeflag == tar.TypeReg:
@@ -71,5 +76,6 @@ func (m *members) advance() error {
 	case h.Typeflag != tar.TypeSymlink:
 		return nil
 	}
-	return tar.NewWriter(&m.head).WriteHeader(&tar.Header{Typeflag: h.Typeflag, Name: h.Name, Linkname: h.Linkname, Size: m.left, Format: tar.FormatGNU})
+	header := &tar.Header{Typeflag: h.Typeflag, Name: h.Name, Linkname: h.Linkname, Size: m.left, Format: tar.FormatGNU}
+	return tar.NewWriter(&m.head).WriteHeader(header)
 }

@@ -55,9 +55,10 @@ func (s *Store) PullAgain(ctx context.Context, ref, sum string, login *Credentia
 // CanPullAgain asks the registry whether [Store.PullAgain] would find the image.
 func (s *Store) CanPullAgain(ctx context.Context, ref, sum string, login *Credentials) error {
 	named, err := pin(ref, sum)
-	if err == nil {
-		_, _, err = s.registries.resolver(login).Resolve(ctx, named.String())
+	if err != nil {
+		return err
 	}
+	_, _, err = s.registries.resolver(login).Resolve(ctx, named.String())
 	return err
 }
 
@@ -69,7 +70,9 @@ func pin(ref, sum string) (reference.Named, error) {
 	return reference.WithDigest(reference.TrimNamed(named), digest.Digest(sum))
 }
 
-func (s *Store) fromRegistry(ctx context.Context, ref string, named reference.Named, login *Credentials, progress func(string)) (_ Image, release func(), err error) {
+func (s *Store) fromRegistry(
+	ctx context.Context, ref string, named reference.Named, login *Credentials, progress func(string),
+) (_ Image, release func(), err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("pull %s: %w", ref, explainPull(ctx, err, login))
@@ -97,7 +100,8 @@ func (s *Store) fromRegistry(ctx context.Context, ref string, named reference.Na
 		for _, blob := range p.blobs {
 			d.total += blob.Size
 			p.record.Layers = append(p.record.Layers, d.key(blob))
-			defer s.hold(d.key(blob).Encoded())()
+			release := s.hold(d.key(blob).Encoded())
+			defer release()
 		}
 		d.advance(0)
 		return s.build(ctx, p, d.open, report)
@@ -105,7 +109,9 @@ func (s *Store) fromRegistry(ctx context.Context, ref string, named reference.Na
 }
 
 // share is [Store.obtain] with one build for all who want the image at once.
-func (s *Store) share(ctx context.Context, p *plan, progress func(string), build func(context.Context, func(string)) error) (Image, func(), error) {
+func (s *Store) share(
+	ctx context.Context, p *plan, progress func(string), build func(context.Context, func(string)) error,
+) (Image, func(), error) {
 	return s.obtain(p.record.ID, func() error {
 		_, err := s.builds.Do(ctx, p.record.ID, progress, func(ctx context.Context, report func(string)) (struct{}, error) {
 			return struct{}{}, build(ctx, report)
@@ -117,14 +123,17 @@ func (s *Store) share(ctx context.Context, p *plan, progress func(string), build
 func explainPull(ctx context.Context, err error, login *Credentials) error {
 	status, _ := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
 	_, classed := errors.AsType[*warren.Error](err)
+	denied := status.StatusCode == http.StatusUnauthorized || status.StatusCode == http.StatusForbidden
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case errors.Is(err, docker.ErrInvalidAuthorization), status.StatusCode == http.StatusUnauthorized, status.StatusCode == http.StatusForbidden:
+	case denied, errors.Is(err, docker.ErrInvalidAuthorization):
 		if login == nil || login.Username == "" {
-			return warren.Errorf(warren.ErrForbidden, "the registry denied access, so the image is private or doesn't exist; check its name, or add a registry login and give its id (%w)", err)
+			return warren.Errorf(warren.ErrForbidden, "the registry denied access, so the image is private or doesn't exist; "+
+				"check its name, or add a registry login and give its id (%w)", err)
 		}
-		return warren.Errorf(warren.ErrForbidden, "the registry denied access to %s; check the login and the image's name (%w)", login.Username, err)
+		return warren.Errorf(warren.ErrForbidden, "the registry denied access to %s; check the login and the image's name (%w)",
+			login.Username, err)
 	case classed:
 		return err
 	case errdefs.IsNotFound(err):

@@ -47,7 +47,8 @@ func parseRef(ref string) (reference.Named, error) {
 	}
 	named, err := reference.ParseDockerRef(ref)
 	if err != nil {
-		return nil, warren.Errorf(warren.ErrInvalid, "%q is not an image reference like python:3.13 or registry.example.com/team/app:1.2: %w", ref, err)
+		return nil, warren.Errorf(warren.ErrInvalid,
+			"%q is not an image reference like python:3.13 or registry.example.com/team/app:1.2: %w", ref, err)
 	}
 	return named, nil
 }
@@ -84,7 +85,7 @@ func dialRegistry(ctx context.Context, network, address string) (net.Conn, error
 	if err != nil {
 		return nil, err
 	}
-	return impatient{conn}, nil
+	return stallConn{conn}, nil
 }
 
 func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) (*registries, error) {
@@ -123,7 +124,8 @@ func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) 
 		for _, raw := range urls {
 			u, err := url.Parse(raw)
 			if err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
-				return nil, warren.Invalidf("registry-mirror", "--registry-mirror %s: a mirror is a URL with no login, like https://mirror.example.com", address)
+				return nil, warren.Invalidf("registry-mirror",
+					"--registry-mirror %s: a mirror is a URL with no login, like https://mirror.example.com", address)
 			}
 			r.mirrors[host] = append(r.mirrors[host], u)
 			transport.name(u.Host)
@@ -132,7 +134,7 @@ func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) 
 	return r, nil
 }
 
-// resolver serves one caller, because it keeps the tokens that it is given.
+// resolver returns a resolver for one caller, because it keeps the tokens that it is given.
 func (r *registries) resolver(login *Credentials) remotes.Resolver {
 	return docker.NewResolver(docker.ResolverOptions{
 		Headers: http.Header{"User-Agent": {"warren"}},
@@ -175,15 +177,15 @@ func (r *registries) hosts(name string, login *Credentials) ([]docker.RegistryHo
 	return hosts, nil
 }
 
-// impatient is a connection that gives up on a silent peer.
-type impatient struct{ net.Conn }
+// stallConn is a connection that gives up on a silent peer.
+type stallConn struct{ net.Conn }
 
-func (c impatient) Read(p []byte) (int, error) {
+func (c stallConn) Read(p []byte) (int, error) {
 	_ = c.SetReadDeadline(time.Now().Add(stall))
 	return c.Conn.Read(p)
 }
 
-func (c impatient) Write(p []byte) (int, error) {
+func (c stallConn) Write(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(stall))
 	return c.Conn.Write(p)
 }

@@ -132,7 +132,10 @@ func (s *Store) add(r record, writeDisk func(path string) error) error {
 	if err := writeDisk(disk); err != nil {
 		return err
 	}
-	if err := errors.Join(durable.Sync(disk), r.write(stage)); err != nil {
+	if err := durable.Sync(disk); err != nil {
+		return err
+	}
+	if err := r.write(stage); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -158,7 +161,8 @@ func (s *Store) Receive(ctx context.Context, id, dir string) error {
 	r, err := readRecord(dir)
 	if err != nil {
 		return err
-	} else if r.ID != id {
+	}
+	if r.ID != id {
 		return fmt.Errorf("%s holds image %s, not %s", dir, r.ID, id)
 	}
 	return s.add(r, func(disk string) error { return cowfs.Share(ctx, filepath.Join(dir, rootDiskFile), disk) })
@@ -168,5 +172,8 @@ func (s *Store) Receive(ctx context.Context, id, dir string) error {
 func (s *Store) Drop(id string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return validID(id) && s.held[id] == 0 && os.RemoveAll(filepath.Join(s.dir, disksDir, id)) == nil
+	if !validID(id) || s.held[id] != 0 {
+		return false
+	}
+	return os.RemoveAll(filepath.Join(s.dir, disksDir, id)) == nil
 }

@@ -49,7 +49,8 @@ func (b *bridge) Receive(message quickjs.Message, text []byte) string {
 	case message == quickjs.Failed:
 		last.Error = thrown(text, b.ledger.Evaluations, b.limits)
 	case len(text) > b.limits.OutputBytes:
-		last.Error = failure(warren.KindOutputLimit, "the result is %d bytes of JSON, over the output limit of %d", len(text), b.limits.OutputBytes)
+		last.Error = failure(warren.KindOutputLimit, "the result is %d bytes of JSON, over the output limit of %d",
+			len(text), b.limits.OutputBytes)
 	case !json.Valid(text) || !utf8.Valid(text):
 		last.Error = failure(warren.KindOutputLimit, "the result is nested too deeply to be read as JSON")
 	default:
@@ -67,11 +68,12 @@ func (b *bridge) log(line []byte) {
 		last.Console = append(append(last.Console, line...), '\n')
 	default:
 		last.Truncated = true
-		last.Console = fmt.Appendf(append(last.Console, line[:room]...), "\n[the console is cut here, at the output limit of %d bytes]\n", b.limits.OutputBytes)
+		last.Console = append(last.Console, line[:room]...)
+		last.Console = fmt.Appendf(last.Console, "\n[the console is cut here, at the output limit of %d bytes]\n", b.limits.OutputBytes)
 	}
 }
 
-// admit is the only way for a call to reach the host.
+// admit checks a call against the limits, and opens it. It is the only way for a call to reach the host.
 func (b *bridge) admit(text []byte) (id string, refusal *warren.ScriptError) {
 	last := &b.ledger.Last
 	name, args, _ := bytes.Cut(text, []byte(" "))
@@ -86,11 +88,15 @@ func (b *bridge) admit(text []byte) (id string, refusal *warren.ScriptError) {
 	case last.Calls >= b.limits.Calls:
 		return "", failure(warren.KindCallLimit, "%s was not called: an evaluation may make %d calls", name, b.limits.Calls)
 	case len(last.Open) >= b.limits.InFlight:
-		return "", failure(warren.KindInFlightLimit, "%s was not called: %d calls may be in flight, so await some first", name, b.limits.InFlight)
+		return "", failure(warren.KindInFlightLimit, "%s was not called: %d calls may be in flight, so await some first",
+			name, b.limits.InFlight)
 	case len(args) > b.limits.OutputBytes:
-		return "", failure(warren.KindOutputLimit, "the arguments of %s are %d bytes of JSON, over the output limit of %d", name, len(args), b.limits.OutputBytes)
+		return "", failure(warren.KindOutputLimit, "the arguments of %s are %d bytes of JSON, over the output limit of %d",
+			name, len(args), b.limits.OutputBytes)
 	case openBytes/openArgsFactor > b.limits.OutputBytes:
-		return "", failure(warren.KindInFlightLimit, "%s was not called: the calls in flight may have %d bytes of arguments, so await some first", name, openArgsFactor*b.limits.OutputBytes)
+		return "", failure(warren.KindInFlightLimit,
+			"%s was not called: the calls in flight may have %d bytes of arguments, so await some first",
+			name, openArgsFactor*b.limits.OutputBytes)
 	case !utf8.Valid(args):
 		return "", failure(warren.KindBadArguments, "the arguments of %s are not UTF-8", name)
 	}

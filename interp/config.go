@@ -38,7 +38,11 @@ type Limits struct {
 
 // Resolve returns the limits with their defaults, or an error if one is out of range.
 func (l Limits) Resolve() (Limits, error) {
-	l = Limits{cmp.Or(l.MemoryBytes, 64<<20), cmp.Or(l.Time, 5*time.Second), cmp.Or(l.Calls, 256), cmp.Or(l.InFlight, 32), cmp.Or(l.OutputBytes, 1<<20)}
+	l.MemoryBytes = cmp.Or(l.MemoryBytes, 64<<20)
+	l.Time = cmp.Or(l.Time, 5*time.Second)
+	l.Calls = cmp.Or(l.Calls, 256)
+	l.InFlight = cmp.Or(l.InFlight, 32)
+	l.OutputBytes = cmp.Or(l.OutputBytes, 1<<20)
 	switch {
 	case l.MemoryBytes < 2<<20 || l.MemoryBytes > 1<<30:
 		return l, warren.Invalidf("limits", "the memory limit is %d bytes, and must be from 2 MiB to 1 GiB", l.MemoryBytes)

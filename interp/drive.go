@@ -10,12 +10,17 @@ import (
 // drive takes a first step, and then one whenever Go tools return, until none is running.
 func (in *Interpreter) drive(ctx context.Context, first func(context.Context) error) (Evaluation, error) {
 	ctx, in.interrupt = context.WithCancel(ctx)
-	defer func() { in.interrupt(); in.interrupt = nil }()
-	returned, running := make(chan Result), 0
+	defer func() {
+		in.interrupt()
+		in.interrupt = nil
+	}()
+	returned := make(chan Result)
+	running := 0
 	err := first(ctx)
 	for err == nil {
 		var started int
-		if started, err = in.startCalls(ctx, returned); err != nil || !in.ledger.Last.Waiting || running+started == 0 {
+		started, err = in.startCalls(ctx, returned)
+		if err != nil || !in.ledger.Last.Waiting || running+started == 0 {
 			break
 		}
 		results := in.await(ctx, returned)
@@ -31,7 +36,8 @@ func (in *Interpreter) drive(ctx context.Context, first func(context.Context) er
 	}
 	// This isn't recorded, so a host that is shutting down leaves what a crash would.
 	if ctx.Err() != nil && err != nil && in.machine != nil && in.ledger.Last.Waiting {
-		err = cmp.Or(in.abandon(), err)
+		abandonErr := in.abandon()
+		err = cmp.Or(abandonErr, err)
 	}
 	return in.ledger.Last.evaluation(in.tools), err
 }

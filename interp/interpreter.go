@@ -40,7 +40,9 @@ func (e *Engine) New(config Config) (*Interpreter, error) {
 	if err != nil || config.Setup == "" {
 		return in, err
 	}
-	in.tools, in.checkpoint, in.ledger.Last.Waiting = nil, in.machine.Image(quickjs.Image{}), true
+	in.tools = nil
+	in.checkpoint = in.machine.Image(quickjs.Image{})
+	in.ledger.Last.Waiting = true
 	err = in.step(context.Background(), func() error { return in.machine.Begin(config.Setup, sourceName(0)) })
 	if err == nil && in.ledger.Last.Error != nil {
 		err = warren.Errorf(warren.ErrInvalid, "the setup failed: %w", in.ledger.Last.Error)
@@ -49,7 +51,8 @@ func (e *Engine) New(config Config) (*Interpreter, error) {
 		in.Close()
 		return nil, err
 	}
-	in.tools, in.ledger.Last = tools, progress{}
+	in.tools = tools
+	in.ledger.Last = progress{}
 	return in, nil
 }
 
@@ -71,7 +74,8 @@ func (e *Engine) start(config Config, tools toolset, image quickjs.Image, l ledg
 		in.checkpoint = image
 	}
 	if names := in.tools.names(); !slices.Equal(names, l.Granted) {
-		in.machine.Host, in.ledger.Granted = in.hostOnly(), names
+		in.machine.Host = in.hostOnly()
+		in.ledger.Granted = names
 		if err := in.machine.Grant(names); err != nil {
 			in.Close()
 			return nil, warren.Errorf(warren.ErrInvalid, "grant the tools: %w", stopped(err, in.config.Limits))
@@ -134,7 +138,8 @@ func (in *Interpreter) Resume(ctx context.Context, results ...Result) (Evaluatio
 
 // OutcomeUnknown is the answer for a call that may or may not have been made.
 func OutcomeUnknown(id, name string) Result {
-	return Result{ID: id, Kind: warren.KindOutcomeUnknown, Error: fmt.Sprintf("outcome unknown: %s was in flight when its host stopped or forked it, and may have had its effect", name)}
+	const text = "outcome unknown: %s was in flight when its host stopped or forked it, and may have had its effect"
+	return Result{ID: id, Kind: warren.KindOutcomeUnknown, Error: fmt.Sprintf(text, name)}
 }
 
 // Cancel ends an evaluation that is waiting for Resume. Variables keep their values.
@@ -190,7 +195,8 @@ func (in *Interpreter) closeLocked() {
 	if in.machine != nil {
 		in.machine.Close()
 	}
-	in.machine, in.checkpoint = nil, quickjs.Image{}
+	in.machine = nil
+	in.checkpoint = quickjs.Image{}
 }
 
 var errClosed = warren.Errorf(warren.ErrConflict, "the interpreter is closed")

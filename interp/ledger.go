@@ -21,7 +21,7 @@ type ledger struct {
 	Last        progress `json:"last"`
 }
 
-// progress is that of one evaluation.
+// progress is how far one evaluation has got.
 type progress struct {
 	Waiting bool          `json:"waiting,omitempty"`
 	Spent   time.Duration `json:"spent_ns,omitempty"`
@@ -60,7 +60,7 @@ func (l ledger) clone() ledger {
 	return l
 }
 
-// close reports whether the call was open.
+// close removes a call from the open ones, and reports whether it was there.
 func (p *progress) close(id string) bool {
 	before := len(p.Open)
 	p.Open = slices.DeleteFunc(p.Open, func(c openCall) bool { return c.ID == id })
@@ -73,7 +73,8 @@ func (p *progress) evaluation(tools toolset) Evaluation {
 	case p.Waiting:
 		e.Status = warren.EvaluationWaiting
 	case p.Error != nil:
-		e.Status, e.Error = warren.EvaluationFailed, new(*p.Error)
+		e.Status = warren.EvaluationFailed
+		e.Error = new(*p.Error)
 	case p.Result != "":
 		e.Result = json.RawMessage(p.Result)
 	}

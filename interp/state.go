@@ -2,7 +2,6 @@ package interp
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
@@ -74,7 +73,9 @@ func (in *Interpreter) save() []byte {
 	head, rest := in.machine.Encode(append(binary.LittleEndian.AppendUint32(nil, uint32(len(entries))), entries...))
 	room := buffers.Get().(*[]byte)
 	defer buffers.Put(room)
-	state := append(append(append((*room)[:0], stateMagic...), stateVersion), engineSum...)
+	state := append((*room)[:0], stateMagic...)
+	state = append(state, stateVersion)
+	state = append(state, engineSum...)
 	for _, part := range [][]byte{head, rest} {
 		state = slices.Grow(state, 4+s2.MaxEncodedLen(len(part)))
 		size := len(s2.Encode(state[len(state)+4:cap(state)], part))
@@ -149,7 +150,10 @@ func (e *Engine) open(state, key []byte) (image quickjs.Image, l ledger, err err
 		return image, l, err
 	}
 	entries, encoded, err := cutSized(body)
-	if err := cmp.Or(err, json.Unmarshal(entries, &l)); err != nil {
+	if err != nil {
+		return image, l, err
+	}
+	if err := json.Unmarshal(entries, &l); err != nil {
 		return image, l, err
 	}
 	image, err = e.compiled.Decode(encoded)

@@ -11,8 +11,10 @@ import (
 
 // step gives the script something to do, and runs it until it has nothing more.
 func (in *Interpreter) step(ctx context.Context, give func() error) error {
-	last, began := &in.ledger.Last, time.Now()
-	b := &bridge{ctx: ctx, deadline: began.Add(in.config.Limits.Time - last.Spent), limits: in.config.Limits, tools: in.tools, ledger: &in.ledger}
+	last := &in.ledger.Last
+	began := time.Now()
+	deadline := began.Add(in.config.Limits.Time - last.Spent)
+	b := &bridge{ctx: ctx, deadline: deadline, limits: in.config.Limits, tools: in.tools, ledger: &in.ledger}
 	in.machine.Host = b
 	err := give()
 	if err == nil {
@@ -36,7 +38,8 @@ func (in *Interpreter) step(ctx context.Context, give func() error) error {
 func (in *Interpreter) answer(ctx context.Context, results []Result) error {
 	return in.step(ctx, func() error {
 		for _, r := range results {
-			if !in.ledger.Last.close(r.ID) {
+			wasOpen := in.ledger.Last.close(r.ID)
+			if !wasOpen {
 				continue
 			}
 			text := cmp.Or(string(r.Value), "null")
@@ -53,21 +56,23 @@ func (in *Interpreter) answer(ctx context.Context, results []Result) error {
 
 // end ends the evaluation. Its open calls never settle.
 func (in *Interpreter) end() error {
-	if in.forget() != nil {
+	if err := in.forget(); err != nil {
 		return in.rollBack()
 	}
 	return nil
 }
 
 func (in *Interpreter) forget() error {
-	in.ledger.Last.Waiting, in.ledger.Last.Open = false, nil
+	in.ledger.Last.Waiting = false
+	in.ledger.Last.Open = nil
 	in.machine.Host = in.hostOnly()
 	return in.machine.End()
 }
 
 // hostOnly is the bridge for work that the script has no part in. It admits no call.
 func (in *Interpreter) hostOnly() quickjs.Host {
-	return &bridge{ctx: context.Background(), deadline: time.Now().Add(max(in.config.Limits.Time, time.Second)), limits: in.config.Limits, ledger: &in.ledger}
+	deadline := time.Now().Add(max(in.config.Limits.Time, time.Second))
+	return &bridge{ctx: context.Background(), deadline: deadline, limits: in.config.Limits, ledger: &in.ledger}
 }
 
 // rollBack replaces a machine that was stopped halfway through something, and ends the evaluation.

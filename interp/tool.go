@@ -75,7 +75,8 @@ func compile(tools []Tool) (toolset, error) {
 	set := toolset{}
 	for _, t := range tools {
 		if len(t.Name) > 128 || !toolName.MatchString(t.Name) {
-			return nil, warren.Invalidf("tools", "%.140q can't name a tool: use up to 128 letters, digits, _, $, - and dots, and begin each word with a letter", t.Name)
+			return nil, warren.Invalidf("tools",
+				"%.140q can't name a tool: use up to 128 letters, digits, _, $, - and dots, and begin each word with a letter", t.Name)
 		}
 		if _, taken := set[t.Name]; taken {
 			return nil, warren.Invalidf("tools", "two tools are named %s", t.Name)
@@ -116,14 +117,17 @@ func Declarations(tools []Tool) (string, error) {
 		}
 	}
 	for _, name := range set.names() {
-		t, path := set[name], strings.Split(name, ".")
+		t := set[name]
+		path := strings.Split(name, ".")
 		output, err := schema.Compile(t.OutputSchema)
 		if err != nil {
 			return "", warren.Invalidf("tools", "the output schema of %s is not valid: %w", name, err)
 		}
 		groups, last := path[:len(path)-1], path[len(path)-1]
-		for leave(groups); len(open) < len(groups); open = append(open, groups[len(open)]) {
-			out.WriteString(indent() + schema.Key(groups[len(open)]) + ": {\n")
+		leave(groups)
+		for _, group := range groups[len(open):] {
+			out.WriteString(indent() + schema.Key(group) + ": {\n")
+			open = append(open, group)
 		}
 		args := "args"
 		// A check that is long enough to tick isn't worth finishing for this.

@@ -44,7 +44,8 @@ func Run() error {
 	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}, uploaded: uploaded}
 	deferCollections()
 	for serial := uint64(1); ; serial++ {
-		go s.serve(serial, accept())
+		conn := accept()
+		go s.serve(serial, conn)
 	}
 }
 

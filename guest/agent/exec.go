@@ -36,7 +36,7 @@ func follow(c *call, f *command.Follower) error {
 	go func() {
 		defer close(c.ownsInput)
 		defer f.Close()
-		steer(c, f.Command)
+		handleInput(c, f.Command)
 	}()
 	const start = wire.HeaderSize + wire.OffsetSize
 	frame := make([]byte, start)
@@ -57,8 +57,8 @@ func follow(c *call, f *command.Follower) error {
 	}
 }
 
-// steer acts on what the host sends to a command that it follows.
-func steer(c *call, cmd *command.Command) {
+// handleInput acts on what the host sends to a command that it follows.
+func handleInput(c *call, cmd *command.Command) {
 	// While stdin is full nothing is read, so only a write finds that the host has gone.
 	stalled := func() error { return c.send(wire.TypePing, nil) }
 	for {

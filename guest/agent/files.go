@@ -49,12 +49,14 @@ func (s *server) upload(c *call, u wire.Upload) error {
 
 func glob(c *call, g wire.Glob) error {
 	m := matches{call: c, left: wire.MatchLimit(g.Limit)}
-	return m.finish(files.Glob(c.untilHangUp(), g, func(info wire.FileInfo) error { return m.add(info) }))
+	err := files.Glob(c.untilHangUp(), g, func(info wire.FileInfo) error { return m.add(info) })
+	return m.finish(err)
 }
 
 func grep(c *call, g wire.Grep) error {
 	m := matches{call: c, left: wire.MatchLimit(g.Limit)}
-	return m.finish(files.Grep(c.untilHangUp(), g, func(line wire.GrepMatch) error { return m.add(line) }))
+	err := files.Grep(c.untilHangUp(), g, func(line wire.GrepMatch) error { return m.add(line) })
+	return m.finish(err)
 }
 
 var errEnough = errors.New("the search reached its limit")
@@ -73,10 +75,12 @@ func (m *matches) add(match any) error {
 		return err
 	}
 	m.bytes += len(batch) - len(m.batch)
-	if m.left--; m.left < 0 || m.bytes > wire.MaxMatchBytes {
+	m.left--
+	if m.left < 0 || m.bytes > wire.MaxMatchBytes {
 		return errEnough
 	}
-	if m.batch = batch; len(batch) < 32<<10 {
+	m.batch = batch
+	if len(batch) < 32<<10 {
 		return nil
 	}
 	m.batch = batch[:0]

@@ -13,9 +13,11 @@ import (
 // listen returns a function that waits for the host's next connection. It turns
 // away the guest's own processes, which would gain root by calling the agent.
 func listen(vsock bool) (accept func() *os.File, err error) {
-	family, addr := unix.AF_INET, unix.Sockaddr(&unix.SockaddrInet4{Addr: netip.MustParseAddr(wire.GuestIP).As4(), Port: wire.Port})
+	family := unix.AF_INET
+	var addr unix.Sockaddr = &unix.SockaddrInet4{Addr: netip.MustParseAddr(wire.GuestIP).As4(), Port: wire.Port}
 	if vsock {
-		family, addr = unix.AF_VSOCK, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.Port}
+		family = unix.AF_VSOCK
+		addr = &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.Port}
 	}
 	const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|flags, 0)

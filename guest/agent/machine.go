@@ -35,7 +35,8 @@ type machine struct {
 
 var errOvertaken = errors.New("the host has thawed the guest since it asked for this freeze")
 
-// freeze refuses a call that is older than a thaw. The host has given up on such a one, and nothing would undo it.
+// freeze stops the workload and syncs the disk. It refuses a call that is older than a thaw:
+// the host has given up on such a one, and nothing would undo it.
 func (m *machine) freeze(serial uint64, f wire.Freeze) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -43,17 +44,17 @@ func (m *machine) freeze(serial uint64, f wire.Freeze) error {
 		return errOvertaken
 	}
 	if err := m.load.Freeze(); err != nil {
-		return errors.Join(fmt.Errorf("freeze the workload: %w", err), m.run())
+		return m.abortFreeze(fmt.Errorf("freeze the workload: %w", err))
 	}
 	if !f.DiskOnly {
 		plan, err := clone.Prepare(m.load)
 		if err != nil {
-			return errors.Join(fmt.Errorf("prepare random generators for cloning: %w", err), m.run())
+			return m.abortFreeze(fmt.Errorf("prepare random generators for cloning: %w", err))
 		}
 		m.plan = plan
 	}
 	if err := m.sys.Sync(); err != nil {
-		return errors.Join(fmt.Errorf("sync the disk: %w", err), m.run())
+		return m.abortFreeze(fmt.Errorf("sync the disk: %w", err))
 	}
 	m.open = system.FindConnections()
 	m.stopTimer()
@@ -61,6 +62,12 @@ func (m *machine) freeze(serial uint64, f wire.Freeze) error {
 		m.abandoned = time.AfterFunc(f.ThawAfter, func() { _ = m.thaw(serial) })
 	}
 	return nil
+}
+
+// abortFreeze thaws the workload after a freeze that failed.
+func (m *machine) abortFreeze(cause error) error {
+	thawErr := m.thawLocked()
+	return errors.Join(cause, thawErr)
 }
 
 func (m *machine) stopTimer() {
@@ -74,16 +81,16 @@ func (m *machine) thaw(serial uint64) error {
 	defer m.mu.Unlock()
 	m.lastThaw = max(m.lastThaw, serial)
 	m.stopTimer()
-	return m.run()
+	return m.thawLocked()
 }
 
-// run thaws the workload. The caller holds the lock.
-func (m *machine) run() error {
+// thawLocked thaws the workload. The caller holds the lock.
+func (m *machine) thawLocked() error {
 	m.plan = clone.Plan{}
 	return m.load.Thaw()
 }
 
-// afterRestore leaves the workload frozen if it fails, since a clone must never
+// afterRestore gives the guest its identity and thaws it. On error the workload stays frozen, since a clone must never
 // run with its template's random state.
 func (m *machine) afterRestore(serial uint64, id wire.Identity) error {
 	m.mu.Lock()
@@ -109,7 +116,7 @@ func (m *machine) afterRestore(serial uint64, id wire.Identity) error {
 			return err
 		}
 	}
-	return m.run()
+	return m.thawLocked()
 }
 
 // diverge tells a clone's processes, which are still frozen, that they are in one.

@@ -37,7 +37,7 @@ func dial(c *call, d wire.Dial) error {
 	go func() {
 		defer close(c.ownsInput)
 		defer server.Close()
-		if feed(c, server, &writes) != nil {
+		if err := feed(c, server, &writes); err != nil {
 			// A cut-off transfer must not look whole.
 			_ = onSocket(server, func(fd int) error {
 				return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
@@ -53,9 +53,11 @@ func dial(c *call, d wire.Dial) error {
 		n, err := server.Read(frame[wire.HeaderSize:])
 		if errors.Is(err, io.EOF) && writes.sawReset() {
 			return syscall.ECONNRESET
-		} else if errors.Is(err, io.EOF) {
+		}
+		if errors.Is(err, io.EOF) {
 			return c.send(wire.TypeEnd, nil)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		wire.PutHeader(frame[:wire.HeaderSize+n], wire.TypeData)
@@ -79,7 +81,7 @@ func (w *writeState) write(server *os.File, p []byte) (int, error) {
 	return n, err
 }
 
-// sawReset waits only a moment, since a write that is still blocked has seen none.
+// sawReset reports whether a write has met a reset. It waits only a moment, since a write that is still blocked has seen none.
 func (w *writeState) sawReset() bool {
 	for i := 0; i < 20 && w.writing.Load(); i++ {
 		time.Sleep(5 * time.Millisecond)
@@ -89,19 +91,24 @@ func (w *writeState) sawReset() bool {
 
 // feed passes the host's data on, and returns nil at its end.
 func feed(c *call, server *os.File, writes *writeState) error {
-	buf, in := make([]byte, portBuffer), body{c.in}
-	for untaken := 0; ; {
+	buf := make([]byte, portBuffer)
+	in := body{c.in}
+	untaken := 0
+	for {
 		n, err := in.Read(buf)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		for rest := buf[:n]; len(rest) > 0; {
 			_ = server.SetWriteDeadline(time.Now().Add(portWait))
 			n, err := writes.write(server, rest)
-			if rest = rest[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
-				if untaken += len(rest); untaken > maxUntaken {
+			rest = rest[n:]
+			if !errors.Is(err, os.ErrDeadlineExceeded) {
+				untaken += len(rest)
+				if untaken > maxUntaken {
 					return err
 				}
 				break

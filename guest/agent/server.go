@@ -77,13 +77,18 @@ func (s *server) dispatch(c *call) error {
 	case wire.CallHello:
 		return c.reply(nil, nil)
 	case wire.CallFreeze:
-		return with(c, func(c *call, f wire.Freeze) error { return c.reply(nil, s.machine.freeze(c.serial, f)) })
+		return with(c, func(c *call, f wire.Freeze) error {
+			err := s.machine.freeze(c.serial, f)
+			return c.reply(nil, err)
+		})
 	case wire.CallThaw:
-		return c.reply(nil, s.machine.thaw(c.serial))
+		err := s.machine.thaw(c.serial)
+		return c.reply(nil, err)
 	case wire.CallAfterRestore:
 		return with(c, s.afterRestore)
 	case wire.CallShutdown:
-		return c.reply(nil, s.shutDown(c))
+		err := s.shutDown(c)
+		return c.reply(nil, err)
 	case wire.CallActivity:
 		return c.reply(s.commands.Activity(), nil)
 	case wire.CallExec:
@@ -119,7 +124,8 @@ func (s *server) afterRestore(c *call, id wire.Identity) error {
 			return true
 		})
 	}
-	return c.reply(nil, s.machine.afterRestore(c.serial, id))
+	err := s.machine.afterRestore(c.serial, id)
+	return c.reply(nil, err)
 }
 
 // shutDown holds its answer back for the commands' exits, since the host ends the machine once it has it.
@@ -129,7 +135,8 @@ func (s *server) shutDown(c *call) error {
 	return s.machine.shutDown(c.serial)
 }
 
-var errTooOld = wire.Errorf(wire.CodeUnsupported, "the sandbox's agent is too old for this; shut the sandbox down and start it to get a new one")
+var errTooOld = wire.Errorf(wire.CodeUnsupported,
+	"the sandbox's agent is too old for this; shut the sandbox down and start it to get a new one")
 
 // with decodes a call's arguments for its handler.
 func with[A any](c *call, handle func(*call, A) error) error {
@@ -144,7 +151,8 @@ func (c *call) write(frames []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.hello != nil {
-		frames, c.hello = append(c.hello, frames...), nil
+		frames = append(c.hello, frames...)
+		c.hello = nil
 	}
 	_, err := c.conn.Write(frames)
 	return err
@@ -183,7 +191,8 @@ type body struct{ in *wire.Reader }
 
 func (b body) Read(p []byte) (int, error) {
 	for b.in.Len() == 0 {
-		switch t, err := b.in.Next(); {
+		t, err := b.in.Next()
+		switch {
 		case err != nil:
 			return 0, err
 		case t == wire.TypeEnd:

@@ -114,7 +114,7 @@ func (k *call) next() (wire.Type, error) {
 	if err := k.decode(&refusal); err != nil {
 		return 0, err
 	}
-	return 0, tame(refusal)
+	return 0, sanitize(refusal)
 }
 
 // expect moves to the next frame, which must be of the given type.
@@ -167,7 +167,8 @@ func (k *call) stream(r io.Reader, eager bool, v any) (sent int64, err error) {
 	buf := make([]byte, wire.HeaderSize+wire.MaxData+wire.HeaderSize)
 	for ended := false; !ended; {
 		n, err := fill(r, buf[wire.HeaderSize:][:wire.MaxData], eager)
-		if ended = errors.Is(err, io.EOF); err != nil && !ended {
+		ended = errors.Is(err, io.EOF)
+		if err != nil && !ended {
 			return sent, err
 		}
 		frames := buf[:wire.HeaderSize+n]
@@ -189,13 +190,14 @@ func (k *call) stream(r io.Reader, eager bool, v any) (sent int64, err error) {
 		sent += int64(n)
 	}
 	if !k.unhurried {
-		defer time.AfterFunc(patience, k.close).Stop()
+		timeout := time.AfterFunc(patience, k.close)
+		defer timeout.Stop()
 	}
 	<-answered
 	return sent, answer
 }
 
-// fill differs from [io.ReadFull] in that it tells a source that has ended from
+// fill reads into p. Unlike [io.ReadFull], it tells a source that has ended from
 // one that was cut short.
 func fill(r io.Reader, p []byte, eager bool) (n int, err error) {
 	for err == nil && n < len(p) && (n == 0 || !eager) {
@@ -206,8 +208,8 @@ func fill(r io.Reader, p []byte, eager bool) (n int, err error) {
 	return n, err
 }
 
-// tame makes a guest's refusal fit for logs, terminals and a switch on its code.
-func tame(e wire.Error) error {
+// sanitize makes a guest's refusal fit for logs, terminals and a switch on its code.
+func sanitize(e wire.Error) error {
 	switch e.Code {
 	case wire.CodeNotFound, wire.CodeIsDirectory, wire.CodePermission, wire.CodeNoSpace,
 		wire.CodeInvalid, wire.CodeCommandNotFound, wire.CodeCommandExpired,

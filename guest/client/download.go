@@ -69,7 +69,8 @@ func (f *File) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	if f.pos != f.at || f.call.in.Len() == 0 {
-		if f.err = f.nextFrame(); f.err != nil {
+		f.err = f.nextFrame()
+		if f.err != nil {
 			return 0, f.err
 		}
 	}
@@ -88,11 +89,15 @@ func (f *File) nextFrame() error {
 	size := wire.MaxData
 	if f.pos != f.at {
 		f.stale += len(f.due)
-		f.at, f.asked, f.due, f.window, size = f.pos, f.pos, nil, 1, firstRead
+		f.at, f.asked = f.pos, f.pos
+		f.due = nil
+		f.window = 1
+		size = firstRead
 	}
 	// Asking in batches saves the guest wake-ups.
 	var asks []byte
-	for low := len(f.due) <= f.window/2; low && len(f.due) < f.window && f.asked < f.Info.Size; {
+	low := len(f.due) <= f.window/2
+	for low && len(f.due) < f.window && f.asked < f.Info.Size {
 		n := int(min(int64(size), f.Info.Size-f.asked))
 		asks = wire.Range{Offset: f.asked, Length: n}.Append(asks)
 		f.asked += int64(n)
@@ -110,7 +115,8 @@ func (f *File) nextFrame() error {
 		}
 	}
 	want := f.due[0]
-	f.stale, f.due = 0, f.due[1:]
+	f.stale = 0
+	f.due = f.due[1:]
 	switch got := f.call.in.Len(); {
 	case got < want:
 		return wire.Errorf(wire.CodeFailed, "%s shrank while it was being read", printable(f.Info.Path))
@@ -120,7 +126,7 @@ func (f *File) nextFrame() error {
 	return nil
 }
 
-// Seek costs nothing until the next read.
+// Seek sets where the next read begins. It costs nothing until then.
 func (f *File) Seek(offset int64, whence int) (int64, error) {
 	switch whence {
 	case io.SeekCurrent:
@@ -135,7 +141,7 @@ func (f *File) Seek(offset int64, whence int) (int64, error) {
 	return offset, nil
 }
 
-// Close is safe to repeat.
+// Close ends the call. It is safe to repeat.
 func (f *File) Close() error {
 	f.call.close()
 	return nil

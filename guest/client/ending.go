@@ -41,9 +41,10 @@ func (e *LostCommandError) Error() string {
 // WithEndings returns a client of the same guest whose errors say what became of it. latest
 // returns the sandbox's latest ending, or nil. A call that a later one cuts off wraps that [*Ending].
 func (c *Client) WithEndings(latest func() *Ending) *Client {
-	told := *c
-	told.latest, told.earlier = latest, latest()
-	return &told
+	withEndings := *c
+	withEndings.latest = latest
+	withEndings.earlier = latest()
+	return &withEndings
 }
 
 // ending returns what has ended the guest since the client was made, or nil.

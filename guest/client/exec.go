@@ -81,7 +81,8 @@ func (c *Client) Attach(ctx context.Context, a wire.Attach) (*Command, error) {
 
 func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (*Command, error) {
 	release := sync.OnceFunc(func() { c.followers.Add(-1) })
-	if c.followers.Add(1) > maxFollowers {
+	followers := c.followers.Add(1)
+	if followers > maxFollowers {
 		release()
 		return nil, wire.Errorf(wire.CodeTooManyCommands,
 			"%d clients are already attached to the sandbox's commands, the most that may be; wait for one, or detach from one",
@@ -136,7 +137,8 @@ func (c *Command) Next() (Event, error) {
 		return Event{}, c.err
 	}
 	e, err := c.next()
-	if c.err = err; e.Kind == Exit {
+	c.err = err
+	if e.Kind == Exit {
 		c.err = io.EOF
 	}
 	return e, err
@@ -163,7 +165,8 @@ func (c *Command) next() (Event, error) {
 			}
 			return Event{Kind: Exit, ExitCode: exited.Code, Cause: knownCause(exited.Cause)}, nil
 		case wire.TypePing:
-			if c.pings++; c.pings > 10+int64(time.Since(c.attached)/pingSpacing) {
+			c.pings++
+			if c.pings > 10+int64(time.Since(c.attached)/pingSpacing) {
 				return Event{}, c.call.faultf("it sent a flood of pings")
 			}
 		default:

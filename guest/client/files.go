@@ -101,7 +101,8 @@ func search[M any](ctx context.Context, c *Client, t wire.Type, args any, limit 
 	}
 	defer k.close()
 	matches := []M{}
-	for size := 0; ; {
+	size := 0
+	for {
 		t, err := k.next()
 		if err != nil {
 			return nil, false, err
@@ -114,7 +115,8 @@ func search[M any](ctx context.Context, c *Client, t wire.Type, args any, limit 
 		if t != wire.TypeMatch {
 			return nil, false, k.outOfTurn(t)
 		}
-		if size += k.in.Len(); size > wire.MaxMatchBytes || len(matches) == wire.MatchLimit(limit) {
+		size += k.in.Len()
+		if size > wire.MaxMatchBytes || len(matches) == wire.MatchLimit(limit) {
 			return nil, false, k.faultf("it sent more matches than were asked for")
 		}
 		var m M

@@ -34,7 +34,8 @@ type Port struct {
 // DialPort connects to a TCP port on the guest's loopback. ctx bounds only that.
 // If nothing listens there, the error is a [wire.CodeNotFound].
 func (c *Client) DialPort(ctx context.Context, port uint16) (*Port, error) {
-	if c.ports.Add(1) > maxPorts {
+	ports := c.ports.Add(1)
+	if ports > maxPorts {
 		c.ports.Add(-1)
 		return nil, warren.Errorf(warren.ErrNoCapacity, "the sandbox already has %d connections from outside", maxPorts)
 	}
@@ -53,8 +54,10 @@ func (c *Client) DialPort(ctx context.Context, port uint16) (*Port, error) {
 		release()
 		return nil, err
 	}
-	k.ctx, k.unhurried = context.Background(), true
-	return p, k.conn.SetDeadline(time.Time{})
+	k.ctx = context.Background()
+	k.unhurried = true
+	err = k.conn.SetDeadline(time.Time{})
+	return p, err
 }
 
 // Read returns [io.EOF] once the server has closed its side.
@@ -75,7 +78,8 @@ func (p *Port) Read(b []byte) (int, error) {
 
 func (p *Port) advance() error {
 	t, err := p.call.next()
-	switch p.inData = t == wire.TypeData; {
+	p.inData = t == wire.TypeData
+	switch {
 	case err != nil:
 		return err
 	case t == wire.TypeEnd:
@@ -83,7 +87,8 @@ func (p *Port) advance() error {
 	case t == wire.TypeReply && !p.taken:
 		p.taken = true
 	case t == wire.TypePing:
-		if p.pings++; p.pings > 10+int64(time.Since(p.opened)/pingSpacing) {
+		p.pings++
+		if p.pings > 10+int64(time.Since(p.opened)/pingSpacing) {
 			return p.call.faultf("it sent a flood of pings")
 		}
 	case !p.inData || p.call.in.Len() == 0:
@@ -115,15 +120,18 @@ func (p *Port) CloseWrite() error {
 // Linger waits, after CloseWrite and the end of reading, until a slow server has
 // been handed the rest. Closing sooner would lose that.
 func (p *Port) Linger() {
-	for p.call.unhurried = false; !p.taken && p.advance() == nil && !p.inData; {
-		continue
+	p.call.unhurried = false
+	for !p.taken {
+		if err := p.advance(); err != nil || p.inData {
+			return
+		}
 	}
 }
 
 // Reset is Close, which the server sees as a failure unless it has read EOF.
 func (p *Port) Reset() error { return p.Close() }
 
-// Close is safe to repeat.
+// Close ends the connection. It is safe to repeat.
 func (p *Port) Close() error {
 	p.release()
 	return p.Conn.Close()

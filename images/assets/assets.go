@@ -54,7 +54,9 @@ func Load(dir string) (*Assets, error) {
 	case errors.Is(err, fs.ErrNotExist), err == nil && m.Kernel == nil:
 		return nil, warren.Errorf(warren.ErrNotFound, "no assets in %s; %s", dir, remedy)
 	case err == nil:
-		err = errors.Join(m.Kernel.check(dir), m.Tuned.check(dir), m.Image.check(dir), m.Hypervisor.check(dir), m.Fallback.check(dir))
+		for _, slot := range m.slots() {
+			err = errors.Join(err, (*slot).check(dir))
+		}
 	}
 	if err != nil {
 		return nil, warren.Errorf(warren.ErrNotFound, "the assets in %s are incomplete (%w); %s", dir, err, remedy)

@@ -65,15 +65,23 @@ Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 	}
 	settingsPath, sourcesPath = filepath.Join(dir, "apt.conf"), filepath.Join(dir, "sources.list")
 	// Either may hold a password.
-	return settingsPath, sourcesPath, errors.Join(
-		os.WriteFile(settingsPath, []byte(settings), 0o600),
-		os.WriteFile(sourcesPath, []byte(sources("[arch=amd64 signed-by="+keyring+"] ", s.DebianMirror)), 0o600))
+	if err := os.WriteFile(settingsPath, []byte(settings), 0o600); err != nil {
+		return "", "", err
+	}
+	list := sources("[arch=amd64 signed-by="+keyring+"] ", s.DebianMirror)
+	if err := os.WriteFile(sourcesPath, []byte(list), 0o600); err != nil {
+		return "", "", err
+	}
+	return settingsPath, sourcesPath, nil
 }
 
 // fetchKernelPackage downloads the kernel's package, which apt verifies, and
 // unpacks it under dir. The host's own apt state is neither read nor changed.
 func (s *setup) fetchKernelPackage(ctx context.Context, dir string) (name, root string, err error) {
-	for _, sub := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "etc/apt/sources.list.d", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial"} {
+	for _, sub := range []string{
+		"etc/apt/apt.conf.d", "etc/apt/preferences.d", "etc/apt/sources.list.d",
+		"var/lib/apt/lists/partial", "var/cache/apt/archives/partial",
+	} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o755); err != nil {
 			return "", "", err
 		}
@@ -85,7 +93,8 @@ func (s *setup) fetchKernelPackage(ctx context.Context, dir string) (name, root 
 	}
 	run := func(program string, args ...string) (string, error) {
 		cmd := exec.CommandContext(ctx, program, args...)
-		cmd.Dir, cmd.Env = dir, append(cleanEnv(dir), "APT_CONFIG="+settings)
+		cmd.Dir = dir
+		cmd.Env = append(cleanEnv(dir), "APT_CONFIG="+settings)
 		return output(cmd)
 	}
 	if _, err := run("apt-get", "-qq", "update"); err != nil {
@@ -99,7 +108,8 @@ func (s *setup) fetchKernelPackage(ctx context.Context, dir string) (name, root 
 	if match == nil {
 		return "", "", fmt.Errorf("the package %s names no kernel", kernelMetapackage)
 	}
-	name, root = match[1], filepath.Join(dir, "root")
+	name = match[1]
+	root = filepath.Join(dir, "root")
 	if _, err := run("apt-get", "-qq", "download", name); err != nil {
 		return "", "", err
 	}

@@ -58,7 +58,8 @@ func unxz(ctx context.Context, in io.Reader) ([]byte, error) {
 	}
 	data, err := readUnpacked(out)
 	_ = out.Close()
-	if failed := cmd.Wait(); err == nil && failed != nil {
+	failed := cmd.Wait()
+	if err == nil && failed != nil {
 		return nil, fmt.Errorf("decompress: %w: %s", failed, bytes.TrimSpace(complaint.Bytes()))
 	}
 	return data, err

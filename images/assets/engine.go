@@ -26,7 +26,8 @@ func (s *setup) ensureEngine(ctx context.Context) error {
 	case s.Engine == "auto":
 		s.Log.Info("getting the interpreters' engine with npm", "package", interp.EnginePackage)
 		if wasm, err = interp.Download(ctx); err != nil {
-			s.Log.Warn("interpreters are off, because their engine couldn't be had; install npm, or give --engine the package's quickjs.wasm", "error", err)
+			s.Log.Warn("interpreters are off, because their engine couldn't be had; "+
+				"install npm, or give --engine the package's quickjs.wasm", "error", err)
 			return nil
 		}
 	default:

@@ -53,7 +53,7 @@ func (s *setup) ensureHypervisor(ctx context.Context) error {
 	return nil
 }
 
-// choice stands for --hypervisor in the manifest. A URL can hold a password.
+// choice returns the digest that stands for --hypervisor in the manifest, since a URL can hold a password.
 func (s *setup) choice() string {
 	if s.Hypervisor == hypervisorAuto {
 		return ""
@@ -103,7 +103,7 @@ func (s *setup) findHypervisors(ctx context.Context) error {
 
 func isSound(version string) bool { return chrelease.PmemFlaw(version) == "" }
 
-// versionOf is empty for a part that is absent, or doesn't run here.
+// versionOf returns the release of a hypervisor's part. It is empty for one that is absent, or doesn't run here.
 func (s *setup) versionOf(ctx context.Context, p *part) string {
 	if p == nil {
 		return ""
@@ -156,7 +156,7 @@ func (s *setup) download(ctx context.Context, slot **part, d chrelease.Download)
 	return s.downloadOneOf(ctx, slot, d.URL, d)
 }
 
-// downloadOneOf only warns of a download that fails.
+// downloadOneOf installs the program at url, if it is one of the known releases. It only warns of a download that fails.
 func (s *setup) downloadOneOf(ctx context.Context, slot **part, url string, known ...chrelease.Download) error {
 	s.Log.Info("downloading Cloud Hypervisor " + known[0].Version)
 	program, err := fetch(ctx, url)
@@ -169,7 +169,8 @@ func (s *setup) downloadOneOf(ctx context.Context, slot **part, url string, know
 		return s.installHypervisor(ctx, slot, "the "+known[i].Version+" release", program)
 	}
 	if ctx.Err() == nil {
-		s.Log.Warn("Cloud Hypervisor "+known[0].Version+" could not be downloaded; run setup again to retry, or with --hypervisor PATH", "error", err)
+		s.Log.Warn("Cloud Hypervisor "+known[0].Version+" could not be downloaded; "+
+			"run setup again to retry, or with --hypervisor PATH", "error", err)
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ func (a *Assets) WriteInitramfs(w io.Writer, guestBinary string) error {
 		return warren.Errorf(warren.ErrNotFound, "read the guest agent: %w; `make build` puts warren-guest beside warren", err)
 	}
 	if !isStatic(guestBinary) {
-		return warren.Errorf(warren.ErrInvalid, "the guest agent %s is not a static program; build it with CGO_ENABLED=0, as `make build` does", guestBinary)
+		return warren.Errorf(warren.ErrInvalid,
+			"the guest agent %s is not a static program; build it with CGO_ENABLED=0, as `make build` does", guestBinary)
 	}
 	var archive cpio
 	archive.add("dev", unix.S_IFDIR|0o755, 0, nil)

@@ -38,14 +38,19 @@ func (s *setup) install(ctx context.Context, kind string, slot **part, build bui
 	defer os.RemoveAll(stage)
 	out, scratch := filepath.Join(stage, "out"), filepath.Join(stage, "scratch")
 	// apt downloads as a user of its own, who must be able to get in.
-	if err := errors.Join(os.Chmod(stage, 0o755), os.Mkdir(out, 0o755), os.Mkdir(scratch, 0o755)); err != nil {
+	if err := os.Chmod(stage, 0o755); err != nil {
 		return err
+	}
+	for _, dir := range []string{out, scratch} {
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
 	}
 	source, err := build(ctx, out, scratch)
 	if err != nil {
 		return err
 	}
-	p, err := seal(out, kind)
+	p, err := finishPart(out, kind)
 	if err != nil {
 		return err
 	}
@@ -70,8 +75,8 @@ func (s *setup) install(ctx context.Context, kind string, slot **part, build bui
 	return nil
 }
 
-// seal makes the files in dir read-only and durable, and describes them.
-func seal(dir, kind string) (*part, error) {
+// finishPart makes the files in dir read-only and durable, and describes them.
+func finishPart(dir, kind string) (*part, error) {
 	p := &part{Files: map[string]file{}}
 	all := sha256.New()
 	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -85,7 +90,8 @@ func seal(dir, kind string) (*part, error) {
 		defer f.Close()
 		mode := fs.FileMode(0o755)
 		if !entry.IsDir() {
-			if mode = 0o444; name == hypervisorFile {
+			mode = 0o444
+			if name == hypervisorFile {
 				mode = 0o555
 			}
 			sum := sha256.New()
@@ -96,7 +102,10 @@ func seal(dir, kind string) (*part, error) {
 			p.Files[name] = file{Size: size, SHA256: hex.EncodeToString(sum.Sum(nil))}
 			fmt.Fprintf(all, "%s %s\n", p.Files[name].SHA256, name)
 		}
-		return errors.Join(f.Chmod(mode), f.Sync())
+		if err := f.Chmod(mode); err != nil {
+			return err
+		}
+		return f.Sync()
 	})
 	p.Dir = fmt.Sprintf("%s-%x", kind, all.Sum(nil)[:8])
 	return p, err

@@ -40,7 +40,8 @@ func (s *setup) ensureKernel(ctx context.Context) error {
 	s.Log.Info("downloading Debian's cloud kernel")
 	if err := s.install(ctx, "kernel", &s.manifest.Kernel, s.buildDebianKernel); err != nil {
 		return warren.Errorf(warren.ErrUnavailable,
-			"get Debian's kernel: %w\nOther ways are --debian-mirror URL, --kernel FILE, or a copy of another machine's assets directory", err)
+			"get Debian's kernel: %w\nOther ways are --debian-mirror URL, --kernel FILE, or a copy of another machine's assets directory",
+			err)
 	}
 	return nil
 }

@@ -75,5 +75,6 @@ func (s *setup) explainUnknownKey(err error) error {
 	if err == nil || !unknownKey.MatchString(err.Error()) {
 		return err
 	}
-	return fmt.Errorf("%w\nThe archive is signed by a key that is neither in Warren nor in %s; upgrade Warren, or the package debian-archive-keyring", err, s.keyring)
+	return fmt.Errorf("%w\nThe archive is signed by a key that is neither in Warren nor in %s; "+
+		"upgrade Warren, or the package debian-archive-keyring", err, s.keyring)
 }

@@ -51,7 +51,7 @@ type file struct {
 	SHA256 string `json:"sha256"`
 }
 
-// readManifest fails with warren.ErrUnsupported for a version it doesn't know.
+// readManifest reads the manifest in dir. It fails with warren.ErrUnsupported for a version it doesn't know.
 func readManifest(dir string) (manifest, error) {
 	path := filepath.Join(dir, manifestFile)
 	data, err := os.ReadFile(path)

@@ -137,7 +137,7 @@ func (t moduleTree) load(ctx context.Context, names []string) ([]module, error) 
 	return ordered, nil
 }
 
-// readModule takes the dependencies from the module itself, because a package
+// readModule returns a module and its dependencies. It takes those from the module itself, because a package
 // that was never installed has no modules.dep.
 func readModule(ctx context.Context, path string) (data []byte, depends []string, err error) {
 	data, err = readFile(path, maxKernel)

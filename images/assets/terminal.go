@@ -38,13 +38,15 @@ func (s *setup) ensureTerminal(ctx context.Context) error {
 		return nil
 	case s.Terminal == "auto":
 		s.Log.Info("getting the console's terminal with npm", "package", TerminalPackage)
-		if files, err = unpackTerminal(npm.Pack(ctx, TerminalPackage)); err != nil {
-			s.Log.Warn("the console's terminal is off, because xterm.js couldn't be had; install npm, or give --terminal the package's archive", "error", err)
+		if files, err = downloadTerminal(ctx); err != nil {
+			s.Log.Warn("the console's terminal is off, because xterm.js couldn't be had; "+
+				"install npm, or give --terminal the package's archive", "error", err)
 			return nil
 		}
 	default:
-		if files, err = unpackTerminal(os.ReadFile(s.Terminal)); err != nil {
-			return warren.Invalidf("terminal", "--terminal takes auto, none or the path of the archive that `npm pack %s` writes: %w", TerminalPackage, err)
+		if files, err = loadTerminal(s.Terminal); err != nil {
+			return warren.Invalidf("terminal", "--terminal takes auto, none or the path of the archive that `npm pack %s` writes: %w",
+				TerminalPackage, err)
 		}
 	}
 	if err := makeDir(dir); err != nil {
@@ -58,10 +60,23 @@ func (s *setup) ensureTerminal(ctx context.Context) error {
 	return nil
 }
 
-func unpackTerminal(archive []byte, err error) (map[string][]byte, error) {
+func downloadTerminal(ctx context.Context) (map[string][]byte, error) {
+	archive, err := npm.Pack(ctx, TerminalPackage)
 	if err != nil {
 		return nil, err
 	}
+	return unpackTerminal(archive)
+}
+
+func loadTerminal(path string) (map[string][]byte, error) {
+	archive, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return unpackTerminal(archive)
+}
+
+func unpackTerminal(archive []byte) (map[string][]byte, error) {
 	return readTerminal(func(path string) ([]byte, error) { return npm.File(archive, path) })
 }
 

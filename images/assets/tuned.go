@@ -19,7 +19,8 @@ var kernelRelease = regexp.MustCompile(`Linux version (\d[!-~]*)`)
 func (s *setup) ensureTuned(ctx context.Context) error {
 	own := !strings.HasPrefix(s.manifest.Kernel.Source, kernelPackagePrefix)
 	if own && s.TunedKernel != "" && s.TunedKernel != "none" {
-		s.Log.Info("guests boot the kernel that --kernel gave, and not the tuned one; --refresh drops it", "kernel", s.manifest.Kernel.Source)
+		s.Log.Info("guests boot the kernel that --kernel gave, and not the tuned one; --refresh drops it",
+			"kernel", s.manifest.Kernel.Source)
 	}
 	switch {
 	case own || s.TunedKernel == "none":

@@ -65,7 +65,7 @@ func Compare(a, b string) int {
 	return minorA - minorB
 }
 
-// numbers is zero for what is no release.
+// numbers returns a release's numbers, which are zero for what is no release.
 func numbers(version string) (major, minor int) {
 	match := versionNumbers.FindStringSubmatch(version)
 	if match == nil {

@@ -16,7 +16,8 @@ import (
 // instruction picks, from a processor's flags, the instructions that programs look for once
 // and then rely on. They matter besides the registers, because Cloud Hypervisor compares
 // neither the vendor nor the kinds of XSAVE.
-var instruction = regexp.MustCompile(`^(s?sse.*|avx.*|amx.*|bmi\d|fma4?|f16c|v?aes|sha_ni|v?pclmulqdq|gfni|popcnt|abm|adx|movbe|cx16|rdtscp|xsave.*|fsgsbase)$`)
+var instruction = regexp.MustCompile(
+	`^(s?sse.*|avx.*|amx.*|bmi\d|fma4?|f16c|v?aes|sha_ni|v?pclmulqdq|gfni|popcnt|abm|adx|movbe|cx16|rdtscp|xsave.*|fsgsbase)$`)
 
 // Host returns the words for this host: the processor's vendor and instructions, and then the
 // registers that KVM offers. Where this process has no KVM there are no registers.

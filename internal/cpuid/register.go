@@ -46,7 +46,8 @@ type register struct {
 // VMX and SVM count even though guests get neither: they are cleared only after the comparison.
 var registers = []register{
 	{leaf: 1, column: ecx, forced: 1<<24 | 1<<31, names: map[int]string{
-		3: "MONITOR", 5: "nested VMX", 12: "FMA", 15: "PDCM", 17: "PCID", 21: "X2APIC", 25: "AES", 26: "XSAVE", 28: "AVX", 29: "F16C", 30: "RDRAND",
+		3: "MONITOR", 5: "nested VMX", 12: "FMA", 15: "PDCM", 17: "PCID", 21: "X2APIC", 25: "AES",
+		26: "XSAVE", 28: "AVX", 29: "F16C", 30: "RDRAND",
 	}},
 	{leaf: 1, column: edx, forced: 1 << 12, names: map[int]string{21: "DS", 27: "SS", 28: "HTT"}},
 	{leaf: 7, column: eax, rule: notGreater},
@@ -56,8 +57,10 @@ var registers = []register{
 		21: "AVX512IFMA", 23: "CLFLUSHOPT", 24: "CLWB", 28: "AVX512CD", 29: "SHA", 30: "AVX512BW", 31: "AVX512VL",
 	}},
 	{leaf: 7, column: ecx, names: map[int]string{
-		1: "AVX512_VBMI", 2: "UMIP", 3: "PKU", 5: "WAITPKG", 6: "AVX512_VBMI2", 7: "SHSTK", 8: "GFNI", 9: "VAES", 10: "VPCLMULQDQ", 11: "AVX512_VNNI",
-		12: "AVX512_BITALG", 14: "AVX512_VPOPCNTDQ", 16: "LA57", 22: "RDPID", 24: "BUS_LOCK_DETECT", 25: "CLDEMOTE", 27: "MOVDIRI", 28: "MOVDIR64B", 30: "SGX_LC",
+		1: "AVX512_VBMI", 2: "UMIP", 3: "PKU", 5: "WAITPKG", 6: "AVX512_VBMI2", 7: "SHSTK", 8: "GFNI",
+		9: "VAES", 10: "VPCLMULQDQ", 11: "AVX512_VNNI",
+		12: "AVX512_BITALG", 14: "AVX512_VPOPCNTDQ", 16: "LA57", 22: "RDPID", 24: "BUS_LOCK_DETECT",
+		25: "CLDEMOTE", 27: "MOVDIRI", 28: "MOVDIR64B", 30: "SGX_LC",
 	}},
 	{leaf: 7, column: edx, hidden: 1<<22 | 1<<24 | 1<<25, names: map[int]string{
 		4: "FSRM", 8: "AVX512_VP2INTERSECT", 10: "MD_CLEAR", 14: "SERIALIZE", 16: "TSXLDTRK", 20: "IBT", 23: "AVX512_FP16",
@@ -70,8 +73,12 @@ var registers = []register{
 	// Releases compare these three from v54 on. An earlier one shows them to the guest all
 	// the same, and resumes it on a host without instructions that it may be using.
 	{leaf: 7, subleaf: 1, column: ecx},
-	{leaf: 7, subleaf: 1, column: edx, hidden: 1 << 8, names: map[int]string{4: "AVX_VNNI_INT8", 5: "AVX_NE_CONVERT", 14: "PREFETCHI", 19: "AVX10"}},
-	{leaf: 7, subleaf: 2, column: edx, names: map[int]string{0: "PSFD", 1: "IPRED_CTRL", 2: "RRSBA_CTRL", 3: "DDPD_U", 4: "BHI_CTRL", 5: "MCDT_NO"}},
+	{leaf: 7, subleaf: 1, column: edx, hidden: 1 << 8, names: map[int]string{
+		4: "AVX_VNNI_INT8", 5: "AVX_NE_CONVERT", 14: "PREFETCHI", 19: "AVX10",
+	}},
+	{leaf: 7, subleaf: 2, column: edx, names: map[int]string{
+		0: "PSFD", 1: "IPRED_CTRL", 2: "RRSBA_CTRL", 3: "DDPD_U", 4: "BHI_CTRL", 5: "MCDT_NO",
+	}},
 
 	{leaf: 0x8000_0001, column: ecx, names: map[int]string{
 		2: "nested SVM", 5: "ABM", 6: "SSE4A", 8: "PREFETCHW", 9: "OSVW", 22: "TOPOEXT", 23: "PERFCTR_CORE",
@@ -87,7 +94,8 @@ var registers = []register{
 	{leaf: 0x4000_0000, column: ecx, rule: equal},
 	{leaf: 0x4000_0000, column: edx, rule: equal},
 	{leaf: 0x4000_0001, column: eax, forced: 1 << 15, names: map[int]string{
-		5: "KVM_STEAL_TIME", 9: "KVM_PV_TLB_FLUSH", 11: "KVM_PV_SEND_IPI", 13: "KVM_PV_SCHED_YIELD", 14: "KVM_ASYNC_PF_INT", 24: "KVM_CLOCKSOURCE_STABLE",
+		5: "KVM_STEAL_TIME", 9: "KVM_PV_TLB_FLUSH", 11: "KVM_PV_SEND_IPI", 13: "KVM_PV_SCHED_YIELD",
+		14: "KVM_ASYNC_PF_INT", 24: "KVM_CLOCKSOURCE_STABLE",
 	}},
 	{leaf: 0x4000_0001, column: ebx},
 	{leaf: 0x4000_0001, column: ecx},

@@ -20,11 +20,21 @@ func WriteFile(path string, data []byte, perm fs.FileMode) (err error) {
 			_ = os.Remove(f.Name())
 		}
 	}()
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Chmod(perm), f.Sync(), f.Close()); err != nil {
+	err = fill(f, data, perm)
+	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
 	return Rename(f.Name(), path)
+}
+
+func fill(f *os.File, data []byte, perm fs.FileMode) error {
+	if _, err := f.Write(data); err != nil {
+		return err
+	}
+	if err := f.Chmod(perm); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 // Rename moves a file or directory whose content is already synced.
@@ -41,5 +51,6 @@ func Sync(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Sync(), f.Close())
+	err = f.Sync()
+	return errors.Join(err, f.Close())
 }

@@ -63,13 +63,14 @@ func (g *Group[V]) join(ctx context.Context, key string, progress *func(string),
 	defer g.mu.Unlock()
 	f := g.flights[key]
 	// A run that everyone has left is being cancelled, and is no use to a newcomer.
-	for ; f != nil && len(f.waiters) == 0 && ctx.Err() == nil; f = g.flights[key] {
+	for f != nil && len(f.waiters) == 0 && ctx.Err() == nil {
 		g.mu.Unlock()
 		select {
 		case <-f.done:
 		case <-ctx.Done():
 		}
 		g.mu.Lock()
+		f = g.flights[key]
 	}
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)

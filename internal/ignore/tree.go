@@ -37,7 +37,9 @@ type Tree struct {
 func Open(files fs.FS) *Tree {
 	t := &Tree{files: files, dir: ".", gitRules: map[string][]gitRule{}}
 	if dir, ok := diskPath(files); ok {
-		t.files, t.dir, t.onDisk = os.DirFS("/"), fromRoot(dir), true
+		t.files = os.DirFS("/")
+		t.dir = fromRoot(dir)
+		t.onDisk = true
 	}
 	return t
 }
@@ -102,7 +104,8 @@ func (t *Tree) gitTop(dir string) string {
 
 // resolve returns the path, with no link in it, that name leads to.
 func (t *Tree) resolve(name string) (string, error) {
-	resolved, due := ".", strings.Split(name, "/")
+	resolved := "."
+	due := strings.Split(name, "/")
 	for links := 0; len(due) > 0; {
 		next := path.Join(resolved, due[0])
 		due = due[1:]

@@ -28,8 +28,12 @@ func Trim(entries []Entry, limit int64) (dropped bool) {
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Used.Compare(b.Used) })
 	size := Size(entries)
 	for _, e := range entries {
-		if size > limit && e.Drop() {
-			size, dropped = size-e.Bytes, true
+		if size <= limit {
+			break
+		}
+		if e.Drop() {
+			size -= e.Bytes
+			dropped = true
 		}
 	}
 	return dropped

@@ -40,8 +40,10 @@ func File(archive []byte, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	for files := tar.NewReader(plain); ; {
-		switch header, err := files.Next(); {
+	files := tar.NewReader(plain)
+	for {
+		header, err := files.Next()
+		switch {
 		case errors.Is(err, io.EOF):
 			return nil, fmt.Errorf("it has no %s", path)
 		case err != nil:

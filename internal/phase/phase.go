@@ -33,7 +33,8 @@ func Since(began time.Time) *Timer { return &Timer{last: began} }
 // End notes the phase that has just ended.
 func (t *Timer) End(name string) {
 	now := time.Now()
-	t.phases, t.last = append(t.phases, slog.Duration(name, now.Sub(t.last).Round(time.Microsecond))), now
+	t.phases = append(t.phases, slog.Duration(name, now.Sub(t.last).Round(time.Microsecond)))
+	t.last = now
 }
 
 // Phases returns how long each took, for a log.

@@ -34,8 +34,16 @@ func Join(a, b Conn) (whole bool) {
 	whole = true
 	for _, pair := range [][2]Conn{{a, b}, {b, a}} {
 		copies.Go(func() {
-			if _, err := io.Copy(pair[0], pair[1]); err != nil || pair[0].CloseWrite() != nil {
-				failed.Do(func() { whole, _, _ = false, a.Reset(), b.Reset() })
+			_, err := io.Copy(pair[0], pair[1])
+			if err == nil {
+				err = pair[0].CloseWrite()
+			}
+			if err != nil {
+				failed.Do(func() {
+					whole = false
+					_ = a.Reset()
+					_ = b.Reset()
+				})
 			}
 		})
 	}

@@ -17,7 +17,8 @@ func Allocates(t testing.TB, most int, work func()) {
 		return sample[0].Value.Uint64()
 	}
 	before := total()
-	if work(); total()-before > uint64(most+allocationNoise) {
+	work()
+	if total()-before > uint64(most+allocationNoise) {
 		t.Errorf("it allocated %d bytes, and may take %d", total()-before, most)
 	}
 }

@@ -39,13 +39,22 @@ func Root(t testing.TB) {
 }
 
 // Assets returns a directory that `warren setup` has filled.
-func Assets(t testing.TB) string { t.Helper(); return need(t, "WARREN_TEST_ASSETS") }
+func Assets(t testing.TB) string {
+	t.Helper()
+	return need(t, "WARREN_TEST_ASSETS")
+}
 
 // Bin returns the directory that holds warren and warren-guest.
-func Bin(t testing.TB) string { t.Helper(); return need(t, "WARREN_TEST_BIN") }
+func Bin(t testing.TB) string {
+	t.Helper()
+	return need(t, "WARREN_TEST_BIN")
+}
 
 // SDK returns the directory that holds the official SDKs, in venv/ and js/.
-func SDK(t testing.TB) string { t.Helper(); return need(t, "WARREN_TEST_SDK") }
+func SDK(t testing.TB) string {
+	t.Helper()
+	return need(t, "WARREN_TEST_SDK")
+}
 
 // Engine returns the path of the interpreters' engine. It needs no root.
 func Engine(t testing.TB) string {
@@ -77,16 +86,18 @@ func need(t testing.TB, name string) string {
 	return dir
 }
 
-// patience only ends a hang, so it suits a loaded machine that emulates its guests.
-const patience = 2 * time.Minute
+// eventuallyWait only ends a hang, so it suits a loaded machine that emulates its guests.
+const eventuallyWait = 2 * time.Minute
 
 // Eventually waits until cond holds.
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !cond(); time.Sleep(50 * time.Millisecond) {
+	deadline := time.Now().Add(eventuallyWait)
+	for !cond() {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 

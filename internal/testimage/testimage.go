@@ -93,7 +93,8 @@ func Image(t testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
 func ImageFor(t testing.TB, architecture string, config v1.Config, layers ...v1.Layer) v1.Image {
 	t.Helper()
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	image, err := mutate.ConfigFile(base, &v1.ConfigFile{OS: "linux", Architecture: architecture, Config: config, RootFS: v1.RootFS{Type: "layers"}})
+	file := &v1.ConfigFile{OS: "linux", Architecture: architecture, Config: config, RootFS: v1.RootFS{Type: "layers"}}
+	image, err := mutate.ConfigFile(base, file)
 	testenv.Must(t, err)
 	image, err = mutate.AppendLayers(image, layers...)
 	testenv.Must(t, err)

@@ -22,7 +22,7 @@ type CA struct {
 	key  *ecdsa.PrivateKey
 }
 
-// NewCA panics if there is no randomness to be had.
+// NewCA makes a CA. It panics if there is no randomness to be had.
 func NewCA() *CA {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -36,7 +36,9 @@ func NewCA() *CA {
 }
 
 func (ca *CA) sign(template *x509.Certificate) *tls.Certificate {
-	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour), true
+	template.NotBefore = time.Now().Add(-time.Hour)
+	template.NotAfter = time.Now().Add(24 * time.Hour)
+	template.BasicConstraintsValid = true
 	parent := ca.root
 	if parent == nil {
 		parent = template
@@ -49,16 +51,21 @@ func (ca *CA) sign(template *x509.Certificate) *tls.Certificate {
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: ca.key, Leaf: leaf}
 }
 
+func (ca *CA) signServer(names ...string) *tls.Certificate {
+	return ca.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "server"}, DNSNames: names, KeyUsage: x509.KeyUsageDigitalSignature})
+}
+
 // ServerPEM returns a certificate for names, and then its key.
 func (ca *CA) ServerPEM(names ...string) []byte {
-	certificate := ca.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "server"}, DNSNames: names, KeyUsage: x509.KeyUsageDigitalSignature})
+	certificate := ca.signServer(names...)
 	key, _ := x509.MarshalPKCS8PrivateKey(ca.key)
-	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	certificatePEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]})
+	return append(certificatePEM, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 }
 
 // Serving returns the settings of a server that has a certificate for whatever name it is asked for.
 func (ca *CA) Serving() *tls.Config {
 	return &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		return ca.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "server"}, DNSNames: []string{hello.ServerName}, KeyUsage: x509.KeyUsageDigitalSignature}), nil
+		return ca.signServer(hello.ServerName), nil
 	}}
 }

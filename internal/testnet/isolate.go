@@ -19,19 +19,26 @@ const isolatedVariable = "WARREN_TEST_ISOLATED"
 // only loopback, and a resolver that is there. It returns in that second run. It needs root.
 func Isolate() error {
 	if os.Getenv(isolatedVariable) == fmt.Sprint(os.Getpid()) {
-		return errors.Join(upLoopback(), replaceResolver())
+		if err := upLoopback(); err != nil {
+			return err
+		}
+		return replaceResolver()
 	}
 	runtime.LockOSThread()
 	self, err := os.Executable()
-	if err := errors.Join(err, unix.Unshare(unix.CLONE_NEWNET|unix.CLONE_NEWNS)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNET | unix.CLONE_NEWNS); err != nil {
 		return err
 	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
+	proxies := []string{"http_proxy", "https_proxy", "no_proxy", "all_proxy"}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(v, "=")
-		return name == isolatedVariable || slices.Contains([]string{"http_proxy", "https_proxy", "no_proxy", "all_proxy"}, strings.ToLower(name))
+		return name == isolatedVariable || slices.Contains(proxies, strings.ToLower(name))
 	})
 	return unix.Exec(self, os.Args, append(env, fmt.Sprint(isolatedVariable, "=", os.Getpid())))
 }
@@ -54,6 +61,13 @@ func replaceResolver() error {
 	if err != nil {
 		return err
 	}
-	_, err = f.WriteString("nameserver 127.0.0.1\n")
-	return errors.Join(err, f.Chmod(0o644), unix.Mount(f.Name(), path, "", unix.MS_BIND, ""), f.Close(), os.Remove(f.Name()))
+	defer os.Remove(f.Name())
+	defer f.Close()
+	if _, err := f.WriteString("nameserver 127.0.0.1\n"); err != nil {
+		return err
+	}
+	if err := f.Chmod(0o644); err != nil {
+		return err
+	}
+	return unix.Mount(f.Name(), path, "", unix.MS_BIND, "")
 }

@@ -1,7 +1,6 @@
 package testnet
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -22,9 +21,10 @@ type Namespace struct{ file *os.File }
 
 func newNamespace() (n Namespace, err error) {
 	err = osthread.Disposable(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			n.file, err = os.Open("/proc/thread-self/ns/net")
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return err
 		}
+		n.file, err = os.Open("/proc/thread-self/ns/net")
 		return err
 	})
 	return n, err
@@ -51,7 +51,7 @@ type LAN struct {
 	machines int
 }
 
-// NewLAN makes one that lasts until the test ends.
+// NewLAN makes a LAN that lasts until the test ends.
 func NewLAN(t testing.TB) *LAN {
 	t.Helper()
 	number := lans.Add(1)
@@ -59,7 +59,8 @@ func NewLAN(t testing.TB) *LAN {
 		// Left to itself, a bridge changes its address as machines come and go.
 		Name: fmt.Sprint("lan", number), HardwareAddr: net.HardwareAddr{2, 77, 0, 0, 0, byte(number)},
 	}}}
-	testenv.Must(t, errors.Join(netlink.LinkAdd(l.bridge), address(l.bridge.Attrs().Name, l.IP)))
+	testenv.Must(t, netlink.LinkAdd(l.bridge))
+	testenv.Must(t, address(l.bridge.Attrs().Name, l.IP))
 	t.Cleanup(func() { testenv.Must(t, netlink.LinkDel(l.bridge)) })
 	return l
 }
@@ -78,9 +79,11 @@ func (l *LAN) Add() Machine {
 	testenv.Must(l.t, err)
 	l.t.Cleanup(func() { _ = namespace.file.Close() })
 	m := Machine{namespace, fmt.Sprint(l.IP, l.machines)}
-	attrs := netlink.LinkAttrs{Name: fmt.Sprint(l.bridge.Attrs().Name, "-", l.machines), MasterIndex: l.bridge.Attrs().Index, Flags: net.FlagUp}
+	bridge := l.bridge.Attrs()
+	attrs := netlink.LinkAttrs{Name: fmt.Sprint(bridge.Name, "-", l.machines), MasterIndex: bridge.Index, Flags: net.FlagUp}
 	testenv.Must(l.t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: attrs, PeerName: "eth0", PeerNamespace: netlink.NsFd(namespace.file.Fd())}))
-	testenv.Must(l.t, m.Inside(func() error { return errors.Join(upLoopback(), address("eth0", m.IP)) }))
+	testenv.Must(l.t, m.Inside(upLoopback))
+	testenv.Must(l.t, m.Inside(func() error { return address("eth0", m.IP) }))
 	return m
 }
 
@@ -94,7 +97,10 @@ func (m Machine) CutOff(ips ...string) error {
 	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "partition"})
 	// The offsets are those of the source and the destination in an IPv4 header.
 	for offset, hook := range map[uint32]*nftables.ChainHook{12: nftables.ChainHookInput, 16: nftables.ChainHookOutput} {
-		chain := conn.AddChain(&nftables.Chain{Name: fmt.Sprint("at", offset), Table: table, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityFilter})
+		chain := conn.AddChain(&nftables.Chain{
+			Name: fmt.Sprint("at", offset), Table: table, Type: nftables.ChainTypeFilter,
+			Hooknum: hook, Priority: nftables.ChainPriorityFilter,
+		})
 		for _, ip := range ips {
 			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
 				&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4},

@@ -2,7 +2,6 @@ package testnet
 
 import (
 	"crypto/tls"
-	"errors"
 	"io"
 	"log"
 	"net"
@@ -37,15 +36,16 @@ type World struct {
 	handlers, addresses, asked sync.Map
 }
 
-// NewWorld makes one, in a program that has called [Isolate]. It ends with the program.
+// NewWorld makes a world, in a program that has called [Isolate]. It ends with the program.
 func NewWorld() (*World, error) {
 	w := &World{CA: NewCA()}
 	var err error
 	w.Namespace, err = newNamespace()
-	if err == nil {
-		err = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "node", PeerNamespace: netlink.NsFd(w.file.Fd())})
-	}
 	if err != nil {
+		return nil, err
+	}
+	veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "node", PeerNamespace: netlink.NsFd(w.file.Fd())}
+	if err := netlink.LinkAdd(veth); err != nil {
 		return nil, err
 	}
 	if err := address("world", NodeIP, "10.99.0.1"); err != nil {
@@ -53,9 +53,18 @@ func NewWorld() (*World, error) {
 	}
 	server := &http.Server{Handler: w, ErrorLog: log.New(io.Discard, "", 0)}
 	err = w.Inside(func() error {
-		plain, plainErr := net.Listen("tcp4", ":80")
-		secure, secureErr := net.Listen("tcp4", ":443")
-		if err := errors.Join(plainErr, secureErr, upLoopback(), address("node", PublicIP, PrivateIP, OpenedIP)); err != nil {
+		plain, err := net.Listen("tcp4", ":80")
+		if err != nil {
+			return err
+		}
+		secure, err := net.Listen("tcp4", ":443")
+		if err != nil {
+			return err
+		}
+		if err := upLoopback(); err != nil {
+			return err
+		}
+		if err := address("node", PublicIP, PrivateIP, OpenedIP); err != nil {
 			return err
 		}
 		// A kernel may have no IPv6.
@@ -64,8 +73,11 @@ func NewWorld() (*World, error) {
 		go server.Serve(tls.NewListener(secure, w.Serving())) //nolint:errcheck // So does this.
 		return nil
 	})
-	resolver, listenErr := net.ListenPacket("udp4", "127.0.0.1:53")
-	if err := errors.Join(err, listenErr); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	resolver, err := net.ListenPacket("udp4", "127.0.0.1:53")
+	if err != nil {
 		return nil, err
 	}
 	go dns.ActivateAndServe(nil, resolver, w) //nolint:errcheck // And this.
@@ -78,10 +90,15 @@ func address(name string, ips ...string) error {
 		return err
 	}
 	for _, ip := range ips {
-		addr, parseErr := netlink.ParseAddr(ip + "/24")
-		err = errors.Join(err, parseErr, netlink.AddrAdd(link, addr))
+		addr, err := netlink.ParseAddr(ip + "/24")
+		if err != nil {
+			return err
+		}
+		if err := netlink.AddrAdd(link, addr); err != nil {
+			return err
+		}
 	}
-	return errors.Join(err, netlink.LinkSetUp(link))
+	return netlink.LinkSetUp(link)
 }
 
 // Listen returns a free port on all the world's addresses, until the test ends.
@@ -133,12 +150,14 @@ func (w *World) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 
 // ServeDNS knows only the names that it was given.
 func (w *World) ServeDNS(rw dns.ResponseWriter, query *dns.Msg) {
-	q, reply := query.Question[0], new(dns.Msg).SetReply(query)
+	q := query.Question[0]
+	reply := new(dns.Msg).SetReply(query)
 	name := strings.TrimSuffix(q.Name, ".")
 	w.asked.Store(name, true)
 	reply.RecursionAvailable = true
 	ip, known := w.addresses.Load(name)
-	if _, parent, _ := strings.Cut(name, "."); !known {
+	_, parent, _ := strings.Cut(name, ".")
+	if !known {
 		ip, known = w.addresses.Load("*." + parent)
 	}
 	if !known {

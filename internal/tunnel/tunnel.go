@@ -28,10 +28,15 @@ const (
 const maxStreams = 512
 
 // Open starts a session, which lasts no longer than ctx. begin is yamux's Client or Server.
-func Open(ctx context.Context, ws *websocket.Conn, begin func(net.Conn, *yamux.Config, func() (yamux.MemoryManager, error)) (*yamux.Session, error)) (*yamux.Session, error) {
+func Open(
+	ctx context.Context, ws *websocket.Conn,
+	begin func(net.Conn, *yamux.Config, func() (yamux.MemoryManager, error)) (*yamux.Session, error),
+) (*yamux.Session, error) {
 	config := yamux.DefaultConfig()
-	config.LogOutput, config.ConnectionWriteTimeout = io.Discard, time.Minute
-	config.MaxIncomingStreams, config.MaxStreamWindowSize = maxStreams, config.InitialStreamWindowSize
+	config.LogOutput = io.Discard
+	config.ConnectionWriteTimeout = time.Minute
+	config.MaxIncomingStreams = maxStreams
+	config.MaxStreamWindowSize = config.InitialStreamWindowSize
 	return begin(websocket.NetConn(ctx, ws, websocket.MessageBinary), config, nil)
 }
 

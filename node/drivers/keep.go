@@ -1,7 +1,6 @@
 package drivers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,19 +33,19 @@ func (c Config) Keep(ctx context.Context, current vmm.Driver, needs []Need) (_ v
 		// What Cloud Hypervisor has saved stays resumable while the node runs QEMU.
 		return current, nil, nil
 	}
-	atHand := c.atHand(ctx)
+	available := c.available(ctx)
 	for _, need := range needs {
-		if need.Program == "" || slices.ContainsFunc(atHand, need.isMetBy) {
+		if need.Program == "" || slices.ContainsFunc(available, need.isMetBy) {
 			continue
 		}
-		rescued, err := c.rescue(need)
+		copied, err := c.copyRunning(need)
 		if err != nil {
 			c.Log.Warn("a running machine's Cloud Hypervisor "+need.Version+" can't be kept", "error", err)
 			continue
 		}
-		atHand = append(atHand, rescued)
+		available = append(available, copied)
 	}
-	builds := append([]cloudhypervisor.Build{build}, neededOf(build, atHand, needs)...)
+	builds := append([]cloudhypervisor.Build{build}, neededOf(build, available, needs)...)
 	for i := range builds {
 		copied, err := c.copyIn(builds[i])
 		if err != nil {
@@ -67,11 +66,12 @@ func (c Config) Keep(ctx context.Context, current vmm.Driver, needs []Need) (_ v
 		}
 		older = append(older, cloudhypervisor.New(build, methods))
 	}
-	return cloudhypervisor.New(builds[0], methods), older, c.removeUnneeded(builds, needs)
+	err := c.removeUnneeded(builds, needs)
+	return cloudhypervisor.New(builds[0], methods), older, err
 }
 
-// atHand describes every build that can be found, the node's own copies first.
-func (c Config) atHand(ctx context.Context) (builds []cloudhypervisor.Build) {
+// available describes every build that can be found, the node's own copies first.
+func (c Config) available(ctx context.Context) (builds []cloudhypervisor.Build) {
 	for _, path := range slices.Concat(c.kept(), c.Candidates()) {
 		if build, err := c.identify(ctx, path); err == nil {
 			builds = append(builds, build)
@@ -87,9 +87,9 @@ func (n Need) isMetBy(b cloudhypervisor.Build) bool {
 	return vmm.Release(CloudHypervisor, b.Version) == n.Release
 }
 
-// rescue copies the program of a running machine. A guest that has taken that over may have had it
+// copyRunning copies the program of a running machine. A guest that has taken that over may have had it
 // execute another, so only a file of root's will do, and it is never run outside a jail.
-func (c Config) rescue(need Need) (build cloudhypervisor.Build, err error) {
+func (c Config) copyRunning(need Need) (build cloudhypervisor.Build, err error) {
 	f, err := os.Open(need.Program)
 	if err != nil {
 		return build, err
@@ -114,12 +114,14 @@ func (c Config) rescue(need Need) (build cloudhypervisor.Build, err error) {
 }
 
 // neededOf picks, besides the current build, each need's own, or else one of its release.
-func neededOf(current cloudhypervisor.Build, atHand []cloudhypervisor.Build, needs []Need) (older []cloudhypervisor.Build) {
+func neededOf(current cloudhypervisor.Build, available []cloudhypervisor.Build, needs []Need) (older []cloudhypervisor.Build) {
 	for _, need := range needs {
-		builds := slices.Concat([]cloudhypervisor.Build{current}, older, atHand)
+		builds := slices.Concat([]cloudhypervisor.Build{current}, older, available)
 		i := slices.IndexFunc(builds, func(b cloudhypervisor.Build) bool { return b.Digest == need.Build })
 		if i < 0 {
-			i = slices.IndexFunc(builds, func(b cloudhypervisor.Build) bool { return vmm.Release(CloudHypervisor, b.Version) == need.Release })
+			i = slices.IndexFunc(builds, func(b cloudhypervisor.Build) bool {
+				return vmm.Release(CloudHypervisor, b.Version) == need.Release
+			})
 		}
 		if i > len(older) {
 			older = append(older, builds[i])
@@ -146,10 +148,18 @@ func (c Config) copyIn(build cloudhypervisor.Build) (path string, err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err
 	}
-	return path, cmp.Or(durable.WriteFile(path, program, 0o555), durable.Sync(top), durable.Sync(c.DataDir))
+	if err := durable.WriteFile(path, program, 0o555); err != nil {
+		return "", err
+	}
+	for _, dir := range []string{top, c.DataDir} {
+		if err := durable.Sync(dir); err != nil {
+			return "", err
+		}
+	}
+	return path, nil
 }
 
-// removeUnneeded spares a copy that a need names, even if it doesn't run just now.
+// removeUnneeded removes the copies that are not in use. It spares one that a need names, even if it doesn't run just now.
 func (c Config) removeUnneeded(inUse []cloudhypervisor.Build, needs []Need) (err error) {
 	for _, path := range c.kept() {
 		name := filepath.Base(filepath.Dir(path))

@@ -111,7 +111,12 @@ func canRunMachines() error {
 	if os.Geteuid() != 0 {
 		return errors.New("running it takes root")
 	}
-	return cmp.Or(hostcheck.KVM(), hostcheck.Tun(), hostcheck.Landlock(), hostcheck.Cgroups())
+	for _, check := range []func() error{hostcheck.KVM, hostcheck.Tun, hostcheck.Landlock, hostcheck.Cgroups} {
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // verdictDirs has the assets' first, so that the nodes of one machine share it.
@@ -140,9 +145,13 @@ func (c Config) remember(file string, v verdict) error {
 		return err
 	}
 	for _, dir := range c.verdictDirs() {
-		err = cmp.Or(os.MkdirAll(dir, 0o755), durable.WriteFile(filepath.Join(dir, file), data, 0o644))
+		err = os.MkdirAll(dir, 0o755)
+		if err != nil {
+			continue
+		}
+		err = durable.WriteFile(filepath.Join(dir, file), data, 0o644)
 		if err == nil {
-			break
+			return nil
 		}
 	}
 	return err

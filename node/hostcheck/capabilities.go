@@ -48,7 +48,8 @@ func checkCapabilities(ask func(number uintptr) uintptr) error {
 	for _, c := range capabilities {
 		answer := ask(c.number)
 		if answer == 0 || answer&c.flag != c.flag {
-			return warren.Errorf(warren.ErrUnsupported, "KVM lacks %s, which Cloud Hypervisor needs and Linux has from %s; %s", c.name, c.since, upgradeAdvice)
+			return warren.Errorf(warren.ErrUnsupported, "KVM lacks %s, which Cloud Hypervisor needs and Linux has from %s; %s",
+				c.name, c.since, upgradeAdvice)
 		}
 	}
 	return nil

@@ -36,7 +36,8 @@ func Program(name, debianPackage string) error {
 // Landlock checks that the kernel can confine a hypervisor to its own files.
 func Landlock() error {
 	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 {
-		return fmt.Errorf("the kernel has no Landlock (%w), which Linux has from 5.13; boot Linux %s or later with landlock in its lsm= list", errno, MinimumLinux)
+		return fmt.Errorf("the kernel has no Landlock (%w), which Linux has from 5.13; "+
+			"boot Linux %s or later with landlock in its lsm= list", errno, MinimumLinux)
 	}
 	return nil
 }
@@ -58,12 +59,16 @@ func Cgroups() error {
 
 // Reflinks checks that disks in dir, which need not exist yet, can share blocks.
 func Reflinks(dir string) error {
-	for _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) && dir != filepath.Dir(dir); _, err = os.Stat(dir) {
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
+			break
+		}
 		dir = filepath.Dir(dir)
 	}
 	ok, err := cowfs.Reflinks(dir)
 	if err == nil && !ok {
-		return fmt.Errorf("%s can't share blocks, so each fork, snapshot and resume copies all the data on a sandbox's disk; on XFS or btrfs they copy none", dir)
+		return fmt.Errorf("%s can't share blocks, so each fork, snapshot and resume copies all the data on a sandbox's disk; "+
+			"on XFS or btrfs they copy none", dir)
 	}
 	return err
 }
@@ -76,7 +81,8 @@ func Egress() error {
 	}
 	defer ns.Close()
 	sockets, err := ns.Listen()
-	if sockets.Close(); err != nil {
+	sockets.Close()
+	if err != nil {
 		return fmt.Errorf("sandboxes will have no network: %w", err)
 	}
 	return nil

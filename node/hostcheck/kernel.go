@@ -15,7 +15,8 @@ import (
 // It is only ever shown: distributions add features to older releases, and builds leave some out.
 const MinimumLinux = "5.16"
 
-const upgradeAdvice = "boot Linux " + MinimumLinux + " or later (on Ubuntu 22.04, run `sudo apt-get install linux-generic-hwe-22.04` and reboot)"
+const upgradeAdvice = "boot Linux " + MinimumLinux +
+	" or later (on Ubuntu 22.04, run `sudo apt-get install linux-generic-hwe-22.04` and reboot)"
 
 // feature is something that the node needs of the kernel with either driver.
 type feature struct {
@@ -48,9 +49,11 @@ func Kernel() error {
 		}
 		const filtered = "; in a container, check that its seccomp profile allows it"
 		if f.option != "" {
-			return warren.Errorf(warren.ErrUnsupported, "the kernel lacks %s (%w); boot one that is built with %s"+filtered, f.name, err, f.option)
+			return warren.Errorf(warren.ErrUnsupported, "the kernel lacks %s (%w); boot one that is built with %s"+filtered,
+				f.name, err, f.option)
 		}
-		return warren.Errorf(warren.ErrUnsupported, "the kernel lacks %s (%w), which Linux has from %s; %s"+filtered, f.name, err, f.since, upgradeAdvice)
+		return warren.Errorf(warren.ErrUnsupported, "the kernel lacks %s (%w), which Linux has from %s; %s"+filtered,
+			f.name, err, f.since, upgradeAdvice)
 	}
 	return nil
 }

@@ -25,12 +25,14 @@ func checkKVM(cpuinfoPath, device string) error {
 	}
 	if !hasVirtualization(string(cpuinfo)) {
 		return warren.Errorf(warren.ErrUnsupported,
-			"the processor offers no hardware virtualization (no vmx or svm flag); turn it on in the firmware, or turn on nested virtualization if this is a virtual machine")
+			"the processor offers no hardware virtualization (no vmx or svm flag); "+
+				"turn it on in the firmware, or turn on nested virtualization if this is a virtual machine")
 	}
 	f, err := os.OpenFile(device, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return warren.Errorf(warren.ErrUnsupported, "%s is missing; run `sudo modprobe kvm_intel` or `sudo modprobe kvm_amd`, or pass the device to this container", device)
+		return warren.Errorf(warren.ErrUnsupported,
+			"%s is missing; run `sudo modprobe kvm_intel` or `sudo modprobe kvm_amd`, or pass the device to this container", device)
 	case errors.Is(err, fs.ErrPermission):
 		return warren.Errorf(warren.ErrForbidden, "%w; run as root, and in a container allow the device", err)
 	case err != nil:
@@ -38,7 +40,8 @@ func checkKVM(cpuinfoPath, device string) error {
 	}
 	defer f.Close()
 	if err := createMachine(f); err != nil {
-		return warren.Errorf(warren.ErrUnsupported, "%s can't create a machine: %w; stop any other hypervisor, and see `dmesg`", device, err)
+		return warren.Errorf(warren.ErrUnsupported,
+			"%s can't create a machine: %w; stop any other hypervisor, and see `dmesg`", device, err)
 	}
 	return checkCapabilities(func(number uintptr) uintptr { return askCapability(f, number) })
 }

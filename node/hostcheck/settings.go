@@ -60,12 +60,13 @@ func Executable(dir string) error {
 	var filesystem unix.Statfs_t
 	err := unix.Statfs(dir, &filesystem)
 	if err == nil && filesystem.Flags&unix.ST_NOEXEC != 0 {
-		return fmt.Errorf("%s is mounted noexec, so the hypervisor in it can't be run; mount it with exec, or choose another --assets-dir", dir)
+		return fmt.Errorf("%s is mounted noexec, so the hypervisor in it can't be run; "+
+			"mount it with exec, or choose another --assets-dir", dir)
 	}
 	return nil
 }
 
-// setting returns "" for one that this kernel doesn't have.
+// setting returns a kernel setting, or "" for one that this kernel doesn't have.
 func setting(root fs.FS, path string) string {
 	value, _ := fs.ReadFile(root, path)
 	return strings.TrimSpace(string(value))

@@ -21,7 +21,8 @@ func CoreScheduling() Cores {
 	// A kernel that is built without SMT has no such file.
 	active, _ := os.ReadFile("/sys/devices/system/cpu/smt/active")
 	var cookie uint64
-	_, _, errno := unix.Syscall6(unix.SYS_PRCTL, unix.PR_SCHED_CORE, unix.PR_SCHED_CORE_GET, 0, unix.PR_SCHED_CORE_SCOPE_THREAD, uintptr(unsafe.Pointer(&cookie)), 0)
+	_, _, errno := unix.Syscall6(unix.SYS_PRCTL, unix.PR_SCHED_CORE, unix.PR_SCHED_CORE_GET, 0, unix.PR_SCHED_CORE_SCOPE_THREAD,
+		uintptr(unsafe.Pointer(&cookie)), 0)
 	return Cores{
 		SMT: strings.TrimSpace(string(active)) == "1",
 		// ENODEV means that the kernel has it, and no core with two threads to use it on.

@@ -157,7 +157,8 @@ func (s *Store) Cached() (entries []lru.Entry) {
 		path := filepath.Join(s.cfg.Dir, name)
 		since, unused := unusedSince(path)
 		if unused {
-			entries = append(entries, lru.Entry{Bytes: s.cfg.Cloner.CloneBytes(path), Used: since, Drop: func() bool { return s.drop(name) }})
+			drop := func() bool { return s.drop(name) }
+			entries = append(entries, lru.Entry{Bytes: s.cfg.Cloner.CloneBytes(path), Used: since, Drop: drop})
 		}
 	}
 	return entries
@@ -178,7 +179,10 @@ func (s *Store) drop(name string) bool {
 	defer s.mu.Unlock()
 	path := filepath.Join(s.cfg.Dir, name)
 	_, unused := unusedSince(path)
-	return unused && s.held[name] == 0 && os.Remove(path) == nil
+	if !unused || s.held[name] != 0 {
+		return false
+	}
+	return os.Remove(path) == nil
 }
 
 // Collect removes the unused copies of all files but those that sources lists.

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"runtime"
@@ -25,7 +24,8 @@ var allowed = []uint32{
 	unix.SYS_READ, unix.SYS_WRITE, unix.SYS_CLOSE, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
 	unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MADVISE,
 	unix.SYS_FUTEX, unix.SYS_SCHED_YIELD, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_GETTIME, unix.SYS_RESTART_SYSCALL, unix.SYS_GETRANDOM,
-	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_SIGALTSTACK, unix.SYS_GETPID, unix.SYS_GETTID, unix.SYS_TGKILL,
+	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_SIGALTSTACK,
+	unix.SYS_GETPID, unix.SYS_GETTID, unix.SYS_TGKILL,
 	unix.SYS_EPOLL_CREATE1, unix.SYS_EPOLL_CTL, unix.SYS_EPOLL_PWAIT, unix.SYS_EVENTFD2,
 	// A build with cgo starts its threads through the C library.
 	unix.SYS_SET_ROBUST_LIST, unix.SYS_RSEQ,
@@ -41,8 +41,11 @@ func confine(root string) error {
 			return unix.Setrlimit(unix.RLIMIT_DATA, &unix.Rlimit{Cur: maxDataBytes, Max: maxDataBytes})
 		},
 		func() error { return unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}) },
-		func() error { return cmp.Or(unix.Chroot(root), unix.Chdir("/")) },
-		func() error { return cmp.Or(syscall.Setgroups(nil), syscall.Setgid(uid), syscall.Setuid(uid)) },
+		func() error { return unix.Chroot(root) },
+		func() error { return unix.Chdir("/") },
+		func() error { return syscall.Setgroups(nil) },
+		func() error { return syscall.Setgid(uid) },
+		func() error { return syscall.Setuid(uid) },
 		filterCalls,
 	} {
 		if err := step(); err != nil {
@@ -57,7 +60,8 @@ func closeOthers() error {
 	open, err := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		fd, _ := strconv.Atoi(entry.Name())
-		if target, err := os.Readlink("/proc/self/fd/" + entry.Name()); err == nil && fd > 2 && !strings.HasPrefix(target, "anon_inode:[event") {
+		target, err := os.Readlink("/proc/self/fd/" + entry.Name())
+		if err == nil && fd > 2 && !strings.HasPrefix(target, "anon_inode:[event") {
 			_ = unix.Close(fd)
 		}
 	}
@@ -75,7 +79,12 @@ func filterCalls() error {
 	)
 	allow := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ALLOW}
 	refuse := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
-	filter := []unix.SockFilter{{Code: load, K: archOffset}, {Code: ifEqual, K: unix.AUDIT_ARCH_X86_64, Jt: 1}, refuse, {Code: load, K: numberOffset}}
+	filter := []unix.SockFilter{
+		{Code: load, K: archOffset},
+		{Code: ifEqual, K: unix.AUDIT_ARCH_X86_64, Jt: 1},
+		refuse,
+		{Code: load, K: numberOffset},
+	}
 	for _, call := range allowed {
 		filter = append(filter, unix.SockFilter{Code: ifEqual, K: call, Jf: 1}, allow)
 	}
@@ -90,10 +99,12 @@ func filterCalls() error {
 		return err
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	behind, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
+	behind, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC,
+		uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {
 		return errno
-	} else if behind != 0 {
+	}
+	if behind != 0 {
 		return fmt.Errorf("thread %d didn't take the filter", behind)
 	}
 	return nil

@@ -42,7 +42,7 @@ type Config struct {
 	Linger time.Duration
 }
 
-// Pool is safe for concurrent use.
+// Pool starts worker processes, and shares them out among users' steps. It is safe for concurrent use.
 type Pool struct {
 	cfg Config
 
@@ -52,16 +52,16 @@ type Pool struct {
 	running int
 	freed   chan struct{}
 	// idle has the oldest first.
-	idle   []idler
+	idle   []idleWorker
 	closed bool
 }
 
-type idler struct {
+type idleWorker struct {
 	*process
 	user string
 }
 
-// New starts no process yet.
+// New returns a pool, and starts no process yet.
 func New(cfg Config) *Pool {
 	return &Pool{cfg: cfg, busy: map[string]int{}, freed: make(chan struct{})}
 }
@@ -69,7 +69,8 @@ func New(cfg Config) *Pool {
 // Ready returns an error if no step could be taken.
 func (p *Pool) Ready() error {
 	if _, err := os.Stat(p.cfg.Engine); err != nil {
-		return warren.Errorf(warren.ErrUnsupported, "the node has no engine for interpreters; run `sudo warren setup` on it, with npm installed")
+		return warren.Errorf(warren.ErrUnsupported,
+			"the node has no engine for interpreters; run `sudo warren setup` on it, with npm installed")
 	}
 	return nil
 }
@@ -79,7 +80,8 @@ func (p *Pool) Ready() error {
 func (p *Pool) Take(ctx context.Context, user string, step Step, state *io.SectionReader, next *os.File) (Outcome, error) {
 	if err := p.Ready(); err != nil {
 		return Outcome{}, err
-	} else if err := p.acquire(ctx, user); err != nil {
+	}
+	if err := p.acquire(ctx, user); err != nil {
 		return Outcome{}, err
 	}
 	defer p.release(user)
@@ -110,10 +112,12 @@ func (p *Pool) try(ctx context.Context, user string, w *process, step Step, stat
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, step.Limits.Time+p.cfg.Grace, ErrKilled)
 	defer cancel()
-	if r, err = w.exchange(ctx, &step, state, io.NewOffsetWriter(next, 0)); err == nil {
-		p.keep(user, w)
+	r, err = w.exchange(ctx, &step, state, io.NewOffsetWriter(next, 0))
+	if err != nil {
+		return r, err
 	}
-	return r, err
+	p.keep(user, w)
+	return r, nil
 }
 
 func (p *Pool) start(ctx context.Context) (*process, error) {
@@ -130,7 +134,8 @@ func (p *Pool) acquire(ctx context.Context, user string) error {
 		p.mu.Lock()
 		freed := p.freed
 		if p.running < p.cfg.Size && 2*p.busy[user] < p.cfg.Size {
-			p.running, p.busy[user] = p.running+1, p.busy[user]+1
+			p.running++
+			p.busy[user]++
 			p.mu.Unlock()
 			return nil
 		}
@@ -146,7 +151,9 @@ func (p *Pool) acquire(ctx context.Context, user string) error {
 func (p *Pool) release(user string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running, p.busy[user] = p.running-1, p.busy[user]-1; p.busy[user] == 0 {
+	p.running--
+	p.busy[user]--
+	if p.busy[user] == 0 {
 		delete(p.busy, user)
 	}
 	close(p.freed)
@@ -174,7 +181,8 @@ func (p *Pool) keep(user string, w *process) {
 		return
 	}
 	w.idle = time.AfterFunc(p.cfg.Linger, func() { p.drop(w) })
-	if p.idle = append(p.idle, idler{w, user}); len(p.idle) > p.cfg.Size {
+	p.idle = append(p.idle, idleWorker{w, user})
+	if len(p.idle) > p.cfg.Size {
 		oldest := p.idle[0]
 		p.idle = slices.Delete(p.idle, 0, 1)
 		oldest.idle.Reset(0)
@@ -185,14 +193,15 @@ func (p *Pool) drop(w *process) {
 	_ = w.end()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = slices.DeleteFunc(p.idle, func(other idler) bool { return other.process == w })
+	p.idle = slices.DeleteFunc(p.idle, func(other idleWorker) bool { return other.process == w })
 }
 
 // Close ends the idle workers. The others end with their steps.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	idle := p.idle
-	p.idle, p.closed = nil, true
+	p.idle = nil
+	p.closed = true
 	p.mu.Unlock()
 	for _, w := range idle {
 		w.idle.Stop()

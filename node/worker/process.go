@@ -61,27 +61,33 @@ func start(ctx context.Context, cfg Config) (_ *process, err error) {
 	})
 	ready, err := p.exchange(ctx, nil, nil, io.Discard)
 	if err == nil && ready.Refusal != "" {
-		_, err = p.end(), fmt.Errorf("%s", ready.Refusal)
+		_ = p.end()
+		err = fmt.Errorf("%s", ready.Refusal)
 	}
 	return p, err
 }
 
 // exchange sends a step, unless that is nil, and returns the reply. On error the process has ended.
 func (p *process) exchange(ctx context.Context, step *Step, state *io.SectionReader, next io.Writer) (r reply, err error) {
-	spare := context.AfterFunc(ctx, func() { _ = p.end() })
+	stopKill := context.AfterFunc(ctx, func() { _ = p.end() })
 	if step != nil {
 		err = send(p.in, step, state)
 	}
 	if err == nil {
 		err = receive(p.out, &r, next)
 	}
-	if !spare() {
-		_, err = p.end(), context.Cause(ctx)
-	} else if failed, ok := errors.AsType[*fs.PathError](err); ok && filepath.IsAbs(failed.Path) {
+	if !stopKill() {
+		_ = p.end()
+		return r, context.Cause(ctx)
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && filepath.IsAbs(failed.Path) {
 		// It is a state's file, and no pipe, that is at fault.
 		_ = p.end()
-	} else if err != nil {
-		err = fmt.Errorf("%w: %w", ErrCrashed, p.end())
+		return r, err
 	}
-	return r, err
+	if err != nil {
+		exit := p.end()
+		return r, fmt.Errorf("%w: %w", ErrCrashed, exit)
+	}
+	return r, nil
 }

@@ -70,13 +70,15 @@ func receive(r io.Reader, message any, state io.Writer) error {
 	var sizes [2]uint32
 	if err := binary.Read(r, binary.BigEndian, &sizes); err != nil {
 		return err
-	} else if max(sizes[0], sizes[1]) > maxPart {
+	}
+	if max(sizes[0], sizes[1]) > maxPart {
 		return fmt.Errorf("a message has over %d MiB", maxPart>>20)
 	}
 	text := make([]byte, sizes[0])
 	if _, err := io.ReadFull(r, text); err != nil {
 		return err
-	} else if _, err := io.CopyN(state, r, int64(sizes[1])); err != nil {
+	}
+	if _, err := io.CopyN(state, r, int64(sizes[1])); err != nil {
 		return err
 	}
 	return json.Unmarshal(text, message)

@@ -33,23 +33,34 @@ func Serve() {
 		for {
 			j := &job{}
 			// This ends a script that is running, too, when the node has gone.
-			if receive(os.Stdin, &j.Step, &j.state) != nil {
+			if err := receive(os.Stdin, &j.Step, &j.state); err != nil {
 				os.Exit(0)
 			}
 			jobs <- j
 		}
 	}()
 	// The first reply says that it is ready.
-	for r, state := (reply{}), []byte(nil); send(os.Stdout, r, section(state)) == nil; {
-		r = reply{}
-		if r.Outcome, state, err = take(engine, <-jobs); err != nil {
-			r = reply{Refusal: err.Error()}
-			if e, ok := errors.AsType[*warren.Error](err); ok {
-				r.Field = e.Field
-			}
+	var r reply
+	var state []byte
+	for {
+		if err := send(os.Stdout, r, section(state)); err != nil {
+			os.Exit(1)
 		}
+		r, state = answer(engine, <-jobs)
 	}
-	os.Exit(1)
+}
+
+// answer takes a step, and returns the reply and the next state.
+func answer(engine *interp.Engine, j *job) (reply, []byte) {
+	outcome, state, err := take(engine, j)
+	if err == nil {
+		return reply{Outcome: outcome}, state
+	}
+	r := reply{Refusal: err.Error()}
+	if e, ok := errors.AsType[*warren.Error](err); ok {
+		r.Field = e.Field
+	}
+	return r, state
 }
 
 type job struct {
@@ -73,19 +84,26 @@ func load(path, cache string) (*interp.Engine, error) {
 func take(engine *interp.Engine, step *job) (o Outcome, state []byte, err error) {
 	config := interp.Config{Key: step.Key, Limits: step.Limits, Setup: step.Setup}
 	for _, t := range step.Tools {
-		config.Tools = append(config.Tools, interp.Tool{Name: t.Name, Description: t.Description, InputSchema: t.InputSchema, OutputSchema: t.OutputSchema})
+		config.Tools = append(config.Tools, interp.Tool{
+			Name: t.Name, Description: t.Description, InputSchema: t.InputSchema, OutputSchema: t.OutputSchema,
+		})
 	}
 	var in *interp.Interpreter
 	if step.state.Len() > 0 {
 		in, err = engine.Restore(step.state.Bytes(), config)
-	} else if o.Declarations, err = interp.Declarations(config.Tools); err == nil {
+	} else {
+		o.Declarations, err = interp.Declarations(config.Tools)
+		if err != nil {
+			return o, nil, err
+		}
 		in, err = engine.New(config)
 	}
 	if err != nil {
 		return o, nil, err
 	}
 	defer in.Close()
-	switch ctx := context.Background(); {
+	ctx := context.Background()
+	switch {
 	case step.Code != nil:
 		o.Evaluation, err = in.Eval(ctx, *step.Code)
 	case step.Cancel:

@@ -15,7 +15,7 @@ import (
 // Hold is how long something waits for a person before it is refused.
 const Hold = 30 * time.Second
 
-// flow is something in progress that a change of policy can end.
+// flow is a connection, a request or a wait for approval that a change of policy can end.
 type flow struct {
 	// judge returns why it may not go on, or nil.
 	judge func(*Policy) error
@@ -57,7 +57,7 @@ func (l *Link) review(flows ...*flow) {
 
 var errChanged = errors.New("the policy changed")
 
-// question describes a request for a person, and gives the digest that a retry has too.
+// question describes a request for a person to approve. A retry of the request has the same digest.
 type question func() (_ warren.Approval, digest string, _ error)
 
 // admit returns once a request may go out. cut is called if it later may not, unless release has been.
@@ -70,7 +70,8 @@ func (c *connection) admit(ctx context.Context, describe question, cut func(erro
 	if c.unverified != nil && p.Credentials.Covers(c.target) {
 		return nil, nil, c.unverified
 	}
-	return p, c.trackPermission(grant, cut), nil
+	release = c.trackPermission(grant, cut)
+	return p, release, nil
 }
 
 // admitWhole returns once the connection may go out, and cuts it if it later may not.
@@ -88,7 +89,8 @@ func (c *connection) admitWhole(o opening) error {
 		return err
 	}
 	c.admitted, c.grant = true, grant
-	context.AfterFunc(c.ctx, c.trackPermission(grant, c.cut))
+	forget := c.trackPermission(grant, c.cut)
+	context.AfterFunc(c.ctx, forget)
 	return nil
 }
 
@@ -131,7 +133,7 @@ func (c *connection) awaitPermission(ctx context.Context, describe question) (*P
 			request.Host, request.Port = c.target.Host, int(c.target.Port)
 			deadline = time.Now().Add(Hold)
 		}
-		grant, err := c.hold(ctx, p, request, digest, deadline)
+		grant, err := c.awaitApproval(ctx, p, request, digest, deadline)
 		if !errors.Is(err, errChanged) {
 			return p, grant, err
 		}
@@ -151,15 +153,19 @@ func (c *connection) checkPermission(p *Policy, grant warren.ApprovalScope) erro
 	return nil
 }
 
-func (c *connection) hold(ctx context.Context, p *Policy, request warren.Approval, digest string, deadline time.Time) (warren.ApprovalScope, error) {
+// awaitApproval asks a person, and returns errChanged if another policy replaces p first.
+func (c *connection) awaitApproval(
+	ctx context.Context, p *Policy, request warren.Approval, digest string, deadline time.Time,
+) (warren.ApprovalScope, error) {
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
-	defer c.track(&flow{cut: interrupt, judge: func(now *Policy) error {
+	forget := c.track(&flow{cut: interrupt, judge: func(now *Policy) error {
 		if now != p {
 			return errChanged
 		}
 		return nil
-	}})()
+	}})
+	defer forget()
 	bounded, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	granted, err := c.who.Ask(bounded, request, digest)
@@ -191,12 +197,14 @@ func (c *connection) open(ctx context.Context, tunnel bool) (*stream, error) {
 	s.closed = func() {
 		end()
 		c.dials.Release(1)
-		event.Type, event.BytesSent, event.BytesReceived = "connection.closed", s.sent.Load(), s.received.Load()
+		event.Type = "connection.closed"
+		event.BytesSent, event.BytesReceived = s.sent.Load(), s.received.Load()
 		c.who.Record(event)
 	}
 	forget := c.track(&flow{judge: func(now *Policy) error { return judgeAddresses(now, addrs) }, cut: c.cut})
 	context.AfterFunc(ended, func() {
-		if forget(); c.wasCut.Load() || c.Link.ctx.Err() != nil {
+		forget()
+		if c.wasCut.Load() || c.Link.ctx.Err() != nil {
 			_ = s.Reset()
 		}
 		_ = s.Close()
@@ -215,9 +223,11 @@ func judgeAddresses(p *Policy, addrs []netip.AddrPort) error {
 
 // report records why something was refused, or failed.
 func (c *connection) report(err error, e warren.Event) {
-	e.Type, e.Host, e.Port, e.Message = "connection.failed", c.target.Host, int(c.target.Port), err.Error()
+	e.Type, e.Message = "connection.failed", err.Error()
+	e.Host, e.Port = c.target.Host, int(c.target.Port)
 	if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
-		e.Type, e.Rule, e.ApprovalID, e.Message = "connection.refused", refusal.Rule, refusal.Approval, refusal.Why
+		e.Type, e.Message = "connection.refused", refusal.Why
+		e.Rule, e.ApprovalID = refusal.Rule, refusal.Approval
 	}
 	c.who.Record(e)
 }

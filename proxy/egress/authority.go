@@ -59,14 +59,18 @@ func generateAuthority(name string) ([]byte, error) {
 		return nil, err
 	}
 	private, err := x509.MarshalPKCS8PrivateKey(key)
-	return append(encodeCertificate(certificate), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...), err
+	if err != nil {
+		return nil, err
+	}
+	encodedKey := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})
+	return append(encodeCertificate(certificate), encodedKey...), nil
 }
 
 func encodeCertificate(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 
-// OpenAuthority takes what [NewAuthority] returned.
+// OpenAuthority loads the CA from what [NewAuthority] returned.
 func OpenAuthority(stored []byte) (_ *Authority, err error) {
 	a := &Authority{}
 	if a.root, err = tls.X509KeyPair(stored, stored); err != nil {

@@ -43,7 +43,7 @@ type heldBody struct {
 	released bool
 }
 
-// Reserve is [mask.Budget]'s.
+// Reserve takes bytes from the budget, and waits a while for room.
 func (h *heldBody) Reserve(bytes int64) error {
 	if h.TryReserve(bytes) {
 		return nil
@@ -56,7 +56,7 @@ func (h *heldBody) Reserve(bytes int64) error {
 	return nil
 }
 
-// TryReserve is [mask.Budget]'s.
+// TryReserve takes bytes from the budget if it has room now.
 func (h *heldBody) TryReserve(bytes int64) bool {
 	return h.budget.TryAcquire(bytes) && h.keep(bytes)
 }
@@ -73,7 +73,7 @@ func (h *heldBody) keep(bytes int64) bool {
 	return true
 }
 
-// Free is [mask.Budget]'s.
+// Free gives bytes back to the budget.
 func (h *heldBody) Free(bytes int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -83,7 +83,7 @@ func (h *heldBody) Free(bytes int64) {
 	}
 }
 
-// Err is [mask.Budget]'s.
+// Err is not nil once the request has ended.
 func (h *heldBody) Err() error { return h.ctx.Err() }
 
 func (h *heldBody) release() {
@@ -123,7 +123,8 @@ func (x *exchange) describe() (_ warren.Approval, digest string, err error) {
 	// A gRPC client may send no more until it has an answer.
 	if !isGRPC(r.Header) || r.ProtoMajor == 1 || r.ContentLength >= 0 {
 		var whole bool
-		if body, whole, err = x.held.peek(r, maxComparedBody); whole {
+		body, whole, err = x.held.peek(r, maxComparedBody)
+		if whole {
 			a.BodyBytes = int64(len(body))
 		}
 	}

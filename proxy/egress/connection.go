@@ -21,7 +21,7 @@ const (
 	silenceWait = time.Second
 )
 
-// connection is one of a guest's.
+// connection is one TCP connection from a guest.
 type connection struct {
 	*Link
 	guest  *stream
@@ -57,7 +57,10 @@ func (c *connection) serve() {
 		return
 	}
 	p, err := c.who.Policy(c.ctx)
-	if err != nil || !c.awaitSpeaker(p) {
+	if err != nil {
+		return
+	}
+	if !c.awaitSpeaker(p) {
 		return
 	}
 	if len(c.guest.ahead) == 0 && c.early == nil && c.earlyErr == nil {
@@ -139,7 +142,8 @@ func (c *connection) refuse(o opening, why error) {
 
 // cut ends the connection because it is no longer allowed.
 func (c *connection) cut(why error) {
-	if !c.wasCut.Swap(true) && c.ctx.Err() == nil {
+	alreadyCut := c.wasCut.Swap(true)
+	if !alreadyCut && c.ctx.Err() == nil {
 		c.report(why, warren.Event{})
 	}
 	// First, so that the guest never sees a clean end.
@@ -155,25 +159,25 @@ func (c *connection) awaitSpeaker(p *Policy) bool {
 	if c.admitted || !web && refusal == nil && c.unknown == nil {
 		c.early, c.earlyErr = c.open(c.ctx, true)
 	}
-	patience := silenceWait
+	timeout := silenceWait
 	if web {
-		patience = openingWait
+		timeout = openingWait
 	}
-	err := awaitEither(c.guest, c.early, patience)
+	err := awaitEither(c.guest, c.early, timeout)
 	// A guest may close its side and still listen, but not on a port of the web.
 	return err == nil || errors.Is(err, io.EOF) && c.early != nil
 }
 
 // awaitEither returns once one of two has spoken, with the guest's error if that has
-// ended. With a nil server it waits for the guest alone, until its patience is over.
-func awaitEither(guest, server *stream, patience time.Duration) (err error) {
+// ended. With a nil server it waits for the guest alone, until the timeout.
+func awaitEither(guest, server *stream, timeout time.Duration) (err error) {
 	spoke, stopGuest := guest.listen(func() { err = guest.begun() })
 	var (
 		served  <-chan struct{}
 		silence <-chan time.Time
 	)
 	if server == nil {
-		silence = time.After(patience)
+		silence = time.After(timeout)
 	} else {
 		var stopServer func()
 		// What it finds is found again by the next read.

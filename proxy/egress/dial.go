@@ -31,7 +31,7 @@ const (
 	idleWait = 5 * time.Minute
 )
 
-// lookup never lets the node's search domains make a name into another.
+// lookup resolves a name. It never lets the node's search domains make a name into another.
 func lookup(ctx context.Context, name string) ([]netip.Addr, error) {
 	if strings.Contains(name, ".") {
 		return net.DefaultResolver.LookupNetIP(ctx, "ip", name+".")
@@ -51,7 +51,8 @@ func (p *Proxy) resolve(ctx context.Context, t policy.Target, access policy.Acce
 	literal, err := netip.ParseAddr(t.Host)
 	addrs := []netip.Addr{literal}
 	if err != nil {
-		if addrs, err = p.cfg.Lookup(ctx, t.Host); len(addrs) == 0 {
+		addrs, err = p.cfg.Lookup(ctx, t.Host)
+		if len(addrs) == 0 {
 			if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
 				return nil, nil, errors.New("the node's resolver gave no answer for the name")
 			}
@@ -60,7 +61,11 @@ func (p *Proxy) resolve(ctx context.Context, t policy.Target, access policy.Acce
 	}
 	for _, addr := range addrs {
 		to := netip.AddrPortFrom(addr.Unmap(), t.Port)
-		if refused := cmp.Or(p.cfg.Addresses.Judge(addr), access.JudgeAddress(to)); refused != nil {
+		refused := p.cfg.Addresses.Judge(addr)
+		if refused == nil {
+			refused = access.JudgeAddress(to)
+		}
+		if refused != nil {
 			refusal = refused
 		} else if len(allowed) < maxAddresses {
 			allowed = append(allowed, to)
@@ -73,7 +78,8 @@ func (p *Proxy) resolve(ctx context.Context, t policy.Target, access policy.Acce
 func (p *Proxy) proxyFor(t policy.Target) (*url.URL, error) {
 	if p.cfg.Upstream == nil {
 		return nil, nil
-	} else if t.Port == portHTTP {
+	}
+	if t.Port == portHTTP {
 		return p.cfg.Upstream(&url.URL{Scheme: protocolHTTP, Host: t.String()})
 	}
 	return p.cfg.Upstream(&url.URL{Scheme: protocolHTTPS, Host: t.String()})
@@ -123,16 +129,20 @@ func race(ctx context.Context, addrs []netip.AddrPort) (winner net.Conn, err err
 				conn, err := new(net.Dialer).DialContext(ctx, "tcp", to.String())
 				outcomes <- outcome{conn, err}
 			}()
-			addrs, running, next = addrs[1:], running+1, time.After(nextAddressWait)
+			addrs = addrs[1:]
+			running++
+			next = time.After(nextAddressWait)
 		}
 		select {
 		case <-next:
 		case o := <-outcomes:
-			if running--; o.err != nil {
+			running--
+			switch {
+			case o.err != nil:
 				err = cmp.Or(err, o.err)
-			} else if winner != nil {
+			case winner != nil:
 				_ = o.conn.Close()
-			} else {
+			default:
 				winner = o.conn
 				cancel()
 			}
@@ -148,9 +158,11 @@ func race(ctx context.Context, addrs []netip.AddrPort) (winner net.Conn, err err
 func plain(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno
-	} else if op, ok := errors.AsType[*net.OpError](err); ok && op.Timeout() {
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Timeout() {
 		return errors.New("it didn't answer in time")
-	} else if _, ok := errors.AsType[*net.DNSError](err); ok {
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return errNoHost
 	}
 	return err
@@ -160,11 +172,13 @@ func (p *Proxy) dialUpstream(ctx context.Context, upstream *url.URL, t policy.Ta
 	var dialer interface {
 		DialContext(ctx context.Context, network, address string) (net.Conn, error)
 	} = &net.Dialer{}
-	port := portHTTP
+	usualPort := strconv.Itoa(portHTTP)
 	if upstream.Scheme == protocolHTTPS {
-		dialer, port = &tls.Dialer{Config: p.Verifying()}, portHTTPS
+		dialer = &tls.Dialer{Config: p.Verifying()}
+		usualPort = strconv.Itoa(portHTTPS)
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(upstream.Hostname(), cmp.Or(upstream.Port(), strconv.Itoa(port))))
+	address := net.JoinHostPort(upstream.Hostname(), cmp.Or(upstream.Port(), usualPort))
+	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("the node's upstream proxy can't be reached: %w", plain(err))
 	}
@@ -173,7 +187,9 @@ func (p *Proxy) dialUpstream(ctx context.Context, upstream *url.URL, t policy.Ta
 		return s, nil
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err = connect(s, upstream, t); !stop() || err != nil {
+	err = connect(s, upstream, t)
+	closed := !stop()
+	if closed || err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("the node's upstream proxy made no connection: %w", cmp.Or(ctx.Err(), plain(err)))
 	}
@@ -201,7 +217,8 @@ func connect(s *stream, upstream *url.URL, t policy.Target) error {
 	resp, err := http.ReadResponse(reader, req) //nolint:bodyclose // Its body is the tunnel.
 	if err != nil {
 		return errors.New("its answer is not HTTP")
-	} else if resp.StatusCode/100 != 2 {
+	}
+	if resp.StatusCode/100 != 2 {
 		return fmt.Errorf("it answered %d", resp.StatusCode)
 	}
 	s.ahead, _ = reader.Peek(reader.Buffered())

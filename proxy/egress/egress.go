@@ -74,7 +74,7 @@ type Principal interface {
 	Record(warren.Event)
 }
 
-// Proxy is what all of a node's guests share.
+// Proxy is a node's egress proxy, which all of its guests share. Each guest has a [Link] to it.
 type Proxy struct {
 	cfg    Config
 	client *http.Client

@@ -51,8 +51,8 @@ func (l *Link) Fetch(r *http.Request, room func(bytes int) error) (_ Answer, err
 	if err != nil {
 		return Answer{}, err
 	}
-	nobody, _ := net.Pipe()
-	c := &connection{Link: l, guest: &stream{Conn: nobody}, target: target}
+	unused, _ := net.Pipe()
+	c := &connection{Link: l, guest: &stream{Conn: unused}, target: target}
 	c.ctx, c.cancel = context.WithCancel(r.Context())
 	defer c.cancel()
 	w := &collector{Answer: Answer{Header: http.Header{}}, room: room}
@@ -61,14 +61,16 @@ func (l *Link) Fetch(r *http.Request, room func(bytes int) error) (_ Answer, err
 		s.proxy, _ = c.proxyFor(target)
 	}
 	defer func() {
-		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // It is never wrapped.
+		cause := recover()
+		if cause == http.ErrAbortHandler { //nolint:errorlint // It is never wrapped.
 			err = cmp.Or(w.err, context.Cause(c.ctx), errors.New("its answer was cut short"))
 		} else if cause != nil {
 			panic(cause)
 		}
 	}()
 	// Only under a server does the reverse proxy say that an answer was cut short.
-	s.forward(&watchedWriter{ResponseWriter: w}, r.WithContext(context.WithValue(c.ctx, http.ServerContextKey, &http.Server{})))
+	ctx := context.WithValue(c.ctx, http.ServerContextKey, &http.Server{})
+	s.forward(&watchedWriter{ResponseWriter: w}, r.WithContext(ctx))
 	w.Body = w.body.Bytes()
 	return w.Answer, w.err
 }
@@ -85,7 +87,8 @@ func (c *collector) Header() http.Header    { return c.Answer.Header }
 func (c *collector) WriteHeader(status int) { c.Status = status }
 
 func (c *collector) Write(p []byte) (int, error) {
-	if c.err = c.room(len(p)); c.err != nil {
+	c.err = c.room(len(p))
+	if c.err != nil {
 		return 0, c.err
 	}
 	return c.body.Write(p)

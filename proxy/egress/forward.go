@@ -63,15 +63,20 @@ func (s *site) forward(w *watchedWriter, r *http.Request) {
 		return
 	}
 	defer release()
-	(&httputil.ReverseProxy{
-		Rewrite: x.address, Transport: roundTripper(func(out *http.Request) (*http.Response, error) { return x.send(out, p) }),
+	proxy := &httputil.ReverseProxy{
+		Rewrite:       x.rewrite,
+		Transport:     roundTripper(func(out *http.Request) (*http.Response, error) { return x.send(out, p) }),
 		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { x.fail(err) },
 		FlushInterval: flushEvery, ErrorLog: silent, BufferPool: relay.Buffers,
-	}).ServeHTTP(w, x.r)
+	}
+	proxy.ServeHTTP(w, x.r)
 }
 
 func (x *exchange) event() warren.Event {
-	return warren.Event{Host: x.target.Host, Port: int(x.target.Port), Method: fmt.Sprintf("%.32s", x.r.Method), Path: fmt.Sprintf("%.512s", x.r.URL.EscapedPath())}
+	return warren.Event{
+		Host: x.target.Host, Port: int(x.target.Port),
+		Method: fmt.Sprintf("%.32s", x.r.Method), Path: fmt.Sprintf("%.512s", x.r.URL.EscapedPath()),
+	}
 }
 
 func (x *exchange) fail(err error) {
@@ -86,14 +91,18 @@ func (x *exchange) fail(err error) {
 		}
 		err = errors.New(x.w.secrets.Text(text))
 	}
-	if x.report(err, x.event()); !x.w.taken {
+	x.report(err, x.event())
+	if !x.w.taken {
 		x.answer(x.w, x.r, err)
 	}
 }
 
-// address leaves a request as the guest sent it, as far as a proxy can.
-func (x *exchange) address(r *httputil.ProxyRequest) {
-	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.User, r.Out.URL.RawQuery = x.scheme, x.target.String(), nil, r.In.URL.RawQuery
+// rewrite addresses a request to the target. It leaves the rest as the guest sent it, as far as a proxy can.
+func (x *exchange) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL.Scheme = x.scheme
+	r.Out.URL.Host = x.target.String()
+	r.Out.URL.User = nil
+	r.Out.URL.RawQuery = r.In.URL.RawQuery
 	r.Out.Host = cmp.Or(r.In.Host, x.target.Host)
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 		if values := r.In.Header[name]; values != nil {
@@ -101,7 +110,8 @@ func (x *exchange) address(r *httputil.ProxyRequest) {
 		}
 	}
 	// After these, further requests would pass unread.
-	if upgrade := strings.ToLower(r.Out.Header.Get("Upgrade")); strings.Contains(upgrade, "h2") || strings.Contains(upgrade, "tls") || strings.Contains(upgrade, "http") {
+	upgrade := strings.ToLower(r.Out.Header.Get("Upgrade"))
+	if strings.Contains(upgrade, "h2") || strings.Contains(upgrade, "tls") || strings.Contains(upgrade, "http") {
 		r.Out.Header.Del("Upgrade")
 		r.Out.Header.Del("Connection")
 	}
@@ -114,7 +124,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// send follows no redirect: the guest does, and its next request is judged afresh.
+// send sends a request to the server. It follows no redirect: the guest does, and its next request is judged afresh.
 func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 	wanted := wantedRanges(out)
 	if len(wanted) > 0 && p.Credentials.Covers(x.target) {
@@ -152,7 +162,8 @@ func (x *exchange) prepare(out *http.Request, p *Policy) (*http.Request, error) 
 		return out, nil
 	}
 	event := x.event()
-	event.Type, event.Rule, event.Secrets = "credential.injected", x.injection.Rule, x.injection.Secrets
+	event.Type = "credential.injected"
+	event.Rule, event.Secrets = x.injection.Rule, x.injection.Secrets
 	// Only a server that was verified gets this far.
 	trace := &httptrace.ClientTrace{WroteHeaders: func() { x.who.Record(event) }}
 	return out.WithContext(httptrace.WithClientTrace(out.Context(), trace)), nil
@@ -168,7 +179,7 @@ func (x *exchange) sendAsAsked(out *http.Request, p *Policy) (*http.Response, er
 		_ = resp.Body.Close()
 		return nil, errUncutRange
 	}
-	return x.conceal(resp)
+	return x.maskAnswer(resp)
 }
 
 type readCloser struct {

@@ -41,8 +41,8 @@ type site struct {
 
 	guestSpellings, serverSpellings spellings
 
-	making    sync.Once
-	transport http.RoundTripper
+	transportOnce sync.Once
+	transport     http.RoundTripper
 }
 
 func (c *connection) plainSite() *site {
@@ -63,7 +63,7 @@ func (c *connection) secureSite(o opening, guest *tls.Conn) *site {
 
 // serve serves the guest's requests. With a refusal, that is the answer to each.
 func (s *site) serve(guest net.Conn, refusal error) {
-	h2, streams := s.protocol == alpnHTTP2, fewStreams
+	h2 := s.protocol == alpnHTTP2
 	if sniffed, ok := guest.(*stream); ok {
 		h2 = bytes.HasPrefix(sniffed.ahead, []byte("PRI "))
 	}
@@ -71,6 +71,7 @@ func (s *site) serve(guest net.Conn, refusal error) {
 		s.guestSpellings.expectHead()
 		guest = &stream{Conn: guest, see: s.guestSpellings.see}
 	}
+	streams := fewStreams
 	if h2 && s.streams.TryAcquire(manyStreams) {
 		streams = manyStreams
 		defer s.streams.Release(manyStreams)
@@ -84,13 +85,13 @@ func (s *site) serve(guest net.Conn, refusal error) {
 				s.answer(w, r, refusal)
 				return
 			}
-			hijacked := &watchedWriter{ResponseWriter: spellingWriter{w, &s.serverSpellings}}
+			watched := &watchedWriter{ResponseWriter: spellingWriter{w, &s.serverSpellings}}
 			defer func() {
-				if hijacked.taken {
+				if watched.taken {
 					end()
 				}
 			}()
-			s.forward(hijacked, r)
+			s.forward(watched, r)
 		}),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
@@ -107,7 +108,7 @@ func (s *site) serve(guest net.Conn, refusal error) {
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	_ = server.Serve(&single{conn: guest, addr: guest.LocalAddr()})
+	_ = server.Serve(&singleListener{conn: guest, addr: guest.LocalAddr()})
 	select {
 	case <-ended:
 		_ = s.guest.Close()
@@ -115,26 +116,29 @@ func (s *site) serve(guest net.Conn, refusal error) {
 	}
 }
 
-// single is a listener with one connection.
-type single struct {
+// singleListener is a listener with one connection.
+type singleListener struct {
 	conn net.Conn
 	addr net.Addr
 }
 
-func (l *single) Accept() (conn net.Conn, _ error) {
-	if conn, l.conn = l.conn, nil; conn == nil {
+func (l *singleListener) Accept() (net.Conn, error) {
+	conn := l.conn
+	l.conn = nil
+	if conn == nil {
 		return nil, net.ErrClosed
 	}
 	return conn, nil
 }
 
-func (l *single) Close() error   { return nil }
-func (l *single) Addr() net.Addr { return l.addr }
+func (l *singleListener) Close() error   { return nil }
+func (l *singleListener) Addr() net.Addr { return l.addr }
 
 // transportFor returns what sends this connection's requests, and no other's, in the guest's version of HTTP.
 func (s *site) transportFor(r *http.Request) http.RoundTripper {
-	s.making.Do(func() {
-		h2, secure := r.ProtoMajor == 2, s.scheme == protocolHTTPS
+	s.transportOnce.Do(func() {
+		h2 := r.ProtoMajor == 2
+		secure := s.scheme == protocolHTTPS
 		if secure && s.origin == nil {
 			s.origin = &origin{c: s.connection, name: s.target.Host}
 		}
@@ -191,10 +195,13 @@ func (s *site) answer(w http.ResponseWriter, r *http.Request, err error) {
 		s.failed(err)
 		return
 	}
-	status, grpcStatus, text := http.StatusBadGateway, "14", ""
+	status, grpcStatus := http.StatusBadGateway, "14"
+	var text string
 	if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
-		status, grpcStatus, text = http.StatusForbidden, "7", fmt.Sprintf("warren: refused %s: %v", s.target, refusal)
-		if w.Header().Set(RuleHeader, refusal.Rule); refusal.Approval != "" {
+		status, grpcStatus = http.StatusForbidden, "7"
+		text = fmt.Sprintf("warren: refused %s: %v", s.target, refusal)
+		w.Header().Set(RuleHeader, refusal.Rule)
+		if refusal.Approval != "" {
 			w.Header().Set(ApprovalHeader, refusal.Approval)
 		}
 		if refusal.Rule == limitRule {

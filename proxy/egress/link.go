@@ -21,13 +21,16 @@ const (
 	acceptRate = 1000
 	// maxHeldBytes bounds the request bodies that are in memory for one guest, and
 	// maxDecodingBytes what it takes to decode its answers.
-	maxHeldBytes, maxDecodingBytes = 48 << 20, 128 << 20
+	maxHeldBytes     = 48 << 20
+	maxDecodingBytes = 128 << 20
 	// HTTP/2 connections get manyStreams each out of maxStreams, and then fewStreams. A
 	// stream holds its head in memory until the guest reads its answer, even a refusal.
-	maxStreams, manyStreams, fewStreams = 2000, 100, 4
+	maxStreams  = 2000
+	manyStreams = 100
+	fewStreams  = 4
 )
 
-// Link serves one guest.
+// Link is one guest's session with the proxy: its connections, its names and its limits.
 type Link struct {
 	*Proxy
 	who   Principal
@@ -55,19 +58,27 @@ type Link struct {
 func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFile string) *Link {
 	l := p.Link(who)
 	l.names = names.NewServer(namesFile)
-	context.AfterFunc(l.ctx, func() { _ = errors.Join(tcp.Close(), dns.Close()) })
+	context.AfterFunc(l.ctx, func() {
+		_ = tcp.Close()
+		_ = dns.Close()
+	})
 	l.workers.Go(func() { l.accept(tcp) })
 	l.workers.Go(func() { l.names.ServeUDP(l.ctx, dns) })
 	return l
 }
 
-// Link returns one with no sockets, for [Link.Fetch].
+// Link returns a link with no sockets, for [Link.Fetch].
 func (p *Proxy) Link(who Principal) *Link {
 	most := int64(p.cfg.MaxConnections)
 	l := &Link{
 		Proxy: p, who: who, flows: map[*flow]bool{},
-		connections: semaphore.NewWeighted(most), requests: semaphore.NewWeighted(most), bodies: semaphore.NewWeighted(maxHeldBytes), answers: semaphore.NewWeighted(maxDecodingBytes),
-		dials: semaphore.NewWeighted(2 * most), streams: semaphore.NewWeighted(maxStreams), dialPace: rate.NewLimiter(acceptRate, acceptRate),
+		connections: semaphore.NewWeighted(most),
+		requests:    semaphore.NewWeighted(most),
+		bodies:      semaphore.NewWeighted(maxHeldBytes),
+		answers:     semaphore.NewWeighted(maxDecodingBytes),
+		dials:       semaphore.NewWeighted(2 * most),
+		streams:     semaphore.NewWeighted(maxStreams),
+		dialPace:    rate.NewLimiter(acceptRate, acceptRate),
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
@@ -86,7 +97,8 @@ func (l *Link) accept(tcp net.Listener) {
 		conn, err := tcp.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			// The node is out of descriptors, which can pass.
 			time.Sleep(100 * time.Millisecond)
 			continue
@@ -125,5 +137,6 @@ func (l *Link) target(to netip.AddrPort) (t policy.Target, unknown error) {
 	if name, ok := l.names.Name(to.Addr()); ok {
 		return policy.Target{Host: name, Port: t.Port}, nil
 	}
-	return t, policy.Refuse("unknown_address", "%s stands for no name that the sandbox has lately looked up; look the name up again", t.Host)
+	return t, policy.Refuse("unknown_address",
+		"%s stands for no name that the sandbox has lately looked up; look the name up again", t.Host)
 }

@@ -51,7 +51,7 @@ func (m *masking) remember(values []string) knownSecrets {
 	return m.known
 }
 
-// forgetOldest never forgets a secret that is in use now.
+// forgetOldest drops the secrets that are over the limits, but never one that is in use now.
 func (m *masking) forgetOldest() {
 	newestFirst := slices.SortedFunc(maps.Keys(m.lastUse), func(a, b string) int { return cmp.Compare(m.lastUse[b], m.lastUse[a]) })
 	size := 0

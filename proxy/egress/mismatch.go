@@ -73,7 +73,8 @@ func (c *connection) checkOtherName(p *Policy, what, host string) error {
 	case p.Credentials.Covers(named):
 		return policy.Refuse(mismatchRule, "%s names %s, which a rule or a callback covers; connect to it by name", what, name)
 	case !c.needsNobody(p, named):
-		return policy.Refuse(mismatchRule, "the connection is to %s, and %s names %s, which the allow list must have too", c.target, what, name)
+		return policy.Refuse(mismatchRule,
+			"the connection is to %s, and %s names %s, which the allow list must have too", c.target, what, name)
 	}
 	return nil
 }

@@ -141,7 +141,8 @@ func (c *connection) secureGuest(o opening, protocols []string) (*tls.Conn, erro
 	ctx, cancel := context.WithTimeout(c.ctx, openingWait)
 	defer cancel()
 	conn := tls.Server(c.guest, &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: protocols, SessionTicketsDisabled: true})
-	return conn, conn.HandshakeContext(ctx)
+	err = conn.HandshakeContext(ctx)
+	return conn, err
 }
 
 func (c *connection) reportHandshake(err error) {
@@ -155,7 +156,7 @@ func (c *connection) reportHandshake(err error) {
 	c.report(fmt.Errorf("the guest's TLS handshake with the node failed (%w), as it does if %s", plain(err), cause), warren.Event{})
 }
 
-// origin makes the node's TLS connections to the server of one of a guest's. It is safe for concurrent use.
+// origin makes the node's TLS connections to the server that one of a guest's connections is for. It is safe for concurrent use.
 type origin struct {
 	c *connection
 	// name is what the server is asked for, and its certificate verified for.

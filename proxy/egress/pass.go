@@ -28,7 +28,8 @@ func (c *connection) join(guest, server *stream, o opening) {
 	outward := spliced{Conn: guest, from: guest, to: server}
 	if o.protocol != protocolTLS {
 		v := &vetted{stream: guest, c: c, sniffed: len(guest.ahead) > 0}
-		outward.Conn, outward.unread = v, func() bool { return v.line.over }
+		outward.Conn = v
+		outward.unread = func() bool { return v.line.over }
 	}
 	relay.Join(outward, spliced{Conn: server, from: server, to: guest})
 }
@@ -58,7 +59,8 @@ func (c *connection) checkUncovered(p *Policy, o opening) error {
 	web := c.target.Port == portHTTPS && !o.ssh
 	if (web || o.protocol == protocolTLS || o.oldHello) && p.Credentials.Covers(c.target) {
 		return policy.Refuse("covered_host",
-			"a rule or a callback covers %s, so its TLS must be opened and carry HTTP; a rule with a match_port leaves other ports alone", c.target)
+			"a rule or a callback covers %s, so its TLS must be opened and carry HTTP; a rule with a match_port leaves other ports alone",
+			c.target)
 	}
 	return nil
 }
@@ -68,7 +70,8 @@ func (c *connection) checkUnlisted(p *Policy, o opening) error {
 	mayBeHTTPS := o.protocol == protocolTLS && o.server != otherServer || o.oldHello
 	if mayBeHTTPS && p.checksHosts(c.target) {
 		return policy.Refuse("unopened_tls",
-			"the node must open TLS to %s to check its requests, and couldn't open this; connect again, or add the host to no_proxy", c.target)
+			"the node must open TLS to %s to check its requests, and couldn't open this; connect again, or add the host to no_proxy",
+			c.target)
 	}
 	return nil
 }
@@ -90,8 +93,9 @@ func (v *vetted) Read(p []byte) (int, error) {
 	}
 	n, err := v.stream.Read(p)
 	if v.line.isRequest(p[:n]) {
-		n, err = 0, policy.Refuse(mismatchRule, "an HTTP request came too late or too oddly for its Host to be checked")
-		v.c.cut(err)
+		refusal := policy.Refuse(mismatchRule, "an HTTP request came too late or too oddly for its Host to be checked")
+		v.c.cut(refusal)
+		return 0, refusal
 	}
 	return n, err
 }

@@ -99,7 +99,8 @@ func (c *connection) probe(ctx context.Context, o opening) (serverKind, error) {
 	conn, protocol, err = c.probeHandshake(ctx, o.serverName, httpProtocols)
 	if err != nil && strings.Contains(err.Error(), "tls: no application protocol") {
 		return otherServer, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return unknownServer, err
 	}
 	_ = conn.Close()
@@ -119,7 +120,8 @@ func (c *connection) probeHandshake(ctx context.Context, serverName string, offe
 	answered := false
 	config := &tls.Config{ServerName: serverName, NextProtos: offer, InsecureSkipVerify: true, MinVersion: tls.VersionTLS10}
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		answered, protocol = true, state.NegotiatedProtocol
+		answered = true
+		protocol = state.NegotiatedProtocol
 		return nil
 	}
 	for _, suite := range slices.Concat(tls.CipherSuites(), tls.InsecureCipherSuites()) {

@@ -49,7 +49,8 @@ func (q *ranged) isCompressed(resp *http.Response, got extent, file remoteFile) 
 	}
 	defer start.Body.Close()
 	if !beginsAt(start, 0) {
-		return false, fmt.Errorf("it answered %d when asked for the start of the file, without which a range can't be masked", start.StatusCode)
+		return false, fmt.Errorf("it answered %d when asked for the start of the file, without which a range can't be masked",
+			start.StatusCode)
 	}
 	gzip, err := beginsAsGzip(start)
 	if err == nil && file.version != "" && validator(start.Header) == file.version {
@@ -58,7 +59,7 @@ func (q *ranged) isCompressed(resp *http.Response, got extent, file remoteFile) 
 	return gzip, err
 }
 
-// beginsAsGzip leaves the body whole.
+// beginsAsGzip reports whether an answer starts with gzip's magic number. It leaves the body whole.
 func beginsAsGzip(resp *http.Response) (bool, error) {
 	buffered := bufio.NewReader(resp.Body)
 	resp.Body = readCloser{buffered, resp.Body}
@@ -159,7 +160,8 @@ type fileCheck struct {
 
 func (c *fileCheck) start(secrets mask.Secrets, coding string, budget *heldBody) {
 	out, in := io.Pipe()
-	c.in, c.done = in, make(chan struct{})
+	c.in = in
+	c.done = make(chan struct{})
 	context.AfterFunc(c.ctx, func() { _ = in.CloseWithError(errCheckDropped) })
 	go func() {
 		defer close(c.done)
@@ -169,7 +171,7 @@ func (c *fileCheck) start(secrets mask.Secrets, coding string, budget *heldBody)
 	}()
 }
 
-// decode never returns nil. At the end of the file it has cleared all of it.
+// decode counts the bytes that come out of body as cleared. It never returns nil, even at the end of the file.
 func (c *fileCheck) decode(body *mask.Body) (err error) {
 	defer body.Close()
 	defer func() {

@@ -19,7 +19,8 @@ const (
 )
 
 var (
-	errUncutRange      = errors.New("it answered with a range in which secrets can't be masked; use a GET with no body, and a Range like bytes=0-99")
+	errUncutRange = errors.New(
+		"it answered with a range in which secrets can't be masked; use a GET with no body, and a Range like bytes=0-99")
 	errNarrowRange     = errors.New("it answered with too little around the range for secrets to be masked; ask without Range")
 	errCompressedRange = errors.New("the file is compressed and holds a secret, which can't be masked in a range; ask without Range")
 	errFileChanged     = errors.New("the file changed while its ranges were being read")
@@ -107,7 +108,7 @@ func (q *ranged) answerWith(resp *http.Response, wanted []byteRange) (*http.Resp
 			_ = resp.Body.Close()
 			err = unsatisfiable(-1)
 		default:
-			return q.conceal(resp)
+			return q.maskAnswer(resp)
 		}
 		wanted = wanted[1:]
 		size, past := errors.AsType[unsatisfiable](err)

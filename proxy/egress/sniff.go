@@ -64,7 +64,8 @@ func sniffInTime(s *stream, port uint16) (opening, error) {
 func sniff(s *stream, port uint16) (opening, error) {
 	if len(s.ahead) == 0 {
 		return opening{protocol: protocolTCP}, nil
-	} else if mayBeTLS(s.ahead, port) {
+	}
+	if mayBeTLS(s.ahead, port) {
 		return readHello(s)
 	}
 	for requestStart.Match(s.ahead) && !bytes.Contains(s.ahead, []byte("\n")) && len(s.ahead) < maxOpening {
@@ -78,10 +79,17 @@ func sniff(s *stream, port uint16) (opening, error) {
 	return opening{protocol: protocolTCP, ssh: bytes.HasPrefix(s.ahead, []byte("SSH-")), oldHello: isOldHello(s.ahead)}, nil
 }
 
-// mayBeTLS takes whatever a lenient server might. Off the port for HTTPS it looks
+// mayBeTLS reports whether a lenient server might take b for TLS. Off the port for HTTPS it looks
 // further, since a binary protocol can begin like a record by chance.
 func mayBeTLS(b []byte, port uint16) bool {
-	const cipherChange, alert, handshake, data, warning, clientHello, leastHello = 20, 21, 22, 23, 1, 1, 38
+	const (
+		// The types of records.
+		cipherChange, alert, handshake, data = 20, 21, 22, 23
+
+		warning     = 1  // The level of an alert.
+		clientHello = 1  // The type of a handshake message.
+		leastHello  = 38 // The size of the shortest hello.
+	)
 	switch {
 	case b[0] < cipherChange || b[0] > data || port == portHTTPS:
 		return b[0] >= cipherChange && b[0] <= data
@@ -115,10 +123,11 @@ var errHello = errors.New("the guest's TLS hello is malformed")
 
 // readHello has the TLS library parse the hello, in however many pieces, and answers nothing.
 func readHello(s *stream) (o opening, err error) {
-	_ = tls.Server(&rereader{Conn: s, s: s}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	config := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		o = opening{protocol: protocolTLS, serverName: hello.ServerName, alpn: hello.SupportedProtos}
 		return nil, errHello
-	}}).Handshake()
+	}}
+	_ = tls.Server(&rereader{Conn: s, s: s}, config).Handshake()
 	if o.protocol == "" {
 		err = errHello
 	}
@@ -133,8 +142,13 @@ type rereader struct {
 }
 
 func (r *rereader) Read(p []byte) (int, error) {
-	if r.offset == len(r.s.ahead) && (r.offset >= maxOpening || r.s.more() != nil) {
-		return 0, errHello
+	if r.offset == len(r.s.ahead) {
+		if r.offset >= maxOpening {
+			return 0, errHello
+		}
+		if err := r.s.more(); err != nil {
+			return 0, errHello
+		}
 	}
 	n := copy(p, r.s.ahead[r.offset:])
 	r.offset += n
@@ -167,7 +181,8 @@ func (l *firstLine) isRequest(p []byte) bool {
 			// No server takes this for HTTP.
 			l.over = true
 		case !blank:
-			l.begun, l.tail = true, append(l.tail[max(len(l.tail)-32, 0):], b)
+			l.begun = true
+			l.tail = append(l.tail[max(len(l.tail)-32, 0):], b)
 		case l.begun && l.tail[len(l.tail)-1] != ' ':
 			l.tail = append(l.tail, ' ')
 		}

@@ -7,7 +7,10 @@ import (
 	"sync"
 )
 
-const maxSpellings, maxSpelledBytes = 256, 128
+const (
+	maxSpellings    = 256
+	maxSpelledBytes = 128
+)
 
 // libraryHeaders are those that the HTTP library acts on, and finds only by its own spelling.
 var libraryHeaders = []string{
@@ -30,7 +33,9 @@ type spellings struct {
 func (s *spellings) expectHead() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.inHead, s.interim, s.line, s.names = true, false, s.line[:0], map[string]string{}
+	s.inHead, s.interim = true, false
+	s.line = s.line[:0]
+	s.names = map[string]string{}
 }
 
 // see takes the bytes that were just read.
@@ -52,7 +57,8 @@ func (s *spellings) takeLine(line []byte) {
 	name, _, isHeader := bytes.Cut(line, []byte(":"))
 	switch {
 	case len(line) == 0:
-		s.inHead, s.interim = s.interim, false
+		s.inHead = s.interim
+		s.interim = false
 	case bytes.HasPrefix(line, []byte("HTTP/1.1 1")):
 		s.interim = !bytes.HasPrefix(line, []byte("HTTP/1.1 101"))
 	case isHeader && len(s.names) < maxSpellings:

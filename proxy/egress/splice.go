@@ -27,9 +27,11 @@ type spliced struct {
 
 // WriteTo copies to w, which must write to the other side's stream.
 func (s spliced) WriteTo(w io.Writer) (total int64, _ error) {
-	for buf := make([]byte, copyBytes); ; {
+	buf := make([]byte, copyBytes)
+	for {
 		n, err := s.Read(buf)
-		if total += int64(n); n > 0 {
+		total += int64(n)
+		if n > 0 {
 			if _, err := w.Write(buf[:n]); err != nil {
 				return total, err
 			}
@@ -41,7 +43,8 @@ func (s spliced) WriteTo(w io.Writer) (total int64, _ error) {
 		}
 		if errors.Is(err, io.EOF) {
 			return total, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return total, err
 		}
 	}
@@ -49,14 +52,16 @@ func (s spliced) WriteTo(w io.Writer) (total int64, _ error) {
 
 func (s spliced) spliceQueued() (total int64, _ error) {
 	src, dst := socketOf(s.from.Conn), socketOf(s.to.Conn)
-	if src == nil || dst == nil || s.from.reads != nil || s.to.writes != nil || len(s.from.ahead) > 0 || s.unread != nil && !s.unread() {
+	paced := s.from.reads != nil || s.to.writes != nil
+	if src == nil || dst == nil || paced || len(s.from.ahead) > 0 || s.unread != nil && !s.unread() {
 		return 0, nil
 	}
 	for size := queued(src); size > 0; size = queued(src) {
 		n, err := dst.ReadFrom(io.LimitReader(src, int64(min(size, maxSplice))))
 		s.from.received.Add(n)
 		s.to.sent.Add(n)
-		if total += n; err != nil || n == 0 {
+		total += n
+		if err != nil || n == 0 {
 			return total, err
 		}
 	}

@@ -28,7 +28,8 @@ type stream struct {
 func (s *stream) more() error {
 	s.ahead = slices.Grow(s.ahead, 2<<10)
 	n, err := s.receive(s.ahead[len(s.ahead):cap(s.ahead)])
-	if s.ahead = s.ahead[:len(s.ahead)+n]; n > 0 {
+	s.ahead = s.ahead[:len(s.ahead)+n]
+	if n > 0 {
 		return nil
 	}
 	return err
@@ -64,7 +65,8 @@ func (s *stream) Read(p []byte) (n int, err error) {
 		return s.receive(p)
 	}
 	n = copy(p, s.ahead)
-	if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
+	s.ahead = s.ahead[n:]
+	if len(s.ahead) == 0 {
 		s.ahead = nil
 	}
 	return n, nil

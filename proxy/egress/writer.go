@@ -20,6 +20,7 @@ type watchedWriter struct {
 	unread atomic.Bool
 }
 
+// endWatcher is a reader that calls ended at the end of its input.
 type endWatcher struct {
 	io.Reader
 	ended func()
@@ -49,7 +50,8 @@ func (w *watchedWriter) WriteHeader(status int) {
 
 func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if w.taken = err == nil; w.taken && buffered.Reader.Buffered() > 0 {
+	w.taken = err == nil
+	if w.taken && buffered.Reader.Buffered() > 0 {
 		// The reverse proxy would drop what the guest has sent ahead.
 		ahead, _ := buffered.Peek(buffered.Reader.Buffered())
 		conn = &stream{Conn: conn, ahead: ahead}

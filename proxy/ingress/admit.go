@@ -33,7 +33,8 @@ func (p *Proxy) logIn(w http.ResponseWriter, r *http.Request, v *visit) error {
 	if r.URL.Path != authPath {
 		return warren.Errorf(warren.ErrNotFound, "paths under %s are Warren's own", ownPaths)
 	}
-	h, token := w.Header(), r.URL.Query().Get("token")
+	token := r.URL.Query().Get("token")
+	h := w.Header()
 	h.Set("Cache-Control", "no-store")
 	h.Set("Referrer-Policy", "no-referrer")
 	// A page that was opened before could otherwise keep a handle on this window.
@@ -52,7 +53,8 @@ func (p *Proxy) logIn(w http.ResponseWriter, r *http.Request, v *visit) error {
 
 // admit finds the request's pass.
 func (p *Proxy) admit(r *http.Request, v *visit) (err error) {
-	token, cookies := r.Header.Get(warren.ServiceTokenHeader), r.CookiesNamed(v.cookieName())
+	token := r.Header.Get(warren.ServiceTokenHeader)
+	cookies := r.CookiesNamed(v.cookieName())
 	switch {
 	case v.strip != "" && r.Header.Get("Sec-Fetch-Site") != "":
 		return warren.Errorf(warren.ErrForbidden, "this URL is for programs; in a browser, open the browser_url")
@@ -63,7 +65,9 @@ func (p *Proxy) admit(r *http.Request, v *visit) (err error) {
 		v.pass, err = p.cfg.Gate.CheckServiceToken(token, v.site)
 		return err
 	case v.strip != "" || len(cookies) == 0:
-		return warren.Errorf(warren.ErrUnauthenticated, "this service needs a token; send it in %s, or open a browser_url, such as `warren url create` prints", warren.ServiceTokenHeader)
+		return warren.Errorf(warren.ErrUnauthenticated,
+			"this service needs a token; send it in %s, or open a browser_url, such as `warren url create` prints",
+			warren.ServiceTokenHeader)
 	case fromElsewhere(r, v.origin):
 		return warren.Errorf(warren.ErrForbidden, "another site's page can link to this service, but can't use it with your cookie")
 	}

@@ -29,7 +29,8 @@ func (p *Proxy) cookieFor(r *http.Request, token string) string {
 	return sealedPrefix + p.cfg.Gate.SealToken(token, p.holder(r))
 }
 
-// checkCookie also puts the token in the request ahead of a sealed cookie, for the node that it may be relayed to.
+// checkCookie returns the pass that a cookie gives. It also puts the token in the request
+// ahead of a sealed cookie, for the node that the request may be relayed to.
 func (p *Proxy) checkCookie(r *http.Request, cookie *http.Cookie, site Site) (Pass, error) {
 	sealed, isSealed := strings.CutPrefix(cookie.Value, sealedPrefix)
 	if !isSealed {

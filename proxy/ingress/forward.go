@@ -31,7 +31,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 	defer cancel()
 	if r.Header.Get("Upgrade") != "" {
 		// A WebSocket never ends by itself, and would hold up the node's shutdown.
-		defer context.AfterFunc(p.cfg.Closing, cancel)()
+		stop := context.AfterFunc(p.cfg.Closing, cancel)
+		defer stop()
 	}
 	transport := p.fresh
 	if v.reuses(r) {
@@ -41,7 +42,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 		// A server may answer while it still reads.
 		_ = http.NewResponseController(w).EnableFullDuplex()
 	}
-	(&httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { v.request(r, p.cfg.Gate) }, ModifyResponse: v.response,
 		FlushInterval: flushEvery, ErrorLog: silent, BufferPool: relay.Buffers,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
@@ -50,7 +51,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 			}
 			p.cfg.Refuse(w, err)
 		},
-	}).ServeHTTP(finalOnly{w}, r.WithContext(context.WithValue(ctx, tripKey{}, trip{ctx, v})))
+	}
+	proxy.ServeHTTP(finalOnly{w}, r.WithContext(context.WithValue(ctx, tripKey{}, trip{ctx, v})))
 }
 
 // finalOnly drops informational responses, whose headers nothing has looked at.
@@ -67,25 +69,32 @@ func (f finalOnly) WriteHeader(status int) {
 // request takes out all that could let the guest act as its visitor.
 func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 	out := r.Out
-	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", v.pool(), r.In.URL.RawQuery
-	out.URL.Path, out.URL.RawPath = strings.TrimPrefix(out.URL.Path, v.strip), strings.TrimPrefix(out.URL.RawPath, v.strip)
+	out.URL.Scheme = "http"
+	out.URL.Host = v.pool()
+	out.URL.RawQuery = r.In.URL.RawQuery
+	out.URL.Path = strings.TrimPrefix(out.URL.Path, v.strip)
+	out.URL.RawPath = strings.TrimPrefix(out.URL.RawPath, v.strip)
 	for name := range out.Header {
-		if name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" || strings.HasPrefix(name, "X-Langsmith-User-") {
+		if name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" ||
+			strings.HasPrefix(name, "X-Langsmith-User-") {
 			delete(out.Header, name)
 		}
 	}
-	if slices.ContainsFunc(out.Header["Authorization"], func(value string) bool {
+	isOurLogin := func(value string) bool {
 		_, secret, _ := strings.Cut(value, " ")
 		secret = strings.TrimSpace(secret)
 		return secret != "" && (secret == v.token || gate.IsKey(secret))
-	}) {
+	}
+	if slices.ContainsFunc(out.Header["Authorization"], isOurLogin) {
 		out.Header.Del("Authorization")
 	}
 	if strings.Contains(out.Header.Get("Referer"), ownPaths) {
 		out.Header.Del("Referer")
 	}
-	cookies := slices.DeleteFunc(strings.Split(strings.Join(out.Header["Cookie"], ";"), ";"), func(c string) bool { return c == "" || isOurs(c) })
-	if out.Header.Del("Cookie"); len(cookies) > 0 {
+	cookies := strings.Split(strings.Join(out.Header["Cookie"], ";"), ";")
+	cookies = slices.DeleteFunc(cookies, func(c string) bool { return c == "" || isOurs(c) })
+	out.Header.Del("Cookie")
+	if len(cookies) > 0 {
 		out.Header.Set("Cookie", strings.TrimSpace(strings.Join(cookies, ";")))
 	}
 	if v.prefix != "" {
@@ -104,7 +113,7 @@ func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 	}
 }
 
-// isOurs also matches a cookie with no name, whose value a browser sends back as it is.
+// isOurs reports whether a cookie is the proxy's own. It also matches one with no name, whose value a browser sends back as it is.
 func isOurs(cookie string) bool {
 	name, _, _ := strings.Cut(strings.TrimLeft(cookie, " \t="), "=")
 	name = strings.TrimSpace(name)
@@ -156,12 +165,19 @@ func (v *visit) relocate(h http.Header, from *url.URL) {
 	location := h.Get("Location")
 	to, err := from.Parse(location)
 	switch {
-	case err == nil && (strings.Replace(to.Host, "127.0.0.1", "localhost", 1) == v.local() || v.prefix == "" && to.Scheme+"://"+to.Host == v.origin) &&
-		!strings.Contains(to.Path, `\`) && !slices.Contains(strings.Split(to.Path, "/"), ".."):
+	case err == nil && v.isOnSite(to):
 		to.Scheme, to.User, to.Host = "", nil, ""
 		h.Set("Location", v.origin+v.prefix+to.String())
 	case v.token != "":
 		h.Del("Location")
 		h.Set("X-Warren-Location", location)
 	}
+}
+
+// isOnSite reports whether a URL is on the guest's own server, with a path that can't climb out of the site.
+func (v *visit) isOnSite(to *url.URL) bool {
+	local := strings.Replace(to.Host, "127.0.0.1", "localhost", 1) == v.local()
+	sameOrigin := v.prefix == "" && to.Scheme+"://"+to.Host == v.origin
+	climbs := strings.Contains(to.Path, `\`) || slices.Contains(strings.Split(to.Path, "/"), "..")
+	return (local || sameOrigin) && !climbs
 }

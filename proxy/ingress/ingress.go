@@ -43,9 +43,9 @@ type Pass struct {
 	Expires time.Time
 	// KeepHost shows the server the request's own Host, in place of localhost.
 	KeepHost bool
-	// Machine, unless it is empty, lets the request use a connection that was made for an earlier one with the same.
+	// Machine, unless it is empty, names the sandbox's machine. Requests with the same one may share a connection.
 	Machine string
-	// Running reports whether that is still its sandbox's.
+	// Running reports whether that machine still runs the sandbox.
 	Running func() bool
 	// Check returns an error once the token has been revoked.
 	Check func() error
@@ -84,7 +84,7 @@ type Config struct {
 // Unreachable is a failure to get an answer from a sandbox's server.
 type Unreachable struct{ error }
 
-// Proxy serves every site.
+// Proxy is the reverse proxy that serves every site.
 type Proxy struct {
 	cfg      Config
 	siteHost *regexp.Regexp
@@ -116,7 +116,8 @@ func (p *Proxy) URLs(r *http.Request, site Site, token string) (service, browser
 		host += ":" + base.Port()
 	}
 	origin := base.Scheme + "://" + host
-	if service = origin + "/"; p.cfg.Domain == "" {
+	service = origin + "/"
+	if p.cfg.Domain == "" {
 		service = p.cfg.Base(r) + pathPrefix + site.label() + "/"
 	}
 	return service, origin + authPath + "?token=" + token
@@ -156,9 +157,10 @@ var errNoService = warren.Errorf(warren.ErrNotFound, "there is no service at thi
 // else may be served on a site's host. A server may leave the request's body unread,
 // so the caller must close that before its handler returns.
 func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
-	parts, onOwnHost := p.siteHost.FindStringSubmatch(strings.ToLower(r.Host)), true
-	if parts == nil {
-		parts, onOwnHost = sitePath.FindStringSubmatch(r.URL.EscapedPath()), false
+	parts := p.siteHost.FindStringSubmatch(strings.ToLower(r.Host))
+	onOwnHost := parts != nil
+	if !onOwnHost {
+		parts = sitePath.FindStringSubmatch(r.URL.EscapedPath())
 	}
 	if parts == nil {
 		return p.refuseNeighbour(w, r)
@@ -172,16 +174,20 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
 	v := &visit{site: Site{parts[1], uint16(port)}, origin: base.Scheme + "://" + r.Host}
 	if !onOwnHost {
 		v.strip = pathPrefix + v.site.label()
-		v.origin, v.prefix = base.Scheme+"://"+base.Host, base.Path+v.strip
+		v.origin = base.Scheme + "://" + base.Host
+		v.prefix = base.Path + v.strip
 	}
 	if onOwnHost && strings.HasPrefix(r.URL.Path, ownPaths) {
-		err = p.logIn(w, r, v)
-	} else if err = p.admit(r, v); err == nil {
-		p.cfg.Reach(w, r, v.site.Sandbox, v.pass.Check, func(w http.ResponseWriter, r *http.Request) { p.forward(w, r, v) })
+		if err := p.logIn(w, r, v); err != nil {
+			p.cfg.Refuse(w, err)
+		}
+		return true
 	}
-	if err != nil {
+	if err := p.admit(r, v); err != nil {
 		p.cfg.Refuse(w, err)
+		return true
 	}
+	p.cfg.Reach(w, r, v.site.Sandbox, v.pass.Check, func(w http.ResponseWriter, r *http.Request) { p.forward(w, r, v) })
 	return true
 }
 

@@ -75,7 +75,8 @@ type (
 	}
 )
 
-// findSocket asks for exactly one. The netlink package's SocketGet compares only ports, which another program can copy.
+// findSocket asks the kernel for the socket with these two ends.
+// The netlink package's SocketGet compares only ports, which another program can copy.
 func findSocket(local, remote netip.AddrPort) (socket, bool) {
 	const anyState, anyCookie = 1<<32 - 1, 1<<64 - 1
 	query := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: anyState, ID: socketID{Cookie: anyCookie}}
@@ -108,7 +109,7 @@ func findSocket(local, remote netip.AddrPort) (socket, bool) {
 	return socket{cookie: reply.ID.Cookie, uid: reply.UID, inode: reply.Inode}, true
 }
 
-// executableOf is empty for a socket whose process can't be seen from here, as in another PID namespace.
+// executableOf returns the program that holds a socket. It is empty for one that can't be seen, as in another PID namespace.
 func executableOf(s socket) string {
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {

@@ -26,7 +26,8 @@ type trip struct {
 
 func newTransport(gate Gate, keep bool) *http.Transport {
 	return &http.Transport{
-		DisableKeepAlives: !keep, IdleConnTimeout: keptFor, MaxIdleConnsPerHost: maxKept, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
+		DisableKeepAlives: !keep, IdleConnTimeout: keptFor, MaxIdleConnsPerHost: maxKept,
+		DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			t := ctx.Value(tripKey{}).(trip)
 			// The library sends a request again if its kept connection ends, and that must not undo a stop.

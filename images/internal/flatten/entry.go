@@ -46,7 +46,7 @@ type attributes struct {
 	xattrs   map[string]string
 }
 
-// newEntry copies the strings that it keeps: the header's may be slices of a
+// newEntry checks a tar header. It copies the strings that it keeps: the header's may be slices of a
 // far larger PAX record, which the budget doesn't count.
 func newEntry(h *tar.Header) (entry, error) {
 	if h.Typeflag == tar.TypeXGlobalHeader {
@@ -73,11 +73,13 @@ func newEntry(h *tar.Header) (entry, error) {
 		}
 		n.kind, n.size = tar.TypeReg, h.Size
 	case tar.TypeLink:
-		if n.link, ok = confine(h.Linkname); !ok {
+		n.link, ok = confine(h.Linkname)
+		if !ok {
 			return entry{}, refuse("%.200q is a hard link to %.200q, which escapes the image's root", name, h.Linkname)
 		}
 	case tar.TypeSymlink:
-		if n.link = strings.Clone(h.Linkname); n.link == "" {
+		n.link = strings.Clone(h.Linkname)
+		if n.link == "" {
 			return entry{}, refuse("%.200q is a symbolic link with no target", name)
 		}
 	case tar.TypeChar, tar.TypeBlock:

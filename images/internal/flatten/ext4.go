@@ -20,7 +20,7 @@ const (
 	maxDiskSize = 128 << 30
 )
 
-// writeExt4 stores no data inline in inodes, because DAX maps only whole blocks.
+// writeExt4 writes a tree to f. It stores no data inline in inodes, because DAX maps only whole blocks.
 func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
 	// tar2ext4 panics at shapes that it can't lay out. No image may end the node.
 	defer func() {

@@ -53,7 +53,8 @@ func Write(ctx context.Context, path string, layers []Layer, limits Limits, writ
 	group.SetLimit(Parallel)
 	for i, layer := range layers {
 		group.Go(func() error {
-			return layer.blame(scans[i].read(groupCtx, layer, filepath.Dir(path), budget))
+			err := scans[i].read(groupCtx, layer, filepath.Dir(path), budget)
+			return layer.wrap(err)
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -65,11 +66,12 @@ func Write(ctx context.Context, path string, layers []Layer, limits Limits, writ
 	tree := newTree(budget)
 	for i, layer := range layers {
 		if err := tree.apply(ctx, scans[i].entries); err != nil {
-			return layer.blame(err)
+			return layer.wrap(err)
 		}
 		scans[i].entries = nil
 	}
-	return space.Explain(writeFile(ctx, path, tree))
+	err := writeFile(ctx, path, tree)
+	return space.Explain(err)
 }
 
 func writeFile(ctx context.Context, path string, tree *tree) error {
@@ -77,16 +79,27 @@ func writeFile(ctx context.Context, path string, tree *tree) error {
 	if err != nil {
 		return err
 	}
-	if err = writeExt4(ctx, f, tree); err == nil {
-		err = errors.Join(f.Chmod(0o444), f.Sync())
-	}
-	if err = errors.Join(err, f.Close()); err != nil {
+	err = fillFile(ctx, f, tree)
+	err = errors.Join(err, f.Close())
+	if err != nil {
 		_ = os.Remove(path)
 	}
 	return err
 }
 
-func (l Layer) blame(err error) error {
+// fillFile writes the root disk to f, and makes it read-only and durable.
+func fillFile(ctx context.Context, f *os.File, tree *tree) error {
+	if err := writeExt4(ctx, f, tree); err != nil {
+		return err
+	}
+	if err := f.Chmod(0o444); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// wrap names the layer in an error.
+func (l Layer) wrap(err error) error {
 	if err == nil {
 		return nil
 	}

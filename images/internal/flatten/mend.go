@@ -85,7 +85,8 @@ func (d *disk) sortXattrBlock(at int64) {
 	var entries [][]byte
 	for rest := d.read(at, blockSize)[xattrHeader:]; rest[0] != 0 || rest[1] != 0; {
 		size := xattrEntry + (int(rest[0])+3)&^3
-		entries, rest = append(entries, rest[:size]), rest[size:]
+		entries = append(entries, rest[:size])
+		rest = rest[size:]
 	}
 	slices.SortFunc(entries, func(a, b []byte) int {
 		return cmp.Or(cmp.Compare(a[1], b[1]), cmp.Compare(a[0], b[0]), bytes.Compare(a[xattrEntry:], b[xattrEntry:]))

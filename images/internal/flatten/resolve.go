@@ -39,7 +39,8 @@ func (t *tree) resolve(p string) ([]step, error) {
 			steps = append(steps, step{name, n})
 			continue
 		}
-		if links++; links > maxSymlinks {
+		links++
+		if links > maxSymlinks {
 			return nil, errors.New("its parents are a loop of symbolic links")
 		}
 		if err := t.budget.spendSteps(strings.Count(n.link, "/") + 1); err != nil {

@@ -140,7 +140,8 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, m.err
 	}
 	n, err := m.r.Read(p)
-	if m.err = m.count(n); m.err != nil {
+	m.err = m.count(n)
+	if m.err != nil {
 		return 0, m.err
 	}
 	if err != nil && err != io.EOF {

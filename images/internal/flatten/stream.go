@@ -55,13 +55,15 @@ func (s *stream) advance() error {
 		return io.EOF
 	}
 	if n.writtenAs != "" {
-		return tar.NewWriter(&s.header).WriteHeader(&tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: n.writtenAs, Format: tar.FormatPAX})
+		link := &tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: n.writtenAs, Format: tar.FormatPAX}
+		return tar.NewWriter(&s.header).WriteHeader(link)
 	}
 	if n.linked {
 		n.writtenAs = name
 	}
 	if n.size > 0 {
-		s.content, s.padding = io.NewSectionReader(n.spool, n.offset, n.size), int(-n.size&(tarBlock-1))
+		s.content = io.NewSectionReader(n.spool, n.offset, n.size)
+		s.padding = int(-n.size & (tarBlock - 1))
 	}
 	s.manyXattrs = s.manyXattrs || len(n.xattrs) > 1
 	mtime := diskTime(n.mtime)
@@ -92,7 +94,10 @@ func (t *tree) all() iter.Seq2[string, *inode] {
 func (n *inode) walk(prefix string, yield func(string, *inode) bool) bool {
 	for _, name := range slices.Sorted(maps.Keys(n.children)) {
 		c := n.children[name]
-		if !yield(prefix+name, c.inode) || c.kind == tar.TypeDir && !c.walk(prefix+name+"/", yield) {
+		if !yield(prefix+name, c.inode) {
+			return false
+		}
+		if c.kind == tar.TypeDir && !c.walk(prefix+name+"/", yield) {
 			return false
 		}
 	}

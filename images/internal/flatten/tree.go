@@ -127,7 +127,8 @@ func (t *tree) makeParents(parent, name string, mtime int64) (*inode, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, length := t.root, len(name)
+	dir := t.root
+	length := len(name)
 	for _, s := range steps {
 		if s.inode == nil {
 			if err := t.budget.spendEntry(len(s.name)); err != nil {
@@ -142,7 +143,8 @@ func (t *tree) makeParents(parent, name string, mtime int64) (*inode, error) {
 			return nil, errParentNotDir
 		}
 		dir.children[s.name] = child{s.inode, t.layer}
-		dir, length = s.inode, length+len(s.name)+1
+		dir = s.inode
+		length += len(s.name) + 1
 	}
 	if len(name) > maxName || length > maxPath {
 		return nil, errTooLong

@@ -87,7 +87,8 @@ func validACL(acl string) bool {
 		if tag&(tag-1) != 0 || tag > aclOther || tag < last || tag == last && !repeats {
 			return false
 		}
-		seen, last = seen|tag, tag
+		seen |= tag
+		last = tag
 	}
 	const required = aclOwner | aclOwningGroup | aclOther
 	return seen == 0 || seen == required || seen&(required|aclMask) == required|aclMask

@@ -60,7 +60,8 @@ type writer struct {
 }
 
 func (w *writer) Write(p []byte) (int, error) {
-	if w.unchecked += len(p); w.unchecked >= checkEvery {
+	w.unchecked += len(p)
+	if w.unchecked >= checkEvery {
 		w.unchecked = 0
 		if err := Check(w.dir, int64(len(p))); err != nil {
 			return 0, err

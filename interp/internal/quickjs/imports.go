@@ -20,7 +20,10 @@ const (
 
 // imports is all that the module can reach. Each takes its arguments from the stack, and leaves its result there.
 var imports = map[string]func(*Machine, []uint64){
-	"host_interrupt":         func(m *Machine, s []uint64) { m.tick(); s[0] = 0 },
+	"host_interrupt": func(m *Machine, s []uint64) {
+		m.tick()
+		s[0] = 0
+	},
 	"host_call":              (*Machine).hostCall,
 	"host_promise_rejection": (*Machine).rejection,
 	// The time zone is UTC, and there are no modules and no files.

@@ -54,7 +54,8 @@ func (m *Machine) Close() { _ = m.module.Close(context.Background()) }
 func (m *Machine) call(name string, args ...uint64) uint64 {
 	var f *function
 	if idle := m.idle[name]; len(idle) > 0 {
-		f, m.idle[name] = idle[len(idle)-1], idle[:len(idle)-1]
+		f = idle[len(idle)-1]
+		m.idle[name] = idle[:len(idle)-1]
 	} else {
 		f = &function{Function: m.module.ExportedFunction(name)}
 	}
@@ -92,5 +93,6 @@ func (m *Machine) guard(work func()) (err error) {
 }
 
 func (m *Machine) findContext() {
-	m.runtime, m.context = m.address("qjs_get_runtime_ptr"), m.address("qjs_get_context_ptr")
+	m.runtime = m.address("qjs_get_runtime_ptr")
+	m.context = m.address("qjs_get_context_ptr")
 }

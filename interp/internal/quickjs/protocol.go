@@ -116,7 +116,8 @@ func (m *Machine) Settle(id string, fulfilled bool, json string) error {
 func (m *Machine) Drain() error {
 	return m.guard(func() {
 		for {
-			switch ran := int32(m.call("JS_ExecutePendingJob", m.runtime, scratch)); {
+			ran := int32(m.call("JS_ExecutePendingJob", m.runtime, scratch))
+			switch {
 			case ran == 0:
 				return
 			case ran < 0:
@@ -142,7 +143,8 @@ func (m *Machine) tick() {
 func (m *Machine) hostCall(stack []uint64) {
 	m.tick()
 	arg := func(i uint32) value { return value(m.get64(m.get32(uint32(stack[4]) + 4*i))) }
-	message, reply := Message(int32(arg(0))), ""
+	message := Message(int32(arg(0)))
+	var reply string
 	m.read(arg(1), func(text []byte) { reply = m.Host.Receive(message, text) })
 	m.tick()
 	size := copy(m.view(scratch, scratchEnd-scratch), reply)
@@ -153,7 +155,8 @@ func (m *Machine) hostCall(stack []uint64) {
 func (m *Machine) rejection(stack []uint64) {
 	promise, reason, handled := uint32(stack[0]), uint32(stack[1]), int(int32(stack[2]))
 	// This throws when the stack is full.
-	if m.apply(m.dispatch, integer(requestTrack), value(m.get64(promise)), value(m.get64(reason)), integer(handled)).thrown() {
+	result := m.apply(m.dispatch, integer(requestTrack), value(m.get64(promise)), value(m.get64(reason)), integer(handled))
+	if result.thrown() {
 		m.free(m.exception())
 	}
 	m.call("qjs_free_value", uint64(promise))

@@ -2,7 +2,6 @@ package quickjs
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -30,13 +29,20 @@ func rewrite(module []byte) ([]byte, error) {
 		return nil, err
 	}
 	interpret := &m.Functions[funcInterpret]
-	err = errors.Join(dropTracing(interpret), foldDispatch(m, interpret))
+	if err := dropTracing(interpret); err != nil {
+		return nil, err
+	}
+	if err := foldDispatch(m, interpret); err != nil {
+		return nil, err
+	}
 	shortenFree(&m.Functions[funcFreeValue])
 	m.Inline(inlineMost)
 	// These two add calls that must stay calls.
-	err = errors.Join(err, clearRegisters(interpret))
+	if err := clearRegisters(interpret); err != nil {
+		return nil, err
+	}
 	meter.Apply(m, funcTick)
-	return m.Encode(), err
+	return m.Encode(), nil
 }
 
 func expect(what string, found, want int) error {
@@ -73,7 +79,8 @@ func foldDispatch(m *wasm.Module, interpret *wasm.Function) error {
 	lookUp := wasm.Code{wasm.Const(2), wasm.ShiftLeft.With(), wasm.Load.With(2, table), wasm.Const(firstEntry), wasm.Sub.With()}
 	branch := interpret.Code[slices.IndexFunc(interpret.Code, func(i wasm.Instruction) bool { return i.Opcode() == wasm.BranchTable })]
 	// A branch has a count, that many labels, and the label for all else.
-	labels, folded := branch.Immediates()[1:], []uint32{bytecodes - 1}
+	labels := branch.Immediates()[1:]
+	folded := []uint32{bytecodes - 1}
 	for entry := range slices.Chunk(m.Memory(table, 4*bytecodes), 4) {
 		folded = append(folded, labels[min(binary.LittleEndian.Uint32(entry)-firstEntry, uint32(len(labels)-1))])
 	}
@@ -85,7 +92,9 @@ func foldDispatch(m *wasm.Module, interpret *wasm.Function) error {
 // shortenFree has JS_FreeValue call JS_FreeValueRT only for a last reference. It is still small enough to inline.
 func shortenFree(free *wasm.Function) {
 	const firstCounted = -9 << 32
-	v, address, references := wasm.LocalGet.With(1), free.AddLocal(wasm.I32), free.AddLocal(wasm.I32)
+	v := wasm.LocalGet.With(1)
+	address := free.AddLocal(wasm.I32)
+	references := free.AddLocal(wasm.I32)
 	free.Code = slices.Concat(wasm.Code{
 		v, wasm.Const64(firstCounted), wasm.AtLeastUnsigned64.With(), wasm.If.With(wasm.NoResult),
 		v, wasm.Wrap64.With(), wasm.Const(4), wasm.Sub.With(), wasm.LocalTee.With(address),

@@ -24,7 +24,8 @@ func (m *Machine) withText(text string, use func(address uint64)) {
 		panic(ErrMemory)
 	}
 	to := m.view(uint32(address), uint32(len(text))+1)
-	to[copy(to, text)] = 0
+	n := copy(to, text)
+	to[n] = 0
 	use(address)
 	m.call("free", address)
 }

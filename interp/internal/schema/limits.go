@@ -125,7 +125,8 @@ func (s *scan) addPart() error {
 		return fmt.Errorf("it has more than the limit of %d objects and booleans; put what repeats in $defs", maxParts)
 	}
 	if s.parts > maxTotalParts {
-		return fmt.Errorf("with it, the tools' schemas have more than the limit of %d objects and booleans; grant fewer tools", maxTotalParts)
+		return fmt.Errorf("with it, the tools' schemas have more than the limit of %d objects and booleans; grant fewer tools",
+			maxTotalParts)
 	}
 	return nil
 }
@@ -179,7 +180,8 @@ func programSize(re *syntax.Regexp) int {
 }
 
 var (
-	errLoop      = errors.New("a reference in it leads back to itself with no property or item between, so a check would never end; remove it")
+	errLoop = errors.New(
+		"a reference in it leads back to itself with no property or item between, so a check would never end; remove it")
 	errExpansion = fmt.Errorf("its references have one value checked against more than the limit of %d subschemas; use fewer", maxExpansion)
 )
 

@@ -47,10 +47,11 @@ func Compile(text []byte) (*Schema, error) {
 	}
 	// A vocabulary is shown every subschema.
 	var parts []*jsonschema.Schema
-	compiled, err := compile(document, &jsonschema.Vocabulary{URL: location + "/steps", Compile: func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
+	collect := func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
 		parts = append(parts, ctx.Enqueue(nil))
 		return nil, nil
-	}})
+	}
+	compiled, err := compile(document, &jsonschema.Vocabulary{URL: location + "/steps", Compile: collect})
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +65,8 @@ func Compile(text []byte) (*Schema, error) {
 func compile(document any, vocabulary *jsonschema.Vocabulary) (*jsonschema.Schema, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
-	if compiler.UseLoader(noLoader{}); vocabulary != nil {
+	compiler.UseLoader(noLoader{})
+	if vocabulary != nil {
 		compiler.AssertVocabs()
 		compiler.RegisterVocabulary(vocabulary)
 	}
@@ -85,9 +87,11 @@ type stop struct{ error }
 func (s *Schema) count(part *jsonschema.Schema) {
 	own := cmp.Or(part.Format, &jsonschema.Format{Validate: func(any) error { return nil }})
 	part.Format = &jsonschema.Format{Name: own.Name, Validate: func(value any) error {
-		if s.steps++; s.steps > maxSteps {
+		s.steps++
+		if s.steps > maxSteps {
 			panic(stop{errTooComplex})
-		} else if s.steps%1024 == 0 {
+		}
+		if s.steps%1024 == 0 {
 			if err := s.tick(); err != nil {
 				panic(stop{err})
 			}
@@ -112,12 +116,14 @@ func (s *Schema) Check(text []byte, tick func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			stopped, ours := cause.(stop)
-			if err = stopped.error; !ours {
+			if !ours {
 				panic(cause)
 			}
+			err = stopped.error
 		}
 	}()
-	s.steps, s.tick = 0, tick
+	s.steps = 0
+	s.tick = tick
 	return brief(s.compiled.Validate(value))
 }
 

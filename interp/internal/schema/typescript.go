@@ -35,7 +35,8 @@ func Key(name string) string {
 
 // Comment returns text as the lines of a comment, or nothing if there is none.
 func Comment(text, indent string) string {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return ""
 	}
 	return indent + "/** " + strings.NewReplacer("*/", `*\/`, "\n", "\n"+indent+"    ").Replace(text) + " */\n"
@@ -58,7 +59,8 @@ func (p *printer) spend(text string) string {
 }
 
 func (p *printer) typeOf(s *jsonschema.Schema, indent string) string {
-	if p.budget -= len(unknown) + len(indent); s == nil || p.budget < 0 || slices.Contains(p.within, s) {
+	p.budget -= len(unknown) + len(indent)
+	if s == nil || p.budget < 0 || slices.Contains(p.within, s) {
 		return unknown
 	}
 	p.within = append(p.within, s)

@@ -17,12 +17,14 @@ type decoder struct {
 
 // Decode reads the binary format.
 func Decode(module []byte) (*Module, error) {
-	r, d := &reader{data: string(module)}, &decoder{}
+	r := &reader{data: string(module)}
+	d := &decoder{}
 	if r.take(uint32(len(header))) != header {
 		return nil, errors.New("it is not a WebAssembly module")
 	}
 	for r.more() {
-		s := section{r.byte(), r.sized()}
+		id := r.byte()
+		s := section{id, r.sized()}
 		content := &reader{data: s.content, err: r.err}
 		d.section(s.id, content)
 		if content.err != nil {
@@ -41,11 +43,15 @@ func (d *decoder) section(id byte, r *reader) {
 	case sectionTypes:
 		r.each(func() {
 			r.byte()
-			d.types = append(d.types, Function{params: r.sized(), results: r.sized()})
+			params := r.sized()
+			results := r.sized()
+			d.types = append(d.types, Function{params: params, results: results})
 		})
 	case sectionImports:
 		r.each(func() {
-			if module, name, kind := r.sized(), r.sized(), r.byte(); kind != 0 {
+			module := r.sized()
+			name := r.sized()
+			if kind := r.byte(); kind != 0 {
 				r.fail(fmt.Errorf("the import %s.%s is not a function", module, name))
 			}
 			d.declare(r)
@@ -67,7 +73,9 @@ func (d *decoder) section(id byte, r *reader) {
 		}
 	case sectionData:
 		r.each(func() {
-			if kind, op := r.byte(), Opcode(r.byte()); kind != 0 || op != opConst {
+			kind := r.byte()
+			op := Opcode(r.byte())
+			if kind != 0 || op != opConst {
 				r.fail(errors.New("some data has no fixed address"))
 			}
 			address := r.number()
@@ -87,7 +95,9 @@ func (d *decoder) declare(r *reader) {
 
 func (d *decoder) body(f *Function, r *reader) {
 	r.each(func() {
-		if count, kind := int(r.number()), r.byte(); zeros[kind] == "" || len(f.Locals)+count > maxLocals {
+		count := int(r.number())
+		kind := r.byte()
+		if zeros[kind] == "" || len(f.Locals)+count > maxLocals {
 			r.fail(errors.New("a function has too many locals, or one that isn't a number"))
 		} else {
 			f.Locals = append(f.Locals, bytes.Repeat([]byte{kind}, count)...)
@@ -96,7 +106,8 @@ func (d *decoder) body(f *Function, r *reader) {
 	// Few instructions are shorter than two bytes.
 	f.Code = make(Code, 0, len(r.data)/2)
 	for r.more() {
-		switch i := r.instruction(); {
+		i := r.instruction()
+		switch {
 		case i.usesLocal() && int(i.index()) >= len(f.params)+len(f.Locals):
 			r.fail(fmt.Errorf("there is no local %d", i.index()))
 		case i.Opcode() == Call && int(i.index()) >= len(d.Functions):

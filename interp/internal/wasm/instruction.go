@@ -114,9 +114,12 @@ func (c Code) Replace(old, with Code) (out Code, count int) {
 	out = make(Code, 0, len(c))
 	for len(c) > 0 {
 		if len(c) >= len(old) && slices.Equal(c[:len(old)], old) {
-			out, c, count = append(out, with...), c[len(old):], count+1
+			out = append(out, with...)
+			c = c[len(old):]
+			count++
 		} else {
-			out, c = append(out, c[0]), c[1:]
+			out = append(out, c[0])
+			c = c[1:]
 		}
 	}
 	return out, count

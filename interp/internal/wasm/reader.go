@@ -14,7 +14,8 @@ type reader struct {
 
 func (r *reader) fail(err error) {
 	if err != nil && r.err == nil {
-		r.data, r.err = "", err
+		r.data = ""
+		r.err = err
 	}
 }
 
@@ -25,7 +26,8 @@ func (r *reader) take(count uint32) (taken string) {
 		r.fail(io.ErrUnexpectedEOF)
 		return ""
 	}
-	taken, r.data = r.data[:count], r.data[count:]
+	taken = r.data[:count]
+	r.data = r.data[count:]
 	return taken
 }
 
@@ -39,7 +41,8 @@ func (r *reader) byte() byte {
 func (r *reader) number() (n uint32) {
 	for shift := 0; shift < 32; shift += 7 {
 		b := r.byte()
-		if n |= uint32(b&0x7f) << shift; b < 0x80 {
+		n |= uint32(b&0x7f) << shift
+		if b < 0x80 {
 			return n
 		}
 	}
@@ -67,7 +70,8 @@ func (r *reader) skipNumbers(count uint32) {
 // instruction knows those that a C compiler emits without SIMD, threads or exceptions.
 func (r *reader) instruction() Instruction {
 	before := r.data
-	switch op := Opcode(r.byte()); {
+	op := Opcode(r.byte())
+	switch {
 	case op <= 0x01, op == Else, op == End, op == Return, op == Drop, op == 0x1b, op >= 0x45 && op <= 0xc4:
 	case op <= If, op == Branch, op == BranchIf, op == Call, op >= LocalGet && op <= GlobalSet, op >= 0x3f && op <= opConst64:
 		r.skipNumbers(1)
@@ -80,15 +84,26 @@ func (r *reader) instruction() Instruction {
 	case op == opFloat64:
 		r.take(8)
 	case op == opMisc:
-		switch misc := r.byte(); {
-		case misc <= 7:
-		case misc == MemoryCopy[1] && r.take(2) == string(MemoryCopy[2:]):
-		case misc == MemoryFill[1] && r.take(1) == string(MemoryFill[2:]):
-		default:
-			r.fail(fmt.Errorf("unknown instruction %#x %d", op, misc))
-		}
+		r.skipMisc()
 	default:
 		r.fail(fmt.Errorf("unknown instruction %#x", op))
 	}
 	return Instruction(before[:len(before)-len(r.data)])
+}
+
+// skipMisc skips the rest of an instruction that begins with opMisc.
+func (r *reader) skipMisc() {
+	var known bool
+	misc := r.byte()
+	switch misc {
+	case MemoryCopy[1]:
+		known = r.take(2) == string(MemoryCopy[2:])
+	case MemoryFill[1]:
+		known = r.take(1) == string(MemoryFill[2:])
+	default:
+		known = misc <= 7
+	}
+	if !known {
+		r.fail(fmt.Errorf("unknown instruction %#x %d", opMisc, misc))
+	}
 }

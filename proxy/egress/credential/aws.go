@@ -166,7 +166,8 @@ func unchunk(r *http.Request) error {
 	if err != nil || size < 0 || r.Body == nil {
 		return errors.New("a body in signed chunks needs X-Amz-Decoded-Content-Length")
 	}
-	r.ContentLength, r.TransferEncoding = size, nil
+	r.ContentLength = size
+	r.TransferEncoding = nil
 	r.Body = struct {
 		io.Reader
 		io.Closer
@@ -174,7 +175,8 @@ func unchunk(r *http.Request) error {
 	if size == 0 {
 		r.Body = http.NoBody
 	}
-	codings := slices.DeleteFunc(strings.Split(r.Header.Get("Content-Encoding"), ","), func(c string) bool { return c == "" || strings.TrimSpace(c) == "aws-chunked" })
+	codings := strings.Split(r.Header.Get("Content-Encoding"), ",")
+	codings = slices.DeleteFunc(codings, func(c string) bool { return c == "" || strings.TrimSpace(c) == "aws-chunked" })
 	for _, name := range []string{"Content-Encoding", "X-Amz-Decoded-Content-Length", "X-Amz-Trailer", "X-Amz-Sdk-Checksum-Algorithm"} {
 		r.Header.Del(name)
 	}

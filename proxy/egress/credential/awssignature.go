@@ -42,7 +42,8 @@ func awsSignatures(header http.Header, query url.Values) []awsSignature {
 		signature := awsSignature{algorithm: query.Get("X-Amz-Algorithm"), headers: headerNames(query.Get("X-Amz-SignedHeaders"))}
 		signature.keyID, signature.credentialScope, _ = strings.Cut(credential, "/")
 		signature.parameters = []string{
-			"X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders", "X-Amz-Signature", "X-Amz-Security-Token",
+			"X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires",
+			"X-Amz-SignedHeaders", "X-Amz-Signature", "X-Amz-Security-Token",
 		}
 		found = append(found, signature)
 	}

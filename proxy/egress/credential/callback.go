@@ -30,7 +30,8 @@ var ordinary = []string{"Accept", "Accept-Language", "Content-Type", "User-Agent
 
 func (f fetched) setOn(h http.Header, done *Injection) {
 	for name, value := range f.headers {
-		if h.Set(name, value); !slices.Contains(ordinary, http.CanonicalHeaderKey(name)) {
+		h.Set(name, value)
+		if !slices.Contains(ordinary, http.CanonicalHeaderKey(name)) {
 			done.Sent = append(done.Sent, value)
 		}
 	}
@@ -43,12 +44,16 @@ func (in *Injector) callBack(r Request, index int, done *Injection) (err error) 
 	}}
 	ask := func(ctx context.Context) (fetched, error) { return in.ask(ctx, callback, question) }
 	var f fetched
-	if !callback.FullRequest {
-		f, err = in.cached(r.Context(), fmt.Sprint("callback ", index, " ", r.Target), ask)
-	} else if question["request"], err = describe(r); err == nil {
+	if callback.FullRequest {
+		question["request"], err = describe(r)
+		if err != nil {
+			return err
+		}
 		ctx, cancel := context.WithTimeout(r.Context(), fetchWait)
 		defer cancel()
 		f, err = ask(ctx)
+	} else {
+		f, err = in.cached(r.Context(), fmt.Sprint("callback ", index, " ", r.Target), ask)
 	}
 	f.setOn(r.Header, done)
 	return err
@@ -62,11 +67,12 @@ func describe(r Request) (_ map[string]any, err error) {
 	}
 	return map[string]any{
 		"method": r.Method, "url": r.URL.Scheme + "://" + r.Host + r.URL.RequestURI(), "scheme": r.URL.Scheme, "host": r.Target.Host,
-		"path": r.URL.EscapedPath(), "query": r.URL.RawQuery, "headers": r.Header, "body_base64": append([]byte{}, body...), "body_truncated": !whole,
+		"path": r.URL.EscapedPath(), "query": r.URL.RawQuery, "headers": r.Header,
+		"body_base64": append([]byte{}, body...), "body_truncated": !whole,
 	}, err
 }
 
-// ask returns errors that a guest may read: none has the URL, which can hold a token, or the answer.
+// ask calls a callback. A guest may read its errors, so none has the URL, which can hold a token, or the answer.
 func (in *Injector) ask(ctx context.Context, callback warren.ProxyCallback, question any) (fetched, error) {
 	body, err := json.Marshal(question)
 	if err != nil {
@@ -76,7 +82,8 @@ func (in *Injector) ask(ctx context.Context, callback warren.ProxyCallback, ques
 	if err != nil {
 		return fetched{}, errors.New("its URL is malformed")
 	}
-	if err := in.setHeaders(req.Header, warren.ProxyRule{Headers: callback.RequestHeaders}, callbackHost(callback), &Injection{}); err != nil {
+	rule := warren.ProxyRule{Headers: callback.RequestHeaders}
+	if err := in.setHeaders(req.Header, rule, callbackHost(callback), &Injection{}); err != nil {
 		return fetched{}, err
 	}
 	signature, err := in.cfg.Sign(callback.URL, body)
@@ -89,7 +96,8 @@ func (in *Injector) ask(ctx context.Context, callback warren.ProxyCallback, ques
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		// Flattened, a refusal of the callback's address doesn't pass for one of the guest's request.
 		return fetched{}, errors.New("it can't be reached: " + failed.Err.Error())
-	} else if err != nil {
+	}
+	if err != nil {
 		return fetched{}, err
 	}
 	defer resp.Body.Close()
@@ -99,7 +107,8 @@ func (in *Injector) ask(ctx context.Context, callback warren.ProxyCallback, ques
 	var answer struct {
 		Headers map[string]string `json:"headers"`
 	}
-	if data, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer)); err != nil || json.Unmarshal(data, &answer) != nil || answer.Headers == nil {
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	if err != nil || json.Unmarshal(data, &answer) != nil || answer.Headers == nil {
 		return fetched{}, fmt.Errorf(`its answer is not JSON like {"headers": {"name": "value"}}, of up to %d KiB`, maxAnswer>>10)
 	}
 	for name, value := range answer.Headers {

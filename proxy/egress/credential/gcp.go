@@ -38,7 +38,8 @@ func parseAccount(text string, scopes []string) (*jwt.Config, error) {
 	if json.Unmarshal([]byte(text), &key) != nil || key.Type != "service_account" || key.Email == "" || key.Key == "" {
 		return nil, errors.New("it is not the JSON key of a service account")
 	}
-	if key.URL = cmp.Or(key.URL, googleTokenURL); !confidential(key.URL) {
+	key.URL = cmp.Or(key.URL, googleTokenURL)
+	if !confidential(key.URL) {
 		return nil, errors.New("the key's token_uri is not an https URL")
 	}
 	if len(scopes) == 0 {
@@ -85,8 +86,8 @@ func (in *Injector) addGCPToken(r Request, auth *warren.GCPAuth, done *Injection
 		return nil
 	}
 	text, err := in.resolve(auth.ServiceAccountJSON, r.Target.Host, done)
-	// The key itself is never sent.
-	if done.Sent = nil; err != nil {
+	done.Sent = nil // The key itself is never sent.
+	if err != nil {
 		return err
 	}
 	key := fmt.Sprintf("gcp %x %q", sha256.Sum256([]byte(text)), auth.Scopes)
@@ -96,12 +97,13 @@ func (in *Injector) addGCPToken(r Request, auth *warren.GCPAuth, done *Injection
 			return fetched{}, err
 		}
 		client := *in.cfg.Client
-		client.Transport = within{ctx, client.Transport}
+		client.Transport = contextTransport{ctx, client.Transport}
 		token, err := account.TokenSource(context.WithValue(ctx, oauth2.HTTPClient, &client)).Token()
 		// A refusal may quote the assertion, which is as good as a token.
 		if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 			return fetched{}, fmt.Errorf("the token server answered %d; check the key and the scopes", refused.Response.StatusCode)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fetched{}, fmt.Errorf("get a token: %.300s", err.Error())
 		}
 		if token.AccessToken == "" {
@@ -113,12 +115,12 @@ func (in *Injector) addGCPToken(r Request, auth *warren.GCPAuth, done *Injection
 	return err
 }
 
-// within gives requests a context, which the library doesn't.
-type within struct {
+// contextTransport gives requests a context, which the library doesn't.
+type contextTransport struct {
 	ctx  context.Context
 	next http.RoundTripper
 }
 
-func (w within) RoundTrip(r *http.Request) (*http.Response, error) {
+func (w contextTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return w.next.RoundTrip(r.WithContext(w.ctx))
 }

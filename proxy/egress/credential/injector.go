@@ -54,7 +54,7 @@ func (in *Injector) callbackFor(t policy.Target) int {
 	return slices.IndexFunc(in.cfg.Callbacks, func(c warren.ProxyCallback) bool { return policy.Covers(c.MatchHosts, t.Host) })
 }
 
-// Request is one that is about to be sent.
+// Request is a guest's request that is about to be sent.
 type Request struct {
 	*http.Request
 	// Target is the host whose certificate will be verified.
@@ -65,13 +65,13 @@ type Request struct {
 
 // Injection is what was added to a request.
 type Injection struct {
-	// Rule is empty if nothing was.
+	// Rule names the rule that applied. It is empty if nothing was added.
 	Rule string
 	// Secrets names the stored ones that were used.
 	Secrets []string
 	// Sent has every text that the guest must not get back.
 	Sent []string
-	// Fleeting is one more, which is good for this request alone.
+	// Fleeting is one more such text, which is good for this request alone.
 	Fleeting string
 	// Embedded is one of Sent that opens nothing alone, and may be encoded in a token that the answer issues.
 	Embedded string
@@ -86,13 +86,17 @@ type Injection struct {
 func (in *Injector) Inject(r Request) (done Injection, err error) {
 	secure := r.URL.Scheme == "https"
 	for _, rule := range in.cfg.Rules {
-		switch {
-		case !matches(rule, r.Target, r.Request), !secure && rule.Type == warren.RuleHeaders && !fitsPlainHTTP(rule):
+		if !matches(rule, r.Target, r.Request) {
 			continue
-		case !secure && rule.Type != warren.RuleHeaders:
+		}
+		if !secure && rule.Type != warren.RuleHeaders {
 			return done, policy.Refuse(rule.Name, "credentials go only over TLS; use https://%s", r.Target.Host)
 		}
-		switch done.Rule = rule.Name; rule.Type {
+		if !secure && !fitsPlainHTTP(rule) {
+			continue
+		}
+		done.Rule = rule.Name
+		switch rule.Type {
 		case warren.RuleAWS:
 			err = in.signForAWS(r, rule.AWS, &done)
 		case warren.RuleGCP:
@@ -119,11 +123,14 @@ func (in *Injector) Inject(r Request) (done Injection, err error) {
 func (in *Injector) Secrets(t policy.Target) []string {
 	var would Injection
 	for _, rule := range in.cfg.Rules {
+		if !covers(rule, t) {
+			continue
+		}
 		// What can't be resolved can't be sent.
-		if covers(rule, t) && rule.AWS != nil {
+		if rule.AWS != nil {
 			_, _ = in.resolve(rule.AWS.AccessKeyID, t.Host, &would)
 			_, _ = in.resolve(rule.AWS.SecretAccessKey, t.Host, &would)
-		} else if covers(rule, t) {
+		} else {
 			_ = in.setHeaders(http.Header{}, rule, t.Host, &would)
 		}
 	}
@@ -133,7 +140,8 @@ func (in *Injector) Secrets(t policy.Target) []string {
 // resolve returns the text of a value that is to be sent to a host.
 func (in *Injector) resolve(v warren.ProxyValue, host string, done *Injection) (text string, err error) {
 	if v.Type == warren.Opaque {
-		if done.Sent = append(done.Sent, v.Value); v.Value == "" {
+		done.Sent = append(done.Sent, v.Value)
+		if v.Value == "" {
 			err = errors.New("an opaque value can no longer be unsealed; set proxy_config again")
 		}
 	}

@@ -20,7 +20,7 @@ func validPathPattern(pattern string) bool {
 	return len(pattern) <= 2048 && pathPattern.MatchString(pattern)
 }
 
-// matchesPath takes a path as it is sent.
+// matchesPath reports whether a path, escaped as it is sent, matches one of the patterns.
 func matchesPath(patterns []string, path string) bool {
 	return len(patterns) == 0 || !ambiguous.MatchString(path) && slices.ContainsFunc(patterns, func(pattern string) bool {
 		if ending, ok := strings.CutPrefix(pattern, "*/"); ok {
@@ -42,7 +42,8 @@ func matches(r warren.ProxyRule, t policy.Target, req *http.Request) bool {
 		return false
 	}
 	for _, line := range r.MatchHeaders {
-		if name, value, _ := strings.Cut(line, ":"); !slices.Contains(req.Header.Values(name), strings.TrimSpace(value)) {
+		name, value, _ := strings.Cut(line, ":")
+		if !slices.Contains(req.Header.Values(name), strings.TrimSpace(value)) {
 			return false
 		}
 	}
@@ -51,5 +52,6 @@ func matches(r warren.ProxyRule, t policy.Target, req *http.Request) bool {
 
 // fitsPlainHTTP reports whether a rule that sets headers may apply without TLS.
 func fitsPlainHTTP(r warren.ProxyRule) bool {
-	return r.MatchScheme == "" && r.BasicAuth == nil && !slices.ContainsFunc(r.Headers, func(h warren.ProxyHeader) bool { return h.Type != warren.Plaintext })
+	isSecret := func(h warren.ProxyHeader) bool { return h.Type != warren.Plaintext }
+	return r.MatchScheme == "" && r.BasicAuth == nil && !slices.ContainsFunc(r.Headers, isSecret)
 }

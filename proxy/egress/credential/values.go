@@ -45,7 +45,13 @@ func Slots(c *warren.ProxyConfig) iter.Seq[Slot] {
 	var slots []Slot
 	for i, r := range c.Rules {
 		add := func(field, key string, v *warren.ProxyValue) {
-			slots = append(slots, Slot{v, fmt.Sprintf("proxy_config.rules.%d.%s", i, field), fmt.Sprintf("rule %q %s", r.Name, key), hostsOf(r), enabled(r)})
+			slots = append(slots, Slot{
+				ProxyValue: v,
+				Field:      fmt.Sprintf("proxy_config.rules.%d.%s", i, field),
+				Key:        fmt.Sprintf("rule %q %s", r.Name, key),
+				Hosts:      hostsOf(r),
+				Enabled:    enabled(r),
+			})
 		}
 		for j, h := range r.Headers {
 			add(fmt.Sprint("headers.", j), "header "+strings.ToLower(h.Name), &r.Headers[j].ProxyValue)
@@ -62,11 +68,14 @@ func Slots(c *warren.ProxyConfig) iter.Seq[Slot] {
 		}
 	}
 	for i, callback := range c.Callbacks {
+		hosts := strings.Join(callback.MatchHosts, ",")
 		for j, h := range callback.RequestHeaders {
 			slots = append(slots, Slot{
-				ProxyValue: &callback.RequestHeaders[j].ProxyValue, Field: fmt.Sprintf("proxy_config.callbacks.%d.request_headers.%d", i, j),
-				Key:   fmt.Sprintf("callback %q for %s header %s", callback.URL, strings.Join(callback.MatchHosts, ","), strings.ToLower(h.Name)),
-				Hosts: []string{callbackHost(callback)}, Enabled: true,
+				ProxyValue: &callback.RequestHeaders[j].ProxyValue,
+				Field:      fmt.Sprintf("proxy_config.callbacks.%d.request_headers.%d", i, j),
+				Key:        fmt.Sprintf("callback %q for %s header %s", callback.URL, hosts, strings.ToLower(h.Name)),
+				Hosts:      []string{callbackHost(callback)},
+				Enabled:    true,
 			})
 		}
 	}
@@ -120,9 +129,12 @@ func Environment(c *warren.ProxyConfig) (under, over map[string]string) {
 		if !enabled(r) {
 			continue
 		}
-		switch maps.Copy(under, r.EnvVars); r.Type {
+		maps.Copy(under, r.EnvVars)
+		switch r.Type {
 		case warren.RuleAWS:
-			over["AWS_ACCESS_KEY_ID"], over["AWS_SECRET_ACCESS_KEY"], over["AWS_EC2_METADATA_DISABLED"] = placeholderKeyID, placeholder, "true"
+			over["AWS_ACCESS_KEY_ID"] = placeholderKeyID
+			over["AWS_SECRET_ACCESS_KEY"] = placeholder
+			over["AWS_EC2_METADATA_DISABLED"] = "true"
 		case warren.RuleGCP:
 			over["CLOUDSDK_AUTH_ACCESS_TOKEN"] = placeholder
 		}

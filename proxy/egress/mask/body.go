@@ -25,9 +25,9 @@ type Body struct {
 	coding  string
 	budget  Budget
 
-	// settling says that the answer's head waits, and patience how much longer it may wait for the server.
+	// settling says that the answer's head waits, and waitLeft how much longer it may wait for the server.
 	settling bool
-	patience time.Duration
+	waitLeft time.Duration
 	// fixed says that the head has promised the body as it is.
 	fixed, rewritten bool
 
@@ -51,7 +51,8 @@ func IsGzip(coding string) bool { return coding == "gzip" || coding == "x-gzip" 
 // It reports whether the body has a new length. It then has no coding, unless that was gzip.
 // Otherwise a secret that turns up later in a compressed body is an [ErrCompressedSecret].
 func (b *Body) Settle() (rewritten bool, err error) {
-	b.settling, b.patience = true, settleWait
+	b.settling = true
+	b.waitLeft = settleWait
 	if b.comesInTime() && b.compressed() {
 		b.begin()
 		b.masked.ready, b.masked.err = b.masked.produce(nil)
@@ -65,8 +66,8 @@ func (b *Body) Settle() (rewritten bool, err error) {
 
 func (b *Body) comesInTime() bool {
 	start := time.Now()
-	came := b.patience > 0 && b.source.wait(b.patience)
-	b.patience -= time.Since(start)
+	came := b.waitLeft > 0 && b.source.wait(b.waitLeft)
+	b.waitLeft -= time.Since(start)
 	return came
 }
 
@@ -78,7 +79,8 @@ func (b *Body) endSettling() {
 // Fix keeps the body from being rewritten, as [Body.Settle] does, but waits for nothing.
 func (b *Body) Fix() { b.fixed = true }
 
-// compressed goes by the bytes before the coding, which a guest can have a store misstate.
+// compressed reports whether the body is compressed. Its first bytes count for more than its coding,
+// which a guest can have a store misstate.
 func (b *Body) compressed() bool {
 	if b.beginsAsGzip() {
 		b.coding = ""

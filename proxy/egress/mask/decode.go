@@ -33,7 +33,7 @@ var decoders = map[string]func(io.Reader) (io.Reader, error){
 
 func gunzip(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
 
-// inflate takes the bare form too, which some servers send.
+// inflate decodes zlib, and also bare deflate, which some servers send.
 func inflate(r io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReader(r)
 	head, err := buffered.Peek(2)
@@ -51,7 +51,8 @@ func Decodes(coding string) bool { return decoders[coding] != nil }
 
 // Codings lists those in the values of a Content-Encoding header that change anything.
 func Codings(values []string) []string {
-	codings := strings.FieldsFunc(strings.ToLower(strings.Join(values, ",")), func(r rune) bool { return r == ',' || r == ' ' || r == '\t' })
+	listed := strings.ToLower(strings.Join(values, ","))
+	codings := strings.FieldsFunc(listed, func(r rune) bool { return r == ',' || r == ' ' || r == '\t' })
 	// Servers send the others by mistake, for a body that is as it stands.
 	return slices.DeleteFunc(codings, func(c string) bool { return c == "identity" || c == "none" || c == "utf-8" || c == "aws-chunked" })
 }
@@ -82,6 +83,7 @@ func Decode(r io.Reader, codings []string, budget Budget) (io.Reader, error) {
 	return r, nil
 }
 
+// lazy is a decoder that is opened at its first read.
 type lazy struct {
 	r    io.Reader
 	open func(io.Reader) (io.Reader, error)

@@ -20,7 +20,8 @@ const (
 // ended, since the client may have to answer it. One compressed with coding is passed on plain.
 func (s Secrets) GRPC(r io.Reader, coding string, budget Budget) io.Reader {
 	var left, held int64
-	scan, piece := &scanner{secrets: s}, make([]byte, 8<<10)
+	scan := &scanner{secrets: s}
+	piece := make([]byte, 8<<10)
 	return &pump{produce: func(dst []byte) ([]byte, error) {
 		budget.Free(held)
 		held = 0
@@ -66,12 +67,14 @@ func inflateMessage(compressed io.Reader, coding string) ([]byte, error) {
 	message, err := io.ReadAll(io.LimitReader(plain, maxMessage+1))
 	if len(message) > maxMessage {
 		return nil, fmt.Errorf("a compressed message is over %d MiB", maxMessage>>20)
-	} else if err == nil {
+	}
+	if err == nil {
 		_, err = io.Copy(io.Discard, compressed)
 	}
 	return message, err
 }
 
+// midway turns the end of the input into an error, for a place where more must follow.
 func midway(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
@@ -102,6 +105,7 @@ func (s Secrets) WebSocket(r io.Reader, budget Budget) io.Reader {
 	return &pump{produce: w.produce}
 }
 
+// webSocket is the state of the masking of one connection's frames.
 type webSocket struct {
 	r           io.Reader
 	scan        scanner
@@ -137,7 +141,8 @@ func (w *webSocket) produce(dst []byte) ([]byte, error) {
 			}
 			return appendFrame(dst, first, []byte(w.scan.secrets.Text(string(payload)))), nil
 		}
-		w.left, w.final = size, first&finalBit != 0
+		w.left = size
+		w.final = first&finalBit != 0
 		if opcode := first &^ finalBit; opcode != 0 {
 			w.opcode = opcode
 			w.holding = w.holding || opcode == binaryFrame
@@ -208,7 +213,8 @@ func readFrameHead(r io.Reader) (first byte, size uint64, err error) {
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return 0, 0, err
 	}
-	if first, size = head[0], uint64(head[1]); first&reservedBits != 0 || size&maskedBit != 0 || first&controlBit != 0 && size > 125 {
+	first, size = head[0], uint64(head[1])
+	if first&reservedBits != 0 || size&maskedBit != 0 || first&controlBit != 0 && size > 125 {
 		return 0, 0, errFrame
 	}
 	if size < 126 {

@@ -163,7 +163,7 @@ func rewriteGzip(w io.Writer, rest *bufio.Reader, state gzipState, scan *scanner
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(writerFunc(func(plain []byte) (int, error) {
+	compress := writerFunc(func(plain []byte) (int, error) {
 		state.add(plain)
 		_, err := compressor.Write(plain)
 		if err != nil {
@@ -171,7 +171,8 @@ func rewriteGzip(w io.Writer, rest *bufio.Reader, state gzipState, scan *scanner
 		}
 		// It may be a stream of events.
 		return len(plain), compressor.Flush()
-	}), stream(scan, &source{r: untilGarbage{decoder}}))
+	})
+	_, err = io.Copy(compress, stream(scan, &source{r: untilGarbage{decoder}}))
 	if err != nil {
 		return err
 	}

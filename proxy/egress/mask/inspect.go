@@ -15,7 +15,8 @@ const (
 	maxUncleared = 1 << 20
 	// After gzipLag more bytes, all that a byte of gzip stands for has come out of the
 	// decoder. otherLag is the same for any coding: a block of zstd has up to 128 KiB.
-	gzipLag, otherLag = 16, 256 << 10
+	gzipLag  = 16
+	otherLag = 256 << 10
 )
 
 var (

@@ -37,10 +37,14 @@ func (s Server) ServeUDP(ctx context.Context, conn *net.UDPConn) {
 	query := make([]byte, maxQuery)
 	for {
 		n, session, err := dns.ReadFromSessionUDP(conn, query)
-		if errors.Is(err, net.ErrClosed) || s.pace.Wait(ctx) != nil {
+		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if reply := s.answer(ctx, query[:n]); err == nil && reply != nil {
+		if s.pace.Wait(ctx) != nil {
+			return
+		}
+		reply := s.answer(ctx, query[:n])
+		if err == nil && reply != nil {
 			_, _ = dns.WriteToSessionUDP(conn, reply, session)
 		}
 	}
@@ -48,10 +52,14 @@ func (s Server) ServeUDP(ctx context.Context, conn *net.UDPConn) {
 
 // ServeTCP answers until the guest is done.
 func (s Server) ServeTCP(ctx context.Context, conn net.Conn) {
-	framed, query := dns.Conn{Conn: conn}, make([]byte, maxQuery)
+	framed := dns.Conn{Conn: conn}
+	query := make([]byte, maxQuery)
 	for conn.SetDeadline(time.Now().Add(idleWait)) == nil {
 		n, err := framed.Read(query)
-		if err != nil || s.pace.Wait(ctx) != nil {
+		if err != nil {
+			return
+		}
+		if s.pace.Wait(ctx) != nil {
 			return
 		}
 		reply := s.answer(ctx, query[:n])
@@ -64,7 +72,7 @@ func (s Server) ServeTCP(ctx context.Context, conn net.Conn) {
 	}
 }
 
-// answer returns nil for what is not a query.
+// answer returns the reply to a packet, or nil for what is not a query.
 func (s Server) answer(ctx context.Context, packet []byte) []byte {
 	var query, reply dns.Msg
 	if query.Unpack(packet) != nil || query.Response {
@@ -88,7 +96,8 @@ func (s Server) records(ctx context.Context, q dns.Question) ([]dns.RR, int) {
 		parts := strings.Split(reversed, ".")
 		slices.Reverse(parts)
 		addr, _ := netip.ParseAddr(strings.Join(parts, "."))
-		if name, ok = s.Name(addr); ok && q.Qtype == dns.TypePTR {
+		name, ok = s.Name(addr)
+		if ok && q.Qtype == dns.TypePTR {
 			return []dns.RR{&dns.PTR{Hdr: head, Ptr: name + "."}}, dns.RcodeSuccess
 		}
 		return nil, dns.RcodeNameError

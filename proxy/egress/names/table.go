@@ -62,7 +62,9 @@ func (t *Table) load() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	t.byName, t.byAddr, t.last = map[string]*list.Element{}, map[netip.Addr]*list.Element{}, Range.Addr()
+	t.byName = map[string]*list.Element{}
+	t.byAddr = map[netip.Addr]*list.Element{}
+	t.last = Range.Addr()
 	rest, ok := strings.CutPrefix(string(data), header)
 	if first, _, whole := strings.Cut(rest, "\n"); !ok && whole && strings.HasPrefix(first, "warren names ") {
 		t.err = fmt.Errorf("%s is from a later release", t.path)
@@ -83,7 +85,9 @@ func (t *Table) add(p pair) {
 	t.drop(t.byName[p.name])
 	t.drop(t.byAddr[p.addr])
 	e := t.order.PushFront(p)
-	t.byName[p.name], t.byAddr[p.addr], t.last = e, e, p.addr
+	t.byName[p.name] = e
+	t.byAddr[p.addr] = e
+	t.last = p.addr
 }
 
 func (t *Table) drop(e *list.Element) {
@@ -114,16 +118,17 @@ func (t *Table) Address(name string) (_ netip.Addr, fresh bool, _ error) {
 	}
 	t.add(pair{name, addr})
 	// On a full disk the guest still gets its answer, and the next new name writes them all.
-	if t.save() != nil {
+	if err := t.save(); err != nil {
 		t.lines = 0
 	}
 	return addr, true, nil
 }
 
-// following skips the addresses that some programs take for a network's or its broadcast.
+// following returns the next address in Range. It skips those that some programs take for a network's or its broadcast.
 func following(addr netip.Addr) netip.Addr {
 	for {
-		if addr = addr.Next(); !Range.Contains(addr) {
+		addr = addr.Next()
+		if !Range.Contains(addr) {
 			addr = Range.Addr()
 		}
 		if low := binary.BigEndian.Uint32(addr.AsSlice()) & 0xff; low != 0 && low != 0xff {
@@ -132,7 +137,7 @@ func following(addr netip.Addr) netip.Addr {
 	}
 }
 
-// save syncs nothing: whatever loses the file ends the guest too.
+// save writes the newest name to the file, or all of them. It syncs nothing: whatever loses the file ends the guest too.
 func (t *Table) save() error {
 	line := func(e *list.Element) string { return e.Value.(pair).addr.String() + " " + e.Value.(pair).name + "\n" }
 	if t.lines == 0 || t.lines >= 2*Capacity {
@@ -159,9 +164,13 @@ func (t *Table) save() error {
 func (t *Table) Name(addr netip.Addr) (string, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.load() != nil || t.byAddr[addr] == nil {
+	if err := t.load(); err != nil {
 		return "", false
 	}
-	t.order.MoveToFront(t.byAddr[addr])
-	return t.byAddr[addr].Value.(pair).name, true
+	e := t.byAddr[addr]
+	if e == nil {
+		return "", false
+	}
+	t.order.MoveToFront(e)
+	return e.Value.(pair).name, true
 }

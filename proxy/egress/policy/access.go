@@ -56,15 +56,17 @@ func parseEntry(text string) (e entry, err error) {
 	}
 	if source, ok := strings.CutPrefix(host, "~"); ok {
 		// Alone first, so that it can't close the group around it.
-		if _, err = regexp.Compile(source); err == nil {
-			e.regex, err = regexp.Compile(`(?i)^(?:` + source + `)$`)
+		if _, err := regexp.Compile(source); err != nil {
+			return e, err
 		}
+		e.regex, err = regexp.Compile(`(?i)^(?:` + source + `)$`)
 		return e, err
 	}
 	if prefix, err := netip.ParsePrefix(host); err == nil {
 		e.prefix = prefix.Masked()
 		return e, nil
-	} else if before, _, ranged := strings.Cut(host, "/"); ranged && net.ParseIP(before) != nil {
+	}
+	if before, _, ranged := strings.Cut(host, "/"); ranged && net.ParseIP(before) != nil {
 		return e, errors.New("a range is like 203.0.113.0/24, with no port")
 	}
 	if name, port, err := net.SplitHostPort(host); err == nil && !strings.Contains(host, "/") {
@@ -78,13 +80,14 @@ func parseEntry(text string) (e entry, err error) {
 		e.prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
 		return e, err
 	}
-	if e.pattern = host; host != "*" {
+	e.pattern = host
+	if host != "*" {
 		e.pattern, err = parsePattern(host)
 	}
 	return e, err
 }
 
-// matches takes a valid addr if the host is that address.
+// matches reports whether the entry takes in a target. addr is valid if the target's host is an address.
 func (e entry) matches(t Target, addr netip.Addr) bool {
 	switch {
 	case e.port != 0 && e.port != t.Port:
@@ -104,22 +107,26 @@ type Access struct {
 	allow, deny []entry
 }
 
-// NewAccess checks the lists.
+// NewAccess parses the lists.
 func NewAccess(lists warren.AccessControl) (a Access, err error) {
 	a.listed = lists.AllowList != nil
 	if a.listed && len(lists.DenyList) > 0 {
 		return a, warren.Invalidf("proxy_config.access_control",
-			"access_control takes allow_list or deny_list, not both; an allow list refuses all else, even an empty one, so leave one of them out")
+			"access_control takes allow_list or deny_list, not both; "+
+				"an allow list refuses all else, even an empty one, so leave one of them out")
 	}
-	if a.allow, err = parseList("access_control.allow_list", lists.AllowList, parseEntry); err == nil {
-		a.deny, err = parseList("access_control.deny_list", lists.DenyList, parseEntry)
+	if a.allow, err = parseList("access_control.allow_list", lists.AllowList, parseEntry); err != nil {
+		return a, err
 	}
+	a.deny, err = parseList("access_control.deny_list", lists.DenyList, parseEntry)
 	return a, err
 }
 
 // parseList reads the list at a path in a proxy config.
 func parseList(path string, list []string, parse func(string) (entry, error)) (entries []entry, err error) {
-	field, name, regexes := "proxy_config."+path, strings.TrimPrefix(path, "access_control."), 0
+	field := "proxy_config." + path
+	name := strings.TrimPrefix(path, "access_control.")
+	regexes := 0
 	for i, text := range list {
 		e, err := parse(text)
 		if err != nil {
@@ -128,8 +135,10 @@ func parseList(path string, list []string, parse func(string) (entry, error)) (e
 		if e.regex != nil {
 			regexes++
 		}
-		if entries = append(entries, e); i == maxEntries || regexes > maxRegexes {
-			return nil, warren.Invalidf(field, "%s may have %d entries, of which %d may be regular expressions", name, maxEntries, maxRegexes)
+		entries = append(entries, e)
+		if i == maxEntries || regexes > maxRegexes {
+			return nil, warren.Invalidf(field,
+				"%s may have %d entries, of which %d may be regular expressions", name, maxEntries, maxRegexes)
 		}
 	}
 	return entries, nil
@@ -151,7 +160,8 @@ func (a Access) Judge(t Target, approvals bool) (_ *Refusal, ask bool) {
 	if text, denied := find(a.deny, t, addr); denied {
 		return Refuse("deny_list "+text, "%s is in the sandbox's deny list", t), false
 	}
-	switch _, listed := find(a.allow, t, addr); {
+	_, listed := find(a.allow, t, addr)
+	switch {
 	case listed:
 		return nil, false
 	case addr.IsValid():
@@ -160,7 +170,8 @@ func (a Access) Judge(t Target, approvals bool) (_ *Refusal, ask bool) {
 			approvals = false
 		}
 		// It would get round every entry that is a name.
-		return Refuse("literal_address", "%s is an IP address, and not in the sandbox's allow list; connect by name, or list it", t), approvals
+		const why = "%s is an IP address, and not in the sandbox's allow list; connect by name, or list it"
+		return Refuse("literal_address", why, t), approvals
 	case a.listed || approvals:
 		return Refuse("allow_list", "%s is not in the sandbox's allow list", t), approvals
 	}

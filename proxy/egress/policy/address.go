@@ -5,6 +5,7 @@ import (
 	"slices"
 )
 
+// closedRange is a range of addresses that no guest may reach unless the operator opens it.
 type closedRange struct {
 	netip.Prefix
 	kind string
@@ -32,7 +33,8 @@ var (
 
 // embedded returns the IPv4 address that an IPv6 one stands for, if it does.
 func embedded(addr netip.Addr) netip.Addr {
-	if addr = addr.WithZone("").Unmap(); nat64.Contains(addr) {
+	addr = addr.WithZone("").Unmap()
+	if nat64.Contains(addr) {
 		return netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
 	}
 	return addr

@@ -16,7 +16,7 @@ func (a Access) Open() bool {
 	return !slices.ContainsFunc(a.deny, func(e entry) bool { return e.pattern == "*" && e.port == 0 })
 }
 
-// WideEntry returns one in the allow list that has, or may have, such a host in it.
+// WideEntry returns an entry of the allow list that may take in a host which a stranger could set up.
 func (a Access) WideEntry() string {
 	if i := slices.IndexFunc(a.allow, entry.wide); i >= 0 {
 		return a.allow[i].text
@@ -33,7 +33,9 @@ var clouds = []string{
 func (e entry) wide() bool {
 	switch {
 	case e.prefix.IsValid():
-		inside := slices.ContainsFunc(closed, func(c closedRange) bool { return c.Bits() <= e.prefix.Bits() && c.Contains(e.prefix.Addr()) })
+		inside := slices.ContainsFunc(closed, func(c closedRange) bool {
+			return c.Bits() <= e.prefix.Bits() && c.Contains(e.prefix.Addr())
+		})
 		return e.prefix.Bits() < 16 && !inside
 	case e.regex != nil:
 		parsed, err := syntax.Parse(e.text[1:], syntax.Perl)
@@ -66,12 +68,14 @@ func endingsOf(re *syntax.Regexp) (endings []string, whole bool) {
 	case syntax.OpCapture:
 		return endingsOf(re.Sub[0])
 	case syntax.OpQuest, syntax.OpAlternate:
-		if whole = true; re.Op == syntax.OpQuest {
+		whole = true
+		if re.Op == syntax.OpQuest {
 			endings = []string{""}
 		}
 		for _, sub := range re.Sub {
 			more, all := endingsOf(sub)
-			endings, whole = append(endings, more...), whole && all
+			endings = append(endings, more...)
+			whole = whole && all
 		}
 		return endings, whole
 	case syntax.OpConcat:
@@ -87,7 +91,8 @@ func endingsOf(re *syntax.Regexp) (endings []string, whole bool) {
 					longer = append(longer, head+ending)
 				}
 			}
-			if endings = longer; !all {
+			endings = longer
+			if !all {
 				return endings, false
 			}
 		}

@@ -8,7 +8,7 @@ import (
 // NoProxy has the hosts whose TLS a user wants left unopened. It allows none of them.
 type NoProxy struct{ entries []entry }
 
-// NewNoProxy checks the list.
+// NewNoProxy parses the list.
 func NewNoProxy(list []string) (NoProxy, error) {
 	entries, err := parseList("no_proxy", list, parseNoProxyEntry)
 	return NoProxy{entries}, err

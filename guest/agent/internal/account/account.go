@@ -68,7 +68,8 @@ func find(spec string, users, groups [][]string) (Account, error) {
 	} else if !numeric && group != "root" {
 		return a, wire.Errorf(wire.CodeInvalid, "the sandbox has no group %q in /etc/group; add it, or give a numeric gid", group)
 	}
-	a.GID, a.Groups = gid, []uint32{gid}
+	a.GID = gid
+	a.Groups = []uint32{gid}
 	return a, nil
 }
 

@@ -23,17 +23,20 @@ func Act(spec string, f func() error) error {
 		groups[i] = int(gid)
 	}
 	return osthread.Disposable(func() error {
-		// Unlike package syscall's, these three change one thread.
-		err := unix.Setgroups(groups)
-		if err == nil {
-			err = unix.Setfsgid(int(a.GID))
-		}
-		if err == nil {
-			err = unix.Setfsuid(int(a.UID))
-		}
-		if err != nil {
+		if err := setThreadIDs(a, groups); err != nil {
 			return fmt.Errorf("act as user %s: %w", spec, err)
 		}
 		return f()
 	})
+}
+
+// setThreadIDs changes only the calling thread, unlike the calls of package syscall.
+func setThreadIDs(a Account, groups []int) error {
+	if err := unix.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := unix.Setfsgid(int(a.GID)); err != nil {
+		return err
+	}
+	return unix.Setfsuid(int(a.UID))
 }

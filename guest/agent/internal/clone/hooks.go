@@ -87,10 +87,10 @@ func runHook(path string, cgroup *os.File, deadline <-chan time.Time) error {
 	select {
 	case status := <-exit:
 		if status.Signaled() {
-			return fmt.Errorf("it was ended by signal %d%s", status.Signal(), lastWords(output))
+			return fmt.Errorf("it was ended by signal %d%s", status.Signal(), quoteOutput(output))
 		}
 		if status.ExitStatus() != 0 {
-			return fmt.Errorf("exit code %d%s", status.ExitStatus(), lastWords(output))
+			return fmt.Errorf("exit code %d%s", status.ExitStatus(), quoteOutput(output))
 		}
 		return nil
 	case <-deadline:
@@ -98,8 +98,8 @@ func runHook(path string, cgroup *os.File, deadline <-chan time.Time) error {
 	}
 }
 
-// lastWords returns a clause that quotes the end of a hook's output, if it has any.
-func lastWords(output *os.File) string {
+// quoteOutput returns a clause that quotes the end of a hook's output, if it has any.
+func quoteOutput(output *os.File) string {
 	info, err := output.Stat()
 	if err != nil || info.Size() == 0 {
 		return ""

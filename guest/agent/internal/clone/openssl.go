@@ -82,7 +82,8 @@ func (s *scanner) scan(pid int, m mapping, ownPID uint32) (addresses []uint64, _
 			}
 			next = min(at+scanBytes, used.end)
 			if offset, size := findLargeBlock(data, m.end-at); size > 0 && !m.heap {
-				data, next = data[:offset], at+offset+size
+				data = data[:offset]
+				next = at + offset + size
 			}
 			for _, offset := range findForkIDs(data, ownPID) {
 				addresses = append(addresses, at+uint64(offset))

@@ -7,8 +7,8 @@ import (
 	"github.com/warren-sandbox/warren"
 )
 
-// blame records why the command is about to end. The first cause stands. The caller holds the table's lock.
-func (c *Command) blame(cause warren.ExitCause) {
+// setCause records why the command is about to end. The first cause stands. The caller holds the table's lock.
+func (c *Command) setCause(cause warren.ExitCause) {
 	if !c.exited && c.cause == "" {
 		c.cause = cause
 	}
@@ -40,7 +40,8 @@ func (c *Command) explain() {
 		stream, newline = 0, "\r\n"
 	}
 	c.table.mu.Lock()
-	explanation, midLine := c.explanation(), c.output[stream].midLine()
+	explanation := c.explanation()
+	midLine := c.output[stream].midLine()
 	c.table.mu.Unlock()
 	if explanation == "" {
 		return
@@ -58,7 +59,7 @@ func (t *Table) Stopping() (awaitFollowers func(limit time.Duration)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, c := range t.commands {
-		c.blame(warren.ExitStopped)
+		c.setCause(warren.ExitStopped)
 	}
 	return func(limit time.Duration) {
 		deadline := time.Now().Add(limit)

@@ -13,9 +13,9 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
-// lastWords is how long a command's end waits for output from processes that
+// outputWait is how long a command's end waits for output from processes that
 // outlive it and hold its pipes, such as the tee in `cmd > >(tee log)`.
-const lastWords = 100 * time.Millisecond
+const outputWait = 100 * time.Millisecond
 
 // Command is a command that is running or has ended.
 type Command struct {
@@ -69,7 +69,7 @@ func (c *Command) Kill() {
 }
 
 func (c *Command) kill(cause warren.ExitCause) {
-	c.blame(cause)
+	c.setCause(cause)
 	if !c.exited {
 		_ = syscall.Kill(-c.pid, syscall.SIGKILL)
 		go killSession(c.pid)
@@ -103,9 +103,10 @@ func (c *Command) run() {
 	t := c.table
 	t.mu.Lock()
 	if outOfMemory {
-		c.blame(warren.ExitOutOfMemory)
+		c.setCause(warren.ExitOutOfMemory)
 	}
-	c.exited, c.code = true, status.ExitStatus()
+	c.exited = true
+	c.code = status.ExitStatus()
 	if status.Signaled() {
 		c.code = 128 + int(status.Signal())
 	}
@@ -119,7 +120,7 @@ func (c *Command) run() {
 	t.mu.Unlock()
 
 	for _, f := range c.outputs {
-		_ = f.SetReadDeadline(time.Now().Add(lastWords))
+		_ = f.SetReadDeadline(time.Now().Add(outputWait))
 	}
 	c.closeInput()
 	pumps.Wait()
@@ -128,19 +129,20 @@ func (c *Command) run() {
 	t.mu.Lock()
 	c.ended = true
 	t.ended = append(t.ended, c)
-	if c.overdue = c.spec.TTL == 0; c.spec.TTL > 0 {
+	c.overdue = c.spec.TTL == 0
+	if c.spec.TTL > 0 {
 		c.expiry = c.after(c.spec.TTL, func() {
 			c.overdue = true
-			c.tidy()
+			c.expireIfOverdue()
 		})
 	}
-	c.tidy()
+	c.expireIfOverdue()
 	c.changed.Broadcast()
 	t.mu.Unlock()
 	c.group.Leave()
 }
 
-func (c *Command) tidy() {
+func (c *Command) expireIfOverdue() {
 	if c.overdue && len(c.followers) == 0 {
 		c.table.expire(c)
 	}

@@ -41,7 +41,7 @@ func (c *Command) follow(stdout, stderr int64) *Follower {
 func (f *Follower) Next(prefix []byte) (Chunk, error) {
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
-	for ; f.followers[f]; f.changed.Wait() {
+	for f.followers[f] {
 		for _, stream := range []int{f.turn, 1 - f.turn} {
 			offset := f.at[stream]
 			if offset == f.output[stream].end {
@@ -59,6 +59,7 @@ func (f *Follower) Next(prefix []byte) (Chunk, error) {
 		if f.ended {
 			return Chunk{Exited: true, Code: f.code, Cause: f.cause}, nil
 		}
+		f.changed.Wait()
 	}
 	return Chunk{}, errors.New("the host has left")
 }
@@ -76,7 +77,7 @@ func (f *Follower) Close() {
 	switch {
 	case len(c.followers) > 0:
 	case c.exited:
-		c.tidy()
+		c.expireIfOverdue()
 	case c.spec.KillOnDisconnect:
 		c.kill(warren.ExitDisconnected)
 	case c.spec.IdleTimeout > 0:

@@ -80,7 +80,8 @@ func (t *Table) spawn(e wire.Exec) (_ *process, err error) {
 		}
 	}
 	p.group, err = t.load.Enter(func(sys *syscall.SysProcAttr) (err error) {
-		sys.Setsid, sys.Setctty = true, e.PTY
+		sys.Setsid = true
+		sys.Setctty = e.PTY
 		sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups, NoSetGroups: os.Geteuid() != 0}
 		attr.Sys = sys
 		p.pid, p.exit, err = t.reaper.start(prog.path, prog.argv, attr)
@@ -99,9 +100,11 @@ func startError(path string, err error) error {
 	code, why := wire.CodeInvalid, ""
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
-		code, why = wire.CodeTooManyCommands, "; the sandbox has run out of processes, which its memory bounds; end some, or raise mem_bytes"
+		code = wire.CodeTooManyCommands
+		why = "; the sandbox has run out of processes, which its memory bounds; end some, or raise mem_bytes"
 	case errors.Is(err, syscall.ENOMEM):
-		code, why = wire.CodeTooManyCommands, "; the sandbox has run out of memory; end some processes, or raise mem_bytes"
+		code = wire.CodeTooManyCommands
+		why = "; the sandbox has run out of memory; end some processes, or raise mem_bytes"
 	case errors.Is(err, syscall.ENOENT):
 		why = "; its interpreter or dynamic loader is missing"
 	case errors.Is(err, syscall.EACCES):
@@ -125,7 +128,8 @@ func (p *process) openPipes() (theirs []int, err error) {
 		}
 		theirs = append(theirs, other)
 		err := unix.SetNonblock(ours, true)
-		if f := os.NewFile(uintptr(ours), "pipe"); stream == 0 {
+		f := os.NewFile(uintptr(ours), "pipe")
+		if stream == 0 {
 			p.stdin = f
 		} else {
 			p.outputs = append(p.outputs, f)
@@ -209,7 +213,8 @@ func (p *process) CloseStdin() {
 }
 
 func (p *process) closeInput() {
-	if !p.stdinClosed.Swap(true) && !p.pty {
+	wasClosed := p.stdinClosed.Swap(true)
+	if !wasClosed && !p.pty {
 		_ = p.stdin.Close()
 	}
 }

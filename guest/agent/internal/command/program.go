@@ -68,7 +68,7 @@ func resolve(e wire.Exec, dir, searchPath string) (program, error) {
 	return direct(words)
 }
 
-// lookPath returns "" if there is no such program.
+// lookPath returns the path of a program, or "" if there is none.
 func lookPath(name, dir, searchPath string) string {
 	places := filepath.SplitList(searchPath)
 	if strings.Contains(name, "/") {
@@ -100,7 +100,8 @@ func splitWords(line string) (words []string, plain bool) {
 			if quote == '"' && !strings.ContainsRune("\"\\$`", rune(c)) {
 				word = append(word, '\\')
 			}
-			word, escaped = append(word, c), false
+			word = append(word, c)
+			escaped = false
 		case quote != 0 && c == quote:
 			quote = 0
 		case quote == '\'':
@@ -112,13 +113,17 @@ func splitWords(line string) (words []string, plain bool) {
 		case quote != 0:
 			word = append(word, c)
 		case c == '\'' || c == '"':
-			started, quote = true, c
+			started = true
+			quote = c
 		case strings.ContainsRune("|&;<>()*?[\n", rune(c)), !started && (c == '#' || c == '~'):
 			return nil, false
 		case c != ' ' && c != '\t':
-			started, word = true, append(word, c)
+			started = true
+			word = append(word, c)
 		case started:
-			words, word, started = append(words, string(word)), nil, false
+			words = append(words, string(word))
+			word = nil
+			started = false
 		}
 	}
 	return words, !started

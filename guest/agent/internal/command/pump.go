@@ -84,29 +84,31 @@ type decoder struct {
 
 func (d *decoder) decode(p []byte) []byte {
 	if len(d.partial) > 0 {
-		p, d.partial = append(d.partial, p...), nil
+		p = append(d.partial, p...)
+		d.partial = nil
 	}
 	for i := len(p) - 1; i >= max(len(p)-utf8.UTFMax+1, 0); i-- {
 		if utf8.RuneStart(p[i]) {
 			if !utf8.FullRune(p[i:]) {
-				p, d.partial = p[:i], bytes.Clone(p[i:])
+				d.partial = bytes.Clone(p[i:])
+				p = p[:i]
 			}
 			break
 		}
 	}
-	return mend(p)
+	return toValidUTF8(p)
 }
 
-func (d *decoder) flush() []byte { return mend(d.partial) }
+func (d *decoder) flush() []byte { return toValidUTF8(d.partial) }
 
-// mend replaces each invalid byte, so the result doesn't depend on how the stream was cut.
-func mend(p []byte) []byte {
+// toValidUTF8 replaces each invalid byte, so the result doesn't depend on how the stream was cut.
+func toValidUTF8(p []byte) []byte {
 	if utf8.Valid(p) {
 		return p
 	}
-	mended := make([]byte, 0, 2*len(p))
+	valid := make([]byte, 0, 2*len(p))
 	for _, r := range string(p) {
-		mended = utf8.AppendRune(mended, r)
+		valid = utf8.AppendRune(valid, r)
 	}
-	return mended
+	return valid
 }

@@ -24,13 +24,15 @@ func (r *ring) grow(n int, reserve func(n int64, force bool) bool) {
 		return
 	}
 	if !reserve(int64(size-len(r.data)), false) {
-		if size = n; size <= len(r.data) {
+		size = n
+		if size <= len(r.data) {
 			return
 		}
 		reserve(int64(size-len(r.data)), true)
 	}
 	old := r.read(nil, r.start, held, false)
-	r.data, r.end = make([]byte, size), r.start
+	r.data = make([]byte, size)
+	r.end = r.start
 	r.write(old)
 }
 

@@ -39,7 +39,11 @@ func Open(o wire.Open) (File, wire.FileInfo, error) {
 		f    *os.File
 		stat fs.FileInfo
 	)
-	if err := account.Act(o.Run.User, func() (err error) { f, stat, err = openRegular(path); return err }); err != nil {
+	err = account.Act(o.Run.User, func() (err error) {
+		f, stat, err = openRegular(path)
+		return err
+	})
+	if err != nil {
 		return nil, wire.FileInfo{}, err
 	}
 	info := describe(path, stat)
@@ -52,13 +56,14 @@ func Open(o wire.Open) (File, wire.FileInfo, error) {
 	}
 	// Files in /proc and /sys are made as they are read.
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(unwaiting{f}, maxGenerated+1))
+	data, err := io.ReadAll(io.LimitReader(nonblocking{f}, maxGenerated+1))
 	if err == nil && len(data) > maxGenerated {
 		err = wire.Errorf(wire.CodeInvalid, "%s is made by the kernel and is over %d MiB; copy it to a file first", path, maxGenerated>>20)
 	}
 	sum := fnv.New64a()
 	sum.Write(data)
-	info.Size, info.ETag = int64(len(data)), fmt.Sprintf(`"%x"`, sum.Sum64())
+	info.Size = int64(len(data))
+	info.ETag = fmt.Sprintf(`"%x"`, sum.Sum64())
 	return generated{bytes.NewReader(data)}, info, err
 }
 
@@ -66,18 +71,18 @@ type generated struct{ *bytes.Reader }
 
 func (generated) Close() error { return nil }
 
-// unwaiting ends a file, such as /proc/kmsg, where a read would wait for more.
-type unwaiting struct{ f *os.File }
+// nonblocking is a reader that ends a file, such as /proc/kmsg, where a read would wait for more.
+type nonblocking struct{ f *os.File }
 
-func (u unwaiting) Read(p []byte) (int, error) {
-	n, err := syscall.Read(int(u.f.Fd()), p)
+func (r nonblocking) Read(p []byte) (int, error) {
+	n, err := syscall.Read(int(r.f.Fd()), p)
 	if n == 0 || err == syscall.EAGAIN {
 		return 0, io.EOF
 	}
 	return max(n, 0), err
 }
 
-// openRegular never waits, as opening a FIFO otherwise would.
+// openRegular opens a regular file. It never waits, as opening a FIFO otherwise would.
 func openRegular(path string) (*os.File, fs.FileInfo, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {

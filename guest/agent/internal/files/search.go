@@ -73,7 +73,7 @@ func Grep(ctx context.Context, g wire.Grep, found func(wire.GrepMatch) error) er
 			return err
 		}
 		defer f.Close()
-		in.Reset(cancellable{ctx, unwaiting{f}})
+		in.Reset(cancellable{ctx, nonblocking{f}})
 		return grep(in, []byte(g.Pattern), func(line int, text string) error {
 			return found(wire.GrepMatch{Path: path, Line: line, Text: text})
 		})
@@ -114,7 +114,8 @@ func checkPattern(pattern string) (string, error) {
 	if pattern == "" || !doublestar.ValidatePattern(pattern) {
 		return "", wire.Errorf(wire.CodeInvalid, "%q is not a valid glob pattern", pattern)
 	}
-	if pattern = filepath.Clean(pattern); pattern == ".." || strings.HasPrefix(pattern, "../") {
+	pattern = filepath.Clean(pattern)
+	if pattern == ".." || strings.HasPrefix(pattern, "../") {
 		return "", wire.Errorf(wire.CodeInvalid, "the pattern %q leads out of the path; search from a higher one", pattern)
 	}
 	return pattern, nil
@@ -181,7 +182,7 @@ func walk(ctx context.Context, root, pattern string, visit func(string, fs.DirEn
 	return descend(root, "", 0)
 }
 
-// grep holds no more than a buffer of any line. A file ends where it can't be read.
+// grep searches one file, and holds no more than a buffer of any line. The file ends where it can't be read.
 func grep(in *bufio.Reader, want []byte, found func(line int, text string) error) error {
 	if head, _ := in.Peek(8 << 10); bytes.IndexByte(head, 0) >= 0 {
 		return nil
@@ -206,8 +207,10 @@ func grep(in *bufio.Reader, want []byte, found func(line int, text string) error
 
 // finishLine searches the rest of a line that filled the buffer, and returns its start.
 func finishLine(in *bufio.Reader, first, want []byte) (start []byte, matched bool, err error) {
-	start, window := bytes.Clone(first[:min(len(first), maxLine)]), bytes.Clone(first)
-	for err = bufio.ErrBufferFull; ; {
+	start = bytes.Clone(first[:min(len(first), maxLine)])
+	window := bytes.Clone(first)
+	err = bufio.ErrBufferFull
+	for {
 		matched = matched || bytes.Contains(window, want)
 		if !errors.Is(err, bufio.ErrBufferFull) {
 			return start, matched, err

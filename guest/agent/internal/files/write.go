@@ -83,7 +83,7 @@ func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (in
 	if err := sync(staged); err != nil {
 		return 0, err
 	}
-	if replace(staged, path, mode, old) == nil {
+	if err := replace(staged, path, mode, old); err == nil {
 		return size, nil
 	}
 	return overwrite(path, mode, io.NewSectionReader(staged, 0, size), sync)

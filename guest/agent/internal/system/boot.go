@@ -108,7 +108,7 @@ func AvailableMemory() (int64, error) {
 
 // PowerOff ends the machine.
 func PowerOff() {
-	// Let the console's last words out.
+	// Wait until the console's output has been sent.
 	_ = unix.IoctlSetInt(2, unix.TCSBRK, 1)
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
 }

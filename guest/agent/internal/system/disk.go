@@ -40,7 +40,8 @@ func (s *System) mountRoot() error {
 	}
 	// Zeroing the inode tables would fill in the sparse file, and discard gives
 	// the host back what the guest deletes.
-	err := mountAll("/", []mount{image, {writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}})
+	writable := mount{writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}
+	err := mountAll("/", []mount{image, writable})
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func (s *System) mountRoot() error {
 		// ext4 won't grow once it has seen an error, and the files must stay reachable.
 		fmt.Println("the writable disk keeps its old size, because it can't be grown:", err)
 	}
-	if os.Remove(ballast) == nil {
+	if err := os.Remove(ballast); err == nil {
 		// Freed blocks can be used only once the journal has them.
 		if err := s.Sync(); err != nil {
 			return err
@@ -60,7 +61,8 @@ func (s *System) mountRoot() error {
 	if err := makeUpper(); err != nil {
 		return err
 	}
-	err = mountAll("/", []mount{{"overlay", newRoot, "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"}})
+	const layers = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+	err = mountAll("/", []mount{{"overlay", newRoot, "overlay", unix.MS_NOATIME, layers}})
 	if f, err := os.Create(ballast); err == nil {
 		_ = unix.Fallocate(int(f.Fd()), 0, 0, ballastBytes)
 		_ = f.Close()
@@ -81,12 +83,16 @@ func makeUpper() error {
 	if err := unix.Stat("/image", &root); err != nil {
 		return err
 	}
-	return errors.Join(unix.Chown("/disk/upper", int(root.Uid), int(root.Gid)), unix.Chmod("/disk/upper", root.Mode&0o7777))
+	if err := unix.Chown("/disk/upper", int(root.Uid), int(root.Gid)); err != nil {
+		return err
+	}
+	return unix.Chmod("/disk/upper", root.Mode&0o7777)
 }
 
 // awaitDevice waits for a driver that probes in the background.
 func awaitDevice(path string) error {
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(time.Minute)
+	for {
 		f, err := os.Open(path)
 		if err == nil {
 			return f.Close()
@@ -94,6 +100,7 @@ func awaitDevice(path string) error {
 		if time.Now().After(deadline) {
 			return err
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 }
 

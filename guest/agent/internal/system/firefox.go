@@ -25,7 +25,10 @@ func installForFirefox() bool {
 		}
 	}
 	policies, changed := withCertificatePolicy(old, ownCAs)
-	return !changed || put(firefoxPolicies, string(policies))
+	if !changed {
+		return true
+	}
+	return put(firefoxPolicies, string(policies))
 }
 
 // withCertificatePolicy adds a file to those that policies install. It leaves policies that it can't read as they are.

@@ -27,10 +27,11 @@ func ReportFreePages(peak func() int64, awaitUse func()) (look func()) {
 		return func() {}
 	}
 	device := []byte(filepath.Base(devices[0]))
-	if os.WriteFile(balloonDriver+"/unbind", device, 0) != nil {
+	if err := os.WriteFile(balloonDriver+"/unbind", device, 0); err != nil {
 		return func() {}
 	}
-	atBoot, bound := freeMemory(), new(atomic.Bool)
+	atBoot := freeMemory()
+	bound := new(atomic.Bool)
 	consider := func(peak int64) {
 		if max(peak, atBoot-freeMemory()) >= reportAfterBytes && !bound.Swap(true) {
 			go os.WriteFile(balloonDriver+"/bind", device, 0) //nolint:errcheck // The guest then only keeps its memory.

@@ -73,7 +73,8 @@ func hosts(old, name string) string {
 		b.WriteString("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
 	}
 	for line := range strings.Lines(old) {
-		if line = strings.TrimSuffix(line, "\n"); !strings.HasSuffix(line, hostsMark) {
+		line = strings.TrimSuffix(line, "\n")
+		if !strings.HasSuffix(line, hostsMark) {
 			b.WriteString(line + "\n")
 		}
 	}
@@ -103,14 +104,22 @@ func rewrite(path string, edit func(old string) string) (done bool) {
 	if err != nil {
 		return false
 	}
-	if text := edit(string(old)); text != string(old) {
+	text := edit(string(old))
+	if text == string(old) {
+		return true
+	}
+	if len(text) > len(old) {
 		// On a full disk it fails here, and not half written.
-		if len(text) > len(old) && errors.Is(unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(text))), unix.ENOSPC) {
+		err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(text)))
+		if errors.Is(err, unix.ENOSPC) {
 			return false
 		}
-		if _, err = f.WriteAt([]byte(text), 0); err == nil && len(text) < len(old) {
-			err = f.Truncate(int64(len(text)))
-		}
+	}
+	if _, err := f.WriteAt([]byte(text), 0); err != nil {
+		return false
+	}
+	if len(text) < len(old) {
+		err = f.Truncate(int64(len(text)))
 	}
 	return err == nil
 }

@@ -25,7 +25,10 @@ func javaKeyStore(bundle []byte) []byte {
 		entries = text(order.AppendUint64(entries, 0), "X.509")
 		entries = append(order.AppendUint32(entries, uint32(len(block.Bytes))), block.Bytes...)
 	}
-	store := append(order.AppendUint32(order.AppendUint32(order.AppendUint32(nil, magic), version), uint32(count)), entries...)
+	store := order.AppendUint32(nil, magic)
+	store = order.AppendUint32(store, version)
+	store = order.AppendUint32(store, uint32(count))
+	store = append(store, entries...)
 	// The format fixes how it is summed: the password in UTF-16, this phrase, and the rest.
 	var salt []byte
 	for _, c := range "changeit" {

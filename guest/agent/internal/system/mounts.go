@@ -1,7 +1,6 @@
 package system
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -66,7 +65,13 @@ func switchRoot() error {
 	if err := os.Chdir(newRoot); err != nil {
 		return err
 	}
-	if err := errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot("."); err != nil {
+		return err
+	}
+	if err := os.Chdir("/"); err != nil {
 		return err
 	}
 	if err := mountAll("/", laterMounts); err != nil {
@@ -74,10 +79,11 @@ func switchRoot() error {
 	}
 	// By default it could hold half of all memory, which is more than a small guest has free.
 	memory, err := AvailableMemory()
-	if err == nil {
-		err = mountAll("/", []mount{{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, fmt.Sprint("mode=1777,size=", memory/2)}})
-	}
 	if err != nil {
+		return err
+	}
+	shm := mount{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, fmt.Sprint("mode=1777,size=", memory/2)}
+	if err := mountAll("/", []mount{shm}); err != nil {
 		return err
 	}
 	// Not every kernel has message queues.
@@ -87,7 +93,7 @@ func switchRoot() error {
 			return err
 		}
 	}
-	if os.Mkdir("/tmp", 0o777) == nil {
+	if err := os.Mkdir("/tmp", 0o777); err == nil {
 		return os.Chmod("/tmp", os.ModeSticky|0o777)
 	}
 	return nil

@@ -21,8 +21,9 @@ import (
 const (
 	ownNSSDir = "/etc/warren/nssdb"
 	// Chromium reads the second only if the first is missing.
-	homeNSSDir, newerHomeNSSDir = ".pki/nssdb", ".local/share/pki/nssdb"
-	nssModuleName               = "name=Warren's CAs\n"
+	homeNSSDir      = ".pki/nssdb"
+	newerHomeNSSDir = ".local/share/pki/nssdb"
+	nssModuleName   = "name=Warren's CAs\n"
 	// nssColumns has a column for each attribute of PKCS #11, named for its number.
 	nssColumns = "id a0 a1 a2 a3 a10 a11 a12 a80 a81 a82 a83 a84 a85 a86 a87 a88 a89 a8a a8b a90 " +
 		"a100 a101 a102 a103 a104 a105 a106 a107 a108 a109 a10a a10b a10c a110 a111 a120 a121 a122 a123 a124 a125 a126 a127 a128 a129 " +
@@ -173,7 +174,8 @@ func nssObjects(der []byte, id int32) []map[string]any {
 	}
 	const certificateClass, trustClass, x509, trustedIssuer, mustVerify = 1, 0xce534353, 0, 0xce534352, 0xce534353
 	number := func(n uint32) []byte { return binary.BigEndian.AppendUint32(nil, n) }
-	yes, no, label := []byte{1}, []byte{0}, fmt.Appendf(nil, "ca-%d", id/2+1)
+	yes, no := []byte{1}, []byte{0}
+	label := fmt.Appendf(nil, "ca-%d", id/2+1)
 	issuer, serial := parsed.Signed.Issuer.FullBytes, parsed.Signed.Serial.FullBytes
 	// The format fixes these two sums.
 	sha1Sum, md5Sum := sha1.Sum(der), md5.Sum(der)

@@ -64,11 +64,14 @@ func sqliteCell(id int, row []any) []byte {
 		serialType := 0
 		switch v := value.(type) {
 		case int32:
-			serialType, values = 4, binary.BigEndian.AppendUint32(values, uint32(v))
+			serialType = 4
+			values = binary.BigEndian.AppendUint32(values, uint32(v))
 		case []byte:
-			serialType, values = 12+2*len(v), append(values, v...)
+			serialType = 12 + 2*len(v)
+			values = append(values, v...)
 		case string:
-			serialType, values = 13+2*len(v), append(values, v...)
+			serialType = 13 + 2*len(v)
+			values = append(values, v...)
 		}
 		types = append(types, varint(serialType)...)
 	}
@@ -78,7 +81,7 @@ func sqliteCell(id int, row []any) []byte {
 	return slices.Concat(varint(len(record)), varint(id), record)
 }
 
-// varint is SQLite's, with the high bits first.
+// varint encodes a number as SQLite does, with the high bits first.
 func varint(n int) []byte {
 	encoded := []byte{byte(n & 0x7f)}
 	for n >>= 7; n > 0; n >>= 7 {

@@ -21,14 +21,19 @@ const (
 
 var (
 	// bundles has those of Debian and Alpine, Fedora, SUSE and LibreSSL.
-	bundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+	bundles = []string{
+		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	}
 	// anchors are what each makes its bundle from, by the directory that shows that it may.
 	anchors = map[string]string{
 		"/usr":              "/usr/local/share/ca-certificates/warren.crt",
 		"/etc/pki/ca-trust": "/etc/pki/ca-trust/source/anchors/warren.crt",
 		"/etc/pki/trust":    "/etc/pki/trust/anchors/warren.crt",
 	}
-	javaHomes = []string{"/usr/lib/jvm/*", "/usr/lib/jvm/*/jre", "/usr/lib64/jvm/*", "/usr/java/*", "/usr/local/*", "/opt/*", "/opt/*/*", "/opt/conda/lib/jvm"}
+	javaHomes = []string{
+		"/usr/lib/jvm/*", "/usr/lib/jvm/*/jre", "/usr/lib64/jvm/*", "/usr/java/*", "/usr/local/*",
+		"/opt/*", "/opt/*/*", "/opt/conda/lib/jvm",
+	}
 )
 
 // Trust keeps the node's CAs where programs look. A clone remembers what its
@@ -45,7 +50,8 @@ type Trust struct {
 	copied time.Time
 }
 
-// Install is best effort, like all that edits the user's files. What fails is tried again at the next start.
+// Install adds the CAs to the guest's trust stores. It is best effort, like all that edits the user's files.
+// What fails is tried again at the next start.
 func (t *Trust) Install(want wire.Trust) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -54,7 +60,9 @@ func (t *Trust) Install(want wire.Trust) {
 		return
 	}
 	if want.CAs != t.installed && t.installForSystem(want.CAs) {
-		t.installed, t.added, t.roots = want.CAs, nil, ""
+		t.installed = want.CAs
+		t.added = nil
+		t.roots = ""
 	}
 	for _, path := range want.Bundles {
 		if !slices.Contains(t.added, path) && addTo(path, want.CAs) {
@@ -68,7 +76,8 @@ func (t *Trust) installForSystem(cas string) bool {
 	t.bundle = ""
 	for _, path := range bundles {
 		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-			t.bundle, ok = cmp.Or(t.bundle, path), addTo(path, cas) && ok
+			t.bundle = cmp.Or(t.bundle, path)
+			ok = addTo(path, cas) && ok
 		}
 	}
 	// With only these in it, a bundle would shut out the roots that some programs bring.
@@ -100,7 +109,10 @@ func (t *Trust) writeForJava() bool {
 	source := cmp.Or(t.bundle, ownCAs)
 	info, statErr := os.Stat(source)
 	all, err := os.ReadFile(source)
-	if statErr != nil || err != nil || !put(wire.JavaTrustStore, string(javaKeyStore(all))) {
+	if statErr != nil || err != nil {
+		return false
+	}
+	if !put(wire.JavaTrustStore, string(javaKeyStore(all))) {
 		return false
 	}
 	t.copied = info.ModTime()
@@ -137,7 +149,10 @@ func put(path, text string) bool {
 // addTo edits a bundle that exists, wherever its links lead. It leaves any other kind of file as it is.
 func addTo(path, cas string) bool {
 	path, err := filepath.EvalSymlinks(path)
-	return err == nil && path != ownCAs && rewrite(path, func(old string) string {
+	if err != nil || path == ownCAs {
+		return false
+	}
+	return rewrite(path, func(old string) string {
 		if old != "" && !strings.Contains(old, "-----BEGIN") || strings.Contains(old, "PRIVATE KEY-----") {
 			return old
 		}

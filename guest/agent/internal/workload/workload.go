@@ -4,7 +4,6 @@ package workload
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -60,13 +59,23 @@ func New(root string, memory int64) (*Workload, error) {
 	}
 	w := &Workload{dir: filepath.Join(root, "workload"), processes: max(min(threads, pids)-ownThreads, 64), memory: max(memory, 16<<20)}
 	w.thawed.L = &w.mu
-	return w, errors.Join(
-		set(root, "cgroup.subtree_control", "+cpu +memory +pids"),
-		os.Mkdir(w.dir, 0o755),
-		set(w.dir, "cgroup.subtree_control", "+cpu +memory +pids"),
-		set(w.dir, "memory.max", w.memory),
-		set(w.dir, "pids.max", w.processes),
-	)
+	const controllers = "+cpu +memory +pids"
+	if err := set(root, "cgroup.subtree_control", controllers); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(w.dir, 0o755); err != nil {
+		return nil, err
+	}
+	if err := set(w.dir, "cgroup.subtree_control", controllers); err != nil {
+		return nil, err
+	}
+	if err := set(w.dir, "memory.max", w.memory); err != nil {
+		return nil, err
+	}
+	if err := set(w.dir, "pids.max", w.processes); err != nil {
+		return nil, err
+	}
+	return w, nil
 }
 
 // MaxCommands is how many commands fit at once. With more, the guest itself would run out of memory.
@@ -112,10 +121,16 @@ func (w *Workload) emptyGroup() (string, error) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return "", err
 	}
-	return dir, errors.Join(set(dir, "pids.max", w.processes*3/4), set(dir, "memory.max", w.memory-min(w.memory/8, 32<<20)))
+	if err := set(dir, "pids.max", w.processes*3/4); err != nil {
+		return "", err
+	}
+	if err := set(dir, "memory.max", w.memory-min(w.memory/8, 32<<20)); err != nil {
+		return "", err
+	}
+	return dir, nil
 }
 
-// Peak returns what tells the most memory that the workload has held. Before Linux 5.19 that is
+// Peak returns a function that gives the most memory that the workload has held. Before Linux 5.19 that is
 // unknown, and zero. It allocates nothing, or an idle guest would grow with each look.
 func (w *Workload) Peak() func() int64 {
 	fd, _ := syscall.Open(filepath.Join(w.dir, "memory.peak"), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
@@ -129,10 +144,12 @@ func (w *Workload) Peak() func() int64 {
 	}
 }
 
-// AwaitUse returns what blocks while the workload has had no process since its last return.
+// AwaitUse returns a function that blocks while the workload has had no process since its last return.
 func (w *Workload) AwaitUse() func() {
 	fd, _ := unix.Open(filepath.Join(w.dir, "cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	buf, changes, empty := make([]byte, 64), []unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, false
+	buf := make([]byte, 64)
+	changes := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}
+	empty := false
 	return func() {
 		if empty {
 			// It reports any change since the last read.
@@ -207,10 +224,12 @@ func (w *Workload) End() {
 }
 
 func (w *Workload) await(state string, limit time.Duration) bool {
-	for deadline := time.Now().Add(limit); !event(w.dir, state); time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(limit)
+	for !event(w.dir, state) {
 		if time.Now().After(deadline) {
 			return false
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 	return true
 }

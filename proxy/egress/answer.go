@@ -26,8 +26,8 @@ func askPlain(h http.Header, signed []string) {
 	}
 }
 
-// conceal masks an answer. On error it closes it.
-func (x *exchange) conceal(resp *http.Response) (*http.Response, error) {
+// maskAnswer masks an answer. On error it closes it.
+func (x *exchange) maskAnswer(resp *http.Response) (*http.Response, error) {
 	secrets := x.w.secrets
 	secrets.Header(resp.Header)
 	secrets.Header(resp.Trailer)
@@ -36,7 +36,8 @@ func (x *exchange) conceal(resp *http.Response) (*http.Response, error) {
 		if strings.EqualFold(resp.Header.Get("Upgrade"), "websocket") {
 			masked = secrets.WebSocket(conn, &x.decoding)
 		}
-		resp.Status, resp.Body = "", upgradedBody{masked, conn}
+		resp.Status = ""
+		resp.Body = upgradedBody{masked, conn}
 		return resp, nil
 	}
 	if resp.Body == http.NoBody || resp.Request.Method == http.MethodHead || resp.StatusCode == http.StatusNotModified {
@@ -47,7 +48,7 @@ func (x *exchange) conceal(resp *http.Response) (*http.Response, error) {
 		_ = resp.Body.Close()
 		return nil, err
 	}
-	resp.Body = &concealedBody{ReadCloser: masked, x: x, resp: resp}
+	resp.Body = &answerBody{ReadCloser: masked, x: x, resp: resp}
 	return resp, nil
 }
 
@@ -56,7 +57,8 @@ func (x *exchange) maskBody(resp *http.Response) (io.ReadCloser, error) {
 	codings := mask.Codings(resp.Header["Content-Encoding"])
 	kept := ""
 	if len(codings) == 1 && x.isStored(resp, codings[0]) {
-		kept, codings = codings[0], nil
+		kept = codings[0]
+		codings = nil
 	}
 	decoded, err := mask.Decode(resp.Body, codings, &x.decoding)
 	if err != nil {
@@ -134,15 +136,15 @@ func forgetChecksums(h http.Header) {
 	}
 }
 
-// concealedBody is a masked body on its way to the guest.
-type concealedBody struct {
+// answerBody is a masked body on its way to the guest.
+type answerBody struct {
 	io.ReadCloser
 	x     *exchange
 	resp  *http.Response
 	ended bool
 }
 
-func (c *concealedBody) Read(p []byte) (int, error) {
+func (c *answerBody) Read(p []byte) (int, error) {
 	n, err := c.ReadCloser.Read(p)
 	c.ended = err == io.EOF
 	if errors.Is(err, mask.ErrCompressedSecret) {
@@ -154,7 +156,7 @@ func (c *concealedBody) Read(p []byte) (int, error) {
 
 // Close masks the trailers, which are all there by now. Those of a body
 // that has not ended are not passed on, and a read may still be writing them.
-func (c *concealedBody) Close() error {
+func (c *answerBody) Close() error {
 	err := c.ReadCloser.Close()
 	if c.ended {
 		c.x.w.secrets.Header(c.resp.Trailer)
@@ -162,6 +164,7 @@ func (c *concealedBody) Close() error {
 	return err
 }
 
+// maskedBody is a [mask.Body] that also closes the body under it.
 type maskedBody struct {
 	*mask.Body
 	under io.Closer
@@ -172,6 +175,7 @@ func (m maskedBody) Close() error {
 	return m.under.Close()
 }
 
+// upgradedBody is a connection that has left HTTP, whose reads are masked.
 type upgradedBody struct {
 	io.Reader
 	io.WriteCloser

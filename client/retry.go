@@ -10,19 +10,21 @@ import (
 // maxRateWait bounds all the waits of one request.
 const maxRateWait = 30 * time.Second
 
-// patient repeats a request that the node has refused for its rate, and so has done nothing with.
-type patient struct{ http.RoundTripper }
+// retryTransport repeats a request that the node has refused for its rate, and so has done nothing with.
+type retryTransport struct{ http.RoundTripper }
 
-func (p patient) RoundTrip(req *http.Request) (*http.Response, error) {
-	for left := maxRateWait; ; {
-		resp, err := p.RoundTripper.RoundTrip(req)
+func (t retryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	left := maxRateWait
+	for {
+		resp, err := t.RoundTripper.RoundTrip(req)
 		if err != nil || resp.StatusCode != http.StatusTooManyRequests || req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
 			return resp, err
 		}
 		// A quota's refusal names no time.
 		seconds, _ := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16)
 		wait := time.Duration(seconds) * time.Second
-		if left -= wait; wait == 0 || left < 0 {
+		left -= wait
+		if wait == 0 || left < 0 {
 			return resp, nil
 		}
 		_, _ = io.CopyN(io.Discard, resp.Body, 4<<10)
@@ -32,7 +34,8 @@ func (p patient) RoundTrip(req *http.Request) (*http.Response, error) {
 		case <-req.Context().Done():
 			return nil, req.Context().Err()
 		}
-		if req = req.Clone(req.Context()); req.GetBody != nil {
+		req = req.Clone(req.Context())
+		if req.GetBody != nil {
 			if req.Body, err = req.GetBody(); err != nil {
 				return nil, err
 			}
