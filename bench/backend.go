@@ -36,7 +36,8 @@ func listen() (*backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &backend{Listener: listener, address: netip.MustParseAddrPort(listener.Addr().String()), close: func() { _ = listener.Close() }}, nil
+	address := netip.MustParseAddrPort(listener.Addr().String())
+	return &backend{Listener: listener, address: address, close: func() { _ = listener.Close() }}, nil
 }
 
 func (b *backend) url() string { return fmt.Sprintf("https://%s:%d/", backendName, b.address.Port()) }
@@ -47,12 +48,13 @@ func startBackend(secure bool, authorization string) (*backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := &http.Server{ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != authorization {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_, _ = w.Write(page)
-	})}
+	})
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 	if secure {
 		certificate, err := selfSigned()
 		if err != nil {
@@ -73,8 +75,11 @@ func selfSigned() (tls.Certificate, error) {
 		return tls.Certificate{}, err
 	}
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: backendName}, DNSNames: []string{backendName}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+		SerialNumber: big.NewInt(1),
+		Subject:      pkix.Name{CommonName: backendName},
+		DNSNames:     []string{backendName},
+		IPAddresses:  []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore:    time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
@@ -95,14 +100,21 @@ func startSource() (*backend, error) {
 	serve := func(conn net.Conn) {
 		defer conn.Close()
 		var way string
-		if _, err := fmt.Fscanln(conn, &way); err == nil && way == download {
+		if _, err := fmt.Fscanln(conn, &way); err != nil {
+			return
+		}
+		if way == download {
 			_, _ = flood(conn, time.Now().Add(time.Hour))
-		} else if err == nil {
+		} else {
 			_, _ = fmt.Fprintln(conn, drain(conn))
 		}
 	}
 	go func() {
-		for conn, err := b.Accept(); err == nil; conn, err = b.Accept() {
+		for {
+			conn, err := b.Accept()
+			if err != nil {
+				return
+			}
 			go serve(conn)
 		}
 	}()
@@ -112,16 +124,20 @@ func startSource() (*backend, error) {
 const chunkBytes = 256 << 10
 
 func flood(conn net.Conn, until time.Time) (sent int64, err error) {
-	for chunk := make([]byte, chunkBytes); err == nil && time.Now().Before(until); sent += chunkBytes {
+	chunk := make([]byte, chunkBytes)
+	for err == nil && time.Now().Before(until) {
 		_, err = conn.Write(chunk)
+		sent += chunkBytes
 	}
 	return sent, err
 }
 
 func drain(conn net.Conn) (received int64) {
-	for chunk := make([]byte, chunkBytes); ; {
+	chunk := make([]byte, chunkBytes)
+	for {
 		n, err := conn.Read(chunk)
-		if received += int64(n); err != nil {
+		received += int64(n)
+		if err != nil {
 			return received
 		}
 	}

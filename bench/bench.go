@@ -30,7 +30,7 @@ type Config struct {
 	// Python is one that has quickjs-rs.
 	Python  string
 	Version string
-	// Began hears of the machine, and Took of each measure as it ends.
+	// Began is called with the description of the machine, and Took with each measure as it ends.
 	Began func(Report)
 	Took  func(Measure)
 }
@@ -73,10 +73,16 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	if r.Dir, err = os.MkdirTemp(cfg.Dir, "warren-bench-"); err != nil {
 		return report, fmt.Errorf("--dir: %w", err)
 	}
-	defer func() { err = errors.Join(err, r.close(), os.RemoveAll(r.Dir)) }()
+	defer func() {
+		closeErr := r.close()
+		removeErr := os.RemoveAll(r.Dir)
+		err = errors.Join(err, closeErr, removeErr)
+	}()
 	report = Report{Format: formatVersion, Version: cfg.Version, Hardware: describeHardware(), Measures: []Measure{}}
-	if r.driverErr = r.openDriver(ctx); r.driverErr == nil {
-		report.Driver, report.GuestKernel = r.driver.Traits().Name+" "+r.driver.Traits().Version, r.kernel
+	r.driverErr = r.openDriver(ctx)
+	if r.driverErr == nil {
+		report.Driver = r.driver.Traits().Name + " " + r.driver.Traits().Version
+		report.GuestKernel = r.kernel
 	}
 	cfg.Began(report)
 	for _, each := range measures {
@@ -84,12 +90,16 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 			continue
 		}
 		m := Measure{Name: each.name, Series: []Series{}, Targets: []Target{}}
-		err := errors.Join(each.take(ctx, r, &m), r.clear())
-		if why, ok := errors.AsType[skipped](err); ok {
+		takeErr := each.take(ctx, r, &m)
+		clearErr := r.clear()
+		err := errors.Join(takeErr, clearErr)
+		why, wasSkipped := errors.AsType[skipped](err)
+		switch {
+		case wasSkipped:
 			m.Skipped = string(why)
-		} else if ctx.Err() != nil {
+		case ctx.Err() != nil:
 			return report, context.Cause(ctx)
-		} else if err != nil {
+		case err != nil:
 			m.Error = err.Error()
 		}
 		report.Measures = append(report.Measures, m)

@@ -34,7 +34,8 @@ func measureCapture(ctx context.Context, r *rig, m *Measure) error {
 		at := " at " + size.String()
 		paused := m.times("A fork's pause"+at, c.paused...)
 		m.times("  Of which the scan"+at, c.scan...)
-		m.atMost("The pause against a stock snapshot"+at, paused/m.times("A stock snapshot"+at, c.stock...), 0.2, ratio)
+		stock := m.times("A stock snapshot"+at, c.stock...)
+		m.atMost("The pause against a stock snapshot"+at, paused/stock, 0.2, ratio)
 		copied = append(copied, m.values("Copied"+at, mib, c.copied...))
 	}
 	m.atMost("Copied of the large guest against the small", copied[1]/copied[0], 1.5, ratio)
@@ -47,11 +48,13 @@ func forkCost(ctx context.Context, node *nodeproc.Node, vmm string, size int64, 
 		if err != nil {
 			return c, err
 		}
-		if result, err := node.Admin.Run(ctx, parent.ID, client.Command{Line: "head -c 16M /dev/urandom >/dev/shm/dirty"}); err != nil || result.ExitCode != 0 {
+		result, err := node.Admin.Run(ctx, parent.ID, client.Command{Line: "head -c 16M /dev/urandom >/dev/shm/dirty"})
+		if err != nil || result.ExitCode != 0 {
 			return c, errors.Join(err, fmt.Errorf("dirty the memory: %+v", result))
 		}
 		children, err := node.Admin.ForkSandbox(ctx, parent.ID, 1)
-		if remove(ctx, node.Admin, children...); err != nil {
+		remove(ctx, node.Admin, children...)
+		if err != nil {
 			return c, err
 		}
 		logged := regexp.MustCompile(`machine=` + parent.ID + ` paused=(\S+) scan=(\S+) dirty_bytes=(\d+)`).FindStringSubmatch(node.Log())
@@ -62,10 +65,14 @@ func forkCost(ctx context.Context, node *nodeproc.Node, vmm string, size int64, 
 		scan, _ := time.ParseDuration(logged[2])
 		copied, _ := strconv.ParseInt(logged[3], 10, 64)
 		stock, err := stockSnapshot(ctx, vmm, workDir(node, parent))
-		if remove(ctx, node.Admin, parent); err != nil {
+		remove(ctx, node.Admin, parent)
+		if err != nil {
 			return c, fmt.Errorf("take a stock snapshot: %w", err)
 		}
-		c = cost{append(c.paused, paused), append(c.scan, scan), append(c.stock, stock), append(c.copied, inMiB(copied))}
+		c.paused = append(c.paused, paused)
+		c.scan = append(c.scan, scan)
+		c.stock = append(c.stock, stock)
+		c.copied = append(c.copied, inMiB(copied))
 	}
 	return c, nil
 }

@@ -16,7 +16,7 @@ import (
 
 const burst = 16
 
-// command times one in a sandbox.
+// command times a command in a sandbox.
 func command(ctx context.Context, c *client.Client, sb warren.Sandbox) (time.Duration, error) {
 	began := time.Now()
 	result, err := c.Run(ctx, sb.ID, client.Command{Line: firstLine})
@@ -34,7 +34,8 @@ type created struct {
 
 func create(ctx context.Context, c *client.Client, spec client.SandboxSpec) (made created, err error) {
 	began := time.Now()
-	if made.Sandbox, err = c.CreateSandbox(ctx, spec); err == nil {
+	made.Sandbox, err = c.CreateSandbox(ctx, spec)
+	if err == nil {
 		made.command, err = command(ctx, c, made.Sandbox)
 	}
 	made.total = time.Since(began)
@@ -47,7 +48,8 @@ func creating(ctx context.Context, c *client.Client, spec client.SandboxSpec, no
 		made, err := create(ctx, c, spec)
 		if err != nil {
 			return 0, err
-		} else if note != nil {
+		}
+		if note != nil {
 			note(made)
 		}
 		defer settle()
@@ -88,12 +90,14 @@ func measureCreate(ctx context.Context, r *rig, m *Measure) error {
 	}
 	create := m.times("Create to first command", times[0]...)
 	trace(node.Log(), all[1:]).show(m, "Its")
-	m.atMost("A create against the floor", create/m.times("The floor", times[1]...), 1.2, ratio)
+	floor := m.times("The floor", times[1]...)
+	m.atMost("A create against the floor", create/floor, 1.2, ratio)
 	for name, all := range f.phases.times {
 		f.phases.times[name] = all[1:]
 	}
 	f.phases.show(m, "The floor's")
-	m.atLeast("A cold boot against a create", m.times("Cold boot to first command", boots...)/create, 5, ratio)
+	boot := m.times("Cold boot to first command", boots...)
+	m.atLeast("A cold boot against a create", boot/create, 5, ratio)
 	return nil
 }
 
@@ -149,20 +153,25 @@ func measureBurst(ctx context.Context, r *rig, m *Measure) error {
 	defer f.close()
 	creates := func() (time.Duration, error) {
 		var all sync.WaitGroup
-		errs, began := make([]error, burst), time.Now()
+		errs := make([]error, burst)
+		began := time.Now()
 		for i := range errs {
 			all.Go(func() { _, errs[i] = create(ctx, node.Admin, client.SandboxSpec{}) })
 		}
 		all.Wait()
 		took := time.Since(began)
 		defer settle()
-		return took, errors.Join(append(errs, r.clear())...)
+		errs = append(errs, r.clear())
+		return took, errors.Join(errs...)
 	}
 	times, err := inTurn(r.Rounds, creates, func() (time.Duration, error) { return f.restore(ctx, burst) })
-	if err == nil {
-		m.atMost("16 creates against 16 floors", m.times("16 creates at once", times[0]...)/m.times("16 floors at once", times[1]...), 1.3, ratio)
+	if err != nil {
+		return err
 	}
-	return err
+	own := m.times("16 creates at once", times[0]...)
+	floors := m.times("16 floors at once", times[1]...)
+	m.atMost("16 creates against 16 floors", own/floors, 1.3, ratio)
+	return nil
 }
 
 func measureWarm(ctx context.Context, r *rig, m *Measure) error {
@@ -184,9 +193,11 @@ func measureWarm(ctx context.Context, r *rig, m *Measure) error {
 		return func() (time.Duration, error) {
 			for deadline := time.Now().Add(10 * time.Minute); time.Now().Before(deadline); {
 				b, err := c.Blueprint(ctx, name)
-				if settle(); err != nil {
+				settle()
+				if err != nil {
 					return 0, err
-				} else if b.Warm == pool {
+				}
+				if b.Warm == pool {
 					return take()
 				}
 			}
@@ -194,13 +205,15 @@ func measureWarm(ctx context.Context, r *rig, m *Measure) error {
 		}
 	}
 	var firsts []time.Duration
-	times, err := inTurn(4*r.Rounds, onceFull(creating(ctx, c, client.SandboxSpec{Snapshot: name}, func(c created) { firsts = append(firsts, c.command) })),
-		onceFull(func() (time.Duration, error) { return command(ctx, c, running) }))
+	createWarm := creating(ctx, c, client.SandboxSpec{Snapshot: name}, func(c created) { firsts = append(firsts, c.command) })
+	runCommand := func() (time.Duration, error) { return command(ctx, c, running) }
+	times, err := inTurn(4*r.Rounds, onceFull(createWarm), onceFull(runCommand))
 	if err != nil {
 		return err
 	}
 	warm := m.times("Create from a warm pool to first command", times[0]...)
 	m.times("  Of which the command", firsts[1:]...)
-	m.atMost("A warm create against one command", warm/m.times("One command on a running sandbox", times[1]...), 2, ratio)
+	oneCommand := m.times("One command on a running sandbox", times[1]...)
+	m.atMost("A warm create against one command", warm/oneCommand, 2, ratio)
 	return nil
 }

@@ -29,7 +29,8 @@ func measureElection(ctx context.Context, r *rig, m *Measure) (err error) {
 	}()
 	for i := range 3 {
 		name := fmt.Sprint("node-", i)
-		n, err := r.describe(name, "--name", name, "--cluster-listen", "127.0.0.1:0", "--default-memory", "256MiB", "--default-disk", "256MiB")
+		n, err := r.newNode(name,
+			"--name", name, "--cluster-listen", "127.0.0.1:0", "--default-memory", "256MiB", "--default-disk", "256MiB")
 		if err != nil {
 			return err
 		}
@@ -52,9 +53,10 @@ func measureElection(ctx context.Context, r *rig, m *Measure) (err error) {
 			return err
 		}
 		outage, err := killAndCreate(ctx, nodes[leader], nodes[(leader+1)%3].Admin)
-		if outages = append(outages, outage); err != nil {
+		if err != nil {
 			return err
 		}
+		outages = append(outages, outage)
 	}
 	_, err = awaitVoters(ctx, nodes)
 	m.times("From the leader's death to a ready sandbox", outages...)
@@ -65,13 +67,15 @@ func measureElection(ctx context.Context, r *rig, m *Measure) (err error) {
 // awaitVoters returns the leader's place once all are ready and vote.
 func awaitVoters(ctx context.Context, nodes []*nodeproc.Node) (leader int, err error) {
 	for _, n := range nodes {
-		for settled := false; !settled; time.Sleep(100 * time.Millisecond) {
+		for settled := false; !settled; {
 			all, err := n.Admin.Nodes(ctx)
 			if err != nil {
 				return 0, err
 			}
 			leader = slices.IndexFunc(all, func(n warren.Node) bool { return n.Leader })
-			settled = leader >= 0 && !slices.ContainsFunc(all, func(n warren.Node) bool { return !n.Voter || n.Status != warren.NodeReady })
+			waiting := slices.ContainsFunc(all, func(n warren.Node) bool { return !n.Voter || n.Status != warren.NodeReady })
+			settled = leader >= 0 && !waiting
+			time.Sleep(100 * time.Millisecond)
 		}
 	}
 	return leader, nil
@@ -86,8 +90,11 @@ func killAndCreate(ctx context.Context, leader *nodeproc.Node, c *client.Client)
 	time.Sleep(100 * time.Millisecond)
 	leader.Signal(syscall.SIGKILL)
 	killed := time.Now()
-	for err = warren.ErrUnavailable; errors.Is(err, warren.ErrUnavailable) && time.Since(killed) < time.Minute; {
+	err = warren.ErrUnavailable
+	for errors.Is(err, warren.ErrUnavailable) && time.Since(killed) < time.Minute {
 		_, err = c.CreateSandbox(ctx, client.SandboxSpec{})
 	}
-	return time.Since(killed), errors.Join(err, leader.Start(ctx))
+	outage = time.Since(killed)
+	startErr := leader.Start(ctx)
+	return outage, errors.Join(err, startErr)
 }

@@ -46,7 +46,9 @@ func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sand
 			Shape      warren.Shape
 			SnapshotID string `json:"snapshot_id"`
 		}
-		if data, _ := os.ReadFile(path); json.Unmarshal(data, &manifest) == nil && manifest.Shape == like.Shape && manifest.SnapshotID == like.SnapshotID {
+		data, _ := os.ReadFile(path)
+		err := json.Unmarshal(data, &manifest)
+		if err == nil && manifest.Shape == like.Shape && manifest.SnapshotID == like.SnapshotID {
 			f.template = filepath.Dir(path)
 		}
 	}
@@ -58,10 +60,19 @@ func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sand
 		return nil, err
 	}
 	f.root = filepath.Join(f.dir, vmm.RootFile)
-	config := vmm.Config{Driver: r.driver, Scope: f.dir, Kernel: filepath.Join(f.dir, vmm.KernelFile), Initramfs: filepath.Join(f.dir, vmm.InitramfsFile), Log: slog.Default()}
+	config := vmm.Config{
+		Driver:    r.driver,
+		Scope:     f.dir,
+		Kernel:    filepath.Join(f.dir, vmm.KernelFile),
+		Initramfs: filepath.Join(f.dir, vmm.InitramfsFile),
+		Log:       slog.Default(),
+	}
 	origin := filepath.Join(workDir(node, like), "..", "origin")
-	err = errors.Join(os.Link(filepath.Join(workDir(node, like), vmm.RootFile), f.root),
-		os.Link(filepath.Join(origin, vmm.KernelFile), config.Kernel), os.Link(filepath.Join(origin, vmm.InitramfsFile), config.Initramfs))
+	err = linkAll(map[string]string{
+		f.root:           filepath.Join(workDir(node, like), vmm.RootFile),
+		config.Kernel:    filepath.Join(origin, vmm.KernelFile),
+		config.Initramfs: filepath.Join(origin, vmm.InitramfsFile),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +91,16 @@ func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sand
 	return f, err
 }
 
+// linkAll makes each key a hard link to its value.
+func linkAll(links map[string]string) error {
+	for path, target := range links {
+		if err := os.Link(target, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (f *floor) close() {
 	f.Close()
 	_ = os.RemoveAll(f.dir)
@@ -88,8 +109,17 @@ func (f *floor) close() {
 // place describes a clone, and makes its disk.
 func (f *floor) place(ctx context.Context) (vmm.Spec, error) {
 	base := filepath.Join(f.dir, rand.Text())
-	s := vmm.Spec{Dir: base, Origin: vmm.Clone, Template: f.template, Shape: f.shape, Root: f.root, Disk: base + ".disk", Console: vmm.Console(base + ".log")}
-	return s, cowfs.Clone(ctx, filepath.Join(f.template, vmm.DiskFile), s.Disk)
+	s := vmm.Spec{
+		Dir:      base,
+		Origin:   vmm.Clone,
+		Template: f.template,
+		Shape:    f.shape,
+		Root:     f.root,
+		Disk:     base + ".disk",
+		Console:  vmm.Console(base + ".log"),
+	}
+	err := cowfs.Clone(ctx, filepath.Join(f.template, vmm.DiskFile), s.Disk)
+	return s, err
 }
 
 func identity() wire.Identity {
@@ -101,25 +131,29 @@ func identity() wire.Identity {
 func (f *floor) restore(ctx context.Context, count int) (time.Duration, error) {
 	var prepared, all sync.WaitGroup
 	prepared.Add(count)
-	start, errs := make(chan struct{}), make([]error, count)
-	specs, machines := make([]vmm.Spec, count), make([]machine.Machine, count)
+	start := make(chan struct{})
+	errs := make([]error, count)
+	specs := make([]vmm.Spec, count)
+	machines := make([]machine.Machine, count)
 	for i := range count {
 		all.Go(func() {
 			ready := sync.OnceFunc(prepared.Done)
 			defer ready()
 			var last time.Time
 			ctx := phase.Watch(ctx, func(name string) {
-				if name == vmm.PhaseNamespace {
+				switch {
+				case name == vmm.PhaseNamespace:
 					ready()
 					<-start
-				} else if last.IsZero() {
+				case last.IsZero():
 					return
-				} else if count == 1 {
+				case count == 1:
 					f.phases.add(name, time.Since(last))
 				}
 				last = time.Now()
 			})
-			if specs[i], errs[i] = f.place(ctx); errs[i] == nil {
+			specs[i], errs[i] = f.place(ctx)
+			if errs[i] == nil {
 				machines[i], errs[i] = f.Up(ctx, specs[i], identity())
 			}
 			if errs[i] == nil {
@@ -155,7 +189,14 @@ func runFirst(ctx context.Context, agent *client.Client, run warren.RunConfig) e
 // runLine sends the guest what the API does for a command.
 func runLine(ctx context.Context, agent *client.Client, run warren.RunConfig, line string) (output string, err error) {
 	cmd, err := agent.Exec(ctx, wire.Exec{
-		ID: uuid.NewString(), Command: line, Shell: "/bin/bash", Run: run, Raw: true, CloseStdin: true, IdleTimeout: 5 * time.Minute, TTL: 10 * time.Minute,
+		ID:          uuid.NewString(),
+		Command:     line,
+		Shell:       "/bin/bash",
+		Run:         run,
+		Raw:         true,
+		CloseStdin:  true,
+		IdleTimeout: 5 * time.Minute,
+		TTL:         10 * time.Minute,
 	})
 	if err != nil {
 		return "", err
@@ -163,7 +204,8 @@ func runLine(ctx context.Context, agent *client.Client, run warren.RunConfig, li
 	defer cmd.Close()
 	for {
 		event, err := cmd.Next()
-		if output += string(event.Data); err != nil || event.Kind == client.Exit {
+		output += string(event.Data)
+		if err != nil || event.Kind == client.Exit {
 			return output, err
 		}
 	}

@@ -15,6 +15,10 @@ const (
 	heldMiB = 256
 )
 
+// sumChangeAndSum gives the checksum of the held data, before and after it changes a MiB of that and of the file.
+const sumChangeAndSum = `"%d %d" % (zlib.crc32(data), ` +
+	`(data.__setitem__(slice(1 << 20), own := os.urandom(1 << 20)), os.pwrite(f, own, 0), zlib.crc32(data))[-1])`
+
 // measureSharing forks a process that holds random data, and weighs the family
 // once every child has read all of it and made changes of its own.
 func measureSharing(ctx context.Context, r *rig, m *Measure) error {
@@ -47,17 +51,20 @@ func measureSharing(ctx context.Context, r *rig, m *Measure) error {
 	}
 
 	children, err := c.ForkSandbox(ctx, parent.ID, forks)
-	if family = append(family, children...); err != nil {
+	if err != nil {
 		return err
 	}
-	same, changed := 0, map[string]bool{want: true}
+	family = append(family, children...)
+	same := 0
+	changed := map[string]bool{want: true}
 	for _, child := range children {
-		sums, err := holder.Ask(ctx, c, child.ID, `"%d %d" % (zlib.crc32(data), (data.__setitem__(slice(1 << 20), own := os.urandom(1 << 20)), os.pwrite(f, own, 0), zlib.crc32(data))[-1])`)
+		sums, err := holder.Ask(ctx, c, child.ID, sumChangeAndSum)
 		if err != nil {
 			return err
 		}
 		first, second, _ := strings.Cut(sums, " ")
-		if changed[second] = true; first == want {
+		changed[second] = true
+		if first == want {
 			same++
 		}
 	}
@@ -69,8 +76,12 @@ func measureSharing(ctx context.Context, r *rig, m *Measure) error {
 	if same != forks || len(changed) != forks+1 {
 		return fmt.Errorf("%d of %d children read the parent's checksum, and %d then had their own", same, forks, len(changed)-1)
 	}
-	m.atMost("Guest memory with ten forks against none", m.values("Guest memory with ten forks", mib, inMiB(memory))/m.values("Guest memory before", mib, inMiB(memoryBefore)), 2.5, ratio)
-	m.atMost("What their disks add", 100*m.values("Their disks add", mib, inMiB(disk-diskBefore))/m.values("The parent's disk", mib, inMiB(diskBefore)), 10, "%")
+	forked := m.values("Guest memory with ten forks", mib, inMiB(memory))
+	alone := m.values("Guest memory before", mib, inMiB(memoryBefore))
+	m.atMost("Guest memory with ten forks against none", forked/alone, 2.5, ratio)
+	added := m.values("Their disks add", mib, inMiB(disk-diskBefore))
+	parentDisk := m.values("The parent's disk", mib, inMiB(diskBefore))
+	m.atMost("What their disks add", 100*added/parentDisk, 10, "%")
 	m.values("The file of the memory that they share adds", mib, inMiB(files.UsedBytes-filesBefore.UsedBytes-(disk-diskBefore)))
 	return nil
 }

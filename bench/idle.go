@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -53,7 +52,10 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	// A new process has none of the memory that earlier measures made the last one take.
-	if err := errors.Join(node.Restart(ctx), node.AwaitReady(ctx)); err != nil {
+	if err := node.Restart(ctx); err != nil {
+		return err
+	}
+	if err := node.AwaitReady(ctx); err != nil {
 		return err
 	}
 	c := node.Admin
@@ -66,20 +68,23 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	empty, err := measureFootprint(ctx, node)
-	for range r.Idle {
-		if err == nil {
-			_, err = create(ctx, c, client.SandboxSpec{IdleTTLSeconds: new(3600)})
-		}
-	}
 	if err != nil {
 		return err
+	}
+	for range r.Idle {
+		if _, err := create(ctx, c, client.SandboxSpec{IdleTTLSeconds: new(3600)}); err != nil {
+			return err
+		}
 	}
 	full, err := measureFootprint(ctx, node)
 	if err != nil {
 		return err
 	}
 	crowded, err := creates(4 * r.Rounds)
-	if err := errors.Join(err, r.clear()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := r.clear(); err != nil {
 		return err
 	}
 	// The two sides can't take turns, so the baseline is taken both before and after.
@@ -88,7 +93,9 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	among := fmt.Sprintf("with %d idle", r.Idle)
-	m.atMost("A create "+among+" against one with none", m.times("Create "+among, crowded...)/m.times("Create with none", append(alone, after...)...), 1.3, ratio)
+	withIdle := m.times("Create "+among, crowded...)
+	withNone := m.times("Create with none", append(alone, after...)...)
+	m.atMost("A create "+among+" against one with none", withIdle/withNone, 1.3, ratio)
 
 	each := func(before, after int64) float64 { return inMiB(after-before) / float64(r.Idle) }
 	// A node can shrink meanwhile, as it gives back what its start took. That is no credit to the sandboxes.
@@ -98,7 +105,9 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 		m.atMost("Host memory for each idle sandbox", host, 8, mib)
 	}
 	own := m.values("The node's own memory for each", mib, each(empty.node, full.node))
-	added := m.values("The node's wake-ups "+among, "a second", full.wakeUps) - m.values("The node's wake-ups with none", "a second", empty.wakeUps)
+	added := full.wakeUps - empty.wakeUps
+	m.values("The node's wake-ups "+among, "a second", full.wakeUps)
+	m.values("The node's wake-ups with none", "a second", empty.wakeUps)
 	// With fewer, what the node does by itself hides what it does for each.
 	if r.Idle >= 100 {
 		m.atMost("The node's own memory for each", own, 0.5, mib)

@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	baseLayers, baseLayerBytes = 3, 100 << 20
-	relatives, ownLayerBytes   = 20, 2 << 20
+	baseLayers     = 3
+	baseLayerBytes = 100 << 20
+	relatives      = 20
+	ownLayerBytes  = 2 << 20
 )
 
 // withBase returns a registry that has the layers of a large base.
@@ -73,7 +75,8 @@ func measureImage(ctx context.Context, r *rig, m *Measure) error {
 	defer reg.close()
 	ref := reg.addImage("base", base...)
 	ctr := func(args ...string) error {
-		output, err := exec.CommandContext(ctx, "ctr", append([]string{"--address", filepath.Join(daemon.dir, "socket"), "images"}, args...)...).CombinedOutput()
+		args = append([]string{"--address", filepath.Join(daemon.dir, "socket"), "images"}, args...)
+		output, err := exec.CommandContext(ctx, "ctr", args...).CombinedOutput()
 		if err != nil {
 			return fmt.Errorf("ctr: %w: %s", err, output[max(len(output)-1000, 0):])
 		}
@@ -90,12 +93,16 @@ func measureImage(ctx context.Context, r *rig, m *Measure) error {
 		began := time.Now()
 		err := ctr("pull", "--plain-http", ref)
 		took := time.Since(began)
-		return took, errors.Join(err, ctr("rm", "--sync", ref))
+		removeErr := ctr("rm", "--sync", ref)
+		return took, errors.Join(err, removeErr)
 	})
-	if err == nil {
-		m.atMost("An image's disk against containerd's unpacking", m.times("An image of 300 MiB to a bootable disk", times[0]...)/m.times(daemon.version+", pulling and unpacking it", times[1]...), 1, ratio)
+	if err != nil {
+		return err
 	}
-	return err
+	own := m.times("An image of 300 MiB to a bootable disk", times[0]...)
+	theirs := m.times(daemon.version+", pulling and unpacking it", times[1]...)
+	m.atMost("An image's disk against containerd's unpacking", own/theirs, 1, ratio)
+	return nil
 }
 
 func measureRelatives(ctx context.Context, r *rig, m *Measure) error {
@@ -111,12 +118,16 @@ func measureRelatives(ctx context.Context, r *rig, m *Measure) error {
 			used  int64
 		)
 		for i := range uint64(relatives) {
-			took, err := pull(reg.addImage(fmt.Sprint(i), append(base[:baseLayers:baseLayers], reg.addLayer(baseLayers+i, ownLayerBytes))...))
+			own := reg.addLayer(baseLayers+i, ownLayerBytes)
+			ref := reg.addImage(fmt.Sprint(i), append(base[:baseLayers:baseLayers], own)...)
+			took, err := pull(ref)
 			if err != nil {
 				return err
 			}
 			_, now := cowfs.Measure([]string{dir})
-			times, added, used = append(times, took), append(added, inMiB(now-used)), now
+			times = append(times, took)
+			added = append(added, inMiB(now-used))
+			used = now
 		}
 		m.times("The first of 20 images on one base", times[0])
 		m.times("Each further one", times[1:]...)

@@ -43,7 +43,8 @@ var cpuScript string
 const (
 	// A number costs the peer a sixth of what a small object does.
 	callsScript = `let sum = 0; for (let i = 0; i < 1000; i++) sum += await tools.double(i); sum`
-	stateScript = `const rows = Array.from({length: %d}, (_, id) => ({id, name: "user " + id, tags: ["a", "b"]})); const find = (id) => rows[id].name; 0`
+	stateScript = `const rows = Array.from({length: %d}, (_, id) => ({id, name: "user " + id, tags: ["a", "b"]})); ` +
+		`const find = (id) => rows[id].name; 0`
 )
 
 type comparison struct {

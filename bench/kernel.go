@@ -33,7 +33,8 @@ func measureKernel(ctx context.Context, r *rig, m *Measure) error {
 	tuned, err := assets.Load(r.AssetsDir)
 	if err != nil {
 		return err
-	} else if tuned.Stock == nil {
+	}
+	if tuned.Stock == nil {
 		return skipped("the assets have no tuned kernel; run `make kernel` and `warren setup`")
 	}
 	var sides []func() (booted, error)
@@ -55,7 +56,9 @@ func measureKernel(ctx context.Context, r *rig, m *Measure) error {
 			host, available []float64
 		)
 		for _, b := range samples[i] {
-			times, host, available = append(times, b.took), append(host, inMiB(b.host)), append(available, inMiB(b.available))
+			times = append(times, b.took)
+			host = append(host, inMiB(b.host))
+			available = append(available, inMiB(b.available))
 		}
 		m.times(name+": cold boot to first command", times...)
 		m.values(name+": guest memory on the host", mib, host...)
@@ -64,7 +67,7 @@ func measureKernel(ctx context.Context, r *rig, m *Measure) error {
 	return nil
 }
 
-// booterOf also returns the default image's root disk.
+// booterOf returns a booter for some assets, and the root disk of their default image.
 func booterOf(ctx context.Context, r *rig, a *assets.Assets) (b booter, root string, err error) {
 	image, err := images.ReadDir(a.DefaultImage)
 	if err != nil {
@@ -74,11 +77,25 @@ func booterOf(ctx context.Context, r *rig, a *assets.Assets) (b booter, root str
 	if err != nil {
 		return b, "", err
 	}
-	config := vmm.Config{Driver: r.driver, Scope: dir, Kernel: filepath.Join(dir, vmm.KernelFile), Initramfs: filepath.Join(dir, vmm.InitramfsFile), Log: slog.Default()}
+	config := vmm.Config{
+		Driver:    r.driver,
+		Scope:     dir,
+		Kernel:    filepath.Join(dir, vmm.KernelFile),
+		Initramfs: filepath.Join(dir, vmm.InitramfsFile),
+		Log:       slog.Default(),
+	}
 	root = filepath.Join(dir, vmm.RootFile)
 	var initramfs bytes.Buffer
-	if err := errors.Join(a.WriteInitramfs(&initramfs, filepath.Join(r.Bin, "warren-guest")), os.WriteFile(config.Initramfs, initramfs.Bytes(), 0o444),
-		cowfs.Share(ctx, a.Kernel, config.Kernel), cowfs.Share(ctx, image.RootDisk, root)); err != nil {
+	if err := a.WriteInitramfs(&initramfs, filepath.Join(r.Bin, "warren-guest")); err != nil {
+		return b, "", err
+	}
+	if err := os.WriteFile(config.Initramfs, initramfs.Bytes(), 0o444); err != nil {
+		return b, "", err
+	}
+	if err := cowfs.Share(ctx, a.Kernel, config.Kernel); err != nil {
+		return b, "", err
+	}
+	if err := cowfs.Share(ctx, image.RootDisk, root); err != nil {
 		return b, "", err
 	}
 	b, err = newBooter(config)
@@ -105,7 +122,8 @@ func coldBoot(ctx context.Context, booter booter, root string) (b booted, err er
 	if err := runFirst(ctx, agent, warren.RunConfig{}); err != nil {
 		return b, err
 	}
-	b.took, b.host = time.Since(began), guestMemory(fmt.Sprint("/proc/", machine.PID()), "Anonymous")
+	b.took = time.Since(began)
+	b.host = guestMemory(fmt.Sprint("/proc/", machine.PID()), "Anonymous")
 	if b.host == 0 {
 		return b, errors.New("the guest's memory wasn't found on the host")
 	}

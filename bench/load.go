@@ -22,7 +22,8 @@ const (
 	sampleFor = 2 * time.Second
 	perSecond = "requests a second"
 	// The connections that a sample has at once.
-	clients, streams = 16, 4
+	clients = 16
+	streams = 4
 )
 
 // rate runs work on several connections, and returns what they did in a second.
@@ -73,12 +74,17 @@ func (q requests) at(ctx context.Context, address string) func() (float64, error
 				// Each proxy has a CA of its own.
 				conn = tls.Client(conn, &tls.Config{ServerName: backendName, InsecureSkipVerify: true})
 			}
-			for in := bufio.NewReader(conn); err == nil && time.Now().Before(until); count++ {
-				if _, err = conn.Write(text.Bytes()); err == nil {
-					err = readPage(in)
+			in := bufio.NewReader(conn)
+			for time.Now().Before(until) {
+				if _, err := conn.Write(text.Bytes()); err != nil {
+					return count, err
 				}
+				if err := readPage(in); err != nil {
+					return count, err
+				}
+				count++
 			}
-			return count, err
+			return count, nil
 		})
 	}
 }
@@ -102,7 +108,8 @@ func streaming(ctx context.Context, address, way string) func() (float64, error)
 		bytes, err := rate(ctx, address, streams, func(conn net.Conn, until time.Time) (int64, error) {
 			if _, err := fmt.Fprintln(conn, way); err != nil {
 				return 0, err
-			} else if way == download {
+			}
+			if way == download {
 				_ = conn.SetReadDeadline(until)
 				received := drain(conn)
 				if time.Now().Before(until) {
@@ -111,14 +118,20 @@ func streaming(ctx context.Context, address, way string) func() (float64, error)
 				return received, nil
 			}
 			sent, err := flood(conn, until)
+			if err != nil {
+				return 0, err
+			}
+			if err := conn.(*net.TCPConn).CloseWrite(); err != nil {
+				return 0, err
+			}
 			var received int64
-			if err = errors.Join(err, conn.(*net.TCPConn).CloseWrite()); err == nil {
-				_, err = fmt.Fscanln(conn, &received)
+			if _, err := fmt.Fscanln(conn, &received); err != nil {
+				return 0, err
 			}
-			if err == nil && received != sent {
-				err = fmt.Errorf("%d bytes were sent, and %d came", sent, received)
+			if received != sent {
+				return 0, fmt.Errorf("%d bytes were sent, and %d came", sent, received)
 			}
-			return received, err
+			return received, nil
 		})
 		return bytes / (1 << 20), err
 	}

@@ -34,7 +34,9 @@ func startOther(ctx context.Context, r *rig, address, config, versionFlag, progr
 	o.version = strings.TrimSpace(program + " " + string(versionNumber.Find(said)))
 	if o.dir, err = os.MkdirTemp(r.Dir, program+"-"); err != nil {
 		return o, err
-	} else if err := os.WriteFile(filepath.Join(o.dir, "config"), []byte(strings.ReplaceAll(config, "$DIR", o.dir)), 0o600); err != nil {
+	}
+	config = strings.ReplaceAll(config, "$DIR", o.dir)
+	if err := os.WriteFile(filepath.Join(o.dir, "config"), []byte(config), 0o600); err != nil {
 		return o, err
 	}
 	log, err := os.Create(filepath.Join(o.dir, "log"))
@@ -44,23 +46,37 @@ func startOther(ctx context.Context, r *rig, address, config, versionFlag, progr
 	defer log.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.Env = o.dir, log, log, []string{"HOME=" + o.dir, "PATH=" + os.Getenv("PATH")}
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 5*time.Second
+	cmd.Dir = o.dir
+	cmd.Stdout = log
+	cmd.Stderr = log
+	cmd.Env = []string{"HOME=" + o.dir, "PATH=" + os.Getenv("PATH")}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 5 * time.Second
 	if err := cmd.Start(); err != nil {
 		cancel()
 		return o, err
 	}
 	ended := make(chan struct{})
-	go func() { _ = cmd.Wait(); cancel(); close(ended) }()
-	o.stop = func() { cancel(); <-ended }
+	go func() {
+		_ = cmd.Wait()
+		cancel()
+		close(ended)
+	}()
+	o.stop = func() {
+		cancel()
+		<-ended
+	}
 	kind := "tcp"
 	if !strings.Contains(address, ":") {
-		kind, address = "unix", filepath.Join(o.dir, address)
+		kind = "unix"
+		address = filepath.Join(o.dir, address)
 	}
-	for deadline := time.Now().Add(5 * time.Minute); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+	deadline := time.Now().Add(5 * time.Minute)
+	for ctx.Err() == nil && time.Now().Before(deadline) {
 		if conn, err := net.Dial(kind, address); err == nil {
 			return o, conn.Close()
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
 	o.stop()
 	output, err := os.ReadFile(log.Name())

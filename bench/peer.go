@@ -39,10 +39,15 @@ func startPeer(ctx context.Context, python string) (_ *peer, err error) {
 }
 
 func (p *peer) take(t trial) (o outcome, err error) {
-	if err = json.NewEncoder(p.trials).Encode(t); err == nil {
-		err = p.outcomes.Decode(&o)
+	if err := json.NewEncoder(p.trials).Encode(t); err != nil {
+		return o, err
 	}
+	err = p.outcomes.Decode(&o)
 	return o, err
 }
 
-func (p *peer) close() error { return errors.Join(p.trials.Close(), p.process.Wait()) }
+func (p *peer) close() error {
+	closeErr := p.trials.Close()
+	waitErr := p.process.Wait()
+	return errors.Join(closeErr, waitErr)
+}

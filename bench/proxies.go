@@ -78,10 +78,13 @@ func measureService(ctx context.Context, r *rig, m *Measure) error {
 	defer stop()
 	load := requests{url: "http://" + ready.Site + "/", header: http.Header{warren.ServiceTokenHeader: {ready.Token}}}
 	rates, err := inTurn(r.Rounds, load.at(ctx, order.Service), load.at(ctx, address))
-	if err == nil {
-		m.atLeast("A service URL against Caddy", m.values("A service URL, with its token", perSecond, rates[0]...)/m.values(caddy.version, perSecond, rates[1]...), 1, ratio)
+	if err != nil {
+		return err
 	}
-	return err
+	own := m.values("A service URL, with its token", perSecond, rates[0]...)
+	theirs := m.values(caddy.version, perSecond, rates[1]...)
+	m.atLeast("A service URL against Caddy", own/theirs, 1, ratio)
+	return nil
 }
 
 func measureInjection(ctx context.Context, r *rig, m *Measure) error {
@@ -92,7 +95,8 @@ func measureInjection(ctx context.Context, r *rig, m *Measure) error {
 	defer b.close()
 	address := freeAddress()
 	host, port, _ := net.SplitHostPort(address)
-	mitm, err := startOther(ctx, r, address, string(b.ca), "--version", "mitmdump", "--quiet", "--listen-host", host, "--listen-port", port,
+	mitm, err := startOther(ctx, r, address, string(b.ca), "--version", "mitmdump",
+		"--quiet", "--listen-host", host, "--listen-port", port,
 		"--mode", "reverse:https://"+b.address.String(), "--modify-headers", "/~q/Authorization/"+login,
 		"--set", "confdir=.", "--set", "ssl_verify_upstream_trusted_ca=config")
 	if err != nil {
@@ -106,10 +110,13 @@ func measureInjection(ctx context.Context, r *rig, m *Measure) error {
 	defer stop()
 	load := requests{url: b.url()}
 	rates, err := inTurn(r.Rounds, load.at(ctx, order.Egress), load.at(ctx, address))
-	if err == nil {
-		m.atLeast("Injection against mitmproxy", m.values("Credential injection over TLS", perSecond, rates[0]...)/m.values(mitm.version, perSecond, rates[1]...), 10, ratio)
+	if err != nil {
+		return err
 	}
-	return err
+	own := m.values("Credential injection over TLS", perSecond, rates[0]...)
+	theirs := m.values(mitm.version, perSecond, rates[1]...)
+	m.atLeast("Injection against mitmproxy", own/theirs, 10, ratio)
+	return nil
 }
 
 func measurePassThrough(ctx context.Context, r *rig, m *Measure) error {
@@ -119,7 +126,8 @@ func measurePassThrough(ctx context.Context, r *rig, m *Measure) error {
 	}
 	defer b.close()
 	address := freeAddress()
-	config := fmt.Sprintf("defaults\n mode tcp\n option splice-auto\n timeout connect 1m\n timeout client 1m\n timeout server 1m\nlisten pass\n bind %s\n server backend %s\n", address, b.address)
+	config := fmt.Sprintf("defaults\n mode tcp\n option splice-auto\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n"+
+		"listen pass\n bind %s\n server backend %s\n", address, b.address)
 	haproxy, err := startOther(ctx, r, address, config, "-v", "haproxy", "-db", "-f", "config")
 	if err != nil {
 		return err
@@ -136,7 +144,9 @@ func measurePassThrough(ctx context.Context, r *rig, m *Measure) error {
 			return err
 		}
 		const unit = "MiB a second"
-		m.atLeast("Pass-through against HAProxy, "+way, m.values("Pass-through, "+way, unit, rates[0]...)/m.values(haproxy.version+", "+way, unit, rates[1]...), 0.9, ratio)
+		own := m.values("Pass-through, "+way, unit, rates[0]...)
+		theirs := m.values(haproxy.version+", "+way, unit, rates[1]...)
+		m.atLeast("Pass-through against HAProxy, "+way, own/theirs, 0.9, ratio)
 	}
 	return nil
 }

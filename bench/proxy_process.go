@@ -154,7 +154,13 @@ func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gat
 		}}}
 	}
 	sb := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{
-		ID: uuid.NewString(), Name: "bench", Status: warren.SandboxReady, SnapshotID: uuid.NewString(), Node: cat.Node(), CreatedBy: "bench", ProxyConfig: config,
+		ID:          uuid.NewString(),
+		Name:        "bench",
+		Status:      warren.SandboxReady,
+		SnapshotID:  uuid.NewString(),
+		Node:        cat.Node(),
+		CreatedBy:   "bench",
+		ProxyConfig: config,
 	}}
 	secret := warren.Secret{Name: "LOGIN", Hosts: []string{backendName}, CreatedBy: sb.CreatedBy}
 	if err := g.Vault.PutSecret(ctx, secret, login); err != nil {

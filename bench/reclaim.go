@@ -29,20 +29,24 @@ func measureReclaim(ctx context.Context, r *rig, m *Measure) error {
 	process := hypervisorOf(node, sb.Sandbox)
 	before := guestMemory(process, "Anonymous")
 	const fill = `python3 -c 'data = bytearray(1 << 30); data[::4096] = b"x" * (1 << 18)'`
-	if result, err := node.Admin.Run(ctx, sb.ID, client.Command{Line: fill, Timeout: time.Hour}); err != nil || result.ExitCode != 0 {
+	result, err := node.Admin.Run(ctx, sb.ID, client.Command{Line: fill, Timeout: time.Hour})
+	if err != nil || result.ExitCode != 0 {
 		return errors.Join(err, fmt.Errorf("fill the memory: %+v", result))
 	}
-	freed, most := time.Now(), guestMemory(process, "Anonymous")
+	freed := time.Now()
+	most := guestMemory(process, "Anonymous")
 	if most-before < 900<<20 {
 		return fmt.Errorf("the gibibyte wasn't seen on the host, where the sandbox went from %d bytes to %d", before, most)
 	}
-	held, changed := most, freed
+	held := most
+	changed := freed
 	for time.Since(changed) < stillFor {
 		if err := vmm.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
 		if now := guestMemory(process, "Anonymous"); now < held-1<<20 {
-			held, changed = now, time.Now()
+			held = now
+			changed = time.Now()
 		}
 	}
 	if _, err := command(ctx, node.Admin, sb.Sandbox); err != nil {

@@ -20,7 +20,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// layer is one of made-up files.
+// layer is an image layer of generated files.
 type layer struct {
 	ocispec.Descriptor
 	unpacked digest.Digest
@@ -52,10 +52,12 @@ func (r *registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	r.mu.Lock()
 	data, known := r.content[name]
 	r.mu.Unlock()
-	if w.Header().Set("Content-Type", "application/octet-stream"); !known {
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if !known {
 		http.NotFound(w, req)
 		return
-	} else if strings.Contains(req.URL.Path, "/manifests/") {
+	}
+	if strings.Contains(req.URL.Path, "/manifests/") {
 		w.Header().Set("Content-Type", ocispec.MediaTypeImageManifest)
 		w.Header().Set("Docker-Content-Digest", digest.FromBytes(data).String())
 	}
@@ -93,12 +95,14 @@ func (r *registry) addLayer(seed uint64, size int) layer {
 		words[i] = byte(random.Uint32())
 	}
 	var packed bytes.Buffer
-	unpacked, compressed := digest.SHA256.Digester(), gzip.NewWriter(&packed)
+	unpacked := digest.SHA256.Digester()
+	compressed := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(io.MultiWriter(compressed, unpacked.Hash()))
 	// Writes to memory don't fail.
 	for i := 0; size > 0; i++ {
 		var body []byte
-		for want := int(100 * math.Pow(1e4, random.Float64()*random.Float64())); len(body) < want; {
+		want := int(100 * math.Pow(1e4, random.Float64()*random.Float64()))
+		for len(body) < want {
 			at := random.IntN(len(words)/16) * 16
 			body = append(body, words[at:at+4+random.IntN(12)]...)
 		}
@@ -110,7 +114,8 @@ func (r *registry) addLayer(seed uint64, size int) layer {
 		_, _ = archive.Write(body)
 		size -= len(body)
 	}
-	_, _ = archive.Close(), compressed.Close()
+	_ = archive.Close()
+	_ = compressed.Close()
 	return layer{r.add(ocispec.MediaTypeImageLayerGzip, packed.Bytes()), unpacked.Digest()}
 }
 
@@ -119,7 +124,8 @@ func (r *registry) addImage(tag string, layers ...layer) string {
 	config := ocispec.Image{Platform: ocispec.Platform{Architecture: "amd64", OS: "linux"}, RootFS: ocispec.RootFS{Type: "layers"}}
 	manifest := ocispec.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest}
 	for _, l := range layers {
-		config.RootFS.DiffIDs, manifest.Layers = append(config.RootFS.DiffIDs, l.unpacked), append(manifest.Layers, l.Descriptor)
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, l.unpacked)
+		manifest.Layers = append(manifest.Layers, l.Descriptor)
 	}
 	data, _ := json.Marshal(config)
 	manifest.Config = r.add(ocispec.MediaTypeImageConfig, data)
@@ -137,7 +143,8 @@ func (r *registry) downloads(layers []layer) float64 {
 	defer r.mu.Unlock()
 	var sent, size int64
 	for _, l := range layers {
-		sent, size = sent+r.sent[l.Digest.String()], size+l.Size
+		sent += r.sent[l.Digest.String()]
+		size += l.Size
 	}
 	// A pull of a cached layer reads one byte of it, to show that it may.
 	return math.Round(100*float64(sent)/float64(size)) / 100

@@ -75,11 +75,15 @@ func (m *Measure) values(name, unit string, samples ...float64) float64 {
 
 // times is values, in milliseconds.
 func (m *Measure) times(name string, times ...time.Duration) float64 {
+	return m.values(name, "ms", inMilliseconds(times)...)
+}
+
+func inMilliseconds(times []time.Duration) []float64 {
 	samples := make([]float64, len(times))
 	for i, t := range times {
 		samples[i] = t.Seconds() * 1000
 	}
-	return m.values(name, "ms", samples...)
+	return samples
 }
 
 func (m *Measure) atMost(name string, value, bound float64, unit string) {
@@ -93,7 +97,9 @@ func (m *Measure) atLeast(name string, value, bound float64, unit string) {
 func (m *Measure) target(t Target) {
 	// JSON has no such numbers.
 	if math.IsNaN(t.Value) || math.IsInf(t.Value, 0) {
-		t.Value, t.Met, m.Error = 0, false, t.Name+" has a baseline of zero"
+		t.Value = 0
+		t.Met = false
+		m.Error = t.Name + " has a baseline of zero"
 	}
 	m.Targets = append(m.Targets, t)
 }

@@ -36,10 +36,19 @@ func (r *rig) openDriver(ctx context.Context) error {
 		return err
 	}
 	r.kernel = a.KernelSource
-	builds := drivers.Config{Assets: a, GuestBinary: filepath.Join(r.Bin, "warren-guest"), DataDir: r.Dir, BootTimeout: 10 * time.Minute, Log: slog.Default()}
+	builds := drivers.Config{
+		Assets:      a,
+		GuestBinary: filepath.Join(r.Bin, "warren-guest"),
+		DataDir:     r.Dir,
+		BootTimeout: 10 * time.Minute,
+		Log:         slog.Default(),
+	}
 	if r.VMM != "auto" {
 		r.driver, err = drivers.Open(ctx, r.VMM, builds)
-	} else if r.driver, err = drivers.Open(ctx, drivers.CloudHypervisor, builds); err != nil {
+		return err
+	}
+	r.driver, err = drivers.Open(ctx, drivers.CloudHypervisor, builds)
+	if err != nil {
 		r.driver, err = drivers.Open(ctx, drivers.QEMU, builds)
 	}
 	return err
@@ -52,8 +61,8 @@ func (r *rig) canBoot() error {
 	return r.driverErr
 }
 
-// describe returns a node that has not started, and whose sandboxes can reach nothing.
-func (r *rig) describe(name string, args ...string) (*nodeproc.Node, error) {
+// newNode returns a node that has not started, and whose sandboxes can reach nothing.
+func (r *rig) newNode(name string, args ...string) (*nodeproc.Node, error) {
 	if err := r.canBoot(); err != nil {
 		return nil, err
 	}
@@ -68,7 +77,7 @@ func (r *rig) node(ctx context.Context) (*nodeproc.Node, error) {
 	if r.started != nil {
 		return r.started, r.started.AwaitReady(ctx)
 	}
-	n, err := r.describe("node")
+	n, err := r.newNode("node")
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +138,8 @@ func inTurn[T any](count int, sides ...func() (T, error)) ([][]T, error) {
 			sample, err := side()
 			if err != nil {
 				return nil, err
-			} else if round > 0 {
+			}
+			if round > 0 {
 				samples[i] = append(samples[i], sample)
 			}
 		}

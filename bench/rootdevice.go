@@ -82,7 +82,10 @@ func saveTemplate(ctx context.Context, booter booter, root string) (spec vmm.Spe
 		Dir: filepath.Join(booter.Scope, "machine"), Origin: vmm.TemplateBoot, Root: root, Disk: filepath.Join(dir, vmm.DiskFile),
 		Console: vmm.Console(dir + ".log"), Shape: warren.Shape{VCPUs: 1, MemBytes: 2 << 30, FSCapacityBytes: 1 << 30},
 	}
-	if err := errors.Join(os.Mkdir(dir, 0o700), cowfs.NewDisk(ctx, spec.Disk, spec.Shape.FSCapacityBytes)); err != nil {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return spec, err
+	}
+	if err := cowfs.NewDisk(ctx, spec.Disk, spec.Shape.FSCapacityBytes); err != nil {
 		return spec, err
 	}
 	machine, err := booter.Up(ctx, spec, identity())
@@ -95,7 +98,8 @@ func saveTemplate(ctx context.Context, booter booter, root string) (spec vmm.Spe
 	if err := agent.Freeze(ctx, wire.Never); err != nil {
 		return spec, err
 	}
-	spec.Origin, spec.Template = vmm.Clone, dir
+	spec.Origin = vmm.Clone
+	spec.Template = dir
 	return spec, machine.SaveTemplate(ctx, dir)
 }
 

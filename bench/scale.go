@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -45,12 +44,14 @@ func measureScale(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	at := func(nodes int) string { return fmt.Sprintf(" at %d nodes", nodes) }
-	grows := func(what string, from, to float64) {
-		m.atMost(what+at(many)+" against "+fmt.Sprint(few), to/from, many/few, ratio)
+	grows := func(what, unit string, from, to []float64) {
+		before := m.values(what+at(few), unit, from...)
+		after := m.values(what+at(many), unit, to...)
+		m.atMost(what+at(many)+" against "+fmt.Sprint(few), after/before, many/few, ratio)
 	}
-	grows("A placement", m.times("A placement"+at(few), small.placement...), m.times("A placement"+at(many), large.placement...))
-	grows("The catalog's memory", m.values("The catalog's memory"+at(few), mib, inMiB(small.memory)), m.values("The catalog's memory"+at(many), mib, inMiB(large.memory)))
-	grows("A restart", m.times("A restart"+at(few), small.restart...), m.times("A restart"+at(many), large.restart...))
+	grows("A placement", "ms", inMilliseconds(small.placement), inMilliseconds(large.placement))
+	grows("The catalog's memory", mib, []float64{inMiB(small.memory)}, []float64{inMiB(large.memory)})
+	grows("A restart", "ms", inMilliseconds(small.restart), inMilliseconds(large.restart))
 	m.values("Placed and committed"+at(few), "a second", small.commitsPerSecond)
 	m.values("Placed and committed"+at(many), "a second", large.commitsPerSecond)
 	return nil
@@ -74,15 +75,19 @@ func simulate(ctx context.Context, dir string, nodes int) (s scale, err error) {
 			err = errors.Join(err, sim.Close())
 		}
 	}()
-	if err := sim.furnish(ctx, nodes); err != nil {
+	if err := sim.addNodes(ctx, nodes); err != nil {
 		return s, err
 	}
-	began, tailCommits := time.Now(), nodes*tailPerNode
+	began := time.Now()
+	tailCommits := nodes * tailPerNode
 	if err := sim.fill(ctx, nodes*sandboxesPerNode-tailCommits); err != nil {
 		return s, err
 	}
 	s.commitsPerSecond = float64(nodes*sandboxesPerNode-tailCommits) / time.Since(began).Seconds()
-	if err := cmp.Or(sim.Compact(), sim.fill(ctx, tailCommits)); err != nil {
+	if err := sim.Compact(); err != nil {
+		return s, err
+	}
+	if err := sim.fill(ctx, tailCommits); err != nil {
 		return s, err
 	}
 	var placements, restarts []time.Duration
@@ -99,16 +104,19 @@ func simulate(ctx context.Context, dir string, nodes int) (s scale, err error) {
 			return s, err
 		}
 		sim.Catalog = nil
-		without, began := liveHeap(), time.Now()
+		without := liveHeap()
+		began := time.Now()
 		if sim.Catalog, err = open(); err != nil {
 			return s, err
 		}
-		restarts, s.memory = append(restarts, time.Since(began)), liveHeap()-without
+		restarts = append(restarts, time.Since(began))
+		s.memory = liveHeap() - without
 	}
 	if count := len(sim.Sandboxes()); count != nodes*sandboxesPerNode {
 		return s, fmt.Errorf("the catalog came back with %d sandboxes", count)
 	}
-	s.placement, s.restart = placements, restarts
+	s.placement = placements
+	s.restart = restarts
 	return s, nil
 }
 
@@ -122,40 +130,62 @@ func liveHeap() uint64 {
 	return stats.HeapAlloc
 }
 
-var simulatedPlatform = catalog.Platform{VMM: "cloud-hypervisor 53.0", CPU: "GenuineIntel sse sse2 ssse3 sse4_1 sse4_2 fma cx16 movbe popcnt aes xsave avx f16c rdtscp abm fsgsbase bmi1 avx2 bmi2 adx sha_ni xsaveopt xsavec xsaves gfni vaes vpclmulqdq"}
+var simulatedPlatform = catalog.Platform{
+	VMM: "cloud-hypervisor 53.0",
+	CPU: "GenuineIntel sse sse2 ssse3 sse4_1 sse4_2 fma cx16 movbe popcnt aes xsave avx f16c rdtscp abm fsgsbase " +
+		"bmi1 avx2 bmi2 adx sha_ni xsaveopt xsavec xsaves gfni vaes vpclmulqdq",
+}
 
-// furnish adds the nodes, and five snapshots for each.
-func (s *simulation) furnish(ctx context.Context, nodes int) error {
+// addNodes adds the nodes, and five snapshots for each.
+func (s *simulation) addNodes(ctx context.Context, nodes int) error {
 	for i := range nodes {
 		name := fmt.Sprint("node-", i)
-		hints := membership.Hints{Stage: membership.Ready, Capacity: warren.NodeCapacity{FreeMemBytes: rand.Int64N(200<<30) + 1, FreeDiskBytes: rand.Int64N(2<<40) + 1}}
+		free := warren.NodeCapacity{FreeMemBytes: rand.Int64N(200<<30) + 1, FreeDiskBytes: rand.Int64N(2<<40) + 1}
+		hints := membership.Hints{Stage: membership.Ready, Capacity: free}
 		_, err := s.UpdateNode(ctx, name, func(n *catalog.Node) error {
-			n.Key, n.Facts = name, catalog.Facts{
+			n.Key = name
+			n.Facts = catalog.Facts{
 				Offers: simulatedPlatform, Labels: map[string]string{"zone": fmt.Sprint(i % 3)},
-				Host: warren.Shape{VCPUs: 96, MemBytes: 384 << 30, FSCapacityBytes: 4 << 40}, Most: warren.Shape{VCPUs: 96 * 64, MemBytes: 16 * 384 << 30},
+				Host: warren.Shape{VCPUs: 96, MemBytes: 384 << 30, FSCapacityBytes: 4 << 40},
+				Most: warren.Shape{VCPUs: 96 * 64, MemBytes: 16 * 384 << 30},
 			}
 			return nil
 		})
-		for range 5 {
-			id := uuid.NewString()
-			s.snapshots, hints.Cached = append(s.snapshots, id), append(hints.Cached, membership.Mark(id))
-			err = errors.Join(err, s.CreateSnapshot(ctx, catalog.Snapshot{
-				Snapshot: warren.Snapshot{ID: id, Name: id[:8], Status: warren.SnapshotReady}, Holders: []string{name, fmt.Sprint("node-", (i+1)%nodes)},
-			}))
-		}
-		if s.hints[name] = hints; err != nil {
+		if err != nil {
 			return err
 		}
+		for range 5 {
+			id := uuid.NewString()
+			s.snapshots = append(s.snapshots, id)
+			hints.Cached = append(hints.Cached, membership.Mark(id))
+			err := s.CreateSnapshot(ctx, catalog.Snapshot{
+				Snapshot: warren.Snapshot{ID: id, Name: id[:8], Status: warren.SnapshotReady},
+				Holders:  []string{name, fmt.Sprint("node-", (i+1)%nodes)},
+			})
+			if err != nil {
+				return err
+			}
+		}
+		s.hints[name] = hints
 	}
 	return nil
 }
 
 func (s *simulation) draft() catalog.Sandbox {
-	id, user := uuid.NewString(), fmt.Sprint("user-", rand.IntN(len(s.hints)))
+	id := uuid.NewString()
+	user := fmt.Sprint("user-", rand.IntN(len(s.hints)))
 	sb := catalog.Sandbox{Epoch: 1, Ticket: id[23:], Sandbox: warren.Sandbox{
-		ID: id, Name: "sandbox-" + id[:13], Status: warren.SandboxReady, SnapshotID: s.snapshots[rand.IntN(len(s.snapshots))], Architecture: runtime.GOARCH,
-		Shape: warren.Shape{VCPUs: 1, MemBytes: 2 << 30, FSCapacityBytes: 16 << 30}, Persistent: true, CreatedBy: user, UpdatedBy: user,
-		Labels: map[string]string{"job": id[:8]}, RunConfig: warren.RunConfig{EnvVars: map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
+		ID:           id,
+		Name:         "sandbox-" + id[:13],
+		Status:       warren.SandboxReady,
+		SnapshotID:   s.snapshots[rand.IntN(len(s.snapshots))],
+		Architecture: runtime.GOARCH,
+		Shape:        warren.Shape{VCPUs: 1, MemBytes: 2 << 30, FSCapacityBytes: 16 << 30},
+		Persistent:   true,
+		CreatedBy:    user,
+		UpdatedBy:    user,
+		Labels:       map[string]string{"job": id[:8]},
+		RunConfig:    warren.RunConfig{EnvVars: map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
 	}}
 	if rand.IntN(4) == 0 {
 		sb.NodeLabels = map[string]string{"zone": fmt.Sprint(rand.IntN(3))}
@@ -164,7 +194,8 @@ func (s *simulation) draft() catalog.Sandbox {
 }
 
 func (s *simulation) place(sb *catalog.Sandbox) error {
-	ranked, err := placement.Rank(placement.Gather(s.Catalog, func(node string) (membership.Hints, bool) { return s.hints[node], true }), placement.WantOf(s.Catalog, *sb))
+	candidates := placement.Gather(s.Catalog, func(node string) (membership.Hints, bool) { return s.hints[node], true })
+	ranked, err := placement.Rank(candidates, placement.WantOf(s.Catalog, *sb))
 	if err == nil {
 		sb.Node = ranked[0]
 	}
@@ -181,9 +212,14 @@ func (s *simulation) fill(ctx context.Context, count int) error {
 			if err := s.place(&sb); err != nil {
 				return err
 			}
-			if sb.Replicas = 1; i%2 == 0 {
-				sb.Status, sb.Paused, sb.Saved = warren.SandboxStopped, true, fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(sb.ID)))
-				sb.Copies = []catalog.Copy{{Digest: sb.Saved, TakenAt: time.Now(), Whole: true, Needs: simulatedPlatform, Holders: []string{sb.Node, "node-0"}}}
+			sb.Replicas = 1
+			if i%2 == 0 {
+				sb.Status = warren.SandboxStopped
+				sb.Paused = true
+				sb.Saved = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(sb.ID)))
+				sb.Copies = []catalog.Copy{{
+					Digest: sb.Saved, TakenAt: time.Now(), Whole: true, Needs: simulatedPlatform, Holders: []string{sb.Node, "node-0"},
+				}}
 			}
 			return s.CreateSandbox(ctx, sb)
 		})

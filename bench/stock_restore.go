@@ -50,7 +50,8 @@ func measureStock(ctx context.Context, r *rig, m *Measure) error {
 	}
 	create := m.times("Create to first command, at 512 MiB", times[0]...)
 	for i, mode := range modes {
-		m.atLeast("A stock "+mode+" restore against a create", m.times("Stock "+mode+" restore to first command", times[i+1]...)/create, 4, ratio)
+		stock := m.times("Stock "+mode+" restore to first command", times[i+1]...)
+		m.atLeast("A stock "+mode+" restore against a create", stock/create, 4, ratio)
 	}
 	return nil
 }
@@ -66,22 +67,40 @@ func (f *floor) takeStock(ctx context.Context) (dir string, err error) {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, m.Destroy(context.WithoutCancel(ctx))) }()
-	work, dir := filepath.Join(spec.Dir, "vm"), filepath.Join(f.dir, "stock")
+	work := filepath.Join(spec.Dir, "vm")
+	dir = filepath.Join(f.dir, "stock")
 	if _, err := stockSnapshot(ctx, drivers.CloudHypervisor, work); err != nil {
 		return "", err
-	} else if err := os.Rename(filepath.Join(work, "stock"), dir); err != nil {
+	}
+	if err := os.Rename(filepath.Join(work, "stock"), dir); err != nil {
 		return "", err
 	}
 	path := filepath.Join(dir, "config.json")
 	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
 	backing, _ := json.Marshal(vmm.MemoryFile)
 	anonymous := bytes.Replace(data, append([]byte(`"file":`), backing...), []byte(`"file":null`), 1)
-	if err == nil && !bytes.Contains(anonymous, []byte(`"file":null`)) {
-		err = errors.New("its config.json has no zone to make anonymous")
+	if !bytes.Contains(anonymous, []byte(`"file":null`)) {
+		return "", errors.New("its config.json has no zone to make anonymous")
 	}
 	// Writing it back must not slow what is timed.
 	defer syscall.Sync()
-	return dir, errors.Join(err, os.WriteFile(path, anonymous, 0o600))
+	err = os.WriteFile(path, anonymous, 0o600)
+	return dir, err
+}
+
+// fillStockDir makes a hypervisor's directory, with the files that a stock snapshot names.
+func (f *floor) fillStockDir(spec vmm.Spec) error {
+	in := func(name string) string { return filepath.Join(spec.Dir, name) }
+	if err := os.Mkdir(spec.Dir, 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(spec.Disk, in(vmm.DiskFile)); err != nil {
+		return err
+	}
+	return linkAll(map[string]string{in(vmm.RootFile): f.root, in(vmm.KernelFile): f.Kernel, in(vmm.InitramfsFile): f.Initramfs})
 }
 
 // restoreStock is [floor.restore] for a stock snapshot. It runs as root and with no jail, which denies what OnDemand needs.
@@ -89,10 +108,11 @@ func (f *floor) restoreStock(ctx context.Context, snapshot, mode string) (_ time
 	ctx, cancel := context.WithTimeout(ctx, f.Timeout)
 	defer cancel()
 	spec, err := f.place(ctx)
-	in := func(name string) string { return filepath.Join(spec.Dir, name) }
+	if err != nil {
+		return 0, err
+	}
 	defer os.RemoveAll(spec.Dir)
-	if err := errors.Join(err, os.Mkdir(spec.Dir, 0o700), os.Rename(spec.Disk, in(vmm.DiskFile)), os.Link(f.root, in(vmm.RootFile)),
-		os.Link(f.Kernel, in(vmm.KernelFile)), os.Link(f.Initramfs, in(vmm.InitramfsFile))); err != nil {
+	if err := f.fillStockDir(spec); err != nil {
 		return 0, err
 	}
 	namespace, err := network.New(0)
@@ -106,28 +126,41 @@ func (f *floor) restoreStock(ctx context.Context, snapshot, mode string) (_ time
 	settle()
 
 	began := time.Now()
-	if err := osthread.Disposable(func() error {
+	err = osthread.Disposable(func() error {
 		if err := namespace.Enter(); err != nil {
 			return err
 		}
 		return process.Start()
-	}); err != nil {
+	})
+	if err != nil {
 		return 0, err
 	}
 	ended := make(chan struct{})
-	go func() { _ = process.Wait(); cancel(); close(ended) }()
-	defer func() { cancel(); <-ended; settle() }()
+	go func() {
+		_ = process.Wait()
+		cancel()
+		close(ended)
+	}()
+	defer func() {
+		cancel()
+		<-ended
+		settle()
+	}()
 	request, _ := json.Marshal(map[string]any{"source_url": "file://" + snapshot, "memory_restore_mode": mode, "resume": true})
 	if err := callHypervisor(ctx, spec.Dir, "vm.restore", string(request)); err != nil {
 		return 0, err
 	}
 	agent := guest.New(func(ctx context.Context) (net.Conn, error) { return f.Driver.Dial(ctx, vmm.Dir(spec.Dir), namespace) })
 	id := identity()
+	id.Entropy = []byte(rand.Text() + rand.Text())
+	id.HangUp = true
 	// The first connection after a restore can be reset.
-	for id.Entropy, id.HangUp = []byte(rand.Text()+rand.Text()), true; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		if id.Time = time.Now(); agent.AfterRestore(ctx, id) == nil {
+	for ctx.Err() == nil {
+		id.Time = time.Now()
+		if err := agent.AfterRestore(ctx, id); err == nil {
 			break
 		}
+		time.Sleep(time.Millisecond)
 	}
 	err = runFirst(ctx, agent, f.run)
 	return time.Since(began), err

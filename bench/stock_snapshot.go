@@ -30,7 +30,10 @@ func stockSnapshot(ctx context.Context, driver, dir string) (time.Duration, erro
 		return 0, err
 	}
 	stock := filepath.Join(dir, "stock")
-	if err := errors.Join(os.Mkdir(stock, 0o700), os.Chown(stock, int(info.Sys().(*syscall.Stat_t).Uid), -1)); err != nil {
+	if err := os.Mkdir(stock, 0o700); err != nil {
+		return 0, err
+	}
+	if err := os.Chown(stock, int(info.Sys().(*syscall.Stat_t).Uid), -1); err != nil {
 		return 0, err
 	}
 	began := time.Now()
@@ -43,16 +46,16 @@ func stockSnapshot(ctx context.Context, driver, dir string) (time.Duration, erro
 
 // callHypervisor makes a request of the Cloud Hypervisor that runs in dir.
 func callHypervisor(ctx context.Context, dir, call, body string) error {
-	api := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return vmm.Dir(dir).Await(ctx, "api.sock")
-	}}}
+	dial := func(context.Context, string, string) (net.Conn, error) { return vmm.Dir(dir).Await(ctx, "api.sock") }
+	api := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
 	req, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://localhost/api/v1/"+call, strings.NewReader(body))
 	resp, err := api.Do(req)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	if answer, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusNoContent {
+	answer, _ := io.ReadAll(resp.Body)
+	if resp.StatusCode != http.StatusNoContent {
 		return fmt.Errorf("%s: %s", call, answer)
 	}
 	return nil
@@ -70,34 +73,65 @@ func migrateToFile(ctx context.Context, dir string) (time.Duration, error) {
 		return 0, err
 	}
 	defer conn.Close()
-	in := json.NewDecoder(conn)
-	err = in.Decode(new(json.RawMessage))
-	run := func(command, arguments string, rights []byte) (status string) {
-		if err == nil {
-			_, _, err = conn.(*net.UnixConn).WriteMsgUnix(fmt.Appendf(nil, `{"execute":%q,"arguments":{%s}}`, command, arguments), rights, nil)
-		}
-		for err == nil {
-			var answer struct {
-				Return, Error *struct{ Status, Desc string }
-			}
-			if err = in.Decode(&answer); answer.Return != nil {
-				return answer.Return.Status
-			} else if answer.Error != nil {
-				err = errors.New(command + ": " + answer.Error.Desc)
-			}
-		}
-		return ""
+	monitor := qmp{conn: conn.(*net.UnixConn), in: json.NewDecoder(conn)}
+	var greeting json.RawMessage
+	if err := monitor.in.Decode(&greeting); err != nil {
+		return 0, err
 	}
-	run("qmp_capabilities", "", nil)
-	run("getfd", `"fdname":"stock"`, syscall.UnixRights(int(file.Fd())))
-	run("migrate-set-parameters", `"max-bandwidth":1099511627776`, nil)
+	if _, err := monitor.run("qmp_capabilities", "", nil); err != nil {
+		return 0, err
+	}
+	if _, err := monitor.run("getfd", `"fdname":"stock"`, syscall.UnixRights(int(file.Fd()))); err != nil {
+		return 0, err
+	}
+	if _, err := monitor.run("migrate-set-parameters", `"max-bandwidth":1099511627776`, nil); err != nil {
+		return 0, err
+	}
 	began := time.Now()
-	run("stop", "", nil)
-	run("migrate", `"uri":"fd:stock"`, nil)
-	for status := ""; err == nil && status != "completed"; time.Sleep(5 * time.Millisecond) {
-		if status = run("query-migrate", "", nil); status == "failed" {
-			err = errors.New("the migration failed")
+	if _, err := monitor.run("stop", "", nil); err != nil {
+		return 0, err
+	}
+	if _, err := monitor.run("migrate", `"uri":"fd:stock"`, nil); err != nil {
+		return 0, err
+	}
+	for {
+		status, err := monitor.run("query-migrate", "", nil)
+		switch {
+		case err != nil:
+			return 0, err
+		case status == "failed":
+			return 0, errors.New("the migration failed")
+		case status == "completed":
+			return time.Since(began), nil
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// qmp is a connection to QEMU's monitor.
+type qmp struct {
+	conn *net.UnixConn
+	in   *json.Decoder
+}
+
+// run sends a command, with any file descriptors in rights, and returns the status in its answer. It skips events.
+func (q qmp) run(command, arguments string, rights []byte) (status string, err error) {
+	request := fmt.Appendf(nil, `{"execute":%q,"arguments":{%s}}`, command, arguments)
+	if _, _, err := q.conn.WriteMsgUnix(request, rights, nil); err != nil {
+		return "", err
+	}
+	for {
+		var answer struct {
+			Return, Error *struct{ Status, Desc string }
+		}
+		err := q.in.Decode(&answer)
+		switch {
+		case err != nil:
+			return "", err
+		case answer.Return != nil:
+			return answer.Return.Status, nil
+		case answer.Error != nil:
+			return "", errors.New(command + ": " + answer.Error.Desc)
 		}
 	}
-	return time.Since(began), err
 }

@@ -22,7 +22,8 @@ func measureTransfer(ctx context.Context, r *rig, m *Measure) error {
 	if err != nil {
 		return err
 	}
-	c, size := node.Admin, r.FileSize
+	c := node.Admin
+	size := r.FileSize
 	// With less memory than the file, the guest must put it on its disk.
 	sb, err := c.CreateSandbox(ctx, client.SandboxSpec{MemBytes: 512 << 20})
 	if err != nil {
@@ -36,8 +37,11 @@ func measureTransfer(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 
-	sent, received, began := sha256.New(), sha256.New(), time.Now()
-	if err := c.Upload(ctx, sb.ID, "/large", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent), client.UploadOptions{}); err != nil {
+	sent := sha256.New()
+	received := sha256.New()
+	content := io.LimitReader(rand.NewChaCha8([32]byte{}), size)
+	began := time.Now()
+	if err := c.Upload(ctx, sb.ID, "/large", io.TeeReader(content, sent), client.UploadOptions{}); err != nil {
 		return err
 	}
 	in := time.Since(began)

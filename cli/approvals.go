@@ -14,28 +14,37 @@ import (
 	"github.com/warren-sandbox/warren/client"
 )
 
+// decide approves or denies a request.
+type decide func(*client.Client, context.Context, string, warren.ApprovalScope) (warren.Approval, error)
+
 func approvalsCommand() *cobra.Command {
 	ids := completing(-1, func(ctx context.Context, c *client.Client) (ids []string) {
 		list, _ := c.Approvals(ctx, client.ApprovalFilter{})
 		for _, a := range list {
-			ids = append(ids, cobra.CompletionWithDesc(a.ID, printable(asked(a))))
+			ids = append(ids, cobra.CompletionWithDesc(a.ID, printable(describeRequest(a))))
 		}
 		return ids
 	})
-	deciding := func(verb, short string, decide func(*client.Client, context.Context, string, warren.ApprovalScope) (warren.Approval, error)) *cobra.Command {
+	deciding := func(verb, short string, do decide) *cobra.Command {
 		var always bool
 		cmd := onEach(verb+" ID...", short, ids, func(c *client.Client, ctx context.Context, id string) error {
 			scope := warren.Once
 			if always {
 				scope = warren.Always
 			}
-			_, err := decide(c, ctx, id, scope)
+			_, err := do(c, ctx, id, scope)
 			return err
 		})
-		cmd.Flags().BoolVar(&always, "always", false, "decide for all that the sandbox sends to that host and port, or all calls of that tool")
+		cmd.Flags().BoolVar(&always, "always", false,
+			"decide for all that the sandbox sends to that host and port, or all calls of that tool")
 		return cmd
 	}
-	show := &cobra.Command{Use: "show ID", Short: "Show what is asked for, with the start of its body", Args: arguments(1, 1), ValidArgsFunction: ids}
+	show := &cobra.Command{
+		Use:               "show ID",
+		Short:             "Show what is asked for, with the start of its body",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: ids,
+	}
 	shown := withOutput(show)
 	show.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		a, err := c.Approval(ctx, args[0])
@@ -46,7 +55,8 @@ func approvalsCommand() *cobra.Command {
 	})
 	cmd := listApprovals("approvals", "See and decide what sandboxes and interpreters ask for")
 	cmd.AddCommand(listApprovals("ls", "List what waits for a decision"), show,
-		deciding("approve", "Let requests through", (*client.Client).Approve), deciding("deny", "Refuse requests", (*client.Client).Deny),
+		deciding("approve", "Let requests through", (*client.Client).Approve),
+		deciding("deny", "Refuse requests", (*client.Client).Deny),
 		onEach("rm ID...", "Take back decisions, so that the sandbox asks again", ids, (*client.Client).DeleteApproval))
 	return cmd
 }
@@ -57,7 +67,8 @@ func listApprovals(use, short string) *cobra.Command {
 	cmd.Flags().StringVar(&f.Sandbox, "sandbox", "", "list only this `sandbox`'s")
 	cmd.Flags().StringVar(&f.Interpreter, "interpreter", "", "list only this `interpreter`'s")
 	cmd.Flags().BoolVarP(&f.AllUsers, "all-users", "A", false, "list every user's (admins only)")
-	decided, out := cmd.Flags().Bool("decided", false, "also list those that have been decided"), withOutput(cmd)
+	decided := cmd.Flags().Bool("decided", false, "also list those that have been decided")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		if !*decided {
 			f.Status = warren.ApprovalPending
@@ -67,7 +78,7 @@ func listApprovals(use, short string) *cobra.Command {
 			return err
 		}
 		return table(out, list, "ID\tSANDBOX\tUSER\tSTATUS\tAGE\tREQUEST", func(a warren.Approval) []any {
-			return []any{a.ID, cmp.Or(a.SandboxName, a.InterpreterName), a.User, decision(a), age(a.CreatedAt), asked(a)}
+			return []any{a.ID, cmp.Or(a.SandboxName, a.InterpreterName), a.User, decision(a), age(a.CreatedAt), describeRequest(a)}
 		})
 	})
 	return cmd
@@ -77,8 +88,9 @@ func decision(a warren.Approval) string {
 	return strings.TrimSpace(string(a.Status) + " " + string(a.Scope))
 }
 
-func asked(a warren.Approval) string {
-	switch target := net.JoinHostPort(a.Host, strconv.Itoa(a.Port)); {
+func describeRequest(a warren.Approval) string {
+	target := net.JoinHostPort(a.Host, strconv.Itoa(a.Port))
+	switch {
 	case a.Tool != "" && a.Method == "":
 		return "a call of " + a.Tool
 	case a.Method == "":
@@ -91,25 +103,28 @@ func asked(a warren.Approval) string {
 }
 
 func bodySize(a warren.Approval) string {
-	if a.Tool != "" {
+	switch {
+	case a.Tool != "":
 		return ""
-	} else if a.BodyBytes < 0 {
+	case a.BodyBytes < 0:
 		return " with a body of any size"
-	} else if a.BodyBytes > 0 {
+	case a.BodyBytes > 0:
 		return fmt.Sprintf(" with %d bytes", a.BodyBytes)
 	}
 	return ""
 }
 
 func describeApproval(a warren.Approval) string {
-	asker, body := fmt.Sprintf("Sandbox:  %s (%s)", a.SandboxName, a.SandboxID), "Its body begins"
+	asker := fmt.Sprintf("Sandbox:  %s (%s)", a.SandboxName, a.SandboxID)
+	body := "Its body begins"
 	if a.Tool != "" {
-		asker, body = fmt.Sprintf("Script:   %s (%s)", a.InterpreterName, a.InterpreterID), "Its arguments"
+		asker = fmt.Sprintf("Script:   %s (%s)", a.InterpreterName, a.InterpreterID)
+		body = "Its arguments"
 		if a.BodyBytes > int64(len(a.Body)) {
 			body = fmt.Sprintf("Only the first %d of the %d bytes of its arguments", len(a.Body), a.BodyBytes)
 		}
 	}
-	text := fmt.Sprintf("%s, of %s\nAsks for: %s\nStatus:   %s", asker, a.User, printable(asked(a)), decision(a))
+	text := fmt.Sprintf("%s, of %s\nAsks for: %s\nStatus:   %s", asker, a.User, printable(describeRequest(a)), decision(a))
 	if a.DecidedBy != "" {
 		text += ", by " + a.DecidedBy
 	}

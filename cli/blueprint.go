@@ -17,7 +17,8 @@ const blueprintFile = "blueprint.yaml"
 func blueprintCommand() *cobra.Command {
 	return parent("blueprint", "Build snapshots with their programs already running",
 		blueprintApplyCommand(), blueprintLsCommand(),
-		onEach("rm BLUEPRINT...", "Delete blueprints and their pools; their sandboxes carry on", completing(-1, blueprintNames), (*client.Client).DeleteBlueprint),
+		onEach("rm BLUEPRINT...", "Delete blueprints and their pools; their sandboxes carry on",
+			completing(-1, blueprintNames), (*client.Client).DeleteBlueprint),
 	)
 }
 
@@ -37,7 +38,10 @@ last version stays in use.`,
 	cmd.Flags().BoolVar(&opts.Fresh, "no-cache", false, "run every step again")
 	out := withOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := append(args, ".")[0]
+		path := "."
+		if len(args) > 0 {
+			path = args[0]
+		}
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			path = filepath.Join(path, blueprintFile)
 		}
@@ -45,14 +49,17 @@ last version stays in use.`,
 		if err != nil {
 			return err
 		}
-		opts.Files, opts.Log = os.DirFS(filepath.Dir(path)), cmd.ErrOrStderr()
-		return calling(func(ctx context.Context, c *client.Client, _ []string) error {
-			b, err := c.ApplyBlueprint(ctx, f.Spec, opts)
-			if err != nil {
-				return f.Locate(err)
-			}
-			return out.value(b, b.Name)
-		})(cmd, args)
+		opts.Files = os.DirFS(filepath.Dir(path))
+		opts.Log = cmd.ErrOrStderr()
+		c, err := connect(localDataDir())
+		if err != nil {
+			return err
+		}
+		b, err := c.ApplyBlueprint(cmd.Context(), f.Spec, opts)
+		if err != nil {
+			return f.Locate(err)
+		}
+		return out.value(b, b.Name)
 	}
 	return cmd
 }

@@ -13,11 +13,13 @@ import (
 func forkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "fork SANDBOX", Short: "Clone a sandbox with its running processes",
-		Long:    "Clone a running or paused sandbox with its processes, memory and disk, and print\nthe clones' names. All start, or none is left.",
+		Long: "Clone a running or paused sandbox with its processes, memory and disk, and print\n" +
+			"the clones' names. All start, or none is left.",
 		Example: "  for child in $(warren fork dev -n 3); do warren exec $child -- hostname; done",
 		Args:    arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
 	}
-	count, out := cmd.Flags().IntP("count", "n", 1, "how many clones to make"), withOutput(cmd)
+	count := cmd.Flags().IntP("count", "n", 1, "how many clones to make")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		children, err := c.ForkSandbox(ctx, args[0], *count)
 		if err != nil {
@@ -34,16 +36,18 @@ func forkCommand() *cobra.Command {
 
 func moveCommand() *cobra.Command {
 	var node string
-	cmd := onEach("move SANDBOX...", "Move sandboxes to another node, with their running processes", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
-		_, err := c.MoveSandbox(ctx, sandbox, node)
-		return err
-	})
+	cmd := onEach("move SANDBOX...", "Move sandboxes to another node, with their running processes", completing(-1, sandboxNames),
+		func(c *client.Client, ctx context.Context, sandbox string) error {
+			_, err := c.MoveSandbox(ctx, sandbox, node)
+			return err
+		})
 	cmd.Flags().StringVar(&node, "node", "", "the `name` of the node to go to (default: the one with most room)")
 	return cmd
 }
 
 func pauseCommand() *cobra.Command {
-	return onEach("pause SANDBOX...", "Save sandboxes to disk, until a start or a request resumes them", completing(-1, sandboxNames), (*client.Client).PauseSandbox)
+	return onEach("pause SANDBOX...", "Save sandboxes to disk, until a start or a request resumes them",
+		completing(-1, sandboxNames), (*client.Client).PauseSandbox)
 }
 
 func restoreCommand() *cobra.Command {
@@ -81,7 +85,13 @@ func snapshotCaptureCommand() *cobra.Command {
 	cmd.Flags().StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
 	return building(cmd, &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
 		return c.CaptureSnapshot(ctx, args[1], client.CaptureSpec{
-			Name: spec.Name, Tag: spec.Tag, Memory: *memory, Shared: spec.Shared, Throwaway: spec.Throwaway, Description: spec.Description, Labels: labels(labelList),
+			Name:        spec.Name,
+			Tag:         spec.Tag,
+			Memory:      *memory,
+			Shared:      spec.Shared,
+			Throwaway:   spec.Throwaway,
+			Description: spec.Description,
+			Labels:      labels(labelList),
 		})
 	})
 }

@@ -27,16 +27,19 @@ keep their sandboxes. Remove the rest with "warren node remove --force". The cat
 that was there is kept beside the new one.`
 
 func clusterCommand() *cobra.Command {
-	return parent("cluster", "Add nodes, and back up or restore the catalog", tokenCommand(), backupCommand(), restoreCatalogCommand(), recoverCommand())
+	return parent("cluster", "Add nodes, and back up or restore the catalog",
+		tokenCommand(), backupCommand(), restoreCatalogCommand(), recoverCommand())
 }
 
 func tokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "token", Short: "Print a token with which nodes can join (admins only)", Args: arguments(0, 0),
-		Long:    "Print a token with which any number of nodes can join until it expires. Whoever\nhas it can get every secret. A node that stands alone opens its cluster port for it.",
+		Long: "Print a token with which any number of nodes can join until it expires. Whoever\n" +
+			"has it can get every secret. A node that stands alone opens its cluster port for it.",
 		Example: "  sudo warren cluster token\n  sudo warren serve --join TOKEN   # on the next machine",
 	}
-	life, out := cmd.Flags().Duration("ttl", time.Hour, "how long it lasts, up to 168h"), withOutput(cmd)
+	life := cmd.Flags().Duration("ttl", time.Hour, "how long it lasts, up to 168h")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		if *life <= 0 {
 			return errors.New("--ttl must be above zero")
@@ -60,10 +63,12 @@ nodes' data directories, so keep a copy of that, in another place.`,
 			var backup bytes.Buffer
 			if err := c.BackUp(ctx, &backup); err != nil {
 				return err
-			} else if args[0] == "-" {
-				_, err = backup.WriteTo(os.Stdout)
+			}
+			if args[0] == "-" {
+				_, err := backup.WriteTo(os.Stdout)
 				return err
-			} else if info, err := os.Lstat(args[0]); err == nil && !info.Mode().IsRegular() {
+			}
+			if info, err := os.Lstat(args[0]); err == nil && !info.Mode().IsRegular() {
 				return os.WriteFile(args[0], backup.Bytes(), 0o600)
 			}
 			return durable.WriteFile(args[0], backup.Bytes(), 0o600)
@@ -79,26 +84,21 @@ func restoreCatalogCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	dir := flags.String("data-dir", localDataDir(), "the node's data `directory`")
-	keyPath := flags.String("seal-key", "", "the seal.key `file` of the cluster that was backed up (default: the one in the data directory)")
-	name := flags.String("name", "", "the node's name, if the directory has no catalog (default: that of the node whose files it has, or else the host's)")
+	keyPath := flags.String("seal-key", "",
+		"the seal.key `file` of the cluster that was backed up (default: the one in the data directory)")
+	name := flags.String("name", "",
+		"the node's name, if the directory has no catalog (default: that of the node whose files it has, or else the host's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		backup, err := os.ReadFile(args[0])
 		if err != nil {
 			return err
 		}
-		ownKey := filepath.Join(*dir, gate.SealKeyFile)
-		exported, takenAt, err := control.OpenBackup(backup, cmp.Or(*keyPath, ownKey))
+		sealKey := cmp.Or(*keyPath, filepath.Join(*dir, gate.SealKeyFile))
+		exported, takenAt, err := control.OpenBackup(backup, sealKey)
 		if err != nil {
 			return fmt.Errorf("%s can't be restored: %w", args[0], err)
 		}
-		key, err := os.ReadFile(cmp.Or(*keyPath, ownKey))
-		if err != nil {
-			return err
-		} else if own, err := os.ReadFile(ownKey); err == nil && !bytes.Equal(own, key) {
-			return fmt.Errorf("%s belongs to another cluster; restore into an empty --data-dir", *dir)
-		} else if _, err := server.MakeDataDir(*dir); err != nil {
-			return err
-		} else if err := durable.WriteFile(ownKey, key, 0o600); err != nil {
+		if err := installSealKey(*dir, sealKey); err != nil {
 			return err
 		}
 		node, err := cluster.Restore(*dir, *name, exported)
@@ -108,6 +108,23 @@ func restoreCatalogCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// installSealKey copies a key's file into a data directory, unless that has another cluster's.
+func installSealKey(dataDir, path string) error {
+	key, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	ownPath := filepath.Join(dataDir, gate.SealKeyFile)
+	own, err := os.ReadFile(ownPath)
+	if err == nil && !bytes.Equal(own, key) {
+		return fmt.Errorf("%s belongs to another cluster; restore into an empty --data-dir", dataDir)
+	}
+	if _, err := server.MakeDataDir(dataDir); err != nil {
+		return err
+	}
+	return durable.WriteFile(ownPath, key, 0o600)
 }
 
 func recoverCommand() *cobra.Command {

@@ -27,7 +27,8 @@ func localDataDir() string { return cmp.Or(os.Getenv("WARREN_DATA_DIR"), default
 // connect finds the node. The admin key on this machine goes only to the node that wrote it.
 func connect(dataDir string) (*client.Client, error) {
 	local, err := server.LocalEndpoint(dataDir)
-	endpoint, key := strings.TrimRight(strings.TrimSpace(os.Getenv("WARREN_ENDPOINT")), "/"), strings.TrimSpace(os.Getenv("WARREN_API_KEY"))
+	endpoint := strings.TrimRight(strings.TrimSpace(os.Getenv("WARREN_ENDPOINT")), "/")
+	key := strings.TrimSpace(os.Getenv("WARREN_API_KEY"))
 	if key == "" && err == nil && (endpoint == "" || endpoint == local) {
 		data, err := os.ReadFile(filepath.Join(dataDir, control.AdminKeyFile))
 		if err != nil {
@@ -43,7 +44,8 @@ func connect(dataDir string) (*client.Client, error) {
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("only root can read the admin key in %s; use sudo, or set WARREN_API_KEY", dataDir)
 	}
-	return nil, fmt.Errorf("no node is running on %s; start one with `sudo warren serve`, or set WARREN_ENDPOINT and WARREN_API_KEY, or WARREN_DATA_DIR", dataDir)
+	return nil, fmt.Errorf("no node is running on %s; "+
+		"start one with `sudo warren serve`, or set WARREN_ENDPOINT and WARREN_API_KEY, or WARREN_DATA_DIR", dataDir)
 }
 
 // calling returns the RunE of a command that calls a node.

@@ -49,7 +49,8 @@ type remote struct {
 
 func parseRemote(c *client.Client, arg string) (remote, bool) {
 	sandbox, file, ok := strings.Cut(arg, ":")
-	return remote{c, sandbox, cmp.Or(file, ".")}, ok && sandbox != "" && !strings.Contains(sandbox, "/")
+	isRemote := ok && sandbox != "" && !strings.Contains(sandbox, "/")
+	return remote{client: c, sandbox: sandbox, path: cmp.Or(file, ".")}, isRemote
 }
 
 // isDir is false on any error, which the copy itself then meets and reports.
@@ -71,7 +72,8 @@ func (r remote) put(ctx context.Context, local string) error {
 	if err != nil {
 		return err
 	}
-	if name := filepath.Base(local); name != ".." && (strings.HasSuffix(r.path, "/") || r.isDir(ctx)) {
+	name := filepath.Base(local)
+	if name != ".." && (strings.HasSuffix(r.path, "/") || r.isDir(ctx)) {
 		r.path = path.Join(r.path, name)
 	}
 	if !info.IsDir() {
@@ -92,7 +94,9 @@ func (r remote) put(ctx context.Context, local string) error {
 
 func (r remote) get(ctx context.Context, local string) error {
 	name := path.Base(r.path)
-	if info, err := os.Stat(local); local != "-" && name != ".." && (err == nil && info.IsDir() || strings.HasSuffix(local, "/")) {
+	info, err := os.Stat(local)
+	intoDir := err == nil && info.IsDir() || strings.HasSuffix(local, "/")
+	if local != "-" && name != ".." && intoDir {
 		local = filepath.Join(local, name)
 	}
 	if local != "-" && r.isDir(ctx) {
@@ -123,7 +127,8 @@ func (r remote) getDir(ctx context.Context, local string) error {
 		_, err = io.Copy(io.Discard, archive)
 	}
 	archive.CloseWithError(err)
-	return cmp.Or(err, <-packed)
+	packErr := <-packed
+	return cmp.Or(err, packErr)
 }
 
 func (r remote) run(ctx context.Context, command client.Command) error {

@@ -20,22 +20,27 @@ func dfCommand() *cobra.Command {
 SIZE is what each item would take alone. SHARED is the part of that which other
 items hold too, and OWN the rest: about what removing it would free.`,
 	}
-	verbose, out := cmd.Flags().BoolP("verbose", "v", false, "list every item"), withOutput(cmd)
+	verbose := cmd.Flags().BoolP("verbose", "v", false, "list every item")
+	out := withOutput(cmd)
 	node := cmd.Flags().String("node", "", "ask about the node of this `name`, in place of the one that answers")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		s, err := c.NodeStorage(ctx, *node)
 		if err != nil {
 			return err
-		} else if out.json {
+		}
+		if out.json {
 			return out.value(s, "")
 		}
-		rows, header := s.Items, "KIND\tSIZE\tSHARED\tOWN\tNAME\tID"
+		rows := s.Items
+		header := "KIND\tSIZE\tSHARED\tOWN\tNAME\tID"
 		kinds, counts, apart := byKind(s.Items)
 		if !*verbose {
-			rows, header = kinds, "KIND\tSIZE\tSHARED\tOWN\tCOUNT"
+			rows = kinds
+			header = "KIND\tSIZE\tSHARED\tOWN\tCOUNT"
 		}
 		err = table(out, rows, header, func(item warren.StorageItem) []any {
-			cells := []any{item.Kind, bytesize.Size(item.Bytes), bytesize.Size(item.SharedBytes), bytesize.Size(item.Bytes - item.SharedBytes)}
+			own := item.Bytes - item.SharedBytes
+			cells := []any{item.Kind, bytesize.Size(item.Bytes), bytesize.Size(item.SharedBytes), bytesize.Size(own)}
 			if *verbose {
 				return append(cells, item.Name, item.ID)
 			}
@@ -44,8 +49,9 @@ items hold too, and OWN the rest: about what removing it would free.`,
 		if err != nil {
 			return err
 		}
-		summary := fmt.Sprintf("\nTogether they take %s, against %s if nothing were shared. %s of %s is free.\nThe cache holds %s of its %s.",
-			bytesize.Size(s.UsedBytes), bytesize.Size(apart), bytesize.Size(s.FreeBytes), bytesize.Size(s.TotalBytes), bytesize.Size(s.CacheBytes), bytesize.Size(s.CacheLimitBytes))
+		summary := fmt.Sprintf("\nTogether they take %s, against %s if nothing were shared. %s of %s is free.",
+			bytesize.Size(s.UsedBytes), bytesize.Size(apart), bytesize.Size(s.FreeBytes), bytesize.Size(s.TotalBytes))
+		summary += fmt.Sprintf("\nThe cache holds %s of its %s.", bytesize.Size(s.CacheBytes), bytesize.Size(s.CacheLimitBytes))
 		if !s.Reflinks {
 			summary += "\nThe filesystem has no reflinks, so each fork and snapshot copies its disk. XFS and btrfs would share it."
 		}
@@ -58,11 +64,14 @@ items hold too, and OWN the rest: about what removing it would free.`,
 func byKind(items []warren.StorageItem) (kinds []warren.StorageItem, counts map[string]int, total int64) {
 	counts = map[string]int{}
 	for _, item := range items {
-		if counts[item.Kind]++; counts[item.Kind] == 1 {
+		counts[item.Kind]++
+		if counts[item.Kind] == 1 {
 			kinds = append(kinds, warren.StorageItem{Kind: item.Kind})
 		}
 		sum := &kinds[slices.IndexFunc(kinds, func(k warren.StorageItem) bool { return k.Kind == item.Kind })]
-		sum.Bytes, sum.SharedBytes, total = sum.Bytes+item.Bytes, sum.SharedBytes+item.SharedBytes, total+item.Bytes
+		sum.Bytes += item.Bytes
+		sum.SharedBytes += item.SharedBytes
+		total += item.Bytes
 	}
 	return kinds, counts, total
 }

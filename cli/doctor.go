@@ -81,7 +81,8 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	note := func(check, ifBad, ifFine string, err error) bool {
 		f := finding{check, fine, ifFine}
 		if err != nil {
-			f.Status, f.Detail = ifBad, strings.ReplaceAll(err.Error(), "\n", "; ")
+			f.Status = ifBad
+			f.Detail = strings.ReplaceAll(err.Error(), "\n", "; ")
 		}
 		findings = append(findings, f)
 		return err == nil
@@ -99,7 +100,8 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	note("guest agent", missing, guest, err)
 
 	a, err := assets.Load(assetsDir)
-	if note("assets", missing, assetsDir, err) && a.DefaultImage == "" {
+	hasAssets := note("assets", missing, assetsDir, err)
+	if hasAssets && a.DefaultImage == "" {
 		note("default image", warning, "", errors.New("there is none, so a sandbox must name a snapshot; run `sudo warren setup`"))
 	}
 	if a == nil || a.DefaultImage == "" {
@@ -122,7 +124,8 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	if slices.ContainsFunc(findings[len(findings)-4:], func(f finding) bool { return f.Status != fine }) {
 		detail := ""
 		if qemuErr == nil {
-			detail = fmt.Sprintf("%s will run the sandboxes: it is for development, slow, and not a security boundary", qemu.Traits().Version)
+			detail = fmt.Sprintf("%s will run the sandboxes: it is for development, slow, and not a security boundary",
+				qemu.Traits().Version)
 		}
 		note("QEMU", missing, detail, qemuErr)
 	}

@@ -70,7 +70,8 @@ func (f *fullFlags) check(cmd *cobra.Command) error {
 
 // run shows the findings, and then each step as it ends. With --json those go to stderr.
 func (f *fullFlags) run(out *output, findings []finding, assetsDir, dataDir string) error {
-	ctx, progress := out.cmd.Context(), out.cmd.OutOrStdout()
+	ctx := out.cmd.Context()
+	progress := out.cmd.OutOrStdout()
 	if out.json {
 		progress = out.cmd.ErrOrStderr()
 	}
@@ -78,7 +79,12 @@ func (f *fullFlags) run(out *output, findings []finding, assetsDir, dataDir stri
 	if err != nil {
 		return err
 	}
-	report := fullReport{Version: Version(), Time: time.Now().UTC().Truncate(time.Second), Host: trial.DescribeHost(dataDir), Findings: shareable(findings)}
+	report := fullReport{
+		Version:  Version(),
+		Time:     time.Now().UTC().Truncate(time.Second),
+		Host:     trial.DescribeHost(dataDir),
+		Findings: shareable(findings),
+	}
 	_, _ = fmt.Fprint(progress, tabulate(findings, findingsHeader, finding.row), "\n\n")
 
 	if !anyMissing(findings) {
@@ -154,10 +160,12 @@ func shareable(findings []finding) []finding {
 
 // write returns the report's absolute path. Anyone may read it, since whoever used sudo has to.
 func (f *fullFlags) write(report fullReport) (string, error) {
-	path, mode := f.reportPath, os.O_TRUNC
+	path := f.reportPath
+	mode := os.O_TRUNC
 	if path == "" {
 		// The name can be guessed, so in a shared directory it may be someone's link.
-		path, mode = report.Time.Format("warren-doctor-20060102-150405.json"), os.O_EXCL
+		path = report.Time.Format("warren-doctor-20060102-150405.json")
+		mode = os.O_EXCL
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {

@@ -42,7 +42,8 @@ func examineHypervisor(ctx context.Context, builds drivers.Config, dataDir, lack
 	traits := driver.Traits()
 	found.finding = finding{check, fine, fmt.Sprintf("%s boots, clones, captures and restores; %s", traits.Version, traits.Methods)}
 	if len(refusals) > 0 {
-		found.remarks = append(found.remarks, finding{"fallback", warning, traits.Version + " stands in, because " + oneLine(errors.Join(refusals...))})
+		detail := traits.Version + " stands in, because " + oneLine(errors.Join(refusals...))
+		found.remarks = append(found.remarks, finding{"fallback", warning, detail})
 	}
 	device := finding{"root device", fine, fmt.Sprintf("auto picks %s", vmm.RootAuto.On(traits))}
 	switch {

@@ -26,7 +26,8 @@ func eventsCommand() *cobra.Command {
 	}
 	var q client.EventQuery
 	flags := cmd.Flags()
-	follow, fromStart := flags.BoolP("follow", "f", false, "keep printing, across restarts of the node"), flags.Bool("from-start", false, "print all that the node has kept")
+	follow := flags.BoolP("follow", "f", false, "keep printing, across restarts of the node")
+	fromStart := flags.Bool("from-start", false, "print all that the node has kept")
 	flags.IntVarP(&q.Limit, "last", "n", 100, "print the last `count`, up to 1000")
 	flags.StringVar(&q.Type, "type", "", "print only this `type`, or this subject, like connection")
 	flags.StringVar(&q.Interpreter, "interpreter", "", "print only this `interpreter`'s")
@@ -35,17 +36,21 @@ func eventsCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("last", "from-start")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		const page = 1000
-		if q.Sandbox = strings.Join(args, ""); q.Limit < 1 || q.Limit > page {
+		q.Sandbox = strings.Join(args, "")
+		if q.Limit < 1 || q.Limit > page {
 			return fmt.Errorf("--last must be from 1 to %d; --from-start prints more", page)
-		} else if *fromStart {
-			q.Cursor, q.Limit = client.OldestEvent, page
+		}
+		if *fromStart {
+			q.Cursor = client.OldestEvent
+			q.Limit = page
 		}
 		for first := true; ; first = false {
 			events, cursor, err := c.Events(ctx, q)
 			if *follow && !first && errors.Is(err, warren.ErrUnavailable) {
 				time.Sleep(time.Second)
 				continue
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			for _, e := range events {
@@ -58,7 +63,9 @@ func eventsCommand() *cobra.Command {
 					return err
 				}
 			}
-			if q.Cursor, q.Limit = cursor, page; *follow {
+			q.Cursor = cursor
+			q.Limit = page
+			if *follow {
 				q.Wait = 30 * time.Second
 			} else if !*fromStart || len(events) < page {
 				return nil
@@ -77,16 +84,22 @@ func describeEvent(e warren.Event) string {
 	if e.Host != "" {
 		parts = append(parts, net.JoinHostPort(e.Host, strconv.Itoa(e.Port))+e.Path)
 	}
-	for _, field := range [][2]string{{"tool", e.Tool}, {"address", e.Address}, {"rule", e.Rule}, {"secrets", strings.Join(e.Secrets, ",")}, {"approval", e.ApprovalID}, {"key", e.KeyID}, {"by", e.Actor}} {
-		if strings.Contains(field[1], " ") {
-			field[1] = strconv.Quote(field[1])
+	fields := []struct{ name, value string }{
+		{"tool", e.Tool}, {"address", e.Address}, {"rule", e.Rule}, {"secrets", strings.Join(e.Secrets, ",")},
+		{"approval", e.ApprovalID}, {"key", e.KeyID}, {"by", e.Actor},
+	}
+	for _, field := range fields {
+		if strings.Contains(field.value, " ") {
+			field.value = strconv.Quote(field.value)
 		}
-		if field[1] != "" {
-			parts = append(parts, field[0]+"="+field[1])
+		if field.value != "" {
+			parts = append(parts, field.name+"="+field.value)
 		}
 	}
 	if e.BytesSent+e.BytesReceived > 0 {
 		parts = append(parts, fmt.Sprintf("sent=%d received=%d", e.BytesSent, e.BytesReceived))
 	}
-	return strings.Join(slices.DeleteFunc(append(parts, e.Message), func(s string) bool { return s == "" }), " ")
+	parts = append(parts, e.Message)
+	parts = slices.DeleteFunc(parts, func(s string) bool { return s == "" })
+	return strings.Join(parts, " ")
 }

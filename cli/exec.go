@@ -31,7 +31,8 @@ type execFlags struct {
 }
 
 func withExecFlags(cmd *cobra.Command) *execFlags {
-	f, flags := &execFlags{}, cmd.Flags()
+	f := &execFlags{}
+	flags := cmd.Flags()
 	flags.StringVarP(&f.user, "user", "u", "", "run as this `user`, a name or uid with an optional :group")
 	flags.StringVarP(&f.workDir, "workdir", "w", "", "run in this `directory`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable: `NAME=VALUE`, or NAME for its value here (repeatable)")
@@ -60,7 +61,8 @@ func (f *execFlags) run(ctx context.Context, c *client.Client, sandbox string, a
 	if len(argv) == 0 && !tty {
 		command.Line = `exec "$0"`
 	} else if len(argv) == 1 && strings.ContainsAny(argv[0], " \n|;&<>$*") {
-		command.Argv, command.Line = nil, argv[0]
+		command.Argv = nil
+		command.Line = argv[0]
 	}
 	if f.interactive || tty || !onTerminal {
 		command.Stdin = os.Stdin
@@ -84,7 +86,8 @@ func (f *execFlags) run(ctx context.Context, c *client.Client, sandbox string, a
 		}
 		defer restore()
 	}
-	switch code, err := p.Wait(); {
+	code, err := p.Wait()
+	switch {
 	case errors.Is(err, syscall.EPIPE):
 		return ExitCode(128 + int(syscall.SIGPIPE))
 	case errors.Is(err, warren.ErrTimeout):
@@ -150,7 +153,12 @@ argument with spaces or shell syntax in it is given to the shell.
 }
 
 func shellCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "shell SANDBOX", Short: "Open a shell in a sandbox", Args: arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames)}
+	cmd := &cobra.Command{
+		Use:               "shell SANDBOX",
+		Short:             "Open a shell in a sandbox",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completing(1, sandboxNames),
+	}
 	f := withExecFlags(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error { return f.run(ctx, c, args[0], nil) })
 	return cmd

@@ -24,11 +24,14 @@ afterwards. On a terminal with none of those, evaluate line after line. A script
 can do nothing but what the flags grant. Its console and its result are printed.
 
 The subcommands are for an interpreter that keeps its variables, and can wait for days.`,
-		Example: "  warren js -e '6 * 7'\n  warren js --fetch --allow example.com -e '(await fetch(\"https://example.com\")).status'\n" +
+		Example: "  warren js -e '6 * 7'\n" +
+			"  warren js --fetch --allow example.com -e '(await fetch(\"https://example.com\")).status'\n" +
 			"  warren js create agent --sandbox && warren js eval agent plan.js",
 		Args: arguments(0, 1),
 	}
-	grants, source, out := withGrantFlags(cmd), withSource(cmd), withOutput(cmd)
+	grants := withGrantFlags(cmd)
+	source := withSource(cmd)
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		var code string
 		var err error
@@ -51,27 +54,34 @@ The subcommands are for an interpreter that keeps its variables, and can wait fo
 		}()
 		if err := source.setInput(ctx, c, i.ID); err != nil {
 			return err
-		} else if interactive {
-			return converse(ctx, c, i.ID, out)
+		}
+		if interactive {
+			return readEvalPrint(ctx, c, i.ID, out)
 		}
 		return evaluate(ctx, c, i.ID, code, out)
 	})
-	cmd.AddCommand(jsCreateCommand(), jsEvalCommand(), jsAnswerCommand(), jsWaitCommand(),
-		onEach("cancel INTERPRETER...", "End evaluations that are waiting", completing(-1, interpreterNames), func(c *client.Client, ctx context.Context, name string) error {
-			_, err := c.CancelEvaluation(ctx, name)
-			return err
-		}),
+	cmd.AddCommand(
+		jsCreateCommand(), jsEvalCommand(), jsAnswerCommand(), jsWaitCommand(),
+		onEach("cancel INTERPRETER...", "End evaluations that are waiting", completing(-1, interpreterNames),
+			func(c *client.Client, ctx context.Context, name string) error {
+				_, err := c.CancelEvaluation(ctx, name)
+				return err
+			}),
 		jsTypesCommand(), jsForkCommand(), jsListCommand(),
-		onEach("rm INTERPRETER...", "Delete interpreters, and not the sandboxes that they made", completing(-1, interpreterNames), (*client.Client).DeleteInterpreter))
+		onEach("rm INTERPRETER...", "Delete interpreters, and not the sandboxes that they made",
+			completing(-1, interpreterNames), (*client.Client).DeleteInterpreter),
+	)
 	return cmd
 }
 
-func converse(ctx context.Context, c *client.Client, id string, out *output) error {
+// readEvalPrint evaluates each line of stdin, and goes on after one that fails.
+func readEvalPrint(ctx context.Context, c *client.Client, id string, out *output) error {
 	lines := make(chan string)
 	go func() {
 		defer close(lines)
 		scanner := bufio.NewScanner(os.Stdin)
-		for scanner.Buffer(nil, 1<<20); scanner.Scan(); {
+		scanner.Buffer(nil, 1<<20)
+		for scanner.Scan() {
 			lines <- scanner.Text()
 		}
 	}()
@@ -102,17 +112,21 @@ func interpreterNames(ctx context.Context, c *client.Client) (names []string) {
 
 func jsCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create [NAME]", Short: "Make an interpreter that lasts", Args: arguments(0, 1)}
-	grants, out := withGrantFlags(cmd), withOutput(cmd)
-	toolsFile := cmd.Flags().String("tools", "", "declare the tools in this JSON `file`, which you answer: [{\"name\": …, \"input_schema\": …}]")
-	idle := cmd.Flags().Duration("delete-after-idle", 0, "delete it when it hasn't run for this long; 0 for never (default: the node's setting, which is never unless set)")
+	grants := withGrantFlags(cmd)
+	out := withOutput(cmd)
+	toolsFile := cmd.Flags().String("tools", "",
+		"declare the tools in this JSON `file`, which you answer: [{\"name\": …, \"input_schema\": …}]")
+	idle := cmd.Flags().Duration("delete-after-idle", 0,
+		"delete it when it hasn't run for this long; 0 for never (default: the node's setting, which is never unless set)")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) (err error) {
 		spec := warren.InterpreterSpec{Name: strings.Join(args, "")}
 		if cmd.Flags().Changed("delete-after-idle") {
-			spec.DeleteAfterIdleSeconds = new(int((*idle + time.Second - 1) / time.Second))
+			spec.DeleteAfterIdleSeconds = new(wholeSeconds(*idle))
 		}
 		if *idle < 0 {
 			return errors.New("--delete-after-idle can't be negative")
-		} else if *toolsFile != "" {
+		}
+		if *toolsFile != "" {
 			if spec.Tools, err = readTools(*toolsFile); err != nil {
 				return err
 			}
@@ -127,7 +141,12 @@ func jsCreateCommand() *cobra.Command {
 }
 
 func jsForkCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "fork INTERPRETER [NAME]", Short: "Copy an interpreter as it is now", Args: arguments(1, 2), ValidArgsFunction: completing(1, interpreterNames)}
+	cmd := &cobra.Command{
+		Use:               "fork INTERPRETER [NAME]",
+		Short:             "Copy an interpreter as it is now",
+		Args:              arguments(1, 2),
+		ValidArgsFunction: completing(1, interpreterNames),
+	}
 	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		i, err := c.ForkInterpreter(ctx, args[0], strings.Join(args[1:], ""))
@@ -140,7 +159,12 @@ func jsForkCommand() *cobra.Command {
 }
 
 func jsTypesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "types INTERPRETER", Short: "Print TypeScript for all that it can call, for a prompt", Args: arguments(1, 1), ValidArgsFunction: completing(1, interpreterNames)}
+	cmd := &cobra.Command{
+		Use:               "types INTERPRETER",
+		Short:             "Print TypeScript for all that it can call, for a prompt",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completing(1, interpreterNames),
+	}
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		text, err := c.Declarations(ctx, args[0])
 		if err == nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -37,36 +36,48 @@ func withSource(cmd *cobra.Command) *source {
 	return s
 }
 
-// read takes the name of a file, or none.
+// read returns the code that -e gives, or else that of the file in args, or else that of stdin.
 func (s *source) read(args []string) (string, error) {
-	data, err := []byte(s.code), error(nil)
-	switch given := s.cmd.Flags().Changed("eval"); {
-	case given && len(args) > 0:
-		return "", errors.New("give a file or -e, not both")
-	case given:
-	case len(args) == 0 || args[0] == "-":
-		data, err = io.ReadAll(s.cmd.InOrStdin())
-	default:
-		if data, err = os.ReadFile(args[0]); errors.Is(err, os.ErrNotExist) {
-			err = fmt.Errorf("%w; give code with -e, or see `warren js --help`", err)
-		}
+	data, err := s.readBytes(args)
+	if err != nil {
+		return "", err
 	}
-	if err == nil && (!utf8.Valid(data) || strings.ContainsRune(string(data), 0)) {
-		err = errors.New("the code is not UTF-8 text; save it as that")
+	if !utf8.Valid(data) || strings.ContainsRune(string(data), 0) {
+		return "", errors.New("the code is not UTF-8 text; save it as that")
 	}
 	code := strings.TrimPrefix(string(data), byteOrderMark)
 	if rest, ok := strings.CutPrefix(code, "#!"); ok {
 		code = "//" + rest
 	}
-	return code, err
+	return code, nil
+}
+
+func (s *source) readBytes(args []string) ([]byte, error) {
+	given := s.cmd.Flags().Changed("eval")
+	switch {
+	case given && len(args) > 0:
+		return nil, errors.New("give a file or -e, not both")
+	case given:
+		return []byte(s.code), nil
+	case len(args) == 0 || args[0] == "-":
+		return io.ReadAll(s.cmd.InOrStdin())
+	}
+	data, err := os.ReadFile(args[0])
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w; give code with -e, or see `warren js --help`", err)
+	}
+	return data, err
 }
 
 // setInput gives an interpreter its input, in an evaluation of its own so that the script stays as it is.
 func (s *source) setInput(ctx context.Context, c *client.Client, interpreter string) error {
 	if len(s.input) == 0 {
 		return nil
-	} else if i := slices.IndexFunc(s.input, func(pair string) bool { return !strings.Contains(pair, "=") }); i >= 0 {
-		return fmt.Errorf("--input takes NAME=VALUE, and %.80q has no =", s.input[i])
+	}
+	for _, pair := range s.input {
+		if !strings.Contains(pair, "=") {
+			return fmt.Errorf("--input takes NAME=VALUE, and %.80q has no =", pair)
+		}
 	}
 	values, _ := json.Marshal(labels(s.input))
 	e, err := c.Eval(ctx, interpreter, fmt.Sprintf("void (globalThis.input = %s)", values))
@@ -86,20 +97,23 @@ func evaluate(ctx context.Context, c *client.Client, interpreter, code string, o
 
 // follow prints an evaluation as it goes, until it ends or has calls to answer.
 func follow(ctx context.Context, c *client.Client, interpreter string, e warren.Evaluation, out *output) (err error) {
-	stdout, printed, told := out.cmd.OutOrStdout(), 0, map[string]bool{}
+	stdout := out.cmd.OutOrStdout()
+	printed := 0
+	announced := map[string]bool{}
 	watch := func(e warren.Evaluation) {
 		if !out.json && printed < len(e.Console) {
 			_, _ = fmt.Fprint(stdout, printable(e.Console[printed:], '\n', '\t'))
 			printed = len(e.Console)
 		}
 		for _, call := range e.Held {
-			if !told[call.ID] {
-				told[call.ID] = true
+			if !announced[call.ID] {
+				announced[call.ID] = true
 				out.cmd.PrintErrf("warren: %s waits for a person; see `warren approvals show %s`\n", call.Name, call.ApprovalID)
 			}
 		}
 	}
-	if watch(e); e.Status == warren.EvaluationWaiting && len(e.Pending) == 0 {
+	watch(e)
+	if e.Status == warren.EvaluationWaiting && len(e.Pending) == 0 {
 		if e, err = c.WaitEvaluation(ctx, interpreter, watch); err != nil {
 			return err
 		}
@@ -137,12 +151,14 @@ func jsEvalCommand() *cobra.Command {
 		Long: "Run code from a file, -e or stdin. The evaluation goes on if this command is interrupted.\n" + exitCodes,
 		Args: arguments(1, 2), ValidArgsFunction: completing(1, interpreterNames),
 	}
-	source, out := withSource(cmd), withOutput(cmd)
+	source := withSource(cmd)
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		code, err := source.read(args[1:])
 		if err != nil {
 			return err
-		} else if err := source.setInput(ctx, c, args[0]); err != nil {
+		}
+		if err := source.setInput(ctx, c, args[0]); err != nil {
 			return err
 		}
 		return evaluate(ctx, c, args[0], code, out)
@@ -153,15 +169,19 @@ func jsEvalCommand() *cobra.Command {
 func jsAnswerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "answer INTERPRETER CALL [VALUE]", Short: "Answer a pending call with a value in JSON, or an error",
-		Long:    "Answer a pending call, and print the evaluation from its start.\n" + exitCodes,
-		Example: "  warren js answer agent call-1 '{\"temperature\": 21}'", Args: arguments(2, 3), ValidArgsFunction: completing(1, interpreterNames),
+		Long:              "Answer a pending call, and print the evaluation from its start.\n" + exitCodes,
+		Example:           "  warren js answer agent call-1 '{\"temperature\": 21}'",
+		Args:              arguments(2, 3),
+		ValidArgsFunction: completing(1, interpreterNames),
 	}
-	failure, out := cmd.Flags().String("error", "", "have the call reject with this `message`"), withOutput(cmd)
+	failure := cmd.Flags().String("error", "", "have the call reject with this `message`")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		result := warren.ToolResult{ID: args[1], Value: []byte(strings.Join(args[2:], "")), Error: *failure}
 		if (len(args) == 3) == (*failure != "") {
 			return errors.New("give a value, such as null, or else --error")
-		} else if len(args) == 3 && !json.Valid(result.Value) {
+		}
+		if len(args) == 3 && !json.Valid(result.Value) {
 			return fmt.Errorf("the value %.80q is not JSON; a string needs its own quotes, as in '\"text\"'", args[2])
 		}
 		e, err := c.Resume(ctx, args[0], result)

@@ -30,7 +30,8 @@ type grantFlags struct {
 }
 
 func withGrantFlags(cmd *cobra.Command) *grantFlags {
-	f, flags := &grantFlags{cmd: cmd, network: withNetworkFlags(cmd), memory: 64 << 20, output: 1 << 20}, cmd.Flags()
+	f := &grantFlags{cmd: cmd, network: withNetworkFlags(cmd), memory: 64 << 20, output: 1 << 20}
+	flags := cmd.Flags()
 	flags.BoolVar(&f.fetch, "fetch", false, "let it send HTTP requests")
 	flags.BoolVar(&f.sandbox, "sandbox", false, "let it create, run, fork and delete sandboxes")
 	flags.StringSliceVar(&f.ask, "ask", nil, "have a person approve each call of `NAME`: fetch, sandbox or a tool (repeatable)")
@@ -48,20 +49,24 @@ func withGrantFlags(cmd *cobra.Command) *grantFlags {
 }
 
 func (f *grantFlags) create(ctx context.Context, c *client.Client, spec warren.InterpreterSpec) (i warren.Interpreter, err error) {
-	if spec.ProxyConfig, err = f.network.over(nil); err != nil {
+	if spec.ProxyConfig, err = f.network.applyTo(nil); err != nil {
 		return i, err
-	} else if spec.Capabilities, err = f.capabilities(spec.Tools); err != nil {
+	}
+	if spec.Capabilities, err = f.capabilities(spec.Tools); err != nil {
 		return i, err
 	}
 	if min(f.limits.Calls, f.limits.CallsInFlight, f.grant.MaxSandboxes) == 0 || f.time == 0 || f.memory == 0 || f.output == 0 {
 		return i, errors.New("no --max flag can be 0")
-	} else if spec.ProxyConfig != nil && !f.fetch && !f.sandbox {
+	}
+	if spec.ProxyConfig != nil && !f.fetch && !f.sandbox {
 		return i, errors.New("the flags for its network need --fetch or --sandbox")
 	}
 	spec.Limits = f.limits
-	spec.Limits.MemBytes, spec.Limits.RunningSeconds, spec.Limits.OutputBytes = int64(f.memory), f.time.Seconds(), int(f.output)
+	spec.Limits.MemBytes = int64(f.memory)
+	spec.Limits.RunningSeconds = f.time.Seconds()
+	spec.Limits.OutputBytes = int(f.output)
 	i, err = c.CreateInterpreter(ctx, spec)
-	return i, f.network.outcome(warren.Sandbox{RuleOfTwo: i.RuleOfTwo}, err)
+	return i, f.network.report(warren.Sandbox{RuleOfTwo: i.RuleOfTwo}, err)
 }
 
 // capabilities also marks the tools that are to be asked about.
@@ -69,7 +74,8 @@ func (f *grantFlags) capabilities(tools []warren.Tool) (c warren.Capabilities, _
 	if f.fetch {
 		c.Fetch = &warren.FetchCapability{}
 	}
-	if f.grant.MemBytes = int64(f.sandboxMemory); f.sandbox {
+	f.grant.MemBytes = int64(f.sandboxMemory)
+	if f.sandbox {
 		c.Sandbox = &f.grant
 	}
 	for _, name := range []string{"max-sandboxes", "snapshot", "lend", "sandbox-vcpus", "sandbox-memory"} {
@@ -78,7 +84,8 @@ func (f *grantFlags) capabilities(tools []warren.Tool) (c warren.Capabilities, _
 		}
 	}
 	for _, name := range f.ask {
-		switch i := slices.IndexFunc(tools, func(t warren.Tool) bool { return t.Name == name }); {
+		i := slices.IndexFunc(tools, func(t warren.Tool) bool { return t.Name == name })
+		switch {
 		case i >= 0:
 			tools[i].NeedsApproval = true
 		case name == "fetch" && f.fetch:
@@ -86,7 +93,8 @@ func (f *grantFlags) capabilities(tools []warren.Tool) (c warren.Capabilities, _
 		case name == "sandbox" && f.sandbox:
 			c.Sandbox.NeedsApproval = true
 		default:
-			return c, fmt.Errorf("--ask names %q, which isn't granted; it takes fetch with --fetch, sandbox with --sandbox, or a tool's name", name)
+			return c, fmt.Errorf("--ask names %q, which isn't granted; "+
+				"it takes fetch with --fetch, sandbox with --sandbox, or a tool's name", name)
 		}
 	}
 	return c, nil
@@ -99,11 +107,13 @@ func readTools(path string) (tools []warren.Tool, err error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte(byteOrderMark))))
 	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&tools); err == nil && decoder.More() {
+	err = decoder.Decode(&tools)
+	if err == nil && decoder.More() {
 		err = errors.New("there is more after the list")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s must be a JSON list of tools, each with a name and perhaps description, input_schema, output_schema and needs_approval: %w", path, err)
+		return nil, fmt.Errorf("%s must be a JSON list of tools, "+
+			"each with a name and perhaps description, input_schema, output_schema and needs_approval: %w", path, err)
 	}
 	return tools, nil
 }

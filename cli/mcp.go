@@ -25,13 +25,15 @@ The tools act with the key in $WARREN_API_KEY. Make one for the agent with
 ` + "`warren key create USER --no-approve`.",
 		Args: arguments(0, 0),
 	}
-	snapshots := cmd.Flags().StringArray("snapshot", nil, "create sandboxes only from this `snapshot`, and so with its network policy (repeatable; the first is the default)")
+	snapshots := cmd.Flags().StringArray("snapshot", nil,
+		"create sandboxes only from this `snapshot`, and so with its network policy (repeatable; the first is the default)")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		if slices.Contains(*snapshots, "") {
 			return errors.New("--snapshot is empty; name one, or leave it out to allow any")
 		}
 		if strings.TrimSpace(os.Getenv("WARREN_API_KEY")) == "" {
-			cmd.PrintErrln("warren: the tools have the node's admin key; set WARREN_API_KEY to one from `warren key create USER --no-approve`")
+			cmd.PrintErrln("warren: the tools have the node's admin key; " +
+				"set WARREN_API_KEY to one from `warren key create USER --no-approve`")
 		}
 		server := mcp.New(Version(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		return server.Serve(&sdk.StdioTransport{}, mcp.Caller{API: c, Snapshots: *snapshots, Lifetime: ctx})

@@ -24,11 +24,14 @@ type networkFlags struct {
 }
 
 func withNetworkFlags(cmd *cobra.Command) *networkFlags {
-	f, flags := &networkFlags{cmd: cmd}, cmd.Flags()
+	f := &networkFlags{cmd: cmd}
+	flags := cmd.Flags()
 	flags.StringVar(&f.path, "proxy-config", "", "take lists and credential rules from this YAML or JSON `file`")
-	flags.StringArrayVar(&f.allow, "allow", nil, "let it reach only what is listed: `HOST[:PORT]`, *.domain, CIDR or ~regex; '' for nothing (repeatable)")
+	flags.StringArrayVar(&f.allow, "allow", nil,
+		"let it reach only what is listed: `HOST[:PORT]`, *.domain, CIDR or ~regex; '' for nothing (repeatable)")
 	flags.StringArrayVar(&f.deny, "deny", nil, "let it reach all but what is listed; '*' for no network (repeatable)")
-	flags.StringArrayVar(&f.noProxy, "no-proxy", nil, "leave this allowed `HOST`'s TLS unopened, for a pinned or a client certificate (repeatable)")
+	flags.StringArrayVar(&f.noProxy, "no-proxy", nil,
+		"leave this allowed `HOST`'s TLS unopened, for a pinned or a client certificate (repeatable)")
 	flags.BoolVar(&f.sensitive, "sensitive", false, "mark it as holding data that must not leak")
 	flags.BoolVar(&f.approvals, "approvals", false, "hold what is outside its allow list until a person decides")
 	cmd.MarkFlagsMutuallyExclusive("allow", "deny")
@@ -39,8 +42,8 @@ func (f *networkFlags) given() bool {
 	return slices.ContainsFunc([]string{"proxy-config", "allow", "deny", "no-proxy", "sensitive", "approvals"}, f.cmd.Flags().Changed)
 }
 
-// over returns a config with the flags laid over it, or nil if none was given.
-func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err error) {
+// applyTo returns a config with the flags laid over it, or nil if none was given.
+func (f *networkFlags) applyTo(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err error) {
 	given := f.cmd.Flags().Changed
 	if !f.given() {
 		return nil, nil
@@ -57,10 +60,12 @@ func (f *networkFlags) over(old *warren.ProxyConfig) (_ *warren.ProxyConfig, err
 		return nil, warren.Errorf(warren.ErrInvalid, "--deny is empty; name a host, or drop a sandbox's list with `warren network --reset`")
 	}
 	if given("allow") || given("deny") {
-		config.AccessControl, f.file = warren.AccessControl{AllowList: entries(f.allow), DenyList: entries(f.deny)}, nil
+		config.AccessControl = warren.AccessControl{AllowList: entries(f.allow), DenyList: entries(f.deny)}
+		f.file = nil
 	}
 	if given("no-proxy") {
-		config.NoProxy, f.file = entries(f.noProxy), nil
+		config.NoProxy = entries(f.noProxy)
+		f.file = nil
 	}
 	if given("sensitive") {
 		config.Sensitive = f.sensitive
@@ -87,8 +92,8 @@ func entries(values []string) []string {
 	return list
 }
 
-// outcome gives an error its place in the file, and passes on a warning.
-func (f *networkFlags) outcome(sb warren.Sandbox, err error) error {
+// report takes the node's answer to a change. It prints any warning, and gives an error its place in the file.
+func (f *networkFlags) report(sb warren.Sandbox, err error) error {
 	if err == nil && sb.RuleOfTwo != nil && sb.RuleOfTwo.Warning != "" {
 		f.cmd.PrintErrln("warren: warning:", sb.RuleOfTwo.Warning)
 	}
@@ -101,35 +106,43 @@ func (f *networkFlags) outcome(sb warren.Sandbox, err error) error {
 func networkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "network SANDBOX", Short: "Show or change what a sandbox can reach, and its credentials",
-		Long:    "Show what a sandbox can reach. Flags change that at once, and end the connections\nthat are no longer allowed. --allow and --deny replace its list, and\n--proxy-config the keys that its file has.",
+		Long: "Show what a sandbox can reach. Flags change that at once, and end the connections\n" +
+			"that are no longer allowed. --allow and --deny replace its list, and\n" +
+			"--proxy-config the keys that its file has.",
 		Example: "  warren network dev --allow 'example.com,*.example.com' --approvals\n  warren network dev --proxy-config proxy.yaml",
 		Args:    arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
 	}
-	f, out := withNetworkFlags(cmd), withOutput(cmd)
+	f := withNetworkFlags(cmd)
+	out := withOutput(cmd)
 	reset := cmd.Flags().Bool("reset", false, "first drop its lists, rules and marks")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		sb, err := c.Sandbox(ctx, args[0])
 		if err != nil {
 			return err
 		}
-		var blank *warren.ProxyConfig
+		current := sb.ProxyConfig
 		if *reset {
-			blank = &warren.ProxyConfig{}
+			current = &warren.ProxyConfig{}
 		}
-		config, err := f.over(cmp.Or(blank, sb.ProxyConfig))
-		if config = cmp.Or(config, blank); err == nil && config != nil {
+		config, err := f.applyTo(current)
+		if config == nil && *reset {
+			config = current
+		}
+		if err == nil && config != nil {
 			sb, err = c.UpdateSandbox(ctx, sb.ID, client.SandboxUpdate{ProxyConfig: config})
 		}
-		if err := f.outcome(sb, err); err != nil {
+		if err := f.report(sb, err); err != nil {
 			return err
 		}
-		return out.value(map[string]any{"proxy_config": sb.ProxyConfig, "rule_of_two": sb.RuleOfTwo}, printable(describeNetwork(sb), '\n'))
+		shown := map[string]any{"proxy_config": sb.ProxyConfig, "rule_of_two": sb.RuleOfTwo}
+		return out.value(shown, printable(describeNetwork(sb), '\n'))
 	})
 	return cmd
 }
 
 func describeNetwork(sb warren.Sandbox) string {
-	config, two := cmp.Or(sb.ProxyConfig, &warren.ProxyConfig{}), cmp.Or(sb.RuleOfTwo, &warren.RuleOfTwo{})
+	config := cmp.Or(sb.ProxyConfig, &warren.ProxyConfig{})
+	two := cmp.Or(sb.RuleOfTwo, &warren.RuleOfTwo{})
 	var lines []string
 	line := func(label, text string) { lines = append(lines, fmt.Sprintf("%-20s%s", label+":", text)) }
 	yes := map[bool]string{true: "yes", false: "no"}
@@ -143,7 +156,11 @@ func describeNetwork(sb warren.Sandbox) string {
 		line("Unopened TLS", strings.Join(config.NoProxy, ", "))
 	}
 	for _, r := range config.Rules {
-		text := fmt.Sprintf("%s, for %s", r.Name, cmp.Or(strings.Join(r.MatchHosts, ", "), strings.ToUpper(string(r.Type))))
+		hosts := strings.Join(r.MatchHosts, ", ")
+		if hosts == "" {
+			hosts = strings.ToUpper(string(r.Type))
+		}
+		text := fmt.Sprintf("%s, for %s", r.Name, hosts)
 		if r.Enabled != nil && !*r.Enabled {
 			text += " (disabled)"
 		}

@@ -31,18 +31,23 @@ func nodeNames(ctx context.Context, c *client.Client) (names []string) {
 
 func nodeLsCommand() *cobra.Command {
 	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List nodes, with what they run and have free", Args: arguments(0, 0)}
-	roles, out := ls.Flags().Bool("roles", false, "show their votes, addresses, versions and labels"), withOutput(ls)
+	roles := ls.Flags().Bool("roles", false, "show their votes, addresses, versions and labels")
+	out := withOutput(ls)
 	ls.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		nodes, err := c.Nodes(ctx)
 		if err != nil {
 			return err
-		} else if *roles {
+		}
+		if *roles {
 			return table(out, nodes, "NAME\tSTATUS\tROLE\tADDRESS\tSANDBOXES\tVERSION\tLABELS", nodeRole)
 		}
 		return table(out, nodes, "NAME\tSTATUS\tMACHINES\tVCPUS\tMEMORY\tFREE MEMORY\tFREE DISK\tMESSAGE", func(n warren.Node) []any {
 			room := n.Capacity
-			return []any{n.Name, n.Status, room.Machines, share[int64](room.VCPUs, &room.MaxVCPUs), share[bytesize.Size](room.MemBytes, &room.MaxMemBytes),
-				bytesize.Size(room.FreeMemBytes), bytesize.Size(room.FreeDiskBytes), n.StatusMessage}
+			return []any{
+				n.Name, n.Status, room.Machines,
+				usedOf[int64](room.VCPUs, &room.MaxVCPUs), usedOf[bytesize.Size](room.MemBytes, &room.MaxMemBytes),
+				bytesize.Size(room.FreeMemBytes), bytesize.Size(room.FreeDiskBytes), n.StatusMessage,
+			}
 		})
 	})
 	return ls
@@ -83,9 +88,10 @@ goes on if the command is interrupted, until "warren node uncordon".`,
 
 func removeNodeCommand() *cobra.Command {
 	var force bool
-	cmd := onEach("remove NODE...", "Lock drained or lost nodes out of the cluster for good (admins only)", completing(-1, nodeNames), func(c *client.Client, ctx context.Context, name string) error {
-		return c.RemoveNode(ctx, name, force)
-	})
+	cmd := onEach("remove NODE...", "Lock drained or lost nodes out of the cluster for good (admins only)", completing(-1, nodeNames),
+		func(c *client.Client, ctx context.Context, name string) error {
+			return c.RemoveNode(ctx, name, force)
+		})
 	cmd.Aliases = []string{"rm"}
 	cmd.Flags().BoolVar(&force, "force", false, "remove it even if it has sandboxes or copies that no other node does, which are then lost")
 	return cmd
@@ -93,14 +99,16 @@ func removeNodeCommand() *cobra.Command {
 
 func waitCommand() *cobra.Command {
 	var snapshots bool
-	cmd := onEach("wait NAME...", "Wait until stopped or paused sandboxes, or snapshots, have all their copies", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, name string) (err error) {
-		if snapshots {
-			_, err = c.WaitSnapshotReplicated(ctx, name)
-		} else {
-			_, err = c.WaitSandboxReplicated(ctx, name)
-		}
-		return err
-	})
+	cmd := onEach("wait NAME...", "Wait until stopped or paused sandboxes, or snapshots, have all their copies",
+		completing(-1, sandboxNames),
+		func(c *client.Client, ctx context.Context, name string) (err error) {
+			if snapshots {
+				_, err = c.WaitSnapshotReplicated(ctx, name)
+			} else {
+				_, err = c.WaitSandboxReplicated(ctx, name)
+			}
+			return err
+		})
 	cmd.Example = "  warren pause dev && warren wait dev\n  warren wait --snapshot app:v2"
 	cmd.Flags().BoolVar(&snapshots, "snapshot", false, "the names are of snapshots")
 	return cmd

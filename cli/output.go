@@ -68,7 +68,8 @@ func tabulate[T any](items []T, header string, row func(T) []any) string {
 
 // age says roughly how long ago t was.
 func age(t time.Time) string {
-	switch d := max(time.Since(t), 0); {
+	d := max(time.Since(t), 0)
+	switch {
 	case d < 2*time.Minute:
 		return fmt.Sprintf("%ds", int(d.Seconds()))
 	case d < 2*time.Hour:

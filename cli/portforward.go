@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -23,7 +22,8 @@ PORT unless given, and 0 picks a free one. Whoever can reach a local port can us
 		Example: "  warren port-forward db 5432\n  warren port-forward dev 8080:80 0:9229",
 		Args:    arguments(2, -1), ValidArgsFunction: completing(1, sandboxNames),
 	}
-	address, out := cmd.Flags().String("address", "127.0.0.1", "the local `address` to listen on"), withOutput(cmd)
+	address := cmd.Flags().String("address", "127.0.0.1", "the local `address` to listen on")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		sb, err := c.Sandbox(ctx, args[0])
 		if err != nil {
@@ -35,9 +35,12 @@ PORT unless given, and 0 picks a free one. Whoever can reach a local port can us
 			if !both {
 				to = from
 			}
-			local, localErr := parsePort(from, 0)
 			port, err := parsePort(to, 1)
-			if err := cmp.Or(err, localErr); err != nil {
+			if err != nil {
+				return err
+			}
+			local, err := parsePort(from, 0)
+			if err != nil {
 				return err
 			}
 			listener, err := net.Listen("tcp", net.JoinHostPort(*address, strconv.Itoa(local)))
@@ -45,7 +48,8 @@ PORT unless given, and 0 picks a free one. Whoever can reach a local port can us
 				return fmt.Errorf("%w; pick another local port, as in 0:%d", err, port)
 			}
 			context.AfterFunc(ctx, func() { _ = listener.Close() })
-			if err := out.value(map[string]any{"address": listener.Addr().String(), "port": port}, fmt.Sprintf("%s -> %s:%d", listener.Addr(), sb.Name, port)); err != nil {
+			shown := map[string]any{"address": listener.Addr().String(), "port": port}
+			if err := out.value(shown, fmt.Sprintf("%s -> %s:%d", listener.Addr(), sb.Name, port)); err != nil {
 				return err
 			}
 			forwards.Go(func() error { return forward(ctx, cmd, c, listener, sb.ID, port) })

@@ -38,12 +38,15 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 	registry := flags.String("registry", "", "pull with this `login`, from \"warren registry add\"")
 	nodes := flags.StringArray("node", nil, "prepare the node of this `name`, in place of the one that answers (repeatable)")
 	evictable := flags.Bool("evictable", false, evictableUsage)
-	jobs, out := flags.IntP("jobs", "j", 4, "how many to fetch at once"), withOutput(cmd)
+	jobs := flags.IntP("jobs", "j", 4, "how many to fetch at once")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, images []string) error {
 		listed, err := readList(*file)
-		if images = append(images, listed...); err != nil {
+		if err != nil {
 			return err
-		} else if len(images) == 0 || *jobs < 1 {
+		}
+		images = append(images, listed...)
+		if len(images) == 0 || *jobs < 1 {
 			return errors.New("name some images, or a --file that lists some; --jobs must be at least 1")
 		}
 		var login warren.Registry
@@ -52,7 +55,8 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 				return err
 			}
 		}
-		results, seen := []*prefetched{}, map[string]bool{}
+		results := []*prefetched{}
+		seen := map[string]bool{}
 		var fetches errgroup.Group
 		fetches.SetLimit(*jobs)
 		for _, image := range images {
@@ -60,23 +64,19 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 				continue
 			}
 			r := &prefetched{Image: image}
-			results, seen[image] = append(results, r), true
+			results = append(results, r)
+			seen[image] = true
 			fetches.Go(func() error {
 				s, err := snapshotOf(ctx, cmd, c, image, login.ID)
-				if err == nil && *evictable {
-					_, err = c.UpdateSnapshot(ctx, s.ID, client.SnapshotUpdate{Evictable: evictable})
-				}
-				if err == nil && len(*nodes) == 0 {
-					err = c.Prefetch(ctx, s.ID)
-				} else if err == nil {
-					err = each(*nodes, func(node string) error { return c.PrefetchOn(ctx, s.ID, node) })
+				if err == nil {
+					err = prefetchSnapshot(ctx, c, s.ID, *evictable, *nodes)
 				}
 				if err != nil {
 					r.Error = err.Error()
-				} else {
-					r.Snapshot = s.Name
+					return err
 				}
-				return err
+				r.Snapshot = s.Name
+				return nil
 			})
 		}
 		failure := fetches.Wait()
@@ -88,6 +88,19 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 		return errors.Join(err, ctx.Err())
 	})
 	return cmd
+}
+
+// prefetchSnapshot prepares the named nodes for a snapshot, or with none the node that answers.
+func prefetchSnapshot(ctx context.Context, c *client.Client, id string, evictable bool, nodes []string) error {
+	if evictable {
+		if _, err := c.UpdateSnapshot(ctx, id, client.SnapshotUpdate{Evictable: &evictable}); err != nil {
+			return err
+		}
+	}
+	if len(nodes) == 0 {
+		return c.Prefetch(ctx, id)
+	}
+	return each(nodes, func(node string) error { return c.PrefetchOn(ctx, id, node) })
 }
 
 // readList returns a file's lines, less blank ones and comments.

@@ -19,7 +19,12 @@ import (
 const noLimit = "none"
 
 func quotaCommand() *cobra.Command {
-	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "Show your quota and your use of it, or for an admin everyone's", Args: arguments(0, 0)}
+	ls := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "Show your quota and your use of it, or for an admin everyone's",
+		Args:    arguments(0, 0),
+	}
 	listed := withOutput(ls)
 	ls.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		quotas, err := c.Quotas(ctx)
@@ -49,7 +54,10 @@ func setQuotaCommand() *cobra.Command {
 			return err
 		}
 		given := false
-		for name, limit := range map[string]**int64{"sandboxes": &q.Limits.Sandboxes, "vcpus": &q.Limits.VCPUs, "memory": &q.Limits.MemBytes, "disk": &q.Limits.FSCapacityBytes} {
+		limits := map[string]**int64{
+			"sandboxes": &q.Limits.Sandboxes, "vcpus": &q.Limits.VCPUs, "memory": &q.Limits.MemBytes, "disk": &q.Limits.FSCapacityBytes,
+		}
+		for name, limit := range limits {
 			if !flags.Changed(name) {
 				continue
 			}
@@ -63,7 +71,8 @@ func setQuotaCommand() *cobra.Command {
 		}
 		if q, err = c.SetQuota(ctx, q.User, q.Limits); err != nil {
 			return err
-		} else if out.json {
+		}
+		if out.json {
 			return out.value(q, "")
 		}
 		return quotaTable(out, q)
@@ -89,22 +98,28 @@ func parseLimit(text string, isSize bool) (*int64, error) {
 
 func quotaTable(out *output, quotas ...warren.Quota) error {
 	return table(out, quotas, "USER\tSANDBOXES\tVCPUS\tMEMORY\tDISK\tDISK USED BY", func(q warren.Quota) []any {
-		return []any{q.User, share[int64](q.Used.Sandboxes, q.Limits.Sandboxes), share[int64](q.Used.VCPUs, q.Limits.VCPUs),
-			share[bytesize.Size](q.Used.MemBytes, q.Limits.MemBytes), share[bytesize.Size](q.Used.FSCapacityBytes, q.Limits.FSCapacityBytes),
-			storageByKind(q)}
+		return []any{
+			q.User,
+			usedOf[int64](q.Used.Sandboxes, q.Limits.Sandboxes),
+			usedOf[int64](q.Used.VCPUs, q.Limits.VCPUs),
+			usedOf[bytesize.Size](q.Used.MemBytes, q.Limits.MemBytes),
+			usedOf[bytesize.Size](q.Used.FSCapacityBytes, q.Limits.FSCapacityBytes),
+			storageByKind(q),
+		}
 	})
 }
 
 func storageByKind(q warren.Quota) string {
 	var parts []string
 	for _, kind := range slices.Sorted(maps.Keys(q.UsedBy)) {
-		parts = append(parts, fmt.Sprint(strings.ReplaceAll(string(kind), "_", " "), " ", bytesize.Size(q.UsedBy[kind].FSCapacityBytes)))
+		name := strings.ReplaceAll(string(kind), "_", " ")
+		parts = append(parts, fmt.Sprint(name, " ", bytesize.Size(q.UsedBy[kind].FSCapacityBytes)))
 	}
 	return strings.Join(parts, ", ")
 }
 
-// share shows an amount in the unit T, with its limit if it has one.
-func share[T ~int64](used int64, limit *int64) string {
+// usedOf shows an amount in the unit T, with its limit if it has one.
+func usedOf[T ~int64](used int64, limit *int64) string {
 	if limit == nil {
 		return fmt.Sprint(T(used))
 	}

@@ -24,7 +24,8 @@ func registryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		registry, err := c.CreateRegistry(ctx, client.RegistrySpec{Name: args[0], URL: args[1], Username: args[2], Password: strings.TrimRight(string(password), "\r\n")})
+		spec := client.RegistrySpec{Name: args[0], URL: args[1], Username: args[2], Password: strings.TrimRight(string(password), "\r\n")}
+		registry, err := c.CreateRegistry(ctx, spec)
 		if err != nil {
 			return err
 		}
@@ -38,7 +39,9 @@ func registryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return table(listed, registries, "NAME\tURL\tAGE\tID", func(r warren.Registry) []any { return []any{r.Name, r.URL, age(r.CreatedAt), r.ID} })
+		return table(listed, registries, "NAME\tURL\tAGE\tID", func(r warren.Registry) []any {
+			return []any{r.Name, r.URL, age(r.CreatedAt), r.ID}
+		})
 	})
 	return parent("registry", "Manage your logins to private registries", add, ls,
 		onEach("rm NAME...", "Delete logins", cobra.NoFileCompletions, (*client.Client).DeleteRegistry))

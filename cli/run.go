@@ -21,7 +21,8 @@ unless it has a --name or --keep is given. With no command it is kept, and its
 name is printed.
 
 ` + exitCodeHelp,
-		Example: "  warren run -- uname -r\n  warren run --image python:3.13 -- python3 -V\n  warren run --name dev --memory 4GiB\n  warren run -t bash",
+		Example: "  warren run -- uname -r\n  warren run --image python:3.13 -- python3 -V\n" +
+			"  warren run --name dev --memory 4GiB\n  warren run -t bash",
 	}
 	var (
 		spec                  client.SandboxSpec
@@ -50,7 +51,8 @@ name is printed.
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "image")
 	cmd.MarkFlagsMutuallyExclusive("keep", "rm")
 	_ = cmd.RegisterFlagCompletionFunc("snapshot", completing(-1, snapshotNames))
-	f, out := withExecFlags(cmd), withOutput(cmd)
+	f := withExecFlags(cmd)
+	out := withOutput(cmd)
 	f.addStreamFlags(cmd)
 	network := withNetworkFlags(cmd)
 
@@ -69,7 +71,7 @@ name is printed.
 				return err
 			}
 		}
-		if spec.ProxyConfig, err = network.over(carried.ProxyConfig); err != nil {
+		if spec.ProxyConfig, err = network.applyTo(carried.ProxyConfig); err != nil {
 			return err
 		}
 		if image != "" {
@@ -79,18 +81,20 @@ name is printed.
 			}
 			spec.Snapshot = s.ID
 		}
-		spec.Labels, spec.RunConfig = labels(labelList), f.runConfig()
+		spec.Labels = labels(labelList)
+		spec.RunConfig = f.runConfig()
 		if flags.Changed("idle-ttl") {
-			spec.IdleTTLSeconds = new(int((idle + time.Second - 1) / time.Second))
+			spec.IdleTTLSeconds = new(wholeSeconds(idle))
 		}
-		spec.NodeLabels, spec.FailoverCheckpointSeconds = labels(nodeLabels), int((failover+time.Second-1)/time.Second)
+		spec.NodeLabels = labels(nodeLabels)
+		spec.FailoverCheckpointSeconds = wholeSeconds(failover)
 		remove = remove || len(argv) > 0 && !keep && spec.Name == ""
 		if remove {
 			// If this process is killed, the sandbox goes soon after it idles.
 			spec.DeleteAfterStopSeconds = new(60)
 		}
 		sb, err := c.CreateSandbox(ctx, spec)
-		if err := network.outcome(sb, err); err != nil {
+		if err := network.report(sb, err); err != nil {
 			return err
 		}
 		if len(argv) == 0 {
@@ -106,6 +110,7 @@ name is printed.
 	return cmd
 }
 
+// discard deletes a sandbox even if ctx has ended, and says so if it can't.
 func discard(ctx context.Context, cmd *cobra.Command, c *client.Client, sb warren.Sandbox) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()

@@ -27,7 +27,8 @@ func withFilter(cmd *cobra.Command) *client.Filter {
 
 func lsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list", "ps"}, Short: "List sandboxes", Args: arguments(0, 0)}
-	filter, out := withFilter(cmd), withOutput(cmd)
+	filter := withFilter(cmd)
+	out := withOutput(cmd)
 	wide := cmd.Flags().Bool("nodes", false, "show where each is, and its copies")
 	shared := cmd.Flags().Bool("shared", false, "list those that others have shared with you")
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -40,8 +41,11 @@ func lsCommand() *cobra.Command {
 			return err
 		}
 		if *wide {
-			return table(out, sandboxes, "NAME\tSTATUS\tNODE\tREPLICAS\tCHECKPOINT\tLAST FAILOVER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
-				return []any{sb.Name, sb.Status, sb.Node, sb.Replicas, ago(sb.CheckpointAt), ago(sb.LastFailover.At), sb.ID, sb.StatusMessage}
+			const header = "NAME\tSTATUS\tNODE\tREPLICAS\tCHECKPOINT\tLAST FAILOVER\tID\tMESSAGE"
+			return table(out, sandboxes, header, func(sb warren.Sandbox) []any {
+				return []any{
+					sb.Name, sb.Status, sb.Node, sb.Replicas, ago(sb.CheckpointAt), ago(sb.LastFailover.At), sb.ID, sb.StatusMessage,
+				}
 			})
 		}
 		return table(out, sandboxes, "NAME\tSTATUS\tVCPUS\tMEMORY\tAGE\tUSER\tID\tMESSAGE", func(sb warren.Sandbox) []any {
@@ -56,26 +60,28 @@ func lsCommand() *cobra.Command {
 
 func stopCommand() *cobra.Command {
 	var shutDown bool
-	cmd := onEach("stop SANDBOX...", "Shut sandboxes down, and keep their disks", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
-		if shutDown {
-			return c.ShutDownSandbox(ctx, sandbox)
-		}
-		return c.StopSandbox(ctx, sandbox)
-	})
+	cmd := onEach("stop SANDBOX...", "Shut sandboxes down, and keep their disks", completing(-1, sandboxNames),
+		func(c *client.Client, ctx context.Context, sandbox string) error {
+			if shutDown {
+				return c.ShutDownSandbox(ctx, sandbox)
+			}
+			return c.StopSandbox(ctx, sandbox)
+		})
 	cmd.Flags().BoolVar(&shutDown, "shut-down", false, "don't pause, even a sandbox that was made with --preserve-memory")
 	return cmd
 }
 
 func startCommand() *cobra.Command {
 	var boot bool
-	cmd := onEach("start SANDBOX...", "Resume paused sandboxes, and boot stopped ones", completing(-1, sandboxNames), func(c *client.Client, ctx context.Context, sandbox string) error {
-		start := c.StartSandbox
-		if boot {
-			start = c.BootSandbox
-		}
-		_, err := start(ctx, sandbox)
-		return err
-	})
+	cmd := onEach("start SANDBOX...", "Resume paused sandboxes, and boot stopped ones", completing(-1, sandboxNames),
+		func(c *client.Client, ctx context.Context, sandbox string) error {
+			start := c.StartSandbox
+			if boot {
+				start = c.BootSandbox
+			}
+			_, err := start(ctx, sandbox)
+			return err
+		})
 	cmd.Flags().BoolVar(&boot, "boot", false, "drop a paused sandbox's memory, and boot from its disk")
 	return cmd
 }
@@ -87,31 +93,46 @@ func rmCommand() *cobra.Command {
 func logsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "logs SANDBOX", Short: "Show a sandbox's console",
-		Long: "Show what a sandbox's kernel and hypervisor have printed, and what was written to\nits /dev/console. The node keeps the last mebibyte.",
+		Long: "Show what a sandbox's kernel and hypervisor have printed, and what was written to\n" +
+			"its /dev/console. The node keeps the last mebibyte.",
 		Args: arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
 	}
-	follow, out := cmd.Flags().BoolP("follow", "f", false, "keep printing until the sandbox is deleted"), withOutput(cmd)
+	follow := cmd.Flags().BoolP("follow", "f", false, "keep printing until the sandbox is deleted")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		sb, err := c.Sandbox(ctx, args[0])
-		for offset := int64(0); err == nil; time.Sleep(500 * time.Millisecond) {
-			var data []byte
-			if data, offset, err = c.Console(ctx, sb.ID, offset); errors.Is(err, warren.ErrNotFound) && *follow {
-				return nil
-			}
-			text := strings.ReplaceAll(string(data), "\r", "")
-			if !out.json && term.IsTerminal(int(os.Stdout.Fd())) {
-				text = printable(text, '\n', '\t')
-			}
-			if err == nil && out.json && (text != "" || !*follow) {
-				err = out.value(map[string]any{"text": text, "next_offset": offset}, "")
-			} else if err == nil {
-				_, err = io.WriteString(cmd.OutOrStdout(), text)
-			}
-			if !*follow {
-				break
-			}
+		if err != nil {
+			return err
 		}
-		return err
+		return printConsole(ctx, c, sb.ID, *follow, out)
 	})
 	return cmd
+}
+
+// printConsole prints what a sandbox's console holds. With follow it goes on until the sandbox is deleted.
+func printConsole(ctx context.Context, c *client.Client, id string, follow bool, out *output) error {
+	var offset int64
+	for {
+		data, next, err := c.Console(ctx, id, offset)
+		if follow && errors.Is(err, warren.ErrNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		offset = next
+		text := strings.ReplaceAll(string(data), "\r", "")
+		if !out.json {
+			if term.IsTerminal(int(os.Stdout.Fd())) {
+				text = printable(text, '\n', '\t')
+			}
+			_, err = io.WriteString(out.cmd.OutOrStdout(), text)
+		} else if text != "" || !follow {
+			err = out.value(map[string]any{"text": text, "next_offset": offset}, "")
+		}
+		if err != nil || !follow {
+			return err
+		}
+		time.Sleep(500 * time.Millisecond)
+	}
 }

@@ -13,16 +13,21 @@ import (
 
 func secretCommand() *cobra.Command {
 	set := &cobra.Command{
-		Use: "set NAME --host HOST", Aliases: []string{"put"}, Short: "Store or rotate a secret, whose value is read from stdin", Args: arguments(1, 1),
+		Use:     "set NAME --host HOST",
+		Aliases: []string{"put"},
+		Short:   "Store or rotate a secret, whose value is read from stdin",
+		Args:    arguments(1, 1),
 		Example: "  warren secret set GITHUB_TOKEN --host github.com --host api.github.com < token.txt",
 	}
-	hosts, stored := set.Flags().StringSlice("host", nil, "a `host` or *.domain that it may be sent to (repeatable; default: those that it has)"), withOutput(set)
+	hosts := set.Flags().StringSlice("host", nil, "a `host` or *.domain that it may be sent to (repeatable; default: those that it has)")
+	stored := withOutput(set)
 	set.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		if len(*hosts) == 0 {
 			old, err := c.Secret(ctx, args[0])
 			if errors.Is(err, warren.ErrNotFound) {
 				return errors.New("a new secret needs --host, to say where it may be sent")
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			*hosts = old.Hosts
@@ -31,7 +36,8 @@ func secretCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		secret, err := c.PutSecret(ctx, client.SecretSpec{Name: args[0], Value: strings.TrimRight(strings.TrimPrefix(string(value), "\ufeff"), "\r\n"), Hosts: *hosts})
+		text := strings.TrimRight(strings.TrimPrefix(string(value), byteOrderMark), "\r\n")
+		secret, err := c.PutSecret(ctx, client.SecretSpec{Name: args[0], Value: text, Hosts: *hosts})
 		if err != nil {
 			return err
 		}
@@ -45,7 +51,9 @@ func secretCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return table(listed, secrets, "NAME\tHOSTS\tAGE", func(s warren.Secret) []any { return []any{s.Name, strings.Join(s.Hosts, ","), age(s.UpdatedAt)} })
+		return table(listed, secrets, "NAME\tHOSTS\tAGE", func(s warren.Secret) []any {
+			return []any{s.Name, strings.Join(s.Hosts, ","), age(s.UpdatedAt)}
+		})
 	})
 	names := completing(-1, func(ctx context.Context, c *client.Client) (names []string) {
 		secrets, _ := c.Secrets(ctx)
@@ -54,5 +62,6 @@ func secretCommand() *cobra.Command {
 		}
 		return names
 	})
-	return parent("secret", "Manage the secrets that the node adds to your sandboxes' requests", set, ls, onEach("rm NAME...", "Delete secrets", names, (*client.Client).DeleteSecret))
+	return parent("secret", "Manage the secrets that the node adds to your sandboxes' requests", set, ls,
+		onEach("rm NAME...", "Delete secrets", names, (*client.Client).DeleteSecret))
 }

@@ -34,16 +34,22 @@ type egressFlags struct {
 }
 
 func (f *egressFlags) add(flags *pflag.FlagSet) {
-	f.gate.RuleOfTwo, f.gate.EventBytes = gate.Warn, 256<<20
+	f.gate.RuleOfTwo = gate.Warn
+	f.gate.EventBytes = 256 << 20
 	flags.BoolVar(&f.gate.NoEgress, "no-egress", false, "let no sandbox connect to anything")
-	flags.StringSliceVar(&f.opened, "egress-allow-private", nil, "let sandboxes reach this `CIDR` range, even if it is private or the node's (repeatable)")
-	flags.StringArrayVar(&f.registries, "private-registry", nil, "let members pull from this `HOST[:PORT]`, even if its address is private (repeatable)")
+	flags.StringSliceVar(&f.opened, "egress-allow-private", nil,
+		"let sandboxes reach this `CIDR` range, even if it is private or the node's (repeatable)")
+	flags.StringArrayVar(&f.registries, "private-registry", nil,
+		"let members pull from this `HOST[:PORT]`, even if its address is private (repeatable)")
 	flags.StringArrayVar(&f.cas, "egress-ca", nil, "have the node and its guests trust the CAs in this PEM `file` (repeatable)")
-	flags.StringVar(&f.proxy, "egress-proxy", "", "send sandboxes' traffic through the HTTP proxy at this `URL`, or none (default: $HTTPS_PROXY and $HTTP_PROXY)")
+	flags.StringVar(&f.proxy, "egress-proxy", "",
+		"send sandboxes' traffic through the HTTP proxy at this `URL`, or none (default: $HTTPS_PROXY and $HTTP_PROXY)")
 	flags.StringVar(&f.noProxy, "egress-no-proxy", "", "the `hosts` that bypass it, with commas between (default: $NO_PROXY)")
 	flags.IntVar(&f.gate.Egress.MaxConnections, "egress-max-connections", 512, "the connections that one sandbox may have open")
-	flags.Var((*bytesize.Size)(&f.gate.Egress.Rate), "egress-rate", "what each sandbox may send in a second, and also receive (default: no limit)")
-	flags.Var(&f.gate.RuleOfTwo, "rule-of-two", "off, warn or enforce, for sandboxes with sensitive data, open access and no person in the loop")
+	flags.Var((*bytesize.Size)(&f.gate.Egress.Rate), "egress-rate",
+		"what each sandbox may send in a second, and also receive (default: no limit)")
+	flags.Var(&f.gate.RuleOfTwo, "rule-of-two",
+		"off, warn or enforce, for sandboxes with sensitive data, open access and no person in the loop")
 	flags.StringVar(&f.gate.Webhook, "approval-webhook", "", "post each request for approval to this `URL`")
 	flags.Var((*bytesize.Size)(&f.gate.EventBytes), "events-size", "the bound on the audit log")
 }
@@ -53,6 +59,7 @@ func isWebURL(text string) bool {
 	return err == nil && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
+// check also completes the gate's settings from the flags that need parsing.
 func (f *egressFlags) check() error {
 	cfg := &f.gate.Egress
 	switch {
@@ -65,18 +72,32 @@ func (f *egressFlags) check() error {
 	}
 	cfg.Addresses.Own = network.IsOwn
 	for _, text := range f.opened {
-		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
-		if addr, notOne := netip.ParseAddr(strings.TrimSpace(text)); notOne == nil {
-			prefix, err = addr.Prefix(addr.BitLen())
-		}
+		prefix, err := parseOpenedRange(text)
 		if err != nil {
-			return fmt.Errorf("--egress-allow-private %q must be an address, or a range like 10.1.0.0/16", text)
-		} else if prefix != prefix.Masked() {
-			return fmt.Errorf("--egress-allow-private %s has bits past its length; write %s for the range, or %s for one address", text, prefix.Masked(), prefix.Addr())
+			return err
 		}
 		cfg.Addresses.Opened = append(cfg.Addresses.Opened, prefix)
 	}
-	return cmp.Or(f.readCAs(), f.findProxy())
+	if err := f.readCAs(); err != nil {
+		return err
+	}
+	return f.findProxy()
+}
+
+// parseOpenedRange reads a value of --egress-allow-private: a range, or one address.
+func parseOpenedRange(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil {
+		return addr.Prefix(addr.BitLen())
+	}
+	prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+	if err != nil {
+		return prefix, fmt.Errorf("--egress-allow-private %q must be an address, or a range like 10.1.0.0/16", text)
+	}
+	if prefix != prefix.Masked() {
+		return prefix, fmt.Errorf("--egress-allow-private %s has bits past its length; write %s for the range, or %s for one address",
+			text, prefix.Masked(), prefix.Addr())
+	}
+	return prefix, nil
 }
 
 // pullReach holds pulls to the addresses that sandboxes may reach. It follows check.
@@ -88,15 +109,18 @@ func (f *egressFlags) findProxy() error {
 	settings := httpproxy.FromEnvironment()
 	if f.proxy == "none" {
 		return nil
-	} else if f.proxy != "" {
-		settings.HTTPProxy, settings.HTTPSProxy = f.proxy, f.proxy
+	}
+	if f.proxy != "" {
+		settings.HTTPProxy = f.proxy
+		settings.HTTPSProxy = f.proxy
 	}
 	settings.NoProxy = cmp.Or(f.noProxy, settings.NoProxy)
 	for _, proxy := range []string{settings.HTTPProxy, settings.HTTPSProxy} {
 		// No message quotes it, since it may have a password.
 		if proxy == "" || isWebURL(proxy) || !strings.Contains(proxy, "://") && isWebURL("http://"+proxy) {
 			continue
-		} else if f.proxy != "" {
+		}
+		if f.proxy != "" {
 			return errors.New("--egress-proxy must be a URL like http://proxy.example.com:3128, or none")
 		}
 		return errors.New("$HTTPS_PROXY or $HTTP_PROXY is not a URL like http://proxy.example.com:3128; " +
@@ -118,7 +142,8 @@ func (f *egressFlags) readCAs() error {
 		if err != nil {
 			return fmt.Errorf("--egress-ca: %w", err)
 		}
-		if f.gate.ExtraCAs += text; len(f.gate.ExtraCAs) > maxCABytes {
+		f.gate.ExtraCAs += text
+		if len(f.gate.ExtraCAs) > maxCABytes {
 			return fmt.Errorf("--egress-ca takes up to %d KiB of certificates", maxCABytes>>10)
 		}
 	}

@@ -41,12 +41,16 @@ restores a guest with it, and remembers which methods work.`,
 	var cfg assets.Config
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Dir, "assets-dir", assets.DefaultDir, "the `directory` to fill")
-	flags.StringVar(&cfg.Hypervisor, "hypervisor", "auto", "where to get Cloud Hypervisor "+chrelease.Preferred.Version+": auto, none, a URL, or the path of any release")
-	flags.StringVar(&cfg.Engine, "engine", "auto", "where to get quickjs.wasm of "+interp.EnginePackage+": auto, which runs npm, none or a path")
-	flags.StringVar(&cfg.Terminal, "terminal", "auto", "where to get the archive of "+assets.TerminalPackage+", for the web console: auto, which runs npm, none or a path")
+	flags.StringVar(&cfg.Hypervisor, "hypervisor", "auto",
+		"where to get Cloud Hypervisor "+chrelease.Preferred.Version+": auto, none, a URL, or the path of any release")
+	flags.StringVar(&cfg.Engine, "engine", "auto",
+		"where to get quickjs.wasm of "+interp.EnginePackage+": auto, which runs npm, none or a path")
+	flags.StringVar(&cfg.Terminal, "terminal", "auto",
+		"where to get the archive of "+assets.TerminalPackage+", for the web console: auto, which runs npm, none or a path")
 	flags.StringVar(&cfg.Kernel, "kernel", "", "use this kernel `file`, ELF or bzImage, in place of Debian's")
 	flags.StringVar(&cfg.KernelModules, "kernel-modules", "", "the `directory` of that kernel's modules")
-	flags.StringVar(&cfg.TunedKernel, "tuned-kernel", "auto", "the kernel that \"make kernel\" builds: auto, which looks beside warren, none or a path")
+	flags.StringVar(&cfg.TunedKernel, "tuned-kernel", "auto",
+		"the kernel that \"make kernel\" builds: auto, which looks beside warren, none or a path")
 	flags.StringVar(&cfg.DebianMirror, "debian-mirror", "", "the `URL` of a Debian archive to use in place of Debian's own")
 	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel, and build the default image again")
 	withConfigFile(cmd)

@@ -16,7 +16,7 @@ import (
 const evictableUsage = "let a full cache drop the image while nothing uses it, and pull it again if its registry still has it"
 
 func snapshotCommand() *cobra.Command {
-	share := func(shared bool) func(*client.Client, context.Context, string) error {
+	share := func(shared bool) action {
 		return func(c *client.Client, ctx context.Context, snapshot string) error {
 			_, err := c.UpdateSnapshot(ctx, snapshot, client.SnapshotUpdate{Shared: &shared})
 			return err
@@ -39,11 +39,15 @@ func snapshotRef(s warren.Snapshot) string {
 	return s.Name + ":" + s.Tags[0]
 }
 
+// beginBuild starts the build of a snapshot.
+type beginBuild func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error)
+
 // building gives a command the flags of a build, and has it wait for what begin starts.
-func building(cmd *cobra.Command, spec *client.SnapshotSpec, begin func(context.Context, *client.Client, []string) (warren.Snapshot, error)) *cobra.Command {
+func building(cmd *cobra.Command, spec *client.SnapshotSpec, begin beginBuild) *cobra.Command {
 	cmd.Flags().BoolVar(&spec.Shared, "shared", false, "let every user start sandboxes from it")
 	cmd.Flags().BoolVar(&spec.Throwaway, "throwaway", false, "copy it only to the nodes that use it")
-	noWait, out := cmd.Flags().Bool("no-wait", false, "return while it is still building"), withOutput(cmd)
+	noWait := cmd.Flags().Bool("no-wait", false, "return while it is still building")
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		spec.Name, spec.Tag, _ = strings.Cut(args[0], ":")
 		s, err := begin(ctx, c, args)
@@ -58,9 +62,9 @@ func building(cmd *cobra.Command, spec *client.SnapshotSpec, begin func(context.
 	return cmd
 }
 
-func withDisk(cmd *cobra.Command, spec *client.SnapshotSpec) *cobra.Command {
-	cmd.Flags().Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk", "the default, and least, writable disk of its sandboxes (default: the node's setting)")
-	return cmd
+func addDiskFlag(cmd *cobra.Command, spec *client.SnapshotSpec) {
+	cmd.Flags().Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk",
+		"the default, and least, writable disk of its sandboxes (default: the node's setting)")
 }
 
 func awaitSnapshot(ctx context.Context, cmd *cobra.Command, c *client.Client, s warren.Snapshot) (warren.Snapshot, error) {
@@ -69,8 +73,11 @@ func awaitSnapshot(ctx context.Context, cmd *cobra.Command, c *client.Client, s 
 
 func snapshotCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "create NAME[:TAG] --image IMAGE", Short: "Make a snapshot from an image in a registry or in containerd", Args: arguments(1, 1),
-		Example: "  warren snapshot create py --image python:3.13\n  warren snapshot create app:v2 --image registry.example.com/app:2 --registry work",
+		Use:   "create NAME[:TAG] --image IMAGE",
+		Short: "Make a snapshot from an image in a registry or in containerd",
+		Args:  arguments(1, 1),
+		Example: "  warren snapshot create py --image python:3.13\n" +
+			"  warren snapshot create app:v2 --image registry.example.com/app:2 --registry work",
 	}
 	var (
 		spec      client.SnapshotSpec
@@ -85,9 +92,11 @@ func snapshotCreateCommand() *cobra.Command {
 	_ = cmd.Flags().MarkDeprecated("keep-image", "a snapshot keeps its image unless it is --evictable")
 	cmd.MarkFlagsMutuallyExclusive("evictable", "keep-image")
 	_ = cmd.MarkFlagRequired("image")
-	return building(withDisk(cmd, &spec), &spec, func(ctx context.Context, c *client.Client, _ []string) (warren.Snapshot, error) {
+	addDiskFlag(cmd, &spec)
+	return building(cmd, &spec, func(ctx context.Context, c *client.Client, _ []string) (warren.Snapshot, error) {
 		spec.Evictable = evictable
-		if spec.Labels = labels(labelList); spec.RegistryID != "" {
+		spec.Labels = labels(labelList)
+		if spec.RegistryID != "" {
 			registry, err := c.Registry(ctx, spec.RegistryID)
 			if err != nil {
 				return warren.Snapshot{}, err
@@ -104,7 +113,8 @@ func snapshotImportCommand() *cobra.Command {
 		Example: "  warren snapshot import app app.tar.gz\n  docker save app | warren snapshot import app -",
 	}
 	var spec client.SnapshotSpec
-	return building(withDisk(cmd, &spec), &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
+	addDiskFlag(cmd, &spec)
+	return building(cmd, &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
 		archive := io.Reader(os.Stdin)
 		if args[1] != "-" {
 			f, err := os.Open(args[1])
@@ -114,13 +124,16 @@ func snapshotImportCommand() *cobra.Command {
 			defer f.Close()
 			archive = f
 		}
-		return c.ImportSnapshot(ctx, client.ImportSpec{Name: spec.Name, Tag: spec.Tag, FSCapacityBytes: spec.FSCapacityBytes, Shared: spec.Shared, Throwaway: spec.Throwaway}, archive)
+		return c.ImportSnapshot(ctx, client.ImportSpec{
+			Name: spec.Name, Tag: spec.Tag, FSCapacityBytes: spec.FSCapacityBytes, Shared: spec.Shared, Throwaway: spec.Throwaway,
+		}, archive)
 	})
 }
 
 func snapshotLsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List your snapshots and the shared ones", Args: arguments(0, 0)}
-	filter, out := withFilter(cmd), withOutput(cmd)
+	filter := withFilter(cmd)
+	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		snapshots, err := c.Snapshots(ctx, *filter)
 		if err != nil {
@@ -130,7 +143,10 @@ func snapshotLsCommand() *cobra.Command {
 			if s.MemorySnapshotSizeBytes > 0 && s.StatusMessage == "" {
 				s.StatusMessage = "with " + bytesize.Size(s.MemorySnapshotSizeBytes).String() + " of memory"
 			}
-			return []any{s.Name, strings.Join(s.Tags, ","), s.Status, s.DockerImage, bytesize.Size(s.FSUsedBytes), age(s.CreatedAt), s.CreatedBy, s.Shared, s.ID, s.StatusMessage}
+			return []any{
+				s.Name, strings.Join(s.Tags, ","), s.Status, s.DockerImage, bytesize.Size(s.FSUsedBytes),
+				age(s.CreatedAt), s.CreatedBy, s.Shared, s.ID, s.StatusMessage,
+			}
 		})
 	})
 	return cmd

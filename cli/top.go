@@ -21,8 +21,11 @@ import (
 const (
 	topInterval = time.Second
 	// The terminal's second screen, with no cursor, leaves the first as it was.
-	enterScreen, leaveScreen   = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
-	home, clearLine, clearRest = "\x1b[H", "\x1b[K", "\x1b[J"
+	enterScreen = "\x1b[?1049h\x1b[?25l"
+	leaveScreen = "\x1b[?25h\x1b[?1049l"
+	home        = "\x1b[H"
+	clearLine   = "\x1b[K"
+	clearRest   = "\x1b[J"
 )
 
 func topCommand() *cobra.Command {
@@ -47,13 +50,15 @@ no other. DISK is what its writable disk takes.`,
 		case term.IsTerminal(int(os.Stdout.Fd())):
 			watchUsage(ctx, c, q, first, cmd.OutOrStdout())
 			return nil
-		case !pause(ctx, topInterval):
+		}
+		if !sleep(ctx, topInterval) {
 			return ctx.Err()
 		}
 		second, err := c.Usage(ctx, q)
 		if err != nil {
 			return err
-		} else if missing := missingNodes(second); missing != "" {
+		}
+		if missing := missingNodes(second); missing != "" {
 			cmd.PrintErrln("warren:", missing)
 		}
 		return out.value(nil, usageTable(first, second))
@@ -66,19 +71,23 @@ func watchUsage(ctx context.Context, c *client.Client, q client.UsageQuery, late
 	_, _ = io.WriteString(screen, enterScreen)
 	defer func() { _, _ = io.WriteString(screen, leaveScreen) }()
 	var earlier warren.UsageReport
-	for problem := missingNodes(latest); ; {
+	problem := missingNodes(latest)
+	for {
 		width, height, _ := term.GetSize(int(os.Stdout.Fd()))
 		heading := fmt.Sprintf("%s  %d running  %s", time.Now().Format(time.TimeOnly), len(latest.Items), printable(problem))
 		_, _ = io.WriteString(screen, frame(heading+"\n\n"+usageTable(earlier, latest), cmp.Or(width, 80), cmp.Or(height, 24)))
-		if !pause(ctx, topInterval) {
+		if !sleep(ctx, topInterval) {
 			return
 		}
 		brief, cancel := context.WithTimeout(ctx, 10*time.Second)
 		next, err := c.Usage(brief, q)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			problem = "out of date: " + err.Error()
 		} else {
-			earlier, latest, problem = latest, next, missingNodes(next)
+			earlier = latest
+			latest = next
+			problem = missingNodes(next)
 		}
 	}
 }
@@ -94,7 +103,8 @@ func frame(text string, width, height int) string {
 }
 
 func usageTable(earlier, latest warren.UsageReport) string {
-	before, load := map[string]warren.SandboxUsage{}, map[string]float64{}
+	before := map[string]warren.SandboxUsage{}
+	load := map[string]float64{}
 	for _, u := range earlier.Items {
 		before[u.ID] = u
 	}
@@ -111,7 +121,9 @@ func usageTable(earlier, latest warren.UsageReport) string {
 		if cpus, ok := load[u.ID]; ok {
 			cpu = fmt.Sprintf("%d%%", int(100*cpus))
 		}
-		return []any{u.Name, cpu, u.VCPUs, share[bytesize.Size](u.MemUsedBytes, &u.MemBytes), share[bytesize.Size](u.FSUsedBytes, &u.FSCapacityBytes), u.CreatedBy, u.Node}
+		memory := usedOf[bytesize.Size](u.MemUsedBytes, &u.MemBytes)
+		disk := usedOf[bytesize.Size](u.FSUsedBytes, &u.FSCapacityBytes)
+		return []any{u.Name, cpu, u.VCPUs, memory, disk, u.CreatedBy, u.Node}
 	})
 }
 
@@ -122,8 +134,8 @@ func missingNodes(r warren.UsageReport) string {
 	return "sandboxes are left out, because their nodes didn't answer: " + strings.Join(r.MissingNodes, ", ")
 }
 
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false

@@ -14,7 +14,8 @@ import (
 )
 
 func urlCommand() *cobra.Command {
-	return parent("url", "Make URLs to a sandbox's servers and files, and revoke them", urlCreateCommand(), urlDownloadCommand(), urlLsCommand(), urlRevokeCommand())
+	return parent("url", "Make URLs to a sandbox's servers and files, and revoke them",
+		urlCreateCommand(), urlDownloadCommand(), urlLsCommand(), urlRevokeCommand())
 }
 
 func parsePort(text string, least uint64) (int, error) {
@@ -28,7 +29,8 @@ func parsePort(text string, least uint64) (int, error) {
 func urlCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create SANDBOX PORT", Short: "Print a link that opens a sandbox's server in a browser",
-		Long:    "Print a link that opens a sandbox's server in a browser, for whoever holds it.\nWith --json it also prints the URL and token for programs.",
+		Long: "Print a link that opens a sandbox's server in a browser, for whoever holds it.\n" +
+			"With --json it also prints the URL and token for programs.",
 		Example: "  warren url create dev 5173 --expires-in 8h",
 		Args:    arguments(2, 2), ValidArgsFunction: completing(1, sandboxNames),
 	}
@@ -54,8 +56,10 @@ func urlCreateCommand() *cobra.Command {
 
 func urlDownloadCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "download SANDBOX PATH", Short: "Print a link to a file in a sandbox", Example: "  warren url download dev /srv/chart.png --type image/png --inline",
-		Args: arguments(2, 2), ValidArgsFunction: completing(1, sandboxNames),
+		Use:     "download SANDBOX PATH",
+		Short:   "Print a link to a file in a sandbox",
+		Example: "  warren url download dev /srv/chart.png --type image/png --inline",
+		Args:    arguments(2, 2), ValidArgsFunction: completing(1, sandboxNames),
 	}
 	var spec client.DownloadSpec
 	cmd.Flags().DurationVar(&spec.ExpiresIn, "expires-in", time.Hour, "how long it works; 0 for until it is revoked")
@@ -75,7 +79,11 @@ func urlDownloadCommand() *cobra.Command {
 
 func urlLsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "ls SANDBOX", Aliases: []string{"list"}, Short: "List a sandbox's ports that have URLs", Args: arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
+		Use:               "ls SANDBOX",
+		Aliases:           []string{"list"},
+		Short:             "List a sandbox's ports that have URLs",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completing(1, sandboxNames),
 	}
 	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {

@@ -46,7 +46,8 @@ func openDriver(ctx context.Context, name string, loopback bool, builds drivers.
 			return nil, err
 		}
 		if !loopback {
-			return nil, fmt.Errorf("can't use Cloud Hypervisor: %w; QEMU is not a security boundary, so off loopback it takes --vmm qemu", err)
+			return nil, fmt.Errorf("can't use Cloud Hypervisor: %w; "+
+				"QEMU is not a security boundary, so off loopback it takes --vmm qemu", err)
 		}
 		builds.Log.Warn("can't use Cloud Hypervisor, so falling back to QEMU", "reason", err)
 		name = drivers.QEMU

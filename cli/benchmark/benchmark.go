@@ -36,7 +36,8 @@ func NewRoot() *cobra.Command {
 	flags.StringVar(&cfg.AssetsDir, "assets-dir", assets.DefaultDir, "a `directory` that warren setup has filled")
 	flags.StringVar(&cfg.Dir, "dir", os.TempDir(), "work under this `directory`, on a loop-mounted XFS if it has no reflinks")
 	flags.StringVar(&cfg.Python, "python", "python3", "a Python that has quickjs-rs")
-	flags.StringVar(&cfg.Bin, "bin", "", "measure the warren, warren-guest and warren-bench in this `directory`, in place of this program's")
+	flags.StringVar(&cfg.Bin, "bin", "",
+		"measure the warren, warren-guest and warren-bench in this `directory`, in place of this program's")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return run(cmd, cfg, *asJSON) }
 	return cmd
 }

@@ -54,7 +54,13 @@ func writeJob(dir string, a *assets.Assets, argv []string, system bool) error {
 		Modules: a.LabModules, Argv: argv, Env: append(env, "TMPDIR="+scratchDir), Dir: cwd, System: system,
 		Verdicts: filepath.Join(a.Dir, assets.VerdictsDir),
 	})
-	return errors.Join(err, os.WriteFile(filepath.Join(dir, "initramfs"), initramfs.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, "job"), data, 0o600))
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, "initramfs"), initramfs.Bytes(), 0o600); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "job"), data, 0o600)
 }
 
 // runInit is the machine's first process. It reports on the second serial port.
@@ -90,52 +96,76 @@ func runJob() (int, error) {
 			status syscall.WaitStatus
 			reaped int
 		)
-		if reaped, err = syscall.Wait4(-1, &status, 0, nil); reaped == pid {
+		reaped, err = syscall.Wait4(-1, &status, 0, nil)
+		if reaped == pid {
 			return status.ExitStatus() & 0xff, nil
 		}
 	}
 	return 0, fmt.Errorf("run %s: %w", j.Argv[0], err)
 }
 
+// prepare reads the job, and gives the machine the host's files, the job's modules, a scratch disk and loopback.
 func prepare() (j job, err error) {
-	mount := func(source, target, kind string, flags uintptr) {
-		if err == nil {
-			_ = os.Mkdir(target, 0o755)
-			err = os.NewSyscallError("mount "+target, unix.Mount(source, target, kind, flags, ""))
-		}
+	if err := enterHostFiles(); err != nil {
+		return j, err
 	}
-	mount(hostTag, "/host", "virtiofs", unix.MS_RDONLY)
-	if err == nil {
-		err = errors.Join(os.Chdir("/host"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."))
-	}
-	var data []byte
-	if err == nil {
-		data, err = os.ReadFile(os.Getenv(jobVariable))
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &j)
-	}
-	mount("proc", "/proc", "proc", 0)
-	mount("sysfs", "/sys", "sysfs", 0)
-	mount("cgroup2", "/sys/fs/cgroup", "cgroup2", 0)
-	mount("devtmpfs", "/dev", "devtmpfs", 0)
-	mount("devpts", "/dev/pts", "devpts", 0)
-	mount("tmpfs", "/run", "tmpfs", 0)
-	for _, path := range j.Modules {
-		if err == nil {
-			if data, err = os.ReadFile(path); err == nil {
-				err = os.NewSyscallError("load "+path, unix.InitModule(data, ""))
-			}
-		}
-	}
-	mount("tmpfs", j.Verdicts, "tmpfs", 0)
-	mount("/dev/vda", scratchDir, "ext4", 0)
+	data, err := os.ReadFile(os.Getenv(jobVariable))
 	if err != nil {
+		return j, err
+	}
+	if err := json.Unmarshal(data, &j); err != nil {
+		return j, err
+	}
+	for _, fs := range []struct{ kind, target string }{
+		{"proc", "/proc"}, {"sysfs", "/sys"}, {"cgroup2", "/sys/fs/cgroup"},
+		{"devtmpfs", "/dev"}, {"devpts", "/dev/pts"}, {"tmpfs", "/run"},
+	} {
+		if err := mount(fs.kind, fs.target, fs.kind, 0); err != nil {
+			return j, err
+		}
+	}
+	for _, path := range j.Modules {
+		if err := loadModule(path); err != nil {
+			return j, err
+		}
+	}
+	if err := mount("tmpfs", j.Verdicts, "tmpfs", 0); err != nil {
+		return j, err
+	}
+	if err := mount("/dev/vda", scratchDir, "ext4", 0); err != nil {
 		return j, err
 	}
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {
 		return j, err
 	}
-	return j, netlink.LinkSetUp(loopback)
+	err = netlink.LinkSetUp(loopback)
+	return j, err
+}
+
+// enterHostFiles makes the host's files the root directory.
+func enterHostFiles() error {
+	if err := mount(hostTag, "/host", "virtiofs", unix.MS_RDONLY); err != nil {
+		return err
+	}
+	if err := os.Chdir("/host"); err != nil {
+		return err
+	}
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	return unix.Chroot(".")
+}
+
+func mount(source, target, kind string, flags uintptr) error {
+	_ = os.Mkdir(target, 0o755)
+	return os.NewSyscallError("mount "+target, unix.Mount(source, target, kind, flags, ""))
+}
+
+func loadModule(path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return os.NewSyscallError("load "+path, unix.InitModule(data, ""))
 }

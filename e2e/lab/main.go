@@ -71,9 +71,11 @@ func run(ctx context.Context, assetsDir, memory, system string, argv []string) (
 	defer os.RemoveAll(dir)
 	in := func(name string) string { return filepath.Join(dir, name) }
 	if system == "" {
-		err = cowfs.NewDisk(ctx, in("scratch"), 64<<30)
+		if err := cowfs.NewDisk(ctx, in("scratch"), 64<<30); err != nil {
+			return 0, err
+		}
 	}
-	if err := errors.Join(err, writeJob(dir, a, argv, system != "")); err != nil {
+	if err := writeJob(dir, a, argv, system != ""); err != nil {
 		return 0, err
 	}
 	stopSharing, err := shareRoot(ctx, in("fs.sock"))
@@ -82,18 +84,20 @@ func run(ctx context.Context, assetsDir, memory, system string, argv []string) (
 	}
 	defer stopSharing()
 
+	kernelArgs := "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 " + systemArgs + jobVariable + "=" + in("job")
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
 		// A second emulated processor can run kernel code that the first is patching,
 		// as KVM does for each new machine, and the kernel then crashes.
 		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "1", "-m", memory,
 		"-object", "memory-backend-memfd,id=ram,share=on,size="+memory,
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
-		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 "+systemArgs+jobVariable+"="+in("job"),
+		"-kernel", a.Kernel, "-initrd", in("initramfs"), "-append", kernelArgs,
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console", "-serial", "file:"+in("status"),
 		"-chardev", "socket,id=fs,path="+in("fs.sock"), "-device", "vhost-user-fs-pci,chardev=fs,tag="+hostTag,
 		"-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+cmp.Or(system, in("scratch")))
 	// A pipe, because QEMU would leave a terminal non-blocking.
-	qemu.Stdout, qemu.Stderr = struct{ io.Writer }{os.Stdout}, os.Stderr
+	qemu.Stdout = struct{ io.Writer }{os.Stdout}
+	qemu.Stderr = os.Stderr
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	console, err := qemu.StdinPipe()
 	if err != nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -25,15 +24,20 @@ func bootSystem(j job) error {
 		words = append(words, "'"+strings.ReplaceAll(word, "'", `'\''`)+"'")
 	}
 	in := func(path string) string { return filepath.Join(scratchDir, path) }
-	err := errors.Join(
-		os.WriteFile(in("etc/lab-job"), fmt.Appendf(nil, "%s\necho $? >/dev/ttyS1\nsystemctl reboot\n", strings.Join(words, " ")), 0o644),
-		os.WriteFile(in("etc/systemd/system/lab-job.service"), []byte(jobUnit), 0o644),
-		os.MkdirAll(in("host"), 0o755),
-	)
-	if err != nil {
+	script := fmt.Appendf(nil, "%s\necho $? >/dev/ttyS1\nsystemctl reboot\n", strings.Join(words, " "))
+	if err := os.WriteFile(in("etc/lab-job"), script, 0o644); err != nil {
 		return err
 	}
-	if err := errors.Join(unix.PivotRoot(scratchDir, in("host")), os.Chdir("/")); err != nil {
+	if err := os.WriteFile(in("etc/systemd/system/lab-job.service"), []byte(jobUnit), 0o644); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(in("host"), 0o755); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(scratchDir, in("host")); err != nil {
+		return err
+	}
+	if err := os.Chdir("/"); err != nil {
 		return err
 	}
 	for _, dir := range []string{"proc", "sys", "dev", "run"} {

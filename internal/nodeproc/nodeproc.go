@@ -59,9 +59,13 @@ func (n *Node) Start(ctx context.Context) error {
 	}
 	defer log.Close()
 	listen := cmp.Or(strings.TrimPrefix(n.Endpoint, "http://"), "127.0.0.1:0")
-	n.cmd = exec.Command(filepath.Join(n.Bin, "warren"), append([]string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", listen}, n.Args...)...)
+	args := []string{"serve", "--data-dir", n.DataDir(), "--assets-dir", n.AssetsDir, "--listen", listen}
+	args = append(args, n.Args...)
+	n.cmd = exec.Command(filepath.Join(n.Bin, "warren"), args...)
 	n.cmd.Env = append(os.Environ(), waypoint.Variable+"="+n.Waypoints())
-	n.cmd.Stdout, n.cmd.Stderr, n.cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: n.Apart}
+	n.cmd.Stdout = log
+	n.cmd.Stderr = log
+	n.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: n.Apart}
 	if n.Inside != nil {
 		err = n.Inside(n.cmd.Start)
 	} else {
@@ -70,7 +74,8 @@ func (n *Node) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cmd, exited := n.cmd, make(chan struct{})
+	cmd := n.cmd
+	exited := make(chan struct{})
 	n.exited = exited
 	go func() {
 		_ = cmd.Wait()

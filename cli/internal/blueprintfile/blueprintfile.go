@@ -110,7 +110,8 @@ func (f *File) env(key string, n *yaml.Node) {
 func (f *File) proxyConfig(_ string, n *yaml.Node) {
 	part, err := proxyfile.Parse(f.path, n)
 	maps.Copy(f.lines, part.Lines)
-	f.Spec.ProxyConfig, f.err = &part.Config, cmp.Or(f.err, err)
+	f.Spec.ProxyConfig = &part.Config
+	f.err = cmp.Or(f.err, err)
 }
 
 // Locate adds the file and line to an error that blames one of the spec's fields.

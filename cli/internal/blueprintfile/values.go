@@ -63,7 +63,8 @@ func (f *File) entries(what string, n *yaml.Node, visit func(key, value *yaml.No
 func (f *File) mapping(what string, n *yaml.Node, known keys) {
 	names := slices.Sorted(maps.Keys(known))
 	f.entries(what, n, func(key, value *yaml.Node) {
-		switch near := yamlfile.Nearest(key.Value, names); {
+		near := yamlfile.Nearest(key.Value, names)
+		switch {
 		case known[key.Value] != nil && yamlfile.IsNull(value):
 		case known[key.Value] != nil:
 			known[key.Value](key.Value, value)
@@ -114,7 +115,8 @@ func (f *File) isTagged(n *yaml.Node) bool {
 func (f *File) parsed(wants string, parse func(string) bool) reader {
 	return func(key string, n *yaml.Node) {
 		var text string
-		if f.str(&text)(key, n); !parse(strings.TrimSpace(text)) {
+		f.str(&text)(key, n)
+		if !parse(strings.TrimSpace(text)) {
 			f.fail(n, "%s needs %s, not %q", key, wants, text)
 		}
 	}
@@ -143,7 +145,8 @@ func (f *File) withUnit(small, large string, read reader) reader {
 
 func (f *File) size(to *int64) reader {
 	return f.withUnit("MiB", "GiB", f.parsed("a size like 512MiB or 2GiB", func(text string) bool {
-		return (*bytesize.Size)(to).Set(text) == nil && *to >= 1<<20
+		err := (*bytesize.Size)(to).Set(text)
+		return err == nil && *to >= 1<<20
 	}))
 }
 

@@ -28,12 +28,15 @@ func Apply(flags *pflag.FlagSet, path string, others ...*pflag.FlagSet) error {
 	if err != nil {
 		return err
 	}
-	entries, seen := top.Content, map[string]int{}
+	entries := top.Content
+	seen := map[string]int{}
 	for i := 0; i < len(entries); i += 2 {
-		key, value := entries[i], entries[i+1]
+		key := entries[i]
+		value := entries[i+1]
+		has := func(f *pflag.FlagSet) bool { return f.Lookup(key.Value) != nil }
 		if first, repeated := seen[key.Value]; repeated {
 			err = fmt.Errorf("already set on line %d; keep one, with a list if it takes several values", first)
-		} else if has := func(f *pflag.FlagSet) bool { return f.Lookup(key.Value) != nil }; has(flags) || !slices.ContainsFunc(others, has) {
+		} else if has(flags) || !slices.ContainsFunc(others, has) {
 			err = set(flags, key.Value, value)
 		}
 		if err != nil {

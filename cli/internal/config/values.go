@@ -15,7 +15,8 @@ import (
 // valuesOf returns a node's values as they would be typed on the command line.
 func valuesOf(flag *pflag.Flag, node *yaml.Node) ([]string, error) {
 	items := []*yaml.Node{node}
-	if node = resolve(node); node.Kind == yaml.SequenceNode {
+	node = resolve(node)
+	if node.Kind == yaml.SequenceNode {
 		if _, repeatable := flag.Value.(pflag.SliceValue); !repeatable {
 			return nil, errors.New("takes one value, not a list; quote a value that begins with [")
 		}
@@ -23,7 +24,8 @@ func valuesOf(flag *pflag.Flag, node *yaml.Node) ([]string, error) {
 	}
 	values := []string{}
 	for _, item := range items {
-		switch item = resolve(item); {
+		item = resolve(item)
+		switch {
 		case yamlfile.IsNull(item):
 			return nil, errors.New("has no value; give one or remove the line")
 		case item.Kind != yaml.ScalarNode:
@@ -59,7 +61,8 @@ func resolve(node *yaml.Node) *yaml.Node {
 
 // badValue says what the flag takes, where the parser's own error doesn't.
 func badValue(flag *pflag.Flag, value string, err error) error {
-	switch kind := flag.Value.Type(); {
+	kind := flag.Value.Type()
+	switch {
 	case errors.Is(err, strconv.ErrRange):
 		err = errors.New("it is out of range")
 	case kind == "bool":

@@ -57,7 +57,8 @@ func Parse(path string, n *yaml.Node) (*File, error) {
 // others, so that adding a rule never drops a limit.
 func (f *File) Over(config warren.ProxyConfig) warren.ProxyConfig {
 	for member, value := range reflect.ValueOf(f.Config).Fields() {
-		if name, _, _ := strings.Cut(member.Tag.Get("json"), ","); f.Lines[top+"."+name] > 0 {
+		name, _, _ := strings.Cut(member.Tag.Get("json"), ",")
+		if f.Lines[top+"."+name] > 0 {
 			reflect.ValueOf(&config).Elem().FieldByIndex(member.Index).Set(value)
 		}
 	}
@@ -68,15 +69,18 @@ func (f *File) Over(config warren.ProxyConfig) warren.ProxyConfig {
 func (f *File) Locate(err error) error { return yamlfile.Locate(err, f.path, f.Lines) }
 
 func (f *File) fault(n *yaml.Node, field, format string, args ...any) error {
-	return warren.Errorf(warren.ErrInvalid, "%s:%d: %s %s", f.path, n.Line, strings.TrimPrefix(field, top+"."), fmt.Sprintf(format, args...))
+	name := strings.TrimPrefix(field, top+".")
+	return warren.Errorf(warren.ErrInvalid, "%s:%d: %s %s", f.path, n.Line, name, fmt.Sprintf(format, args...))
 }
 
 // fill goes by the API's own types, so that the file has the same keys. No message quotes a value, which may be a secret.
 func (f *File) fill(field string, n *yaml.Node, to reflect.Value) (err error) {
-	if f.Lines[field] = n.Line; n.Kind == yaml.AliasNode {
+	f.Lines[field] = n.Line
+	if n.Kind == yaml.AliasNode {
 		n = n.Alias
 	}
-	switch kind := to.Kind(); {
+	kind := to.Kind()
+	switch {
 	case kind == reflect.Pointer:
 		to.Set(reflect.New(to.Type().Elem()))
 		return f.fill(field, n, to.Elem())
@@ -93,14 +97,16 @@ func (f *File) fill(field string, n *yaml.Node, to reflect.Value) (err error) {
 	case kind == reflect.String:
 		to.SetString(n.Value)
 	case kind == reflect.Bool:
-		if (&yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}).Decode(to.Addr().Interface()) != nil {
+		plain := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}
+		if err := plain.Decode(to.Addr().Interface()); err != nil {
 			return f.fault(n, field, "needs true or false")
 		}
 	default:
 		number, err := strconv.Atoi(n.Value)
-		if to.SetInt(int64(number)); err != nil {
+		if err != nil {
 			return f.fault(n, field, "needs a whole number")
 		}
+		to.SetInt(int64(number))
 	}
 	return nil
 }
@@ -136,10 +142,12 @@ func (f *File) fillKeys(field string, n *yaml.Node, to reflect.Value) error {
 			}
 		}
 	}
+	names := slices.Sorted(maps.Keys(known))
 	var errs []error
 	for pair := range slices.Chunk(n.Content, 2) {
-		key, inner := pair[0], field+"."+pair[0].Value
-		switch names := slices.Sorted(maps.Keys(known)); {
+		key := pair[0]
+		inner := field + "." + pair[0].Value
+		switch {
 		case f.Lines[inner] > 0:
 			return f.fault(key, inner, "is already set, near line %d", f.Lines[inner])
 		case to.Kind() == reflect.Map:

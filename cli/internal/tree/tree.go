@@ -34,14 +34,17 @@ func Unpack(r io.Reader, dir string) error {
 		return err
 	}
 	defer root.Close()
-	for archive := tar.NewReader(r); ; {
+	archive := tar.NewReader(r)
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		name, mode := filepath.Clean(header.Name), fs.FileMode(header.Mode).Perm()
+		name := filepath.Clean(header.Name)
+		mode := fs.FileMode(header.Mode).Perm()
 		switch header.Typeflag {
 		case tar.TypeDir:
 			err = root.MkdirAll(name, mode|0o700)
@@ -63,14 +66,16 @@ func Unpack(r io.Reader, dir string) error {
 // Save writes r to a file. One that exists keeps its mode, and is unchanged
 // unless all of r arrives.
 func Save(path string, r io.Reader, mode fs.FileMode) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	exists := err == nil
+	if exists && !info.Mode().IsRegular() {
 		f, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(f, r)
-		return cmp.Or(err, f.Close())
-	} else if err == nil {
+		return copyAndClose(f, r)
+	}
+	if exists {
 		mode = info.Mode().Perm()
 		if path, err = filepath.EvalSymlinks(path); err != nil {
 			return err
@@ -99,6 +104,11 @@ func write(root *os.Root, name string, mode fs.FileMode, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(f, r)
-	return cmp.Or(err, f.Close())
+	return copyAndClose(f, r)
+}
+
+func copyAndClose(f *os.File, r io.Reader) error {
+	_, err := io.Copy(f, r)
+	closeErr := f.Close()
+	return cmp.Or(err, closeErr)
 }

@@ -37,7 +37,9 @@ type Host struct {
 	Settings map[string]string `json:"settings"`
 }
 
-var virtualizationFlags = []string{"vmx", "svm", "ept", "npt", "hypervisor", "constant_tsc", "nonstop_tsc", "tsc_scale", "la57", "avx2", "avx512f", "amx_tile"}
+var virtualizationFlags = []string{
+	"vmx", "svm", "ept", "npt", "hypervisor", "constant_tsc", "nonstop_tsc", "tsc_scale", "la57", "avx2", "avx512f", "amx_tile",
+}
 
 var settingFiles = []string{
 	"/proc/sys/fs/file-max", "/proc/sys/fs/nr_open", "/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max",

@@ -53,7 +53,9 @@ func startNode(cfg Config, w *workspace, s *server, imageDir string, ended func(
 	// What the node is never given, it can't log.
 	n.cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir()}
 	// As its input, the workspace's lock lasts as long as the node does, and reaches none of its children.
-	n.cmd.Stdin, n.cmd.Stdout, n.cmd.Stderr = w.lock, log, log
+	n.cmd.Stdin = w.lock
+	n.cmd.Stdout = log
+	n.cmd.Stderr = log
 	// Ctrl-C is for this process alone. If this process is killed, so is the node, and the next run clears away the rest.
 	n.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 

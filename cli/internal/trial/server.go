@@ -87,11 +87,14 @@ func (s *server) answer(conn *tls.Conn) {
 	if err != nil {
 		return
 	}
-	status, body := "200 OK", welcome+r.URL.Path+", "+s.credential
+	status := "200 OK"
+	body := welcome + r.URL.Path + ", " + s.credential
 	if r.Header.Get("Authorization") != s.credential {
-		status, body = "401 Unauthorized", "the request came without the credential"
+		status = "401 Unauthorized"
+		body = "the request came without the credential"
 	}
-	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n%s", status, len(body), body)
+	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n%s",
+		status, len(body), body)
 }
 
 func selfSigned(host string) (tls.Certificate, error) {

@@ -32,7 +32,8 @@ func (t *trial) boot(ctx context.Context) (string, error) {
 	if _, err := t.node.WaitSandbox(ctx, first.ID); err != nil {
 		return "", err
 	}
-	return "the default image booted, and was saved as a template", t.node.DeleteSandbox(ctx, first.ID)
+	err = t.node.DeleteSandbox(ctx, first.ID)
+	return "the default image booted, and was saved as a template", err
 }
 
 func (t *trial) create(ctx context.Context) (_ string, err error) {
@@ -127,7 +128,8 @@ func (t *trial) resume(ctx context.Context) (string, error) {
 	if err := t.checkState(ctx, t.sandbox); err != nil {
 		return "", err
 	}
-	return "it has its running process, its file and its network", t.reachServer(ctx, t.sandbox)
+	err := t.reachServer(ctx, t.sandbox)
+	return "it has its running process, its file and its network", err
 }
 
 func (t *trial) delete(ctx context.Context) (string, error) {

@@ -153,7 +153,8 @@ func (t *trial) start(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	t.result.Driver, t.result.DriverVersion = facts.VMM, facts.VMMVersion
+	t.result.Driver = facts.VMM
+	t.result.DriverVersion = facts.VMMVersion
 	detail := fmt.Sprintf("a throw-away node runs on %s %s, in %s", facts.VMM, facts.VMMVersion, t.workspace.dir)
 	if t.workspace.hadLeftovers {
 		detail += "; cleared away what an earlier run left there"

@@ -147,7 +147,8 @@ func checkRoom(dir string) error {
 	}
 	free := int64(stat.Bavail) * stat.Bsize
 	if free < minFreeDisk {
-		return fmt.Errorf("%s has %d MiB free, and the trial needs %s; make room, or give another --data-dir", dir, free>>20, bytesize.Size(minFreeDisk))
+		return fmt.Errorf("%s has %d MiB free, and the trial needs %s; make room, or give another --data-dir",
+			dir, free>>20, bytesize.Size(minFreeDisk))
 	}
 	return nil
 }

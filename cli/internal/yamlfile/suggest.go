@@ -5,17 +5,20 @@ import "strings"
 // Nearest returns the known key that a mistyped one most likely stands for, or "".
 func Nearest(key string, known []string) string {
 	bare := strings.NewReplacer("-", "", "_", "", ".", "", " ", "").Replace
-	if key = bare(strings.ToLower(key)); len(key) < 2 || len(key) > 64 {
+	key = bare(strings.ToLower(key))
+	if len(key) < 2 || len(key) > 64 {
 		return ""
 	}
-	best, least := "", 3
+	best := ""
+	least := 3
 	for _, name := range known {
 		d := distance(key, bare(name))
 		if strings.Contains(bare(name), key) || strings.Contains(key, bare(name)) {
 			d = min(d, 2)
 		}
 		if d < least {
-			best, least = name, d
+			best = name
+			least = d
 		}
 	}
 	return best

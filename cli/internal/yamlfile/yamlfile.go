@@ -45,21 +45,28 @@ func Read(path, kind string) (top *yaml.Node, text []byte, err error) {
 
 	text = respellJSON(text)
 	top = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
 		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&doc)
+		if errors.Is(err, io.EOF) {
 			return top, text, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s is not valid YAML: %s", path, locateSyntax(text))
 		}
-		switch next := doc.Content[0]; {
+		next := doc.Content[0]
+		switch {
 		case IsNull(next):
 		case next.Kind != yaml.MappingNode:
-			return nil, nil, warren.Errorf(warren.ErrInvalid, `%s:%d: expected lines of "key: value", with a space after the colon`, path, next.Line)
+			return nil, nil, warren.Errorf(warren.ErrInvalid,
+				`%s:%d: expected lines of "key: value", with a space after the colon`, path, next.Line)
 		case top.Content != nil:
-			return nil, nil, warren.Errorf(warren.ErrInvalid, `%s:%d: a second YAML document begins; remove the "---" before it`, path, next.Line)
+			return nil, nil, warren.Errorf(warren.ErrInvalid,
+				`%s:%d: a second YAML document begins; remove the "---" before it`, path, next.Line)
 		case !fits(next):
-			return nil, nil, warren.Errorf(warren.ErrInvalid, "%s has aliases that refer to themselves, or stand for over %d MiB", path, maxExpanded>>20)
+			return nil, nil, warren.Errorf(warren.ErrInvalid,
+				"%s has aliases that refer to themselves, or stand for over %d MiB", path, maxExpanded>>20)
 		default:
 			top = next
 		}
@@ -74,7 +81,8 @@ func fits(top *yaml.Node) bool {
 		if n.Alias != nil {
 			n = n.Alias
 		}
-		due, room = append(due[:len(due)-1], n.Content...), room-len(n.Value)-nodeCost*len(n.Content)
+		due = append(due[:len(due)-1], n.Content...)
+		room -= len(n.Value) + nodeCost*len(n.Content)
 	}
 	return room >= 0
 }
@@ -120,7 +128,8 @@ func locateSyntax(text []byte) string {
 
 // hint names the likely cause of a syntax error on a line.
 func hint(line string) string {
-	switch text := strings.TrimLeft(line, " "); {
+	text := strings.TrimLeft(line, " ")
+	switch {
 	case strings.HasPrefix(text, "\t"):
 		return "; indent with spaces, not tabs"
 	case strings.Contains(text, "\u00a0"):
