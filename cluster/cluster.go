@@ -28,6 +28,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/internal/turn"
 )
 
 // What the data directory holds.
@@ -84,7 +85,7 @@ type Cluster struct {
 	grants          grants
 
 	// starting orders the opening of the port, saving the writes of the roster, and seating the changes of votes.
-	starting, saving, seating sync.Mutex
+	starting, saving, seating turn.Lock
 
 	mu      sync.Mutex
 	address string

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/turn"
 )
 
 const (
@@ -96,7 +97,7 @@ func (c *Catalog) errFullLeader(leader string) error {
 
 // rounds runs work for many callers at once. Each gets a round that begins after it asks.
 type rounds struct {
-	running sync.Mutex
+	running turn.Lock
 	mu      sync.Mutex
 	next    *round
 }

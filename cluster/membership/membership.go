@@ -127,14 +127,16 @@ func (g *Gossip) note(members []serf.Member) {
 
 // seek joins nodes of the roster that gossip doesn't have, which also heals a partition.
 func (g *Gossip) seek() {
-	var tries sync.WaitGroup
-	defer tries.Wait()
-	sought := 0
+	var missing []string
 	for name, m := range g.cfg.Network.Roster().Members {
-		if _, alive := g.Of(name); !alive && !m.Removed && name != g.cfg.Network.Identity().Name && sought < seekAtOnce {
-			sought++
-			tries.Go(func() { _, _ = g.serf.Join([]string{name + "/" + anyAddress.String()}, true) })
+		_, alive := g.Of(name)
+		if !alive && !m.Removed && name != g.cfg.Network.Identity().Name {
+			missing = append(missing, name)
 		}
+	}
+	// Serf takes one join at a time.
+	for _, name := range missing[:min(len(missing), seekAtOnce)] {
+		_, _ = g.serf.Join([]string{name + "/" + anyAddress.String()}, true)
 	}
 }
 

@@ -7,13 +7,13 @@ import (
 	"math"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/phase"
+	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -35,7 +35,7 @@ type box struct {
 	// home has its machines' directories and its console. It is dir, except in a restore's trial.
 	home string
 	// ordering is held while an [Order] is given or committed.
-	ordering sync.Mutex
+	ordering turn.Lock
 	// counters are the machine's, from the last look for work.
 	counters vmm.Counters
 	// frozen says that the machine may be paused, or its guest frozen.

@@ -1,0 +1,226 @@
+package sim
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+)
+
+// filled creates a sandbox on the first host, and writes all its files.
+func (s *simulation) filled(spec client.SandboxSpec) *sandbox {
+	spec.Node = s.hosts[0].name
+	sb, err := s.hosts[1].create(spec, snapshot{})
+	s.must(err)
+	s.fill(sb)
+	return sb
+}
+
+func (s *simulation) fill(sb *sandbox) {
+	for _, path := range files {
+		s.must(s.hosts[1].write(sb, path))
+	}
+}
+
+// await waits until the API shows a sandbox as wanted.
+func (s *simulation) await(sb *sandbox, claim string, wanted func(warren.Sandbox) bool) (shown warren.Sandbox) {
+	s.eventually(claim, func() (err error) {
+		shown, err = s.describe(sb)
+		if err == nil && !wanted(shown) {
+			return fmt.Errorf("it is %s on node %s (paused: %t): %s", shown.Status, shown.Node, shown.Paused, shown.StatusMessage)
+		}
+		return err
+	})
+	return shown
+}
+
+func readyOn(h *host) func(warren.Sandbox) bool {
+	return func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxReady && sb.Node == h.name }
+}
+
+func readyAwayFrom(h *host) func(warren.Sandbox) bool {
+	return func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxReady && sb.Node != h.name }
+}
+
+// expect fails unless the model is sure that the sandbox holds exactly that, and it does.
+func (s *simulation) expect(sb *sandbox, want contents) {
+	for _, path := range files {
+		s.must(s.hosts[1].read(sb, path))
+	}
+	if got := s.contentsOf(sb); fmt.Sprint(got) != fmt.Sprint(want) {
+		s.must(fmt.Errorf("sandbox %s holds %q, and should hold %q", sb, got, want))
+	}
+}
+
+func TestARunningSandboxMovesWithItsMemory(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		sb := s.filled(client.SandboxSpec{})
+		before := s.contentsOf(sb)
+		s.must(s.hosts[1].move(sb, "c"))
+		s.await(sb, "it runs on c", readyOn(s.host("c")))
+		s.expect(sb, before)
+	})
+}
+
+func TestASandboxFailsOverToItsCheckpoint(t *testing.T) {
+	for _, f := range []fault{hostCrash, nodeCrash, isolation} {
+		t.Run(f.name, func(t *testing.T) {
+			simulate(t, func(s *simulation) {
+				owner := s.hosts[0]
+				sb := s.filled(client.SandboxSpec{FailoverCheckpointSeconds: 5})
+				written := time.Now()
+				checkpointed := s.contentsOf(sb)
+				s.await(sb, "a checkpoint has the writes", func(shown warren.Sandbox) bool { return shown.CheckpointAt.After(written) })
+				s.fill(sb)
+				s.must(s.strike(f, place{host: owner}, 40*time.Second))
+				s.await(sb, "it runs elsewhere", readyAwayFrom(owner))
+				s.expect(sb, checkpointed)
+				s.fill(sb)
+				// The old owner must not answer from the machine that it may still have.
+				_ = owner.read(sb, inMemory)
+			})
+		})
+	}
+}
+
+func TestAHostThatShutsDownLosesNoMemory(t *testing.T) {
+	for _, downFor := range []time.Duration{time.Second, 30 * time.Second} {
+		t.Run(downFor.String(), func(t *testing.T) {
+			simulate(t, func(s *simulation) {
+				sb := s.filled(client.SandboxSpec{})
+				before := s.contentsOf(sb)
+				s.must(s.strike(hostShutdown, place{host: s.hosts[0]}, downFor))
+				s.repairs.Wait()
+				s.await(sb, "it runs again unasked", func(shown warren.Sandbox) bool { return shown.Status == warren.SandboxReady })
+				s.settle()
+				s.expect(sb, before)
+			})
+		})
+	}
+}
+
+func TestAHostThatCrashesKeepsOnlyWhatWasSynced(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		running := s.filled(client.SandboxSpec{})
+		paused := s.filled(client.SandboxSpec{})
+		s.must(s.hosts[0].pause(paused))
+		synced := blank()
+		synced[onDisk] = s.contentsOf(running)[onDisk]
+		saved := s.contentsOf(paused)
+		s.must(s.strike(hostCrash, place{host: s.hosts[0]}, time.Second))
+		s.settle()
+		s.expect(running, synced)
+		s.expect(paused, saved)
+	})
+}
+
+func TestADrainEmptiesItsNode(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		h := s.hosts[0]
+		running := s.filled(client.SandboxSpec{})
+		paused := s.filled(client.SandboxSpec{})
+		stopped := s.filled(client.SandboxSpec{})
+		s.must(h.pause(paused))
+		s.must(h.shutDown(stopped))
+		_, err := h.capture(running, true)
+		s.must(err)
+		s.must(h.api.DrainNode(s.t.Context(), h.name))
+		s.eventually("the node is drained", func() error {
+			n, err := h.current.Node(s.t.Context(), h.name)
+			if err == nil && n.Status != warren.NodeDrained {
+				return fmt.Errorf("it is %s: %s", n.Status, n.StatusMessage)
+			}
+			return err
+		})
+		s.await(running, "it runs elsewhere", readyAwayFrom(h))
+		s.await(paused, "it is paused elsewhere", func(shown warren.Sandbox) bool { return shown.Paused && shown.Node != h.name })
+		s.must(h.api.UncordonNode(s.t.Context(), h.name))
+	})
+}
+
+func TestAnIdleSandboxIsPausedAndWakesAsItWas(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		sb := s.filled(client.SandboxSpec{IdleTTLSeconds: new(10)})
+		before := s.contentsOf(sb)
+		s.await(sb, "it is paused", func(shown warren.Sandbox) bool { return shown.Paused })
+		s.expect(sb, before)
+	})
+}
+
+func TestAStopNeedsNoQuorum(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		owner := s.hosts[0]
+		sb := s.filled(client.SandboxSpec{})
+		want := s.contentsOf(sb).withoutMemory()
+		s.must(s.strike(isolation, place{host: owner}, 30*time.Second))
+		time.Sleep(10 * time.Second)
+		s.must(owner.shutDown(sb))
+		s.settle()
+		s.await(sb, "it is stopped", func(shown warren.Sandbox) bool { return shown.Status == warren.SandboxStopped })
+		s.expect(sb, want)
+	})
+}
+
+// TestAFaultAtEachPointLosesNothing repeats each operation with the fault one point later, until it passes no more points.
+func TestAFaultAtEachPointLosesNothing(t *testing.T) {
+	// Each case prepares a running sandbox, and returns the operation.
+	operations := map[string]func(*simulation, *host, *sandbox) func() error{
+		"pause": func(_ *simulation, via *host, sb *sandbox) func() error {
+			return func() error { return via.pause(sb) }
+		},
+		"resume": func(s *simulation, via *host, sb *sandbox) func() error {
+			s.must(via.pause(sb))
+			return func() error { return via.startSandbox(sb) }
+		},
+		"stop": func(_ *simulation, via *host, sb *sandbox) func() error {
+			return func() error { return via.shutDown(sb) }
+		},
+		"fork": func(_ *simulation, via *host, sb *sandbox) func() error {
+			return func() error {
+				_, err := via.fork(sb, 1)
+				return err
+			}
+		},
+		"move": func(_ *simulation, via *host, sb *sandbox) func() error {
+			return func() error { return via.move(sb, "c") }
+		},
+		"restore": func(s *simulation, via *host, sb *sandbox) func() error {
+			from, err := via.capture(sb, true)
+			s.must(err)
+			s.fill(sb)
+			return func() error { return via.restore(sb, from, false) }
+		},
+	}
+	for name, prepare := range operations {
+		for _, f := range []fault{nodeCrash, failure} {
+			t.Run(name+"/"+f.name, func(t *testing.T) {
+				simulate(t, func(s *simulation) { s.sweep(f, prepare) })
+			})
+		}
+	}
+}
+
+func (s *simulation) sweep(f fault, prepare func(*simulation, *host, *sandbox) func() error) {
+	via := s.hosts[1]
+	for skip := 0; ; skip++ {
+		operation := prepare(s, via, s.filled(client.SandboxSpec{}))
+		s.arm(f, skip, 100*time.Millisecond)
+		err := operation()
+		sprung := s.disarm()
+		s.settle()
+		for _, sb := range s.model.all() {
+			s.verify(sb)
+			s.must(via.delete(sb))
+		}
+		if sprung {
+			continue
+		}
+		s.must(err)
+		if skip < 2 {
+			s.must(fmt.Errorf("the operation passed only %d fault points", skip))
+		}
+		return
+	}
+}
