@@ -58,7 +58,8 @@ func (c *Cluster) listen() (net.Listener, error) {
 	}
 	if ip := net.ParseIP(host); host == "" || ip.IsUnspecified() {
 		_ = l.Close()
-		return nil, warren.Errorf(warren.ErrConflict, "the node can't tell at which address other nodes reach it; start it with --advertise HOST")
+		return nil, warren.Errorf(warren.ErrConflict,
+			"the node can't tell at which address other nodes reach it; start it with --advertise HOST")
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -72,7 +73,11 @@ func (c *Cluster) found(ctx context.Context, listener net.Listener) (err error) 
 	defer c.starting.Unlock()
 	if c.network.Identity().Joined() {
 		return nil
-	} else if err := cmp.Or(c.ctx.Err(), checkName(c.Catalog.Node())); err != nil {
+	}
+	if err := c.ctx.Err(); err != nil {
+		return err
+	}
+	if err := checkName(c.Catalog.Node()); err != nil {
 		return err
 	}
 	if listener == nil {
@@ -117,10 +122,13 @@ func (c *Cluster) register(ctx context.Context, id peer.Identity) error {
 		facts.Older = nil
 	}
 	_, err := c.Catalog.UpdateNode(ctx, id.Name, func(n *catalog.Node) error {
-		if n.Key, n.Address = cmp.Or(n.Key, id.Key()), address; facts.VMM != "" {
+		n.Key = cmp.Or(n.Key, id.Key())
+		n.Address = address
+		if facts.VMM != "" {
 			n.Facts = facts
 		}
-		if n.Unchecked = n.Unchecked && c.Rewound(); !c.network.Identity().Joined() {
+		n.Unchecked = n.Unchecked && c.Rewound()
+		if !c.network.Identity().Joined() {
 			n.Key = id.Key()
 		}
 		return nil
@@ -134,14 +142,19 @@ func (c *Cluster) connect(id peer.Identity, listener net.Listener) error {
 		return c.Catalog.Answer(ctx, r), nil
 	}))
 	c.mux.Handle("/"+callRoster, peer.Handler(func(context.Context, struct{}) (peer.Roster, error) { return c.network.Roster(), nil }))
-	c.mux.Handle("/"+callLease, peer.Handler(func(ctx context.Context, _ struct{}) (uint64, error) { return c.grant(ctx, peer.Caller(ctx)) }))
+	c.mux.Handle("/"+callLease, peer.Handler(func(ctx context.Context, _ struct{}) (uint64, error) {
+		return c.grant(ctx, peer.Caller(ctx))
+	}))
 	c.Handle(callRemove, peer.Handler(func(ctx context.Context, name string) (struct{}, error) {
 		return struct{}{}, c.expel(ctx, name)
 	}))
 	c.serve(peer.Calls, c.mux)
 	c.serve(peer.Joining, http.MaxBytesHandler(http.TimeoutHandler(peer.Handler(c.admit), time.Minute, ""), 4<<10))
 	c.network.Start(id, listener)
-	if err := cmp.Or(c.gossip.Start(), c.Catalog.KeepLongerLog()); err != nil {
+	if err := c.gossip.Start(); err != nil {
+		return err
+	}
+	if err := c.Catalog.KeepLongerLog(); err != nil {
 		return err
 	}
 	c.Catalog.Watch(func(change catalog.Change) {
@@ -166,7 +179,8 @@ func (c *Cluster) connect(id peer.Identity, listener net.Listener) error {
 
 func (c *Cluster) serve(p peer.Protocol, handler http.Handler) {
 	server := peer.Server(handler)
-	if server.ErrorLog = slog.NewLogLogger(c.cfg.Log.Handler(), slog.LevelDebug); p == peer.Joining {
+	server.ErrorLog = slog.NewLogLogger(c.cfg.Log.Handler(), slog.LevelDebug)
+	if p == peer.Joining {
 		server.ReadTimeout = server.ReadHeaderTimeout
 	}
 	c.workers.Go(func() {
@@ -182,7 +196,8 @@ func (c *Cluster) keepRecord() {
 func (c *Cluster) rosterNow() peer.Roster {
 	r := peer.Roster{Members: map[string]peer.Member{}}
 	for _, n := range c.Catalog.Members() {
-		if r.Index = max(r.Index, n.Revision); n.Key != "" {
+		r.Index = max(r.Index, n.Revision)
+		if n.Key != "" {
 			r.Members[n.Name] = peer.Member{Key: n.Key, Address: n.Address, Removed: n.Removed}
 		}
 	}
@@ -204,7 +219,8 @@ func (c *Cluster) learn(r peer.Roster) {
 // leader may be a node that joined while this one was away.
 func (c *Cluster) keepRoster() {
 	c.learn(c.rosterNow())
-	self, roster := c.Catalog.Node(), c.network.Roster()
+	self := c.Catalog.Node()
+	roster := c.network.Roster()
 	if m := roster.Members[self]; m.Removed && m.Key == c.network.Identity().Key() {
 		c.end(peer.ErrRemoved)
 	}
@@ -217,7 +233,8 @@ func (c *Cluster) keepRoster() {
 		}
 		ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 		theirs, err := peer.Call[peer.Roster](ctx, c.direct, name, callRoster, struct{}{})
-		if cancel(); errors.Is(err, peer.ErrRemoved) {
+		cancel()
+		if errors.Is(err, peer.ErrRemoved) {
 			c.end(peer.ErrRemoved)
 		}
 		c.learn(theirs)
@@ -240,11 +257,13 @@ func (c *Cluster) Handle(method string, handler http.Handler) {
 func (c *Cluster) KeepUp(r *http.Request, limit time.Duration) error {
 	index, _ := strconv.ParseUint(r.Header.Get(indexHeader), 10, 64)
 	r.Header.Del(indexHeader)
-	ctx, cancel := context.WithTimeoutCause(r.Context(), limit, warren.Errorf(warren.ErrUnavailable, "node %s is behind the rest of the cluster", c.Catalog.Node()))
+	behind := warren.Errorf(warren.ErrUnavailable, "node %s is behind the rest of the cluster", c.Catalog.Node())
+	ctx, cancel := context.WithTimeoutCause(r.Context(), limit, behind)
 	defer cancel()
 	return c.Catalog.Reach(ctx, index)
 }
 
+// indexed is a transport that tells the other node how far this one's catalog has got.
 type indexed struct {
 	http.RoundTripper
 	cluster *Cluster

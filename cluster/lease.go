@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -21,12 +20,12 @@ const (
 	lostAfter  = 15 * time.Second
 )
 
-// lease is this node's own.
+// lease is this node's permission to run the sandboxes that can fail over.
 type lease struct {
 	until atomic.Int64
-	// owed is the index of the last grant.
-	owed uint64
-	mu   sync.Mutex
+	// grantedIndex is the index of the last grant.
+	grantedIndex uint64
+	mu           sync.Mutex
 	// watchers hear when it begins or ends.
 	watchers map[*func()]bool
 }
@@ -58,7 +57,8 @@ func (c *Cluster) watchLease() {
 		if held == c.Leased() {
 			return
 		}
-		if held = !held; !held {
+		held = !held
+		if !held {
 			c.cfg.Log.Warn("the node's lease has run out, so its sandboxes that can fail over are cut off")
 		}
 		c.lease.mu.Lock()
@@ -74,8 +74,10 @@ func (c *Cluster) keepLease() {
 	for c.ctx.Err() == nil {
 		leader, changed := c.Catalog.Leader()
 		pause := renewEvery
-		if leader != "" && c.renew(leader) != nil {
-			pause /= 8
+		if leader != "" {
+			if err := c.renew(leader); err != nil {
+				pause /= 8
+			}
 		}
 		select {
 		case <-c.ctx.Done():
@@ -89,23 +91,26 @@ func (c *Cluster) renew(leader string) (err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 2*renewEvery)
 	defer cancel()
 	// A node whose catalog is stuck must fall silent, so that it is found lost.
-	if err := c.Catalog.Reach(ctx, c.lease.owed); err != nil {
+	if err := c.Catalog.Reach(ctx, c.lease.grantedIndex); err != nil {
 		return err
 	}
-	asked, index := c.cfg.System.SinceBoot(), uint64(0)
+	asked := c.cfg.System.SinceBoot()
+	var index uint64
 	if leader == c.Catalog.Node() {
 		index, err = c.grant(ctx, leader)
 	} else {
 		index, err = peer.Call[uint64](ctx, c.direct, leader, callLease, struct{}{})
 	}
-	if err == nil {
-		// With that index, the node knows of every sandbox that was taken from it.
-		c.lease.owed, err = index, c.Catalog.Reach(ctx, index)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		c.lease.until.Store(int64(asked + leaseLife))
+	// With that index, the node knows of every sandbox that was taken from it.
+	c.lease.grantedIndex = index
+	if err := c.Catalog.Reach(ctx, index); err != nil {
+		return err
 	}
-	return err
+	c.lease.until.Store(int64(asked + leaseLife))
+	return nil
 }
 
 // grants is the leader's record of others' leases.
@@ -114,21 +119,24 @@ type grants struct {
 	term uint64
 	// seen has when each node last asked. A new leader counts from when it first looks, and so waits out a whole lease.
 	seen map[string]time.Time
-	// condemned has the nodes whose loss is being committed.
-	condemned map[string]bool
+	// expiring has the nodes whose loss is being committed.
+	expiring map[string]bool
 }
 
 // lock returns with the record of that term.
 func (g *grants) lock(term uint64) {
-	if g.mu.Lock(); term > g.term {
-		g.term, g.seen, g.condemned = term, map[string]time.Time{}, map[string]bool{}
+	g.mu.Lock()
+	if term > g.term {
+		g.term = term
+		g.seen = map[string]time.Time{}
+		g.expiring = map[string]bool{}
 	}
 }
 
 func (c *Cluster) grant(ctx context.Context, node string) (uint64, error) {
 	term, leading := c.Catalog.Leading()
 	c.grants.lock(term)
-	refused := !leading || c.grants.condemned[node]
+	refused := !leading || c.grants.expiring[node]
 	if !refused {
 		c.grants.seen[node] = time.Now()
 	}
@@ -137,11 +145,15 @@ func (c *Cluster) grant(ctx context.Context, node string) (uint64, error) {
 		return 0, catalog.ErrNoQuorum
 	}
 	index, err := c.Catalog.Confirm(ctx)
-	if err := cmp.Or(err, c.Catalog.Reach(ctx, index)); err != nil {
+	if err != nil {
+		return 0, err
+	}
+	if err := c.Catalog.Reach(ctx, index); err != nil {
 		return 0, err
 	}
 	_, err = c.Catalog.UpdateNode(catalog.InTerm(ctx, term), node, func(n *catalog.Node) error {
-		if n.Lost = false; n.Removed {
+		n.Lost = false
+		if n.Removed {
 			return peer.ErrRemoved
 		}
 		return nil
@@ -158,7 +170,7 @@ func (c *Cluster) expire(term uint64, node catalog.Node) error {
 		g.seen[node.Name] = time.Now()
 	}
 	overdue := time.Since(g.seen[node.Name]) > lostAfter && node.Name != c.Catalog.Node()
-	g.condemned[node.Name] = overdue
+	g.expiring[node.Name] = overdue
 	g.mu.Unlock()
 	if !overdue {
 		return nil
@@ -169,6 +181,6 @@ func (c *Cluster) expire(term uint64, node catalog.Node) error {
 	})
 	g.lock(term)
 	defer g.mu.Unlock()
-	delete(g.condemned, node.Name)
+	delete(g.expiring, node.Name)
 	return err
 }

@@ -29,9 +29,11 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 	if err := cfg.Assets.WriteInitramfs(&initramfs, cfg.GuestBinary); err != nil {
 		return platform{}, err
 	}
-	dir, agent := filepath.Join(cfg.Dir, "boot"), digest.FromBytes(initramfs.Bytes()).Encoded()
+	dir := filepath.Join(cfg.Dir, "boot")
+	agent := digest.FromBytes(initramfs.Bytes()).Encoded()
 	p := platform{kernel: filepath.Join(dir, "kernel-"+cfg.Assets.KernelDigest), initramfs: filepath.Join(dir, "initramfs-"+agent)}
-	p.digest = digest.FromString(fmt.Sprintf("%s %s %+v %s", cfg.Assets.KernelDigest, agent, cfg.Driver.Traits(), hostcheck.Processor())).Encoded()
+	inputs := fmt.Sprintf("%s %s %+v %s", cfg.Assets.KernelDigest, agent, cfg.Driver.Traits(), hostcheck.Processor())
+	p.digest = digest.FromString(inputs).Encoded()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return p, err
 	}

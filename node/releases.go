@@ -79,7 +79,8 @@ func (n *Node) keepReleases(ctx context.Context) (current vmm.Driver, older []vm
 		}
 	}
 	if flawed > 0 {
-		n.cfg.Log.Warn("sandboxes or snapshots have a root device with a known flaw; `sudo warren doctor` lists them, and says how to move them off", "count", flawed)
+		n.cfg.Log.Warn("sandboxes or snapshots have a root device with a known flaw; "+
+			"`sudo warren doctor` lists them, and says how to move them off", "count", flawed)
 	}
 	for _, other := range n.cfg.Catalog.Members() {
 		if other.Name == n.cfg.Catalog.Node() || other.Removed {
@@ -96,7 +97,8 @@ func (n *Node) keepReleases(ctx context.Context) (current vmm.Driver, older []vm
 	// Until then no node can be told which other releases this one has.
 	i := slices.IndexFunc(older, func(d vmm.Driver) bool { return d.Traits().Version == chrelease.Unrecorded })
 	if i >= 0 && current.Traits().Version != chrelease.Unrecorded {
-		n.cfg.Log.Warn("staying on Cloud Hypervisor " + chrelease.Unrecorded + " while other nodes run an earlier Warren; restart this node once all are upgraded")
+		n.cfg.Log.Warn("staying on Cloud Hypervisor " + chrelease.Unrecorded +
+			" while other nodes run an earlier Warren; restart this node once all are upgraded")
 		current, older[i] = older[i], current
 	}
 	return current, older, nil

@@ -76,7 +76,9 @@ func hintsOf(tags map[string]string) Hints {
 	h.LowOnReserve = tags["r"] == "low"
 	c := &h.Capacity
 	_, _ = fmt.Sscan(tags["n"], &h.Stage, &c.Machines, &c.VCPUs, &c.MemBytes, &c.FreeMemBytes, &c.FreeDiskBytes)
-	c.MemBytes, c.FreeMemBytes, c.FreeDiskBytes = c.MemBytes<<20, c.FreeMemBytes*step, c.FreeDiskBytes*step
+	c.MemBytes <<= 20
+	c.FreeMemBytes *= step
+	c.FreeDiskBytes *= step
 	for pool := range strings.FieldsSeq(tags["w"]) {
 		mark, size, _ := strings.Cut(pool, ":")
 		h.Warm[mark], _ = strconv.Atoi(size)

@@ -21,8 +21,8 @@ import (
 const (
 	// lookEvery is how often a node looks for those that it has lost, and at its own hints.
 	lookEvery = time.Second
-	// seekAtOnce bounds the nodes that it looks for each time.
-	seekAtOnce = 3
+	// joinsPerRound bounds the nodes that it looks for each time.
+	joinsPerRound = 3
 )
 
 // Config is what gossip needs.
@@ -54,21 +54,31 @@ func New(cfg Config) *Gossip {
 
 // Start begins to gossip, once the network has started.
 func (g *Gossip) Start() (err error) {
-	events, quiet := make(chan serf.Event, 1024), log.New(io.Discard, "", 0)
+	events := make(chan serf.Event, 1024)
+	quiet := log.New(io.Discard, "", 0)
 	conf := serf.DefaultConfig()
-	conf.NodeName, conf.Tags, conf.EventCh = g.cfg.Network.Identity().Name, g.cfg.Hints().tags(), events
-	conf.Logger, conf.LogOutput, conf.DisableCoordinates, conf.EnableNameConflictResolution = quiet, nil, true, false
+	conf.NodeName = g.cfg.Network.Identity().Name
+	conf.Tags = g.cfg.Hints().tags()
+	conf.EventCh = events
+	conf.Logger = quiet
+	conf.LogOutput = nil
+	conf.DisableCoordinates = true
+	conf.EnableNameConflictResolution = false
 	conf.BroadcastTimeout = lookEvery
 	list := conf.MemberlistConfig
-	list.Logger, list.Transport, list.RequireNodeNames, list.DisableTcpPings = quiet, newTransport(g.cfg.Network), true, true
-	list.SuspicionMaxTimeoutMult, list.TCPTimeout = 2, 3*time.Second
+	list.Logger = quiet
+	list.Transport = newTransport(g.cfg.Network)
+	list.RequireNodeNames = true
+	list.DisableTcpPings = true
+	list.SuspicionMaxTimeoutMult = 2
+	list.TCPTimeout = 3 * time.Second
 	if g.serf, err = serf.Create(conf); err != nil {
 		return fmt.Errorf("start gossip: %w", err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	g.cancel = cancel
 	g.workers.Go(func() { g.listen(ctx, events) })
-	g.workers.Go(func() { g.every(ctx, nil, g.seek) })
+	g.workers.Go(func() { g.every(ctx, nil, g.joinMissing) })
 	g.workers.Go(func() { g.every(ctx, g.wake, g.publish) })
 	return nil
 }
@@ -108,10 +118,13 @@ func (g *Gossip) listen(ctx context.Context, events <-chan serf.Event) {
 
 func (g *Gossip) note(members []serf.Member) {
 	for _, m := range members {
-		hints, alive := hintsOf(m.Tags), m.Status == serf.StatusAlive
+		hints := hintsOf(m.Tags)
+		alive := m.Status == serf.StatusAlive
 		g.mu.Lock()
 		old, was := g.alive[m.Name]
-		if g.alive[m.Name] = hints; !alive {
+		if alive {
+			g.alive[m.Name] = hints
+		} else {
 			delete(g.alive, m.Name)
 		}
 		g.mu.Unlock()
@@ -125,8 +138,8 @@ func (g *Gossip) note(members []serf.Member) {
 	}
 }
 
-// seek joins nodes of the roster that gossip doesn't have, which also heals a partition.
-func (g *Gossip) seek() {
+// joinMissing joins nodes of the roster that gossip doesn't have, which also heals a partition.
+func (g *Gossip) joinMissing() {
 	var missing []string
 	for name, m := range g.cfg.Network.Roster().Members {
 		_, alive := g.Of(name)
@@ -135,7 +148,7 @@ func (g *Gossip) seek() {
 		}
 	}
 	// Serf takes one join at a time.
-	for _, name := range missing[:min(len(missing), seekAtOnce)] {
+	for _, name := range missing[:min(len(missing), joinsPerRound)] {
 		_, _ = g.serf.Join([]string{name + "/" + anyAddress.String()}, true)
 	}
 }

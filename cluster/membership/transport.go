@@ -32,7 +32,12 @@ type transport struct {
 }
 
 func newTransport(network *peer.Network) *transport {
-	t := &transport{network: network, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn), outboxes: map[string]chan []byte{}}
+	t := &transport{
+		network:  network,
+		packets:  make(chan *memberlist.Packet),
+		streams:  make(chan net.Conn),
+		outboxes: map[string]chan []byte{},
+	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	go t.accept(peer.Packets, t.receive)
 	go t.accept(peer.Gossip, func(conn net.Conn) {

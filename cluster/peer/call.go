@@ -2,7 +2,6 @@ package peer
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -25,11 +24,20 @@ var ErrNoAnswer = errors.New("didn't answer")
 
 // classes has the error classes by their names on the wire.
 var classes = map[string]error{
-	"invalid": warren.ErrInvalid, "unsupported": warren.ErrUnsupported, "unauthenticated": warren.ErrUnauthenticated, "forbidden": warren.ErrForbidden,
-	"not_found": warren.ErrNotFound, "conflict": warren.ErrConflict, "timeout": warren.ErrTimeout, "no_capacity": warren.ErrNoCapacity,
-	"over_quota": warren.ErrOverQuota, "boot_failed": warren.ErrBootFailed, "unavailable": warren.ErrUnavailable,
+	"invalid":         warren.ErrInvalid,
+	"unsupported":     warren.ErrUnsupported,
+	"unauthenticated": warren.ErrUnauthenticated,
+	"forbidden":       warren.ErrForbidden,
+	"not_found":       warren.ErrNotFound,
+	"conflict":        warren.ErrConflict,
+	"timeout":         warren.ErrTimeout,
+	"no_capacity":     warren.ErrNoCapacity,
+	"over_quota":      warren.ErrOverQuota,
+	"boot_failed":     warren.ErrBootFailed,
+	"unavailable":     warren.ErrUnavailable,
 }
 
+// refusal is an error as it passes between nodes.
 type refusal struct {
 	Class   string `json:"class,omitempty"`
 	Field   string `json:"field,omitempty"`
@@ -96,33 +104,37 @@ func StreamHandler[In any](answer func(context.Context, In, io.Writer) error) ht
 		if err == nil {
 			err = json.Unmarshal(data, &in)
 		}
-		out := &noting{Writer: w}
+		out := &trackingWriter{Writer: w}
 		if err == nil {
 			err = answer(r.Context(), in, out)
 		}
 		if err != nil && out.written {
 			panic(http.ErrAbortHandler)
-		} else if err != nil {
+		}
+		if err != nil {
 			Refuse(w, err)
 		}
 	})
 }
 
-type noting struct {
+// trackingWriter records whether anything has been written.
+type trackingWriter struct {
 	io.Writer
 	written bool
 }
 
-func (w *noting) Write(p []byte) (int, error) {
+func (w *trackingWriter) Write(p []byte) (int, error) {
 	w.written = true
 	return w.Writer.Write(p)
 }
 
 // Refuse answers a call with an error, which keeps its class.
 func Refuse(w http.ResponseWriter, err error) {
-	r, class := refusal{Message: err.Error()}, err
+	r := refusal{Message: err.Error()}
+	class := err
 	if e, ok := errors.AsType[*warren.Error](err); ok {
-		class, r.Field = e.Class, e.Field
+		class = e.Class
+		r.Field = e.Field
 	}
 	for name, known := range classes {
 		if errors.Is(class, known) {
@@ -147,18 +159,23 @@ func Post(ctx context.Context, t http.RoundTripper, node, method string, in any)
 	resp, err := t.RoundTrip(req)
 	if unreached, ok := errors.AsType[Unreached](err); ok {
 		return nil, unreached
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, noAnswer(node, err)
-	} else if resp.StatusCode == http.StatusOK {
+	}
+	if resp.StatusCode == http.StatusOK {
 		return resp.Body, nil
 	}
 	defer resp.Body.Close()
-	var r refusal
 	if resp.StatusCode == http.StatusNotFound {
-		return nil, warren.Errorf(warren.ErrUnavailable, "node %s is starting, or runs a release that has no call %q; if this lasts, bring every node to one release", node, method)
-	} else if err := json.NewDecoder(io.LimitReader(resp.Body, maxCallBytes)).Decode(&r); err != nil {
+		return nil, warren.Errorf(warren.ErrUnavailable,
+			"node %s is starting, or runs a release that has no call %q; if this lasts, bring every node to one release", node, method)
+	}
+	var r refusal
+	if err := json.NewDecoder(io.LimitReader(resp.Body, maxCallBytes)).Decode(&r); err != nil {
 		return nil, noAnswer(node, err)
-	} else if classes[r.Class] == nil {
+	}
+	if classes[r.Class] == nil {
 		return nil, errors.New(r.Message)
 	}
 	return nil, &warren.Error{Class: classes[r.Class], Field: r.Field, Err: errors.New(r.Message)}
@@ -176,7 +193,10 @@ func Call[Out any](ctx context.Context, t http.RoundTripper, node, method string
 	}
 	defer body.Close()
 	data, err := io.ReadAll(io.LimitReader(body, maxCallBytes))
-	if err := cmp.Or(err, json.Unmarshal(data, &out)); err != nil {
+	if err != nil {
+		return out, noAnswer(node, err)
+	}
+	if err := json.Unmarshal(data, &out); err != nil {
 		return out, noAnswer(node, err)
 	}
 	return out, nil

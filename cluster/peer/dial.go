@@ -83,7 +83,8 @@ func (n *Network) Dial(ctx context.Context, node string, p Protocol) (net.Conn, 
 		address = cmp.Or(n.Locate(node), address)
 	}
 	conn, err := n.connect(ctx, node, address, p)
-	if n.noteMismatch(node, p, err); err != nil {
+	n.noteMismatch(node, p, err)
+	if err != nil {
 		return nil, Unreached{node, err}
 	}
 	return conn, nil
@@ -109,13 +110,15 @@ func (n *Network) connect(ctx context.Context, node, address string, p Protocol)
 	}
 	if conn.Node != node {
 		return nil, fmt.Errorf("node %s answers at its address", conn.Node)
-	} else if n.track(conn, key) != nil {
+	}
+	if err := n.track(conn, key); err != nil {
 		return nil, errors.New("it is not on the roster")
 	}
 	deadline, _ := ctx.Deadline()
 	verdict := []byte{unknown}
 	_ = conn.SetReadDeadline(deadline)
-	switch _, err := io.ReadFull(conn, verdict); {
+	_, err = io.ReadFull(conn, verdict)
+	switch {
 	case err != nil:
 		return nil, err
 	case verdict[0] == removed:

@@ -67,7 +67,8 @@ func NewIdentity(name string) Identity {
 // NewAuthority makes a CA.
 func NewAuthority(cluster string, generation int) (_ Authority, err error) {
 	a := Authority{Cluster: cluster, Generation: generation, Seed: newSeed()}
-	key, now := ed25519.NewKeyFromSeed(a.Seed), time.Now()
+	key := ed25519.NewKeyFromSeed(a.Seed)
+	now := time.Now()
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "Warren cluster " + cluster}, NotBefore: now.Add(-clockSlack), NotAfter: now.Add(authorityLife),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
@@ -145,12 +146,14 @@ func load(path string, v any) error {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	var head struct{ Version int }
 	if json.Unmarshal(data, &head) == nil && head.Version != formatVersion {
-		return fmt.Errorf("%s has format version %d, and this release reads version %d; run the release that wrote it, or a newer one", path, head.Version, formatVersion)
+		return fmt.Errorf("%s has format version %d, and this release reads version %d; run the release that wrote it, or a newer one",
+			path, head.Version, formatVersion)
 	}
 	if err := json.Unmarshal(data, v); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
@@ -160,8 +163,15 @@ func load(path string, v any) error {
 
 func save(path string, v any) error {
 	data, err := json.Marshal(v)
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	if err != nil {
 		return err
 	}
-	return errors.Join(durable.WriteFile(path, data, 0o600), durable.Sync(filepath.Dir(filepath.Dir(path))))
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := durable.WriteFile(path, data, 0o600); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(dir))
 }

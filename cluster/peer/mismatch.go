@@ -11,12 +11,14 @@ import (
 type Mismatch struct{ Protocol Protocol }
 
 func (m Mismatch) Error() string {
-	return fmt.Sprintf("it doesn't speak %s, so its release is too old or too new for this node's; upgrade the older of the two", m.Protocol)
+	return fmt.Sprintf("it doesn't speak %s, so its release is too old or too new for this node's; "+
+		"upgrade the older of the two", m.Protocol)
 }
 
 // explainMismatch goes by the alert's text, since the TLS library has no type for it.
 func explainMismatch(err error, p Protocol) error {
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" && alert.Err.Error() == "tls: no application protocol" {
+	alert, ok := errors.AsType[*net.OpError](err)
+	if ok && alert.Op == "remote error" && alert.Err.Error() == "tls: no application protocol" {
 		return Mismatch{p}
 	}
 	return err

@@ -61,7 +61,13 @@ type Network struct {
 
 // NewNetwork returns one that knows a roster.
 func NewNetwork(roster Roster, dial DialFunc) *Network {
-	n := &Network{dial: dial, roster: roster, arrivals: map[Protocol]chan net.Conn{}, conns: map[*Conn]bool{}, mismatches: map[string]Mismatch{}}
+	n := &Network{
+		dial:       dial,
+		roster:     roster,
+		arrivals:   map[Protocol]chan net.Conn{},
+		conns:      map[*Conn]bool{},
+		mismatches: map[string]Mismatch{},
+	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	for _, p := range []Protocol{Raft, Packets, Gossip, Calls, Relay, Joining} {
 		n.arrivals[p] = make(chan net.Conn)
@@ -82,7 +88,7 @@ func (n *Network) Start(id Identity, l net.Listener) {
 				time.Sleep(10 * time.Millisecond)
 				continue
 			}
-			n.workers.Go(func() { n.greet(conn) })
+			n.workers.Go(func() { n.handshake(conn) })
 		}
 	})
 }
@@ -106,14 +112,16 @@ func (n *Network) ownCertificate() (_ *tls.Certificate, err error) {
 	defer n.mu.Unlock()
 	// The wall clock decides, since that is what peers check by, and it can be set back.
 	if now := time.Now().Round(0); now.After(n.renewAt) || n.renewAt.Sub(now) > certificateLife/3 {
-		if n.certificate, err = n.id.certify(now); err == nil {
+		n.certificate, err = n.id.certify(now)
+		if err == nil {
 			n.renewAt = now.Add(certificateLife / 3)
 		}
 	}
 	return n.certificate, err
 }
 
-func (n *Network) greet(raw net.Conn) {
+// handshake checks who has connected, and hands the connection to the listener of its protocol.
+func (n *Network) handshake(raw net.Conn) {
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS13, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return n.ownCertificate() },
@@ -130,7 +138,8 @@ func (n *Network) greet(raw net.Conn) {
 	p := Protocol(state.NegotiatedProtocol)
 	if err == nil && p != Joining {
 		var key string
-		if conn.Node, key, err = verify(state.PeerCertificates, n.Identity().Authority.Pin()); err == nil {
+		conn.Node, key, err = verify(state.PeerCertificates, n.Identity().Authority.Pin())
+		if err == nil {
 			err = n.track(conn, key)
 		}
 		if _, shut := n.shut.Load(p); shut && err == nil {
@@ -198,7 +207,8 @@ func (n *Network) drop(pick func(*Conn) bool) {
 func (n *Network) Listener(p Protocol) net.Listener {
 	l := &listener{arrivals: n.arrivals[p]}
 	ctx, cancel := context.WithCancel(n.ctx)
-	l.ctx, l.cancel = ctx, func() {
+	l.ctx = ctx
+	l.cancel = func() {
 		n.shut.Store(p, true)
 		cancel()
 	}
@@ -220,5 +230,9 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *listener) Close() error   { l.cancel(); return nil }
+func (l *listener) Close() error {
+	l.cancel()
+	return nil
+}
+
 func (l *listener) Addr() net.Addr { return &net.TCPAddr{} }

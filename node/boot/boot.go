@@ -26,7 +26,7 @@ import (
 // ErrSilent means that a machine ran, and its guest said nothing in time.
 var ErrSilent = errors.New("the guest never answered")
 
-// Booter starts machines.
+// Booter starts machines on a host, and waits for their guests.
 type Booter struct {
 	machine.Host
 	Log *slog.Logger
@@ -41,7 +41,8 @@ type Booter struct {
 // Up starts a machine and gives its guest fresh entropy, the time, and the names
 // in id. On error nothing is left of the machine.
 func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (machine.Machine, error) {
-	if id.HangUp = true; spec.Origin != vmm.Clone && b.Trust != nil {
+	id.HangUp = true
+	if spec.Origin != vmm.Clone && b.Trust != nil {
 		id.Trust.Roots = b.Trust().Roots
 	}
 	return b.start(ctx, spec, func(m machine.Machine) error { return b.Identify(ctx, m, id) })
@@ -50,7 +51,7 @@ func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (machin
 // UpFrozen is [Booter.Up] for a clone that stays frozen until [Booter.Identify].
 func (b Booter) UpFrozen(ctx context.Context, spec vmm.Spec) (machine.Machine, error) {
 	return b.start(ctx, spec, func(m machine.Machine) error {
-		return b.insist(ctx, m, func(ctx context.Context) error {
+		return b.callUntilAnswered(ctx, m, func(ctx context.Context) error {
 			_, err := client.New(m.Dial).Hello(ctx)
 			return err
 		})
@@ -78,27 +79,33 @@ func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(machine.Mac
 // Identify gives a guest fresh entropy, the time, its resolver and CAs, and any
 // names in id, and thaws it.
 func (b Booter) Identify(ctx context.Context, m machine.Machine, id wire.Identity) error {
-	if id.Resolver = wire.HostIP; b.Trust != nil {
+	id.Resolver = wire.HostIP
+	if b.Trust != nil {
 		id.Trust.CAs = b.Trust().CAs
 	}
-	return b.insist(ctx, m, func(ctx context.Context) error {
+	return b.callUntilAnswered(ctx, m, func(ctx context.Context) error {
 		// Connecting first keeps the time right when it arrives.
 		conn, err := m.Dial(ctx)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		id.Entropy, id.Time = make([]byte, 64), time.Now()
+		id.Time = time.Now()
+		id.Entropy = make([]byte, 64)
 		rand.Read(id.Entropy)
 		return client.New(func(context.Context) (net.Conn, error) { return conn, nil }).AfterRestore(ctx, id)
 	})
 }
 
-// insist repeats a call whose connection is reset, as the first after a restore can be.
-func (b Booter) insist(ctx context.Context, m machine.Machine, call func(context.Context) error) error {
+// callUntilAnswered repeats a call whose connection is reset, as the first after a restore can be.
+func (b Booter) callUntilAnswered(ctx context.Context, m machine.Machine, call func(context.Context) error) error {
 	return b.Call(ctx, m, func(ctx context.Context) error {
 		for {
-			if err := call(ctx); !errors.Is(err, warren.ErrUnavailable) || vmm.Sleep(ctx, 20*time.Millisecond) != nil {
+			err := call(ctx)
+			if !errors.Is(err, warren.ErrUnavailable) {
+				return err
+			}
+			if vmm.Sleep(ctx, 20*time.Millisecond) != nil {
 				return err
 			}
 		}
@@ -139,11 +146,11 @@ func WarmUp(ctx context.Context, agent *client.Client, run warren.RunConfig) {
 	defer cancel()
 	// The SDKs ask for text, and the Go client for bytes.
 	for _, raw := range []bool{false, true} {
-		rehearse(ctx, agent, locale, raw)
+		runEcho(ctx, agent, locale, raw)
 	}
 }
 
-func rehearse(ctx context.Context, agent *client.Client, locale map[string]string, raw bool) {
+func runEcho(ctx context.Context, agent *client.Client, locale map[string]string, raw bool) {
 	cmd, err := agent.Exec(ctx, wire.Exec{
 		Command: "echo warm", Run: warren.RunConfig{EnvVars: locale}, Raw: raw, CloseStdin: true, KillOnDisconnect: true,
 		Timeout: time.Minute, IdleTimeout: time.Minute, TTL: time.Millisecond,

@@ -3,7 +3,7 @@
 // Forks, paused sandboxes, snapshots and cached build steps are all captures.
 //
 // A capture begins in the store's staging area, where clones can already start
-// from it. Sealing it makes it durable, and gives it a digest for the catalog.
+// from it. Finalizing it makes it durable, and gives it a digest for the catalog.
 //
 // It is implementation, and no part of Warren's Go API.
 package capture
@@ -27,7 +27,7 @@ const maxPrivateBytes = 64 << 20
 // Capture is a directory of saved state.
 type Capture struct {
 	Dir string
-	// Digest is that of its manifest, once it is sealed.
+	// Digest is that of its manifest, once it is finalized.
 	Digest string
 	// Memory is nil if it holds only a disk.
 	Memory *Memory
@@ -82,7 +82,8 @@ func Open(stage string, booter boot.Booter, ledger *capacity.Ledger) (*Store, er
 	s := &Store{stage: stage, booter: booter, ledger: ledger}
 	if booter.Hypervisor().Isolates {
 		features, hostErr := cpuid.Host()
-		s.features, err = features, errors.Join(err, hostErr)
+		s.features = features
+		err = errors.Join(err, hostErr)
 	}
 	// On a full disk this can't be found out, and the careful answer is no.
 	s.Reflinks, _ = cowfs.Reflinks(stage)
@@ -147,5 +148,11 @@ func (s *Store) MergeDiffIfLarge(ctx context.Context, c *Capture, clones int) er
 		return err
 	}
 	c.Memory.Diff = nil
-	return errors.Join(s.booter.ShareMemory(merged), os.Rename(merged, base), os.Remove(diff))
+	if err := s.booter.ShareMemory(merged); err != nil {
+		return err
+	}
+	if err := os.Rename(merged, base); err != nil {
+		return err
+	}
+	return os.Remove(diff)
 }

@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,9 +26,10 @@ const (
 	manifestFile  = "manifest.json"
 )
 
-// ErrDamaged means that a capture is not as it was sealed.
+// ErrDamaged means that a capture is not as it was finalized.
 var ErrDamaged = errors.New("is damaged")
 
+// manifest is the stored description of a finalized capture.
 type manifest struct {
 	Version int `json:"version"`
 	// Files holds the cowfs digest of every other file, by its path in the directory.
@@ -92,22 +92,28 @@ func (s *Store) Finalize(ctx context.Context, c *Capture, dir string) error {
 		}
 		return err
 	})
-	if err := errors.Join(err, tasks.Wait()); err != nil {
+	tasksErr := tasks.Wait()
+	if err := errors.Join(err, tasksErr); err != nil {
 		return err
 	}
 	data, err := json.Marshal(m)
-	if err := errors.Join(err, durable.WriteFile(c.in(manifestFile), data, 0o600)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := durable.WriteFile(c.in(manifestFile), data, 0o600); err != nil {
 		return err
 	}
 	if err := os.Rename(c.Dir, dir); err != nil {
 		return err
 	}
-	c.Dir, c.Digest, c.files = dir, digest.FromBytes(data).String(), m.Files
+	c.Dir = dir
+	c.Digest = digest.FromBytes(data).String()
+	c.files = m.Files
 	defer s.booter.Faults.Pass("sealed")
 	return durable.Sync(filepath.Dir(dir))
 }
 
-// Load returns a sealed capture once its disks match their digests, and with
+// Load returns a finalized capture once its disks match their digests, and with
 // memory its other files too. want, if set, is the digest that it must have. An
 // error's message follows the name of what the capture belongs to.
 //
@@ -141,12 +147,13 @@ func (s *Store) Verify(ctx context.Context, dir, want string, oldest time.Time) 
 	return c, s.check(ctx, c, true, oldest)
 }
 
-func (s *Store) check(ctx context.Context, c *Capture, whole bool, oldest time.Time) error {
+func (s *Store) check(ctx context.Context, c *Capture, withMemory bool, oldest time.Time) error {
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
-		if !whole && !ofDisk(name) {
+		if !withMemory && !ofDisk(name) {
 			continue
 		}
-		switch sum, err := s.Digests.Since(ctx, c.in(name), oldest); {
+		sum, err := s.Digests.Since(ctx, c.in(name), oldest)
+		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case err != nil:
@@ -158,10 +165,10 @@ func (s *Store) check(ctx context.Context, c *Capture, whole bool, oldest time.T
 	return nil
 }
 
-// Names lists a sealed capture's files, its manifest too.
+// Names lists a finalized capture's files, its manifest too.
 func (c *Capture) Names() []string { return append(slices.Sorted(maps.Keys(c.files)), manifestFile) }
 
-// HardLink gives a sealed capture a second directory, in place of any that is there, which takes no space.
+// HardLink gives a finalized capture a second directory, in place of any that is there, which takes no space.
 func (s *Store) HardLink(ctx context.Context, c *Capture, dir string) error {
 	staged, err := os.MkdirTemp(s.stage, "twin-")
 	if err != nil {
@@ -170,7 +177,13 @@ func (s *Store) HardLink(ctx context.Context, c *Capture, dir string) error {
 	defer os.RemoveAll(staged)
 	for _, name := range c.Names() {
 		path := filepath.Join(staged, name)
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), cowfs.Link(ctx, c.in(name), path), durable.Sync(filepath.Dir(path))); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := cowfs.Link(ctx, c.in(name), path); err != nil {
+			return err
+		}
+		if err := durable.Sync(filepath.Dir(path)); err != nil {
 			return err
 		}
 	}
@@ -180,7 +193,16 @@ func (s *Store) HardLink(ctx context.Context, c *Capture, dir string) error {
 // Install moves a capture's directory, which is synced, in place of any other.
 func Install(from, to string) error {
 	parent := filepath.Dir(to)
-	return cmp.Or(os.MkdirAll(parent, 0o700), os.RemoveAll(to), durable.Rename(from, to), durable.Sync(filepath.Dir(parent)))
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(to); err != nil {
+		return err
+	}
+	if err := durable.Rename(from, to); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(parent))
 }
 
 // SetPermissions readies a capture that came from another node, whose hypervisor may want other modes.
@@ -191,7 +213,7 @@ func (s *Store) SetPermissions(c *Capture) error {
 	return s.booter.ShareMemory(c.in(vmm.MemoryFile))
 }
 
-// MemoryIn describes the memory of the capture that is sealed in dir, and checks no file. It is nil if there is none.
+// MemoryIn describes the memory of the capture that is finalized in dir, and checks no file. It is nil if there is none.
 func MemoryIn(dir string) *Memory {
 	c, err := read(dir, "")
 	if err != nil {
@@ -215,11 +237,17 @@ func read(dir, want string) (*Capture, error) {
 		m    manifest
 	)
 	if json.Unmarshal(data, &head) == nil && head.Version != formatVersion {
-		return nil, fmt.Errorf("has format version %d, and this release reads version %d, so it needs a later release", head.Version, formatVersion)
+		return nil, fmt.Errorf("has format version %d, and this release reads version %d, so it needs a later release",
+			head.Version, formatVersion)
 	}
-	if err := cmp.Or(json.Unmarshal(data, &m), m.check()); err != nil {
+	err = json.Unmarshal(data, &m)
+	if err == nil {
+		err = m.check()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%w: its manifest is malformed (%w)", ErrDamaged, err)
 	}
-	c.Memory, c.files = m.Memory, m.Files
+	c.Memory = m.Memory
+	c.files = m.Files
 	return c, nil
 }

@@ -32,13 +32,13 @@ func copyOfV1(t *testing.T) string {
 	return dir
 }
 
-func TestFormatVersion1OpensWholeAndIsSealedAlike(t *testing.T) {
+func TestFormatVersion1OpensWholeAndIsFinalizedAlike(t *testing.T) {
 	s := storeOn("qemu", "7.2.9 (b)", "avx", "avx2")
 	c, err := s.Load(t.Context(), "testdata/v1", "", true)
 	testenv.Must(t, err)
 	again := &Capture{Dir: copyOfV1(t), Memory: c.Memory}
 	testenv.Must(t, os.Remove(again.in(manifestFile)))
-	testenv.Must(t, s.Finalize(t.Context(), again, again.Dir+".sealed"))
+	testenv.Must(t, s.Finalize(t.Context(), again, again.Dir+".finalized"))
 	testenv.Equal(t, "the digest", again.Digest, c.Digest)
 }
 

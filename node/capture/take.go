@@ -2,7 +2,6 @@ package capture
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,8 +30,8 @@ const (
 	Final
 )
 
-// make stages a capture on a root disk. On error nothing is left.
-func (s *Store) make(ctx context.Context, root string, fill func(*Capture) error) (*Capture, error) {
+// newStaged stages a capture on a root disk. On error nothing is left.
+func (s *Store) newStaged(ctx context.Context, root string, fill func(*Capture) error) (*Capture, error) {
 	if err := s.ledger.DiskRoom(0); err != nil {
 		return nil, err
 	}
@@ -41,7 +40,8 @@ func (s *Store) make(ctx context.Context, root string, fill func(*Capture) error
 		return nil, err
 	}
 	c := &Capture{Dir: dir}
-	if err = cowfs.Link(ctx, root, c.Root()); err == nil {
+	err = cowfs.Link(ctx, root, c.Root())
+	if err == nil {
 		err = fill(c)
 	}
 	if err != nil {
@@ -55,27 +55,35 @@ func (s *Store) make(ctx context.Context, root string, fill func(*Capture) error
 
 // FromDisk captures a disk that no machine is running on.
 func (s *Store) FromDisk(ctx context.Context, root, disk string) (*Capture, error) {
-	return s.make(ctx, root, func(c *Capture) error { return s.Clone(ctx, disk, c.Disk()) })
+	return s.newStaged(ctx, root, func(c *Capture) error { return s.Clone(ctx, disk, c.Disk()) })
 }
 
-// FromCapture stages a copy of a sealed capture that holds memory.
+// FromCapture stages a copy of a finalized capture that holds memory.
 func (s *Store) FromCapture(ctx context.Context, from *Capture) (*Capture, error) {
-	return s.make(ctx, from.Root(), func(c *Capture) error {
+	return s.newStaged(ctx, from.Root(), func(c *Capture) error {
 		c.Memory = new(*from.Memory)
-		err := errors.Join(s.Clone(ctx, from.Disk(), c.Disk()), os.Mkdir(c.in(vmm.StateDir), 0o755))
+		if err := s.Clone(ctx, from.Disk(), c.Disk()); err != nil {
+			return err
+		}
+		if err := os.Mkdir(c.in(vmm.StateDir), 0o755); err != nil {
+			return err
+		}
 		for name := range from.files {
-			if err == nil && !ofDisk(name) {
-				err = cowfs.Link(ctx, from.in(name), c.in(name))
+			if ofDisk(name) {
+				continue
+			}
+			if err := cowfs.Link(ctx, from.in(name), c.in(name)); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }
 
 // FromMachine captures a machine that runs on the given disks. Whatever the outcome,
 // it may leave the machine paused and its guest frozen, for the caller to undo.
 func (s *Store) FromMachine(ctx context.Context, m machine.Machine, root, disk string, kind Kind) (*Capture, error) {
-	return s.make(ctx, root, func(c *Capture) (err error) {
+	return s.newStaged(ctx, root, func(c *Capture) (err error) {
 		var saving machine.Saving
 		if kind != DiskOnly {
 			if err := m.Mature(ctx); err != nil {
@@ -86,7 +94,8 @@ func (s *Store) FromMachine(ctx context.Context, m machine.Machine, root, disk s
 			}
 			defer saving.Close()
 		}
-		brief, cancel := context.WithTimeoutCause(ctx, freezeWait, fmt.Errorf("it didn't answer within %s; see its console with `warren logs`", freezeWait))
+		tooSlow := fmt.Errorf("it didn't answer within %s; see its console with `warren logs`", freezeWait)
+		brief, cancel := context.WithTimeoutCause(ctx, freezeWait, tooSlow)
 		defer cancel()
 		agent := client.New(m.Dial)
 		freeze := agent.Freeze
@@ -146,5 +155,5 @@ func (s *Store) whilePaused(ctx context.Context, m machine.Machine, saving machi
 
 // OverDisk is [Store.FromDisk] with the disk itself. Nothing may write to that while the capture is wanted.
 func (s *Store) OverDisk(ctx context.Context, root, disk string) (*Capture, error) {
-	return s.make(ctx, root, func(c *Capture) error { return os.Link(disk, c.Disk()) })
+	return s.newStaged(ctx, root, func(c *Capture) error { return os.Link(disk, c.Disk()) })
 }

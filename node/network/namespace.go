@@ -81,14 +81,19 @@ func addTap(uid int) error {
 	}
 	hostMAC, _ := net.ParseMAC(HostMAC)
 	guestMAC, _ := net.ParseMAC(GuestMAC)
-	err = errors.Join(
-		nl.LinkSetHardwareAddr(tap, hostMAC),
-		nl.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(wire.HostIP), Mask: net.CIDRMask(wire.PrefixLen, 32)}}),
-		nl.LinkSetUp(tap),
-		// A fixed entry saves the first dial an ARP round trip.
-		nl.NeighAdd(&netlink.Neigh{LinkIndex: tap.Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(wire.GuestIP), HardwareAddr: guestMAC}),
-	)
-	if err != nil {
+	hostIP := &net.IPNet{IP: net.ParseIP(wire.HostIP), Mask: net.CIDRMask(wire.PrefixLen, 32)}
+	if err := nl.LinkSetHardwareAddr(tap, hostMAC); err != nil {
+		return err
+	}
+	if err := nl.AddrAdd(tap, &netlink.Addr{IPNet: hostIP}); err != nil {
+		return err
+	}
+	if err := nl.LinkSetUp(tap); err != nil {
+		return err
+	}
+	// A fixed entry saves the first dial an ARP round trip.
+	guest := &netlink.Neigh{LinkIndex: tap.Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(wire.GuestIP), HardwareAddr: guestMAC}
+	if err := nl.NeighAdd(guest); err != nil {
 		return err
 	}
 	return awaitTapClosed(nl)

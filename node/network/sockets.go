@@ -69,13 +69,18 @@ func (n *Namespace) Listen() (s Sockets, err error) {
 	return s, nil
 }
 
+// makeTransparent lets a socket speak as any address, and has it say which address each datagram was for.
+func makeTransparent(_, _ string, raw syscall.RawConn) error {
+	var transparentErr, infoErr error
+	err := raw.Control(func(fd uintptr) {
+		transparentErr = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+		infoErr = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_PKTINFO, 1)
+	})
+	return errors.Join(err, transparentErr, infoErr)
+}
+
 func openSockets() (s Sockets, err error) {
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		return errors.Join(raw.Control(func(fd uintptr) {
-			// The first lets a socket speak as any address, and the second says which was asked.
-			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1), unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_PKTINFO, 1))
-		}), err)
-	}}
+	config := net.ListenConfig{Control: makeTransparent}
 	config.SetMultipathTCP(false)
 	if s.TCP, err = config.Listen(context.Background(), "tcp4", fmt.Sprint(wire.HostIP, ":", proxyPort)); err != nil {
 		return s, err
@@ -126,7 +131,8 @@ func divertTCP() error {
 	defer func() { go conn.CloseLasting() }() //nolint:errcheck // Nothing is left to do about it.
 	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "warren"})
 	chain := conn.AddChain(&nftables.Chain{
-		Table: table, Name: "egress", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityMangle,
+		Table: table, Name: "egress", Type: nftables.ChainTypeFilter,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityMangle,
 	})
 	conn.FlushChain(chain)
 	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{

@@ -52,10 +52,11 @@ func openRig(ctx context.Context, c Config, build cloudhypervisor.Build) (_ *rig
 	// A run that was killed leaves its machines running.
 	err = r.clear(ctx)
 	if err == nil {
-		err = r.furnish(ctx)
+		err = r.installFiles(ctx)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("prepare %s: %w", c.Dir, err), r.close(context.WithoutCancel(ctx)))
+		closeErr := r.close(context.WithoutCancel(ctx))
+		return nil, errors.Join(fmt.Errorf("prepare %s: %w", c.Dir, err), closeErr)
 	}
 	return r, nil
 }
@@ -69,7 +70,8 @@ func lockDir(ctx context.Context, dir string) (*os.File, error) {
 		f, err := os.Open(dir)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
@@ -96,15 +98,22 @@ func (r *rig) newPath(prefix string) string {
 	return r.in(fmt.Sprint(prefix, r.names))
 }
 
-func (r *rig) furnish(ctx context.Context) error {
-	return errors.Join(
-		cowfs.Share(ctx, r.Kernel, r.in(vmm.KernelFile)),
-		os.WriteFile(r.in(vmm.InitramfsFile), r.Initramfs, 0o444),
-		cowfs.NewDisk(ctx, r.in(vmm.RootFile), rootBytes),
-		// A writable disk has spare bytes, and pmem takes whole huge pages.
-		os.Truncate(r.in(vmm.RootFile), rootBytes),
-		os.Chmod(r.in(vmm.RootFile), 0o444),
-	)
+func (r *rig) installFiles(ctx context.Context) error {
+	if err := cowfs.Share(ctx, r.Kernel, r.in(vmm.KernelFile)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(r.in(vmm.InitramfsFile), r.Initramfs, 0o444); err != nil {
+		return err
+	}
+	root := r.in(vmm.RootFile)
+	if err := cowfs.NewDisk(ctx, root, rootBytes); err != nil {
+		return err
+	}
+	// A writable disk has spare bytes, and pmem takes whole huge pages.
+	if err := os.Truncate(root, rootBytes); err != nil {
+		return err
+	}
+	return os.Chmod(root, 0o444)
 }
 
 // use chooses how the next machines are made. None may be running.

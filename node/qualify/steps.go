@@ -22,9 +22,17 @@ const (
 	reportWait = 5 * time.Second
 )
 
-func (r *rig) bootTemplate(ctx context.Context, methods cloudhypervisor.Methods, device vmm.RootDevice) (t saved, hasGenerationID bool, err error) {
+func (r *rig) bootTemplate(
+	ctx context.Context, methods cloudhypervisor.Methods, device vmm.RootDevice,
+) (t saved, hasGenerationID bool, err error) {
 	t = saved{dir: r.newPath("template-"), device: device, files: newContents()}
-	if err := errors.Join(r.use(methods, device), os.Mkdir(t.dir, 0o700), cowfs.NewDisk(ctx, t.disk(), shape.FSCapacityBytes)); err != nil {
+	if err := r.use(methods, device); err != nil {
+		return t, false, err
+	}
+	if err := os.Mkdir(t.dir, 0o700); err != nil {
+		return t, false, err
+	}
+	if err := cowfs.NewDisk(ctx, t.disk(), shape.FSCapacityBytes); err != nil {
 		return t, false, err
 	}
 	g, err := r.up(ctx, vmm.Spec{Origin: vmm.TemplateBoot, Disk: t.disk()})
@@ -57,13 +65,19 @@ func (r *rig) cloneAndCapture(ctx context.Context, methods cloudhypervisor.Metho
 		return c, step("clone a template", err)
 	}
 	defer parent.end(ctx)
-	if err := errors.Join(parent.checkShared(), parent.check(ctx, template.files)); err != nil {
+	if err := parent.checkShared(); err != nil {
+		return c, step("clone a template", err)
+	}
+	if err := parent.check(ctx, template.files); err != nil {
 		return c, step("clone a template", err)
 	}
 
 	c = saved{dir: r.newPath("capture-"), device: template.device, files: newContents()}
 	began := time.Now()
-	if err := errors.Join(parent.write(ctx, c.files), parent.upload(ctx, ballastFile, make([]byte, ballast))); err != nil {
+	if err := parent.write(ctx, c.files); err != nil {
+		return c, step("write files in a clone", err)
+	}
+	if err := parent.upload(ctx, ballastFile, make([]byte, ballast)); err != nil {
 		return c, step("write files in a clone", err)
 	}
 	c.filled = time.Since(began)
@@ -116,7 +130,13 @@ func (g *guest) capture(ctx context.Context, c *saved) (paused time.Time, err er
 		return paused, err
 	}
 	defer saving.Close()
-	if err := errors.Join(os.Mkdir(c.dir, 0o700), g.freeze(ctx), g.Pause(ctx)); err != nil {
+	if err := os.Mkdir(c.dir, 0o700); err != nil {
+		return paused, err
+	}
+	if err := g.freeze(ctx); err != nil {
+		return paused, err
+	}
+	if err := g.Pause(ctx); err != nil {
 		return paused, err
 	}
 	paused = time.Now()
@@ -125,7 +145,16 @@ func (g *guest) capture(ctx context.Context, c *saved) (paused time.Time, err er
 	}
 	memory, _ := saving.Result()
 	c.memory = &memory
-	return paused, errors.Join(cowfs.Clone(ctx, g.disk, c.disk()), g.Resume(ctx), saving.Finish(ctx), g.call(ctx, g.agent.Thaw))
+	if err := cowfs.Clone(ctx, g.disk, c.disk()); err != nil {
+		return paused, err
+	}
+	if err := g.Resume(ctx); err != nil {
+		return paused, err
+	}
+	if err := saving.Finish(ctx); err != nil {
+		return paused, err
+	}
+	return paused, g.call(ctx, g.agent.Thaw)
 }
 
 // checkRestore is given the most that the guest's clock can have said when it was saved.

@@ -2,7 +2,6 @@ package template
 
 import (
 	"context"
-	"errors"
 	"os"
 	"strings"
 	"time"
@@ -33,7 +32,9 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := c.captures.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
 		return nil, err
 	}
-	spec := vmm.Spec{Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console()}
+	spec := vmm.Spec{
+		Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console(),
+	}
 	if r.Tenant != "" {
 		var release func()
 		spec, release, err = c.Tenants.Isolate(ctx, r.Tenant, spec)
@@ -62,10 +63,19 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := machine.Destroy(ctx); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.Chown(t.Disk, os.Geteuid(), os.Getegid()), os.Chmod(t.Disk, 0o400), durable.Sync(t.Disk)); err != nil {
+	if err := os.Chown(t.Disk, os.Geteuid(), os.Getegid()); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(m.write(dir), durable.Sync(c.dir)); err != nil {
+	if err := os.Chmod(t.Disk, 0o400); err != nil {
+		return nil, err
+	}
+	if err := durable.Sync(t.Disk); err != nil {
+		return nil, err
+	}
+	if err := m.write(dir); err != nil {
+		return nil, err
+	}
+	if err := durable.Sync(c.dir); err != nil {
 		return nil, err
 	}
 	c.booter.Log.Info("built a template", "snapshot", r.SnapshotID, "tenant", r.Tenant,

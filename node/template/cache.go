@@ -46,7 +46,7 @@ type Recipe struct {
 	Disk string
 }
 
-// manifest is written last, and so marks a template as whole.
+// manifest is the stored description of a template. It is written last, and so marks the template as complete.
 type manifest struct {
 	Version    int          `json:"version"`
 	Key        string       `json:"key"`
@@ -123,7 +123,8 @@ func Open(
 		}
 		t := at(filepath.Join(dir, entry.Name()))
 		data, _ := os.ReadFile(filepath.Join(t.Dir, manifestFile))
-		if json.Unmarshal(data, &t.manifest) == nil && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key][t.Tenant] == nil {
+		complete := json.Unmarshal(data, &t.manifest) == nil
+		if complete && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key][t.Tenant] == nil {
 			if info, err := entry.Info(); err == nil {
 				t.used = info.ModTime()
 			}
@@ -182,7 +183,9 @@ func (c *Cache) release(t *Template) {
 		return
 	}
 	// Without its manifest, what can't be removed now goes at the next start.
-	if err := errors.Join(os.Remove(filepath.Join(t.Dir, manifestFile)), os.RemoveAll(t.Dir)); err != nil {
+	manifestErr := os.Remove(filepath.Join(t.Dir, manifestFile))
+	dirErr := os.RemoveAll(t.Dir)
+	if err := errors.Join(manifestErr, dirErr); err != nil {
 		c.booter.Log.Warn("remove a template", "error", err)
 	}
 }

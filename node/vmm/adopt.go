@@ -77,7 +77,8 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 		return nil, os.RemoveAll(dir)
 	}
 	if m.record.Version != recordVersion {
-		return nil, warren.Errorf(warren.ErrUnsupported, "the machine in %s has format version %d, and this Warren reads version %d; use the release that started it, or a later one",
+		return nil, warren.Errorf(warren.ErrUnsupported,
+			"the machine in %s has format version %d, and this Warren reads version %d; use the release that started it, or a later one",
 			dir, m.record.Version, recordVersion)
 	}
 	if m.record.Process != nil {
@@ -87,7 +88,8 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 	}
 	if err == nil {
 		// A process that ends just now has no namespace either.
-		if m.network, err = network.Of(m.process.PID); errors.Is(err, fs.ErrNotExist) {
+		m.network, err = network.Of(m.process.PID)
+		if errors.Is(err, fs.ErrNotExist) {
 			err = jail.ErrGone
 		}
 	}
@@ -100,25 +102,27 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 		return nil, fmt.Errorf("adopt the machine in %s: %w", dir, err)
 	case m.record.Driver != h.Name:
 		m.Release()
-		return nil, warren.Errorf(warren.ErrConflict, "sandboxes are still running on %s; start with --vmm %[1]s and stop them before changing to %s", m.record.Driver, h.Name)
+		return nil, warren.Errorf(warren.ErrConflict,
+			"sandboxes are still running on %s; start with --vmm %[1]s and stop them before changing to %s", m.record.Driver, h.Name)
 	}
 	h.holdUID(m.record.UID, true)
 	m.booted = time.Now()
 	if m.record.Saved.VMM == "" {
-		m.record.Saved.VMM, m.record.Saved.VMMVersion = h.Name, cmp.Or(h.Unrecorded, h.Version)
+		m.record.Saved.VMM = h.Name
+		m.record.Saved.VMMVersion = cmp.Or(h.Unrecorded, h.Version)
 	}
 	// Any build's driver can pause and reach a machine whose own is gone.
 	if driver, err := h.driverFor(&m.record.Saved); err == nil {
 		m.driver = driver
 	}
-	m.sockets, m.noSockets = m.network.Listen()
+	m.sockets, m.socketsErr = m.network.Listen()
 	if _, err := m.openConsole(); err != nil {
 		m.Release()
 		return nil, fmt.Errorf("open the console of the machine in %s: %w", dir, err)
 	}
-	// Earlier releases left it open.
-	if err := m.sealWorkDir(); err != nil {
-		h.Log.Warn("seal the machine's directory", "dir", dir, "error", err)
+	// The run that started the machine may not have got this far.
+	if err := m.lockWorkDir(); err != nil {
+		h.Log.Warn("lock the machine's directory", "dir", dir, "error", err)
 	}
 	m.guardWrites(false)
 	h.include(m)

@@ -48,7 +48,8 @@ func (c Console) Read(offset int64) (data []byte, next int64, err error) {
 	f, err := os.Open(string(c))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, 0, err
 	}
 	defer f.Close()
@@ -91,7 +92,8 @@ func fault(lines []string) (found []string) {
 		if i < 0 {
 			break
 		}
-		found, lines = append(found, lines[i][:min(len(lines[i]), 200)]), lines[i+1:]
+		found = append(found, lines[i][:min(len(lines[i]), 200)])
+		lines = lines[i+1:]
 	}
 	return found
 }
@@ -111,7 +113,8 @@ func (m *Machine) openConsole() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.output, m.copied = os.NewFile(uintptr(fd), path), make(chan struct{})
+	m.output = os.NewFile(uintptr(fd), path)
+	m.copied = make(chan struct{})
 	go func() {
 		defer close(m.copied)
 		copyInBatches(m.console, m.output)

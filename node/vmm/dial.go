@@ -31,7 +31,8 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 
 	// A try that comes too early can go unanswered, and a busy guest can be
 	// slow, so tries start short and grow.
-	limit, wait := 250*time.Millisecond, time.Millisecond
+	limit := 250 * time.Millisecond
+	wait := time.Millisecond
 	if m.answering.Load() {
 		// Each try that is given up would only add to a busy guest's work.
 		limit = longestTry
@@ -60,6 +61,7 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 	}
 }
 
+// guestConn is a connection to a guest's agent, which ends when its machine stalls or is released.
 type guestConn struct {
 	net.Conn
 	// forget and forgetStall end the waits for the machine to be let go, and to stall.
@@ -119,6 +121,8 @@ func (c *guestConn) Close() error {
 func sever(conn net.Conn) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		// A lingering socket would keep the namespace alive.
-		_ = errors.Join(tcp.SetLinger(0), tcp.CloseRead(), tcp.CloseWrite())
+		_ = tcp.SetLinger(0)
+		_ = tcp.CloseRead()
+		_ = tcp.CloseWrite()
 	}
 }

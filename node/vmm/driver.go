@@ -47,14 +47,14 @@ type Driver interface {
 	Ping(context.Context, Dir) error
 	// Save writes the state of a paused machine, less its memory, in [StateDir].
 	Save(context.Context, Dir) error
-	// Seal reads what Save wrote, and returns the files that a clone's [StateDir] holds.
-	Seal(read func(name string) ([]byte, error)) (map[string][]byte, error)
+	// ExportState reads what Save wrote, and returns the files that a clone's [StateDir] holds.
+	ExportState(read func(name string) ([]byte, error)) (map[string][]byte, error)
 	// Dial makes one try to connect to the guest's agent.
 	Dial(context.Context, Dir, *network.Namespace) (net.Conn, error)
 }
 
 // Loader is a driver that arranges a clone's [StateDir], and whose hypervisor lays a diff over its memory
-// by itself. Any other gets what Seal returned, and the host writes the diff into the process before [Driver.Start].
+// by itself. Any other gets what ExportState returned, and the host writes the diff into the process before [Driver.Start].
 type Loader interface {
 	// Load plans a clone of the machine that was saved in dir.
 	Load(dir string, diff cowfs.Diff) (Loading, error)

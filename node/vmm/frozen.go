@@ -24,9 +24,9 @@ const (
 // ErrWaitsForRoom is how [Driver.Ping] says that the hypervisor has paused its guest because a write found the disk full.
 var ErrWaitsForRoom = errors.New("the hypervisor waits for disk space")
 
-// makeRounds finds frozen hypervisors that nobody is using. Each round reads the state of
+// watchHypervisors finds frozen hypervisors that nobody is using. Each round reads the state of
 // every process, which wakes none of them, and pings just one.
-func (h *Host) makeRounds(ctx context.Context) {
+func (h *Host) watchHypervisors(ctx context.Context) {
 	for round := 0; Sleep(ctx, roundEvery) == nil; round++ {
 		h.mu.Lock()
 		machines := slices.Clone(h.machines)

@@ -33,8 +33,9 @@ func (h *Host) GuardDisk(floor Floor, ledger *capacity.Ledger) error {
 	if err != nil {
 		return fmt.Errorf("start the process that guards the disk while the node is down: %w", err)
 	}
-	h.guard, h.ledger = diskguard.Start(floor.Dir, floor.Bytes), ledger
-	h.chores.Go(func() { h.keepSentinel(s, orders) })
+	h.guard = diskguard.Start(floor.Dir, floor.Bytes)
+	h.ledger = ledger
+	h.workers.Go(func() { h.keepSentinel(s, orders) })
 	return nil
 }
 
@@ -90,16 +91,16 @@ func (m *Machine) limitFiles() error {
 	return err
 }
 
-// sealWorkDir leaves the hypervisor no directory in which it can make a file. It has made its sockets by now.
-func (m *Machine) sealWorkDir() error {
+// lockWorkDir leaves the hypervisor no directory in which it can make a file. It has made its sockets by now.
+func (m *Machine) lockWorkDir() error {
 	work := string(m.workDir())
-	if err := sealDir(work); err != nil {
+	if err := lockDir(work); err != nil {
 		return err
 	}
-	return sealDir(filepath.Join(work, StateDir))
+	return lockDir(filepath.Join(work, StateDir))
 }
 
-func sealDir(path string) error {
+func lockDir(path string) error {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err

@@ -31,7 +31,8 @@ const (
 
 	// A panic restarts the guest at once, and a restart ends the machine. Bounce
 	// buffers would take 64 MiB, and no virtio device needs them.
-	kernelArgs = "console=ttyS0 quiet printk.time=1 panic=-1 swiotlb=noforce no_timer_check cryptomgr.notests i8042.noaux i8042.nokbd" + quietArgs
+	kernelArgs = "console=ttyS0 quiet printk.time=1 panic=-1 swiotlb=noforce no_timer_check " +
+		"cryptomgr.notests i8042.noaux i8042.nokbd" + quietArgs
 	// quietArgs stop the timers that would wake an idle guest several times a second. One of them
 	// gathers huge pages, each of which takes 2 MiB of the host, and is small pages there anyway.
 	quietArgs = " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0 transparent_hugepage=madvise"
@@ -69,10 +70,10 @@ type Host struct {
 	// guard and ledger are nil until [Host.GuardDisk].
 	guard  *diskguard.Guard
 	ledger *capacity.Ledger
-	// open ends at [Host.Close], and the chores with it.
-	open   context.Context
-	shut   context.CancelFunc
-	chores sync.WaitGroup
+	// open ends at [Host.Close], and the workers with it.
+	open    context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
 
 	mu   sync.Mutex
 	uids map[int]bool
@@ -90,19 +91,20 @@ func NewHost(c Config) (*Host, error) {
 	case err == nil:
 		h.cgroups = cgroups
 	case h.Isolates:
-		return nil, warren.Errorf(warren.ErrUnsupported, "machines can't be given cgroups: %w; in a container, mount /sys/fs/cgroup writable", err)
+		return nil, warren.Errorf(warren.ErrUnsupported,
+			"machines can't be given cgroups: %w; in a container, mount /sys/fs/cgroup writable", err)
 	default:
 		c.Log.Warn("machines will have no memory or CPU limits", "error", err)
 	}
-	h.open, h.shut = context.WithCancel(context.Background())
-	h.chores.Go(func() { h.makeRounds(h.open) })
+	h.open, h.cancel = context.WithCancel(context.Background())
+	h.workers.Go(func() { h.watchHypervisors(h.open) })
 	return h, nil
 }
 
 // Close leaves the machines running.
 func (h *Host) Close() {
-	h.shut()
-	h.chores.Wait()
+	h.cancel()
+	h.workers.Wait()
 	h.cgroups.RemoveIfEmpty()
 }
 
@@ -180,7 +182,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	if err := m.record.write(s.Dir); err != nil {
 		return nil, err
 	}
-	if err := h.furnish(ctx, m, s, state); err != nil {
+	if err := h.prepareJailDir(ctx, m, s, state); err != nil {
 		return nil, fmt.Errorf("prepare the machine's directory: %w", err)
 	}
 	phase.End(ctx, "files")
@@ -196,7 +198,8 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 			return nil, err
 		}
 	}
-	if err := m.drive(ctx, func(ctx context.Context, dir Dir) error { return driver.Start(ctx, dir, plan) }); err != nil {
+	start := func(ctx context.Context, dir Dir) error { return driver.Start(ctx, dir, plan) }
+	if err := m.drive(ctx, start); err != nil {
 		return nil, err
 	}
 	if s.Origin != Clone {
@@ -207,12 +210,13 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 		// Saved memory can have no other device, so it resumes all the same.
 		if err != nil && s.Saved == nil {
 			return nil, err
-		} else if err != nil {
+		}
+		if err != nil {
 			h.Log.Warn("the machine's cold reads of its root disk will count as its own memory", "error", err)
 		}
 	}
-	if err := m.sealWorkDir(); err != nil {
-		return nil, fmt.Errorf("seal the machine's directory: %w", err)
+	if err := m.lockWorkDir(); err != nil {
+		return nil, fmt.Errorf("lock the machine's directory: %w", err)
 	}
 	if err := m.checkSkippedHoles(ctx); err != nil {
 		return nil, err
@@ -254,7 +258,7 @@ func (m *Machine) launch(ctx context.Context, plan Plan, limits jail.Limits) (er
 	if m.network, err = network.New(m.record.UID); err != nil {
 		return err
 	}
-	m.sockets, m.noSockets = m.network.Listen()
+	m.sockets, m.socketsErr = m.network.Listen()
 	phase.End(ctx, PhaseNamespace)
 	output, err := m.openConsole()
 	if err != nil {
@@ -292,7 +296,9 @@ func (h *Host) takeUID() int {
 func (h *Host) holdUID(uid int, held bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.uids[uid] = held; !held {
+	if held {
+		h.uids[uid] = true
+	} else {
 		delete(h.uids, uid)
 	}
 }

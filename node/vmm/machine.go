@@ -36,11 +36,11 @@ type Machine struct {
 	record  record
 	process *jail.Process
 	network *network.Namespace
-	// sockets are open from before the guest runs, unless noSockets says why not.
-	sockets   network.Sockets
-	noSockets error
-	console   Console
-	skipHoles jail.Descriptors
+	// sockets are open from before the guest runs, unless socketsErr says why not.
+	sockets    network.Sockets
+	socketsErr error
+	console    Console
+	skipHoles  jail.Descriptors
 	// booted is zero for a clone.
 	booted time.Time
 	// answering says that the guest has taken a connection since it last began to run.
@@ -59,13 +59,13 @@ type Machine struct {
 
 	// held ends at [Machine.Release].
 	held      context.Context
-	letGo     context.CancelFunc
+	release   context.CancelFunc
 	destroyed bool
 }
 
 func (h *Host) newMachine(dir string, console Console) *Machine {
 	m := &Machine{host: h, driver: h.Driver, dir: dir, console: console, stalls: newStalls()}
-	m.held, m.letGo = context.WithCancel(context.Background())
+	m.held, m.release = context.WithCancel(context.Background())
 	return m
 }
 
@@ -75,7 +75,8 @@ func (h *Host) newMachine(dir string, console Console) *Machine {
 func (m *Machine) Failure(format string, args ...any) error {
 	var disk unix.Statfs_t
 	if unix.Statfs(m.dir, &disk) == nil && int64(disk.Bavail)*disk.Bsize < fullBelow {
-		format, args = "on the node, %w: "+format, append([]any{unix.ENOSPC}, args...)
+		format = "on the node, %w: " + format
+		args = append([]any{unix.ENOSPC}, args...)
 	}
 	return warren.Errorf(warren.ErrBootFailed, format, args...)
 }
@@ -89,7 +90,7 @@ func (m *Machine) LastWords() string { return m.console.LastWords() }
 func (m *Machine) PID() int { return m.process.PID }
 
 // Sockets returns those that the guest's traffic comes to. They close when the machine is let go.
-func (m *Machine) Sockets() (network.Sockets, error) { return m.sockets, m.noSockets }
+func (m *Machine) Sockets() (network.Sockets, error) { return m.sockets, m.socketsErr }
 
 // Done is closed when the machine has ended, for any reason.
 func (m *Machine) Done() <-chan struct{} { return m.process.Done() }
@@ -136,7 +137,8 @@ func (m *Machine) drive(ctx context.Context, request func(context.Context, Dir) 
 	defer m.driving.Add(-1)
 	ctx, cancel := m.While(ctx)
 	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, driverWait, warren.Errorf(warren.ErrBootFailed, "%s didn't answer within %s", m.host.Name, driverWait))
+	tooSlow := warren.Errorf(warren.ErrBootFailed, "%s didn't answer within %s", m.host.Name, driverWait)
+	ctx, cancel = context.WithTimeoutCause(ctx, driverWait, tooSlow)
 	defer cancel()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -209,7 +211,7 @@ func (m *Machine) kill(ctx context.Context) error {
 
 // Release lets go of the machine and leaves it running.
 func (m *Machine) Release() {
-	m.letGo()
+	m.release()
 	m.host.exclude(m)
 	if m.watch != nil {
 		m.watch.Remove()
@@ -217,7 +219,8 @@ func (m *Machine) Release() {
 	if m.process != nil {
 		m.process.Release()
 	}
-	if m.sockets.Close(); m.network != nil {
+	m.sockets.Close()
+	if m.network != nil {
 		_ = m.network.Close()
 	}
 	if m.output != nil {

@@ -138,7 +138,8 @@ func (r *ram) WriteAt(p []byte, offset int64) (int, error) { return r.move(p, of
 func (r *ram) move(p []byte, offset int64, at func([]byte, int64) (int, error)) (done int, err error) {
 	for address, length := range r.places(offset, int64(len(p))) {
 		n, err := at(p[done:][:length], address)
-		if done += n; err != nil {
+		done += n
+		if err != nil {
 			return done, err
 		}
 	}
@@ -152,7 +153,9 @@ func (r *ram) move(p []byte, offset int64, at func([]byte, int64) (int, error)) 
 func (r *ram) places(offset, length int64) iter.Seq2[int64, int64] {
 	return func(yield func(int64, int64) bool) {
 		for _, m := range r.mappings {
-			if start, end := max(offset, m.offset), min(offset+length, m.offset+m.length); start < end && !yield(m.address+start-m.offset, end-start) {
+			start := max(offset, m.offset)
+			end := min(offset+length, m.offset+m.length)
+			if start < end && !yield(m.address+start-m.offset, end-start) {
 				return
 			}
 		}

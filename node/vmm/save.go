@@ -51,7 +51,8 @@ func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
 	if err := m.kill(ctx); err != nil {
 		return err
 	}
-	if err := m.keepDevices(state, dir, func(path string, data []byte) error { return durable.WriteFile(path, data, 0o444) }); err != nil {
+	writeSynced := func(path string, data []byte) error { return durable.WriteFile(path, data, 0o444) }
+	if err := m.keepDevices(state, dir, writeSynced); err != nil {
 		return err
 	}
 	path := filepath.Join(dir, MemoryFile)
@@ -61,7 +62,16 @@ func (m *Machine) SaveTemplate(ctx context.Context, dir string) error {
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
 		return errors.New("the hypervisor replaced its memory file")
 	}
-	return errors.Join(os.Chown(path, 0, 0), m.host.ShareMemory(path), durable.Sync(path), durable.Sync(dir))
+	if err := os.Chown(path, 0, 0); err != nil {
+		return err
+	}
+	if err := m.host.ShareMemory(path); err != nil {
+		return err
+	}
+	if err := durable.Sync(path); err != nil {
+		return err
+	}
+	return durable.Sync(dir)
 }
 
 // clearState removes the state that the machine was loaded from, which may be the last name of a large diff.
@@ -101,7 +111,7 @@ func (h *Host) ShareMemory(path string) error {
 }
 
 func (m *Machine) keepDevices(state *jail.Scratch, dir string, write func(path string, data []byte) error) error {
-	files, err := m.driver.Seal(stateIn(state.WorkDir()))
+	files, err := m.driver.ExportState(stateIn(state.WorkDir()))
 	if err != nil {
 		return m.Failure("read the machine's saved state: %w", err)
 	}

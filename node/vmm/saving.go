@@ -77,16 +77,26 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 		s.Close()
 		return nil, err
 	}
-	if size := estimate.Bytes() + bufferSlack; size <= maxBufferBytes {
-		select {
-		case m.host.buffers <- struct{}{}:
-			if s.buffer, err = unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE); err != nil {
-				<-m.host.buffers
-			}
-		default:
-		}
-	}
+	s.takeBuffer(estimate.Bytes() + bufferSlack)
 	return s, nil
+}
+
+// takeBuffer gives the saving a buffer, unless that would be too large or the node has none to spare.
+func (s *Saving) takeBuffer(size int64) {
+	if size > maxBufferBytes {
+		return
+	}
+	select {
+	case s.m.host.buffers <- struct{}{}:
+	default:
+		return
+	}
+	buffer, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	if err != nil {
+		<-s.m.host.buffers
+		return
+	}
+	s.buffer = buffer
 }
 
 // Copy takes the paused machine's devices and dirty pages, if room allows that many bytes.
@@ -103,7 +113,11 @@ func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
 		return err
 	}
 	// A host can forbid the quick way of reading another process, and allow the slow one.
-	if s.buffer == nil || s.saved.Diff.Bytes() > int64(len(s.buffer)) || s.ram.gather(s.m.PID(), s.saved.Diff, s.buffer) != nil {
+	buffered := s.buffer != nil && s.saved.Diff.Bytes() <= int64(len(s.buffer))
+	if buffered {
+		buffered = s.ram.gather(s.m.PID(), s.saved.Diff, s.buffer) == nil
+	}
+	if !buffered {
 		s.freeBuffer()
 		err = s.saved.Diff.Write(ctx, filepath.Join(s.dir, DiffFile), s.ram)
 	} else if !s.m.process.Alive() {

@@ -107,7 +107,9 @@ func (h *host) misused(err error) error {
 }
 
 func (h *host) linkFiles(ctx context.Context, spec vmm.Spec) error {
-	files := map[string]string{vmm.DiskFile: spec.Disk, vmm.RootFile: spec.Root, vmm.KernelFile: h.cfg.Kernel, vmm.InitramfsFile: h.cfg.Initramfs}
+	files := map[string]string{
+		vmm.DiskFile: spec.Disk, vmm.RootFile: spec.Root, vmm.KernelFile: h.cfg.Kernel, vmm.InitramfsFile: h.cfg.Initramfs,
+	}
 	if spec.Saved != nil {
 		files[vmm.KernelFile] = filepath.Join(spec.Template, vmm.KernelFile)
 		files[vmm.InitramfsFile] = filepath.Join(spec.Template, vmm.InitramfsFile)

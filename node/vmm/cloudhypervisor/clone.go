@@ -40,7 +40,8 @@ const (
 )
 
 func memory(p vmm.Plan) *api.MemoryConfig {
-	return &api.MemoryConfig{Zones: &[]api.MemoryZoneConfig{{Id: "ram", Size: p.Shape.MemBytes, File: new(vmm.MemoryFile), Shared: new(p.Origin == vmm.TemplateBoot)}}}
+	zone := api.MemoryZoneConfig{Id: "ram", Size: p.Shape.MemBytes, File: new(vmm.MemoryFile), Shared: new(p.Origin == vmm.TemplateBoot)}
+	return &api.MemoryConfig{Zones: &[]api.MemoryZoneConfig{zone}}
 }
 
 func (driver) Save(ctx context.Context, dir vmm.Dir) error {
@@ -61,14 +62,17 @@ func (driver) Save(ctx context.Context, dir vmm.Dir) error {
 	return err
 }
 
-func (d driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error) {
+func (d driver) ExportState(read func(string) ([]byte, error)) (map[string][]byte, error) {
 	config, err := read(configFile)
 	if err != nil {
 		return nil, err
 	}
 	// The node's own settings are no part of saved state.
 	config, err = editConfig(config, func(c map[string]any) error {
-		return errors.Join(setZoneFile(c, vmm.MemoryFile), applySettings(c, vmm.Settings{}))
+		if err := setZoneFile(c, vmm.MemoryFile); err != nil {
+			return err
+		}
+		return applySettings(c, vmm.Settings{})
 	})
 	if err != nil {
 		return nil, err
@@ -77,7 +81,15 @@ func (d driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	state, err = editState(state, func(top *component) error { return errors.Join(top.stopClock(), top.placeInFile(), top.copyIn(nil)) })
+	state, err = editState(state, func(top *component) error {
+		if err := top.stopClock(); err != nil {
+			return err
+		}
+		if err := top.placeInFile(); err != nil {
+			return err
+		}
+		return top.copyIn(nil)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +123,9 @@ func (d driver) Load(dir string, diff cowfs.Diff) (vmm.Loading, error) {
 			configFile: saved(mappedPrefix + configFile), stateFile: saved(mappedPrefix + stateFile), rangesFile: vmm.MemoryFile,
 		}}, nil
 	}
-	return vmm.Loading{Links: map[string]string{configFile: saved(configFile), stateFile: saved(stateFile), rangesFile: saved(rangesFile)}}, nil
+	return vmm.Loading{Links: map[string]string{
+		configFile: saved(configFile), stateFile: saved(stateFile), rangesFile: saved(rangesFile),
+	}}, nil
 }
 
 // editConfig edits config.json as it is. The API's types would drop the fields that only saved configurations have.
@@ -139,6 +153,7 @@ func setZoneFile(config map[string]any, file any) error {
 	if zone == nil {
 		return errors.New("the machine's memory is not one zone")
 	}
-	zone["file"], zone["shared"] = file, false
+	zone["file"] = file
+	zone["shared"] = false
 	return nil
 }

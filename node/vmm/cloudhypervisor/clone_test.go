@@ -25,9 +25,9 @@ func TestADiffIsListedByGuestAddressAcrossTheHoleBelow4GiB(t *testing.T) {
 		stateFile: []byte(strings.Replace(state("14", `{"gpa":0,"length":3221225472}`), `file_offset\":3221225472`, `file_offset\":0`, 1)),
 	}
 	read := func(name string) ([]byte, error) { return files[name], nil }
-	files, err := driver{}.Seal(read)
+	files, err := driver{}.ExportState(read)
 	testenv.Must(t, err)
-	testenv.Equal(t, "sealed", string(files[stateFile]), state("10", ""))
+	testenv.Equal(t, "exported", string(files[stateFile]), state("10", ""))
 	testenv.Contains(t, string(files[configFile]), `"shared":false`)
 
 	dir := savedDir(t, files)
@@ -41,7 +41,7 @@ func TestADiffIsListedByGuestAddressAcrossTheHoleBelow4GiB(t *testing.T) {
 	loading, err = mapping.Load(dir, nil)
 	testenv.Must(t, err)
 	testenv.Equal(t, "state with no second form is mapped", loading.MapsMemory, false)
-	files, err = mapping.Seal(read)
+	files, err = mapping.ExportState(read)
 	testenv.Must(t, err)
 	testenv.Equal(t, "for copyonwrite", string(files[mappedPrefix+stateFile]), state("10", `{"gpa":0,"length":3221225472},{"gpa":4294967296,"length":1073741824}`))
 	testenv.Contains(t, string(files[mappedPrefix+configFile]), `"file":null`)

@@ -113,7 +113,9 @@ type platformConfig struct {
 func config(p vmm.Plan) api.VmConfig {
 	disks := []api.DiskConfig{{Path: new(vmm.DiskFile), ImageType: new(api.Raw), RateLimiterConfig: limiter(p.DiskRate)}}
 	c := api.VmConfig{
-		Cpus:    &api.CpusConfig{BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false), CoreScheduling: new(coreScheduling(p.Settings))},
+		Cpus: &api.CpusConfig{
+			BootVcpus: p.Shape.VCPUs, MaxVcpus: p.Shape.VCPUs, Nested: new(false), CoreScheduling: new(coreScheduling(p.Settings)),
+		},
 		Memory:  memory(p),
 		Payload: api.PayloadConfig{Kernel: new(vmm.KernelFile), Initramfs: new(vmm.InitramfsFile), Cmdline: &p.Cmdline},
 		Disks:   &disks,
@@ -137,18 +139,20 @@ func config(p vmm.Plan) api.VmConfig {
 }
 
 func (driver) Pause(ctx context.Context, dir vmm.Dir) error {
-	return reach(ctx, connect(dir), api.Paused, (*api.Client).PauseVM)
+	return ensureState(ctx, connect(dir), api.Paused, (*api.Client).PauseVM)
 }
 
 func (driver) Resume(ctx context.Context, dir vmm.Dir) error {
-	return reach(ctx, connect(dir), api.Running, (*api.Client).ResumeVM)
+	return ensureState(ctx, connect(dir), api.Running, (*api.Client).ResumeVM)
 }
 
 func (driver) Ping(ctx context.Context, dir vmm.Dir) error { return check(connect(dir).InfoVM(ctx)) }
 
-// reach makes a move unless the machine is already where it leads, which the
-// hypervisor would refuse.
-func reach(ctx context.Context, c *api.Client, want api.VmState, move func(*api.Client, context.Context, ...api.RequestEditorFn) (*http.Response, error)) error {
+// transition is a request that changes a machine's state.
+type transition func(*api.Client, context.Context, ...api.RequestEditorFn) (*http.Response, error)
+
+// ensureState makes a transition unless the machine is already in the state that it leads to, when the hypervisor would refuse it.
+func ensureState(ctx context.Context, c *api.Client, want api.VmState, move transition) error {
 	body, err := answer(c.InfoVM(ctx))
 	if err != nil {
 		return err

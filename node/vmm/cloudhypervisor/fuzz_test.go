@@ -22,13 +22,13 @@ func FuzzSavedState(f *testing.F) {
 		state, _ := json.Marshal(top)
 		files := map[string][]byte{configFile: []byte(config), stateFile: state}
 		read := func(name string) ([]byte, error) { return files[name], nil }
-		files, err := driver{methods: Methods{CopyOnWrite: true}}.Seal(read)
+		files, err := driver{methods: Methods{CopyOnWrite: true}}.ExportState(read)
 		if err != nil {
 			return
 		}
-		var sealed map[string]json.RawMessage
-		testenv.Must(t, json.Unmarshal(files[configFile], &sealed))
-		testenv.Contains(t, string(sealed["memory"]), `"file":"memory"`, `"shared":false`)
+		var exported map[string]json.RawMessage
+		testenv.Must(t, json.Unmarshal(files[configFile], &exported))
+		testenv.Contains(t, string(exported["memory"]), `"file":"memory"`, `"shared":false`)
 
 		diff := cowfs.Diff{{Offset: 4096, Length: 8192}}
 		loading, err := driver{}.Load(savedDir(t, files), diff)

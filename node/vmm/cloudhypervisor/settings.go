@@ -48,7 +48,10 @@ func configureClone(dir vmm.Dir, s vmm.Settings) error {
 	if err := os.Remove(path); err != nil {
 		return err
 	}
-	return errors.Join(os.WriteFile(path, config, 0o444), os.Chmod(path, 0o444))
+	if err := os.WriteFile(path, config, 0o444); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o444)
 }
 
 func applySettings(config map[string]any, s vmm.Settings) error {

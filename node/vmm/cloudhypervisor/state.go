@@ -146,7 +146,10 @@ func (c *component) placeInFile() error {
 			mappings []mapping
 			whole    []map[string]json.RawMessage
 		)
-		if err := errors.Join(manager.get(mappingsField, &mappings), manager.get(mappingsField, &whole)); err != nil {
+		if err := manager.get(mappingsField, &mappings); err != nil {
+			return err
+		}
+		if err := manager.get(mappingsField, &whole); err != nil {
 			return err
 		}
 		// The hypervisor that wrote these may be a guest's by now.

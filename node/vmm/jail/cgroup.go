@@ -88,9 +88,11 @@ func NewParent(name string) (Cgroup, error) {
 func explainControllers(err error) error {
 	switch {
 	case errors.Is(err, unix.EBUSY):
-		return fmt.Errorf("%w: the top cgroup has processes, as a container's own does; give the container the host's cgroup namespace", err)
+		return fmt.Errorf("%w: the top cgroup has processes, as a container's own does; "+
+			"give the container the host's cgroup namespace", err)
 	case errors.Is(err, unix.ENOENT):
-		return fmt.Errorf("%w: %s/cgroup.controllers lacks memory, cpu or pids; take cgroup_disable= off the kernel's command line", err, cgroupMount)
+		return fmt.Errorf("%w: %s/cgroup.controllers lacks memory, cpu or pids; "+
+			"take cgroup_disable= off the kernel's command line", err, cgroupMount)
 	case errors.Is(err, unix.EINVAL):
 		return fmt.Errorf("%w: the kernel lacks the memory, cpu or pids controller, or refuses cpu while a real-time process runs; "+
 			"stop those that `ps -eo cls,pid,comm` lists as RR or FF, other than the kernel's threads", err)
@@ -119,24 +121,22 @@ func (c Cgroup) Create(limits Limits) error {
 	quota := max(limits.CPUMillicores, 10) * cpuPeriod / 1000
 	switch {
 	case c.Unified != "":
-		return errors.Join(
-			write(c.Unified, "memory.max", limits.MemBytes),
-			writeIfPresent(c.Unified, "memory.swap.max", limits.MemBytes),
-			write(c.Unified, "cpu.max", fmt.Sprintf("%d %d", quota, cpuPeriod)),
-			write(c.Unified, "pids.max", limits.Threads),
-		)
+		memoryErr := write(c.Unified, "memory.max", limits.MemBytes)
+		swapErr := writeIfPresent(c.Unified, "memory.swap.max", limits.MemBytes)
+		cpuErr := write(c.Unified, "cpu.max", fmt.Sprintf("%d %d", quota, cpuPeriod))
+		threadsErr := write(c.Unified, "pids.max", limits.Threads)
+		return errors.Join(memoryErr, swapErr, cpuErr, threadsErr)
 	case c.Legacy != nil:
-		err := write(c.Legacy[1], "cpu.cfs_quota_us", quota)
+		cpuErr := write(c.Legacy[1], "cpu.cfs_quota_us", quota)
 		// v1 refuses a quota above an ancestor's, which then is the limit.
-		if errors.Is(err, unix.EINVAL) {
-			err = nil
+		if errors.Is(cpuErr, unix.EINVAL) {
+			cpuErr = nil
 		}
-		return errors.Join(err,
-			write(c.Legacy[0], "memory.limit_in_bytes", limits.MemBytes),
-			// This one counts memory and swap together.
-			writeIfPresent(c.Legacy[0], "memory.memsw.limit_in_bytes", 2*limits.MemBytes),
-			write(c.Legacy[2], "pids.max", limits.Threads),
-		)
+		memoryErr := write(c.Legacy[0], "memory.limit_in_bytes", limits.MemBytes)
+		// This one counts memory and swap together.
+		swapErr := writeIfPresent(c.Legacy[0], "memory.memsw.limit_in_bytes", 2*limits.MemBytes)
+		threadsErr := write(c.Legacy[2], "pids.max", limits.Threads)
+		return errors.Join(cpuErr, memoryErr, swapErr, threadsErr)
 	}
 	return nil
 }

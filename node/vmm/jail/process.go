@@ -38,7 +38,8 @@ func Find(id Identity) (*Process, error) {
 	// Other errors say that the pid now belongs to a thread.
 	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
 		return nil, ErrGone
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("open process %d: %w", id.PID, err)
 	}
 	// With the pidfd open first, a match can't be a later holder of the pid.
@@ -58,7 +59,8 @@ func FindIn(dir string, uid int) (*Process, error) {
 	want, err := os.Stat(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, ErrGone
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir("/proc")

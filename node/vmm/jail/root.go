@@ -66,7 +66,8 @@ func enterRoot(spec Spec) (root, error) {
 			err := bind(path, top+path, readOnly)
 			if errors.Is(err, fs.ErrNotExist) {
 				continue
-			} else if err != nil {
+			}
+			if err != nil {
 				return root{}, err
 			}
 			r.readable = append(r.readable, path)

@@ -52,7 +52,8 @@ func (m *monitor) run(command string, arguments map[string]any, result any) erro
 			Return json.RawMessage
 			Error  *struct{ Desc string }
 		}
-		switch err = m.in.Decode(&answer); {
+		err = m.in.Decode(&answer)
+		switch {
 		case answer.Error != nil:
 			return fmt.Errorf("%s: %s", command, answer.Error.Desc)
 		case answer.Return != nil && result != nil:

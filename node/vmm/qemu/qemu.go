@@ -38,7 +38,8 @@ type driver struct{ path, version string }
 func New(ctx context.Context) (vmm.Driver, error) {
 	path, err := exec.LookPath(program)
 	if err != nil {
-		return nil, warren.Errorf(warren.ErrNotFound, "%s is not on PATH; install it, with `sudo apt-get install qemu-system-x86` on Debian", program)
+		return nil, warren.Errorf(warren.ErrNotFound,
+			"%s is not on PATH; install it, with `sudo apt-get install qemu-system-x86` on Debian", program)
 	}
 	out, err := exec.CommandContext(ctx, path, "--version").Output()
 	if err != nil {
@@ -49,13 +50,20 @@ func New(ctx context.Context) (vmm.Driver, error) {
 }
 
 func (d driver) Traits() vmm.Traits {
-	return vmm.Traits{Name: Name, Version: d.version, OverheadBytes: 384 << 20, OpensMemoryForWriting: true, WaitsForRoom: true, PmemWorks: true}
+	return vmm.Traits{
+		Name: Name, Version: d.version, OverheadBytes: 384 << 20,
+		OpensMemoryForWriting: true, WaitsForRoom: true, PmemWorks: true,
+	}
 }
 
 func (d driver) Command(p vmm.Plan) (string, []string) {
-	memory := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=%s,share=%t", p.Shape.MemBytes, vmm.MemoryFile, p.Origin == vmm.TemplateBoot)
+	memory := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=%s,share=%t",
+		p.Shape.MemBytes, vmm.MemoryFile, p.Origin == vmm.TemplateBoot)
 	drive := func(id, options string) []string {
-		return []string{"-drive", "if=none,format=raw,werror=enospc,id=" + id + ",file=" + id + options, "-device", "virtio-blk-pci,drive=" + id}
+		return []string{
+			"-drive", "if=none,format=raw,werror=enospc,id=" + id + ",file=" + id + options,
+			"-device", "virtio-blk-pci,drive=" + id,
+		}
 	}
 	args := []string{
 		"-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
@@ -71,7 +79,8 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
 		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + network.GuestMAC,
 	}
-	args = append(args, drive(vmm.DiskFile, fmt.Sprintf(",discard=unmap,throttling.bps-total=%d,throttling.iops-total=%d", p.DiskRate.Bytes, p.DiskRate.Operations))...)
+	diskOptions := fmt.Sprintf(",discard=unmap,throttling.bps-total=%d,throttling.iops-total=%d", p.DiskRate.Bytes, p.DiskRate.Operations)
+	args = append(args, drive(vmm.DiskFile, diskOptions)...)
 	if p.RootOnPmem {
 		args = append(args,
 			"-object", fmt.Sprintf("memory-backend-file,id=pmem,size=%d,mem-path=%s,share=on,readonly=on", p.RootBytes, vmm.RootFile),
@@ -148,7 +157,7 @@ func (driver) Save(ctx context.Context, dir vmm.Dir) error {
 	})
 }
 
-func (driver) Seal(read func(string) ([]byte, error)) (map[string][]byte, error) {
+func (driver) ExportState(read func(string) ([]byte, error)) (map[string][]byte, error) {
 	state, err := read(stateFile)
 	return map[string][]byte{stateFile: state}, err
 }

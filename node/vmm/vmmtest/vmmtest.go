@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -40,7 +39,8 @@ func New(t testing.TB) *Bench {
 	a, err := assets.Load(testenv.Assets(t))
 	testenv.Must(t, err)
 	dir, agent := t.TempDir(), filepath.Join(testenv.Bin(t), "warren-guest")
-	driver, err := drivers.Open(t.Context(), testenv.VMM(), drivers.Config{Assets: a, GuestBinary: agent, DataDir: dir, BootTimeout: 5 * time.Minute, Log: slog.Default()})
+	builds := drivers.Config{Assets: a, GuestBinary: agent, DataDir: dir, BootTimeout: 5 * time.Minute, Log: slog.Default()}
+	driver, err := drivers.Open(t.Context(), testenv.VMM(), builds)
 	testenv.Must(t, err)
 	image, err := images.ReadDir(a.DefaultImage)
 	testenv.Must(t, err)
@@ -52,11 +52,9 @@ func New(t testing.TB) *Bench {
 	}
 	var initramfs bytes.Buffer
 	testenv.Must(t, a.WriteInitramfs(&initramfs, agent))
-	testenv.Must(t, errors.Join(
-		os.WriteFile(config.Initramfs, initramfs.Bytes(), 0o444),
-		cowfs.Share(t.Context(), a.Kernel, config.Kernel),
-		cowfs.Share(t.Context(), image.RootDisk, b.Root),
-	))
+	testenv.Must(t, os.WriteFile(config.Initramfs, initramfs.Bytes(), 0o444))
+	testenv.Must(t, cowfs.Share(t.Context(), a.Kernel, config.Kernel))
+	testenv.Must(t, cowfs.Share(t.Context(), image.RootDisk, b.Root))
 	b.Host, err = vmm.NewHost(config)
 	testenv.Must(t, err)
 	t.Cleanup(b.Close)
@@ -95,7 +93,8 @@ func (b *Bench) Run(t testing.TB, s vmm.Spec, hostname string) *Guest {
 	defer cancel()
 	_, err = g.Agent.Hello(ctx)
 	testenv.Must(t, err)
-	testenv.Must(t, g.Agent.AfterRestore(ctx, wire.Identity{Entropy: []byte(rand.Text() + rand.Text()), Time: time.Now(), Hostname: hostname, HangUp: true}))
+	id := wire.Identity{Entropy: []byte(rand.Text() + rand.Text()), Time: time.Now(), Hostname: hostname, HangUp: true}
+	testenv.Must(t, g.Agent.AfterRestore(ctx, id))
 	return g
 }
 
@@ -124,11 +123,14 @@ func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
 	saving, err := g.BeginSaving(dir)
 	testenv.Must(t, err)
 	defer saving.Close()
-	testenv.Must(t, errors.Join(
-		os.Mkdir(dir, 0o700), g.Agent.Freeze(ctx, wire.Never), g.Pause(ctx),
-		saving.Copy(ctx, func(int64) error { return nil }), cowfs.Clone(ctx, g.Spec.Disk, disk),
-		g.Resume(ctx), saving.Finish(ctx), g.Agent.Thaw(ctx),
-	))
+	testenv.Must(t, os.Mkdir(dir, 0o700))
+	testenv.Must(t, g.Agent.Freeze(ctx, wire.Never))
+	testenv.Must(t, g.Pause(ctx))
+	testenv.Must(t, saving.Copy(ctx, func(int64) error { return nil }))
+	testenv.Must(t, cowfs.Clone(ctx, g.Spec.Disk, disk))
+	testenv.Must(t, g.Resume(ctx))
+	testenv.Must(t, saving.Finish(ctx))
+	testenv.Must(t, g.Agent.Thaw(ctx))
 	saved, _ := saving.Result()
 	return func() vmm.Spec {
 		s := b.place()
@@ -150,7 +152,8 @@ func (g *Guest) Try(t testing.TB, command string) (string, int) {
 		if err != nil {
 			t.Fatalf("%s: %v; its output: %s%s", command, err, output, g.Spec.Console.LastWords())
 		}
-		if output = append(output, event.Data...); event.Kind == client.Exit {
+		output = append(output, event.Data...)
+		if event.Kind == client.Exit {
 			return string(bytes.TrimSpace(output)), event.ExitCode
 		}
 	}
