@@ -35,7 +35,7 @@ type Sandbox struct {
 	Replicas     int    `json:"replicas"`
 	Architecture string `json:"architecture"`
 	// Replicated says that it is at rest, with all the copies that it should have. The API fills it in.
-	Replicated bool `json:"replicated,omitempty"`
+	Replicated bool `json:"replicated"`
 	// Throwaway keeps it on its own node alone.
 	Throwaway bool `json:"throwaway,omitempty"`
 	// NodeLabels are those that any node must have to own it.
@@ -59,9 +59,9 @@ type Sandbox struct {
 	// Persistent is false for a sandbox whose writes are dropped at each stop.
 	Persistent bool `json:"persistent"`
 	// PreserveMemoryOnStop makes every stop a pause.
-	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop,omitempty"`
+	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop"`
 	// Paused says that its memory is safe on disk, and that its next start resumes it.
-	Paused bool `json:"paused,omitempty"`
+	Paused bool `json:"paused"`
 
 	// SharedWith names the other users who may use it, by its ID.
 	SharedWith []string `json:"shared_with,omitempty"`

@@ -34,7 +34,7 @@ func (s *server) forkSandbox(w http.ResponseWriter, r *http.Request, caller cont
 		return err
 	}
 	children, err := s.Control.ForkSandbox(r.Context(), caller, sb.ID, *cmp.Or(req.Count, new(1)))
-	var items []shownSandbox
+	var items []warren.Sandbox
 	for _, child := range children {
 		items = append(items, s.located(r, child))
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // fakeNode runs nothing, so that the rules of the API can be tested quickly.
@@ -39,19 +40,16 @@ func (n fakeNode) Delete(ctx context.Context, id string) error {
 func (fakeNode) DiskRoom(int64) error                                                     { return nil }
 func (fakeNode) PrepareFor(context.Context, string, catalog.Snapshot, warren.Shape) error { return nil }
 
-func (fakeNode) Usage(sb warren.Sandbox) (warren.SandboxUsage, bool) {
+func (fakeNode) Usage(sb sandbox.Record) (warren.SandboxUsage, bool) {
 	return warren.SandboxUsage{ID: sb.ID, Name: sb.Name}, true
 }
 
-func (n fakeNode) Create(ctx context.Context, sb catalog.Sandbox) (catalog.Sandbox, error) {
+func (n fakeNode) Create(ctx context.Context, sb sandbox.Record) (sandbox.Record, error) {
 	return sb, n.catalog.CreateSandbox(ctx, sb)
 }
 
-func (n fakeNode) Wait(ctx context.Context, id string) (catalog.Sandbox, error) {
-	return n.catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
-		sb.Status = warren.SandboxReady
-		return nil
-	})
+func (n fakeNode) Wait(ctx context.Context, id string) (sandbox.Record, error) {
+	return n.catalog.ApplyToSandbox(ctx, id, sandbox.Started{})
 }
 
 func (fakeNode) LoadImage(_ context.Context, src node.ImageSource, _ func(string)) (images.Image, func(), error) {

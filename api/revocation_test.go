@@ -21,6 +21,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/proxy/ingress"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // oneServer leads every service URL to a server on loopback.
@@ -178,7 +179,7 @@ func TestATokenThatNamesNoKeyEndsWithAnyKeyThatMayHaveMadeIt(t *testing.T) {
 	box := "boxes/" + id
 	maker.expect(204, "PUT "+box+"/users/friend", "")
 	links := []string{maker.link(box, 80), friend.link(box, 80)}
-	_, err := admin.catalog.UpdateSandbox(t.Context(), id, func(sb *catalog.Sandbox) error {
+	_, err := admin.catalog.ChangeAccess(t.Context(), id, func(sb *sandbox.Record) error {
 		for i := range sb.Links {
 			sb.Links[i].KeyID = ""
 		}

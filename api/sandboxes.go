@@ -28,15 +28,15 @@ var sandboxStatuses = []string{
 	string(warren.SandboxUnreachable),
 }
 
-var sandboxListing = listing[shownSandbox]{
+var sandboxListing = listing[warren.Sandbox]{
 	key: "sandboxes", statuses: sandboxStatuses, extra: []string{"shared"},
-	facts: func(sb shownSandbox) facts {
+	facts: func(sb warren.Sandbox) facts {
 		return facts{sb.ID, sb.Name, string(sb.Status), sb.CreatedBy, sb.CreatedAt, sb.Labels}
 	},
-	columns: map[string]func(shownSandbox) string{
-		"stopped_at":                func(sb shownSandbox) string { return sortableTime(*cmp.Or(sb.StoppedAt, new(time.Time))) },
-		"idle_ttl_seconds":          func(sb shownSandbox) string { return sortableInt(sb.IdleTTLSeconds) },
-		"delete_after_stop_seconds": func(sb shownSandbox) string { return sortableInt(sb.DeleteAfterStopSeconds) },
+	columns: map[string]func(warren.Sandbox) string{
+		"stopped_at":                func(sb warren.Sandbox) string { return sortableTime(*cmp.Or(sb.StoppedAt, new(time.Time))) },
+		"idle_ttl_seconds":          func(sb warren.Sandbox) string { return sortableInt(sb.IdleTTLSeconds) },
+		"delete_after_stop_seconds": func(sb warren.Sandbox) string { return sortableInt(sb.DeleteAfterStopSeconds) },
 	},
 }
 
@@ -82,19 +82,10 @@ func (s *server) onSandbox(op sandboxOperation) operation {
 	}
 }
 
-// shownSandbox says false where a stored record says nothing.
-type shownSandbox struct {
-	warren.Sandbox
-	PreserveMemoryOnStop bool `json:"preserve_memory_on_stop"`
-	Paused               bool `json:"paused"`
-	Replicated           bool `json:"replicated"`
-}
-
 // located fills in the URL that clients keep, which holds the id so as to outlast a rename.
-func (s *server) located(r *http.Request, sb warren.Sandbox) shownSandbox {
-	sb = s.Control.Report(sb)
+func (s *server) located(r *http.Request, sb warren.Sandbox) warren.Sandbox {
 	sb.DataplaneURL, sb.RuleOfTwo = s.base(r)+prefix+"/"+sb.ID, s.Control.RuleOfTwo(sb.ID)
-	return shownSandbox{sb, sb.PreserveMemoryOnStop, sb.Paused, sb.Replicated}
+	return sb
 }
 
 type createRequest struct {
@@ -163,7 +154,7 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 }
 
 func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return sandboxListing.serve(w, r, caller.User, func(allUsers bool) (shown []shownSandbox, err error) {
+	return sandboxListing.serve(w, r, caller.User, func(allUsers bool) (shown []warren.Sandbox, err error) {
 		shared, err := boolean(r.URL.Query(), "shared")
 		if err != nil {
 			return nil, err
@@ -200,7 +191,6 @@ func (s *server) waitingForCopies(r *http.Request, wait func(context.Context) er
 }
 
 func (s *server) sandboxStatus(w http.ResponseWriter, _ *http.Request, _ control.Caller, sb warren.Sandbox) error {
-	sb = s.Control.Report(sb)
 	return answer(w, http.StatusOK, map[string]any{"status": sb.Status, "status_message": sb.StatusMessage}, nil)
 }
 

@@ -6,9 +6,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 func (c caller) keyed(key string) caller {
@@ -42,11 +41,10 @@ func TestCreatesWithOneKeyMakeOneSandbox(t *testing.T) {
 		t.Error("two users share a key")
 	}
 	failed := admin.keyed("k").expect(201, "POST boxes", `{}`)["id"].(string)
-	_, err := admin.catalog.UpdateSandbox(t.Context(), failed, func(sb *catalog.Sandbox) error {
-		sb.Status, sb.StatusMessage = warren.SandboxFailed, "no kernel"
-		return nil
-	})
-	testenv.Must(t, err)
+	for _, event := range []sandbox.Event{sandbox.Stop{}, sandbox.Start{}, sandbox.StartFailed{Why: "no kernel"}} {
+		_, err := admin.catalog.ApplyToSandbox(t.Context(), failed, event)
+		testenv.Must(t, err)
+	}
 	admin.keyed("k").expect(422, "POST boxes", `{}`, failed+" failed: no kernel")
 	admin.keyed("k").expect(201, "POST boxes", `{"wait_for_ready":false}`, failed, `"status":"failed"`)
 	ci.keyed("é").expect(422, "POST boxes", `{}`, "printable ASCII")

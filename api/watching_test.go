@@ -15,6 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // get makes a request with the caller's key. headers are names and values in turn.
@@ -53,11 +54,8 @@ func TestMetricsCountStartsAndApprovalsAndNameNobody(t *testing.T) {
 	c := newAdmin(t, "").member("some-user")
 	id := c.expect(201, "POST boxes", `{"name":"some-box"}`)["id"].(string)
 	testenv.Must(t, c.catalog.CreateApproval(t.Context(), catalog.Approval{Approval: warren.Approval{ID: "a", SandboxID: id, Status: warren.ApprovalPending}}))
-	for _, status := range []warren.SandboxStatus{warren.SandboxStopped, warren.SandboxProvisioning, warren.SandboxFailed} {
-		_, err := c.catalog.UpdateSandbox(t.Context(), id, func(sb *catalog.Sandbox) error {
-			sb.Status = status
-			return nil
-		})
+	for _, event := range []sandbox.Event{sandbox.Stop{}, sandbox.Start{}, sandbox.StartFailed{}} {
+		_, err := c.catalog.ApplyToSandbox(t.Context(), id, event)
 		testenv.Must(t, err)
 	}
 	exported := c.get("/metrics").Body.String()

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/miekg/dns"
@@ -28,6 +29,7 @@ import (
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 	"github.com/warren-sandbox/warren/proxy/ingress"
+	"github.com/warren-sandbox/warren/sandbox"
 	"github.com/warren-sandbox/warren/server"
 )
 
@@ -146,22 +148,16 @@ func (o proxyOrder) prepare(ctx context.Context, parts server.Parts) error {
 	return json.NewEncoder(os.Stdout).Encode(proxyReady{Site: sb.ID + "--80.localhost", Token: token})
 }
 
-func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gate.Gate) (catalog.Sandbox, error) {
+func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gate.Gate) (sandbox.Record, error) {
 	config := &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{backendName}}}
 	if o.CA != nil {
 		config.Rules = []warren.ProxyRule{{Name: "login", MatchHosts: []string{backendName}, Headers: []warren.ProxyHeader{
 			{Name: "Authorization", ProxyValue: warren.ProxyValue{Type: warren.WorkspaceSecret, Value: "{LOGIN}"}},
 		}}}
 	}
-	sb := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{
-		ID:          uuid.NewString(),
-		Name:        "bench",
-		Status:      warren.SandboxReady,
-		SnapshotID:  uuid.NewString(),
-		Node:        cat.Node(),
-		CreatedBy:   "bench",
-		ProxyConfig: config,
-	}}
+	spec := sandbox.Spec{Name: "bench", SnapshotID: uuid.NewString(), ProxyConfig: config}
+	sb := sandbox.New(uuid.NewString(), spec, cat.Node(), "bench", time.Now().UTC())
+	sb.State = sandbox.StateRunning
 	secret := warren.Secret{Name: "LOGIN", Hosts: []string{backendName}, CreatedBy: sb.CreatedBy}
 	if err := g.Vault.PutSecret(ctx, secret, login); err != nil {
 		return sb, err

@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/placement"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const (
@@ -171,29 +172,27 @@ func (s *simulation) addNodes(ctx context.Context, nodes int) error {
 	return nil
 }
 
-func (s *simulation) draft() catalog.Sandbox {
-	id := uuid.NewString()
-	user := fmt.Sprint("user-", rand.IntN(len(s.hints)))
-	sb := catalog.Sandbox{Epoch: 1, Ticket: id[23:], Sandbox: warren.Sandbox{
-		ID:           id,
-		Name:         "sandbox-" + id[:13],
-		Status:       warren.SandboxReady,
-		SnapshotID:   s.snapshots[rand.IntN(len(s.snapshots))],
-		Architecture: runtime.GOARCH,
-		Shape:        warren.Shape{VCPUs: 1, MemBytes: 2 << 30, FSCapacityBytes: 16 << 30},
-		Persistent:   true,
-		CreatedBy:    user,
-		UpdatedBy:    user,
-		Labels:       map[string]string{"job": id[:8]},
-		RunConfig:    warren.RunConfig{EnvVars: map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
-	}}
+func (s *simulation) draft() sandbox.Record {
+	id, user := uuid.NewString(), fmt.Sprint("user-", rand.IntN(len(s.hints)))
+	spec := sandbox.Spec{
+		Name:       "sandbox-" + id[:13],
+		SnapshotID: s.snapshots[rand.IntN(len(s.snapshots))],
+		Shape:      warren.Shape{VCPUs: 1, MemBytes: 2 << 30, FSCapacityBytes: 16 << 30},
+		Persistent: true,
+		Labels:     map[string]string{"job": id[:8]},
+		RunConfig:  warren.RunConfig{EnvVars: map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
+	}
+	sb := sandbox.New(id, spec, "", user, time.Now().UTC())
+	sb.State = sandbox.StateRunning
+	sb.Ticket = id[23:]
+	sb.Architecture = runtime.GOARCH
 	if rand.IntN(4) == 0 {
 		sb.NodeLabels = map[string]string{"zone": fmt.Sprint(rand.IntN(3))}
 	}
 	return sb
 }
 
-func (s *simulation) place(sb *catalog.Sandbox) error {
+func (s *simulation) place(sb *sandbox.Record) error {
 	candidates := placement.Gather(s.Catalog, func(node string) (membership.Hints, bool) { return s.hints[node], true })
 	ranked, err := placement.Rank(candidates, placement.WantOf(s.Catalog, *sb))
 	if err == nil {
@@ -212,14 +211,13 @@ func (s *simulation) fill(ctx context.Context, count int) error {
 			if err := s.place(&sb); err != nil {
 				return err
 			}
-			sb.Replicas = 1
+			sb.Contents.Disk = true
 			if i%2 == 0 {
-				sb.Status = warren.SandboxStopped
-				sb.Paused = true
-				sb.Saved = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(sb.ID)))
-				sb.Copies = []catalog.Copy{{
-					Digest: sb.Saved, TakenAt: time.Now(), Whole: true, Needs: simulatedPlatform, Holders: []string{sb.Node, "node-0"},
-				}}
+				digest := fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(sb.ID)))
+				holders := []string{sb.Node, "node-0"}
+				sb.State = sandbox.StatePaused
+				sb.Contents.Memory = digest
+				sb.Replicas = []sandbox.Replica{{Digest: digest, TakenAt: time.Now(), UpToDate: true, Needs: simulatedPlatform, Holders: holders}}
 			}
 			return s.CreateSandbox(ctx, sb)
 		})

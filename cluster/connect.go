@@ -260,7 +260,7 @@ func (c *Cluster) KeepUp(r *http.Request, limit time.Duration) error {
 	behind := warren.Errorf(warren.ErrUnavailable, "node %s is behind the rest of the cluster", c.Catalog.Node())
 	ctx, cancel := context.WithTimeoutCause(r.Context(), limit, behind)
 	defer cancel()
-	return c.Catalog.Reach(ctx, index)
+	return c.Catalog.WaitForIndex(ctx, index)
 }
 
 // indexed is a transport that tells the other node how far this one's catalog has got.

@@ -11,15 +11,16 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 var backedUpAt = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // twoNodesBackup has sandboxes whose ids begin with their owner's name, a snapshot on a, and an interpreter on b.
 func twoNodesBackup(t *testing.T) []byte {
-	var sandboxes []catalog.Sandbox
+	var sandboxes []catalog.StoredSandbox
 	for _, id := range []string{"a1", "a2", "a3", "b1", "b2", "b3"} {
-		sb := catalog.Sandbox{Copies: []catalog.Copy{{Holders: []string{id[:1]}}}, Revision: 1}
+		sb := catalog.StoredSandbox{Replicas: []sandbox.Replica{{Holders: []string{id[:1]}}}, Revision: 1}
 		sb.ID, sb.Name, sb.Node, sb.UpdatedAt = id, id, id[:1], backedUpAt
 		sb.NodeLabels = map[string]string{warren.NodeNameLabel: sb.Node}
 		if id == "b3" {
@@ -81,7 +82,7 @@ func TestARestoreFindsWhatIsOnItsDisk(t *testing.T) {
 		testenv.Equal(t, "its sandboxes", ownSandboxes(c), allOfA)
 		sb, _ := c.Sandbox("a1")
 		snapshot, _ := c.Snapshot("s")
-		names := []string{sb.Copies[0].Holders[0], sb.NodeLabels[warren.NodeNameLabel], snapshot.Holders[0], c.Member("new").Name, c.Member("a").Name}
+		names := []string{sb.Replicas[0].Holders[0], sb.NodeLabels[warren.NodeNameLabel], snapshot.Holders[0], c.Member("new").Name, c.Member("a").Name}
 		testenv.Equal(t, "the names in its records", names, []string{"new", "new", "new", "new", ""})
 	})
 

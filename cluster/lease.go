@@ -91,7 +91,7 @@ func (c *Cluster) renew(leader string) (err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 2*renewEvery)
 	defer cancel()
 	// A node whose catalog is stuck must fall silent, so that it is found lost.
-	if err := c.Catalog.Reach(ctx, c.lease.grantedIndex); err != nil {
+	if err := c.Catalog.WaitForIndex(ctx, c.lease.grantedIndex); err != nil {
 		return err
 	}
 	asked := c.cfg.System.SinceBoot()
@@ -106,7 +106,7 @@ func (c *Cluster) renew(leader string) (err error) {
 	}
 	// With that index, the node knows of every sandbox that was taken from it.
 	c.lease.grantedIndex = index
-	if err := c.Catalog.Reach(ctx, index); err != nil {
+	if err := c.Catalog.WaitForIndex(ctx, index); err != nil {
 		return err
 	}
 	c.lease.until.Store(int64(asked + leaseLife))
@@ -148,7 +148,7 @@ func (c *Cluster) grant(ctx context.Context, node string) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := c.Catalog.Reach(ctx, index); err != nil {
+	if err := c.Catalog.WaitForIndex(ctx, index); err != nil {
 		return 0, err
 	}
 	_, err = c.Catalog.UpdateNode(catalog.InTerm(ctx, term), node, func(n *catalog.Node) error {

@@ -144,8 +144,8 @@ func (c *Cluster) Burden(name string) string {
 			needed(s.Holders, c.Catalog.Replicas(s.Throwaway))
 		}
 	}
-	for _, sb := range c.Catalog.SandboxesCopied() {
-		for _, held := range sb.Copies {
+	for _, sb := range c.Catalog.SandboxesWithReplicas() {
+		for _, held := range sb.Replicas {
 			needed(held.Holders, c.Catalog.ReplicasOf(sb))
 		}
 	}

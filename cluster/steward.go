@@ -18,7 +18,7 @@ func (c *Cluster) steward() {
 		return
 	}
 	// Until then, a new leader's catalog may be behind.
-	if index, err := c.Catalog.Confirm(c.ctx); cmp.Or(err, c.Catalog.Reach(c.ctx, index)) != nil {
+	if index, err := c.Catalog.Confirm(c.ctx); cmp.Or(err, c.Catalog.WaitForIndex(c.ctx, index)) != nil {
 		return
 	}
 	errs := []error{c.reseat(), c.raiseVersion()}
@@ -28,7 +28,7 @@ func (c *Cluster) steward() {
 			continue
 		}
 		for _, sb := range c.Catalog.SandboxesOn(n.Name) {
-			if err := c.rescue(c.ctx, sb); errors.Is(err, catalog.ErrNoQuorum) {
+			if err := c.failover(c.ctx, sb); errors.Is(err, catalog.ErrNoQuorum) {
 				return
 			}
 		}

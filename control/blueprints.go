@@ -8,12 +8,14 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/blueprint"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Application is a request to build a blueprint.
@@ -35,7 +37,8 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
-	builder := catalog.Sandbox{Epoch: 1, Sandbox: warren.Sandbox{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID, CreatedBy: caller.User}}
+	spec := sandbox.Spec{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID}
+	builder := sandbox.New("", spec, c.catalog.Node(), caller.User, time.Now().UTC())
 	if base.ProxyConfig != nil && base.ProxyConfig.Approvals {
 		s.ProxyConfig, builder.ProxyConfig = limitsOf(base.ProxyConfig), limitsOf(base.ProxyConfig)
 	}
@@ -80,7 +83,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 		return warren.Blueprint{}, err
 	}
 	builder.RunConfig = s.RunConfig
-	builder.RunConfig = runConfigOf(builder.Sandbox, base)
+	builder.RunConfig = runConfigOf(builder, base)
 	job := blueprint.Job{Base: base, Fresh: a.Fresh, Sensitive: s.Sensitive, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 	if a.Spec.Start != "" && c.catalog.Version() >= catalog.StartupSince {
@@ -114,7 +117,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 				return warren.Errorf(warren.ErrConflict, "blueprint %q was applied through another node meanwhile; apply it again to replace that", s.Name)
 			}
 			markReady(&s)
-			return c.catalog.CreateSnapshot(catalog.Patient(ctx), s)
+			return c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), s)
 		})
 	}
 	return c.showBlueprint(s), err

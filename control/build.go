@@ -84,7 +84,7 @@ func (c *Control) ImportSnapshot(ctx context.Context, caller Caller, n NewSnapsh
 }
 
 func (c *Control) begin(ctx context.Context, caller Caller, snapshot catalog.Snapshot) (warren.Snapshot, error) {
-	if err := c.catalog.CreateSnapshot(catalog.Patient(ctx), snapshot); err != nil {
+	if err := c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), snapshot); err != nil {
 		return warren.Snapshot{}, err
 	}
 	c.startBuild(snapshot.ID)

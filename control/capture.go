@@ -11,6 +11,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // NewCapture is what a snapshot is made from a sandbox with.
@@ -39,7 +40,7 @@ func (n NewCapture) carries(setting string) bool {
 // CaptureSnapshot makes a snapshot of a sandbox. One that is done within
 // settleWait is returned ready, or leaves nothing. A slower one is returned building.
 func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string, n NewCapture) (warren.Snapshot, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.ownSandbox(caller, ref)
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
@@ -67,13 +68,13 @@ func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string
 			mu.Lock()
 			defer mu.Unlock()
 			if recorded {
-				_, err = c.catalog.UpdateSnapshot(catalog.Patient(ctx), s.ID, func(old *catalog.Snapshot) error {
+				_, err = c.catalog.UpdateSnapshot(catalog.WaitForOutcome(ctx), s.ID, func(old *catalog.Snapshot) error {
 					s.Shared, s.Revision = old.Shared, old.Revision
 					*old = s
 					return nil
 				})
 			} else {
-				err = c.catalog.CreateSnapshot(catalog.Patient(ctx), s)
+				err = c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), s)
 			}
 			ended = err == nil
 			return err
@@ -96,7 +97,7 @@ func (c *Control) CaptureSnapshot(ctx context.Context, caller Caller, ref string
 	case <-time.After(settleWait):
 		mu.Lock()
 		if !ended {
-			recorded = c.catalog.CreateSnapshot(catalog.Patient(ctx), early) == nil
+			recorded = c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), early) == nil
 		}
 		building := recorded
 		if mu.Unlock(); !building {
@@ -139,8 +140,7 @@ func (c *Control) capture(ctx context.Context, draft catalog.Snapshot, sandboxID
 }
 
 // describeCapture adds to a new snapshot what it takes from a sandbox.
-func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n NewCapture) (_ catalog.Snapshot, err error) {
-	sb := record.Sandbox
+func (c *Control) describeCapture(s catalog.Snapshot, sb sandbox.Record, n NewCapture) (_ catalog.Snapshot, err error) {
 	source, err := c.catalog.Snapshot(sb.SnapshotID)
 	if err != nil {
 		return s, err
@@ -160,7 +160,7 @@ func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n 
 		return s, warren.Invalidf("fs_capacity_bytes", "fs_capacity_bytes can't be below the sandbox's %d, or above it with include_memory", sb.FSCapacityBytes)
 	case n.carries("env_vars") && !n.ConfirmSecrets && len(ownRunConfig(sb, source).EnvVars) > 0:
 		return s, warren.Invalidf("confirm_allow_snapshot_secret_values", "every sandbox made from the snapshot would get this one's env_vars; set confirm_allow_snapshot_secret_values to allow that")
-	case n.carries("proxy_config") && !n.ConfirmSecrets && len(record.Opaque.Data) > 0:
+	case n.carries("proxy_config") && !n.ConfirmSecrets && len(sb.Opaque.Data) > 0:
 		return s, warren.Invalidf("confirm_allow_snapshot_secret_values", "your sandboxes made from the snapshot would use this one's opaque values; set confirm_allow_snapshot_secret_values to allow that")
 	case n.FSCapacityBytes != nil:
 		shape, err := c.checkShape(c.defaultShape(s))
@@ -182,10 +182,10 @@ func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n 
 	if n.carries("lifecycle") {
 		s.Lifecycle = catalog.Lifecycle{Carried: true, IdleTTLSeconds: sb.IdleTTLSeconds, DeleteAfterStopSeconds: sb.DeleteAfterStopSeconds, PreserveMemoryOnStop: sb.PreserveMemoryOnStop}
 	}
-	if s.Sensitive = c.gate.Marked(record); n.carries("proxy_config") {
-		s.ProxyConfig, s.Opaque = sb.ProxyConfig, record.Opaque
+	if s.Sensitive = c.gate.Marked(sb); n.carries("proxy_config") {
+		s.ProxyConfig, s.Opaque = sb.ProxyConfig, sb.Opaque
 	}
-	if c.gate.UsesApprovals(record) {
+	if c.gate.UsesApprovals(sb) {
 		s.ProxyConfig = new(*cmp.Or(s.ProxyConfig, limitsOf(sb.ProxyConfig), &warren.ProxyConfig{}))
 		s.ProxyConfig.Approvals = true
 	}
@@ -196,7 +196,7 @@ func (c *Control) describeCapture(s catalog.Snapshot, record catalog.Sandbox, n 
 }
 
 // ownRunConfig returns what a sandbox has laid over its snapshot's settings.
-func ownRunConfig(sb warren.Sandbox, source catalog.Snapshot) warren.RunConfig {
+func ownRunConfig(sb sandbox.Record, source catalog.Snapshot) warren.RunConfig {
 	own, under := warren.RunConfig{}.With(sb.RunConfig), source.RunConfig
 	maps.DeleteFunc(own.EnvVars, func(name, value string) bool {
 		inherited, ok := under.EnvVars[name]

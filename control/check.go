@@ -15,6 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const (
@@ -108,7 +109,7 @@ func set[T any](to *T, from *T) {
 func isFalse(b *bool) bool { return b != nil && !*b }
 
 // apply lays the settings over a sandbox, and checks the result.
-func (c *Control) apply(s Settings, sb *warren.Sandbox) (err error) {
+func (c *Control) apply(s Settings, sb *sandbox.Spec) (err error) {
 	before := sb.Shape
 	set(&sb.Name, s.Name)
 	set(&sb.VCPUs, s.VCPUs)
@@ -149,7 +150,7 @@ func (c *Control) apply(s Settings, sb *warren.Sandbox) (err error) {
 	)
 }
 
-func applyClusterSettings(s Settings, sb *warren.Sandbox) error {
+func applyClusterSettings(s Settings, sb *sandbox.Spec) error {
 	const field = "failover_checkpoint_seconds"
 	set(&sb.Throwaway, s.Throwaway)
 	set(&sb.NodeLabels, s.NodeLabels)

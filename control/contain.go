@@ -5,18 +5,19 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// containableSandbox is [Control.OwnSandbox] that also allows an admin, and tells the owner so in an event of that type.
-func (c *Control) containableSandbox(caller Caller, ref, event string) (warren.Sandbox, error) {
+// containableSandbox is [Control.ownSandbox] that also allows an admin, and tells the owner so in an event of that type.
+func (c *Control) containableSandbox(caller Caller, ref, event string) (sandbox.Record, error) {
 	if !caller.admin() {
-		return c.OwnSandbox(caller, ref)
+		return c.ownSandbox(caller, ref)
 	}
-	sb, err := c.Sandbox(caller, ref)
+	sb, err := c.findSandbox(caller, ref)
 	if err == nil && sb.CreatedBy != caller.User {
 		c.record(caller, warren.Event{Type: event, User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name})
 	}
@@ -46,7 +47,7 @@ func onlyCutsNetwork(s Settings, now *warren.ProxyConfig) bool {
 }
 
 // containNetwork is the one update that an admin may make to another user's sandbox. It keeps the rules, which the admin can't see.
-func (c *Control) containNetwork(ctx context.Context, caller Caller, sb warren.Sandbox, s Settings) error {
+func (c *Control) containNetwork(ctx context.Context, caller Caller, sb sandbox.Record, s Settings) error {
 	if !onlyCutsNetwork(s, nil) {
 		return warren.Errorf(warren.ErrForbidden,
 			`sandbox %s is private to %s; an admin can stop, pause or delete it, revoke its URLs, and set its deny_list to ["*"]`, sb.ID, sb.CreatedBy)
@@ -57,11 +58,7 @@ func (c *Control) containNetwork(ctx context.Context, caller Caller, sb warren.S
 	if err := c.commitOrders(ctx, sb.ID); err != nil {
 		return err
 	}
-	_, err := c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		sb.UpdatedBy = caller.User
-		sb.CutNetwork()
-		return nil
-	})
+	_, err := c.catalog.ApplyToSandbox(ctx, sb.ID, sandbox.CutNetwork{By: caller.User})
 	return err
 }
 
@@ -70,7 +67,7 @@ func (c *Control) lacksQuorum(ctx context.Context) bool {
 }
 
 // giveOrder is how a node without a quorum stops one of its sandboxes, or cuts its network.
-func (c *Control) giveOrder(caller Caller, sb warren.Sandbox, order sandbox.Order) error {
+func (c *Control) giveOrder(caller Caller, sb sandbox.Record, order sandbox.Order) error {
 	if err := c.node.GiveOrder(sb.ID, order); err != nil {
 		return err
 	}
@@ -93,9 +90,10 @@ func (c *Control) commitOrders(ctx context.Context, id string) error {
 }
 
 // withOrders shows a sandbox as it is on this node, where that is ahead of the catalog.
-func (c *Control) withOrders(sb catalog.Sandbox) catalog.Sandbox {
+func (c *Control) withOrders(sb sandbox.Record) sandbox.Record {
 	if sb.Node == c.catalog.Node() && c.catalog.Clustered() {
-		sandbox.ApplyOrders(&sb, c.node.Orders(sb.ID))
+		// Orders are never refused.
+		sb, _ = sandbox.Apply(sb, c.node.Orders(sb.ID), time.Now().UTC())
 	}
 	return sb
 }

@@ -26,7 +26,8 @@ import (
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Node is where sandboxes run and snapshots are built.
@@ -36,21 +37,21 @@ type Node interface {
 	DiskRoom(bytes int64) error
 	Storage() (warren.Storage, error)
 	Replicated() (sent, received int64)
-	Usage(warren.Sandbox) (_ warren.SandboxUsage, running bool)
+	Usage(sandbox.Record) (_ warren.SandboxUsage, running bool)
 
-	Create(context.Context, catalog.Sandbox) (catalog.Sandbox, error)
-	Fork(ctx context.Context, parent warren.Sandbox, count int, child func(parent catalog.Sandbox) catalog.Sandbox) ([]catalog.Sandbox, error)
+	Create(context.Context, sandbox.Record) (sandbox.Record, error)
+	Fork(ctx context.Context, parent sandbox.Record, count int, child func(parent sandbox.Record) sandbox.Record) ([]sandbox.Record, error)
 	Move(ctx context.Context, id, to string) error
 	Start(ctx context.Context, id string, dropMemory bool) error
 	Stop(ctx context.Context, id string, dropMemory bool) error
 	Pause(ctx context.Context, id string) error
-	Restore(ctx context.Context, id string, edit func(*catalog.Sandbox) error) error
+	Restore(ctx context.Context, id string, plan reconcile.RestorePlan) error
 	Delete(ctx context.Context, id string) error
 	GiveOrder(id string, order sandbox.Order) error
-	Orders(id string) []sandbox.Order
+	Orders(id string) sandbox.Orders
 	CommitOrders(ctx context.Context, id string) error
-	Wait(ctx context.Context, id string) (catalog.Sandbox, error)
-	Stopped(ctx context.Context, id string, epoch uint64) (catalog.Sandbox, error)
+	Wait(ctx context.Context, id string) (sandbox.Record, error)
+	Stopped(ctx context.Context, id string, epoch uint64) (sandbox.Record, error)
 	Use(ctx context.Context, id string) (agent *client.Client, release func(), err error)
 	Console(id string, offset int64) (data []byte, next int64, err error)
 
@@ -61,7 +62,7 @@ type Node interface {
 	Outdated(catalog.Snapshot) bool
 	Prepare(context.Context, catalog.Snapshot, warren.Shape) error
 	PrepareFor(ctx context.Context, user string, snapshot catalog.Snapshot, shape warren.Shape) error
-	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, catalog.Sandbox, error)
+	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, sandbox.Record, error)
 	Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error
 	Collect()
 
@@ -149,7 +150,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	c.unwatch = []func(){c.catalog.Watch(c.changed), c.cluster.WatchLease(c.reviewVisits), c.endings.watch(c.catalog)}
-	c.cluster.Handle(callCreate, peer.Handler(c.createHere))
+	c.cluster.Handle(callCreate, peer.Handler(c.createForPeer))
 	c.cluster.Handle(callEvents, peer.Handler(c.eventsHere))
 	c.cluster.Handle(callStorage, peer.Handler(func(context.Context, struct{}) (warren.Storage, error) { return c.node.Storage() }))
 	c.cluster.Handle(callUsage, peer.Handler(c.usageHere))
@@ -171,7 +172,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 
 // changed follows what is done through other nodes.
 func (c *Control) changed(change catalog.Change) {
-	if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok && after.ID != "" && before.Node != after.Node {
+	if before, after, ok := catalog.Sides[sandbox.Record](change); ok && after.ID != "" && before.Node != after.Node {
 		c.reviewVisitsTo(after.ID)
 	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && after.ID == "" && before.Builder == c.catalog.Node() {
 		go c.cancelBuild(before.ID)
@@ -220,7 +221,7 @@ func (c *Control) Replicated() (sent, received int64) { return c.node.Replicated
 func (c *Control) Census() map[warren.SandboxStatus]int {
 	counts := map[warren.SandboxStatus]int{}
 	for _, sb := range c.catalog.SandboxesOn(c.catalog.Node()) {
-		counts[sb.Status]++
+		counts[sandbox.Status(sb, sandbox.OwnerAnswers)]++
 	}
 	return counts
 }

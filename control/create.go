@@ -15,6 +15,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const defaultCreateWait = 5 * time.Minute
@@ -68,17 +69,17 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 	if retry.Key != "" {
 		return c.rejoin(ctx, sb, n, retry, limit)
 	} else if n.NoWait {
-		return sb.Sandbox, nil
+		return c.view(sb), nil
 	}
 
 	waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
 		"the sandbox wasn't ready within the timeout of %s, and was removed; the first of each snapshot and shape has to boot, so allow it longer, or set wait_for_ready to false", limit))
 	defer cancel()
 	ready, err := c.wait(waiting, sb.ID)
-	if err == nil && ready.Status == warren.SandboxReady {
-		return ready.Sandbox, nil
+	if err == nil && ready.Ready() {
+		return c.view(ready), nil
 	} else if err == nil {
-		err = warren.Errorf(warren.ErrBootFailed, "the sandbox stopped before it was ready, and was removed: %s", cmp.Or(ready.StatusMessage, "it was asked to"))
+		err = warren.Errorf(warren.ErrBootFailed, "the sandbox stopped before it was ready, and was removed: %s", cmp.Or(ready.Message, "it was asked to"))
 	}
 	// The caller has no handle on it, so nobody else would remove it.
 	if undoErr := c.remove(context.WithoutCancel(ctx), sb.ID); undoErr != nil && !errors.Is(undoErr, warren.ErrNotFound) {
@@ -88,7 +89,7 @@ func (c *Control) CreateSandbox(ctx context.Context, caller Caller, n NewSandbox
 	return warren.Sandbox{}, err
 }
 
-func (c *Control) commitNew(ctx context.Context, caller Caller, n NewSandbox, retry catalog.Idempotency) (catalog.Sandbox, error) {
+func (c *Control) commitNew(ctx context.Context, caller Caller, n NewSandbox, retry sandbox.Idempotency) (sandbox.Record, error) {
 	sb, err := c.describe(caller, n)
 	sb.Idempotency = retry
 	if err := cmp.Or(err, c.catalog.Allows(sb, 1)); err != nil {
@@ -122,45 +123,47 @@ func checkRestoreMemory(snapshot catalog.Snapshot, restore *bool) error {
 }
 
 // describe checks a request, and returns the record for it.
-func (c *Control) describe(caller Caller, n NewSandbox) (catalog.Sandbox, error) {
+func (c *Control) describe(caller Caller, n NewSandbox) (sandbox.Record, error) {
 	snapshot, err := c.usableSnapshot(caller, n.Snapshot)
 	if err != nil {
-		return catalog.Sandbox{}, err
+		return sandbox.Record{}, err
 	}
-	now := time.Now().UTC()
-	sb := warren.Sandbox{
-		ID: uuid.NewString(), Name: "sandbox-" + strings.ToLower(rand.Text()[:10]), Status: warren.SandboxProvisioning,
-		SnapshotID: snapshot.ID, InterpreterID: n.interpreterID, Node: c.catalog.Node(), Architecture: runtime.GOARCH,
-		Shape: c.defaultShape(snapshot), CPUMillicores: cmp.Or(snapshot.CPUMillicores, 1000*c.cfg.Default.VCPUs),
-		Persistent: !n.Ephemeral,
-		RunConfig:  snapshot.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User,
+	spec := sandbox.Spec{
+		Name:          "sandbox-" + strings.ToLower(rand.Text()[:10]),
+		SnapshotID:    snapshot.ID,
+		ColdBoot:      isFalse(n.RestoreMemory),
+		Shape:         c.defaultShape(snapshot),
+		CPUMillicores: cmp.Or(snapshot.CPUMillicores, 1000*c.cfg.Default.VCPUs),
+		Persistent:    !n.Ephemeral,
+		RunConfig:     snapshot.RunConfig,
 	}
+	sb := sandbox.New(uuid.NewString(), spec, c.catalog.Node(), caller.User, time.Now().UTC())
+	sb.InterpreterID = n.interpreterID
+	sb.Architecture = runtime.GOARCH
 	c.setDefaultLifecycle(&sb, snapshot)
 	if snapshot.CreatedBy == systemUser && n.FSCapacityBytes != nil {
 		// The default snapshot's size is the operator's default, and no floor.
 		sb.FSCapacityBytes = 0
 	}
 	if sb.Labels, err = layLabels(snapshot.Labels, n.Labels); err != nil {
-		return catalog.Sandbox{}, err
+		return sandbox.Record{}, err
 	}
-	err = cmp.Or(checkArchitecture(n.Architecture), checkRestoreMemory(snapshot, n.RestoreMemory), c.apply(n.Settings, &sb))
+	err = cmp.Or(checkArchitecture(n.Architecture), checkRestoreMemory(snapshot, n.RestoreMemory), c.apply(n.Settings, &sb.Spec))
 	if err == nil {
 		sb.Shape, err = c.checkShape(sb.Shape)
 	}
-	cold := isFalse(n.RestoreMemory)
-	if saved := snapshot.MemoryShape(); err == nil && !cold && saved != (warren.Shape{}) && saved != sb.Shape {
+	if saved := snapshot.MemoryShape(); err == nil && !sb.ColdBoot && saved != (warren.Shape{}) && saved != sb.Shape {
 		err = warren.Invalidf("restore_memory", "the memory of snapshot %q resumes only with %d vCPUs, %s of memory and %s of disk; leave the size out, or set restore_memory to false to boot from its disk",
 			snapshot.Name, saved.VCPUs, bytesize.Size(saved.MemBytes), bytesize.Size(saved.FSCapacityBytes))
 	}
-	record := catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: cold}
-	if inheritProxyConfig(&record, snapshot); err == nil {
-		err = c.setProxyConfig(caller, &record, n.ProxyConfig)
+	if inheritProxyConfig(&sb, snapshot); err == nil {
+		err = c.setProxyConfig(caller, &sb, n.ProxyConfig)
 	}
-	return record, cmp.Or(err, checkGuard(caller, snapshot, record.ProxyConfig), c.gate.CheckRuleOfTwo(record))
+	return sb, cmp.Or(err, checkGuard(caller, snapshot, sb.ProxyConfig), c.gate.CheckRuleOfTwo(sb))
 }
 
 // setDefaultLifecycle gives a new sandbox the timers that its snapshot carries, or else the node's.
-func (c *Control) setDefaultLifecycle(sb *warren.Sandbox, snapshot catalog.Snapshot) {
+func (c *Control) setDefaultLifecycle(sb *sandbox.Record, snapshot catalog.Snapshot) {
 	sb.IdleTTLSeconds = int(c.cfg.DefaultIdleTTL / time.Second)
 	sb.DeleteAfterStopSeconds = int(c.cfg.DefaultDeleteAfter / time.Second)
 	carried := snapshot.Lifecycle

@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // endings remembers what last ended each sandbox's processes. A record says that only until
@@ -22,8 +22,8 @@ func (e *endings) watch(cat *catalog.Catalog) (stop func()) {
 	e.bySandbox = map[string]*atomic.Pointer[client.Ending]{}
 	stop = cat.Watch(e.changed)
 	for _, sb := range cat.Sandboxes() {
-		if !hasProcesses(sb) && sb.StoppedAt != nil {
-			e.of(sb.ID).CompareAndSwap(nil, &client.Ending{At: *sb.StoppedAt, What: "stopped", Why: sb.StatusMessage})
+		if !sb.HasProcesses() && sb.StoppedAt != nil {
+			e.of(sb.ID).CompareAndSwap(nil, &client.Ending{At: *sb.StoppedAt, What: "stopped", Why: sb.Message})
 		}
 	}
 	return stop
@@ -40,7 +40,7 @@ func (e *endings) of(id string) *atomic.Pointer[client.Ending] {
 }
 
 func (e *endings) changed(change catalog.Change) {
-	before, after, ok := catalog.Sides[catalog.Sandbox](change)
+	before, after, ok := catalog.Sides[sandbox.Record](change)
 	if !ok || before.ID == "" {
 		return
 	}
@@ -55,21 +55,16 @@ func (e *endings) changed(change catalog.Change) {
 }
 
 // endingBetween returns nothing for a change that the sandbox's processes outlive, such as a pause or a move.
-func endingBetween(before, after catalog.Sandbox) (what, why string) {
+func endingBetween(before, after sandbox.Record) (what, why string) {
 	switch {
-	case after.ID == "" || after.Status == warren.SandboxDeleting:
+	case after.ID == "" || after.Deleting():
 		return "was deleted", ""
 	case !after.LastFailover.At.Equal(before.LastFailover.At):
 		return "went back to its last checkpoint", "node " + before.Node + " was lost"
-	case after.Restoring && !before.Restoring:
+	case after.Contents.Replaced && !before.Contents.Replaced:
 		return "was restored from a snapshot", ""
-	case hasProcesses(before) && !hasProcesses(after):
-		return "stopped", after.StatusMessage
+	case before.HasProcesses() && !after.HasProcesses():
+		return "stopped", after.Message
 	}
 	return "", ""
-}
-
-// hasProcesses reports whether the sandbox's processes are running or saved.
-func hasProcesses(sb catalog.Sandbox) bool {
-	return sb.Status == warren.SandboxReady || sb.Pausing || sb.Paused
 }

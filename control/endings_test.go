@@ -4,35 +4,34 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 func TestOnlyWhatEndsProcessesIsAnEnding(t *testing.T) {
-	record := func(status warren.SandboxStatus, edit func(*catalog.Sandbox)) (sb catalog.Sandbox) {
-		sb.ID, sb.Status = "id", status
+	record := func(state sandbox.State, edit func(*sandbox.Record)) (sb sandbox.Record) {
+		sb.ID, sb.State = "id", state
 		if edit != nil {
 			edit(&sb)
 		}
 		return sb
 	}
-	ready, stopped := record(warren.SandboxReady, nil), record(warren.SandboxStopped, nil)
-	pausing := record(warren.SandboxStopped, func(sb *catalog.Sandbox) { sb.Pausing = true })
-	paused := record(warren.SandboxStopped, func(sb *catalog.Sandbox) { sb.Paused = true })
-	resuming := record(warren.SandboxProvisioning, func(sb *catalog.Sandbox) { sb.Paused = true })
-	failedOver := record(warren.SandboxStopped, func(sb *catalog.Sandbox) { sb.Paused, sb.LastFailover.At = true, time.Now() })
+	ready, stopped := record(sandbox.StateRunning, nil), record(sandbox.StateStopped, nil)
+	pausing := record(sandbox.StatePausing, nil)
+	paused := record(sandbox.StatePaused, func(sb *sandbox.Record) { sb.Contents.Memory = "digest" })
+	resuming := record(sandbox.StateStarting, func(sb *sandbox.Record) { sb.Contents.Memory = "digest" })
+	failedOver := record(sandbox.StatePaused, func(sb *sandbox.Record) { sb.Contents.Memory, sb.LastFailover.At = "digest", time.Now() })
 	for name, c := range map[string]struct {
-		steps []catalog.Sandbox
+		steps []sandbox.Record
 		want  string
 	}{
-		"a pause and a resume":      {[]catalog.Sandbox{ready, pausing, paused, resuming, ready}, ""},
-		"a pause that fails":        {[]catalog.Sandbox{ready, pausing, ready}, ""},
-		"a stop and a start":        {[]catalog.Sandbox{ready, stopped, record(warren.SandboxProvisioning, nil), ready}, "stopped"},
-		"a start that drops memory": {[]catalog.Sandbox{paused, record(warren.SandboxProvisioning, nil), ready}, "stopped"},
-		"a crash in mid-pause":      {[]catalog.Sandbox{ready, pausing, stopped}, "stopped"},
-		"a failover":                {[]catalog.Sandbox{ready, failedOver}, "went back to its last checkpoint"},
-		"a delete":                  {[]catalog.Sandbox{ready, record(warren.SandboxDeleting, nil)}, "was deleted"},
+		"a pause and a resume":      {[]sandbox.Record{ready, pausing, paused, resuming, ready}, ""},
+		"a pause that fails":        {[]sandbox.Record{ready, pausing, ready}, ""},
+		"a stop and a start":        {[]sandbox.Record{ready, stopped, record(sandbox.StateStarting, nil), ready}, "stopped"},
+		"a start that drops memory": {[]sandbox.Record{paused, record(sandbox.StateStarting, nil), ready}, "stopped"},
+		"a crash in mid-pause":      {[]sandbox.Record{ready, pausing, stopped}, "stopped"},
+		"a failover":                {[]sandbox.Record{ready, failedOver}, "went back to its last checkpoint"},
+		"a delete":                  {[]sandbox.Record{ready, record(sandbox.StateDeleting, nil)}, "was deleted"},
 	} {
 		var all string
 		for i, after := range c.steps[1:] {

@@ -59,6 +59,7 @@ func (c *Control) Events(ctx context.Context, caller Caller, allUsers bool, q au
 		q.User = ""
 	}
 	if !c.catalog.Clustered() {
+		c.catalog.FlushJournal()
 		events, next := c.gate.Events.Read(ctx, cursor.For(c.catalog.Node(), q))
 		return events, audit.Cursor{Base: next}, nil
 	}
@@ -88,6 +89,7 @@ func (c *Control) eventsHere(ctx context.Context, r eventsRequest) (p audit.Page
 	if !r.Wait {
 		cancel()
 	}
+	c.catalog.FlushJournal()
 	c.gate.Events.Mark()
 	p.Events, p.Next = c.gate.Events.Read(ctx, r.Query)
 	return p, nil

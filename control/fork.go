@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const maxForks = 256
@@ -20,14 +20,14 @@ func (c *Control) ForkSandbox(ctx context.Context, caller Caller, ref string, co
 
 // forkFor has the clones count as an interpreter's, if one is named.
 func (c *Control) forkFor(ctx context.Context, caller Caller, ref string, count int, interpreterID string) (children []warren.Sandbox, err error) {
-	parent, err := c.OwnSandbox(caller, ref)
+	parent, err := c.ownSandbox(caller, ref)
 	if err != nil {
 		return nil, err
 	}
 	if count < 1 || count > maxForks {
 		return nil, warren.Invalidf("count", "count must be from 1 to %d", maxForks)
 	}
-	child := func(parent catalog.Sandbox) catalog.Sandbox {
+	child := func(parent sandbox.Record) sandbox.Record {
 		sb := childOf(parent)
 		sb.InterpreterID = interpreterID
 		return sb
@@ -41,22 +41,23 @@ func (c *Control) forkFor(ctx context.Context, caller Caller, ref string, count 
 		return nil, err
 	}
 	for _, sb := range records {
-		children = append(children, sb.Sandbox)
+		children = append(children, c.view(sb))
 	}
 	return children, nil
 }
 
-func childOf(parent catalog.Sandbox) catalog.Sandbox {
-	sb, now := parent.Sandbox, time.Now().UTC()
+func childOf(parent sandbox.Record) sandbox.Record {
+	spec := parent.Spec
 	// A fork of a fork replaces its parent's suffix, so that names don't grow.
-	stem := sb.Name
-	if before, _, found := strings.Cut(stem, "-fork-"); found && sb.ForkedFrom != "" {
+	stem := parent.Name
+	if before, _, found := strings.Cut(stem, "-fork-"); found && parent.ForkedFrom != "" {
 		stem = before
 	}
 	// The suffix must fit in a hostname.
-	sb.Name = stem[:min(len(stem), 49)] + "-fork-" + strings.ToLower(rand.Text()[:8])
-	sb.SharedWith, sb.LastFailover = nil, warren.Failover{}
-	sb.ForkedFrom, sb.CreatedAt, sb.UpdatedAt, sb.UpdatedBy = parent.ID, now, now, sb.CreatedBy
-	sb.Status, sb.StatusMessage, sb.StoppedAt, sb.Paused, sb.Replicas = warren.SandboxProvisioning, "", nil, false, 0
-	return catalog.Sandbox{Sandbox: sb, Epoch: 1, ColdBoot: parent.ColdBoot, Opaque: parent.Opaque, Held: parent.Held}
+	spec.Name = stem[:min(len(stem), 49)] + "-fork-" + strings.ToLower(rand.Text()[:8])
+	child := sandbox.New("", spec, parent.Node, parent.CreatedBy, time.Now().UTC())
+	child.ForkedFrom = parent.ID
+	child.Architecture = parent.Architecture
+	child.AllocatedShape = parent.AllocatedShape
+	return child
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/proxy/ingress"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const (
@@ -63,9 +63,9 @@ func (c *Control) issue(ctx context.Context, caller Caller, ref string, said cla
 	if err != nil {
 		return "", err
 	}
-	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		if !mayUse(caller.User, sb.Sandbox) {
-			return errPrivate(sb.Sandbox)
+	_, err = c.catalog.ChangeAccess(ctx, sb.ID, func(sb *sandbox.Record) error {
+		if !mayUse(caller.User, *sb) {
+			return errPrivate(*sb)
 		}
 		link, err := c.linkFor(sb, caller, said.Port)
 		if err != nil {
@@ -84,7 +84,7 @@ func (c *Control) issue(ctx context.Context, caller Caller, ref string, said cla
 }
 
 // linkFor finds the link of the caller's key to a port, or adds it to the record.
-func (c *Control) linkFor(sb *catalog.Sandbox, caller Caller, port int) (*catalog.Link, error) {
+func (c *Control) linkFor(sb *sandbox.Record, caller Caller, port int) (*sandbox.Link, error) {
 	if err := c.CheckKey(caller); err != nil {
 		return nil, err
 	}
@@ -92,20 +92,20 @@ func (c *Control) linkFor(sb *catalog.Sandbox, caller Caller, port int) (*catalo
 	if c.catalog.Version() < keyedLinksVersion {
 		keyID = ""
 	}
-	i := slices.IndexFunc(sb.Links, func(l catalog.Link) bool { return l.Port == port && l.CreatedBy == caller.User && l.KeyID == keyID })
+	i := slices.IndexFunc(sb.Links, func(l sandbox.Link) bool { return l.Port == port && l.CreatedBy == caller.User && l.KeyID == keyID })
 	if i >= 0 {
 		return &sb.Links[i], nil
 	}
 	sb.Links = slices.DeleteFunc(sb.Links, c.linkRevoked)
 	// An expired link stays until its place is needed, since it still allows the streams that are open.
 	if len(sb.Links) >= maxLinks {
-		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool { return l.Port != 0 && !l.Serving() })
+		sb.Links = slices.DeleteFunc(sb.Links, func(l sandbox.Link) bool { return l.Port != 0 && !l.Serving(time.Now()) })
 	}
 	if len(sb.Links) >= maxLinks {
 		return nil, warren.Errorf(warren.ErrConflict,
 			"sandbox %q already has URLs for %d ports, counting each key's apart; revoke some", sb.Name, maxLinks)
 	}
-	link := catalog.Link{ID: rand.Text()[:16], Port: port, CreatedBy: caller.User, CreatedAt: time.Now().UTC(), KeyID: keyID}
+	link := sandbox.Link{ID: rand.Text()[:16], Port: port, CreatedBy: caller.User, CreatedAt: time.Now().UTC(), KeyID: keyID}
 	sb.Links = append(sb.Links, link)
 	return &sb.Links[len(sb.Links)-1], nil
 }
@@ -118,7 +118,7 @@ func (c *Control) Services(caller Caller, ref string) (list []warren.Service, er
 	}
 	record, err := c.catalog.Sandbox(sb.ID)
 	for _, l := range record.Links {
-		if !l.Serving() || c.linkRevoked(l) {
+		if !l.Serving(time.Now()) || c.linkRevoked(l) {
 			continue
 		}
 		// All of a user's keys share one entry.
@@ -135,12 +135,12 @@ func (c *Control) Services(caller Caller, ref string) (list []warren.Service, er
 // RevokeURLs ends every token for a port. With port 0 it ends all of the sandbox's,
 // its download links too. Only its creator and admins can end other users'.
 func (c *Control) RevokeURLs(ctx context.Context, caller Caller, ref string, port int) error {
-	sb, err := c.Sandbox(caller, ref)
+	sb, err := c.findSandbox(caller, ref)
 	if err != nil {
 		return err
 	}
 	everyones := caller.User == sb.CreatedBy || caller.admin()
-	err = c.deleteLinks(ctx, sb.ID, func(l catalog.Link) bool {
+	err = c.deleteLinks(ctx, sb.ID, func(l sandbox.Link) bool {
 		return (port == 0 || l.Port == port) && (everyones || l.CreatedBy == caller.User)
 	})
 	if err != nil {
@@ -157,8 +157,8 @@ func (c *Control) RevokeURLs(ctx context.Context, caller Caller, ref string, por
 	return nil
 }
 
-func (c *Control) deleteLinks(ctx context.Context, id string, doomed func(catalog.Link) bool) error {
-	_, err := c.catalog.UpdateSandbox(ctx, id, func(sb *catalog.Sandbox) error {
+func (c *Control) deleteLinks(ctx context.Context, id string, doomed func(sandbox.Link) bool) error {
+	_, err := c.catalog.ChangeAccess(ctx, id, func(sb *sandbox.Record) error {
 		sb.Links = slices.DeleteFunc(sb.Links, doomed)
 		return nil
 	})
@@ -182,7 +182,7 @@ func (c *Control) CheckServiceToken(token string, site ingress.Site) (ingress.Pa
 
 // machineOf is empty for a sandbox that needs a dial, which alone wakes it or finds that it is cut off.
 func (c *Control) machineOf(id string) string {
-	if sb := c.catalog.PeekSandbox(id); sb.Status == warren.SandboxReady && sb.FailoverCheckpointSeconds == 0 {
+	if sb := c.catalog.PeekSandbox(id); sb.Ready() && !sb.HasFailover() {
 		return strconv.FormatUint(sb.Epoch, 10)
 	}
 	return ""

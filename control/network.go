@@ -11,13 +11,14 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // maxProxyConfigBytes bounds what every change to a sandbox writes again.
 const maxProxyConfigBytes = 256 << 10
 
 // setProxyConfig checks a config, and replaces a sandbox's with it. Nil changes nothing.
-func (c *Control) setProxyConfig(caller Caller, sb *catalog.Sandbox, config *warren.ProxyConfig) error {
+func (c *Control) setProxyConfig(caller Caller, sb *sandbox.Record, config *warren.ProxyConfig) error {
 	if config == nil {
 		return nil
 	}
@@ -66,7 +67,7 @@ func (c *Control) checkBindings(caller Caller, slot credential.Slot) error {
 
 // inheritProxyConfig gives a new sandbox what its snapshot carries. Another user gets the
 // limits and no credentials, so that a snapshot can neither lend its owner's nor ask for theirs.
-func inheritProxyConfig(sb *catalog.Sandbox, snapshot catalog.Snapshot) {
+func inheritProxyConfig(sb *sandbox.Record, snapshot catalog.Snapshot) {
 	if sb.ProxyConfig = limitsOf(snapshot.ProxyConfig); snapshot.CreatedBy == sb.CreatedBy {
 		sb.ProxyConfig, sb.Opaque = snapshot.ProxyConfig, snapshot.Opaque
 	}
@@ -90,7 +91,7 @@ func checkGuard(caller Caller, snapshot catalog.Snapshot, config *warren.ProxyCo
 }
 
 // runConfigOf returns what a sandbox's commands start from. under is its snapshot's.
-func runConfigOf(sb warren.Sandbox, under catalog.Snapshot) warren.RunConfig {
+func runConfigOf(sb sandbox.Record, under catalog.Snapshot) warren.RunConfig {
 	if sb.ProxyConfig == nil {
 		return sb.RunConfig
 	}

@@ -5,13 +5,13 @@ import (
 	"context"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // RestoreSandbox replaces a sandbox's disk and memory with a snapshot's, and returns
 // it ready. A restore that fails leaves the sandbox as it was.
 func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapshotRef string, restoreMemory *bool) (warren.Sandbox, error) {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.ownSandbox(caller, ref)
 	if err != nil {
 		return warren.Sandbox{}, err
 	}
@@ -20,13 +20,14 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		return warren.Sandbox{}, err
 	}
 	cold := isFalse(restoreMemory)
-	move := func(sb *catalog.Sandbox) error {
+	move := func(sb *sandbox.Record) error {
 		old, err := c.catalog.Snapshot(sb.SnapshotID)
 		if err != nil {
 			return err
 		}
-		sb.RunConfig = snapshot.RunConfig.With(ownRunConfig(sb.Sandbox, old))
-		sb.SnapshotID, sb.ColdBoot, sb.UpdatedBy = snapshot.ID, cold, caller.User
+		sb.RunConfig = snapshot.RunConfig.With(ownRunConfig(*sb, old))
+		sb.SnapshotID = snapshot.ID
+		sb.ColdBoot = cold
 		if shape := snapshot.MemoryShape(); shape != (warren.Shape{}) && !cold {
 			if sb.VCPUs != shape.VCPUs {
 				sb.CPUMillicores = snapshot.CPUMillicores
@@ -45,7 +46,7 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		return cmp.Or(err, checkRunConfig(sb.RunConfig))
 	}
 
-	trial := catalog.Sandbox{Sandbox: sb}
+	trial := sb
 	if err := move(&trial); err != nil {
 		return warren.Sandbox{}, err
 	}
@@ -56,15 +57,18 @@ func (c *Control) RestoreSandbox(ctx context.Context, caller Caller, ref, snapsh
 		err = c.node.Check(ctx, snapshot, !cold)
 	}
 	if err == nil {
-		err = c.node.Restore(ctx, sb.ID, move)
+		err = c.node.Restore(ctx, sb.ID, func(sb sandbox.Record) (sandbox.Restore, error) {
+			err := move(&sb)
+			return sandbox.Restore{Spec: sb.Spec, By: caller.User}, err
+		})
 	}
 	if err != nil {
 		return warren.Sandbox{}, err
 	}
 	restored, err := c.wait(ctx, sb.ID)
-	if restored.Status == warren.SandboxFailed {
+	if restored.Phase == sandbox.Failed {
 		// This class tells clients not to take it for a refusal.
 		err = warren.Errorf(warren.ErrBootFailed, "sandbox %q was rolled back, and then failed to start: %v; its next start is from the snapshot", restored.Name, err)
 	}
-	return restored.Sandbox, err
+	return c.view(restored), err
 }

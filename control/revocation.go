@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // keyedLinksVersion is the first version of the catalog in which a link names its key.
@@ -30,7 +31,7 @@ func (c *Control) keyRevoked(id string) bool {
 }
 
 // linkRevoked reports whether the key that made a link's tokens is gone.
-func (c *Control) linkRevoked(l catalog.Link) bool {
+func (c *Control) linkRevoked(l sandbox.Link) bool {
 	if l.KeyID != "" {
 		return c.keyRevoked(l.KeyID)
 	}

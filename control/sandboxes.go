@@ -3,7 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
-	"slices"
+	"errors"
 	"strings"
 	"time"
 
@@ -11,45 +11,57 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/guest/client"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // settleWait is how long a stop or a delete waits for the machine to be gone
 // before it leaves that to the background. The Python SDK gives up after 10 s.
 const settleWait = 7 * time.Second
 
-// Sandbox finds a sandbox by its id, or by the name that the caller gave it.
+// Sandbox returns the sandbox that [Control.findSandbox] finds.
+func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
+	sb, err := c.findSandbox(caller, ref)
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	return c.seenBy(caller, sb), nil
+}
+
+// findSandbox finds a sandbox by its id, or by the name that the caller gave it.
 // An admin, or a user that it is shared with, finds it only by id, so that nobody
 // can make a name lead to a sandbox of theirs. To others, it is as if it didn't exist.
-func (c *Control) Sandbox(caller Caller, ref string) (warren.Sandbox, error) {
+func (c *Control) findSandbox(caller Caller, ref string) (sandbox.Record, error) {
 	sb, err := c.catalog.SandboxNamed(caller.User, ref)
 	if IsID(ref) {
 		sb, err = c.catalog.Sandbox(strings.ToLower(ref))
 	}
-	if err != nil || !mayUse(caller.User, sb.Sandbox) && !caller.admin() {
-		return warren.Sandbox{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)
+	if err != nil || !mayUse(caller.User, sb) && !caller.admin() {
+		return sandbox.Record{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)
 	}
-	return seenBy(caller, c.withOrders(sb)), nil
+	return c.withOrders(sb), nil
 }
 
-// seenBy keeps a sandbox's variables and rules, which often hold secrets, from all but its creator.
-func seenBy(caller Caller, sb catalog.Sandbox) warren.Sandbox {
-	if sb.CreatedBy != caller.User {
-		sb.RunConfig.EnvVars, sb.ProxyConfig = nil, nil
-	}
-	return sb.Sandbox
-}
-
-// OwnSandbox is [Control.Sandbox] for what only the creator may do.
-func (c *Control) OwnSandbox(caller Caller, ref string) (warren.Sandbox, error) {
-	sb, err := c.Sandbox(caller, ref)
+// ownSandbox is [Control.findSandbox] for what only the creator may do.
+func (c *Control) ownSandbox(caller Caller, ref string) (sandbox.Record, error) {
+	sb, err := c.findSandbox(caller, ref)
 	switch {
 	case err != nil || sb.CreatedBy == caller.User:
 		return sb, err
 	case mayUse(caller.User, sb):
-		return warren.Sandbox{}, warren.Errorf(warren.ErrForbidden, "sandbox %s is shared with you, and only its creator, %s, can do this", sb.ID, sb.CreatedBy)
+		return sandbox.Record{}, warren.Errorf(warren.ErrForbidden,
+			"sandbox %s is shared with you, and only its creator, %s, can do this", sb.ID, sb.CreatedBy)
 	}
-	return warren.Sandbox{}, errPrivate(sb)
+	return sandbox.Record{}, errPrivate(sb)
+}
+
+// OwnSandbox is [Control.Sandbox] for what only the creator may do.
+func (c *Control) OwnSandbox(caller Caller, ref string) (warren.Sandbox, error) {
+	sb, err := c.ownSandbox(caller, ref)
+	if err != nil {
+		return warren.Sandbox{}, err
+	}
+	return c.view(sb), nil
 }
 
 func checkAllUsers(caller Caller, allUsers bool) error {
@@ -66,7 +78,7 @@ func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox
 	}
 	for _, sb := range c.catalog.Sandboxes() {
 		if allUsers || sb.CreatedBy == caller.User {
-			list = append(list, seenBy(caller, c.withOrders(sb)))
+			list = append(list, c.seenBy(caller, c.withOrders(sb)))
 		}
 	}
 	return list, nil
@@ -74,9 +86,9 @@ func (c *Control) Sandboxes(caller Caller, allUsers bool) (list []warren.Sandbox
 
 // UpdateSandbox changes a sandbox's settings. A new shape waits for its next boot.
 func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, s Settings) (warren.Sandbox, error) {
-	find := c.OwnSandbox
+	find := c.ownSandbox
 	if caller.admin() {
-		find = c.Sandbox
+		find = c.findSandbox
 	}
 	sb, err := find(caller, ref)
 	switch {
@@ -96,7 +108,7 @@ func (c *Control) UpdateSandbox(ctx context.Context, caller Caller, ref string, 
 	return c.Sandbox(caller, sb.ID)
 }
 
-func (c *Control) updateOwnSandbox(ctx context.Context, caller Caller, sb warren.Sandbox, s Settings) (warren.Sandbox, error) {
+func (c *Control) updateOwnSandbox(ctx context.Context, caller Caller, sb sandbox.Record, s Settings) (warren.Sandbox, error) {
 	if err := c.commitOrders(ctx, sb.ID); err != nil {
 		return warren.Sandbox{}, err
 	}
@@ -104,42 +116,35 @@ func (c *Control) updateOwnSandbox(ctx context.Context, caller Caller, sb warren
 	if err := c.catalog.Room(); err != nil && s.ProxyConfig == nil {
 		return warren.Sandbox{}, err
 	}
-	updated, err := c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		sb.UpdatedBy = caller.User
-		before := sb.Shape
-		err := c.apply(s, &sb.Sandbox)
-		if hold(sb, before); sb.FailoverCheckpointSeconds == 0 {
-			sb.Copies = slices.DeleteFunc(sb.Copies, func(c catalog.Copy) bool { return !c.Whole })
-		}
-		if owner := c.cluster.Node(sb.Node); err == nil && s.NodeLabels != nil && !placement.HasLabels(owner.Node, sb.NodeLabels) {
-			err = warren.Invalidf("node_labels", "node %s, which owns the sandbox, doesn't have those labels; first move it to one that does", sb.Node)
-		}
-		if err != nil || s.ProxyConfig == nil {
-			return err
-		}
-		if caller.NoApprove && c.gate.UsesApprovals(*sb) {
-			return warren.Errorf(warren.ErrForbidden, "sandbox %q uses approvals, so only a key that can approve may change its proxy_config", sb.Name)
-		}
-		return cmp.Or(c.setProxyConfig(caller, sb, s.ProxyConfig), c.gate.CheckRuleOfTwo(*sb))
+	updated, err := c.catalog.ChangeSandbox(ctx, sb.ID, func(sb sandbox.Record) (sandbox.Event, error) {
+		err := c.edit(caller, &sb, s)
+		return sandbox.Update{Spec: sb.Spec, By: caller.User}, err
 	})
 	if err != nil {
 		return warren.Sandbox{}, err
 	}
-	return updated.Sandbox, nil
+	return c.view(updated), nil
 }
 
-// hold notes the size that a sandbox's memory has, if that is no longer the one that it asks for.
-func hold(sb *catalog.Sandbox, before warren.Shape) {
-	if sb.VCPUs == before.VCPUs && sb.MemBytes == before.MemBytes {
-		return
+// edit lays the settings of an update over a sandbox's, and checks the result.
+func (c *Control) edit(caller Caller, sb *sandbox.Record, s Settings) error {
+	if err := c.apply(s, &sb.Spec); err != nil {
+		return err
 	}
-	if sb.Held == (warren.Shape{}) {
-		sb.Held = warren.Shape{VCPUs: before.VCPUs, MemBytes: before.MemBytes}
+	if owner := c.cluster.Node(sb.Node); s.NodeLabels != nil && !placement.HasLabels(owner.Node, sb.NodeLabels) {
+		return warren.Invalidf("node_labels",
+			"node %s, which owns the sandbox, doesn't have those labels; first move it to one that does", sb.Node)
 	}
-	// One that is about to boot may do so at either size.
-	if sb.Status == warren.SandboxProvisioning && sb.Saved == "" {
-		sb.Held = warren.Shape{VCPUs: max(sb.Held.VCPUs, sb.VCPUs), MemBytes: max(sb.Held.MemBytes, sb.MemBytes)}
+	if s.ProxyConfig == nil {
+		return nil
 	}
+	if caller.NoApprove && c.gate.UsesApprovals(*sb) {
+		return warren.Errorf(warren.ErrForbidden, "sandbox %q uses approvals, so only a key that can approve may change its proxy_config", sb.Name)
+	}
+	if err := c.setProxyConfig(caller, sb, s.ProxyConfig); err != nil {
+		return err
+	}
+	return c.gate.CheckRuleOfTwo(*sb)
 }
 
 // StartSandbox returns a sandbox that is ready or on its way there. With
@@ -147,7 +152,7 @@ func hold(sb *catalog.Sandbox, before warren.Shape) {
 func (c *Control) StartSandbox(ctx context.Context, caller Caller, ref string, dropMemory bool) (warren.Sandbox, error) {
 	find := c.usableSandbox
 	if dropMemory {
-		find = c.OwnSandbox
+		find = c.ownSandbox
 	}
 	sb, err := find(caller, ref)
 	if err == nil {
@@ -171,14 +176,14 @@ func (c *Control) StopSandbox(ctx context.Context, caller Caller, ref string, dr
 		if before.PreserveMemoryOnStop && !dropMemory {
 			order = sandbox.OrderHalt
 		}
-		return c.giveOrder(caller, before.Sandbox, order)
+		return c.giveOrder(caller, before, order)
 	}
 	if err := c.node.Stop(ctx, before.ID, dropMemory); err != nil {
 		return err
 	}
 	brief, cancel := context.WithTimeout(ctx, settleWait)
 	defer cancel()
-	if now, err := c.node.Stopped(brief, before.ID, before.Epoch); now.Status == warren.SandboxReady && now.StatusMessage != "" {
+	if now, err := c.node.Stopped(brief, before.ID, before.Epoch); now.Ready() && !errors.Is(err, reconcile.ErrWoken) && brief.Err() == nil {
 		return err
 	}
 	return nil
@@ -197,17 +202,18 @@ func (c *Control) PauseSandbox(ctx context.Context, caller Caller, ref string) e
 		return err
 	}
 	now, err := c.node.Stopped(ctx, before.ID, before.Epoch)
-	if err == nil && now.Epoch == before.Epoch && !now.Paused {
-		err = warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and not paused: %s", now.Name, now.Status, cmp.Or(now.StatusMessage, "another request shut it down"))
+	if err == nil && now.Epoch == before.Epoch && !now.Paused() {
+		status := sandbox.Status(now, sandbox.OwnerAnswers)
+		err = warren.Errorf(warren.ErrConflict, "sandbox %q is %s, and not paused: %s", now.Name, status, cmp.Or(now.Message, "another request shut it down"))
 	}
 	return err
 }
 
-// stoppableSandbox is [Control.containableSandbox] that returns the record.
-func (c *Control) stoppableSandbox(caller Caller, ref, event string) (catalog.Sandbox, error) {
+// stoppableSandbox is [Control.containableSandbox] without the orders that are yet to be committed.
+func (c *Control) stoppableSandbox(caller Caller, ref, event string) (sandbox.Record, error) {
 	sb, err := c.containableSandbox(caller, ref, event)
 	if err != nil {
-		return catalog.Sandbox{}, err
+		return sandbox.Record{}, err
 	}
 	return c.catalog.Sandbox(sb.ID)
 }
@@ -226,7 +232,7 @@ func (c *Control) DeleteSandboxes(ctx context.Context, caller Caller, refs []str
 	errs := make([]error, len(refs))
 	var ids []string
 	for i, ref := range refs {
-		var sb warren.Sandbox
+		var sb sandbox.Record
 		if sb, errs[i] = c.containableSandbox(caller, ref, "sandbox.delete_requested"); errs[i] == nil {
 			errs[i], ids = c.delete(ctx, sb.ID), append(ids, sb.ID)
 		}
@@ -276,7 +282,7 @@ func (c *Control) UseSandbox(ctx context.Context, caller Caller, ref string) (_ 
 	if err != nil {
 		return nil, warren.RunConfig{}, nil, err
 	}
-	return agent.WithEndings(c.endings.of(sb.ID).Load), runConfigOf(record.Sandbox, snapshot), release, nil
+	return agent.WithEndings(c.endings.of(sb.ID).Load), runConfigOf(record, snapshot), release, nil
 }
 
 // Console returns what a sandbox's console has shown from offset on, and the next offset.

@@ -10,6 +10,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/script"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const callScripted = "scripted/1"
@@ -44,7 +45,7 @@ func (c scripted) Ways(i catalog.Interpreter) (ways []gate.Way) {
 	}
 	for _, ref := range script.SnapshotsOf(grant) {
 		snapshot, _ := c.findSnapshot(callerOf(i), ref)
-		would := catalog.Sandbox{Sandbox: warren.Sandbox{SnapshotID: snapshot.ID, CreatedBy: i.CreatedBy}}
+		would := sandbox.Record{Spec: sandbox.Spec{SnapshotID: snapshot.ID}, CreatedBy: i.CreatedBy}
 		inheritProxyConfig(&would, snapshot)
 		would.ProxyConfig = cmp.Or(limitsOf(i.ProxyConfig), would.ProxyConfig)
 		ways = append(ways, gate.Way{Sandbox: would, Gated: grant.NeedsApproval})
@@ -112,7 +113,7 @@ func (c scripted) onOwner(ctx context.Context, req scriptedRequest) (reply scrip
 		} else if err != nil {
 			return reply, err
 		}
-		return reply, c.catalog.Reach(ctx, reply.Index)
+		return reply, c.catalog.WaitForIndex(ctx, reply.Index)
 	}
 }
 

@@ -6,25 +6,25 @@ import (
 	"strings"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const maxSharedWith = 64
 
 // mayUse says who can get inside a sandbox. An admin can't, as such.
-func mayUse(user string, sb warren.Sandbox) bool {
+func mayUse(user string, sb sandbox.Record) bool {
 	return sb.CreatedBy == user || slices.Contains(sb.SharedWith, user)
 }
 
-func errPrivate(sb warren.Sandbox) error {
+func errPrivate(sb sandbox.Record) error {
 	return warren.Errorf(warren.ErrForbidden, "sandbox %s is private to %s; an admin can see it, stop or pause it, cut its network, revoke its URLs and delete it", sb.ID, sb.CreatedBy)
 }
 
 // usableSandbox is [Control.Sandbox] for what its creator, and those it is shared with, may do.
-func (c *Control) usableSandbox(caller Caller, ref string) (warren.Sandbox, error) {
-	sb, err := c.Sandbox(caller, ref)
+func (c *Control) usableSandbox(caller Caller, ref string) (sandbox.Record, error) {
+	sb, err := c.findSandbox(caller, ref)
 	if err == nil && !mayUse(caller.User, sb) {
-		return warren.Sandbox{}, errPrivate(sb)
+		return sandbox.Record{}, errPrivate(sb)
 	}
 	return sb, err
 }
@@ -32,7 +32,7 @@ func (c *Control) usableSandbox(caller Caller, ref string) (warren.Sandbox, erro
 // CheckShare returns an error once the caller can no longer get inside a sandbox. It is for a request that lasts.
 func (c *Control) CheckShare(caller Caller, id string) error {
 	sb := c.catalog.PeekSandbox(strings.ToLower(id))
-	if sb.ID != "" && !mayUse(caller.User, sb.Sandbox) {
+	if sb.ID != "" && !mayUse(caller.User, sb) {
 		return warren.Errorf(warren.ErrForbidden, "the sandbox is no longer shared with you")
 	}
 	return nil
@@ -42,7 +42,7 @@ func (c *Control) CheckShare(caller Caller, id string) error {
 func (c *Control) SharedSandboxes(caller Caller) (list []warren.Sandbox) {
 	for _, sb := range c.catalog.Sandboxes() {
 		if slices.Contains(sb.SharedWith, caller.User) {
-			list = append(list, seenBy(caller, sb))
+			list = append(list, c.seenBy(caller, sb))
 		}
 	}
 	return list
@@ -50,15 +50,15 @@ func (c *Control) SharedSandboxes(caller Caller) (list []warren.Sandbox) {
 
 // ShareSandbox lets another user inside a sandbox.
 func (c *Control) ShareSandbox(ctx context.Context, caller Caller, ref, user string) error {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.ownSandbox(caller, ref)
 	if err != nil {
 		return err
 	}
 	if user == caller.User || !c.hasKey(user) {
 		return warren.Invalidf("user", "there is no other user %.140q; an admin makes one with `warren key create`", user)
 	}
-	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		if !mayUse(user, sb.Sandbox) {
+	_, err = c.catalog.ChangeAccess(ctx, sb.ID, func(sb *sandbox.Record) error {
+		if !mayUse(user, *sb) {
 			sb.SharedWith, sb.UpdatedBy = append(sb.SharedWith, user), caller.User
 		}
 		if len(sb.SharedWith) > maxSharedWith {
@@ -71,18 +71,18 @@ func (c *Control) ShareSandbox(ctx context.Context, caller Caller, ref, user str
 
 // UnshareSandbox takes a user's access back, and ends the URLs that they made.
 func (c *Control) UnshareSandbox(ctx context.Context, caller Caller, ref, user string) error {
-	sb, err := c.OwnSandbox(caller, ref)
+	sb, err := c.ownSandbox(caller, ref)
 	if err != nil {
 		return err
 	}
-	_, err = c.catalog.UpdateSandbox(ctx, sb.ID, func(sb *catalog.Sandbox) error {
+	_, err = c.catalog.ChangeAccess(ctx, sb.ID, func(sb *sandbox.Record) error {
 		i := slices.Index(sb.SharedWith, user)
 		if i < 0 {
 			// A misspelt name must not look like access that was taken back.
 			return warren.Errorf(warren.ErrNotFound, "sandbox %q is not shared with %.140q", sb.Name, user)
 		}
 		sb.SharedWith, sb.UpdatedBy = slices.Delete(sb.SharedWith, i, i+1), caller.User
-		sb.Links = slices.DeleteFunc(sb.Links, func(l catalog.Link) bool { return l.CreatedBy == user })
+		sb.Links = slices.DeleteFunc(sb.Links, func(l sandbox.Link) bool { return l.CreatedBy == user })
 		return nil
 	})
 	return err

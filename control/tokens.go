@@ -11,8 +11,8 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/vault"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const (
@@ -93,7 +93,7 @@ var errTokenRevoked = warren.Errorf(warren.ErrUnauthenticated, "the token or the
 // checkLink returns an error once a token has been revoked. It ignores expiry, which ends no request that is open.
 func (c *Control) checkLink(said claims) error {
 	links := c.catalog.PeekSandbox(said.Subject).Links
-	i := slices.IndexFunc(links, func(l catalog.Link) bool { return l.ID == said.Link })
+	i := slices.IndexFunc(links, func(l sandbox.Link) bool { return l.ID == said.Link })
 	if i < 0 || c.linkRevoked(links[i]) {
 		return errTokenRevoked
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren/control/internal/seal"
 	"github.com/warren-sandbox/warren/control/vault"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const tokenV1 = "eyJhbGciOiJIUzI1NiIsImtpZCI6ImsiLCJ0eXAiOiJKV1QifQ.eyJzdWIiOiJiIiwiYXVkIjpbImRvd25sb2FkIl0sImV4cCI6NDAwMDAwMDAwMCwibGluayI6ImwiLCJwb3J0Ijo4MCwia2VlcF9ob3N0Ijp0cnVlLCJwYXRoIjoiL2EiLCJ0eXBlIjoidGV4dC9jc3YiLCJpbmxpbmUiOnRydWV9.OxF3YMtvHeQbFdblhcGljfqBq0VrVQyLra6X4gswTgI"
@@ -29,7 +30,7 @@ func issuer(t testing.TB) *Control {
 		cat.CreateSystemKey(ctx, catalog.SystemKey{ID: "k", Purpose: "tokens", Secret: sealer.Seal([]byte("secret"), "tokens k")}),
 		cat.CreateSnapshot(ctx, catalog.Snapshot{Snapshot: warren.Snapshot{ID: "s"}}),
 		cat.CreateKey(ctx, catalog.Key{Key: warren.Key{ID: "maker", User: "u"}}),
-		cat.CreateSandbox(ctx, catalog.Sandbox{Sandbox: warren.Sandbox{ID: "b", SnapshotID: "s"}, Links: []catalog.Link{{ID: "l", CreatedBy: "u"}}}),
+		cat.CreateSandbox(ctx, sandbox.Record{ID: "b", Spec: sandbox.Spec{SnapshotID: "s"}, Access: sandbox.Access{Links: []sandbox.Link{{ID: "l", CreatedBy: "u"}}}}),
 	))
 	return &Control{catalog: cat, gate: &gate.Gate{Vault: vault.New(cat, sealer)}}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const (
@@ -22,8 +23,8 @@ type usageRequest struct {
 	AllUsers bool   `json:"all_users"`
 }
 
-func (r usageRequest) covers(sb warren.Sandbox) bool {
-	return sb.Status == warren.SandboxReady && (r.AllUsers || mayUse(r.User, sb))
+func (r usageRequest) covers(sb sandbox.Record) bool {
+	return sb.Ready() && (r.AllUsers || mayUse(r.User, sb))
 }
 
 // Usage measures the running sandboxes that the caller can use, or everyone's. It asks only the nodes that have any.
@@ -33,7 +34,7 @@ func (c *Control) Usage(ctx context.Context, caller Caller, allUsers bool) (warr
 	}
 	request, nodes := usageRequest{caller.User, allUsers}, map[string]bool{}
 	for _, sb := range c.catalog.Sandboxes() {
-		if request.covers(sb.Sandbox) {
+		if request.covers(sb) {
 			nodes[sb.Node] = true
 		}
 	}
@@ -74,10 +75,10 @@ func (c *Control) usageOn(ctx context.Context, node string, r usageRequest) ([]w
 
 func (c *Control) usageHere(_ context.Context, r usageRequest) (items []warren.SandboxUsage, _ error) {
 	for _, sb := range c.catalog.SandboxesOn(c.catalog.Node()) {
-		if !r.covers(sb.Sandbox) {
+		if !r.covers(sb) {
 			continue
 		}
-		if usage, running := c.node.Usage(sb.Sandbox); running {
+		if usage, running := c.node.Usage(sb); running {
 			items = append(items, usage)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
 )
 
 // visits has, by sandbox, what ends each request that is inside it.
@@ -52,9 +52,9 @@ func (c *Control) reviewVisitsTo(id string) {
 	if err != nil || c.gate.Holds(sb) {
 		return
 	}
-	why := sandbox.ErrCutOff
+	why := reconcile.ErrCutOff
 	if sb.Node != c.catalog.Node() {
-		why = sandbox.ErrMoved
+		why = reconcile.ErrMoved
 	}
 	c.visits.mu.Lock()
 	defer c.visits.mu.Unlock()

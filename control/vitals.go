@@ -7,6 +7,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/approval"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Vitals say how a node is doing. They name nothing of any user's, so they need no key.
@@ -35,7 +36,7 @@ func (c *Control) Vitals() Vitals {
 		return v
 	}
 	for _, sb := range c.catalog.SandboxesOn(self) {
-		if sb.Resting() && !c.Report(sb.Sandbox).Replicated {
+		if sb.Resting() && !c.view(sb).Replicated {
 			v.SandboxesBehind++
 		}
 	}
@@ -60,16 +61,16 @@ func (c *Control) Vitals() Vitals {
 // WatchStarts calls one of two quick functions for each start that ends on this node, until stop.
 func (c *Control) WatchStarts(ready func(took time.Duration), failed func()) (stop func()) {
 	return c.catalog.Watch(func(change catalog.Change) {
-		before, after, _ := catalog.Sides[catalog.Sandbox](change)
+		before, after, _ := catalog.Sides[sandbox.Record](change)
 		switch {
 		case after.Node != c.catalog.Node() || change.By == "":
-		case before.ID == "" && after.Status == warren.SandboxReady:
+		case before.ID == "" && after.Ready():
 			// A fork or a warm clone runs before it has a record.
 			ready(max(time.Since(after.CreatedAt), 0))
-		case before.Status != warren.SandboxProvisioning:
-		case after.Status == warren.SandboxReady:
+		case !before.Provisioning():
+		case after.Ready():
 			ready(max(time.Since(before.UpdatedAt), 0))
-		case after.Status == warren.SandboxFailed:
+		case after.Phase == sandbox.Failed:
 			failed()
 		}
 	})

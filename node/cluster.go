@@ -1,20 +1,19 @@
 package node
 
 import (
+	"context"
 	"slices"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
-	"github.com/warren-sandbox/warren/cluster/peer"
 )
 
-// takePart has the node follow what other nodes do, and answer them, until stop.
-func (n *Node) takePart() (stop func()) {
+// subscribe has the node follow what other nodes do, until stop.
+func (n *Node) subscribe() (stop func()) {
 	c := n.cfg.Cluster
-	c.Handle(callReceive, peer.Handler(n.receive))
-	c.Watch(func() { signal(n.stirred) })
-	unlease := c.WatchLease(func() { signal(n.stirred) })
+	c.Watch(func() { signal(n.clusterChanged) })
+	unlease := c.WatchLease(func() { signal(n.clusterChanged) })
 	unwatch := n.cfg.Catalog.Watch(func(change catalog.Change) {
 		before, after, ok := catalog.Sides[catalog.Snapshot](change)
 		if ok && change.By != n.cfg.Catalog.Node() && (after.ID == "" || after.Blueprint != before.Blueprint || !slices.Equal(after.Tags, before.Tags)) {
@@ -26,6 +25,22 @@ func (n *Node) takePart() (stop func()) {
 		unwatch()
 	}
 }
+
+// followCluster has the sandboxes and the migrator look again at each change of the cluster or the lease, until ctx ends.
+func (n *Node) followCluster(ctx context.Context) {
+	for {
+		n.Review()
+		n.migrator.Wake()
+		select {
+		case <-n.clusterChanged:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Move is [migrate.Migrator.Move].
+func (n *Node) Move(ctx context.Context, id, to string) error { return n.migrator.Move(ctx, id, to) }
 
 // Facts are the node's, less those of the operator's that it doesn't know.
 func (n *Node) Facts() catalog.Facts {

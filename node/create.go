@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
@@ -11,18 +12,22 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/placement"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Create commits a new sandbox. One that a warm pool has a clone for is ready at
 // once, and takes that clone's id.
-func (n *Node) Create(ctx context.Context, sb catalog.Sandbox) (catalog.Sandbox, error) {
-	if err := n.welcomes(sb.Shape); err != nil {
+func (n *Node) Create(ctx context.Context, sb sandbox.Record) (sandbox.Record, error) {
+	if err := n.admits(sb.Shape); err != nil {
 		return sb, err
 	}
-	if spare := n.takeWarm(ctx, sb); spare != nil {
-		records, err := n.Enter(ctx, spare)
-		return records[0], err
+	if clone := n.takeWarm(ctx, sb); clone != nil {
+		records, err := n.Commit(ctx, clone)
+		if err != nil {
+			return sb, err
+		}
+		return records[0], nil
 	}
 	// With the room held from here, a burst is refused before anything is committed.
 	err := n.ledger.Admit(sb.ID, sb.Shape)
@@ -34,8 +39,8 @@ func (n *Node) Create(ctx context.Context, sb catalog.Sandbox) (catalog.Sandbox,
 	return sb, err
 }
 
-// welcomes says whether the node would take one more sandbox now.
-func (n *Node) welcomes(shape warren.Shape) error {
+// admits says whether the node would take one more sandbox now.
+func (n *Node) admits(shape warren.Shape) error {
 	if self := n.cfg.Catalog.Member(n.cfg.Catalog.Node()); self.Cordoned {
 		return warren.Errorf(warren.ErrNoCapacity, "node %s is cordoned", self.Name)
 	}
@@ -45,24 +50,24 @@ func (n *Node) welcomes(shape warren.Shape) error {
 // Room says whether a machine could start now.
 func (n *Node) Room(shape warren.Shape) error { return n.ledger.Room("", shape) }
 
-func (n *Node) takeWarm(ctx context.Context, sb catalog.Sandbox) *sandbox.Spare {
+func (n *Node) takeWarm(ctx context.Context, sb sandbox.Record) *reconcile.PendingVM {
 	if sb.ColdBoot {
 		return nil
 	}
-	spare := n.pools.Take(sb.SnapshotID)
-	if spare == nil {
+	clone := n.pools.Take(sb.SnapshotID)
+	if clone == nil {
 		return nil
 	}
-	err := n.ledger.Admit(spare.Sandbox.ID, sb.Shape)
+	err := n.ledger.Admit(clone.Sandbox.ID, sb.Shape)
 	if err == nil {
-		err = spare.Become(ctx, sb)
+		err = clone.Assign(ctx, sb)
 	}
 	if err != nil {
 		n.cfg.Log.Warn("take a clone from a warm pool", "snapshot", sb.SnapshotID, "error", err)
-		spare.Discard()
+		clone.Discard()
 		return nil
 	}
-	return spare
+	return clone
 }
 
 // poolShare spreads a blueprint's pool over the nodes that hold its snapshot.
@@ -78,19 +83,19 @@ func (n *Node) poolShare(s catalog.Snapshot) int {
 // Warm counts this node's clones in a snapshot's pool.
 func (n *Node) Warm(snapshotID string) int { return n.pools.Warm(snapshotID) }
 
-func (n *Node) startWarm(ctx context.Context, snapshot catalog.Snapshot) (*sandbox.Spare, error) {
+func (n *Node) startWarm(ctx context.Context, snapshot catalog.Snapshot) (*reconcile.PendingVM, error) {
 	c, err := n.snapshots.Capture(ctx, snapshot, true)
 	if err != nil {
 		return nil, err
 	}
-	sb := warren.Sandbox{ID: uuid.NewString(), Name: "warm", Shape: snapshot.MemoryShape(), Persistent: true}
-	sb.SnapshotID, sb.CreatedBy = snapshot.ID, snapshot.CreatedBy
-	return n.Spare(ctx, catalog.Sandbox{Sandbox: sb, Epoch: 1}, c.Root(), c)
+	spec := sandbox.Spec{Name: "warm", SnapshotID: snapshot.ID, Shape: snapshot.MemoryShape(), Persistent: true}
+	sb := sandbox.New(uuid.NewString(), spec, n.cfg.Catalog.Node(), snapshot.CreatedBy, time.Now().UTC())
+	return n.StartPending(ctx, sb, c.Root(), c)
 }
 
 // Fork makes count clones of a sandbox as it is now, all or none. child describes
 // each, from the parent's record of that moment.
-func (n *Node) Fork(ctx context.Context, parent warren.Sandbox, count int, child func(parent catalog.Sandbox) catalog.Sandbox) (_ []catalog.Sandbox, err error) {
+func (n *Node) Fork(ctx context.Context, parent sandbox.Record, count int, child func(parent sandbox.Record) sandbox.Record) (_ []sandbox.Record, err error) {
 	// A fork that can't fit is refused before the parent is disturbed.
 	ids := make([]string, count)
 	defer func() {
@@ -115,7 +120,7 @@ func (n *Node) Fork(ctx context.Context, parent warren.Sandbox, count int, child
 		return nil, n.ledger.Explain(err)
 	}
 
-	spares := make([]*sandbox.Spare, count)
+	clones := make([]*reconcile.PendingVM, count)
 	starts, starting := errgroup.WithContext(ctx)
 	starts.SetLimit(runtime.NumCPU())
 	for i, id := range ids {
@@ -125,7 +130,7 @@ func (n *Node) Fork(ctx context.Context, parent warren.Sandbox, count int, child
 			}
 			sb := child(record)
 			sb.ID = id
-			spares[i], err = n.Spare(starting, sb, c.Root(), c)
+			clones[i], err = n.StartPending(starting, sb, c.Root(), c)
 			if err != nil {
 				return err
 			}
@@ -133,10 +138,10 @@ func (n *Node) Fork(ctx context.Context, parent warren.Sandbox, count int, child
 		})
 	}
 	if err := starts.Wait(); err != nil {
-		for _, s := range slices.DeleteFunc(spares, func(s *sandbox.Spare) bool { return s == nil }) {
+		for _, s := range slices.DeleteFunc(clones, func(s *reconcile.PendingVM) bool { return s == nil }) {
 			s.Discard()
 		}
 		return nil, err
 	}
-	return n.Enter(ctx, spares...)
+	return n.Commit(ctx, clones...)
 }

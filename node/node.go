@@ -26,9 +26,10 @@ import (
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/machine"
+	"github.com/warren-sandbox/warren/node/migrate"
 	"github.com/warren-sandbox/warren/node/pool"
+	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/node/replica"
-	"github.com/warren-sandbox/warren/node/sandbox"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/tenant"
@@ -74,7 +75,7 @@ type Config struct {
 	// Login returns the registry login that a snapshot names, if any.
 	Login func(catalog.Snapshot) (*images.Credentials, error)
 	// Egress lets guests out, and Trust returns the CAs that they need for that.
-	Egress sandbox.Egress
+	Egress reconcile.Egress
 	Trust  func() wire.Trust
 	Log    *slog.Logger
 	// OpenHost returns what runs the node's machines. Nil means [machine.Open], for real ones.
@@ -85,7 +86,7 @@ type Config struct {
 
 // Node runs this machine's sandboxes.
 type Node struct {
-	*sandbox.Manager
+	*reconcile.Reconciler
 	cfg       Config
 	host      machine.Host
 	ledger    *capacity.Ledger
@@ -97,16 +98,13 @@ type Node struct {
 	builder   *blueprint.Builder
 	pools     *pool.Pools
 	keeper    *replica.Keeper
+	migrator  *migrate.Migrator
 	// ownReleases are those of the machines and saved memory that the node had when it started.
 	ownReleases []string
-	// moving has the ids of the sandboxes that are being moved from here.
-	moving sync.Map
-	// toldStuck is when a drain last said what is in its way.
-	toldStuck time.Time
 
 	defaultRecipe atomic.Pointer[template.Recipe]
-	// grew asks for the cache to be trimmed, stale for a collection, and stirred for a look at the cluster.
-	grew, stale, stirred chan struct{}
+	// grew asks for the cache to be trimmed, stale for a collection, and clusterChanged for a look at the cluster.
+	grew, stale, clusterChanged chan struct{}
 	// closers run in reverse.
 	closers []func()
 }
@@ -115,7 +113,7 @@ func (n *Node) in(dir string) string { return filepath.Join(n.cfg.Dir, dir) }
 
 // Open starts a node, and adopts the machines that it left running before.
 func Open(ctx context.Context, cfg Config) (*Node, error) {
-	n := &Node{cfg: cfg, grew: make(chan struct{}, 1), stale: make(chan struct{}, 1), stirred: make(chan struct{}, 1)}
+	n := &Node{cfg: cfg, grew: make(chan struct{}, 1), stale: make(chan struct{}, 1), clusterChanged: make(chan struct{}, 1)}
 	// A catalog that has ever been used has an admin key. One that hasn't would have everything collected.
 	for _, kept := range []string{sandboxesDir, imagesDir + "/disks"} {
 		if entries, _ := os.ReadDir(n.in(kept)); len(entries) > 0 && len(cfg.Catalog.Keys()) == 0 {
@@ -130,9 +128,18 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 	var tidier sync.WaitGroup
 	tidying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	tidier.Go(func() { n.tidy(tidying) })
-	tidier.Go(func() { n.attend(tidying) })
+	n.migrator = migrate.Start(ctx, migrate.Config{
+		Cluster:   cfg.Cluster,
+		Sandboxes: n.Reconciler,
+		Snapshots: n.snapshots,
+		Replicas:  n.keeper,
+		Capacity:  n.ledger,
+		Admits:    n.admits,
+		Faults:    cfg.Faults,
+	})
+	tidier.Go(func() { n.followCluster(tidying) })
 	n.keeper.Start()
-	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop, n.takePart())
+	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop, n.migrator.Close, n.subscribe())
 	return n, nil
 }
 
@@ -198,17 +205,17 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, n.captures, n.tenants, p.digest, n.cacheGrew); err != nil {
 		return err
 	}
-	n.Manager, err = sandbox.Open(ctx, sandbox.Config{
+	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
 		Dir: n.in(sandboxesDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
-		Copies: n.keeper, Leased: cfg.Cluster.Leased, Current: current, Rewound: rewound,
+		Replicas: n.keeper, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: rewound,
 	})
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, n.Manager.Close)
+	n.closers = append(n.closers, n.Reconciler.Close)
 	n.builder, err = blueprint.Open(blueprint.Config{
-		Dir: n.in(stepsDir), Sandboxes: n.Manager, Snapshots: n.snapshots, Captures: n.captures, Ledger: n.ledger, Grew: n.cacheGrew,
+		Dir: n.in(stepsDir), Sandboxes: n.Reconciler, Snapshots: n.snapshots, Captures: n.captures, Ledger: n.ledger, Grew: n.cacheGrew,
 	})
 	return err
 }

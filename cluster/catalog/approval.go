@@ -74,7 +74,7 @@ func (c *Catalog) CreateApproval(ctx context.Context, a Approval) error {
 	return c.create(ctx, command{PutApproval: &a})
 }
 
-// UpdateApproval is [Catalog.UpdateSandbox] for an approval.
+// UpdateApproval is [Catalog.UpdateSnapshot] for an approval.
 func (c *Catalog) UpdateApproval(ctx context.Context, id string, edit func(*Approval) error) (Approval, error) {
 	return update(ctx, c, c.Approval, id, edit, func(a *Approval) command { return command{PutApproval: a} })
 }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 func open(t *testing.T, dir string) *Catalog {
@@ -23,18 +25,23 @@ func open(t *testing.T, dir string) *Catalog {
 	return c
 }
 
-func sandbox(id, user, name string) Sandbox {
-	return Sandbox{Sandbox: warren.Sandbox{ID: id, CreatedBy: user, Name: name, SnapshotID: "s"}}
+func newStored(id, user, name string) StoredSandbox {
+	return StoredSandbox{ID: id, CreatedBy: user, Name: name, SnapshotID: "s", Status: warren.SandboxStopped}
+}
+
+// editStored commits any edit, even one that the life cycle has no event for.
+func (c *Catalog) editStored(ctx context.Context, id string, edit func(*StoredSandbox) error) (StoredSandbox, error) {
+	return update(ctx, c, c.storedSandbox, id, edit, func(sb *StoredSandbox) command { return command{PutSandbox: sb} })
 }
 
 func TestRecordsSurviveACheckpointAndARestart(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	c := open(t, dir)
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
-	testenv.Must(t, c.CreateSandbox(ctx, sandbox("before", "u", "a")))
+	testenv.Must(t, c.CreateSandbox(ctx, newStored("before", "u", "a").Record()))
 	testenv.Must(t, c.raft.Snapshot().Error())
-	testenv.Must(t, c.CreateSandbox(ctx, sandbox("after", "u", "b")))
-	want := []Sandbox{}
+	testenv.Must(t, c.CreateSandbox(ctx, newStored("after", "u", "b").Record()))
+	want := []sandbox.Record{}
 	for _, name := range []string{"a", "b"} {
 		sb, _ := c.SandboxNamed("u", name)
 		want = append(want, sb)
@@ -56,12 +63,12 @@ func TestRecordsSurviveACheckpointAndARestart(t *testing.T) {
 func TestChangesAtOnceAllCountAndKeepTheRules(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
-	testenv.Must(t, c.CreateSandbox(ctx, sandbox("counter", "other", "contested")))
+	testenv.Must(t, c.CreateSandbox(ctx, newStored("counter", "other", "contested").Record()))
 	var callers sync.WaitGroup
 	for i := range 16 {
 		callers.Go(func() {
-			_ = c.CreateSandbox(ctx, sandbox(fmt.Sprint(i), "u", "contested"))
-			if _, err := c.UpdateSandbox(ctx, "counter", func(sb *Sandbox) error { sb.Epoch++; return nil }); err != nil {
+			_ = c.CreateSandbox(ctx, newStored(fmt.Sprint(i), "u", "contested").Record())
+			if _, err := c.editStored(ctx, "counter", func(sb *StoredSandbox) error { sb.Epoch++; return nil }); err != nil {
 				t.Error(err)
 			}
 		})
@@ -138,22 +145,22 @@ func TestAWatcherHearsOfWhatWasCommittedAndNothingElse(t *testing.T) {
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
 	var heard []string
 	c.Watch(func(change Change) { heard = append(heard, fmt.Sprintf("%T %T", change.Before, change.After)) })
-	testenv.Must(t, c.CreateSandbox(ctx, sandbox("1", "u", "a")))
-	testenv.Fails(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("2", "u", "b"), sandbox("3", "u", "a")}), warren.ErrConflict)
+	testenv.Must(t, c.CreateSandbox(ctx, newStored("1", "u", "a").Record()))
+	testenv.Fails(t, c.CreateSandboxes(ctx, decodeSandboxes([]StoredSandbox{newStored("2", "u", "b"), newStored("3", "u", "a")})), warren.ErrConflict)
 	testenv.Must(t, c.CreateApproval(ctx, Approval{Approval: warren.Approval{ID: "a", SandboxID: "1"}}))
 	_, err := c.UpdateApproval(ctx, "a", func(a *Approval) error { a.Used = true; return nil })
 	testenv.Must(t, errors.Join(err, c.DeleteSandbox(ctx, "1")))
 	testenv.Equal(t, "changes", heard, []string{
-		"<nil> catalog.Sandbox", "<nil> catalog.Approval", "catalog.Approval catalog.Approval", "catalog.Approval <nil>", "catalog.Sandbox <nil>",
+		"<nil> sandbox.Record", "<nil> catalog.Approval", "catalog.Approval catalog.Approval", "catalog.Approval <nil>", "sandbox.Record <nil>",
 	})
 }
 
 func TestSandboxesAreAddedTogetherOrNotAtAll(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
-	testenv.Must(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("1", "u", "a"), sandbox("2", "u", "b")}))
-	testenv.Fails(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("3", "u", "c"), sandbox("4", "u", "a")}), warren.ErrConflict, `"a"`)
-	testenv.Fails(t, c.CreateSandboxes(ctx, []Sandbox{sandbox("3", "u", "c"), sandbox("1", "u", "d")}), warren.ErrConflict, "exists")
+	testenv.Must(t, c.CreateSandboxes(ctx, decodeSandboxes([]StoredSandbox{newStored("1", "u", "a"), newStored("2", "u", "b")})))
+	testenv.Fails(t, c.CreateSandboxes(ctx, decodeSandboxes([]StoredSandbox{newStored("3", "u", "c"), newStored("4", "u", "a")})), warren.ErrConflict, `"a"`)
+	testenv.Fails(t, c.CreateSandboxes(ctx, decodeSandboxes([]StoredSandbox{newStored("3", "u", "c"), newStored("1", "u", "d")})), warren.ErrConflict, "exists")
 	testenv.Equal(t, "sandboxes", len(c.Sandboxes()), 2)
 }
 

@@ -49,7 +49,7 @@ func (c *Catalog) Cluster() Cluster {
 	return c.state.clusters.rows[theCluster].clone()
 }
 
-// UpdateCluster is [Catalog.UpdateSandbox] for the cluster's record.
+// UpdateCluster is [Catalog.UpdateSnapshot] for the cluster's record.
 func (c *Catalog) UpdateCluster(ctx context.Context, edit func(*Cluster) error) (Cluster, error) {
 	read := func(string) (Cluster, error) { return c.Cluster(), nil }
 	return update(ctx, c, read, theCluster, edit, func(cluster *Cluster) command { return command{PutCluster: cluster} })

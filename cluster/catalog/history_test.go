@@ -19,6 +19,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // trial is three voters and a follower, on a network that loses, delays and cuts at a seed's whim.
@@ -164,7 +165,7 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 			r, ids := newTrial(t, seed), []string{"x", "y", "z"}
 			testenv.Must(t, r.catalog("a").CreateSnapshot(t.Context(), Snapshot{Snapshot: warren.Snapshot{ID: "s"}}))
 			for _, id := range ids {
-				testenv.Must(t, r.catalog("a").CreateSandbox(t.Context(), sandbox(id, "u", id)))
+				testenv.Must(t, r.catalog("a").CreateSandbox(t.Context(), newStored(id, "u", id).Record()))
 			}
 			var (
 				mu       sync.Mutex
@@ -175,14 +176,16 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 			began := time.Now()
 			take := func(node string, s step) error {
 				c, op := r.catalog(node), porcupine.Operation{Input: s, Call: int64(time.Since(began))}
-				var sb Sandbox
+				var sb sandbox.Record
 				err := c.Sync(t.Context())
 				if s.mark != "" && (err == nil || r.roll(2) == 0) {
-					sb, err = c.UpdateSandbox(t.Context(), s.id, func(sb *Sandbox) error { sb.StatusMessage += s.mark; return nil })
+					sb, err = c.ChangeSandbox(t.Context(), s.id, func(sb sandbox.Record) (sandbox.Event, error) {
+						return sandbox.Warned{Message: sb.Message + s.mark}, nil
+					})
 				} else if err == nil {
 					sb, err = c.Sandbox(s.id)
 				}
-				op.Output, op.Return = sb.StatusMessage, int64(time.Since(began))
+				op.Output, op.Return = sb.Message, int64(time.Since(began))
 				mu.Lock()
 				defer mu.Unlock()
 				switch {
@@ -247,7 +250,7 @@ func TestAChangeInDoubtSaysSoOnceItsNodeGivesUp(t *testing.T) {
 		r := newTrial(t, 1)
 		r.partition(map[string]bool{"a": true})
 		time.AfterFunc(2*time.Second, r.catalog("a").GiveUp)
-		err = r.catalog("a").PutQuota(Patient(t.Context()), Quota{User: "u"})
+		err = r.catalog("a").PutQuota(WaitForOutcome(t.Context()), Quota{User: "u"})
 		return !errors.Is(err, ErrNoQuorum)
 	})
 	testenv.Fails(t, err, ErrInDoubt)
@@ -256,20 +259,20 @@ func TestAChangeInDoubtSaysSoOnceItsNodeGivesUp(t *testing.T) {
 func TestANodeThatIsSentTheWholeStateHearsOfWhatChanged(t *testing.T) {
 	r, ctx := newTrial(t, 1), t.Context()
 	leader, behind := r.catalog("a"), r.catalog("follower")
-	testenv.Must(t, errors.Join(leader.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s"}}), leader.CreateSandboxes(ctx, []Sandbox{sandbox("1", "u", "same"), sandbox("2", "u", "goes")})))
+	testenv.Must(t, errors.Join(leader.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s"}}), leader.CreateSandboxes(ctx, decodeSandboxes([]StoredSandbox{newStored("1", "u", "same"), newStored("2", "u", "goes")}))))
 	testenv.Eventually(t, "it has caught up", func() bool { return behind.Sync(ctx) == nil })
 	heard := make(chan string, 10)
 	behind.Watch(func(change Change) {
-		before, after, _ := Sides[Sandbox](change)
+		before, after, _ := Sides[sandbox.Record](change)
 		heard <- before.Name + ">" + after.Name
 	})
 	r.partition(map[string]bool{"follower": true})
-	testenv.Must(t, errors.Join(leader.DeleteSandbox(ctx, "2"), leader.CreateSandbox(ctx, sandbox("3", "u", "comes"))))
+	testenv.Must(t, errors.Join(leader.DeleteSandbox(ctx, "2"), leader.CreateSandbox(ctx, newStored("3", "u", "comes").Record())))
 	for i := range keptEntries + 10 {
 		testenv.Must(t, leader.PutQuota(ctx, Quota{User: fmt.Sprint(i)}))
 	}
 	testenv.Must(t, leader.raft.Snapshot().Error())
 	r.partition(nil)
 	testenv.Eventually(t, "it has caught up", func() bool { return behind.Sync(ctx) == nil })
-	testenv.Equal(t, "checkpoints, and what it heard", []any{behind.state.audience.skips, <-heard, <-heard, len(heard)}, []any{1, "goes>", ">comes", 0})
+	testenv.Equal(t, "checkpoints, and what it heard", []any{behind.state.watchers.skips, <-heard, <-heard, len(heard)}, []any{1, "goes>", ">comes", 0})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Interpreter is an interpreter's record. Its state is in a file, which the record vouches for.
@@ -40,8 +41,9 @@ type StateRef struct {
 }
 
 // Principal is the interpreter as a sandbox, for all that goes by a proxy config.
-func (i Interpreter) Principal() Sandbox {
-	return Sandbox{Sandbox: warren.Sandbox{ID: i.ID, Name: i.Name, CreatedBy: i.CreatedBy, ProxyConfig: i.ProxyConfig}, Opaque: i.Opaque}
+func (i Interpreter) Principal() sandbox.Record {
+	spec := sandbox.Spec{Name: i.Name, ProxyConfig: i.ProxyConfig, Opaque: i.Opaque}
+	return sandbox.Record{ID: i.ID, Spec: spec, CreatedBy: i.CreatedBy}
 }
 
 func createdBy(user string) indexKey       { return indexKey{"creator", user, ""} }
@@ -131,10 +133,8 @@ func (c *Catalog) CountInterpreters(user string) int {
 }
 
 // SandboxesMadeBy returns those that an interpreter has made, and that aren't being deleted.
-func (c *Catalog) SandboxesMadeBy(interpreterID string) []Sandbox {
-	c.state.mu.RLock()
-	defer c.state.mu.RUnlock()
-	return c.state.sandboxes.find(madeBy(interpreterID))
+func (c *Catalog) SandboxesMadeBy(interpreterID string) []sandbox.Record {
+	return c.findSandboxes(madeBy(interpreterID))
 }
 
 // CreateInterpreter adds an interpreter. It returns [warren.ErrConflict] if its user has one of that name.
@@ -143,7 +143,7 @@ func (c *Catalog) CreateInterpreter(ctx context.Context, i Interpreter) error {
 	return c.create(ctx, command{PutInterpreter: &i})
 }
 
-// UpdateInterpreter is [Catalog.UpdateSandbox] for an interpreter, and leaves UpdatedAt to edit.
+// UpdateInterpreter is [Catalog.UpdateSnapshot] for an interpreter, and leaves UpdatedAt to edit.
 func (c *Catalog) UpdateInterpreter(ctx context.Context, id string, edit func(*Interpreter) error) (Interpreter, error) {
 	return update(ctx, c, c.Interpreter, id, edit, func(i *Interpreter) command { return command{PutInterpreter: i} })
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 func TestFormatVersion7OpensWhole(t *testing.T) {
@@ -18,9 +19,9 @@ func TestFormatVersion7OpensWhole(t *testing.T) {
 
 func TestAnInterpreterMakesSandboxesWithinItsQuotaAndLeavesThemBehind(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
-	made := func(names ...string) (all []Sandbox) {
+	made := func(names ...string) (all []sandbox.Record) {
 		for _, name := range names {
-			all = append(all, sandbox(name, "u", name))
+			all = append(all, newStored(name, "u", name).Record())
 			all[len(all)-1].InterpreterID = "i"
 		}
 		return all
@@ -38,7 +39,7 @@ func TestAnInterpreterMakesSandboxesWithinItsQuotaAndLeavesThemBehind(t *testing
 	testenv.Must(t, c.CreateApproval(ctx, Approval{Approval: warren.Approval{ID: "p", InterpreterID: "i"}}))
 
 	testenv.Must(t, c.DeleteInterpreter(ctx, "i"))
-	_, err := c.UpdateSandbox(ctx, "a", func(sb *Sandbox) error { sb.Epoch++; return nil })
+	_, err := c.editStored(ctx, "a", func(sb *StoredSandbox) error { sb.Epoch++; return nil })
 	testenv.Must(t, err)
 	testenv.Equal(t, "sandboxes and approvals", []int{len(c.Sandboxes()), len(c.Approvals())}, []int{2, 0})
 }

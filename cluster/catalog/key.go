@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Key is an API key's record. Its Secret is never stored.
@@ -21,7 +22,7 @@ type Key struct {
 var ErrLastAdminKey = warren.Errorf(warren.ErrConflict, "that is the last admin key; create another before you revoke it")
 
 // MayHaveMade reports whether a link names no key, and may have tokens that this one made.
-func (k Key) MayHaveMade(l Link) bool {
+func (k Key) MayHaveMade(l sandbox.Link) bool {
 	return l.KeyID == "" && l.CreatedBy == k.User && !k.NamedInLinks
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/cpuid"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Node is a node's record. One that has never been in a cluster may have none.
@@ -71,12 +72,7 @@ func (f Facts) ReleasesInUse() []string {
 }
 
 // Platform is what saved memory depends on. The zero value stands for a disk alone.
-type Platform struct {
-	// VMM is a hypervisor and its release.
-	VMM string `json:"vmm"`
-	// CPU has the words of [cpuid.Host], with spaces between.
-	CPU string `json:"cpu,omitempty"`
-}
+type Platform = sandbox.Platform
 
 // Lacks names the first thing that saved memory needs and the node doesn't have, or returns "".
 func (f Facts) Lacks(needs Platform) string {
@@ -163,7 +159,7 @@ func (c *Catalog) Load(node string) warren.Usage {
 	return c.state.load[node]
 }
 
-// UpdateNode is [Catalog.UpdateSandbox] for a node. One with no record starts with only its name.
+// UpdateNode is [Catalog.UpdateSnapshot] for a node. One with no record starts with only its name.
 func (c *Catalog) UpdateNode(ctx context.Context, name string, edit func(*Node) error) (Node, error) {
 	read := func(name string) (Node, error) {
 		n := c.Member(name)

@@ -99,16 +99,16 @@ func priorityOfDelete[T record[T]](t *table[T], ids ...string) priority {
 	return routine
 }
 
-func priorityOfSandbox(old, now Sandbox) priority {
+func priorityOfSandbox(old, now StoredSandbox) priority {
 	oldAccess, oldRules := splitProxyConfig(old.ProxyConfig)
 	access, rules := splitProxyConfig(now.ProxyConfig)
-	settings := func(sb Sandbox, rules warren.ProxyConfig) int {
+	settings := func(sb StoredSandbox, rules warren.ProxyConfig) int {
 		return sizeOf(sb.Name, sb.Labels, sb.NodeLabels, sb.RunConfig, sb.SharedWith, sb.Opaque.Data, rules)
 	}
 	grows := settings(now, rules) > settings(old, oldRules) || len(now.Links) > len(old.Links) ||
 		sizeOf(access) > max(sizeOf(oldAccess), smallBytes)
 	deleted := now.Status == warren.SandboxDeleting && old.Status != warren.SandboxDeleting
-	stopped := now.Resting() && !now.Pausing && (!old.Resting() || old.Pausing)
+	stopped := now.atRest() && !old.atRest()
 	revoked := len(now.Links) < len(old.Links) || len(now.SharedWith) < len(old.SharedWith)
 	cutOff := allowsNothing(access) && !allowsNothing(oldAccess)
 	switch {
@@ -119,6 +119,8 @@ func priorityOfSandbox(old, now Sandbox) priority {
 	}
 	return routine
 }
+
+func (s StoredSandbox) atRest() bool { return s.state().Resting() && !s.Pausing }
 
 func priorityOfSnapshot(old, now Snapshot) priority {
 	settings := func(s Snapshot) int {

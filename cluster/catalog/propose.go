@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // doubtWait is how long a change whose leader has gone waits to learn what became of it.
@@ -32,9 +33,11 @@ type (
 	termKey    struct{}
 )
 
-// Patient has changes under the context wait for their outcome until [Catalog.GiveUp].
+// WaitForOutcome has changes under the context wait for their outcome until [Catalog.GiveUp].
 // It is for work that undoes something when a change fails.
-func Patient(ctx context.Context) context.Context { return context.WithValue(ctx, patientKey{}, true) }
+func WaitForOutcome(ctx context.Context) context.Context {
+	return context.WithValue(ctx, patientKey{}, true)
+}
 
 // GiveUp has patient changes wait only a moment more, for a node that is stopping.
 func (c *Catalog) GiveUp() { c.giveUp() }
@@ -68,16 +71,19 @@ func (c *Catalog) propose(ctx context.Context, cmd command) error {
 		if err != nil {
 			return err
 		}
-		if err := c.try(r, Request{Kind: askCommit, Proposal: cmd.Proposal, Command: data}, ctx.Value(patientKey{}) != nil); !errors.Is(err, errOtherTerm) {
+		request := Request{Kind: askCommit, Proposal: cmd.Proposal, Command: data}
+		err = c.try(r, request, cmd.event, ctx.Value(patientKey{}) != nil)
+		if !errors.Is(err, errOtherTerm) {
+			c.FlushJournal()
 			return err
 		}
 	}
 }
 
 // try sees one proposal through. It returns errOtherTerm if that will never be applied.
-func (c *Catalog) try(r *reign, request Request, patient bool) error {
-	verdict, missed, forget := c.state.audience.expect(request.Proposal.ID)
-	defer forget()
+func (c *Catalog) try(r *reign, request Request, event sandbox.Event, patient bool) (outcome error) {
+	verdict, missed, done := c.state.watchers.expect(request.Proposal, event)
+	defer func() { done(outcome) }()
 	a, err := c.askLeader(r, request)
 	switch {
 	case a.Full:
@@ -113,7 +119,7 @@ func (c *Catalog) try(r *reign, request Request, patient bool) error {
 		// The same leader may still be there, and takes a proposal only once.
 		time.Sleep(10 * retryEvery)
 	}
-	if err := c.Reach(ctx, a.Index); err != nil {
+	if err := c.WaitForIndex(ctx, a.Index); err != nil {
 		return cmp.Or(c.state.unreadable(), ErrInDoubt)
 	}
 	switch {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // SystemUser owns what Warren makes for itself. [warren.EveryUser] doesn't include it.
@@ -83,7 +84,7 @@ func (s *state) allowKind(user string, kind warren.UsageKind, more warren.Usage)
 func (s *state) countsEverything() bool { return s.commandVersion >= 8 }
 
 // judgeSandbox is the commit's verdict on a sandbox's change from old, which is zero for a new one.
-func (s *state) judgeSandbox(old, sb Sandbox) error {
+func (s *state) judgeSandbox(old, sb StoredSandbox) error {
 	if s.countsEverything() {
 		return s.allowSandbox(old, sb)
 	}
@@ -91,7 +92,7 @@ func (s *state) judgeSandbox(old, sb Sandbox) error {
 	return fits(limits, s.used[sb.CreatedBy], plus(sb.usage(), old.usage(), -1))
 }
 
-func (s *state) allowSandbox(old, sb Sandbox) error {
+func (s *state) allowSandbox(old, sb StoredSandbox) error {
 	more := plus(sb.usage(), old.usage(), -1)
 	// Memory that is already saved, as when a stopped sandbox fails over to a checkpoint, is never refused.
 	if sb.runs() || sb.memoryStorage() < old.memoryStorage() {
@@ -102,7 +103,8 @@ func (s *state) allowSandbox(old, sb Sandbox) error {
 
 // Allows says whether its owner's quota has room now for count new sandboxes like
 // this one. The commit decides, and this only saves the work before it.
-func (c *Catalog) Allows(sb Sandbox, count int) error {
+func (c *Catalog) Allows(record sandbox.Record, count int) error {
+	sb := encodeSandbox(record, FormatVersion)
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
 	each := plus(sb.usage(), storage(sb.memoryStorage()), 1)

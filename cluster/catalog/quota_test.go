@@ -44,11 +44,11 @@ func TestNoOrderOfChangesTakesAUserPastAQuota(t *testing.T) {
 	apply(command{PutSnapshot: &Snapshot{Snapshot: warren.Snapshot{ID: "s"}}})
 	apply(command{PutQuota: &Quota{warren.EveryUser, warren.QuotaLimits{Sandboxes: new(int64(6)), VCPUs: new(int64(7)), MemBytes: new(int64(8)), FSCapacityBytes: new(int64(14))}}})
 	statuses := []warren.SandboxStatus{warren.SandboxProvisioning, warren.SandboxReady, warren.SandboxStopped, warren.SandboxFailed, warren.SandboxDeleting}
-	edited := func() Sandbox {
+	edited := func() StoredSandbox {
 		id := random.IntN(24)
 		sb, ok := s.sandboxes.rows[fmt.Sprint(id)]
 		if !ok {
-			sb = sandbox(fmt.Sprint(id), fmt.Sprint("user", id%2), fmt.Sprint(id))
+			sb = newStored(fmt.Sprint(id), fmt.Sprint("user", id%2), fmt.Sprint(id))
 		}
 		sb.Status, sb.Shape = statuses[random.IntN(len(statuses))], warren.Shape{VCPUs: 1 + random.IntN(3), MemBytes: 1 + random.Int64N(3), FSCapacityBytes: 1 + random.Int64N(3)}
 		return sb
@@ -59,7 +59,7 @@ func TestNoOrderOfChangesTakesAUserPastAQuota(t *testing.T) {
 			apply(command{DeleteSandbox: new(edited().ID)})
 		case 1:
 			if a, b := edited(), edited(); a.Revision+b.Revision == 0 {
-				apply(command{AddSandboxes: []Sandbox{a, b}})
+				apply(command{AddSandboxes: []StoredSandbox{a, b}})
 			}
 		default:
 			apply(command{PutSandbox: new(edited())})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Registry is the record of a registry login.
@@ -18,10 +19,7 @@ type Registry struct {
 }
 
 // Sealed is a secret, encrypted under a key that the catalog doesn't hold.
-type Sealed struct {
-	KeyID string `json:"key_id"`
-	Data  []byte `json:"data"`
-}
+type Sealed = sandbox.Sealed
 
 func (r Registry) id() string       { return r.ID }
 func (r Registry) revision() uint64 { return r.Revision }
@@ -81,7 +79,7 @@ func (c *Catalog) CreateRegistry(ctx context.Context, reg Registry) error {
 	return c.create(ctx, command{PutRegistry: &reg})
 }
 
-// UpdateRegistry is [Catalog.UpdateSandbox] for a registry.
+// UpdateRegistry is [Catalog.UpdateSnapshot] for a registry.
 func (c *Catalog) UpdateRegistry(ctx context.Context, id string, edit func(*Registry) error) (Registry, error) {
 	return update(ctx, c, c.Registry, id, edit, func(reg *Registry) command {
 		reg.UpdatedAt = time.Now().UTC()

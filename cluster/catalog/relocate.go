@@ -37,7 +37,7 @@ func (e *Exported) Bytes() ([]byte, error) { return json.Marshal(e.cp) }
 // Knows reports whether it has a node of that name. One that always stood alone has no record, but owns things.
 func (e *Exported) Knows(node string) bool {
 	return slices.ContainsFunc(e.cp.Nodes, func(n Node) bool { return n.Name == node }) ||
-		slices.ContainsFunc(e.cp.Sandboxes, func(sb Sandbox) bool { return sb.Node == node }) ||
+		slices.ContainsFunc(e.cp.Sandboxes, func(sb StoredSandbox) bool { return sb.Node == node }) ||
 		slices.ContainsFunc(e.cp.Interpreters, func(i Interpreter) bool { return i.Node == node })
 }
 
@@ -102,7 +102,7 @@ func (e *Exported) RenameNode(from, to string) {
 		sb := &e.cp.Sandboxes[i]
 		rename(&sb.Node)
 		rename(&sb.LastFailover.FromNode)
-		for _, held := range sb.Copies {
+		for _, held := range sb.Replicas {
 			renameAll(held.Holders)
 		}
 		if sb.NodeLabels[warren.NodeNameLabel] == from {
@@ -136,7 +136,10 @@ func (e *Exported) ClaimMoved(node string, files Inventory) {
 		if sb.Node == node || superseded || !files.Sandboxes[sb.ID].After(sb.UpdatedAt) {
 			continue
 		}
-		sb.Node, sb.Leaving, sb.Arriving = node, false, false
+		sb.Node = node
+		sb.Migrating = false
+		sb.MigratingTo = ""
+		sb.Remote = false
 		sb.Epoch++
 	}
 }

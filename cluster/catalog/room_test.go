@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/testenv"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 func secretOf(name string, size int) Secret {
@@ -34,19 +35,19 @@ func newCrowd(t *testing.T, kind string) *crowd {
 	testenv.Must(t, c.CreateKey(ctx, Key{Key: warren.Key{ID: "leaked", User: "member"}, Hash: "h"}))
 	testenv.Must(t, c.PutSecret(ctx, secretOf("big", 30<<10)))
 	for i := range crowdSandboxes {
-		sb := sandbox(fmt.Sprint(i), "member", fmt.Sprint(i))
-		sb.Status, sb.Links = warren.SandboxReady, []Link{{ID: "l"}}
+		sb := newStored(fmt.Sprint(i), "member", fmt.Sprint(i))
+		sb.Status, sb.Links = warren.SandboxReady, []sandbox.Link{{ID: "l"}}
 		if i == 0 {
 			sb.RunConfig.EnvVars = map[string]string{"BIG": strings.Repeat("x", 900<<10)}
 		}
-		testenv.Must(t, c.CreateSandbox(ctx, sb))
+		testenv.Must(t, c.CreateSandbox(ctx, sb.Record()))
 	}
 	testenv.FillDisk(t, disk)
 	return c
 }
 
-func (c *crowd) edit(id int, edit func(*Sandbox)) error {
-	_, err := c.UpdateSandbox(c.t.Context(), fmt.Sprint(id), func(sb *Sandbox) error {
+func (c *crowd) edit(id int, edit func(*StoredSandbox)) error {
+	_, err := c.editStored(c.t.Context(), fmt.Sprint(id), func(sb *StoredSandbox) error {
 		edit(sb)
 		return nil
 	})
@@ -63,12 +64,14 @@ func (c *crowd) containAll() {
 	testenv.Must(t, c.DeleteSecret(ctx, "member", "big"))
 	testenv.Must(t, c.PutQuota(ctx, Quota{User: "member"}))
 	for i := range crowdSandboxes {
-		for _, step := range []func(*Sandbox){
-			func(sb *Sandbox) { _ = allowNothing(sb) },
-			func(sb *Sandbox) { sb.Links = nil },
-			func(sb *Sandbox) { sb.Status, sb.StatusMessage = warren.SandboxStopped, "an admin stopped it" },
-			func(sb *Sandbox) { sb.Copies = []Copy{{Digest: "digest", Whole: true, Holders: []string{"n"}}} },
-			func(sb *Sandbox) { sb.Status = warren.SandboxDeleting },
+		for _, step := range []func(*StoredSandbox){
+			func(sb *StoredSandbox) { _ = allowNothing(sb) },
+			func(sb *StoredSandbox) { sb.Links = nil },
+			func(sb *StoredSandbox) { sb.Status, sb.StatusMessage = warren.SandboxStopped, "an admin stopped it" },
+			func(sb *StoredSandbox) {
+				sb.Replicas = []sandbox.Replica{{Digest: "digest", UpToDate: true, Holders: []string{"n"}}}
+			},
+			func(sb *StoredSandbox) { sb.Status = warren.SandboxDeleting },
 		} {
 			testenv.Must(t, c.edit(i, step))
 		}
@@ -91,7 +94,7 @@ func repeatChanges(t *testing.T, filesystem string) {
 		testenv.Must(t, c.PutSecret(ctx, secretOf("big", 30<<10)))
 	}
 	for i := range 30 {
-		testenv.Must(t, c.edit(0, func(sb *Sandbox) { sb.UpdatedBy = fmt.Sprint(i % 2) }))
+		testenv.Must(t, c.edit(0, func(sb *StoredSandbox) { sb.UpdatedBy = fmt.Sprint(i % 2) }))
 	}
 	// Whatever filled the disk takes any room that the catalog has let go of.
 	testenv.FillDisk(t, c.disk)
@@ -107,7 +110,7 @@ func repeatChanges(t *testing.T, filesystem string) {
 	}
 	requests.Wait()
 	testenv.Fails(t, c.PutSecret(ctx, secretOf("big", 4<<20)), warren.ErrNoCapacity, "disk is full")
-	grow := func(sb *Sandbox) { sb.Labels = map[string]string{"big": strings.Repeat("x", 4<<20)} }
+	grow := func(sb *StoredSandbox) { sb.Labels = map[string]string{"big": strings.Repeat("x", 4<<20)} }
 	testenv.Fails(t, c.edit(2, grow), warren.ErrNoCapacity, "disk is full")
 	c.containAll()
 }
@@ -120,11 +123,11 @@ func TestTheLastOfTheReserveIsForUrgentChanges(t *testing.T) {
 	testenv.Fails(t, c.PutSecret(ctx, secretOf("big", 30<<10)), warren.ErrNoCapacity)
 	testenv.Fails(t, c.DeleteSecret(ctx, "member", "none"), warren.ErrNoCapacity)
 	testenv.Fails(t, c.DeleteSnapshot(ctx, "s"), warren.ErrNoCapacity)
-	testenv.Must(t, c.edit(2, func(sb *Sandbox) { _ = allowNothing(sb) }))
-	testenv.Fails(t, c.edit(2, func(sb *Sandbox) { sb.ProxyConfig = nil }), warren.ErrNoCapacity)
-	testenv.Must(t, c.edit(2, func(sb *Sandbox) { sb.Links = nil }))
-	testenv.Must(t, c.edit(2, func(sb *Sandbox) { sb.Status = warren.SandboxStopped }))
-	testenv.Must(t, c.edit(2, func(sb *Sandbox) { sb.Status = warren.SandboxDeleting }))
+	testenv.Must(t, c.edit(2, func(sb *StoredSandbox) { _ = allowNothing(sb) }))
+	testenv.Fails(t, c.edit(2, func(sb *StoredSandbox) { sb.ProxyConfig = nil }), warren.ErrNoCapacity)
+	testenv.Must(t, c.edit(2, func(sb *StoredSandbox) { sb.Links = nil }))
+	testenv.Must(t, c.edit(2, func(sb *StoredSandbox) { sb.Status = warren.SandboxStopped }))
+	testenv.Must(t, c.edit(2, func(sb *StoredSandbox) { sb.Status = warren.SandboxDeleting }))
 	testenv.Must(t, c.DeleteSandbox(ctx, "2"))
 	testenv.Must(t, c.DeleteKey(ctx, "leaked"))
 }

@@ -238,7 +238,8 @@ func (c *Catalog) CreateSnapshot(ctx context.Context, snap Snapshot) error {
 	return c.create(ctx, command{PutSnapshot: &snap})
 }
 
-// UpdateSnapshot is [Catalog.UpdateSandbox] for a snapshot.
+// UpdateSnapshot commits what edit does to the current record, and sets UpdatedAt. edit runs again
+// if another change comes between, and its error aborts the update. An unchanged record writes nothing.
 func (c *Catalog) UpdateSnapshot(ctx context.Context, id string, edit func(*Snapshot) error) (Snapshot, error) {
 	return update(ctx, c, c.Snapshot, id, edit, func(snap *Snapshot) command {
 		snap.UpdatedAt = time.Now().UTC()

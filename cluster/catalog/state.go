@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // command is one log entry, with exactly one field set beside Version and Proposal. It
@@ -21,18 +22,18 @@ type command struct {
 
 	RaiseVersion *raise `json:"raise_version,omitempty"`
 
-	PutSandbox  *Sandbox  `json:"put_sandbox,omitempty"`
-	PutSnapshot *Snapshot `json:"put_snapshot,omitempty"`
-	PutKey      *Key      `json:"put_key,omitempty"`
-	PutRegistry *Registry `json:"put_registry,omitempty"`
+	PutSandbox  *StoredSandbox `json:"put_sandbox,omitempty"`
+	PutSnapshot *Snapshot      `json:"put_snapshot,omitempty"`
+	PutKey      *Key           `json:"put_key,omitempty"`
+	PutRegistry *Registry      `json:"put_registry,omitempty"`
 
-	PutSystemKey *SystemKey `json:"put_system_key,omitempty"`
-	AddSandboxes []Sandbox  `json:"add_sandboxes,omitempty"`
-	PutSecret    *Secret    `json:"put_secret,omitempty"`
-	PutApproval  *Approval  `json:"put_approval,omitempty"`
-	PutQuota     *Quota     `json:"put_quota,omitempty"`
-	PutNode      *Node      `json:"put_node,omitempty"`
-	PutCluster   *Cluster   `json:"put_cluster,omitempty"`
+	PutSystemKey *SystemKey      `json:"put_system_key,omitempty"`
+	AddSandboxes []StoredSandbox `json:"add_sandboxes,omitempty"`
+	PutSecret    *Secret         `json:"put_secret,omitempty"`
+	PutApproval  *Approval       `json:"put_approval,omitempty"`
+	PutQuota     *Quota          `json:"put_quota,omitempty"`
+	PutNode      *Node           `json:"put_node,omitempty"`
+	PutCluster   *Cluster        `json:"put_cluster,omitempty"`
 
 	PutInterpreter    *Interpreter `json:"put_interpreter,omitempty"`
 	DeleteInterpreter *string      `json:"delete_interpreter,omitempty"`
@@ -47,21 +48,24 @@ type command struct {
 	DeleteSecret    *string  `json:"delete_secret,omitempty"`
 	DeleteApprovals []string `json:"delete_approvals,omitempty"`
 	DeleteQuota     *string  `json:"delete_quota,omitempty"`
+
+	// event is what made PutSandbox. It stays on the node that proposes the command.
+	event sandbox.Event
 }
 
 // checkpoint is the whole state. Raft calls it a snapshot.
 type checkpoint struct {
-	Version    int         `json:"version"`
-	Sandboxes  []Sandbox   `json:"sandboxes"`
-	Snapshots  []Snapshot  `json:"snapshots"`
-	Keys       []Key       `json:"keys"`
-	Registries []Registry  `json:"registries"`
-	SystemKeys []SystemKey `json:"system_keys"`
-	Secrets    []Secret    `json:"secrets"`
-	Approvals  []Approval  `json:"approvals"`
-	Quotas     []Quota     `json:"quotas"`
-	Nodes      []Node      `json:"nodes"`
-	Clusters   []Cluster   `json:"clusters"`
+	Version    int             `json:"version"`
+	Sandboxes  []StoredSandbox `json:"sandboxes"`
+	Snapshots  []Snapshot      `json:"snapshots"`
+	Keys       []Key           `json:"keys"`
+	Registries []Registry      `json:"registries"`
+	SystemKeys []SystemKey     `json:"system_keys"`
+	Secrets    []Secret        `json:"secrets"`
+	Approvals  []Approval      `json:"approvals"`
+	Quotas     []Quota         `json:"quotas"`
+	Nodes      []Node          `json:"nodes"`
+	Clusters   []Cluster       `json:"clusters"`
 	// Interpreters is left out of a checkpoint of version 6.
 	Interpreters []Interpreter `json:"interpreters,omitempty"`
 	Reservations []Reservation `json:"reservations,omitempty" since:"8"`
@@ -72,7 +76,7 @@ type checkpoint struct {
 // state is the Raft state machine.
 type state struct {
 	mu           sync.RWMutex
-	sandboxes    *table[Sandbox]
+	sandboxes    *table[StoredSandbox]
 	snapshots    *table[Snapshot]
 	keys         *table[Key]
 	registries   *table[Registry]
@@ -95,9 +99,9 @@ type state struct {
 	// commandVersion is that of the command being applied. A rule that came with
 	// a version must test this, so that an old command is judged as its writer judged it.
 	commandVersion int
-	// changes wait for their command to succeed, and then go to the audience.
+	// changes wait for their command to succeed, and then go to the watchers.
 	changes  []Change
-	audience audience
+	watchers watchers
 	// broken is set by the first thing this release can't read. Nothing is
 	// applied or compacted after that, so the files stay good for their writer.
 	broken error
@@ -132,7 +136,7 @@ func (s *state) Apply(entry *raft.Log) any {
 	if verdict != nil {
 		changes = nil
 	}
-	s.audience.tell(entry.Index, cmd.Proposal, verdict, changes)
+	s.watchers.notify(entry.Index, entry.Term, cmd.Proposal, verdict, changes)
 	return verdict
 }
 
@@ -251,11 +255,11 @@ func (s *state) Restore(r io.ReadCloser) error {
 	sandboxes, snapshots, approvals, nodes, interpreters := s.sandboxes, s.snapshots, s.approvals, s.nodes, s.interpreters
 	s.fill(cp)
 	var changes []Change
-	if s.audience.watched() {
+	if s.watchers.any() {
 		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.interpreters.since(interpreters), s.approvals.since(approvals))
 	}
 	s.mu.Unlock()
-	s.audience.skip(cp.Index, changes)
+	s.watchers.skip(cp.Index, changes)
 	return nil
 }
 

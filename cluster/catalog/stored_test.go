@@ -46,8 +46,8 @@ func TestAReleasedDirectoryOpensWholeAndTakesChanges(t *testing.T) {
 	opened := c.state.checkpoint()
 	opened.Version, opened.Index = stored.Version, stored.Index
 	testenv.Keeps(t, "testdata/directory-v7.json", opened)
-	testenv.Fails(t, c.CreateSandbox(t.Context(), sandbox("new", "u", "b")), warren.ErrConflict)
-	testenv.Must(t, c.CreateSandbox(t.Context(), sandbox("new", "u", "c")))
+	testenv.Fails(t, c.CreateSandbox(t.Context(), newStored("new", "u", "b").Record()), warren.ErrConflict)
+	testenv.Must(t, c.CreateSandbox(t.Context(), newStored("new", "u", "c").Record()))
 }
 
 type exchange struct {

@@ -50,7 +50,7 @@ func (c *Catalog) catchUp(ctx context.Context, kind string) (term uint64, _ erro
 		}
 		bounded, cancel := context.WithTimeoutCause(ctx, leaderWait, ErrNoQuorum)
 		defer cancel()
-		return a.Term, c.Reach(bounded, a.Index)
+		return a.Term, c.WaitForIndex(bounded, a.Index)
 	}
 }
 

@@ -194,9 +194,8 @@ func update[T record[T]](ctx context.Context, c *Catalog, read func(string) (T, 
 		if row.id() != id || row.revision() != old.revision() {
 			return none, errors.New("an update may not change a record's id or revision")
 		}
-		before, _ := json.Marshal(old)
-		if after, err := json.Marshal(row); err != nil || bytes.Equal(before, after) {
-			return row, err
+		if sameJSON(old, row) {
+			return row, nil
 		}
 		if err := c.propose(ctx, put(&row)); err == nil {
 			return row, nil
@@ -204,6 +203,13 @@ func update[T record[T]](ctx context.Context, c *Catalog, read func(string) (T, 
 			return none, err
 		}
 	}
+}
+
+// sameJSON reports whether two records would be stored alike.
+func sameJSON(a, b any) bool {
+	first, firstErr := json.Marshal(a)
+	second, secondErr := json.Marshal(b)
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
 }
 
 // stampNew fills in the times of a new record, where the caller left them out.

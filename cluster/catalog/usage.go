@@ -23,31 +23,31 @@ func MachineUsage(shape warren.Shape, count int) warren.Usage {
 	return plus(warren.Usage{}, each, int64(count))
 }
 
-func (s Sandbox) counts() bool { return s.ID != "" && s.Status != warren.SandboxDeleting }
+func (s StoredSandbox) counts() bool { return s.ID != "" && s.Status != warren.SandboxDeleting }
 
 // runs is true of a sandbox that is being paused or moved too, since it runs on if that fails.
-func (s Sandbox) runs() bool {
-	return s.counts() && (s.Status == warren.SandboxProvisioning || s.Status == warren.SandboxReady || s.Pausing || s.Leaving)
+func (s StoredSandbox) runs() bool {
+	return s.counts() && (s.Status == warren.SandboxProvisioning || s.Status == warren.SandboxReady || s.Pausing || s.Migrating)
 }
 
 // usage is all of a sandbox but its memoryStorage.
-func (s Sandbox) usage() (u warren.Usage) {
+func (s StoredSandbox) usage() (u warren.Usage) {
 	if s.counts() {
 		u.Sandboxes, u.FSCapacityBytes = 1, s.FSCapacityBytes
 	}
 	if s.runs() {
-		u.VCPUs, u.MemBytes = int64(max(s.VCPUs, s.Held.VCPUs)), max(s.MemBytes, s.Held.MemBytes)
+		u.VCPUs, u.MemBytes = int64(max(s.VCPUs, s.AllocatedShape.VCPUs)), max(s.MemBytes, s.AllocatedShape.MemBytes)
 	}
 	return u
 }
 
 // memoryStorage is the room for a sandbox's saved memory. One that runs already has it, so a pause never needs more.
-func (s Sandbox) memoryStorage() int64 {
+func (s StoredSandbox) memoryStorage() int64 {
 	switch {
 	case s.runs():
 		return s.usage().MemBytes
-	case s.counts() && s.Saved != "":
-		return cmp.Or(s.Held.MemBytes, s.MemBytes)
+	case s.counts() && s.SavedMemory != "":
+		return cmp.Or(s.AllocatedShape.MemBytes, s.MemBytes)
 	}
 	return 0
 }
@@ -155,7 +155,7 @@ func (a *accounts) growth(old, snap Snapshot) int64 {
 	return snap.capturedBytes() - old.capturedBytes() + image
 }
 
-func (s *state) countSandbox(sb Sandbox, times int64) {
+func (s *state) countSandbox(sb StoredSandbox, times int64) {
 	addTo(s.used, sb.CreatedBy, sb.usage(), times)
 	addTo(s.load, sb.Node, sb.usage(), times)
 	s.accounts.add(sb.CreatedBy, warren.UsageSandboxes, sb.usage(), times)

@@ -40,7 +40,7 @@ func storedBy(s *state, user string) (bytes int64) {
 		if sb.CreatedBy == user {
 			bytes += sb.FSCapacityBytes
 		}
-		if sb.CreatedBy == user && (sb.Status == warren.SandboxReady || sb.Saved != "") {
+		if sb.CreatedBy == user && (sb.Status == warren.SandboxReady || sb.SavedMemory != "") {
 			bytes += sb.MemBytes
 		}
 	}
@@ -82,10 +82,10 @@ func TestNoOrderOfChangesStoresMoreThanAQuotaOrRefusesAPause(t *testing.T) {
 		switch kind {
 		case 0:
 			if !exists {
-				sb = sandbox(id, user, id)
+				sb = newStored(id, user, id)
 				sb.Shape = warren.Shape{VCPUs: 1, MemBytes: size(), FSCapacityBytes: size()}
 			}
-			sb.Status, sb.Saved = warren.SandboxReady, ""
+			sb.Status, sb.SavedMemory = warren.SandboxReady, ""
 			cmd.PutSandbox = &sb
 		case 1:
 			snap := imageSnapshot(id, user, fmt.Sprint(random.IntN(3)), size())
@@ -106,7 +106,7 @@ func TestNoOrderOfChangesStoresMoreThanAQuotaOrRefusesAPause(t *testing.T) {
 			if sb.Status != warren.SandboxReady {
 				continue
 			}
-			sb.Status, sb.Saved = warren.SandboxStopped, []string{"", "digest"}[random.IntN(2)]
+			sb.Status, sb.SavedMemory = warren.SandboxStopped, []string{"", "digest"}[random.IntN(2)]
 			cmd.PutSandbox = &sb
 		default:
 			cmd = []command{{DeleteSandbox: &id}, {DeleteSnapshot: &id}, {DeleteInterpreter: &id}, {DeleteReservation: &id}}[random.IntN(4)]
@@ -129,7 +129,7 @@ func TestNoOrderOfChangesStoresMoreThanAQuotaOrRefusesAPause(t *testing.T) {
 
 func TestAnEarlierVersionsCommandsAreJudgedByTheirSandboxesAlone(t *testing.T) {
 	for version, want := range map[int]error{7: nil, 8: warren.ErrOverQuota} {
-		s, sb := newState(), sandbox("a", "u", "a")
+		s, sb := newState(), newStored("a", "u", "a")
 		sb.Status, sb.Shape = warren.SandboxReady, warren.Shape{VCPUs: 1, MemBytes: 5, FSCapacityBytes: 10}
 		testenv.Must(t, commit(t, s, version, command{PutSnapshot: new(imageSnapshot("s", "other", "image", 100))}))
 		testenv.Must(t, commit(t, s, version, command{PutQuota: storageQuota("u", 10)}))
@@ -138,7 +138,7 @@ func TestAnEarlierVersionsCommandsAreJudgedByTheirSandboxesAlone(t *testing.T) {
 				t.Errorf("version %d: got %v, want %v", version, err, want)
 			}
 		}
-		sb = sandbox("b", "u", "b")
+		sb = newStored("b", "u", "b")
 		sb.FSCapacityBytes = 11
 		testenv.Fails(t, commit(t, s, version, command{PutSandbox: &sb}), warren.ErrOverQuota)
 	}
@@ -146,30 +146,30 @@ func TestAnEarlierVersionsCommandsAreJudgedByTheirSandboxesAlone(t *testing.T) {
 
 func TestAUserWhoIsOverAQuotaCanStillStopMoveAndFailOver(t *testing.T) {
 	c, ctx := open(t, t.TempDir()), t.Context()
-	sb := sandbox("a", "u", "a")
+	sb := newStored("a", "u", "a")
 	sb.Status, sb.Shape = warren.SandboxReady, warren.Shape{VCPUs: 1, MemBytes: 5, FSCapacityBytes: 10}
 	testenv.Must(t, c.CreateSnapshot(ctx, imageSnapshot("s", "u", "image", 100)))
-	testenv.Must(t, c.CreateSandbox(ctx, sb))
+	testenv.Must(t, c.CreateSandbox(ctx, sb.Record()))
 	testenv.Must(t, c.PutQuota(ctx, *storageQuota("u", 0)))
-	change := func(edit func(*Sandbox)) error {
-		_, err := c.UpdateSandbox(ctx, "a", func(sb *Sandbox) error {
+	change := func(edit func(*StoredSandbox)) error {
+		_, err := c.editStored(ctx, "a", func(sb *StoredSandbox) error {
 			edit(sb)
 			return nil
 		})
 		return err
 	}
-	for _, edit := range []func(*Sandbox){
-		func(sb *Sandbox) { sb.Status, sb.Pausing, sb.Leaving = warren.SandboxStopped, true, true },
-		func(sb *Sandbox) { sb.Pausing, sb.Leaving, sb.Saved = false, false, "paused" },
-		func(sb *Sandbox) { sb.Status = warren.SandboxProvisioning },
-		func(sb *Sandbox) { sb.Status, sb.Saved = warren.SandboxStopped, "" },
-		func(sb *Sandbox) { sb.Saved = "checkpoint" },
-		func(sb *Sandbox) { sb.Held, sb.MemBytes = sb.Shape, 50 },
+	for _, edit := range []func(*StoredSandbox){
+		func(sb *StoredSandbox) { sb.Status, sb.Pausing, sb.Migrating = warren.SandboxStopped, true, true },
+		func(sb *StoredSandbox) { sb.Pausing, sb.Migrating, sb.SavedMemory = false, false, "paused" },
+		func(sb *StoredSandbox) { sb.Status = warren.SandboxProvisioning },
+		func(sb *StoredSandbox) { sb.Status, sb.SavedMemory = warren.SandboxStopped, "" },
+		func(sb *StoredSandbox) { sb.SavedMemory = "checkpoint" },
+		func(sb *StoredSandbox) { sb.AllocatedShape, sb.MemBytes = sb.Shape, 50 },
 	} {
 		testenv.Must(t, change(edit))
 	}
 	testenv.Equal(t, "its saved memory", c.Quota("u").UsedBy[warren.UsageSavedMemory], storage(5))
-	testenv.Fails(t, change(func(sb *Sandbox) { sb.Status = warren.SandboxProvisioning }), warren.ErrOverQuota, "storage")
+	testenv.Fails(t, change(func(sb *StoredSandbox) { sb.Status = warren.SandboxProvisioning }), warren.ErrOverQuota, "storage")
 }
 
 func TestWorkUnderWayHoldsItsRoomUntilItsSnapshotDoes(t *testing.T) {

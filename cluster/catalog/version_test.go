@@ -21,7 +21,7 @@ func withTimers() checkpoint {
 	cp := checkpoint{Version: 7, Index: 10, Nodes: []Node{{Name: "old", Key: "k", Revision: 1}}}
 	cp.Snapshots = []Snapshot{{Snapshot: warren.Snapshot{ID: "s"}, Revision: 1}}
 	for id, days := range map[string][2]int{"default": {14, 30}, "chosen": {30, 14}} {
-		sb := sandbox("sandbox-"+id, "u", id)
+		sb := newStored("sandbox-"+id, "u", id)
 		sb.DeleteAfterStopSeconds, sb.Revision = days[0]*day, 2
 		snap := Snapshot{Lifecycle: Lifecycle{Carried: true, DeleteAfterStopSeconds: days[0] * day}, Revision: 3}
 		snap.ID = "snapshot-" + id
@@ -56,7 +56,7 @@ func openMixed(t *testing.T) (c *Catalog, reads *atomic.Int64) {
 	return c, reads
 }
 
-func allowNothing(sb *Sandbox) error {
+func allowNothing(sb *StoredSandbox) error {
 	sb.ProxyConfig = &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{}}}
 	return nil
 }
@@ -83,10 +83,10 @@ func TestTheVersionWaitsForEveryNode(t *testing.T) {
 	for version, says := range map[int64]string{7: "node old runs an older one", 0: "node old doesn't answer"} {
 		reads.Store(version)
 		testenv.Must(t, c.RaiseVersion(ctx))
-		_, err := c.UpdateSandbox(ctx, "sandbox-chosen", allowNothing)
+		_, err := c.editStored(ctx, "sandbox-chosen", allowNothing)
 		testenv.Fails(t, err, warren.ErrConflict, "an empty allow_list", says)
 	}
-	testenv.Must(t, c.CreateSandbox(ctx, sandbox("new", "u", "new")))
+	testenv.Must(t, c.CreateSandbox(ctx, newStored("new", "u", "new").Record()))
 	var entry raft.Log
 	testenv.Must(t, c.store.GetLog(c.Index(), &entry))
 	exported, err := c.Export()
@@ -95,7 +95,7 @@ func TestTheVersionWaitsForEveryNode(t *testing.T) {
 	testenv.Contains(t, string(exported), `{"version":7,`)
 
 	reads.Store(FormatVersion)
-	_, err = c.UpdateSandbox(ctx, "sandbox-chosen", allowNothing)
+	_, err = c.editStored(ctx, "sandbox-chosen", allowNothing)
 	testenv.Must(t, err)
 	testenv.Equal(t, "the version, and that of a checkpoint", []int{c.Version(), throughCheckpoint(t, c.state).version}, []int{8, 8})
 }
@@ -118,7 +118,7 @@ func TestRaisingTheVersionClearsDefaultTimersOnce(t *testing.T) {
 	}
 	testenv.Equal(t, "the defaults, beside an old node", timersOf(t, c, "default"), []int{14, 14, 30})
 	testenv.Equal(t, "what may expire then", mayExpire(), []bool{false, false, true, true})
-	readBefore, _ := c.Sandbox("sandbox-default")
+	readBefore, _ := c.storedSandbox("sandbox-default")
 
 	reads.Store(FormatVersion)
 	testenv.Must(t, c.RaiseVersion(ctx))
@@ -127,7 +127,7 @@ func TestRaisingTheVersionClearsDefaultTimersOnce(t *testing.T) {
 	testenv.Equal(t, "what may expire", mayExpire(), []bool{false, false, true, true})
 	testenv.Fails(t, c.propose(ctx, command{PutSandbox: &readBefore}), errStale)
 
-	_, err := c.UpdateSandbox(ctx, "sandbox-default", func(sb *Sandbox) error { sb.DeleteAfterStopSeconds = 14 * day; return nil })
+	_, err := c.editStored(ctx, "sandbox-default", func(sb *StoredSandbox) error { sb.DeleteAfterStopSeconds = 14 * day; return nil })
 	testenv.Must(t, err)
 	testenv.Must(t, c.propose(ctx, command{RaiseVersion: &raise{Readers: []string{"n", "old"}}}))
 	testenv.Must(t, c.Close())

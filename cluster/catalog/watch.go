@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // recheckEvery bounds how long [Catalog.Await] goes without asking.
@@ -19,6 +21,8 @@ type Change struct {
 	// By is the node that asked for it. It is empty where a node catches up by a
 	// checkpoint, and one Change can then stand for many commits.
 	By string
+	// Event is what changed a sandbox. Only the node that asked knows it.
+	Event sandbox.Event
 }
 
 // Sides returns a change's records if they are of that type, with a zero one for a side that has none.
@@ -28,108 +32,152 @@ func Sides[T any](change Change) (before, after T, ok bool) {
 	return before, after, was || is
 }
 
-// audience is all who wait on the state machine.
-type audience struct {
-	mu       sync.Mutex
-	watchers []*func(Change)
-	// proposers has, by proposal, where its verdict goes.
-	proposers map[string]chan error
-	// heard is the index that every watcher has heard of, and moved is closed when it grows.
-	heard uint64
-	moved chan struct{}
-	// skips counts the checkpoints that were loaded, each of which may hide a verdict.
-	skips int
+// decoded returns a record as watchers see it.
+func decoded(row any) any {
+	if stored, ok := row.(StoredSandbox); ok {
+		return stored.Record()
+	}
+	return row
 }
 
-func (a *audience) tell(index uint64, p proposal, verdict error, changes []Change) {
-	a.mu.Lock()
-	watchers := a.watchers
-	a.mu.Unlock()
+// watchers are all who wait on the state machine.
+type watchers struct {
+	mu    sync.Mutex
+	funcs []*func(Change)
+	// proposers has this node's proposals that may yet be applied, by their IDs.
+	proposers map[string]*proposer
+	// appliedIndex is the index that every watcher has been told of, and applied is closed when it grows.
+	appliedIndex uint64
+	applied      chan struct{}
+	// skips counts the checkpoints that were loaded, each of which may hide a verdict.
+	skips int
+	// journal has the changes that this node asked for.
+	journal journal
+}
+
+// proposer is the one who waits for a proposal's verdict.
+type proposer struct {
+	term    uint64
+	event   sandbox.Event
+	verdict chan error
+	// gaveUp says that it has returned [ErrInDoubt].
+	gaveUp bool
+}
+
+// notify tells everyone of an entry that has been applied.
+func (w *watchers) notify(index, term uint64, p proposal, verdict error, changes []Change) {
+	w.mu.Lock()
+	funcs, own := w.funcs, w.proposers[p.ID]
+	w.mu.Unlock()
 	for _, change := range changes {
+		change.Before = decoded(change.Before)
+		change.After = decoded(change.After)
 		change.By = p.By
-		for _, watcher := range watchers {
+		if own != nil {
+			change.Event = own.event
+			w.journal.add(change)
+		}
+		for _, watcher := range funcs {
 			(*watcher)(change)
 		}
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if waiting := a.proposers[p.ID]; waiting != nil && !errors.Is(verdict, errOtherTerm) {
-		waiting <- verdict
-		delete(a.proposers, p.ID)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if own != nil && !errors.Is(verdict, errOtherTerm) {
+		own.verdict <- verdict
+		delete(w.proposers, p.ID)
+		if own.gaveUp {
+			go w.journal.flush()
+		}
 	}
-	if a.heard = index; a.moved != nil {
-		close(a.moved)
-		a.moved = nil
+	for id, other := range w.proposers {
+		if other.gaveUp && other.term < term {
+			// It counts only in its own term.
+			delete(w.proposers, id)
+		}
+	}
+	w.appliedIndex = index
+	if w.applied != nil {
+		close(w.applied)
+		w.applied = nil
 	}
 }
 
-func (a *audience) watched() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return len(a.watchers) > 0
+func (w *watchers) any() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.funcs) > 0
 }
 
-func (a *audience) skip(index uint64, changes []Change) {
-	a.mu.Lock()
-	a.skips++
-	a.mu.Unlock()
-	a.tell(index, proposal{}, nil, changes)
+// skip tells everyone of a checkpoint that has been loaded.
+func (w *watchers) skip(index uint64, changes []Change) {
+	w.mu.Lock()
+	w.skips++
+	w.mu.Unlock()
+	w.notify(index, 0, proposal{}, nil, changes)
 }
 
 // expect returns where a proposal's verdict comes, and what says whether it may have been missed.
-func (a *audience) expect(id string) (verdict <-chan error, missed func() bool, forget func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.proposers == nil {
-		a.proposers = map[string]chan error{}
+// The proposer ends by calling done with its outcome.
+func (w *watchers) expect(p proposal, event sandbox.Event) (verdict <-chan error, missed func() bool, done func(error)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.proposers == nil {
+		w.proposers = map[string]*proposer{}
 	}
-	waiting, skips := make(chan error, 1), a.skips
-	a.proposers[id] = waiting
+	own := &proposer{term: p.Term, event: event, verdict: make(chan error, 1)}
+	w.proposers[p.ID] = own
+	skips := w.skips
 	missed = func() bool {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		return a.skips != skips
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return w.skips != skips
 	}
-	return waiting, missed, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.proposers, id)
+	done = func(outcome error) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		own.gaveUp = errors.Is(outcome, ErrInDoubt)
+		if !own.gaveUp {
+			delete(w.proposers, p.ID)
+		}
 	}
+	return own.verdict, missed, done
 }
 
-func (a *audience) next() <-chan struct{} {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.moved == nil {
-		a.moved = make(chan struct{})
+func (w *watchers) next() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.applied == nil {
+		w.applied = make(chan struct{})
 	}
-	return a.moved
+	return w.applied
 }
 
-// Watch has each later change reported, in order, before whoever asked for it is
-// answered. watcher may read the catalog. It must be quick, and change nothing there.
+// Watch has each later change reported, in order, before whoever asked for it is answered. watcher runs
+// on Raft's goroutine. It may read the catalog, must be quick, and may change nothing there.
 func (c *Catalog) Watch(watcher func(Change)) (stop func()) {
-	a := &c.state.audience
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.watchers = append(slices.Clone(a.watchers), &watcher)
+	w := &c.state.watchers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.funcs = append(slices.Clone(w.funcs), &watcher)
 	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.watchers = slices.DeleteFunc(slices.Clone(a.watchers), func(w *func(Change)) bool { return w == &watcher })
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.funcs = slices.DeleteFunc(slices.Clone(w.funcs), func(f *func(Change)) bool { return f == &watcher })
 	}
 }
 
-// Index grows with each commit that this node has applied, and its watchers have heard of.
+// Index grows with each commit that this node has applied, and told its watchers of.
 func (c *Catalog) Index() uint64 {
-	a := &c.state.audience
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.heard
+	w := &c.state.watchers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.appliedIndex
 }
 
-// Reach returns once this node has all that another had at that [Catalog.Index].
-func (c *Catalog) Reach(ctx context.Context, index uint64) error {
+// WaitForIndex returns once this node has all that another had at that [Catalog.Index].
+func (c *Catalog) WaitForIndex(ctx context.Context, index uint64) error {
 	var broken error
 	err := c.Await(ctx, func() bool {
 		broken = c.state.unreadable()
@@ -141,12 +189,12 @@ func (c *Catalog) Reach(ctx context.Context, index uint64) error {
 // Await returns once done says so. It asks after each commit, and now and then.
 func (c *Catalog) Await(ctx context.Context, done func() bool) error {
 	for {
-		moved := c.state.audience.next()
+		applied := c.state.watchers.next()
 		if done() {
 			return nil
 		}
 		select {
-		case <-moved:
+		case <-applied:
 		case <-time.After(recheckEvery):
 		case <-ctx.Done():
 			return context.Cause(ctx)

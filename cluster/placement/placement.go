@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // A node's room counts for up to 1. These are what else it can be worth.
@@ -54,15 +55,15 @@ func Gather(cat *catalog.Catalog, hints func(node string) (membership.Hints, boo
 }
 
 // WantOf is what it takes to start a sandbox, or with a resting one to keep it.
-func WantOf(cat *catalog.Catalog, sb catalog.Sandbox) Want {
+func WantOf(cat *catalog.Catalog, sb sandbox.Record) Want {
 	snapshot, _ := cat.Snapshot(sb.SnapshotID)
 	w := Want{
-		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(), Resting: sb.Resting() && !sb.Leaving && !sb.Pausing && !sb.Suspended(),
+		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(), Resting: sb.Resting() && !sb.Migrating() && sb.Phase != sandbox.Pausing && !sb.Suspended(),
 		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders,
 	}
-	if sb.Whole() {
-		w.CopyHolders = sb.Copies[0].Holders
-	} else if sb.Replicas == 0 && !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape {
+	if sb.InSync() {
+		w.CopyHolders = sb.Replicas[0].Holders
+	} else if !sb.Contents.Disk && !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape {
 		w.Needs = snapshot.Needs
 	}
 	return w

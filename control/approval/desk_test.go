@@ -11,6 +11,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 type rig struct {
@@ -23,7 +24,7 @@ func newRig(t *testing.T) rig {
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = cat.Close() })
 	testenv.Must(t, cat.CreateSnapshot(t.Context(), catalog.Snapshot{Snapshot: warren.Snapshot{ID: "s"}}))
-	testenv.Must(t, cat.CreateSandbox(t.Context(), catalog.Sandbox{Sandbox: warren.Sandbox{ID: "b", SnapshotID: "s"}}))
+	testenv.Must(t, cat.CreateSandbox(t.Context(), sandbox.Record{ID: "b", Spec: sandbox.Spec{SnapshotID: "s"}}))
 	d := NewDesk(cat)
 	cat.Watch(func(catalog.Change) { d.Changed("b") })
 	return rig{d, t}

@@ -10,32 +10,40 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// changed hears of every commit. Only the node that asked for one records it, so the cluster does so once.
-func (g *Gate) changed(change catalog.Change) {
-	ours := change.By == g.cfg.Catalog.Node()
-	if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok {
+// catalogChanged hears of every commit, on Raft's goroutine, and puts it in force for the node's machines.
+func (g *Gate) catalogChanged(change catalog.Change) {
+	if _, after, ok := catalog.Sides[sandbox.Record](change); ok {
 		if m := g.guest(after.ID); m != nil {
 			m.refresh()
 		}
-		if ours {
-			g.sandboxChanged(before, after)
-		}
-	} else if before, after, ok := catalog.Sides[catalog.Approval](change); ok {
+	}
+	if before, after, ok := catalog.Sides[catalog.Approval](change); ok {
 		id := cmp.Or(after.SandboxID, before.SandboxID)
 		g.Desk.Changed(id)
 		if m := g.guest(id); m != nil && (before.Scope == warren.Always || after.Scope == warren.Always) {
 			g.background(m.link.Review)
 		}
-		if ours && after.ID != "" {
-			g.approvalChanged(before, after.Approval)
-		}
-	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && ours {
+	}
+}
+
+// audit writes the events of a commit that this node asked for, so that the cluster records each once.
+func (g *Gate) audit(change catalog.Change) {
+	if before, after, ok := catalog.Sides[sandbox.Record](change); ok {
+		g.auditSandbox(before, after, change.Event)
+	}
+	if before, after, ok := catalog.Sides[catalog.Approval](change); ok && after.ID != "" {
+		g.approvalChanged(before, after.Approval)
+	}
+	if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok {
 		g.snapshotChanged(before, after)
-	} else if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok && ours {
+	}
+	if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok {
 		g.interpreterChanged(before, after)
-	} else if before, after, ok := catalog.Sides[catalog.Node](change); ok && ours {
+	}
+	if before, after, ok := catalog.Sides[catalog.Node](change); ok {
 		g.nodeChanged(before, after)
 	}
 }
@@ -58,71 +66,97 @@ func (g *Gate) nodeChanged(before, after catalog.Node) {
 	}
 	// The status that the API gives its sandboxes changes with no commit of theirs.
 	for _, sb := range g.cfg.Catalog.SandboxesOn(after.Name) {
-		status := sb.Shown()
-		switch checkpoint, safe := g.cfg.Catalog.Checkpoint(sb); {
-		case status == warren.SandboxDeleting, sb.Empty(), status == warren.SandboxStopped && safe && checkpoint.Whole:
+		checkpoint, safe := g.cfg.Catalog.Checkpoint(sb)
+		stopped := sandbox.Status(sb, sandbox.OwnerAnswers) == warren.SandboxStopped
+		health := sandbox.OwnerAnswers
+		switch {
+		case sb.Deleting(), sb.Empty(), stopped && checkpoint.UpToDate:
 			continue
 		case after.Lost && after.Removed && !safe:
-			status = warren.SandboxFailed
+			health = sandbox.OwnerGone
 		case after.Lost:
-			status = warren.SandboxUnreachable
+			health = sandbox.OwnerSilent
 		}
+		status := sandbox.Status(sb, health)
 		g.Events.Record(warren.Event{Type: "sandbox." + string(status), User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: "on node " + after.Name})
 	}
 }
 
-func networkChanged(before, after catalog.Sandbox) bool {
+func networkChanged(before, after sandbox.Record) bool {
 	return !reflect.DeepEqual(before.ProxyConfig, after.ProxyConfig) || !slices.Equal(before.Opaque.Data, after.Opaque.Data)
 }
 
-func (g *Gate) sandboxChanged(before, after catalog.Sandbox) {
-	sb, created := after, before.ID == ""
-	// A record says who last changed its settings, and not who changed its status.
-	actor := sb.UpdatedBy
-	note := func(what, message string) {
-		g.Events.Record(warren.Event{Type: "sandbox." + what, User: sb.CreatedBy, Actor: actor, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, InterpreterID: sb.InterpreterID, Message: message})
-	}
-	if after.ID == "" {
-		sb = before
-		note("deleted", "")
+// auditSandbox records an event of a sandbox's life cycle. There is none for a record that comes or goes.
+func (g *Gate) auditSandbox(before, after sandbox.Record, event sandbox.Event) {
+	if !after.Exists() {
+		g.recordOf(before, "deleted", before.UpdatedBy, "")
 		return
 	}
-	rewired := networkChanged(before, after)
-	switch {
-	case created && sb.ForkedFrom != "":
-		note("created", "a fork of "+sb.ForkedFrom)
-	case created:
-		note("created", "")
-	case before.SnapshotID != sb.SnapshotID || before.Replicas > sb.Replicas:
-		note("restored", "")
-	case !slices.Equal(before.SharedWith, sb.SharedWith):
-		note("shared", "shared with "+cmp.Or(strings.Join(sb.SharedWith, ", "), "nobody"))
-	case !reflect.DeepEqual(settings(before), settings(after)):
-		note("updated", "")
-	}
-	if rewired {
-		note("network_changed", summary(sb.ProxyConfig))
-	}
-	if actor = ""; !sb.LastFailover.At.Equal(before.LastFailover.At) {
-		note("failed_over", fmt.Sprintf("node %s was lost, so it went back to its checkpoint of %s, on node %s", before.Node, sb.LastFailover.CheckpointAt.Format(time.RFC3339), sb.Node))
-	} else if !created && before.Node != sb.Node {
-		note("moved", fmt.Sprintf("from node %s to node %s", before.Node, sb.Node))
-	}
-	if before.Shown() != sb.Shown() {
-		note(string(sb.Shown()), sb.StatusMessage)
-	}
-	if sb.Paused && !before.Paused && !sb.Leaving && sb.Node == before.Node {
-		note("paused", "")
-	}
-	if rewired || before.SnapshotID != sb.SnapshotID {
-		if warning := g.RuleOfTwo(sb).Warning; warning != "" {
-			note("warning", warning)
-			g.cfg.Log.Warn("the rule of two is broken", "sandbox", sb.ID, "user", sb.CreatedBy)
+	if before.Exists() {
+		g.auditEvent(before, after, event)
+	} else {
+		origin := ""
+		if after.ForkedFrom != "" {
+			origin = "a fork of " + after.ForkedFrom
 		}
+		g.recordOf(after, "created", after.CreatedBy, origin)
+	}
+	rewired := networkChanged(before, after)
+	if rewired {
+		g.recordOf(after, "network_changed", after.UpdatedBy, summary(after.ProxyConfig))
+	}
+	if status := sandbox.Status(after, sandbox.OwnerAnswers); status != sandbox.Status(before, sandbox.OwnerAnswers) {
+		g.recordOf(after, string(status), "", after.Message)
+	}
+	if !rewired && before.SnapshotID == after.SnapshotID {
+		return
+	}
+	if warning := g.RuleOfTwo(after).Warning; warning != "" {
+		g.recordOf(after, "warning", "", warning)
+		g.cfg.Log.Warn("the rule of two is broken", "sandbox", after.ID, "user", after.CreatedBy)
 	}
 }
 
-func settings(sb catalog.Sandbox) []any {
+// auditEvent records what an event says besides a new status.
+func (g *Gate) auditEvent(before, after sandbox.Record, event sandbox.Event) {
+	switch e := event.(type) {
+	case sandbox.Restore:
+		g.recordOf(after, "restored", e.By, "")
+	case sandbox.Update:
+		if !reflect.DeepEqual(settings(before), settings(after)) {
+			g.recordOf(after, "updated", e.By, "")
+		}
+	case sandbox.SetAccess:
+		if !slices.Equal(before.SharedWith, after.SharedWith) {
+			g.recordOf(after, "shared", e.By, "shared with "+cmp.Or(strings.Join(after.SharedWith, ", "), "nobody"))
+		}
+	case sandbox.MemorySaved:
+		if !after.Migrating() {
+			g.recordOf(after, "paused", "", "")
+		}
+	case sandbox.HandOver:
+		g.recordOf(after, "moved", "", fmt.Sprintf("from node %s to node %s", before.Node, e.To))
+	case sandbox.FailOver:
+		taken := e.Checkpoint.TakenAt.Format(time.RFC3339)
+		why := fmt.Sprintf("node %s was lost, so it went back to its checkpoint of %s, on node %s", before.Node, taken, e.To)
+		g.recordOf(after, "failed_over", "", why)
+	}
+}
+
+func (g *Gate) recordOf(sb sandbox.Record, what, actor, message string) {
+	g.Events.Record(warren.Event{
+		Type:          "sandbox." + what,
+		User:          sb.CreatedBy,
+		Actor:         actor,
+		SandboxID:     sb.ID,
+		SandboxName:   sb.Name,
+		SnapshotID:    sb.SnapshotID,
+		InterpreterID: sb.InterpreterID,
+		Message:       message,
+	})
+}
+
+func settings(sb sandbox.Record) []any {
 	return []any{
 		sb.Name, sb.Shape, sb.CPUMillicores, sb.IdleTTLSeconds, sb.DeleteAfterStopSeconds, sb.PreserveMemoryOnStop, warren.RunConfig{}.With(sb.RunConfig),
 		sb.Throwaway, sb.FailoverCheckpointSeconds, warren.NewNodeLabels(sb.NodeLabels),

@@ -100,7 +100,8 @@ func Open(cfg Config) (_ *Gate, err error) {
 		Client: &http.Client{Transport: transport, CheckRedirect: g.proxy.Client().CheckRedirect},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	g.unwatch = cfg.Catalog.Watch(g.changed)
+	g.unwatch = cfg.Catalog.Watch(g.catalogChanged)
+	cfg.Catalog.SetJournal(g.audit)
 	g.unlease = cfg.Lease.WatchLease(g.leaseChanged)
 	for _, a := range cfg.Catalog.Approvals() {
 		sb, _ := cfg.Catalog.Sandbox(a.SandboxID)
@@ -114,6 +115,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 // Close follows that of the node.
 func (g *Gate) Close() {
 	g.unwatch()
+	g.cfg.Catalog.SetJournal(nil)
 	g.unlease()
 	g.mu.Lock()
 	g.cancel()

@@ -8,12 +8,12 @@ import (
 	"sync"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/node/network"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // guest is the principal of one machine.
@@ -26,7 +26,7 @@ type guest struct {
 	admit func()
 
 	mu sync.Mutex
-	sb catalog.Sandbox
+	sb sandbox.Record
 	// assumed says that the catalog doesn't have that record.
 	assumed bool
 	// cut refuses every connection, ahead of the record.
@@ -35,8 +35,8 @@ type guest struct {
 	policy *egress.Policy
 }
 
-// Connect is [sandbox.Egress]'s.
-func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string, cut bool) sandbox.Link {
+// Connect is [reconcile.Egress]'s.
+func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string, cut bool) reconcile.Session {
 	m := &guest{Gate: g, id: id, cut: cut, known: make(chan struct{})}
 	m.admit = sync.OnceFunc(func() { close(m.known) })
 	m.link = g.proxy.Serve(m, sockets.TCP, sockets.DNS, namesFile)
@@ -61,7 +61,7 @@ func (m *guest) Close() {
 	delete(m.guests, m.id)
 }
 
-func (m *guest) Assume(sb catalog.Sandbox) {
+func (m *guest) SetPolicy(sb sandbox.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.assumed = true
@@ -86,9 +86,9 @@ func (m *guest) refresh() {
 	}
 }
 
-func (m *guest) take(sb catalog.Sandbox) {
+func (m *guest) take(sb sandbox.Record) {
 	old := m.sb
-	if m.sb = sb; m.assumed || !sb.Unborn() {
+	if m.sb = sb; m.assumed || !sb.NeverStarted() {
 		m.admit()
 	}
 	if old.ID == "" {
@@ -113,7 +113,7 @@ func (g *Gate) leaseChanged() {
 }
 
 // Holds reports whether this node's machine of a sandbox may have effects: no other can be running.
-func (g *Gate) Holds(sb catalog.Sandbox) bool {
+func (g *Gate) Holds(sb sandbox.Record) bool {
 	return sb.Node == g.cfg.Catalog.Node() && (sb.FailoverCheckpointSeconds == 0 || g.cfg.Lease.Leased())
 }
 
@@ -133,7 +133,7 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 		shut.Closed = policy.Refuse("deny_list *", "the sandbox's network was cut while its node had no quorum")
 		return &shut, nil
 	}
-	if !m.assumed && (m.sb.Arriving || !m.Holds(m.sb)) {
+	if !m.assumed && (m.sb.Contents.Remote || !m.Holds(m.sb)) {
 		shut := *m.policy
 		shut.Closed = policy.Refuse("lease", "the sandbox's node has lost touch with its cluster, and the sandbox may be restarting elsewhere")
 		return &shut, nil
@@ -142,7 +142,7 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 }
 
 // ownPolicy is what a sandbox's config says, before the rule of two.
-func (g *Gate) ownPolicy(sb catalog.Sandbox) (*egress.Policy, warren.ProxyConfig) {
+func (g *Gate) ownPolicy(sb sandbox.Record) (*egress.Policy, warren.ProxyConfig) {
 	config := g.Vault.Reveal(sb)
 	access, accessErr := policy.NewAccess(config.AccessControl)
 	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
@@ -159,7 +159,7 @@ func (g *Gate) ownPolicy(sb catalog.Sandbox) (*egress.Policy, warren.ProxyConfig
 	return p, config
 }
 
-func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
+func (g *Gate) policyFor(sb sandbox.Record, building bool) *egress.Policy {
 	p, config := g.ownPolicy(sb)
 	access := p.Access
 	switch broken := g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)); {
@@ -179,7 +179,7 @@ func (g *Gate) policyFor(sb catalog.Sandbox, building bool) *egress.Policy {
 	return p
 }
 
-func (m *guest) record() catalog.Sandbox {
+func (m *guest) record() sandbox.Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.sb

@@ -9,6 +9,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Outlet is an interpreter's way out.
@@ -85,7 +86,7 @@ func (g *Gate) interpreterChanged(before, after catalog.Interpreter) {
 
 // Way is one by which an interpreter's data can come or go: fetch, or a sandbox that it has or could make.
 type Way struct {
-	catalog.Sandbox
+	Sandbox sandbox.Record
 	// Gated says that a person decides on every call that uses it.
 	Gated bool
 }

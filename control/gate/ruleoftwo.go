@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Mode says what a node does about a sandbox that has all three of [warren.RuleOfTwo].
@@ -49,7 +49,7 @@ func breach(access policy.Access) string {
 func allThree(r warren.RuleOfTwo) bool { return r.SensitiveData && r.OpenAccess && r.NoPersonInLoop }
 
 // Marked reports whether a sandbox, or what its disk came from, is marked as sensitive.
-func (g *Gate) Marked(sb catalog.Sandbox) bool {
+func (g *Gate) Marked(sb sandbox.Record) bool {
 	if sb.ProxyConfig != nil && sb.ProxyConfig.Sensitive {
 		return true
 	}
@@ -57,14 +57,14 @@ func (g *Gate) Marked(sb catalog.Sandbox) bool {
 	return snapshot.Sensitive
 }
 
-func accessOf(sb catalog.Sandbox) (access policy.Access) {
+func accessOf(sb sandbox.Record) (access policy.Access) {
 	if sb.ProxyConfig != nil {
 		access, _ = policy.NewAccess(sb.ProxyConfig.AccessControl)
 	}
 	return access
 }
 
-func (g *Gate) properties(sb catalog.Sandbox, access policy.Access) warren.RuleOfTwo {
+func (g *Gate) properties(sb sandbox.Record, access policy.Access) warren.RuleOfTwo {
 	return warren.RuleOfTwo{
 		SensitiveData: credential.Any(sb.ProxyConfig) || g.Marked(sb),
 		OpenAccess:    access.Open() && !g.cfg.NoEgress,
@@ -74,7 +74,7 @@ func (g *Gate) properties(sb catalog.Sandbox, access policy.Access) warren.RuleO
 }
 
 // RuleOfTwo says which of the three a sandbox has.
-func (g *Gate) RuleOfTwo(sb catalog.Sandbox) warren.RuleOfTwo {
+func (g *Gate) RuleOfTwo(sb sandbox.Record) warren.RuleOfTwo {
 	access := accessOf(sb)
 	r := g.properties(sb, access)
 	switch {
@@ -90,12 +90,12 @@ func (g *Gate) RuleOfTwo(sb catalog.Sandbox) warren.RuleOfTwo {
 }
 
 // UsesApprovals reports whether a person decides on what is outside a sandbox's allow list.
-func (g *Gate) UsesApprovals(sb catalog.Sandbox) bool {
+func (g *Gate) UsesApprovals(sb sandbox.Record) bool {
 	return sb.ProxyConfig != nil && sb.ProxyConfig.Approvals || !g.RuleOfTwo(sb).NoPersonInLoop
 }
 
 // CheckRuleOfTwo refuses a sandbox that the node would not run as it is set.
-func (g *Gate) CheckRuleOfTwo(sb catalog.Sandbox) error {
+func (g *Gate) CheckRuleOfTwo(sb sandbox.Record) error {
 	if access := accessOf(sb); g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)) {
 		return warren.Invalidf("proxy_config", "%s", enforced+breach(access))
 	}

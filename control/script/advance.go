@@ -164,7 +164,7 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 		}
 		t.Faults.Pass("interpreter-stored")
 	}
-	_, err = t.catalog.UpdateInterpreter(catalog.Patient(ctx), was.ID, func(i *catalog.Interpreter) error {
+	_, err = t.catalog.UpdateInterpreter(catalog.WaitForOutcome(ctx), was.ID, func(i *catalog.Interpreter) error {
 		if i.Node != t.self || i.State != was.State || !slices.Equal(i.Started, was.Started) || !slices.Equal(i.Held, was.Held) {
 			return errMoved
 		}

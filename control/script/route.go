@@ -63,7 +63,7 @@ func (s *Service) Act(ctx context.Context, id string, order Order) error {
 func (s *Service) actThere(ctx context.Context, node string, req actRequest) error {
 	index, err := peer.Call[uint64](ctx, s.Cluster.Calls, node, callAct, req)
 	if err == nil {
-		err = s.catalog.Reach(ctx, index)
+		err = s.catalog.WaitForIndex(ctx, index)
 	} else if !errors.Is(err, peer.ErrNoAnswer) {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Vault is safe for concurrent use.
@@ -67,7 +68,7 @@ func (v *Vault) opaque(user string, sealed catalog.Sealed) (values map[string]st
 }
 
 // Reveal returns a sandbox's config with its opaque values.
-func (v *Vault) Reveal(sb catalog.Sandbox) warren.ProxyConfig {
+func (v *Vault) Reveal(sb sandbox.Record) warren.ProxyConfig {
 	if sb.ProxyConfig == nil {
 		return warren.ProxyConfig{}
 	}
@@ -82,7 +83,7 @@ func (v *Vault) Reveal(sb catalog.Sandbox) warren.ProxyConfig {
 
 // Conceal gives a sandbox a config that has been checked, and seals its opaque values.
 // An empty one keeps what the sandbox had, unless that could then go to a new host.
-func (v *Vault) Conceal(sb *catalog.Sandbox, config *warren.ProxyConfig) error {
+func (v *Vault) Conceal(sb *sandbox.Record, config *warren.ProxyConfig) error {
 	old, before := v.Reveal(*sb), map[string]credential.Slot{}
 	for slot := range credential.Slots(&old) {
 		if slot.Type == warren.Opaque {

@@ -14,7 +14,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/node/snapshot"
 )
 
@@ -25,7 +25,7 @@ const stepLimit = 2 * time.Hour
 type Config struct {
 	// Dir holds the results of steps.
 	Dir       string
-	Sandboxes *sandbox.Manager
+	Sandboxes *reconcile.Reconciler
 	Snapshots *snapshot.Store
 	Captures  *capture.Store
 	Ledger    *capacity.Ledger
@@ -108,10 +108,10 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 	return m.Capture(ctx, capture.Final)
 }
 
-func (b *Builder) boot(ctx context.Context, j Job, user, root string, disk *capture.Capture) (*sandbox.Spare, error) {
+func (b *Builder) boot(ctx context.Context, j Job, user, root string, disk *capture.Capture) (*reconcile.PendingVM, error) {
 	sb := j.Sandbox
 	sb.ID, sb.RunConfig.User = uuid.NewString(), user
-	m, err := b.cfg.Sandboxes.Spare(ctx, sb, root, disk)
+	m, err := b.cfg.Sandboxes.StartPending(ctx, sb, root, disk)
 	if err == nil {
 		m.Connect()
 	}
@@ -155,7 +155,7 @@ func (b *Builder) runSteps(
 }
 
 // do syncs nothing, since the capture after the step does.
-func (s step) do(ctx context.Context, m *sandbox.Spare, run warren.RunConfig, log io.Writer) error {
+func (s step) do(ctx context.Context, m *reconcile.PendingVM, run warren.RunConfig, log io.Writer) error {
 	for _, f := range s.files {
 		if _, err := m.Agent().UploadUnsynced(ctx, f.path, f.mode, run, io.NewSectionReader(f.content, 0, f.content.Size())); err != nil {
 			return err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Plan is a blueprint with its files at hand. Close it when the build is over.
@@ -87,7 +88,7 @@ type Job struct {
 	// Base is the snapshot to build on. It needs no record if it is only an image.
 	Base catalog.Snapshot
 	// Sandbox has the owner, size and settings of the machine.
-	Sandbox catalog.Sandbox
+	Sandbox sandbox.Record
 	// Sensitive keeps its results apart from those of a build that is not marked so.
 	Sensitive bool
 	// Fresh runs every step again.

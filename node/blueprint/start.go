@@ -13,7 +13,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -44,7 +44,7 @@ func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec,
 	if spec.Start != "" {
 		heading := "start: " + firstLine(spec.Start)
 		fmt.Fprintln(log, heading)
-		cmd, err := guest.Exec(waiting, wire.Exec{ID: sandbox.StartCommandID, Command: spec.Start, Run: run, Background: true, TTL: wire.Never})
+		cmd, err := guest.Exec(waiting, wire.Exec{ID: reconcile.StartCommandID, Command: spec.Start, Run: run, Background: true, TTL: wire.Never})
 		if err != nil {
 			return failed(ctx, heading, err)
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
-	"github.com/warren-sandbox/warren/node/sandbox"
+	"github.com/warren-sandbox/warren/node/reconcile"
 )
 
 const (
@@ -35,7 +35,7 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Ledger  *capacity.Ledger
 	// Start returns a running clone of a snapshot.
-	Start func(context.Context, catalog.Snapshot) (*sandbox.Spare, error)
+	Start func(context.Context, catalog.Snapshot) (*reconcile.PendingVM, error)
 	// Size is this node's share of a blueprint's pool.
 	Size func(catalog.Snapshot) int
 	// CloneBytes is the disk that one takes.
@@ -60,7 +60,7 @@ type Pools struct {
 
 	mu sync.Mutex
 	// warm holds the clones, by snapshot. One that leaves it never comes back.
-	warm map[string][]*sandbox.Spare
+	warm map[string][]*reconcile.PendingVM
 	// lastTaken has when one last left each.
 	lastTaken map[string]time.Time
 }
@@ -70,7 +70,7 @@ func Open(ctx context.Context, cfg Config) *Pools {
 	p := &Pools{
 		cfg: cfg, done: make(chan struct{}), changed: make(chan struct{}, 1), taken: make(chan struct{}, 1),
 		holds: map[string]*catalog.Hold{},
-		retry: map[string]time.Time{}, warm: map[string][]*sandbox.Spare{}, lastTaken: map[string]time.Time{},
+		retry: map[string]time.Time{}, warm: map[string][]*reconcile.PendingVM{}, lastTaken: map[string]time.Time{},
 	}
 	ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	p.Changed()
@@ -96,7 +96,7 @@ func signal(c chan struct{}) {
 }
 
 // Take returns a clone that is now the caller's alone, or nil.
-func (p *Pools) Take(snapshotID string) *sandbox.Spare {
+func (p *Pools) Take(snapshotID string) *reconcile.PendingVM {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	clones := p.warm[snapshotID]
@@ -191,17 +191,17 @@ func (p *Pools) shed() {
 }
 
 // surplus takes out one clone that should go. Under pressure it is from the largest pool.
-func (p *Pools) surplus(sizes map[string]int) *sandbox.Spare {
+func (p *Pools) surplus(sizes map[string]int) *reconcile.PendingVM {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	remove := func(id string, i int) *sandbox.Spare {
+	remove := func(id string, i int) *reconcile.PendingVM {
 		s := p.warm[id][i]
 		p.warm[id] = slices.Delete(p.warm[id], i, i+1)
 		return s
 	}
 	largest := ""
 	for id, clones := range p.warm {
-		switch dead := slices.IndexFunc(clones, (*sandbox.Spare).Ended); {
+		switch dead := slices.IndexFunc(clones, (*reconcile.PendingVM).Ended); {
 		case dead >= 0:
 			return remove(id, dead)
 		case len(clones) > sizes[id]:
@@ -255,7 +255,7 @@ func (p *Pools) grow(ctx context.Context) bool {
 	boot.WarmUp(ctx, s.Agent(), snapshot.RunConfig)
 	renamed := s.Sandbox
 	renamed.Name = "warm-" + renamed.ID[:8]
-	if s.Become(ctx, renamed) == nil {
+	if s.Assign(ctx, renamed) == nil {
 		boot.WarmUp(ctx, s.Agent(), snapshot.RunConfig)
 	}
 	// From here on it must never be the reason that a sandbox is refused.

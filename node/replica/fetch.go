@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/replication"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // The kinds of item that nodes send each other.
@@ -166,7 +166,7 @@ func (k *Keeper) sweepIncoming() {
 		kind, rest, _ := strings.Cut(entry.Name(), "-")
 		id := rest[:max(strings.LastIndex(rest, "-"), 0)]
 		sb, _ := k.catalog.Sandbox(id)
-		wanted := slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return incomingName(sandboxItem, id, c.Digest) == entry.Name() })
+		wanted := slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return incomingName(sandboxItem, id, c.Digest) == entry.Name() })
 		_, noSnapshot := k.catalog.Snapshot(id)
 		dir, touched := filepath.Join(k.cfg.IncomingDir, entry.Name()), false
 		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {

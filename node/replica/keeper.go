@@ -25,6 +25,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/flight"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 const (
@@ -107,7 +108,7 @@ func (k *Keeper) Start() {
 		k.cfg.Cluster.Handle(method, handler)
 	}
 	k.unwatch = k.catalog.Watch(func(change catalog.Change) {
-		if before, after, ok := catalog.Sides[catalog.Sandbox](change); ok && (len(before.Copies)+len(after.Copies) > 0 || after.ID == "") {
+		if before, after, ok := catalog.Sides[sandbox.Record](change); ok && (len(before.Replicas)+len(after.Replicas) > 0 || after.ID == "") {
 			k.due(cmp.Or(after.ID, before.ID))
 		} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok {
 			k.due(cmp.Or(after.ID, before.ID))
@@ -165,7 +166,7 @@ func (k *Keeper) survey() {
 			for _, s := range k.catalog.Snapshots() {
 				ids = append(ids, s.ID)
 			}
-			for _, sb := range k.catalog.SandboxesCopied() {
+			for _, sb := range k.catalog.SandboxesWithReplicas() {
 				ids = append(ids, sb.ID)
 			}
 		}

@@ -9,10 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/replication"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // basisLife is how long a copy that its sandbox has outrun is kept, since the next is mostly the same.
@@ -34,7 +33,7 @@ func (k *Keeper) hold(id string) (release func()) {
 	}
 }
 
-// Keep is [sandbox.Copies]'s.
+// Keep is [reconcile.Replicas]'s.
 func (k *Keeper) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) (err error) {
 	defer k.hold(id)()
 	if c.Digest != "" {
@@ -57,12 +56,12 @@ func (k *Keeper) seal(ctx context.Context, id string, c *capture.Capture) error 
 	return capture.Install(c.Dir, k.copyDir(id, c.Digest))
 }
 
-// Fetch is [sandbox.Copies]'s.
-func (k *Keeper) Fetch(ctx context.Context, sb catalog.Sandbox) (*capture.Capture, error) {
-	if len(sb.Copies) == 0 {
+// Fetch is [reconcile.Replicas]'s.
+func (k *Keeper) Fetch(ctx context.Context, sb sandbox.Record) (*capture.Capture, error) {
+	if len(sb.Replicas) == 0 {
 		return nil, errors.New("it has no copy")
 	}
-	first := sb.Copies[0]
+	first := sb.Replicas[0]
 	dir := k.copyDir(sb.ID, first.Digest)
 	c, err := k.cfg.Captures.Verify(ctx, dir, first.Digest, time.Time{})
 	if err != nil && ctx.Err() == nil {
@@ -81,18 +80,18 @@ func (k *Keeper) Fetch(ctx context.Context, sb catalog.Sandbox) (*capture.Captur
 func (k *Keeper) tendSandbox(id string) (held bool, err error) {
 	sb, _ := k.catalog.Sandbox(id)
 	defer func() { held = k.collect(id) || held }()
-	if len(sb.Copies) == 0 || sb.Status == warren.SandboxDeleting {
+	if len(sb.Replicas) == 0 || sb.Deleting() {
 		k.isTurn(id, nil, 0)
 		return false, nil
 	}
 	wanted := k.catalog.ReplicasOf(sb)
-	for _, c := range sb.Copies {
+	for _, c := range sb.Replicas {
 		if err := k.audit(sb, c, wanted); err != nil {
 			return true, err
 		}
 		held = held || slices.Contains(c.Holders, k.self)
 	}
-	if now, _ := k.catalog.Sandbox(id); now.Revision != sb.Revision || !k.isTurn(id, sb.Copies[0].Holders, wanted) {
+	if now, _ := k.catalog.Sandbox(id); now.Revision != sb.Revision || !k.isTurn(id, sb.Replicas[0].Holders, wanted) {
 		return held, nil
 	}
 	// With the image too, this node is all that the sandbox needs.
@@ -107,36 +106,29 @@ func (k *Keeper) tendSandbox(id string) (held bool, err error) {
 }
 
 // audit makes the node's claim on a copy true, and gives up one that is surplus.
-func (k *Keeper) audit(sb catalog.Sandbox, c catalog.Copy, wanted int) error {
+func (k *Keeper) audit(sb sandbox.Record, c sandbox.Replica, wanted int) error {
 	dir, claims := k.copyDir(sb.ID, c.Digest), slices.Contains(c.Holders, k.self)
 	_, absent := os.Stat(dir)
 	if absent != nil && !claims {
 		return nil
 	}
 	_, damage := k.cfg.Captures.Verify(k.ctx, dir, c.Digest, scrubbedSince())
-	_, err := k.catalog.UpdateSandbox(k.ctx, sb.ID, func(sb *catalog.Sandbox) error {
-		i := slices.IndexFunc(sb.Copies, func(now catalog.Copy) bool { return now.Digest == c.Digest })
+	_, err := k.catalog.ChangeSandbox(k.ctx, sb.ID, func(sb sandbox.Record) (sandbox.Event, error) {
+		i := slices.IndexFunc(sb.Replicas, func(now sandbox.Replica) bool { return now.Digest == c.Digest })
 		if i < 0 || k.ctx.Err() != nil {
-			return nil
+			return nil, nil
 		}
-		now := &sb.Copies[i]
-		holds := damage == nil && !k.keepers().Surplus(k.self, sb.ID, sb.Node, k.claimed(slices.Clone(now.Holders), true), wanted)
-		if holds == slices.Contains(now.Holders, k.self) {
-			return nil
-		}
-		if now.Holders = k.claimed(now.Holders, holds); holds && i == 0 && sb.Node != k.self {
-			sb.Copies = sb.Copies[:1]
+		holders := sb.Replicas[i].Holders
+		holds := damage == nil && !k.keepers().Surplus(k.self, sb.ID, sb.Node, k.claimed(slices.Clone(holders), true), wanted)
+		if holds == slices.Contains(holders, k.self) {
+			return nil, nil
 		}
 		if damage != nil {
 			k.cfg.Log.Warn("this node's copy of a sandbox "+damage.Error(), "sandbox", sb.ID)
-			// The owner's files are the very same ones.
-			sb.Arriving = sb.Arriving || absent == nil && now.Whole && sb.Node == k.self && sb.Resting() && len(k.others(now.Holders)) > 0
 		}
-		if len(now.Holders) == 0 && !sb.Arriving {
-			// Its owner makes another, if it can.
-			sb.Copies = slices.Delete(sb.Copies, i, i+1)
-		}
-		return nil
+		holders = k.claimed(holders, holds)
+		refetch := damage != nil && absent == nil && len(k.others(holders)) > 0
+		return sandbox.HoldersChanged{Digest: c.Digest, Node: k.self, Holders: holders, Refetch: refetch}, nil
 	})
 	return err
 }
@@ -147,7 +139,7 @@ func (k *Keeper) collect(id string) (left bool) {
 	sb, gone := k.catalog.Sandbox(id)
 	dirs, doomed := k.copiesOf(id), []string{}
 	isCurrent := func(dir string) bool {
-		return slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool {
+		return slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool {
 			return k.copyDir(id, c.Digest) == dir && (slices.Contains(c.Holders, k.self) || sb.Node == k.self)
 		})
 	}
@@ -156,11 +148,11 @@ func (k *Keeper) collect(id string) (left bool) {
 		if k.unwanted[dir].IsZero() {
 			k.unwanted[dir] = time.Now()
 		}
-		named := slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return k.copyDir(id, c.Digest) == dir })
+		named := slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return k.copyDir(id, c.Digest) == dir })
 		switch {
-		case k.busy[id] > 0 || isCurrent(dir) && sb.Status != warren.SandboxDeleting:
+		case k.busy[id] > 0 || isCurrent(dir) && !sb.Deleting():
 			delete(k.unwanted, dir)
-		case gone != nil, sb.Status == warren.SandboxDeleting, !named && (superseded || sb.Node == k.self), time.Since(k.unwanted[dir]) > basisLife:
+		case gone != nil, sb.Deleting(), !named && (superseded || sb.Node == k.self), time.Since(k.unwanted[dir]) > basisLife:
 			delete(k.unwanted, dir)
 			// Under this name nothing can take it for a copy while it goes.
 			if aside := dir + ".gone"; os.Rename(dir, aside) == nil {
@@ -183,7 +175,7 @@ func (k *Keeper) setAside() error {
 	for _, dir := range k.copiesOf("*") {
 		id := filepath.Base(filepath.Dir(dir))
 		sb, _ := k.catalog.Sandbox(id)
-		if slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return k.copyDir(id, c.Digest) == dir }) {
+		if slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return k.copyDir(id, c.Digest) == dir }) {
 			continue
 		}
 		aside := filepath.Join(k.cfg.AsideDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))

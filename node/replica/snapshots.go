@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // FetchImage is [snapshot.Peers]'s. Any node that has a disk on the image has it too.
@@ -143,8 +144,8 @@ func (k *Keeper) usedSnapshots() map[string]bool {
 	for _, sb := range k.catalog.SandboxesOn(k.self) {
 		used[sb.SnapshotID] = true
 	}
-	for _, sb := range k.catalog.SandboxesCopied() {
-		if slices.ContainsFunc(sb.Copies, func(c catalog.Copy) bool { return slices.Contains(c.Holders, k.self) }) {
+	for _, sb := range k.catalog.SandboxesWithReplicas() {
+		if slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return slices.Contains(c.Holders, k.self) }) {
 			used[sb.SnapshotID] = true
 		}
 	}

@@ -88,7 +88,7 @@ func TestWebSocketsPass(t *testing.T) {
 			}
 		}
 		must(t, conn.Close(websocket.StatusNormalClosure, ""))
-		testenv.Eventually(t, "its connection is closed", func() bool { return r.count("connection.closed") == 1 })
+		testenv.Eventually(t, "its connection is closed", func() bool { return r.count("connection.closed") == r.count("connection.opened") })
 	})
 }
 

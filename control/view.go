@@ -1,0 +1,88 @@
+package control
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
+)
+
+// seenBy is [Control.view] less a sandbox's variables and rules, which often hold secrets, for all but its creator.
+func (c *Control) seenBy(caller Caller, sb sandbox.Record) warren.Sandbox {
+	view := c.view(sb)
+	if sb.CreatedBy != caller.User {
+		view.RunConfig.EnvVars = nil
+		view.ProxyConfig = nil
+	}
+	return view
+}
+
+// view returns the API's object for a sandbox. It adds what the record alone doesn't say:
+// how many replicas are safe, and whether its node is there.
+func (c *Control) view(sb sandbox.Record) warren.Sandbox {
+	view := sb.View()
+	view.Replicas = c.countReplicas(sb)
+	settled := sb.Resting() && sb.Phase != sandbox.Pausing && !sb.Migrating() && (sb.InSync() || !c.catalog.Clustered())
+	view.Replicated = sb.Empty() || settled && view.Replicas >= c.catalog.ReplicasOf(sb)
+	if sb.HasFailover() {
+		checkpoint, _ := c.catalog.Checkpoint(sb)
+		view.CheckpointAt = checkpoint.TakenAt
+	}
+
+	health := c.ownerHealth(sb)
+	view.Status = sandbox.Status(sb, health)
+	if sandbox.OutOfReach(sb, health) {
+		view.StatusMessage = c.absence(sb)
+		view.Paused = view.Paused && health != sandbox.OwnerGone
+	}
+	return view
+}
+
+// countReplicas counts the nodes that are present and have all of a sandbox's state on disk.
+func (c *Control) countReplicas(sb sandbox.Record) int {
+	switch {
+	case sb.InSync():
+		return len(c.catalog.Present(sb.Replicas[0].Holders))
+	case sb.Contents.Disk || sb.Paused():
+		// Even one that isn't persistent is on disk while it is paused.
+		return len(c.catalog.Present([]string{sb.Node}))
+	}
+	return 0
+}
+
+func (c *Control) ownerHealth(sb sandbox.Record) sandbox.NodeHealth {
+	if c.cluster.Answers(sb.Node) {
+		return sandbox.OwnerAnswers
+	}
+	if sb.Resting() && c.cluster.Movable(sb) {
+		return sandbox.OwnerReplaceable
+	}
+	if _, safe := c.catalog.Checkpoint(sb); c.gone(sb) && !safe {
+		return sandbox.OwnerGone
+	}
+	return sandbox.OwnerSilent
+}
+
+// gone reports whether a sandbox's node will never be back.
+func (c *Control) gone(sb sandbox.Record) bool {
+	owner := c.catalog.Member(sb.Node)
+	return sb.Node != c.catalog.Node() && (owner.Name == "" || owner.Removed && owner.Lost)
+}
+
+// absence says what has become of a sandbox whose node doesn't answer.
+func (c *Control) absence(sb sandbox.Record) string {
+	checkpoint, safe := c.catalog.Checkpoint(sb)
+	switch {
+	case c.cluster.Movable(sb):
+		return fmt.Sprintf("node %s doesn't answer, and the sandbox goes to another once one can take it", sb.Node)
+	case safe && sb.HasFailover():
+		return fmt.Sprintf("node %s doesn't answer; once it is lost and another can take the sandbox, that goes back to its checkpoint of %s", sb.Node, checkpoint.TakenAt.Format(time.RFC3339))
+	case c.gone(sb) && c.catalog.Member(sb.Node).Name == "":
+		return fmt.Sprintf("node %s has the sandbox's files, and is not in the restored cluster; "+
+			"start it with a new --join token, or run `warren cluster restore` in its data directory", sb.Node)
+	case c.gone(sb):
+		return fmt.Sprintf("node %s is no longer in the cluster, and no other has a copy of the sandbox; delete it", sb.Node)
+	}
+	return fmt.Sprintf("node %s doesn't answer, and no other has a copy of the sandbox; it comes back if the node does", sb.Node)
+}
