@@ -175,7 +175,7 @@ func (c *Cluster) expire(term uint64, node catalog.Node) error {
 	if !overdue {
 		return nil
 	}
-	_, err := c.Catalog.UpdateNode(catalog.Patient(catalog.InTerm(c.ctx, term)), node.Name, func(n *catalog.Node) error {
+	_, err := c.Catalog.UpdateNode(catalog.WaitForOutcome(catalog.InTerm(c.ctx, term)), node.Name, func(n *catalog.Node) error {
 		n.Lost = n.Lost || n.Key == node.Key
 		return nil
 	})

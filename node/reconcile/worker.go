@@ -6,12 +6,12 @@ import (
 	"log/slog"
 	"math"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/phase"
+	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -41,7 +41,7 @@ type worker struct {
 	log   *slog.Logger
 	woken chan struct{}
 	// ordering is held while an order is given or committed.
-	ordering sync.Mutex
+	ordering turn.Lock
 
 	// These belong to the worker's goroutine.
 
