@@ -45,7 +45,7 @@ func (c *Control) Decide(ctx context.Context, caller Caller, id string, status w
 	if err != nil {
 		return a, err
 	}
-	return c.gate.Desk.Decide(ctx, a.ID, approval.Decision{Status: status, Scope: cmp.Or(scope, warren.Once), By: caller.User, IfPending: ifPending})
+	return c.gate.Queue.Decide(ctx, a.ID, approval.Decision{Status: status, Scope: cmp.Or(scope, warren.Once), By: caller.User, IfPending: ifPending})
 }
 
 // DeleteApproval takes back a decision, so that the sandbox has to ask again.

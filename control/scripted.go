@@ -35,20 +35,20 @@ func newSandboxFor(i catalog.Interpreter, snapshot string) NewSandbox {
 	return n
 }
 
-func (c scripted) Ways(i catalog.Interpreter) (ways []gate.Way) {
+func (c scripted) DataPaths(i catalog.Interpreter) (paths []gate.DataPath) {
 	if fetch := i.Capabilities.Fetch; fetch != nil {
-		ways = append(ways, gate.Way{Sandbox: i.Principal(), Gated: fetch.NeedsApproval})
+		paths = append(paths, gate.DataPath{Sandbox: i.Principal(), Gated: fetch.NeedsApproval})
 	}
 	grant := i.Capabilities.Sandbox
 	if grant == nil {
-		return ways
+		return paths
 	}
 	for _, ref := range script.SnapshotsOf(grant) {
 		snapshot, _ := c.findSnapshot(callerOf(i), ref)
 		would := sandbox.Record{Spec: sandbox.Spec{SnapshotID: snapshot.ID}, CreatedBy: i.CreatedBy}
 		inheritProxyConfig(&would, snapshot)
 		would.ProxyConfig = cmp.Or(limitsOf(i.ProxyConfig), would.ProxyConfig)
-		ways = append(ways, gate.Way{Sandbox: would, Gated: grant.NeedsApproval})
+		paths = append(paths, gate.DataPath{Sandbox: would, Gated: grant.NeedsApproval})
 	}
 	has := c.catalog.SandboxesMadeBy(i.ID)
 	for _, id := range grant.Sandboxes {
@@ -57,9 +57,9 @@ func (c scripted) Ways(i catalog.Interpreter) (ways []gate.Way) {
 		}
 	}
 	for _, sb := range has {
-		ways = append(ways, gate.Way{Sandbox: sb, Gated: grant.NeedsApproval})
+		paths = append(paths, gate.DataPath{Sandbox: sb, Gated: grant.NeedsApproval})
 	}
-	return ways
+	return paths
 }
 
 func (c scripted) Find(i catalog.Interpreter, ref string) (warren.Sandbox, error) {

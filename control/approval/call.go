@@ -23,11 +23,11 @@ func OfCall(interpreterID, callID string) string {
 
 // AskForCall returns the approval that decides an interpreter's call, or that will. A
 // decision that it returns is final for that call. The question has no expiry.
-func (d *Desk) AskForCall(ctx context.Context, question warren.Approval, callID string) (warren.Approval, error) {
-	defer d.turn(question.InterpreterID)()
+func (q *Queue) AskForCall(ctx context.Context, question warren.Approval, callID string) (warren.Approval, error) {
+	defer q.turn(question.InterpreterID)()
 	question.ID = OfCall(question.InterpreterID, callID)
-	all := d.catalog.ApprovalsOf(question.InterpreterID)
-	own, err := d.catalog.UpdateApproval(ctx, question.ID, func(a *catalog.Approval) error {
+	all := q.catalog.ApprovalsOf(question.InterpreterID)
+	own, err := q.catalog.UpdateApproval(ctx, question.ID, func(a *catalog.Approval) error {
 		a.Used = a.Scope == warren.Once
 		return nil
 	})
@@ -43,15 +43,15 @@ func (d *Desk) AskForCall(ctx context.Context, question warren.Approval, callID 
 		return question, ErrCrowded
 	}
 	question.Status, question.CreatedAt = warren.ApprovalPending, time.Now().UTC()
-	return question, d.catalog.CreateApproval(ctx, catalog.Approval{Approval: question, Request: callID})
+	return question, q.catalog.CreateApproval(ctx, catalog.Approval{Approval: question, Request: callID})
 }
 
 // Withdraw removes what an interpreter has asked about calls that are no longer held, and its oldest finished approvals.
-func (d *Desk) Withdraw(ctx context.Context, interpreterID string, held []string) error {
-	defer d.turn(interpreterID)()
+func (q *Queue) Withdraw(ctx context.Context, interpreterID string, held []string) error {
+	defer q.turn(interpreterID)()
 	var moot []string
 	var rest []catalog.Approval
-	for _, a := range d.catalog.ApprovalsOf(interpreterID) {
+	for _, a := range q.catalog.ApprovalsOf(interpreterID) {
 		switch {
 		case slices.Contains(held, a.Request):
 		case a.Scope != warren.Always && !a.Used:
@@ -60,5 +60,5 @@ func (d *Desk) Withdraw(ctx context.Context, interpreterID string, held []string
 			rest = append(rest, a)
 		}
 	}
-	return errors.Join(d.catalog.DeleteApprovals(ctx, moot...), d.prune(ctx, rest))
+	return errors.Join(q.catalog.DeleteApprovals(ctx, moot...), q.prune(ctx, rest))
 }

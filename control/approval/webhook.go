@@ -27,7 +27,7 @@ const (
 // Webhook tells the operator's server of each question, and takes any decision in its answer.
 type Webhook struct {
 	URL    string
-	Desk   *Desk
+	Queue  *Queue
 	Client *http.Client
 	Sign   func(url string, body []byte) (string, error)
 	Log    *slog.Logger
@@ -36,7 +36,7 @@ type Webhook struct {
 // Announce returns once the server has heard of an approval, or that no longer matters.
 func (w Webhook) Announce(ctx context.Context, id string) {
 	for try := range tries {
-		a, err := w.Desk.catalog.Approval(id)
+		a, err := w.Queue.catalog.Approval(id)
 		if err != nil || a.Status != warren.ApprovalPending || !live(a) {
 			return
 		}
@@ -91,6 +91,6 @@ func (w Webhook) send(ctx context.Context, a warren.Approval) error {
 	} else if status == "" {
 		return fmt.Errorf("its decision is %.40q, and must be approve or deny", answer.Decision)
 	}
-	_, err = w.Desk.Decide(ctx, a.ID, Decision{Status: status, Scope: cmp.Or(answer.Scope, warren.Once), By: "webhook", IfPending: true})
+	_, err = w.Queue.Decide(ctx, a.ID, Decision{Status: status, Scope: cmp.Or(answer.Scope, warren.Once), By: "webhook", IfPending: true})
 	return err
 }

@@ -22,7 +22,7 @@ func (g *Gate) catalogChanged(change catalog.Change) {
 	}
 	if before, after, ok := catalog.Sides[catalog.Approval](change); ok {
 		id := cmp.Or(after.SandboxID, before.SandboxID)
-		g.Desk.Changed(id)
+		g.Queue.Changed(id)
 		if m := g.guest(id); m != nil && (before.Scope == warren.Always || after.Scope == warren.Always) {
 			g.background(m.link.Review)
 		}

@@ -65,7 +65,7 @@ type Lease interface {
 type Gate struct {
 	Events *audit.Log
 	Vault  *vault.Vault
-	Desk   *approval.Desk
+	Queue  *approval.Queue
 
 	cfg              Config
 	proxy            *egress.Proxy
@@ -86,7 +86,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gate{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Desk: approval.NewDesk(cfg.Catalog), guests: map[string]*guest{}}
+	g := &Gate{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Queue: approval.NewQueue(cfg.Catalog), guests: map[string]*guest{}}
 	if g.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Node(), cfg.EventBytes, cfg.Log); err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = g.proxy.Verifying()
 	g.webhook = approval.Webhook{
-		URL: cfg.Webhook, Desk: g.Desk, Sign: g.Vault.Signer(cfg.Origin, webhookSubject), Log: cfg.Log,
+		URL: cfg.Webhook, Queue: g.Queue, Sign: g.Vault.Signer(cfg.Origin, webhookSubject), Log: cfg.Log,
 		Client: &http.Client{Transport: transport, CheckRedirect: g.proxy.Client().CheckRedirect},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())

@@ -55,7 +55,7 @@ func (g *Gate) guest(id string) *guest {
 
 func (m *guest) Close() {
 	m.link.Close()
-	m.Desk.Changed(m.id)
+	m.Queue.Changed(m.id)
 	m.Gate.mu.Lock()
 	defer m.Gate.mu.Unlock()
 	delete(m.guests, m.id)
@@ -188,11 +188,11 @@ func (m *guest) record() sandbox.Record {
 func (m *guest) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
 	sb := m.record()
 	request.User, request.SandboxID, request.SandboxName = sb.CreatedBy, sb.ID, sb.Name
-	return m.Desk.Ask(ctx, request, digest)
+	return m.Queue.Ask(ctx, request, digest)
 }
 
 func (m *guest) Stands(granted warren.ApprovalScope, t policy.Target) bool {
-	return m.Desk.Stands(m.id, granted, t)
+	return m.Queue.Stands(m.id, granted, t)
 }
 
 func (m *guest) Record(e warren.Event) {

@@ -12,38 +12,38 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// Outlet is an interpreter's way out.
-type Outlet struct {
+// HTTPClient makes an interpreter's fetches, under its egress policy.
+type HTTPClient struct {
 	gate   *Gate
 	i      catalog.Interpreter
 	policy *egress.Policy
 	link   *egress.Link
 }
 
-// Outlet returns one, which holds nothing open between requests.
-func (g *Gate) Outlet(i catalog.Interpreter) *Outlet {
-	o := &Outlet{gate: g, i: i}
+// HTTPClient returns an interpreter's client, which holds nothing open between requests.
+func (g *Gate) HTTPClient(i catalog.Interpreter) *HTTPClient {
+	c := &HTTPClient{gate: g, i: i}
 	// An interpreter is held to the rule of two as a whole, by its calls.
-	o.policy, _ = g.ownPolicy(i.Principal())
-	o.link = g.proxy.Link(o)
-	return o
+	c.policy, _ = g.ownPolicy(i.Principal())
+	c.link = g.proxy.Link(c)
+	return c
 }
 
 // Judge says whether a fetch is refused, and if so whether a person may overrule that.
-func (o *Outlet) Judge(t policy.Target) (_ *policy.Refusal, ask bool) { return o.policy.Judge(t) }
+func (c *HTTPClient) Judge(t policy.Target) (_ *policy.Refusal, ask bool) { return c.policy.Judge(t) }
 
 type approvedKey struct{}
 
 // Fetch is [egress.Link.Fetch]. It waits for nobody: any approval comes before.
-func (o *Outlet) Fetch(r *http.Request, approved bool, room func(int) error) (egress.Answer, error) {
-	return o.link.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
+func (c *HTTPClient) Fetch(r *http.Request, approved bool, room func(int) error) (egress.Answer, error) {
+	return c.link.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
 }
 
 // Policy is [egress.Principal]'s.
-func (o *Outlet) Policy(context.Context) (*egress.Policy, error) { return o.policy, nil }
+func (c *HTTPClient) Policy(context.Context) (*egress.Policy, error) { return c.policy, nil }
 
 // Ask is [egress.Principal]'s.
-func (o *Outlet) Ask(ctx context.Context, _ warren.Approval, _ string) (warren.ApprovalScope, error) {
+func (c *HTTPClient) Ask(ctx context.Context, _ warren.Approval, _ string) (warren.ApprovalScope, error) {
 	if approved, _ := ctx.Value(approvedKey{}).(bool); !approved {
 		return "", policy.Refuse("approval", "it is outside the allow list, and wasn't approved")
 	}
@@ -51,12 +51,12 @@ func (o *Outlet) Ask(ctx context.Context, _ warren.Approval, _ string) (warren.A
 }
 
 // Stands is [egress.Principal]'s.
-func (*Outlet) Stands(granted warren.ApprovalScope, _ policy.Target) bool { return granted != "" }
+func (*HTTPClient) Stands(granted warren.ApprovalScope, _ policy.Target) bool { return granted != "" }
 
 // Record is [egress.Principal]'s.
-func (o *Outlet) Record(e warren.Event) {
+func (c *HTTPClient) Record(e warren.Event) {
 	e.Message = Reword(e.Message)
-	o.gate.RecordFor(o.i, e)
+	c.gate.RecordFor(c.i, e)
 }
 
 // Reword makes what the proxy says of a sandbox fit an interpreter.
@@ -84,21 +84,21 @@ func (g *Gate) interpreterChanged(before, after catalog.Interpreter) {
 	}
 }
 
-// Way is one by which an interpreter's data can come or go: fetch, or a sandbox that it has or could make.
-type Way struct {
+// DataPath is a way by which an interpreter's data can come or go: fetch, or a sandbox that it has or could make.
+type DataPath struct {
 	Sandbox sandbox.Record
 	// Gated says that a person decides on every call that uses it.
 	Gated bool
 }
 
-// RuleOfTwoOver says which of the three a script has by all its ways together, since it can carry data
+// RuleOfTwoOver says which of the three a script has by all its paths together, since it can carry data
 // between them. enforce says that the node doesn't let it go on so.
-func (g *Gate) RuleOfTwoOver(ways []Way) (r warren.RuleOfTwo, enforce bool) {
+func (g *Gate) RuleOfTwoOver(paths []DataPath) (r warren.RuleOfTwo, enforce bool) {
 	unwatchedAndOpen := false
-	r.NoPersonInLoop = len(ways) == 0
-	for _, way := range ways {
-		own := g.properties(way.Sandbox, accessOf(way.Sandbox))
-		unwatched := own.NoPersonInLoop && !way.Gated
+	r.NoPersonInLoop = len(paths) == 0
+	for _, path := range paths {
+		own := g.properties(path.Sandbox, accessOf(path.Sandbox))
+		unwatched := own.NoPersonInLoop && !path.Gated
 		r.SensitiveData, r.OpenAccess, r.NoPersonInLoop = r.SensitiveData || own.SensitiveData, r.OpenAccess || own.OpenAccess, r.NoPersonInLoop || unwatched
 		unwatchedAndOpen = unwatchedAndOpen || unwatched && own.OpenAccess
 	}

@@ -123,7 +123,7 @@ func (t *turn) ask(call warren.ToolCall) error {
 		t.results = append(t.results, failed(call, err))
 		return nil
 	}
-	switch a, err := t.Gate.Desk.AskForCall(t.run.ctx, question, call.ID); {
+	switch a, err := t.Gate.Queue.AskForCall(t.run.ctx, question, call.ID); {
 	case errors.Is(err, approval.ErrCrowded):
 		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindInFlightLimit, Error: call.Name + " was not called: " + err.Error()})
 	case err != nil:
@@ -195,7 +195,7 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 		}
 	}
 	// What this leaves is withdrawn by the next step.
-	_ = t.Gate.Desk.Withdraw(ctx, was.ID, held)
+	_ = t.Gate.Queue.Withdraw(ctx, was.ID, held)
 	if asks || t.more {
 		t.kick(was.ID)
 	}

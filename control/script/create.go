@@ -67,7 +67,7 @@ func (s *Service) Fork(ctx context.Context, parentID string, name func(*catalog.
 }
 
 func (s *Service) admit(i catalog.Interpreter) error {
-	if r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.Ways(i)); enforce {
+	if r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.DataPaths(i)); enforce {
 		return warren.Invalidf("capabilities", "%s", r.Warning)
 	} else if s.catalog.CountInterpreters(i.CreatedBy) >= maxInterpreters {
 		return warren.Errorf(warren.ErrOverQuota, "a user can have %d interpreters; delete some first", maxInterpreters)
@@ -98,7 +98,7 @@ func (s *Service) add(ctx context.Context, i catalog.Interpreter, stage func() (
 
 // RuleOfTwo says which of the three an interpreter has.
 func (s *Service) RuleOfTwo(i catalog.Interpreter) warren.RuleOfTwo {
-	r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.Ways(i))
+	r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.DataPaths(i))
 	if enforce {
 		r.NoPersonInLoop, r.Warning = false, "the node enforces the rule of two, so every call of fetch or sandbox waits for approval"
 	}

@@ -130,7 +130,7 @@ func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	return r, target, nil
 }
 
-func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.Outlet, holding *Holding) (action, error) {
+func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.HTTPClient, holding *Holding) (action, error) {
 	var args fetchArgs
 	if err := unmarshal(call.Args, &args); err != nil {
 		return action{}, err

@@ -26,7 +26,7 @@ type run struct {
 	kicked atomic.Bool
 
 	mu     sync.Mutex
-	outlet *gate.Outlet
+	outlet *gate.HTTPClient
 	// making has the built-in calls that this node has started, until their results are committed.
 	making map[string]*making
 }
@@ -121,11 +121,11 @@ func (s *Service) kick(id string) {
 	})
 }
 
-func (s *Service) outlet(r *run, i catalog.Interpreter) *gate.Outlet {
+func (s *Service) outlet(r *run, i catalog.Interpreter) *gate.HTTPClient {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.outlet == nil {
-		r.outlet = s.Gate.Outlet(i)
+		r.outlet = s.Gate.HTTPClient(i)
 	}
 	return r.outlet
 }

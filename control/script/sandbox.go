@@ -15,8 +15,8 @@ import (
 
 // Sandboxes does things as an interpreter's creator, to sandboxes on any node.
 type Sandboxes interface {
-	// Ways returns all those by which the interpreter's data can come or go.
-	Ways(catalog.Interpreter) []gate.Way
+	// DataPaths returns all those by which the interpreter's data can come or go.
+	DataPaths(catalog.Interpreter) []gate.DataPath
 	// Find returns one of the creator's.
 	Find(i catalog.Interpreter, ref string) (warren.Sandbox, error)
 	Create(ctx context.Context, i catalog.Interpreter, snapshot string) (warren.Sandbox, error)

@@ -15,7 +15,7 @@ import (
 )
 
 type rig struct {
-	*Desk
+	*Queue
 	t *testing.T
 }
 
@@ -25,7 +25,7 @@ func newRig(t *testing.T) rig {
 	t.Cleanup(func() { _ = cat.Close() })
 	testenv.Must(t, cat.CreateSnapshot(t.Context(), catalog.Snapshot{Snapshot: warren.Snapshot{ID: "s"}}))
 	testenv.Must(t, cat.CreateSandbox(t.Context(), sandbox.Record{ID: "b", Spec: sandbox.Spec{SnapshotID: "s"}}))
-	d := NewDesk(cat)
+	d := NewQueue(cat)
 	cat.Watch(func(catalog.Change) { d.Changed("b") })
 	return rig{d, t}
 }

@@ -32,8 +32,8 @@ const (
 	rule      = "approval"
 )
 
-// Desk is safe for concurrent use.
-type Desk struct {
+// Queue holds the requests that wait for a person's approval. It is safe for concurrent use.
+type Queue struct {
 	catalog *catalog.Catalog
 	// turns has requests of one sandbox look at its approvals one at a time.
 	turns [64]sync.Mutex
@@ -43,33 +43,33 @@ type Desk struct {
 	waiting map[string]chan struct{}
 }
 
-// NewDesk returns a desk, which must be told of each change to an approval.
-func NewDesk(cat *catalog.Catalog) *Desk {
-	return &Desk{catalog: cat, waiting: map[string]chan struct{}{}}
+// NewQueue returns a queue, which must be told of each change to an approval.
+func NewQueue(cat *catalog.Catalog) *Queue {
+	return &Queue{catalog: cat, waiting: map[string]chan struct{}{}}
 }
 
 // Changed wakes what is held for a sandbox.
-func (d *Desk) Changed(sandboxID string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if changed := d.waiting[sandboxID]; changed != nil {
+func (q *Queue) Changed(sandboxID string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if changed := q.waiting[sandboxID]; changed != nil {
 		close(changed)
-		delete(d.waiting, sandboxID)
+		delete(q.waiting, sandboxID)
 	}
 }
 
-func (d *Desk) nextChange(sandboxID string) <-chan struct{} {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.waiting[sandboxID] == nil {
-		d.waiting[sandboxID] = make(chan struct{})
+func (q *Queue) nextChange(sandboxID string) <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.waiting[sandboxID] == nil {
+		q.waiting[sandboxID] = make(chan struct{})
 	}
-	return d.waiting[sandboxID]
+	return q.waiting[sandboxID]
 }
 
-func (d *Desk) turn(asker string) (end func()) {
+func (q *Queue) turn(asker string) (end func()) {
 	id, _ := uuid.Parse(asker)
-	mu := &d.turns[int(id[0])%len(d.turns)]
+	mu := &q.turns[int(id[0])%len(q.turns)]
 	mu.Lock()
 	return mu.Unlock
 }
@@ -102,11 +102,11 @@ func refusal(a catalog.Approval, format string, args ...any) error {
 }
 
 // Ask is [egress.Principal]'s.
-func (d *Desk) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
+func (q *Queue) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
 	var a catalog.Approval
 	for {
-		changed := d.nextChange(request.SandboxID)
-		now, err := d.look(ctx, catalog.Approval{Approval: request, Request: digest}, a.ID)
+		changed := q.nextChange(request.SandboxID)
+		now, err := q.look(ctx, catalog.Approval{Approval: request, Request: digest}, a.ID)
 		switch {
 		case err == nil:
 			a = now
@@ -128,9 +128,9 @@ func (d *Desk) Ask(ctx context.Context, request warren.Approval, digest string) 
 }
 
 // look returns the approval that answers a request, or will. One for a single request is then used up.
-func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited string) (catalog.Approval, error) {
-	defer d.turn(request.SandboxID)()
-	all := d.catalog.ApprovalsOf(request.SandboxID)
+func (q *Queue) look(ctx context.Context, request catalog.Approval, awaited string) (catalog.Approval, error) {
+	defer q.turn(request.SandboxID)()
+	all := q.catalog.ApprovalsOf(request.SandboxID)
 	if a, ok := standing(all, request.Approval); ok {
 		return a, nil
 	}
@@ -140,7 +140,7 @@ func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited strin
 		case same && a.Status == warren.ApprovalPending:
 			return a, nil
 		case same:
-			return d.catalog.UpdateApproval(ctx, a.ID, func(a *catalog.Approval) error {
+			return q.catalog.UpdateApproval(ctx, a.ID, func(a *catalog.Approval) error {
 				a.Used = a.Scope == warren.Once
 				return nil
 			})
@@ -167,25 +167,25 @@ func (d *Desk) look(ctx context.Context, request catalog.Approval, awaited strin
 	}
 	request.ID, request.Status, request.CreatedAt = uuid.NewString(), warren.ApprovalPending, time.Now().UTC()
 	request.ExpiresAt = request.CreatedAt.Add(Life)
-	if err := d.prune(ctx, all); err != nil {
+	if err := q.prune(ctx, all); err != nil {
 		return request, err
 	}
-	return request, d.catalog.CreateApproval(ctx, request)
+	return request, q.catalog.CreateApproval(ctx, request)
 }
 
-func (d *Desk) prune(ctx context.Context, all []catalog.Approval) error {
+func (q *Queue) prune(ctx context.Context, all []catalog.Approval) error {
 	finished := slices.DeleteFunc(all, needed)
 	slices.SortFunc(finished, func(a, b catalog.Approval) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	var ids []string
 	for _, a := range finished[min(len(finished), maxFinished):] {
 		ids = append(ids, a.ID)
 	}
-	return d.catalog.DeleteApprovals(ctx, ids...)
+	return q.catalog.DeleteApprovals(ctx, ids...)
 }
 
 // Stands is [egress.Principal]'s.
-func (d *Desk) Stands(sandboxID string, granted warren.ApprovalScope, t policy.Target) bool {
-	if a, ok := standing(d.catalog.ApprovalsOf(sandboxID), warren.Approval{Host: t.Host, Port: int(t.Port)}); ok {
+func (q *Queue) Stands(sandboxID string, granted warren.ApprovalScope, t policy.Target) bool {
+	if a, ok := standing(q.catalog.ApprovalsOf(sandboxID), warren.Approval{Host: t.Host, Port: int(t.Port)}); ok {
 		return a.Status == warren.ApprovalApproved
 	}
 	return granted == warren.Once
@@ -202,17 +202,17 @@ type Decision struct {
 
 // Decide records a decision. One that stands can be changed, and also settles every
 // other question about its host and port.
-func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren.Approval, error) {
+func (q *Queue) Decide(ctx context.Context, id string, decision Decision) (warren.Approval, error) {
 	status, scope := decision.Status, decision.Scope
 	if scope != warren.Once && scope != warren.Always {
 		return warren.Approval{}, warren.Invalidf("scope", "scope must be %s or %s", warren.Once, warren.Always)
 	}
-	a, err := d.catalog.Approval(id)
+	a, err := q.catalog.Approval(id)
 	if err != nil {
 		return warren.Approval{}, err
 	}
-	defer d.turn(a.Asker())()
-	a, err = d.catalog.UpdateApproval(ctx, id, func(a *catalog.Approval) error {
+	defer q.turn(a.Asker())()
+	a, err = q.catalog.UpdateApproval(ctx, id, func(a *catalog.Approval) error {
 		switch {
 		case decision.IfPending && a.Status != warren.ApprovalPending:
 			return nil
@@ -234,9 +234,9 @@ func (d *Desk) Decide(ctx context.Context, id string, decision Decision) (warren
 	if err != nil || a.Scope != warren.Always {
 		return a.Approval, err
 	}
-	for _, other := range d.catalog.ApprovalsOf(a.Asker()) {
+	for _, other := range q.catalog.ApprovalsOf(a.Asker()) {
 		if other.ID != a.ID && alike(other.Approval, a.Approval) && live(other) && err == nil {
-			_, err = d.catalog.UpdateApproval(ctx, other.ID, func(other *catalog.Approval) error {
+			_, err = q.catalog.UpdateApproval(ctx, other.ID, func(other *catalog.Approval) error {
 				other.Status, other.Scope, other.Used = a.Status, warren.Once, true
 				other.DecidedBy, other.DecidedAt, other.ExpiresAt = a.DecidedBy, a.DecidedAt, a.DecidedAt.Add(Life)
 				return nil
