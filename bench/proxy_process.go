@@ -156,7 +156,7 @@ func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gat
 		}}}
 	}
 	spec := sandbox.Spec{Name: "bench", SnapshotID: uuid.NewString(), ProxyConfig: config}
-	sb := sandbox.New(uuid.NewString(), spec, cat.Node(), "bench", time.Now().UTC())
+	sb := sandbox.New(uuid.NewString(), spec, cat.Self(), "bench", time.Now().UTC())
 	sb.State = sandbox.StateRunning
 	secret := warren.Secret{Name: "LOGIN", Hosts: []string{backendName}, CreatedBy: sb.CreatedBy}
 	if err := g.Vault.PutSecret(ctx, secret, login); err != nil {

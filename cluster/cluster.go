@@ -79,10 +79,10 @@ type Cluster struct {
 	workers sync.WaitGroup
 	// awaited is closed once the catalog has caught up.
 	awaited chan struct{}
-	// stirred wakes the keeper of the roster, and duties the steward.
-	stirred, duties chan struct{}
-	lease           lease
-	grants          grants
+	// rosterDue wakes the roster loop, and duties the leader loop.
+	rosterDue, duties chan struct{}
+	lease             lease
+	grants            grants
 
 	// starting orders the opening of the port, saving the writes of the roster, and seating the changes of votes.
 	starting, saving, seating turn.Lock
@@ -101,7 +101,7 @@ type Cluster struct {
 func Open(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	cfg.System = cfg.System.withDefaults()
 	c := &Cluster{
-		cfg: cfg, mux: http.NewServeMux(), awaited: make(chan struct{}), stirred: make(chan struct{}, 1), duties: make(chan struct{}, 1),
+		cfg: cfg, mux: http.NewServeMux(), awaited: make(chan struct{}), rosterDue: make(chan struct{}, 1), duties: make(chan struct{}, 1),
 		placing: map[string]warren.Usage{}, hints: func() membership.Hints { return membership.Hints{} },
 	}
 	c.ctx, c.end = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -207,7 +207,7 @@ func (c *Cluster) Err() error { return context.Cause(c.ctx) }
 // Close leaves the cluster as a crash would, less the wait for a new leader.
 func (c *Cluster) Close() {
 	if c.Catalog != nil {
-		c.abdicate()
+		c.transferLeadership()
 	}
 	c.starting.Lock()
 	defer c.starting.Unlock()
@@ -221,16 +221,16 @@ func (c *Cluster) Close() {
 	c.workers.Wait()
 }
 
-// Rewound reports whether the catalog has been restored or recovered since the
+// RestoredFromBackup reports whether the catalog has been restored or recovered since the
 // node's files were last checked against it, so that it may be older than they are.
-func (c *Cluster) Rewound() bool {
+func (c *Cluster) RestoredFromBackup() bool {
 	data, _ := os.ReadFile(c.in(generationFile))
 	return cmp.Or(strings.TrimSpace(string(data)), "0") != strconv.Itoa(c.Catalog.Cluster().Generation)
 }
 
-// Checked ends [Cluster.Rewound].
-func (c *Cluster) Checked() error {
-	if !c.Rewound() {
+// MarkReconciled ends [Cluster.RestoredFromBackup].
+func (c *Cluster) MarkReconciled() error {
+	if !c.RestoredFromBackup() {
 		return nil
 	}
 	return durable.WriteFile(c.in(generationFile), fmt.Appendln(nil, c.Catalog.Cluster().Generation), 0o600)
@@ -250,7 +250,7 @@ func (c *Cluster) changed() {
 	for _, watcher := range watchers {
 		watcher()
 	}
-	signal(c.stirred)
+	signal(c.rosterDue)
 	signal(c.duties)
 }
 

@@ -88,7 +88,7 @@ func TestARemovalNeverCostsTheQuorum(t *testing.T) {
 	token := tokenOf(t, a, time.Hour)
 	mustStart(t, t.TempDir(), "b", token)
 	c := mustStart(t, t.TempDir(), "c", token)
-	testenv.Eventually(t, "all vote", func() bool { return a.Catalog.Seats()["b"] && a.Catalog.Seats()["c"] })
+	testenv.Eventually(t, "all vote", func() bool { return a.Catalog.Servers()["b"] && a.Catalog.Servers()["c"] })
 	// Gossip has yet to notice this.
 	c.Close()
 	for _, name := range []string{"b", "a"} {
@@ -108,7 +108,7 @@ func TestARemovalNeverCostsTheQuorum(t *testing.T) {
 		removals.Go(func() { remove(t, a, name, true) })
 	}
 	removals.Wait()
-	testenv.Eventually(t, "the first stands alone", func() bool { return len(a.Catalog.Seats()) == 1 && !a.Catalog.Clustered() })
+	testenv.Eventually(t, "the first stands alone", func() bool { return len(a.Catalog.Servers()) == 1 && !a.Catalog.Clustered() })
 }
 
 func TestSurvivorsJoinARestoredClusterWhateverItsHistory(t *testing.T) {
@@ -138,16 +138,16 @@ func TestSurvivorsJoinARestoredClusterWhateverItsHistory(t *testing.T) {
 		_, err = start(t, a.cfg.Dir, "misspelt", fresh)
 		testenv.Fails(t, err, warren.ErrInvalid, "--name a")
 		a = mustStart(t, a.cfg.Dir, "a", fresh)
-		testenv.Equal(t, "what it may be behind, and is kept from", []bool{a.Rewound(), b.Catalog.Member("a").Awaited()}, []bool{true, true})
-		testenv.Must(t, a.Checked())
-		testenv.Eventually(t, "it counts again", func() bool { return !b.Catalog.Member("a").Awaited() })
+		testenv.Equal(t, "what it may be behind, and is kept from", []bool{a.RestoredFromBackup(), b.Catalog.Member("a").PendingRejoin()}, []bool{true, true})
+		testenv.Must(t, a.MarkReconciled())
+		testenv.Eventually(t, "it counts again", func() bool { return !b.Catalog.Member("a").PendingRejoin() })
 	}
 }
 
 func TestVotesGoToFiveAndFollowTheNodesThatAreThere(t *testing.T) {
 	nodes := []*Cluster{mustStart(t, t.TempDir(), "n0", "")}
 	voters := func() (names []string) {
-		for name, votes := range nodes[len(nodes)-1].Catalog.Seats() {
+		for name, votes := range nodes[len(nodes)-1].Catalog.Servers() {
 			if votes {
 				names = append(names, name)
 			}

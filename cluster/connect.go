@@ -77,7 +77,7 @@ func (c *Cluster) found(ctx context.Context, listener net.Listener) (err error) 
 	if err := c.ctx.Err(); err != nil {
 		return err
 	}
-	if err := checkName(c.Catalog.Node()); err != nil {
+	if err := checkName(c.Catalog.Self()); err != nil {
 		return err
 	}
 	if listener == nil {
@@ -85,7 +85,7 @@ func (c *Cluster) found(ctx context.Context, listener net.Listener) (err error) 
 			return err
 		}
 	}
-	id := peer.NewIdentity(c.Catalog.Node())
+	id := peer.NewIdentity(c.Catalog.Self())
 	id.Since = c.since
 	record, err := c.Identify(ctx)
 	if err == nil {
@@ -127,7 +127,7 @@ func (c *Cluster) register(ctx context.Context, id peer.Identity) error {
 		if facts.VMM != "" {
 			n.Facts = facts
 		}
-		n.Unchecked = n.Unchecked && c.Rewound()
+		n.Unchecked = n.Unchecked && c.RestoredFromBackup()
 		if !c.network.Identity().Joined() {
 			n.Key = id.Key()
 		}
@@ -162,9 +162,9 @@ func (c *Cluster) connect(id peer.Identity, listener net.Listener) error {
 			c.changed()
 		}
 	})
-	c.workers.Go(func() { c.repeat(time.Second, c.stirred, c.keepRoster) })
+	c.workers.Go(func() { c.repeat(time.Second, c.rosterDue, c.keepRoster) })
 	c.workers.Go(c.watchReleases)
-	for _, work := range []func(){c.keepLease, c.watchLease, func() { c.repeat(time.Second, c.duties, c.steward) }, c.keepRecord} {
+	for _, work := range []func(){c.keepLease, c.watchLease, func() { c.repeat(time.Second, c.duties, c.lead) }, c.keepRecord} {
 		c.workers.Go(func() {
 			select {
 			case <-c.awaited:
@@ -219,7 +219,7 @@ func (c *Cluster) learn(r peer.Roster) {
 // leader may be a node that joined while this one was away.
 func (c *Cluster) keepRoster() {
 	c.learn(c.rosterNow())
-	self := c.Catalog.Node()
+	self := c.Catalog.Self()
 	roster := c.network.Roster()
 	if m := roster.Members[self]; m.Removed && m.Key == c.network.Identity().Key() {
 		c.end(peer.ErrRemoved)
@@ -257,7 +257,7 @@ func (c *Cluster) Handle(method string, handler http.Handler) {
 func (c *Cluster) KeepUp(r *http.Request, limit time.Duration) error {
 	index, _ := strconv.ParseUint(r.Header.Get(indexHeader), 10, 64)
 	r.Header.Del(indexHeader)
-	behind := warren.Errorf(warren.ErrUnavailable, "node %s is behind the rest of the cluster", c.Catalog.Node())
+	behind := warren.Errorf(warren.ErrUnavailable, "node %s is behind the rest of the cluster", c.Catalog.Self())
 	ctx, cancel := context.WithTimeoutCause(r.Context(), limit, behind)
 	defer cancel()
 	return c.Catalog.WaitForIndex(ctx, index)

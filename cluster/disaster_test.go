@@ -62,7 +62,7 @@ func restored(t *testing.T, dir, name string) *catalog.Catalog {
 }
 
 func ownSandboxes(c *catalog.Catalog) (ids []string) {
-	for _, sb := range c.SandboxesOn(c.Node()) {
+	for _, sb := range c.SandboxesOn(c.Self()) {
 		ids = append(ids, sb.ID)
 	}
 	return ids
@@ -73,7 +73,7 @@ func TestARestoreFindsWhatIsOnItsDisk(t *testing.T) {
 
 	t.Run("it takes the name that it had", func(t *testing.T) {
 		c := restored(t, diskWith(t, ofA), "")
-		testenv.Equal(t, "its name", c.Node(), "a")
+		testenv.Equal(t, "its name", c.Self(), "a")
 		testenv.Equal(t, "its sandboxes", ownSandboxes(c), allOfA)
 	})
 
@@ -93,13 +93,13 @@ func TestARestoreFindsWhatIsOnItsDisk(t *testing.T) {
 			testenv.Must(t, err)
 			early.Close()
 			c := restored(t, dir, asked)
-			testenv.Equal(t, "its name", c.Node(), want)
+			testenv.Equal(t, "its name", c.Self(), want)
 			testenv.Equal(t, "its sandboxes", ownSandboxes(c), allOfA)
 		}
 	})
 
 	t.Run("a snapshot or an interpreter is enough to go by", func(t *testing.T) {
-		testenv.Equal(t, "the snapshot's node", restored(t, diskWith(t, map[string]time.Duration{"snapshots/s/disk": 0}), "").Node(), "a")
+		testenv.Equal(t, "the snapshot's node", restored(t, diskWith(t, map[string]time.Duration{"snapshots/s/disk": 0}), "").Self(), "a")
 		i, _ := restored(t, diskWith(t, map[string]time.Duration{"interpreters/i/1-digest": 0}), "new").Interpreter("i")
 		testenv.Equal(t, "the interpreter's owner and holder", []string{i.Node, i.Holders[0]}, []string{"new", "new"})
 	})

@@ -25,12 +25,12 @@ func (c *Cluster) failover(ctx context.Context, sb sandbox.Record) error {
 	case c.Movable(sb):
 		_, err := c.Reschedule(ctx, sb, !sb.Resting())
 		return err
-	case !safe || !sb.HasFailover() || c.Catalog.Member(sb.Node).Awaited():
+	case !safe || !sb.HasFailover() || c.Catalog.Member(sb.Node).PendingRejoin():
 		return nil
 	}
 	want := placement.WantOf(c.Catalog, sb)
 	want.Needs = checkpoint.Needs
-	want.CopyHolders = checkpoint.Holders
+	want.ReplicaHolders = checkpoint.Holders
 	want.Not = sb.Node
 	want.Certain = true
 	nodes, err := placement.Rank(c.Nodes(), want)
@@ -57,7 +57,7 @@ func (c *Cluster) resumeElsewhere(ctx context.Context, sb sandbox.Record) error 
 
 // Movable reports whether another node could take a sandbox up with nothing lost, and without its owner's help.
 func (c *Cluster) Movable(sb sandbox.Record) bool {
-	if sb.Deleting() || c.Catalog.Member(sb.Node).Awaited() {
+	if sb.Deleting() || c.Catalog.Member(sb.Node).PendingRejoin() {
 		return false
 	}
 	checkpoint, _ := c.Catalog.Checkpoint(sb)

@@ -67,7 +67,7 @@ func (c *Cluster) Token(ctx context.Context, life time.Duration) (warren.JoinTok
 	ca := c.network.Identity().Authority
 	t := token{Addresses: []string{c.ownHints().Address}, Pin: ca.Pin(), Cluster: ca.Cluster, Generation: ca.Generation, Secret: rand.Text()}
 	for _, n := range c.Nodes() {
-		if n.Up() && n.Name != c.Catalog.Node() && len(t.Addresses) < tokenAddresses {
+		if n.Up() && n.Name != c.Catalog.Self() && len(t.Addresses) < tokenAddresses {
 			t.Addresses = append(t.Addresses, n.Address)
 		}
 	}
@@ -114,7 +114,7 @@ func (c *Cluster) admit(ctx context.Context, a application) (out admission, err 
 		return out, err
 	}
 	_, err = c.Catalog.UpdateNode(ctx, a.Name, func(n *catalog.Node) error {
-		_, seated := c.Catalog.Seats()[a.Name]
+		_, seated := c.Catalog.Servers()[a.Name]
 		switch {
 		case n.Removed && n.Key == a.Key:
 			return warren.Errorf(warren.ErrForbidden, "%w", peer.ErrRemoved)

@@ -96,7 +96,7 @@ func (c *Cluster) renew(leader string) (err error) {
 	}
 	asked := c.cfg.System.SinceBoot()
 	var index uint64
-	if leader == c.Catalog.Node() {
+	if leader == c.Catalog.Self() {
 		index, err = c.grant(ctx, leader)
 	} else {
 		index, err = peer.Call[uint64](ctx, c.direct, leader, callLease, struct{}{})
@@ -169,7 +169,7 @@ func (c *Cluster) expire(term uint64, node catalog.Node) error {
 		// A node of that name that joins later starts afresh.
 		g.seen[node.Name] = time.Now()
 	}
-	overdue := time.Since(g.seen[node.Name]) > lostAfter && node.Name != c.Catalog.Node()
+	overdue := time.Since(g.seen[node.Name]) > lostAfter && node.Name != c.Catalog.Self()
 	g.expiring[node.Name] = overdue
 	g.mu.Unlock()
 	if !overdue {

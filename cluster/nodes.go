@@ -47,7 +47,7 @@ func (c *Cluster) ownHints() membership.Hints {
 
 // Nodes describes every node, this one and removed ones too.
 func (c *Cluster) Nodes() []placement.Candidate {
-	self := c.Catalog.Node()
+	self := c.Catalog.Self()
 	nodes := placement.Gather(c.Catalog, c.gossip.Of)
 	if i := slices.IndexFunc(nodes, func(n placement.Candidate) bool { return n.Name == self }); i >= 0 {
 		nodes[i] = c.Node(self)
@@ -60,7 +60,7 @@ func (c *Cluster) Nodes() []placement.Candidate {
 // Node describes one. It has no name if the catalog doesn't know it.
 func (c *Cluster) Node(name string) placement.Candidate {
 	n := placement.Candidate{Node: c.Catalog.Member(name), Load: c.Catalog.Load(name)}
-	if n.Hints, n.Answers = c.gossip.Of(name); name == c.Catalog.Node() {
+	if n.Hints, n.Answers = c.gossip.Of(name); name == c.Catalog.Self() {
 		n.Hints, n.Answers = c.ownHints(), true
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -72,7 +72,7 @@ func (c *Cluster) Node(name string) placement.Candidate {
 // Answers reports whether a node is present, as far as this one can tell. It is quicker than [Cluster.Node].
 func (c *Cluster) Answers(name string) bool {
 	_, alive := c.gossip.Of(name)
-	return name == c.Catalog.Node() || alive && len(c.Catalog.Present([]string{name})) > 0
+	return name == c.Catalog.Self() || alive && len(c.Catalog.Present([]string{name})) > 0
 }
 
 // Place ranks the nodes for a new sandbox. It counts against the first until done, so that a burst spreads.
@@ -161,7 +161,7 @@ func (c *Cluster) Burden(name string) string {
 // lowOnReserve names another node that follows the catalog, and has little room left for it.
 func (c *Cluster) lowOnReserve() string {
 	for _, name := range c.gossip.LowOnReserve() {
-		if name != c.Catalog.Node() && c.Catalog.Member(name).Present() {
+		if name != c.Catalog.Self() && c.Catalog.Member(name).Present() {
 			return name
 		}
 	}

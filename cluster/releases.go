@@ -30,7 +30,7 @@ func (c *Cluster) checkApplicant(a application) error {
 		return warren.Errorf(warren.ErrConflict, "this node's release is too old: it reads the catalog up to version %d, and the cluster's is at %d; upgrade this node first", a.Reads, inUse)
 	case a.Writes > catalog.FormatVersion:
 		return warren.Errorf(warren.ErrConflict, "this node's release is too new: it writes the catalog from version %d, and node %s reads up to %d; upgrade the cluster first",
-			a.Writes, c.Catalog.Node(), catalog.FormatVersion)
+			a.Writes, c.Catalog.Self(), catalog.FormatVersion)
 	}
 	return nil
 }
@@ -41,7 +41,7 @@ func (c *Cluster) Skew(n placement.Candidate) (what string, unfit bool) {
 	if m, ok := c.network.Mismatches()[n.Name]; ok {
 		return m.Error(), true
 	}
-	return formatSkew(n, c.Catalog.Node(), c.Catalog.Version())
+	return formatSkew(n, c.Catalog.Self(), c.Catalog.Version())
 }
 
 // formatSkew compares what a node reads with what node self does, and with the cluster version.
@@ -93,6 +93,6 @@ func (c *Cluster) watchReleases() {
 			outdated = true
 			c.cfg.Log.Error("this node's release is too old for its cluster; running sandboxes carry on, and changes are refused", "error", err)
 		}
-		c.abdicate()
+		c.transferLeadership()
 	})
 }

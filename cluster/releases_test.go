@@ -97,7 +97,7 @@ func TestANodeThatCannotReadACommandSaysSoAndIsPassedOver(t *testing.T) {
 	commit("a")
 	for _, c := range []*Cluster{a, b} {
 		testenv.Eventually(t, "it has stopped", func() bool { return c.Catalog.Unreadable() != nil })
-		testenv.Fails(t, c.Sync(t.Context()), warren.ErrUnavailable, "node "+c.Catalog.Node()+" can't follow the catalog", "format version 99")
+		testenv.Fails(t, c.Sync(t.Context()), warren.ErrUnavailable, "node "+c.Catalog.Self()+" can't follow the catalog", "format version 99")
 		testenv.Fails(t, c.Cordon(t.Context(), "a", true, false), warren.ErrUnavailable, "format version 99")
 	}
 	testenv.Eventually(t, "it is logged", func() bool { return strings.Contains(log(), "too old for its cluster") })

@@ -45,7 +45,7 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err erro
 	leader, err := c.leaderBesides(ctx, name)
 	if err != nil {
 		return err
-	} else if leader == c.Catalog.Node() {
+	} else if leader == c.Catalog.Self() {
 		return c.expel(ctx, name)
 	}
 	_, err = peer.Call[struct{}](ctx, c.Calls, leader, callRemove, name)
@@ -53,7 +53,7 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err erro
 }
 
 func (c *Cluster) othersVote(besides string) bool {
-	for name, votes := range c.Catalog.Seats() {
+	for name, votes := range c.Catalog.Servers() {
 		if votes && name != besides {
 			return true
 		}
@@ -80,13 +80,13 @@ func (c *Cluster) expel(ctx context.Context, name string) error {
 	c.seating.Lock()
 	defer c.seating.Unlock()
 	term, leading := c.Catalog.Leading()
-	if !leading || name == c.Catalog.Node() {
+	if !leading || name == c.Catalog.Self() {
 		return warren.Errorf(warren.ErrUnavailable, "the cluster's leader has just changed; try again")
 	}
-	if c.Catalog.Seats()[name] {
+	if c.Catalog.Servers()[name] {
 		if !c.Catalog.QuorumWithout(name) {
 			return errNeeded(name)
-		} else if err := c.Catalog.Seat(name, false); err != nil {
+		} else if err := c.Catalog.AddServer(name, false); err != nil {
 			return warren.Errorf(warren.ErrUnavailable, "take the vote of node %s: %w", name, err)
 		}
 	}

@@ -38,7 +38,7 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 		return warren.Blueprint{}, err
 	}
 	spec := sandbox.Spec{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID}
-	builder := sandbox.New("", spec, c.catalog.Node(), caller.User, time.Now().UTC())
+	builder := sandbox.New("", spec, c.catalog.Self(), caller.User, time.Now().UTC())
 	if base.ProxyConfig != nil && base.ProxyConfig.Approvals {
 		s.ProxyConfig, builder.ProxyConfig = limitsOf(base.ProxyConfig), limitsOf(base.ProxyConfig)
 	}
@@ -154,7 +154,7 @@ func (c *Control) findBlueprint(caller Caller, name string) (catalog.Snapshot, e
 func (c *Control) showBlueprint(s catalog.Snapshot) warren.Blueprint {
 	warm := c.node.Warm(s.ID)
 	for _, name := range s.Holders {
-		if name != c.catalog.Node() {
+		if name != c.catalog.Self() {
 			warm += c.cluster.Node(name).Hints.Warm[membership.Mark(s.ID)]
 		}
 	}

@@ -126,7 +126,7 @@ func (c *Control) describeVersion(caller Caller, n NewSnapshot) (s catalog.Snaps
 	shape, shapeErr := c.checkShape(shape)
 	labels, labelsErr := layLabels(nil, n.Labels)
 	now := time.Now().UTC()
-	s.BuildTag, s.Builder, s.Snapshot = tag, c.catalog.Node(), warren.Snapshot{
+	s.BuildTag, s.Builder, s.Snapshot = tag, c.catalog.Self(), warren.Snapshot{
 		ID: uuid.NewString(), Name: name, Status: warren.SnapshotBuilding, Description: n.Description, Shared: n.Shared, Throwaway: n.Throwaway,
 		Architecture: runtime.GOARCH, DockerImage: n.DockerImage, RegistryID: n.RegistryID, FSCapacityBytes: shape.FSCapacityBytes,
 		Labels: labels, RunConfig: n.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User,

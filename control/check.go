@@ -75,7 +75,7 @@ func (c *Control) checkShape(s warren.Shape) (warren.Shape, error) {
 // fits refuses a shape that no node could ever run.
 func (c *Control) fits(s warren.Shape) error {
 	err := c.node.Fits(s)
-	if err != nil && slices.ContainsFunc(c.catalog.Members(), func(n catalog.Node) bool { return !n.Removed && n.Name != c.catalog.Node() && placement.Fits(n, s) }) {
+	if err != nil && slices.ContainsFunc(c.catalog.Members(), func(n catalog.Node) bool { return !n.Removed && n.Name != c.catalog.Self() && placement.Fits(n, s) }) {
 		return nil
 	}
 	return err

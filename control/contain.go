@@ -91,7 +91,7 @@ func (c *Control) commitOrders(ctx context.Context, id string) error {
 
 // withOrders shows a sandbox as it is on this node, where that is ahead of the catalog.
 func (c *Control) withOrders(sb sandbox.Record) sandbox.Record {
-	if sb.Node == c.catalog.Node() && c.catalog.Clustered() {
+	if sb.Node == c.catalog.Self() && c.catalog.Clustered() {
 		// Orders are never refused.
 		sb, _ = sandbox.Apply(sb, c.node.Orders(sb.ID), time.Now().UTC())
 	}

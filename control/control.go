@@ -163,7 +163,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 	c.scripts.Start()
 	c.cluster.Advance(membership.Serving)
 	c.offerDefault(ctx)
-	for _, snapshot := range append(c.catalog.SnapshotsBuilding(""), c.catalog.SnapshotsBuilding(c.catalog.Node())...) {
+	for _, snapshot := range append(c.catalog.SnapshotsBuilding(""), c.catalog.SnapshotsBuilding(c.catalog.Self())...) {
 		c.startBuild(snapshot.ID)
 	}
 	c.node.Collect()
@@ -174,7 +174,7 @@ func New(ctx context.Context, cfg Config) (_ *Control, err error) {
 func (c *Control) changed(change catalog.Change) {
 	if before, after, ok := catalog.Sides[sandbox.Record](change); ok && after.ID != "" && before.Node != after.Node {
 		c.reviewVisitsTo(after.ID)
-	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && after.ID == "" && before.Builder == c.catalog.Node() {
+	} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok && after.ID == "" && before.Builder == c.catalog.Self() {
 		go c.cancelBuild(before.ID)
 	}
 }
@@ -220,7 +220,7 @@ func (c *Control) Replicated() (sent, received int64) { return c.node.Replicated
 // Census counts this node's sandboxes by status.
 func (c *Control) Census() map[warren.SandboxStatus]int {
 	counts := map[warren.SandboxStatus]int{}
-	for _, sb := range c.catalog.SandboxesOn(c.catalog.Node()) {
+	for _, sb := range c.catalog.SandboxesOn(c.catalog.Self()) {
 		counts[sandbox.Status(sb, sandbox.OwnerAnswers)]++
 	}
 	return counts

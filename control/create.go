@@ -137,7 +137,7 @@ func (c *Control) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 		Persistent:    !n.Ephemeral,
 		RunConfig:     snapshot.RunConfig,
 	}
-	sb := sandbox.New(uuid.NewString(), spec, c.catalog.Node(), caller.User, time.Now().UTC())
+	sb := sandbox.New(uuid.NewString(), spec, c.catalog.Self(), caller.User, time.Now().UTC())
 	sb.InterpreterID = n.interpreterID
 	sb.Architecture = runtime.GOARCH
 	c.setDefaultLifecycle(&sb, snapshot)

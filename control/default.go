@@ -59,7 +59,7 @@ func (c *Control) publishDefault(ctx context.Context) (_ catalog.Snapshot, err e
 		return catalog.Snapshot{}, err
 	}
 	defer release()
-	offer, last := offerOf(image.ID, c.cfg.Default.FSCapacityBytes), c.catalog.Member(c.catalog.Node()).DefaultOffer
+	offer, last := offerOf(image.ID, c.cfg.Default.FSCapacityBytes), c.catalog.Member(c.catalog.Self()).DefaultOffer
 	defer func() {
 		if err == nil {
 			c.noteOffer(ctx, offer)
@@ -92,10 +92,10 @@ func offerOf(image string, disk int64) string { return fmt.Sprint(image, " ", di
 
 // noteOffer lets a node in a cluster tell, at a later start, that its default has changed.
 func (c *Control) noteOffer(ctx context.Context, offer string) {
-	if c.offer.Store(&offer); c.catalog.Member(c.catalog.Node()).Name == "" {
+	if c.offer.Store(&offer); c.catalog.Member(c.catalog.Self()).Name == "" {
 		return
 	}
-	_, err := c.catalog.UpdateNode(ctx, c.catalog.Node(), func(n *catalog.Node) error {
+	_, err := c.catalog.UpdateNode(ctx, c.catalog.Self(), func(n *catalog.Node) error {
 		n.DefaultOffer = offer
 		return nil
 	})

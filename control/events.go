@@ -60,7 +60,7 @@ func (c *Control) Events(ctx context.Context, caller Caller, allUsers bool, q au
 	}
 	if !c.catalog.Clustered() {
 		c.catalog.FlushJournal()
-		events, next := c.gate.Events.Read(ctx, cursor.For(c.catalog.Node(), q))
+		events, next := c.gate.Events.Read(ctx, cursor.For(c.catalog.Self(), q))
 		return events, audit.Cursor{Base: next}, nil
 	}
 	for {
@@ -110,7 +110,7 @@ func (c *Control) askForEvents(ctx context.Context, q audit.Query, cursor *audit
 		}
 		asks.Go(func() {
 			r, page, err := eventsRequest{cursor.For(n.Name, q), wait}, audit.Page{}, warren.ErrUnavailable
-			if n.Name == c.catalog.Node() {
+			if n.Name == c.catalog.Self() {
 				page, err = c.eventsHere(ctx, r)
 			} else if n.Answers {
 				page, err = peer.Call[audit.Page](ctx, c.cluster.Calls, n.Name, callEvents, r)

@@ -22,7 +22,7 @@ func (c *Control) roomForSnapshot(user string) error {
 		return errTooMany(maxSnapshots, "snapshots")
 	}
 	making := 0
-	for _, s := range c.catalog.SnapshotsBuilding(c.catalog.Node()) {
+	for _, s := range c.catalog.SnapshotsBuilding(c.catalog.Self()) {
 		if s.CreatedBy == user {
 			making++
 		}

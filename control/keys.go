@@ -53,11 +53,11 @@ func (c *Control) ensureAdminKey(ctx context.Context) error {
 	path := filepath.Join(c.cfg.Dir, AdminKeyFile)
 	stored, err := os.ReadFile(path)
 	// A catalog that was restored may be from before the key.
-	forgotten := c.cluster.Rewound() && !c.IsKey(strings.TrimSpace(string(stored)))
+	forgotten := c.cluster.RestoredFromBackup() && !c.IsKey(strings.TrimSpace(string(stored)))
 	if !errors.Is(err, fs.ErrNotExist) && len(c.catalog.Keys()) > 0 && !forgotten {
 		return err
 	}
-	key, err := c.makeKey(ctx, Caller{}, warren.Key{User: "admin", Role: warren.RoleAdmin, Node: c.catalog.Node()})
+	key, err := c.makeKey(ctx, Caller{}, warren.Key{User: "admin", Role: warren.RoleAdmin, Node: c.catalog.Self()})
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func (c *Control) AwaitSandboxCopies(ctx context.Context, caller Caller, id stri
 // a move. A sandbox at rest changes hands if its owner doesn't answer, or can't start it
 // when that is wanted. silent is a node that has just been found not to answer.
 func (c *Control) Locate(ctx context.Context, id string, toStart bool, silent string) (string, error) {
-	self := c.catalog.Node()
+	self := c.catalog.Self()
 	if sb := c.catalog.PeekSandbox(id); sb.Node == self && self != silent && sb.Ready() {
 		return "", nil
 	}

@@ -19,7 +19,7 @@ var errNodesAreAdmins = warren.Errorf(warren.ErrForbidden, "only an admin can ma
 
 // Nodes describes the cluster's nodes, as this one sees them.
 func (c *Control) Nodes(caller Caller) (list []warren.Node) {
-	seats := c.catalog.Seats()
+	seats := c.catalog.Servers()
 	for _, n := range c.cluster.Nodes() {
 		if !n.Removed {
 			list = append(list, c.showNode(caller, n, seats))
@@ -35,7 +35,7 @@ func (c *Control) Node(caller Caller, name string) (warren.Node, error) {
 	if n.Name == "" || n.Removed {
 		return warren.Node{}, warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
 	}
-	return c.showNode(caller, n, c.catalog.Seats()), nil
+	return c.showNode(caller, n, c.catalog.Servers()), nil
 }
 
 func (c *Control) showNode(caller Caller, n placement.Candidate, seats map[string]bool) warren.Node {
@@ -50,9 +50,9 @@ func (c *Control) showNode(caller Caller, n placement.Candidate, seats map[strin
 		// It speaks of other users' sandboxes.
 		n.Stuck = ""
 	}
-	own := n.Name == c.catalog.Node()
+	own := n.Name == c.catalog.Self()
 	switch {
-	case n.Awaited() && n.Key == "" && !own:
+	case n.PendingRejoin() && n.Key == "" && !own:
 		shown.Status, shown.StatusMessage = warren.NodeLost, "it has not joined since the catalog was restored; start it with a new --join token, or remove it"
 	case n.Lost:
 		shown.Status = warren.NodeLost

@@ -30,7 +30,7 @@ func (c *Control) createForPeer(ctx context.Context, offered catalog.StoredSandb
 }
 
 func (c *Control) createHere(ctx context.Context, sb sandbox.Record) (sandbox.Record, error) {
-	sb.Node = c.catalog.Node()
+	sb.Node = c.catalog.Self()
 	return c.node.Create(ctx, sb)
 }
 
@@ -48,7 +48,7 @@ func (c *Control) place(ctx context.Context, sb sandbox.Record, only string) (sa
 		return sb, err
 	}
 	defer done()
-	if len(nodes) > 1 || nodes[0] != c.catalog.Node() {
+	if len(nodes) > 1 || nodes[0] != c.catalog.Self() {
 		sb.Ticket = rand.Text()[:13]
 	}
 	silent := false
@@ -80,7 +80,7 @@ func (c *Control) place(ctx context.Context, sb sandbox.Record, only string) (sa
 }
 
 func (c *Control) offerTo(ctx context.Context, node string, sb sandbox.Record) (sandbox.Record, error) {
-	if node == c.catalog.Node() {
+	if node == c.catalog.Self() {
 		return c.createHere(ctx, sb)
 	}
 	// A caller that leaves must not leave a sandbox that nobody knows of.
@@ -97,12 +97,12 @@ func (c *Control) offerTo(ctx context.Context, node string, sb sandbox.Record) (
 func (c *Control) wait(ctx context.Context, id string) (sandbox.Record, error) {
 	for {
 		sb, err := c.catalog.AwaitSandbox(ctx, id, func(sb sandbox.Record) bool {
-			return sb.Node == c.catalog.Node() || !c.cluster.Answers(sb.Node) || sb.Ready() || sb.Resting() && !sb.Migrating() && !sb.Contents.Remote || sb.Phase == sandbox.Failed
+			return sb.Node == c.catalog.Self() || !c.cluster.Answers(sb.Node) || sb.Ready() || sb.Resting() && !sb.Migrating() && !sb.Contents.Remote || sb.Phase == sandbox.Failed
 		})
 		switch {
-		case err != nil, sb.Node != c.catalog.Node() && sb.Ready():
+		case err != nil, sb.Node != c.catalog.Self() && sb.Ready():
 			return sb, err
-		case sb.Node == c.catalog.Node():
+		case sb.Node == c.catalog.Self():
 			if sb, err = c.node.Wait(ctx, id); !errors.Is(err, reconcile.ErrMoved) {
 				return sb, err
 			}

@@ -60,7 +60,7 @@ func (c *Control) RevokeKey(ctx context.Context, caller Caller, id string) error
 	}
 	c.revokeHere(caller, key)
 	return warren.Errorf(warren.ErrUnavailable, "node %s has shut the key out, but can't reach a quorum, "+
-		"so other nodes may still take it; revoke it through them too, and repeat this until it succeeds", c.catalog.Node())
+		"so other nodes may still take it; revoke it through them too, and repeat this until it succeeds", c.catalog.Self())
 }
 
 func lacksQuorum(err error) bool {

@@ -243,7 +243,7 @@ func (c *Control) DeleteSandboxes(ctx context.Context, caller Caller, refs []str
 
 // delete drops the record itself if no node ever will.
 func (c *Control) delete(ctx context.Context, id string) error {
-	if sb, err := c.catalog.Sandbox(id); err == nil && sb.Node != c.catalog.Node() && !c.catalog.Member(sb.Node).Present() {
+	if sb, err := c.catalog.Sandbox(id); err == nil && sb.Node != c.catalog.Self() && !c.catalog.Member(sb.Node).Present() {
 		return c.catalog.DeleteSandbox(ctx, id)
 	}
 	return c.node.Delete(ctx, id)

@@ -91,7 +91,7 @@ func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	defer c.mu.Unlock()
 	if b := c.builds[s.ID]; b != nil && s.Status == warren.SnapshotBuilding {
 		s.StatusMessage = b.progress
-	} else if s.Status == warren.SnapshotBuilding && s.Builder != "" && s.Builder != c.catalog.Node() {
+	} else if s.Status == warren.SnapshotBuilding && s.Builder != "" && s.Builder != c.catalog.Self() {
 		s.StatusMessage = "being made on node " + s.Builder
 	}
 	if s.Tags == nil {

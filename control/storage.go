@@ -20,7 +20,7 @@ func (c *Control) Storage(ctx context.Context, caller Caller, node string) (warr
 	if !caller.admin() {
 		return warren.Storage{}, warren.Errorf(warren.ErrForbidden, "only an admin can see what the node's disk holds")
 	}
-	if node == "" || node == c.catalog.Node() {
+	if node == "" || node == c.catalog.Self() {
 		return c.node.Storage()
 	} else if _, err := c.Node(caller, node); err != nil {
 		return warren.Storage{}, err
@@ -38,7 +38,7 @@ func (c *Control) Prefetch(ctx context.Context, caller Caller, ref, node string)
 	if err := c.catalog.CouldRun(caller.User, shape); err != nil {
 		return err
 	}
-	if node == "" || node == c.catalog.Node() {
+	if node == "" || node == c.catalog.Self() {
 		return c.node.PrepareFor(ctx, caller.User, snapshot, shape)
 	}
 	if _, err := c.Node(caller, node); err != nil {

@@ -65,7 +65,7 @@ func (c *Control) Usage(ctx context.Context, caller Caller, allUsers bool) (warr
 
 func (c *Control) usageOn(ctx context.Context, node string, r usageRequest) ([]warren.SandboxUsage, error) {
 	switch {
-	case node == c.catalog.Node():
+	case node == c.catalog.Self():
 		return c.usageHere(ctx, r)
 	case c.cluster.Answers(node):
 		return peer.Call[[]warren.SandboxUsage](ctx, c.cluster.Calls, node, callUsage, r)
@@ -74,7 +74,7 @@ func (c *Control) usageOn(ctx context.Context, node string, r usageRequest) ([]w
 }
 
 func (c *Control) usageHere(_ context.Context, r usageRequest) (items []warren.SandboxUsage, _ error) {
-	for _, sb := range c.catalog.SandboxesOn(c.catalog.Node()) {
+	for _, sb := range c.catalog.SandboxesOn(c.catalog.Self()) {
 		if !r.covers(sb) {
 			continue
 		}

@@ -67,7 +67,7 @@ func (c *Control) ownerHealth(sb sandbox.Record) sandbox.NodeHealth {
 // gone reports whether a sandbox's node will never be back.
 func (c *Control) gone(sb sandbox.Record) bool {
 	owner := c.catalog.Member(sb.Node)
-	return sb.Node != c.catalog.Node() && (owner.Name == "" || owner.Removed && owner.Lost)
+	return sb.Node != c.catalog.Self() && (owner.Name == "" || owner.Removed && owner.Lost)
 }
 
 // absence says what has become of a sandbox whose node doesn't answer.

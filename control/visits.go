@@ -53,7 +53,7 @@ func (c *Control) reviewVisitsTo(id string) {
 		return
 	}
 	why := reconcile.ErrCutOff
-	if sb.Node != c.catalog.Node() {
+	if sb.Node != c.catalog.Self() {
 		why = reconcile.ErrMoved
 	}
 	c.visits.mu.Lock()

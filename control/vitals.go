@@ -24,7 +24,7 @@ type Vitals struct {
 
 // Vitals asks no other node.
 func (c *Control) Vitals() Vitals {
-	self := c.catalog.Node()
+	self := c.catalog.Self()
 	node := c.showNode(Caller{}, c.cluster.Node(self), nil)
 	v := Vitals{Ready: c.Ready() == nil, Quorum: c.cluster.Leased(), Capacity: node.Capacity}
 	for _, a := range c.catalog.Approvals() {
@@ -63,7 +63,7 @@ func (c *Control) WatchStarts(ready func(took time.Duration), failed func()) (st
 	return c.catalog.Watch(func(change catalog.Change) {
 		before, after, _ := catalog.Sides[sandbox.Record](change)
 		switch {
-		case after.Node != c.catalog.Node() || change.By == "":
+		case after.Node != c.catalog.Self() || change.By == "":
 		case before.ID == "" && after.Ready():
 			// A fork or a warm clone runs before it has a record.
 			ready(max(time.Since(after.CreatedAt), 0))

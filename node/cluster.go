@@ -16,7 +16,7 @@ func (n *Node) subscribe() (stop func()) {
 	unlease := c.WatchLease(func() { signal(n.clusterChanged) })
 	unwatch := n.cfg.Catalog.Watch(func(change catalog.Change) {
 		before, after, ok := catalog.Sides[catalog.Snapshot](change)
-		if ok && change.By != n.cfg.Catalog.Node() && (after.ID == "" || after.Blueprint != before.Blueprint || !slices.Equal(after.Tags, before.Tags)) {
+		if ok && change.By != n.cfg.Catalog.Self() && (after.ID == "" || after.Blueprint != before.Blueprint || !slices.Equal(after.Tags, before.Tags)) {
 			signal(n.stale)
 		}
 	})
@@ -67,4 +67,4 @@ func (n *Node) Hints() membership.Hints {
 }
 
 // Replicated counts the bytes of copies that the node has sent and received since it started.
-func (n *Node) Replicated() (sent, received int64) { return n.keeper.Traffic() }
+func (n *Node) Replicated() (sent, received int64) { return n.replicas.Traffic() }

@@ -110,7 +110,7 @@ func (n *Node) cached() []lru.Entry {
 		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
 		return s.Name == warren.DefaultSnapshot
 	})
-	return slices.Concat(templates, n.tenants.Cached(), n.builder.Cached(), n.keeper.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
+	return slices.Concat(templates, n.tenants.Cached(), n.builder.Cached(), n.replicas.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 
 // evictableImages are those whose owners have all asked for that, and that no disk lies on.

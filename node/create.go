@@ -41,7 +41,7 @@ func (n *Node) Create(ctx context.Context, sb sandbox.Record) (sandbox.Record, e
 
 // admits says whether the node would take one more sandbox now.
 func (n *Node) admits(shape warren.Shape) error {
-	if self := n.cfg.Catalog.Member(n.cfg.Catalog.Node()); self.Cordoned {
+	if self := n.cfg.Catalog.Member(n.cfg.Catalog.Self()); self.Cordoned {
 		return warren.Errorf(warren.ErrNoCapacity, "node %s is cordoned", self.Name)
 	}
 	return n.Room(shape)
@@ -77,7 +77,7 @@ func (n *Node) poolShare(s catalog.Snapshot) int {
 		return s.Blueprint.Pool
 	}
 	nodes := slices.DeleteFunc(cat.Present(s.Holders), func(name string) bool { return cat.Member(name).Cordoned })
-	return placement.PoolShare(cat.Node(), s.ID, nodes, s.Blueprint.Pool)
+	return placement.PoolShare(cat.Self(), s.ID, nodes, s.Blueprint.Pool)
 }
 
 // Warm counts this node's clones in a snapshot's pool.
@@ -89,7 +89,7 @@ func (n *Node) startWarm(ctx context.Context, snapshot catalog.Snapshot) (*recon
 		return nil, err
 	}
 	spec := sandbox.Spec{Name: "warm", SnapshotID: snapshot.ID, Shape: snapshot.MemoryShape(), Persistent: true}
-	sb := sandbox.New(uuid.NewString(), spec, n.cfg.Catalog.Node(), snapshot.CreatedBy, time.Now().UTC())
+	sb := sandbox.New(uuid.NewString(), spec, n.cfg.Catalog.Self(), snapshot.CreatedBy, time.Now().UTC())
 	return n.StartPending(ctx, sb, c.Root(), c)
 }
 

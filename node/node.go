@@ -97,7 +97,7 @@ type Node struct {
 	tenants   *tenant.Store
 	builder   *blueprint.Builder
 	pools     *pool.Pools
-	keeper    *replica.Keeper
+	replicas  *replica.Replicator
 	migrator  *migrate.Migrator
 	// ownReleases are those of the machines and saved memory that the node had when it started.
 	ownReleases []string
@@ -132,13 +132,13 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 		Cluster:   cfg.Cluster,
 		Sandboxes: n.Reconciler,
 		Snapshots: n.snapshots,
-		Replicas:  n.keeper,
+		Replicas:  n.replicas,
 		Capacity:  n.ledger,
 		Admits:    n.admits,
 		Faults:    cfg.Faults,
 	})
 	tidier.Go(func() { n.followCluster(tidying) })
-	n.keeper.Start()
+	n.replicas.Start()
 	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop, n.migrator.Close, n.subscribe())
 	return n, nil
 }
@@ -181,7 +181,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.captures.OmitsCPUID = n.awaitsUpgrades
-	n.keeper, err = replica.Open(ctx, replica.Config{
+	n.replicas, err = replica.Open(ctx, replica.Config{
 		Dir: n.in(replicasDir), AsideDir: n.in(asideDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
 		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},
 		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
@@ -189,11 +189,11 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, n.keeper.Close)
-	rewound := cfg.Cluster.Rewound()
+	n.closers = append(n.closers, n.replicas.Close)
+	rewound := cfg.Cluster.RestoredFromBackup()
 	current := cfg.Catalog.Clustered() && !rewound
 	n.snapshots, err = snapshot.Open(ctx, snapshot.Config{
-		Current: current, Peers: n.keeper,
+		Current: current, Peers: n.replicas,
 		Dir: n.in(snapshotsDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog, Images: n.images, Captures: n.captures, Login: cfg.Login, Grew: n.cacheGrew, Log: cfg.Log,
 	})
 	if err != nil {
@@ -208,7 +208,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
 		Dir: n.in(sandboxesDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
-		Replicas: n.keeper, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: rewound,
+		Replicas: n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: rewound,
 	})
 	if err != nil {
 		return err

@@ -83,7 +83,7 @@ func (n *Node) keepReleases(ctx context.Context) (current vmm.Driver, older []vm
 			"`sudo warren doctor` lists them, and says how to move them off", "count", flawed)
 	}
 	for _, other := range n.cfg.Catalog.Members() {
-		if other.Name == n.cfg.Catalog.Node() || other.Removed {
+		if other.Name == n.cfg.Catalog.Self() || other.Removed {
 			continue
 		}
 		for _, release := range other.ReleasesInUse() {

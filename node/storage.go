@@ -12,7 +12,7 @@ import (
 // Storage measures the data directory.
 func (n *Node) Storage() (s warren.Storage, err error) {
 	cat := n.cfg.Catalog
-	s = warren.Storage{Node: cat.Node(), Reflinks: n.captures.Reflinks, CacheBytes: lru.Size(n.cached()), CacheLimitBytes: n.cacheLimit(), Items: []warren.StorageItem{}}
+	s = warren.Storage{Node: cat.Self(), Reflinks: n.captures.Reflinks, CacheBytes: lru.Size(n.cached()), CacheLimitBytes: n.cacheLimit(), Items: []warren.StorageItem{}}
 	if s.TotalBytes, s.FreeBytes, err = n.ledger.Disk(); err != nil {
 		return s, err
 	}

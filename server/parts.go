@@ -45,7 +45,7 @@ func (s *server) openParts(ctx context.Context) (err error) {
 	if err := s.openControl(ctx); err != nil {
 		return err
 	}
-	return s.parts.Cluster.Checked()
+	return s.parts.Cluster.MarkReconciled()
 }
 
 // closeParts closes what openParts opened, in reverse.

@@ -126,7 +126,7 @@ func (s *server) awaitQuorum(ctx context.Context) error {
 	case <-time.After(quietWait):
 	}
 	why := warren.Errorf(warren.ErrUnavailable, "node %s is waiting for a quorum of its cluster's voters; "+
-		"start them, or if they are gone for good see `warren cluster recover --help`", s.parts.Cluster.Catalog.Node())
+		"start them, or if they are gone for good see `warren cluster recover --help`", s.parts.Cluster.Catalog.Self())
 	s.cfg.Log.Warn(why.Error())
 	if s.hasRunBefore() {
 		s.http.setHandler(api.Waiting(why))
@@ -159,7 +159,7 @@ func (s *server) publish() {
 }
 
 func (s *server) announceStart() {
-	attrs := []any{"url", s.cfg.Endpoint, "node", s.parts.Cluster.Catalog.Node()}
+	attrs := []any{"url", s.cfg.Endpoint, "node", s.parts.Cluster.Catalog.Self()}
 	if s.runsMachines() {
 		traits := s.cfg.Node.Driver.Traits()
 		attrs = append(attrs, "vmm", traits.Name, "vmm_version", traits.Version, "root_device", s.cfg.Node.RootDevice.On(traits))

@@ -180,8 +180,8 @@ func (c *Catalog) QuorumWithout(name string) bool {
 // canvass asks the voters for their terms. Raft's own VerifyLeader also counts nodes that have no vote.
 func (c *Catalog) canvass(term uint64, except string) error {
 	// A request that is cancelled costs its connection, so the slower ones are left to end.
-	loyal, voters := make(chan bool, len(c.Seats())+1), 0
-	for name, votes := range c.Seats() {
+	loyal, voters := make(chan bool, len(c.Servers())+1), 0
+	for name, votes := range c.Servers() {
 		if !votes || name == except {
 			continue
 		}

@@ -78,8 +78,8 @@ type Catalog struct {
 	// patience lasts until [Catalog.GiveUp].
 	patience context.Context
 	giveUp   context.CancelFunc
-	// reign is that of the leader that this node knows now.
-	reign atomic.Pointer[reign]
+	// leadership is that of the leader that this node knows now.
+	leadership atomic.Pointer[leadership]
 	// settled is the last term in which this node, as the leader, applied all that came before.
 	settled                atomic.Uint64
 	reads, confirms, nudge rounds
@@ -117,7 +117,7 @@ func Open(ctx context.Context, cfg Config) (_ *Catalog, err error) {
 	if err := c.startRaft(logger); err != nil {
 		return nil, err
 	}
-	c.room.keeper.Go(c.keepRoom)
+	c.room.workers.Go(c.keepRoom)
 	for c.alone() {
 		if err = c.Barrier(ctx); !errors.Is(err, ErrNoQuorum) {
 			break
@@ -162,7 +162,7 @@ func (c *Catalog) startRaft(logger hclog.Logger) error {
 	if err != nil {
 		return err
 	}
-	r, err := raft.NewRaft(conf, c.state, logs, c.store, checkpointStore{c.store.snapshots, c}, c.transport)
+	r, err := raft.NewRaft(conf, c.state, logs, c.store, raftSnapshotStore{c.store.snapshots, c}, c.transport)
 	if err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ func (c *Catalog) startRaft(logger hclog.Logger) error {
 	return r.ReloadConfig(reload)
 }
 
-// Compact writes a checkpoint now, as is otherwise done once the log has grown.
+// Compact writes a Raft snapshot now, as is otherwise done once the log has grown.
 func (c *Catalog) Compact() error { return c.await(c.raft.Snapshot()) }
 
 // Close stops this node's part, and releases the directory.
@@ -189,12 +189,12 @@ func (c *Catalog) Close() error {
 	if c.raft != nil {
 		err = c.raft.Shutdown().Error()
 	}
-	c.room.keeper.Wait()
+	c.room.workers.Wait()
 	return errors.Join(err, c.store.Close())
 }
 
-// Node returns this node's name, which never changes.
-func (c *Catalog) Node() string { return c.node }
+// Self returns this node's name, which never changes.
+func (c *Catalog) Self() string { return c.node }
 
 // await returns a future's error. Raft never answers some futures that are
 // queued when it shuts down.

@@ -34,7 +34,7 @@ func (c *Catalog) editStored(ctx context.Context, id string, edit func(*StoredSa
 	return update(ctx, c, c.storedSandbox, id, edit, func(sb *StoredSandbox) command { return command{PutSandbox: sb} })
 }
 
-func TestRecordsSurviveACheckpointAndARestart(t *testing.T) {
+func TestRecordsSurviveARaftSnapshotAndARestart(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	c := open(t, dir)
 	testenv.Must(t, c.CreateSnapshot(ctx, Snapshot{Snapshot: warren.Snapshot{ID: "s", Name: "app"}}))
@@ -79,8 +79,8 @@ func TestChangesAtOnceAllCountAndKeepTheRules(t *testing.T) {
 	testenv.Fails(t, c.DeleteSnapshot(ctx, "s"), warren.ErrConflict, "in use")
 }
 
-// opensWhole checks that a format's stored log, replayed and then checkpointed, gives back every byte.
-// It returns the checkpointed state.
+// opensWhole checks that a format's stored log, replayed and then compacted, gives back every byte.
+// It returns the compacted state.
 func opensWhole(t *testing.T, version int, records func(*state) []command) *state {
 	t.Helper()
 	stored, err := os.ReadFile(fmt.Sprintf("testdata/log-v%d.jsonl", version))
@@ -89,7 +89,7 @@ func opensWhole(t *testing.T, version int, records func(*state) []command) *stat
 	for line := range bytes.Lines(stored) {
 		testenv.Equal(t, "the verdict", replayed.Apply(&raft.Log{Data: line}), nil)
 	}
-	restored := throughCheckpoint(t, replayed)
+	restored := throughRaftSnapshot(t, replayed)
 	for _, s := range []*state{replayed, restored} {
 		var again bytes.Buffer
 		for _, cmd := range records(s) {

@@ -8,12 +8,12 @@ import (
 
 const (
 	// Raft cuts the log by its count of entries. It is also cut once it has
-	// compactAfterBytes and is larger than the checkpoint, or on a full disk once it has fullLogBytes.
+	// compactAfterBytes and is larger than the Raft snapshot, or on a full disk once it has fullLogBytes.
 	compactAfterBytes = 8 << 20
 	fullLogBytes      = 1 << 20
 	// fullLogEntries are kept on a full disk, for a follower that is a step behind.
 	fullLogEntries = 2
-	// compactRetry is the pause after a checkpoint has failed.
+	// compactRetry is the pause after a Raft snapshot has failed.
 	compactRetry = time.Second
 )
 
@@ -44,7 +44,7 @@ func (c *Catalog) makeRoom() {
 	defer c.room.compacting.Unlock()
 	c.store.reserve.refill(c.reserveBytes())
 	full := c.Room() != nil
-	limit := max(compactAfterBytes, c.store.checkpointBytes.Load())
+	limit := max(compactAfterBytes, c.store.raftSnapshotBytes.Load())
 	if full {
 		limit = fullLogBytes
 	}
@@ -64,19 +64,19 @@ func (c *Catalog) makeRoom() {
 	}
 }
 
-// checkpointStore has checkpoints draw on the reserve when the disk is full.
-type checkpointStore struct {
+// raftSnapshotStore has Raft snapshots draw on the reserve when the disk is full.
+type raftSnapshotStore struct {
 	raft.SnapshotStore
 	catalog *Catalog
 }
 
-func (s checkpointStore) Create(
+func (s raftSnapshotStore) Create(
 	version raft.SnapshotVersion, index, term uint64, voters raft.Configuration, votersIndex uint64, transport raft.Transport,
 ) (raft.SnapshotSink, error) {
 	st := s.catalog.store
 	before := st.reserve.bytes()
-	sink := &checkpointSink{catalog: s.catalog, replaces: st.loggedBytes.Load()}
-	sink.returnRoom = st.reserve.lend(s.catalog.nextCheckpointBytes(), urgentReserve/2)
+	sink := &raftSnapshotSink{catalog: s.catalog, replaces: st.loggedBytes.Load()}
+	sink.returnRoom = st.reserve.lend(s.catalog.nextRaftSnapshotBytes(), urgentReserve/2)
 	st.lentBytes.Store(max(before-st.reserve.bytes(), 0))
 	var err error
 	sink.SnapshotSink, err = s.SnapshotStore.Create(version, index, term, voters, votersIndex, transport)
@@ -87,8 +87,8 @@ func (s checkpointStore) Create(
 	return sink, nil
 }
 
-// checkpointSink measures a checkpoint, and gives the reserve the room of the one that it replaces.
-type checkpointSink struct {
+// raftSnapshotSink measures a Raft snapshot, and gives the reserve the room of the one that it replaces.
+type raftSnapshotSink struct {
 	raft.SnapshotSink
 	catalog *Catalog
 	// replaces is how many bytes of the log it stands for.
@@ -96,30 +96,30 @@ type checkpointSink struct {
 	returnRoom        func()
 }
 
-func (s *checkpointSink) Write(p []byte) (int, error) {
+func (s *raftSnapshotSink) Write(p []byte) (int, error) {
 	n, err := s.SnapshotSink.Write(p)
 	s.written += int64(n)
 	return n, err
 }
 
-func (s *checkpointSink) Close() error {
+func (s *raftSnapshotSink) Close() error {
 	defer s.restoreReserve()
 	if err := s.SnapshotSink.Close(); err != nil {
 		return err
 	}
 	st := s.catalog.store
-	st.checkpointBytes.Store(s.written)
-	// Two checkpoints can overlap, when one comes from the leader.
+	st.raftSnapshotBytes.Store(s.written)
+	// Two Raft snapshots can overlap, when one comes from the leader.
 	st.loggedBytes.Add(-min(s.replaces, st.loggedBytes.Load()))
 	return nil
 }
 
-func (s *checkpointSink) Cancel() error {
+func (s *raftSnapshotSink) Cancel() error {
 	defer s.restoreReserve()
 	return s.SnapshotSink.Cancel()
 }
 
-func (s *checkpointSink) restoreReserve() {
+func (s *raftSnapshotSink) restoreReserve() {
 	s.returnRoom()
 	c := s.catalog
 	wanted := c.reserveBytes()

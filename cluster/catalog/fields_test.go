@@ -51,7 +51,7 @@ func pathsIn(v any, path string, paths map[string]bool) {
 // A field that an earlier release doesn't know stops that release, so it must wait for the cluster version.
 func TestEachStoredFieldIsInTheFixturesFromItsVersionOn(t *testing.T) {
 	fields := map[string]int{}
-	fieldsOf(reflect.TypeFor[checkpoint](), "", 0, fields)
+	fieldsOf(reflect.TypeFor[raftSnapshot](), "", 0, fields)
 	for version := OldestWritten; version <= FormatVersion; version++ {
 		fixture := fmt.Sprintf("testdata/checkpoint-v%d.json", version)
 		data, err := os.ReadFile(fixture)

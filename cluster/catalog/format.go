@@ -8,7 +8,7 @@ import (
 	"github.com/warren-sandbox/warren"
 )
 
-// FormatVersion is the newest version of commands and checkpoints. A release reads
+// FormatVersion is the newest version of commands and Raft snapshots. A release reads
 // every version up to its own, and applies an old command as its writer did.
 // Each version only adds to the last. Version 2 has captures, pauses, blueprints
 // and AddSandboxes. Version 3 has links, shared sandboxes and system keys.
@@ -51,5 +51,5 @@ func decode(what string, data []byte, v interface{ version() int }) error {
 	return fmt.Errorf("%s is from a newer release (%w); run the release that wrote it, or a newer one", what, refused)
 }
 
-func (cmd command) version() int   { return cmd.Version }
-func (cp checkpoint) version() int { return cp.Version }
+func (cmd command) version() int       { return cmd.Version }
+func (snap raftSnapshot) version() int { return snap.Version }

@@ -45,7 +45,7 @@ func newTrial(t *testing.T, seed uint64) *trial {
 	for i, name := range r.names {
 		r.dirs[name] = t.TempDir()
 		if r.start(name); i > 0 {
-			testenv.Must(t, r.catalog("a").Seat(name, name != "follower"))
+			testenv.Must(t, r.catalog("a").AddServer(name, name != "follower"))
 		}
 	}
 	t.Cleanup(func() {
@@ -274,5 +274,5 @@ func TestANodeThatIsSentTheWholeStateHearsOfWhatChanged(t *testing.T) {
 	testenv.Must(t, leader.raft.Snapshot().Error())
 	r.partition(nil)
 	testenv.Eventually(t, "it has caught up", func() bool { return behind.Sync(ctx) == nil })
-	testenv.Equal(t, "checkpoints, and what it heard", []any{behind.state.watchers.skips, <-heard, <-heard, len(heard)}, []any{1, "goes>", ">comes", 0})
+	testenv.Equal(t, "Raft snapshots, and what it heard", []any{behind.state.watchers.skips, <-heard, <-heard, len(heard)}, []any{1, "goes>", ">comes", 0})
 }

@@ -27,8 +27,8 @@ type Interpreter struct {
 	Held []string `json:"held,omitempty"`
 	// Pending counts the other open calls, which are its creator's to answer.
 	Pending int `json:"pending,omitempty"`
-	// Rewound says that the catalog was restored, so the script may have got further than State.
-	Rewound bool `json:"rewound,omitempty"`
+	// RestoredFromBackup says that the catalog was restored, so the script may have got further than State.
+	RestoredFromBackup bool `json:"rewound,omitempty"`
 	// Revision belongs to the catalog.
 	Revision uint64 `json:"revision"`
 }

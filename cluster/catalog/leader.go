@@ -7,8 +7,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// reign is a stretch of time in which this node knows one leader, or none.
-type reign struct {
+// leadership is a stretch of time in which this node knows one leader, or none.
+type leadership struct {
 	leader string
 	began  time.Time
 	// ctx ends with it.
@@ -19,13 +19,13 @@ type reign struct {
 func (c *Catalog) followLeaders() {
 	look := func() {
 		_, id := c.raft.LeaderWithID()
-		old := c.reign.Load()
+		old := c.leadership.Load()
 		if old != nil && old.leader == string(id) {
 			return
 		}
-		now := &reign{leader: string(id), began: time.Now()}
+		now := &leadership{leader: string(id), began: time.Now()}
 		now.ctx, now.end = context.WithCancel(c.store.stopped)
-		if c.reign.Store(now); old != nil {
+		if c.leadership.Store(now); old != nil {
 			old.end()
 		}
 	}
@@ -49,7 +49,7 @@ func (c *Catalog) followLeaders() {
 
 // Leader names the leader that this node knows, if any. changed is closed when that no longer holds.
 func (c *Catalog) Leader() (name string, changed <-chan struct{}) {
-	r := c.reign.Load()
+	r := c.leadership.Load()
 	return r.leader, r.ctx.Done()
 }
 
@@ -64,13 +64,13 @@ func server(name string) raft.Server {
 	return raft.Server{ID: raft.ServerID(name), Address: raft.ServerAddress(name)}
 }
 
-// Seats has the nodes that are sent the log, and says which of them vote.
-func (c *Catalog) Seats() map[string]bool {
-	seats := map[string]bool{}
+// Servers has the nodes that are sent the log, and says which of them vote.
+func (c *Catalog) Servers() map[string]bool {
+	servers := map[string]bool{}
 	for _, s := range c.raft.GetConfiguration().Configuration().Servers {
-		seats[string(s.ID)] = s.Suffrage == raft.Voter
+		servers[string(s.ID)] = s.Suffrage == raft.Voter
 	}
-	return seats
+	return servers
 }
 
 func (c *Catalog) alone() bool {
@@ -78,10 +78,10 @@ func (c *Catalog) alone() bool {
 	return len(servers) == 1 && string(servers[0].ID) == c.node
 }
 
-// Seat has a node sent the log, with or without a vote. Only the leader can do it.
-func (c *Catalog) Seat(name string, voter bool) error {
+// AddServer has a node sent the log, with or without a vote. Only the leader can do it.
+func (c *Catalog) AddServer(name string, voter bool) error {
 	s := server(name)
-	switch votes := c.Seats()[name]; {
+	switch votes := c.Servers()[name]; {
 	case voter:
 		return c.await(c.raft.AddVoter(s.ID, s.Address, 0, leaderWait))
 	case votes:
@@ -90,13 +90,13 @@ func (c *Catalog) Seat(name string, voter bool) error {
 	return c.await(c.raft.AddNonvoter(s.ID, s.Address, 0, leaderWait))
 }
 
-// Unseat undoes [Catalog.Seat].
-func (c *Catalog) Unseat(name string) error {
+// RemoveServer undoes [Catalog.AddServer].
+func (c *Catalog) RemoveServer(name string) error {
 	return c.await(c.raft.RemoveServer(raft.ServerID(name), 0, leaderWait))
 }
 
-// Abdicate makes another voter the leader.
-func (c *Catalog) Abdicate(to string) error {
+// TransferLeadership makes another voter the leader.
+func (c *Catalog) TransferLeadership(to string) error {
 	s := server(to)
 	return c.await(c.raft.LeadershipTransferToServer(s.ID, s.Address))
 }

@@ -94,9 +94,9 @@ func (f Facts) Lacks(needs Platform) string {
 // Present reports whether the node counts as a holder of copies.
 func (n Node) Present() bool { return n.Name != "" && !n.Lost && !n.Removed }
 
-// Awaited reports whether the catalog was restored without the node. What it owns may
+// PendingRejoin reports whether the catalog was restored without the node. What it owns may
 // have changed since, so none of that is taken from it until it is removed.
-func (n Node) Awaited() bool { return n.Name != "" && (n.Key == "" || n.Unchecked) && !n.Removed }
+func (n Node) PendingRejoin() bool { return n.Name != "" && (n.Key == "" || n.Unchecked) && !n.Removed }
 
 func (n Node) id() string            { return n.Name }
 func (n Node) revision() uint64      { return n.Revision }

@@ -159,7 +159,7 @@ func routineUnless(grows bool) priority {
 	return routine
 }
 
-// sizeOf is what the values take in a command or a checkpoint.
+// sizeOf is what the values take in a command or a Raft snapshot.
 func sizeOf(values ...any) int {
 	data, _ := json.Marshal(values)
 	return len(data)

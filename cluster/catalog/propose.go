@@ -81,7 +81,7 @@ func (c *Catalog) propose(ctx context.Context, cmd command) error {
 }
 
 // try sees one proposal through. It returns errOtherTerm if that will never be applied.
-func (c *Catalog) try(r *reign, request Request, event sandbox.Event, patient bool) (outcome error) {
+func (c *Catalog) try(r *leadership, request Request, event sandbox.Event, patient bool) (outcome error) {
 	verdict, missed, done := c.state.watchers.expect(request.Proposal, event)
 	defer func() { done(outcome) }()
 	a, err := c.askLeader(r, request)
@@ -108,7 +108,7 @@ func (c *Catalog) try(r *reign, request Request, event sandbox.Event, patient bo
 			return otherwise
 		}
 	}
-	for ; err != nil || a.InDoubt || a.Declined; a, err = c.askLeader(c.reign.Load(), request) {
+	for ; err != nil || a.InDoubt || a.Declined; a, err = c.askLeader(c.leadership.Load(), request) {
 		term, unsettled := c.catchUp(ctx, askBarrier)
 		switch later := unsettled == nil && term > request.Proposal.Term; {
 		case len(verdict) > 0, ctx.Err() != nil, later && missed():

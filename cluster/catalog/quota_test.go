@@ -15,7 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
-func throughCheckpoint(t *testing.T, s *state) *state {
+func throughRaftSnapshot(t *testing.T, s *state) *state {
 	saved, err := s.Snapshot()
 	testenv.Must(t, err)
 	data, err := json.Marshal(saved)
@@ -65,7 +65,7 @@ func TestNoOrderOfChangesTakesAUserPastAQuota(t *testing.T) {
 			apply(command{PutSandbox: new(edited())})
 		}
 		if step%500 == 0 {
-			s = throughCheckpoint(t, s)
+			s = throughRaftSnapshot(t, s)
 		}
 		sums := map[string]warren.Usage{}
 		for _, sb := range s.sandboxes.all() {

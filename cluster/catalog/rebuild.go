@@ -19,11 +19,11 @@ import (
 
 // Export returns the whole state, for [Rebuild].
 func (c *Catalog) Export() ([]byte, error) {
-	cp, err := c.state.Snapshot()
+	snap, err := c.state.Snapshot()
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(cp)
+	return json.Marshal(snap)
 }
 
 // Salvage is [Catalog.Export] for the catalog of a node that is not running, whose name it
@@ -44,23 +44,23 @@ func Salvage(dir string) (exported []byte, node string, err error) {
 	if err := st.replay(s); err != nil {
 		return nil, "", fmt.Errorf("read the catalog in %s: %w", dir, err)
 	}
-	exported, err = json.Marshal(s.checkpoint())
+	exported, err = json.Marshal(s.raftSnapshot())
 	return exported, node, err
 }
 
 func (st *store) replay(s *state) error {
-	checkpoints, listErr := st.snapshots.List()
+	raftSnapshots, listErr := st.snapshots.List()
 	last, err := st.LastIndex()
 	if err := cmp.Or(listErr, err); err != nil {
 		return err
 	}
 	var index uint64
-	if len(checkpoints) > 0 {
-		_, r, err := st.snapshots.Open(checkpoints[0].ID)
+	if len(raftSnapshots) > 0 {
+		_, r, err := st.snapshots.Open(raftSnapshots[0].ID)
 		if err == nil {
 			err = s.Restore(r)
 		}
-		if index = checkpoints[0].Index; err != nil {
+		if index = raftSnapshots[0].Index; err != nil {
 			return err
 		}
 	}
@@ -82,23 +82,23 @@ func Rebuild(dir, node string, exported []byte) (Cluster, error) {
 	if err := s.Restore(io.NopCloser(bytes.NewReader(exported))); err != nil {
 		return Cluster{}, err
 	}
-	// A checkpoint of an earlier format has no index, and the log must go on from above every revision.
-	cp := s.checkpoint()
-	cp.Index = 1 + max(cp.Index, s.sandboxes.newest(), s.snapshots.newest(), s.keys.newest(), s.registries.newest(), s.systemKeys.newest(), s.approvals.newest())
+	// A Raft snapshot of an earlier format has no index, and the log must go on from above every revision.
+	snap := s.raftSnapshot()
+	snap.Index = 1 + max(snap.Index, s.sandboxes.newest(), s.snapshots.newest(), s.keys.newest(), s.registries.newest(), s.systemKeys.newest(), s.approvals.newest())
 	// The clock puts it above any generation that has been made since that state.
 	old := s.clusters.rows[theCluster]
-	cp.Clusters = []Cluster{{ID: cmp.Or(old.ID, uuid.NewString()), Generation: max(old.Generation+1, int(time.Now().UnixMilli())), Revision: cp.Index}}
-	for i := range cp.Nodes {
-		n := &cp.Nodes[i]
+	snap.Clusters = []Cluster{{ID: cmp.Or(old.ID, uuid.NewString()), Generation: max(old.Generation+1, int(time.Now().UnixMilli())), Revision: snap.Index}}
+	for i := range snap.Nodes {
+		n := &snap.Nodes[i]
 		n.Key, n.Unchecked, n.Lost, n.Removed = "", true, n.Name != node, n.Removed && n.Name != node
 	}
-	for i := range cp.Interpreters {
-		cp.Interpreters[i].Rewound = true
+	for i := range snap.Interpreters {
+		snap.Interpreters[i].RestoredFromBackup = true
 	}
-	return cp.Clusters[0], write(dir, node, cp)
+	return snap.Clusters[0], write(dir, node, snap)
 }
 
-func write(dir, node string, cp checkpoint) error {
+func write(dir, node string, snap raftSnapshot) error {
 	staged := dir + ".new"
 	if err := os.RemoveAll(staged); err != nil {
 		return err
@@ -107,24 +107,24 @@ func write(dir, node string, cp checkpoint) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(st.begin(node, cp), st.Close()); err != nil {
+	if err := errors.Join(st.begin(node, snap), st.Close()); err != nil {
 		return errors.Join(err, os.RemoveAll(staged))
 	}
 	return durable.Rename(staged, dir)
 }
 
-// begin gives an empty store a checkpoint, with one voter.
-func (st *store) begin(node string, cp checkpoint) error {
+// begin gives an empty store a Raft snapshot, with one voter.
+func (st *store) begin(node string, snap raftSnapshot) error {
 	const term = 2
 	if _, err := st.nodeName(node, os.Hostname); err != nil {
 		return err
 	}
 	_, transport := raft.NewInmemTransport(raft.ServerAddress(node))
-	sink, err := st.snapshots.Create(raft.SnapshotVersionMax, cp.Index, term, raft.Configuration{Servers: []raft.Server{server(node)}}, cp.Index, transport)
+	sink, err := st.snapshots.Create(raft.SnapshotVersionMax, snap.Index, term, raft.Configuration{Servers: []raft.Server{server(node)}}, snap.Index, transport)
 	if err != nil {
 		return err
 	}
-	return errors.Join(cp.Persist(sink), sink.Close(), st.BoltStore.SetUint64([]byte(keyTerm), term))
+	return errors.Join(snap.Persist(sink), sink.Close(), st.BoltStore.SetUint64([]byte(keyTerm), term))
 }
 
 func (t *table[T]) newest() (revision uint64) {

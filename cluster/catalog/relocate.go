@@ -20,7 +20,7 @@ type Inventory struct {
 }
 
 // Exported is the result of [Catalog.Export], opened so that it can be fitted to the directory that it is restored in.
-type Exported struct{ cp checkpoint }
+type Exported struct{ snap raftSnapshot }
 
 // ParseExported opens the result of [Catalog.Export] or [Salvage].
 func ParseExported(data []byte) (*Exported, error) {
@@ -28,23 +28,23 @@ func ParseExported(data []byte) (*Exported, error) {
 	if err := s.Restore(io.NopCloser(bytes.NewReader(data))); err != nil {
 		return nil, err
 	}
-	return &Exported{cp: s.checkpoint()}, nil
+	return &Exported{snap: s.raftSnapshot()}, nil
 }
 
 // Bytes returns it for [Rebuild].
-func (e *Exported) Bytes() ([]byte, error) { return json.Marshal(e.cp) }
+func (e *Exported) Bytes() ([]byte, error) { return json.Marshal(e.snap) }
 
 // Knows reports whether it has a node of that name. One that always stood alone has no record, but owns things.
 func (e *Exported) Knows(node string) bool {
-	return slices.ContainsFunc(e.cp.Nodes, func(n Node) bool { return n.Name == node }) ||
-		slices.ContainsFunc(e.cp.Sandboxes, func(sb StoredSandbox) bool { return sb.Node == node }) ||
-		slices.ContainsFunc(e.cp.Interpreters, func(i Interpreter) bool { return i.Node == node })
+	return slices.ContainsFunc(e.snap.Nodes, func(n Node) bool { return n.Name == node }) ||
+		slices.ContainsFunc(e.snap.Sandboxes, func(sb StoredSandbox) bool { return sb.Node == node }) ||
+		slices.ContainsFunc(e.snap.Interpreters, func(i Interpreter) bool { return i.Node == node })
 }
 
 // NodeWith names the node whose files those are, or returns "" if that can't be told.
 func (e *Exported) NodeWith(files Inventory) string {
 	owned := map[string]int{}
-	for _, sb := range e.cp.Sandboxes {
+	for _, sb := range e.snap.Sandboxes {
 		if _, here := files.Sandboxes[sb.ID]; here {
 			owned[sb.Node]++
 		}
@@ -61,10 +61,10 @@ func (e *Exported) NodeWith(files Inventory) string {
 			}
 		}
 	}
-	for _, snap := range e.cp.Snapshots {
+	for _, snap := range e.snap.Snapshots {
 		count(snap.ID, files.Snapshots, snap.Holders)
 	}
-	for _, i := range e.cp.Interpreters {
+	for _, i := range e.snap.Interpreters {
 		count(i.ID, files.Interpreters, i.Holders)
 	}
 	return mostCounted(held)
@@ -95,11 +95,11 @@ func (e *Exported) RenameNode(from, to string) {
 			rename(&names[i])
 		}
 	}
-	for i := range e.cp.Nodes {
-		rename(&e.cp.Nodes[i].Name)
+	for i := range e.snap.Nodes {
+		rename(&e.snap.Nodes[i].Name)
 	}
-	for i := range e.cp.Sandboxes {
-		sb := &e.cp.Sandboxes[i]
+	for i := range e.snap.Sandboxes {
+		sb := &e.snap.Sandboxes[i]
 		rename(&sb.Node)
 		rename(&sb.LastFailover.FromNode)
 		for _, held := range sb.Replicas {
@@ -110,27 +110,27 @@ func (e *Exported) RenameNode(from, to string) {
 			sb.NodeLabels[warren.NodeNameLabel] = to
 		}
 	}
-	for i := range e.cp.Snapshots {
-		rename(&e.cp.Snapshots[i].Builder)
-		renameAll(e.cp.Snapshots[i].Holders)
+	for i := range e.snap.Snapshots {
+		rename(&e.snap.Snapshots[i].Builder)
+		renameAll(e.snap.Snapshots[i].Holders)
 	}
-	for i := range e.cp.Interpreters {
-		rename(&e.cp.Interpreters[i].Node)
-		renameAll(e.cp.Interpreters[i].Holders)
+	for i := range e.snap.Interpreters {
+		rename(&e.snap.Interpreters[i].Node)
+		renameAll(e.snap.Interpreters[i].Holders)
 	}
-	for i := range e.cp.Keys {
-		rename(&e.cp.Keys[i].Node)
+	for i := range e.snap.Keys {
+		rename(&e.snap.Keys[i].Node)
 	}
-	for i := range e.cp.Reservations {
-		rename(&e.cp.Reservations[i].Node)
+	for i := range e.snap.Reservations {
+		rename(&e.snap.Reservations[i].Node)
 	}
 }
 
 // ClaimMoved gives a node the sandboxes that moved to it after the export, which it knows
 // by a disk that was written later than the record. An older disk is left over from before a move away.
 func (e *Exported) ClaimMoved(node string, files Inventory) {
-	for i := range e.cp.Sandboxes {
-		sb := &e.cp.Sandboxes[i]
+	for i := range e.snap.Sandboxes {
+		sb := &e.snap.Sandboxes[i]
 		// A machine that was failed over goes on writing its disk until its node hears of that.
 		superseded := sb.LastFailover.FromNode == node
 		if sb.Node == node || superseded || !files.Sandboxes[sb.ID].After(sb.UpdatedAt) {

@@ -52,7 +52,7 @@ func TestARebuiltCatalogIsWholeAndGoesOn(t *testing.T) {
 	testenv.Must(t, err)
 
 	c = open(t, rebuilt)
-	testenv.Equal(t, "its records", []any{c.Sandboxes(), c.Cluster(), made.Generation > 0, c.Member("other").Awaited()}, []any{want, made, true, true})
+	testenv.Equal(t, "its records", []any{c.Sandboxes(), c.Cluster(), made.Generation > 0, c.Member("other").PendingRejoin()}, []any{want, made, true, true})
 	testenv.Must(t, errors.Join(c.CreateSandbox(ctx, newStored("2", "u", "b").Record()), c.Close()))
 	if all := open(t, rebuilt).Sandboxes(); len(all) != 2 || all[1].Revision <= all[0].Revision {
 		t.Errorf("after a commit and a restart it has %+v", all)

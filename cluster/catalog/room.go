@@ -14,7 +14,7 @@ import (
 
 // On a full disk the catalog lives on its reserve. Two rules make that last, however many changes are asked for:
 // the records may not grow (see [priority]), and the log is cut as fast as it is written, so that its pages are used again.
-// Cutting it takes a new checkpoint, so the reserve grows with the catalog.
+// Cutting it takes a new Raft snapshot, so the reserve grows with the catalog.
 const (
 	// logReserve is the part of the reserve that is for the log.
 	logReserve = 32 << 20
@@ -22,7 +22,7 @@ const (
 	urgentReserve = 8 << 20
 	// recordSlack is how much a record can grow on a full disk, as by a status message.
 	recordSlack = 1 << 10
-	// A command takes several times its size: in the log, in the pages that bbolt copies, and in the next checkpoint.
+	// A command takes several times its size: in the log, in the pages that bbolt copies, and in the next Raft snapshot.
 	commandCost = 4
 )
 
@@ -38,7 +38,7 @@ type room struct {
 	compacting sync.Mutex
 	failedAt   time.Time
 
-	keeper sync.WaitGroup
+	workers sync.WaitGroup
 }
 
 // slackBytes is how much all the records can grow on a full disk.
@@ -49,14 +49,14 @@ func (c *Catalog) slackBytes() int64 {
 	return recordSlack * int64(len(s.sandboxes.rows)+len(s.snapshots.rows)+len(s.secrets.rows))
 }
 
-// nextCheckpointBytes is the most that the next checkpoint takes, with its directory.
-func (c *Catalog) nextCheckpointBytes() int64 {
-	return c.store.checkpointBytes.Load() + c.store.loggedBytes.Load() + 4*reserveStep
+// nextRaftSnapshotBytes is the most that the next Raft snapshot takes, with its directory.
+func (c *Catalog) nextRaftSnapshotBytes() int64 {
+	return c.store.raftSnapshotBytes.Load() + c.store.loggedBytes.Load() + 4*reserveStep
 }
 
-// reserveBytes is the size that the reserve should have. Slack counts twice, since two checkpoints have it for a moment.
+// reserveBytes is the size that the reserve should have. Slack counts twice, since two Raft snapshots have it for a moment.
 func (c *Catalog) reserveBytes() int64 {
-	return roundUp(logReserve + c.nextCheckpointBytes() + 2*c.slackBytes())
+	return roundUp(logReserve + c.nextRaftSnapshotBytes() + 2*c.slackBytes())
 }
 
 // roundUp keeps the reserve from being resized at each change.
@@ -74,9 +74,9 @@ func (c *Catalog) LowOnReserve() bool {
 	return c.Room() != nil && c.spareBytes() < logReserve/2
 }
 
-// spareBytes is the room that the log has on a full disk, if the next checkpoint is to fit too.
+// spareBytes is the room that the log has on a full disk, if the next Raft snapshot is to fit too.
 func (c *Catalog) spareBytes() int64 {
-	left := c.store.reserve.bytes() + c.store.lentBytes.Load() - c.nextCheckpointBytes()
+	left := c.store.reserve.bytes() + c.store.lentBytes.Load() - c.nextRaftSnapshotBytes()
 	if left < 0 {
 		return 0
 	}

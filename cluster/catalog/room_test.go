@@ -117,7 +117,7 @@ func repeatChanges(t *testing.T, filesystem string) {
 
 func TestTheLastOfTheReserveIsForUrgentChanges(t *testing.T) {
 	c, ctx := newCrowd(t, "ext4"), t.Context()
-	// This stands for a writer that won the room of a checkpoint.
+	// This stands for a writer that won the room of a Raft snapshot.
 	c.store.reserve.lend(math.MaxInt32, 2<<20)
 	testenv.FillDisk(t, c.disk)
 	testenv.Fails(t, c.PutSecret(ctx, secretOf("big", 30<<10)), warren.ErrNoCapacity)

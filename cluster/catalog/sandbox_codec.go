@@ -8,7 +8,7 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// StoredSandbox is a sandbox as commands, checkpoints and calls between nodes hold it, in every version
+// StoredSandbox is a sandbox as commands, Raft snapshots and calls between nodes hold it, in every version
 // of the format. Everything else works with [sandbox.Record], and this file has the one codec between them.
 // Fields are only ever added, with a since tag.
 type StoredSandbox struct {

@@ -108,7 +108,7 @@ func (s *state) checkOwner(old, sb StoredSandbox) error {
 	switch {
 	case sb.Epoch <= old.Epoch:
 		return errors.New("a sandbox changes hands only with a new epoch")
-	case owner.Awaited():
+	case owner.PendingRejoin():
 		return warren.Errorf(warren.ErrConflict, "node %s has not joined the restored cluster; join it again, or remove it", old.Node)
 	case !old.Record().MayChangeOwner(owner.Lost):
 		return warren.Errorf(warren.ErrConflict, "sandbox %q may still be running on node %s", old.Name, old.Node)

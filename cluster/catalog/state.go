@@ -53,8 +53,8 @@ type command struct {
 	event sandbox.Event
 }
 
-// checkpoint is the whole state. Raft calls it a snapshot.
-type checkpoint struct {
+// raftSnapshot is the whole state.
+type raftSnapshot struct {
 	Version    int             `json:"version"`
 	Sandboxes  []StoredSandbox `json:"sandboxes"`
 	Snapshots  []Snapshot      `json:"snapshots"`
@@ -66,7 +66,7 @@ type checkpoint struct {
 	Quotas     []Quota         `json:"quotas"`
 	Nodes      []Node          `json:"nodes"`
 	Clusters   []Cluster       `json:"clusters"`
-	// Interpreters is left out of a checkpoint of version 6.
+	// Interpreters is left out of a Raft snapshot of version 6.
 	Interpreters []Interpreter `json:"interpreters,omitempty"`
 	Reservations []Reservation `json:"reservations,omitempty" since:"8"`
 	// Index is that of the last command in it.
@@ -109,7 +109,7 @@ type state struct {
 
 func newState() *state {
 	s := &state{}
-	s.fill(checkpoint{})
+	s.fill(raftSnapshot{})
 	return s
 }
 
@@ -214,12 +214,12 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	if s.broken != nil {
 		return nil, s.broken
 	}
-	return s.checkpoint(), nil
+	return s.raftSnapshot(), nil
 }
 
-// checkpoint shares the records, which are never changed in place.
-func (s *state) checkpoint() checkpoint {
-	return checkpoint{
+// raftSnapshot shares the records, which are never changed in place.
+func (s *state) raftSnapshot() raftSnapshot {
+	return raftSnapshot{
 		Version:      s.version,
 		Sandboxes:    s.sandboxes.stored(),
 		Snapshots:    s.snapshots.stored(),
@@ -244,8 +244,8 @@ func (s *state) Restore(r io.ReadCloser) error {
 	if err != nil {
 		return err
 	}
-	var cp checkpoint
-	err = decode("its checkpoint", data, &cp)
+	var snap raftSnapshot
+	err = decode("its checkpoint", data, &snap)
 	s.mu.Lock()
 	if err != nil {
 		s.broken = err
@@ -253,31 +253,31 @@ func (s *state) Restore(r io.ReadCloser) error {
 		return err
 	}
 	sandboxes, snapshots, approvals, nodes, interpreters := s.sandboxes, s.snapshots, s.approvals, s.nodes, s.interpreters
-	s.fill(cp)
+	s.fill(snap)
 	var changes []Change
 	if s.watchers.any() {
 		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.interpreters.since(interpreters), s.approvals.since(approvals))
 	}
 	s.mu.Unlock()
-	s.watchers.skip(cp.Index, changes)
+	s.watchers.skip(snap.Index, changes)
 	return nil
 }
 
-func (s *state) fill(cp checkpoint) {
-	s.sandboxes = tableOf(s, "sandbox", cp.Sandboxes)
-	s.snapshots = tableOf(s, "snapshot", cp.Snapshots)
-	s.keys = tableOf(s, "key", cp.Keys)
-	s.registries = tableOf(s, "registry", cp.Registries)
-	s.systemKeys = tableOf(s, "system key", cp.SystemKeys)
-	s.secrets = tableOf(s, "secret", cp.Secrets)
-	s.approvals = tableOf(s, "approval", cp.Approvals)
-	s.quotas = tableOf(s, "quota", cp.Quotas)
-	s.nodes = tableOf(s, "node", cp.Nodes)
-	s.clusters = tableOf(s, "cluster", cp.Clusters)
-	s.interpreters = tableOf(s, "interpreter", cp.Interpreters)
-	s.reservations = tableOf(s, "reservation", cp.Reservations)
-	s.version = max(cp.Version, OldestWritten)
-	s.index = cp.Index
+func (s *state) fill(snap raftSnapshot) {
+	s.sandboxes = tableOf(s, "sandbox", snap.Sandboxes)
+	s.snapshots = tableOf(s, "snapshot", snap.Snapshots)
+	s.keys = tableOf(s, "key", snap.Keys)
+	s.registries = tableOf(s, "registry", snap.Registries)
+	s.systemKeys = tableOf(s, "system key", snap.SystemKeys)
+	s.secrets = tableOf(s, "secret", snap.Secrets)
+	s.approvals = tableOf(s, "approval", snap.Approvals)
+	s.quotas = tableOf(s, "quota", snap.Quotas)
+	s.nodes = tableOf(s, "node", snap.Nodes)
+	s.clusters = tableOf(s, "cluster", snap.Clusters)
+	s.interpreters = tableOf(s, "interpreter", snap.Interpreters)
+	s.reservations = tableOf(s, "reservation", snap.Reservations)
+	s.version = max(snap.Version, OldestWritten)
+	s.index = snap.Index
 	s.recount()
 }
 
@@ -290,9 +290,9 @@ func tableOf[T record[T]](s *state, kind string, rows []T) *table[T] {
 	return t
 }
 
-func (cp checkpoint) Persist(sink raft.SnapshotSink) error {
+func (snap raftSnapshot) Persist(sink raft.SnapshotSink) error {
 	// Raft closes or cancels the sink.
-	return json.NewEncoder(sink).Encode(cp)
+	return json.NewEncoder(sink).Encode(snap)
 }
 
-func (checkpoint) Release() {}
+func (raftSnapshot) Release() {}

@@ -25,15 +25,15 @@ const (
 	keyNode = "WarrenNode"
 )
 
-// store is Raft's log, stable store and checkpoints. Its writes draw on the
+// store is Raft's log, stable store and Raft snapshots. Its writes draw on the
 // reserve when the disk is full.
 type store struct {
 	*raftboltdb.BoltStore
 	snapshots raft.SnapshotStore
 	reserve   *reserve
-	// checkpointBytes is the size of the checkpoint, and loggedBytes that of the entries after it.
-	checkpointBytes, loggedBytes atomic.Int64
-	// lentBytes is what the reserve has freed for a checkpoint that is being written.
+	// raftSnapshotBytes is the size of the Raft snapshot, and loggedBytes that of the entries after it.
+	raftSnapshotBytes, loggedBytes atomic.Int64
+	// lentBytes is what the reserve has freed for a Raft snapshot that is being written.
 	lentBytes atomic.Int64
 	// grown is signalled when entries have been added.
 	grown chan struct{}
@@ -78,7 +78,7 @@ func (s *store) open(dir string, logger hclog.Logger) (err error) {
 			return err
 		}
 	}
-	// One checkpoint is kept: the log doesn't reach back to an older one.
+	// One Raft snapshot is kept: the log doesn't reach back to an older one.
 	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(dir, 1, logger); err != nil {
 		return err
 	}
@@ -117,8 +117,8 @@ func (s *store) nodeName(want string, hostname func() (string, error)) (string, 
 // used reports whether the store has ever been part of a cluster, even of one.
 func (s *store) used() (bool, error) {
 	last, logErr := s.LastIndex()
-	checkpoints, err := s.snapshots.List()
-	return last > 0 || len(checkpoints) > 0, errors.Join(logErr, err)
+	raftSnapshots, err := s.snapshots.List()
+	return last > 0 || len(raftSnapshots) > 0, errors.Join(logErr, err)
 }
 
 // bootstrap makes an empty store into a cluster of one.
@@ -156,7 +156,7 @@ func entryBytes(entry *raft.Log) int64 { return int64(len(entry.Data)) + 128 }
 
 // measure finds the sizes of what an earlier process stored.
 func (s *store) measure() error {
-	checkpoints, err := s.snapshots.List()
+	raftSnapshots, err := s.snapshots.List()
 	if err != nil {
 		return err
 	}
@@ -164,12 +164,12 @@ func (s *store) measure() error {
 	if err != nil {
 		return err
 	}
-	var checkpointed uint64
-	if len(checkpoints) > 0 {
-		checkpointed = checkpoints[0].Index
-		s.checkpointBytes.Store(checkpoints[0].Size)
+	var compacted uint64
+	if len(raftSnapshots) > 0 {
+		compacted = raftSnapshots[0].Index
+		s.raftSnapshotBytes.Store(raftSnapshots[0].Size)
 	}
-	for index := last; index > checkpointed; index-- {
+	for index := last; index > compacted; index-- {
 		var entry raft.Log
 		if err := s.GetLog(index, &entry); err != nil {
 			// Raft says what is wrong with the log.

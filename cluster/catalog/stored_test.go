@@ -12,20 +12,20 @@ import (
 )
 
 // Each has one record of every kind, with every field set.
-func TestReleasedCheckpointsOpenWhole(t *testing.T) {
+func TestReleasedRaftSnapshotsOpenWhole(t *testing.T) {
 	for _, version := range []int{6, 7, 8} {
 		path, s := fmt.Sprintf("testdata/checkpoint-v%d.json", version), newState()
 		f, err := os.Open(path)
 		testenv.Must(t, err)
 		testenv.Must(t, s.Restore(f))
-		again := s.checkpoint()
+		again := s.raftSnapshot()
 		testenv.Equal(t, "the cluster version", again.Version, max(version, OldestWritten))
 		again.Version = version
 		testenv.Keeps(t, path, again)
 	}
 }
 
-// The archive has a node's catalog/, less its reserve: a checkpoint, and a log that goes on from it.
+// The archive has a node's catalog/, less its reserve: a Raft snapshot, and a log that goes on from it.
 func TestAReleasedDirectoryOpensWholeAndTakesChanges(t *testing.T) {
 	archive, err := zip.OpenReader("testdata/directory-v7.zip")
 	testenv.Must(t, err)
@@ -41,9 +41,9 @@ func TestAReleasedDirectoryOpensWholeAndTakesChanges(t *testing.T) {
 	c := open(t, dir)
 	testenv.Equal(t, "the cluster version", c.Version(), FormatVersion)
 	// Raising the version is one more command, and changes nothing else here.
-	var stored checkpoint
+	var stored raftSnapshot
 	testenv.Must(t, json.Unmarshal(salvaged, &stored))
-	opened := c.state.checkpoint()
+	opened := c.state.raftSnapshot()
 	opened.Version, opened.Index = stored.Version, stored.Index
 	testenv.Keeps(t, "testdata/directory-v7.json", opened)
 	testenv.Fails(t, c.CreateSandbox(t.Context(), newStored("new", "u", "b").Record()), warren.ErrConflict)

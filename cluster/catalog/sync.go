@@ -55,9 +55,9 @@ func (c *Catalog) catchUp(ctx context.Context, kind string) (term uint64, _ erro
 }
 
 // leader waits for one, on behalf of work that began then.
-func (c *Catalog) leader(ctx context.Context, began time.Time) (*reign, error) {
+func (c *Catalog) leader(ctx context.Context, began time.Time) (*leadership, error) {
 	for {
-		r, since := c.reign.Load(), began
+		r, since := c.leadership.Load(), began
 		if r.leader == "" && r.began.Before(since) && !c.alone() {
 			since = r.began
 		}
@@ -82,7 +82,7 @@ func (c *Catalog) leader(ctx context.Context, began time.Time) (*reign, error) {
 	}
 }
 
-func (c *Catalog) askLeader(r *reign, request Request) (Answer, error) {
+func (c *Catalog) askLeader(r *leadership, request Request) (Answer, error) {
 	ctx, cancel := context.WithTimeout(r.ctx, leaderWait)
 	defer cancel()
 	return c.ask(ctx, r.leader, request)

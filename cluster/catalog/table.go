@@ -114,7 +114,7 @@ func (t *table[T]) copies(ids []string) []T {
 	return rows
 }
 
-// stored returns the records themselves, in the order of their ids, so that one state has one checkpoint.
+// stored returns the records themselves, in the order of their ids, so that one state has one Raft snapshot.
 func (t *table[T]) stored() []T {
 	rows := make([]T, 0, len(t.rows))
 	for _, id := range slices.Sorted(maps.Keys(t.rows)) {

@@ -115,7 +115,7 @@ func TestNoOrderOfChangesStoresMoreThanAQuotaOrRefusesAPause(t *testing.T) {
 			refusals[min(kind, 6)]++
 		}
 		if step%1000 == 0 {
-			s = throughCheckpoint(t, s)
+			s = throughRaftSnapshot(t, s)
 		}
 		has, counted := storedBy(s, user), s.accounts.against(user, warren.UsageSandboxes).FSCapacityBytes
 		if has != counted || has > limit {

@@ -19,7 +19,7 @@ type raise struct {
 	Readers []string `json:"readers"`
 }
 
-// Version returns the cluster version: the format in which every node writes commands and checkpoints.
+// Version returns the cluster version: the format in which every node writes commands and Raft snapshots.
 // It is [OldestWritten] until every node reads [FormatVersion], and it never goes down.
 //
 // A field that a version added has a tag like since:"8". A change that sets it before the cluster
@@ -54,7 +54,7 @@ func (c *Catalog) raiseAlone(ctx context.Context) error {
 	if !errors.Is(err, warren.ErrNoCapacity) {
 		return err
 	}
-	c.room.keeper.Go(func() {
+	c.room.workers.Go(func() {
 		for c.RaiseVersion(c.store.stopped) != nil {
 			select {
 			case <-c.store.stopped.Done():

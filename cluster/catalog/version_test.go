@@ -17,9 +17,9 @@ import (
 const day = 24 * 3600
 
 // withTimers is a catalog of version 7 whose records are named for where their timers came from.
-func withTimers() checkpoint {
-	cp := checkpoint{Version: 7, Index: 10, Nodes: []Node{{Name: "old", Key: "k", Revision: 1}}}
-	cp.Snapshots = []Snapshot{{Snapshot: warren.Snapshot{ID: "s"}, Revision: 1}}
+func withTimers() raftSnapshot {
+	snap := raftSnapshot{Version: 7, Index: 10, Nodes: []Node{{Name: "old", Key: "k", Revision: 1}}}
+	snap.Snapshots = []Snapshot{{Snapshot: warren.Snapshot{ID: "s"}, Revision: 1}}
 	for id, days := range map[string][2]int{"default": {14, 30}, "chosen": {30, 14}} {
 		sb := newStored("sandbox-"+id, "u", id)
 		sb.DeleteAfterStopSeconds, sb.Revision = days[0]*day, 2
@@ -27,9 +27,9 @@ func withTimers() checkpoint {
 		snap.ID = "snapshot-" + id
 		i := Interpreter{Revision: 4}
 		i.ID, i.Name, i.DeleteAfterIdleSeconds = "interpreter-"+id, id, days[1]*day
-		cp.Sandboxes, cp.Snapshots, cp.Interpreters = append(cp.Sandboxes, sb), append(cp.Snapshots, snap), append(cp.Interpreters, i)
+		snap.Sandboxes, snap.Snapshots, snap.Interpreters = append(snap.Sandboxes, sb), append(snap.Snapshots, snap), append(snap.Interpreters, i)
 	}
-	return cp
+	return snap
 }
 
 // timersOf returns the days of a sandbox, a snapshot and an interpreter.
@@ -97,7 +97,7 @@ func TestTheVersionWaitsForEveryNode(t *testing.T) {
 	reads.Store(FormatVersion)
 	_, err = c.editStored(ctx, "sandbox-chosen", allowNothing)
 	testenv.Must(t, err)
-	testenv.Equal(t, "the version, and that of a checkpoint", []int{c.Version(), throughCheckpoint(t, c.state).version}, []int{8, 8})
+	testenv.Equal(t, "the version, and that of a Raft snapshot", []int{c.Version(), throughRaftSnapshot(t, c.state).version}, []int{8, 8})
 }
 
 func TestANodeThatJoinsMeanwhileHoldsTheVersionBack(t *testing.T) {

@@ -19,7 +19,7 @@ const recheckEvery = 250 * time.Millisecond
 type Change struct {
 	Before, After any
 	// By is the node that asked for it. It is empty where a node catches up by a
-	// checkpoint, and one Change can then stand for many commits.
+	// Raft snapshot, and one Change can then stand for many commits.
 	By string
 	// Event is what changed a sandbox. Only the node that asked knows it.
 	Event sandbox.Event
@@ -49,7 +49,7 @@ type watchers struct {
 	// appliedIndex is the index that every watcher has been told of, and applied is closed when it grows.
 	appliedIndex uint64
 	applied      chan struct{}
-	// skips counts the checkpoints that were loaded, each of which may hide a verdict.
+	// skips counts the Raft snapshots that were loaded, each of which may hide a verdict.
 	skips int
 	// journal has the changes that this node asked for.
 	journal journal
@@ -110,7 +110,7 @@ func (w *watchers) any() bool {
 	return len(w.funcs) > 0
 }
 
-// skip tells everyone of a checkpoint that has been loaded.
+// skip tells everyone of a Raft snapshot that has been loaded.
 func (w *watchers) skip(index uint64, changes []Change) {
 	w.mu.Lock()
 	w.skips++

@@ -62,7 +62,7 @@ func WantOf(cat *catalog.Catalog, sb sandbox.Record) Want {
 		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders,
 	}
 	if sb.InSync() {
-		w.CopyHolders = sb.Replicas[0].Holders
+		w.ReplicaHolders = sb.Replicas[0].Holders
 	} else if !sb.Contents.Disk && !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape {
 		w.Needs = snapshot.Needs
 	}
@@ -79,8 +79,8 @@ type Want struct {
 	// Resting says that no machine is to start yet. Certain leaves out the nodes that seem full.
 	Resting, Certain bool
 	SnapshotID       string
-	// SnapshotHolders have its snapshot's files, and CopyHolders its own.
-	SnapshotHolders, CopyHolders []string
+	// SnapshotHolders have its snapshot's files, and ReplicaHolders its own.
+	SnapshotHolders, ReplicaHolders []string
 }
 
 // ranked bounds the nodes that are tried.
@@ -178,10 +178,10 @@ func (w Want) score(c *Candidate) float64 {
 		holds bool
 		worth float64
 	}{
-		{c.Hints.Warm[mark] > 0 && len(w.CopyHolders) == 0, warmBonus},
+		{c.Hints.Warm[mark] > 0 && len(w.ReplicaHolders) == 0, warmBonus},
 		{slices.Contains(c.Hints.Cached, mark), cachedBonus},
 		{slices.Contains(w.SnapshotHolders, c.Name), holderBonus},
-		{slices.Contains(w.CopyHolders, c.Name), copyBonus},
+		{slices.Contains(w.ReplicaHolders, c.Name), copyBonus},
 		{c.Hints.Stage != membership.Ready, -unreadyPenalty},
 		{w.overflows(c), -fullPenalty},
 	} {

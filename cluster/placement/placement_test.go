@@ -35,7 +35,7 @@ func TestEachThingThatIsWeighedDecidesBetweenEqualNodes(t *testing.T) {
 		"readiness":   func(c, _ *Candidate, _ *Want) { c.Hints.Stage = membership.Serving },
 		"a template":  func(_, c *Candidate, _ *Want) { c.Hints.Cached = []string{"snapsh"} },
 		"a snapshot":  func(_, c *Candidate, w *Want) { w.SnapshotHolders = []string{c.Name} },
-		"a copy":      func(_, c *Candidate, w *Want) { w.CopyHolders, c.Load.VCPUs = []string{c.Name}, 12 },
+		"a copy":      func(_, c *Candidate, w *Want) { w.ReplicaHolders, c.Load.VCPUs = []string{c.Name}, 12 },
 		"a pool":      func(_, c *Candidate, _ *Want) { c.Hints.Warm, c.Load.VCPUs = map[string]int{"snapsh": 1}, 12 },
 		"being full":  func(c, _ *Candidate, _ *Want) { c.Hints.Warm, c.Load.VCPUs = map[string]int{"snapsh": 1}, 16 },
 	} {

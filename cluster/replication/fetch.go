@@ -40,7 +40,7 @@ type Basis struct {
 }
 
 // Fetch fills dir with a node's files of an item, and syncs them. What an earlier try left there is reused.
-func (c *Courier) Fetch(ctx context.Context, node string, item Item, dir string, basis func(name string) Basis) error {
+func (c *Transport) Fetch(ctx context.Context, node string, item Item, dir string, basis func(name string) Basis) error {
 	files, err := peer.Call[[]file](ctx, c.cfg.Calls, node, callFiles, request{Item: item})
 	if err != nil {
 		return err
@@ -49,7 +49,7 @@ func (c *Courier) Fetch(ctx context.Context, node string, item Item, dir string,
 		if !filepath.IsLocal(f.Name) {
 			return fmt.Errorf("node %s offers a file outside its directory", node)
 		}
-		t := transfer{Courier: c, node: node, request: request{Item: item, Name: f.Name}, file: f, path: filepath.Join(dir, f.Name)}
+		t := transfer{Transport: c, node: node, request: request{Item: item, Name: f.Name}, file: f, path: filepath.Join(dir, f.Name)}
 		if err := os.MkdirAll(filepath.Dir(t.path), 0o700); err != nil {
 			return err
 		}
@@ -65,7 +65,7 @@ func (c *Courier) Fetch(ctx context.Context, node string, item Item, dir string,
 
 // transfer is the fetch of one file.
 type transfer struct {
-	*Courier
+	*Transport
 	node    string
 	request request
 	file    file

@@ -62,8 +62,8 @@ type Config struct {
 	Room func(bytes int64) error
 }
 
-// Courier sends and receives.
-type Courier struct {
+// Transport sends and receives.
+type Transport struct {
 	cfg Config
 	// Sent and Received count the bytes of chunks and their lists, as they cross the network.
 	Sent, Received atomic.Int64
@@ -71,19 +71,19 @@ type Courier struct {
 	decoder        *zstd.Decoder
 }
 
-// New returns a courier.
-func New(cfg Config) (*Courier, error) {
+// New returns a transport.
+func New(cfg Config) (*Transport, error) {
 	encoder, encodeErr := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(cowfs.ChunkBytes), zstd.WithEncoderConcurrency(streams))
 	decoder, decodeErr := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*cowfs.ChunkBytes))
-	return &Courier{cfg: cfg, encoder: encoder, decoder: decoder}, errors.Join(encodeErr, decodeErr)
+	return &Transport{cfg: cfg, encoder: encoder, decoder: decoder}, errors.Join(encodeErr, decodeErr)
 }
 
 // Handlers answers other nodes' fetches, by the name of each call.
-func (c *Courier) Handlers() map[string]http.Handler {
+func (c *Transport) Handlers() map[string]http.Handler {
 	return map[string]http.Handler{callFiles: peer.Handler(c.files), callList: peer.StreamHandler(c.list), callChunks: peer.StreamHandler(c.chunks)}
 }
 
-func (c *Courier) files(ctx context.Context, r request) (files []file, err error) {
+func (c *Transport) files(ctx context.Context, r request) (files []file, err error) {
 	dir, names, err := c.cfg.Offer(ctx, r.Item)
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (c *Courier) files(ctx context.Context, r request) (files []file, err error
 	return files, nil
 }
 
-func (c *Courier) path(ctx context.Context, r request) (string, error) {
+func (c *Transport) path(ctx context.Context, r request) (string, error) {
 	dir, names, err := c.cfg.Offer(ctx, r.Item)
 	if err == nil && !slices.Contains(names, r.Name) {
 		err = warren.Errorf(warren.ErrNotFound, "it has no file %q", r.Name)
@@ -107,7 +107,7 @@ func (c *Courier) path(ctx context.Context, r request) (string, error) {
 	return filepath.Join(dir, r.Name), err
 }
 
-func (c *Courier) list(ctx context.Context, r request, w io.Writer) error {
+func (c *Transport) list(ctx context.Context, r request, w io.Writer) error {
 	path, err := c.path(ctx, r)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (c *Courier) list(ctx context.Context, r request, w io.Writer) error {
 }
 
 // chunks sends each chunk compressed, after that length in four bytes.
-func (c *Courier) chunks(ctx context.Context, r request, w io.Writer) error {
+func (c *Transport) chunks(ctx context.Context, r request, w io.Writer) error {
 	path, err := c.path(ctx, r)
 	if err != nil {
 		return err
@@ -145,7 +145,7 @@ func (c *Courier) chunks(ctx context.Context, r request, w io.Writer) error {
 	return nil
 }
 
-func (c *Courier) send(w io.Writer, data []byte) error {
+func (c *Transport) send(w io.Writer, data []byte) error {
 	n, err := w.Write(data)
 	c.Sent.Add(int64(n))
 	return err

@@ -36,8 +36,8 @@ func (w *wire) RoundTrip(r *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// pair returns a courier that fetches, as any item, the file "state/f" of a directory that it also returns.
-func pair(t *testing.T) (_ *Courier, _ *wire, source string) {
+// pair returns a transport that fetches, as any item, the file "state/f" of a directory that it also returns.
+func pair(t *testing.T) (_ *Transport, _ *wire, source string) {
 	dir, mux := t.TempDir(), http.NewServeMux()
 	testenv.Must(t, os.Mkdir(filepath.Join(dir, "state"), 0o700))
 	sender, err := New(Config{Digests: &cowfs.Digests{}, Offer: func(context.Context, Item) (string, []string, error) { return dir, []string{"state/f"}, nil }})
@@ -60,7 +60,7 @@ func random(seed byte, size int) []byte {
 }
 
 // fetch returns the chunks' worth of bytes that crossed the wire.
-func fetch(t *testing.T, c *Courier, dir string, want []byte, basis Basis) int64 {
+func fetch(t *testing.T, c *Transport, dir string, want []byte, basis Basis) int64 {
 	t.Helper()
 	before := c.Received.Load()
 	testenv.Must(t, c.Fetch(t.Context(), "n", Item{}, dir, func(string) Basis { return basis }))

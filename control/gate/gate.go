@@ -87,7 +87,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 		return nil, err
 	}
 	g := &Gate{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Queue: approval.NewQueue(cfg.Catalog), guests: map[string]*guest{}}
-	if g.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Node(), cfg.EventBytes, cfg.Log); err != nil {
+	if g.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Self(), cfg.EventBytes, cfg.Log); err != nil {
 		return nil, err
 	}
 	cfg.Egress.Authority = g.Vault.Authority
@@ -105,7 +105,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 	g.unlease = cfg.Lease.WatchLease(g.leaseChanged)
 	for _, a := range cfg.Catalog.Approvals() {
 		sb, _ := cfg.Catalog.Sandbox(a.SandboxID)
-		if i, _ := cfg.Catalog.Interpreter(a.InterpreterID); cmp.Or(sb.Node, i.Node) == cfg.Catalog.Node() {
+		if i, _ := cfg.Catalog.Interpreter(a.InterpreterID); cmp.Or(sb.Node, i.Node) == cfg.Catalog.Self() {
 			g.announce(a.Approval)
 		}
 	}

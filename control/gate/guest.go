@@ -114,7 +114,7 @@ func (g *Gate) leaseChanged() {
 
 // Holds reports whether this node's machine of a sandbox may have effects: no other can be running.
 func (g *Gate) Holds(sb sandbox.Record) bool {
-	return sb.Node == g.cfg.Catalog.Node() && (sb.FailoverCheckpointSeconds == 0 || g.cfg.Lease.Leased())
+	return sb.Node == g.cfg.Catalog.Self() && (sb.FailoverCheckpointSeconds == 0 || g.cfg.Lease.Leased())
 }
 
 func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {

@@ -14,7 +14,7 @@ const asideDir = "set-aside"
 // setAside moves away the states of interpreters that a catalog from an old backup doesn't know, before a sweep would remove them.
 func (s *Service) setAside() {
 	// A cluster's catalog can't be older than the files unless it was restored, so what it doesn't know was deleted.
-	if s.catalog.Clustered() && !s.Cluster.Rewound() {
+	if s.catalog.Clustered() && !s.Cluster.RestoredFromBackup() {
 		return
 	}
 	for _, id := range s.store.ids() {

@@ -46,7 +46,7 @@ func checkSchemaSizes(tools []warren.Tool) error {
 // Fork makes an interpreter on this node that is in another's state. name gives the parent's record its new identity.
 func (s *Service) Fork(ctx context.Context, parentID string, name func(*catalog.Interpreter)) (catalog.Interpreter, error) {
 	i, current, err := s.load(ctx, parentID)
-	if err == nil && i.Rewound {
+	if err == nil && i.RestoredFromBackup {
 		err = warren.Errorf(warren.ErrUnavailable, "the catalog was restored, and interpreter %q has yet to be checked against it", i.Name)
 	}
 	if err != nil {

@@ -29,7 +29,7 @@ func (s *Service) loadOwn(r *run) (catalog.Interpreter, *saved, error) {
 	i, current, err := s.load(r.ctx, r.id)
 	if i.Node != s.self {
 		return i, nil, errMoved
-	} else if !i.Rewound && (!errors.Is(err, errLost) || s.newest(i) == i.State) {
+	} else if !i.RestoredFromBackup && (!errors.Is(err, errLost) || s.newest(i) == i.State) {
 		return i, current, err
 	} else if err := s.catchUp(r, i); err != nil {
 		return i, nil, err
@@ -65,7 +65,7 @@ func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 			return errMoved
 		}
 		state.assignTo(i)
-		i.Status, i.Started, i.Held, i.Pending, i.Rewound = warren.InterpreterIdle, nil, nil, 0, false
+		i.Status, i.Started, i.Held, i.Pending, i.RestoredFromBackup = warren.InterpreterIdle, nil, nil, 0, false
 		i.UpdatedAt = time.Now().UTC()
 		return nil
 	})

@@ -78,7 +78,7 @@ func (s *Service) actThere(ctx context.Context, node string, req actRequest) err
 func (s *Service) adopt(ctx context.Context, seen catalog.Interpreter) error {
 	owner := s.catalog.Member(seen.Node)
 	switch {
-	case owner.Awaited():
+	case owner.PendingRejoin():
 		return warren.Errorf(warren.ErrUnavailable, "node %s, which owns interpreter %q, has not joined since the catalog was restored; have it join, or remove it", seen.Node, seen.Name)
 	case owner.Present() && len(seen.Started) > 0:
 		return warren.Errorf(warren.ErrUnavailable, "node %s is making calls for interpreter %q, and doesn't answer; another takes over once it is lost", seen.Node, seen.Name)
@@ -88,7 +88,7 @@ func (s *Service) adopt(ctx context.Context, seen catalog.Interpreter) error {
 	}
 	err := s.ensure(ctx, seen)
 	// A restored catalog may name an older state than the nodes have.
-	if err != nil && (!seen.Rewound || !errors.Is(err, errLost)) {
+	if err != nil && (!seen.RestoredFromBackup || !errors.Is(err, errLost)) {
 		return err
 	}
 	_, err = s.catalog.UpdateInterpreter(ctx, seen.ID, func(i *catalog.Interpreter) error {

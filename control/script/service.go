@@ -65,7 +65,7 @@ type Service struct {
 // New returns a service that does nothing until it is started.
 func New(cfg Config) *Service {
 	s := &Service{
-		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(),
+		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Self(),
 		store: store{dir: filepath.Join(cfg.Dir, node.InterpretersDir), room: cfg.Room},
 		began: time.Now(), stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
 	}
@@ -123,4 +123,4 @@ func (s *Service) changed(change catalog.Change) {
 }
 
 // busy reports whether an interpreter may have something to do that no request will ask for.
-func busy(i catalog.Interpreter) bool { return len(i.Started)+len(i.Held) > 0 || i.Rewound }
+func busy(i catalog.Interpreter) bool { return len(i.Started)+len(i.Held) > 0 || i.RestoredFromBackup }

@@ -73,7 +73,7 @@ func (s *Service) sweep(verify bool) (done bool) {
 		switch holds := slices.Contains(i.Holders, s.self); {
 		case i.Node != s.self && !keepers.Lasting[i.Node] && s.heir(i, keepers) == s.self:
 			err = s.adopt(s.ctx, i)
-		case i.Rewound:
+		case i.RestoredFromBackup:
 		case i.Node == s.self && s.expired(i):
 			err = s.expire(i.ID)
 		case holds && (verify || !s.store.has(i.ID, i.State)):
@@ -190,7 +190,7 @@ func (s *Service) collect() {
 		i, _ := s.catalog.Interpreter(id)
 		for _, f := range files {
 			// What this process has staged, it removes itself.
-			needed := i.Rewound || f.ref.Seq == 0 && f.written.After(s.began) || f.ref == i.State && (slices.Contains(i.Holders, s.self) || i.Node == s.self)
+			needed := i.RestoredFromBackup || f.ref.Seq == 0 && f.written.After(s.began) || f.ref == i.State && (slices.Contains(i.Holders, s.self) || i.Node == s.self)
 			if outdated := f.ref.Seq > 0 && f.ref.Seq < i.State.Seq; !needed && (outdated || time.Since(f.written) > strayLife) {
 				_ = os.Remove(f.path)
 			}

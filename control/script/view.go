@@ -44,7 +44,7 @@ func (s *Service) Evaluation(ctx, patience context.Context, id string, until Unt
 }
 
 func (s *Service) reached(i catalog.Interpreter, until Until) bool {
-	return i.Status != warren.InterpreterWaiting || !i.Rewound && (i.Pending > 0 ||
+	return i.Status != warren.InterpreterWaiting || !i.RestoredFromBackup && (i.Pending > 0 ||
 		until == Quiet && len(i.Started) == 0 && !slices.ContainsFunc(i.Held, func(id string) bool { return s.awaited(i, id) == "" }))
 }
 
@@ -68,7 +68,7 @@ func (s *Service) view(i catalog.Interpreter, current *saved) warren.Evaluation 
 				continue
 			}
 			fallthrough
-		case i.Rewound || slices.Contains(i.Started, call.ID):
+		case i.RestoredFromBackup || slices.Contains(i.Started, call.ID):
 			e.Running = append(e.Running, call)
 		default:
 			e.Pending = append(e.Pending, call)

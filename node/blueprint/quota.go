@@ -105,7 +105,7 @@ func (b *Builder) Settle(ctx context.Context) {
 	byUser := b.results()
 	for user := range byUser {
 		if s.holds[user] == nil {
-			s.holds[user] = cat.Hold("steps/"+cat.Node()+"/"+user, user, warren.UsageSteps)
+			s.holds[user] = cat.Hold("steps/"+cat.Self()+"/"+user, user, warren.UsageSteps)
 		}
 	}
 	for user, hold := range s.holds {

@@ -47,7 +47,7 @@ func newDrain(m *Migrator) *drain { return &drain{migrator: m, backoffs: map[str
 // round tries once to move each sandbox, and records what is in the way.
 func (d *drain) round(ctx context.Context) {
 	cat := d.migrator.catalog
-	all := cat.SandboxesOn(cat.Node())
+	all := cat.SandboxesOn(cat.Self())
 	errs := make([]error, len(all))
 	var moves errgroup.Group
 	moves.SetLimit(movesAtOnce)
@@ -68,7 +68,7 @@ func (d *drain) report(ctx context.Context, obstacle error) {
 	}
 	cat := d.migrator.catalog
 	// The next round tries again.
-	_, _ = cat.UpdateNode(ctx, cat.Node(), func(self *catalog.Node) error {
+	_, _ = cat.UpdateNode(ctx, cat.Self(), func(self *catalog.Node) error {
 		// Each commit wakes every node, so one reason gives way to another only now and then.
 		due := self.Stuck == "" || stuck == "" || time.Since(d.reported) > 5*retryEvery
 		if self.Draining && ctx.Err() == nil && due {

@@ -92,7 +92,7 @@ func (m *Migrator) run() {
 		if err := m.abortAbandoned(); err != nil {
 			retry = time.After(retryEvery)
 		}
-		if m.catalog.Member(m.catalog.Node()).Draining {
+		if m.catalog.Member(m.catalog.Self()).Draining {
 			if drain == nil {
 				drain = newDrain(m)
 			}
@@ -111,7 +111,7 @@ func (m *Migrator) run() {
 
 // abortAbandoned aborts the migrations from this node that nobody is at work on.
 func (m *Migrator) abortAbandoned() (lastErr error) {
-	for _, sb := range m.catalog.SandboxesOn(m.catalog.Node()) {
+	for _, sb := range m.catalog.SandboxesOn(m.catalog.Self()) {
 		if !sb.Migrating() {
 			continue
 		}
@@ -206,7 +206,7 @@ func (m *Migrator) migrate(ctx context.Context, id, target string, anyNode bool)
 func (m *Migrator) offer(ctx context.Context, sb sandbox.Record, to string) (string, error) {
 	want := placement.WantOf(m.catalog, sb)
 	want.Node = to
-	want.Not = m.catalog.Node()
+	want.Not = m.catalog.Self()
 	if !sb.InSync() && (!want.Resting || sb.HasProcesses()) {
 		want.Needs = m.cfg.Sandboxes.MemoryNeeds(sb.ID)
 	}

@@ -54,7 +54,7 @@ func (m *Migrator) reserve(sb sandbox.Record) error {
 	if err := m.cfg.Capacity.Admit(sb.ID, sb.Shape); err != nil {
 		return err
 	}
-	self := m.catalog.Node()
+	self := m.catalog.Self()
 	m.running.Go(func() {
 		now, _ := m.catalog.AwaitSandbox(m.ctx, sb.ID, func(now sandbox.Record) bool {
 			elsewhere := now.MigratingTo != "" && now.MigratingTo != self

@@ -27,7 +27,7 @@ func (p *Pools) usageOf(user, oneMore string) (sum warren.Usage) {
 func (p *Pools) reserve(ctx context.Context, s catalog.Snapshot) bool {
 	cat, user := p.cfg.Catalog, s.CreatedBy
 	if p.holds[user] == nil {
-		p.holds[user] = cat.Hold("pools/"+cat.Node()+"/"+user, user, warren.UsagePools)
+		p.holds[user] = cat.Hold("pools/"+cat.Self()+"/"+user, user, warren.UsagePools)
 	}
 	hold := p.holds[user]
 	err := hold.Set(ctx, p.usageOf(user, s.ID))

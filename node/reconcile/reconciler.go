@@ -145,9 +145,9 @@ func (r *Reconciler) Probe() {
 	_, _ = r.cfg.Catalog.Sandbox("")
 }
 
-func (r *Reconciler) owns(sb sandbox.Record) bool { return sb.Node == r.cfg.Catalog.Node() }
+func (r *Reconciler) owns(sb sandbox.Record) bool { return sb.Node == r.cfg.Catalog.Self() }
 
-func (r *Reconciler) owned() []sandbox.Record { return r.cfg.Catalog.SandboxesOn(r.cfg.Catalog.Node()) }
+func (r *Reconciler) owned() []sandbox.Record { return r.cfg.Catalog.SandboxesOn(r.cfg.Catalog.Self()) }
 
 func (r *Reconciler) catalogChanged(change catalog.Change) {
 	before, after, ok := catalog.Sides[sandbox.Record](change)

@@ -44,7 +44,7 @@ func (w *worker) reconcile() (wait time.Duration, err error) {
 func (w *worker) observe(sb sandbox.Record) sandbox.Observed {
 	_, hasCheckpoint := w.cfg.Catalog.Checkpoint(sb)
 	observed := sandbox.Observed{
-		Node:         w.cfg.Catalog.Node(),
+		Node:         w.cfg.Catalog.Self(),
 		Disk:         !w.lacksDisk(),
 		SavedMemory:  w.has(savedDir),
 		Checkpoint:   hasCheckpoint,

@@ -35,25 +35,25 @@ const (
 	abandonedAfter = time.Hour
 )
 
-func (k *Keeper) snapshotDir(id string) string { return filepath.Join(k.cfg.SnapshotsDir, id) }
+func (r *Replicator) snapshotDir(id string) string { return filepath.Join(r.cfg.SnapshotsDir, id) }
 
-func (k *Keeper) copyDir(id, digest string) string {
-	return filepath.Join(k.cfg.Dir, id, strings.TrimPrefix(digest, "sha256:"))
+func (r *Replicator) copyDir(id, digest string) string {
+	return filepath.Join(r.cfg.Dir, id, strings.TrimPrefix(digest, "sha256:"))
 }
 
 // offer is [replication.Config.Offer].
-func (k *Keeper) offer(ctx context.Context, item replication.Item) (dir string, names []string, err error) {
-	switch dir = k.copyDir(item.ID, item.Digest); {
+func (r *Replicator) offer(ctx context.Context, item replication.Item) (dir string, names []string, err error) {
+	switch dir = r.copyDir(item.ID, item.Digest); {
 	case !filepath.IsLocal(item.ID) || !filepath.IsLocal("_"+item.Digest):
 		return "", nil, warren.Invalidf("item", "that names nothing")
 	case item.Kind == imageItem:
-		return k.cfg.Images.Files(item.ID)
+		return r.cfg.Images.Files(item.ID)
 	case item.Kind == snapshotItem:
-		dir = k.snapshotDir(item.ID)
+		dir = r.snapshotDir(item.ID)
 	}
-	c, err := k.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
+	c, err := r.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 	if err != nil {
-		k.due(item.ID)
+		r.due(item.ID)
 		return "", nil, fmt.Errorf("its copy %w", err)
 	}
 	return dir, c.Names(), nil
@@ -61,13 +61,13 @@ func (k *Keeper) offer(ctx context.Context, item replication.Item) (dir string, 
 
 // fetch gets an item of a snapshot or a sandbox from the first holder that has it whole, and has install check and take
 // it. It goes on if its caller gives up, so that a later request can succeed.
-func (k *Keeper) fetch(ctx context.Context, of string, item replication.Item, holders []string, basis func(string) replication.Basis, install func(ctx context.Context, dir string) error) error {
+func (r *Replicator) fetch(ctx context.Context, of string, item replication.Item, holders []string, basis func(string) replication.Basis, install func(ctx context.Context, dir string) error) error {
 	key := incomingName(item.Kind, item.ID, item.Digest)
-	dir, done := filepath.Join(k.cfg.IncomingDir, key), make(chan error, 1)
-	holders = k.others(holders)
+	dir, done := filepath.Join(r.cfg.IncomingDir, key), make(chan error, 1)
+	holders = r.others(holders)
 	mrand.Shuffle(len(holders), reflect.Swapper(holders))
 	slices.SortStableFunc(holders, func(a, b string) int {
-		return cmp.Compare(rank(k.cfg.Cluster.Answers(b)), rank(k.cfg.Cluster.Answers(a)))
+		return cmp.Compare(rank(r.cfg.Cluster.Answers(b)), rank(r.cfg.Cluster.Answers(a)))
 	})
 	work := func(ctx context.Context, _ func(string)) (none struct{}, err error) {
 		err = errors.New("no node that is present has a copy")
@@ -75,7 +75,7 @@ func (k *Keeper) fetch(ctx context.Context, of string, item replication.Item, ho
 			if err := cmp.Or(os.MkdirAll(dir, 0o700), os.Chtimes(dir, time.Time{}, time.Now())); err != nil {
 				return none, err
 			}
-			if err = k.courier.Fetch(ctx, node, item, dir, basis); errors.Is(err, warren.ErrNoCapacity) {
+			if err = r.transport.Fetch(ctx, node, item, dir, basis); errors.Is(err, warren.ErrNoCapacity) {
 				return none, errors.Join(err, os.RemoveAll(dir))
 			} else if err != nil {
 				continue
@@ -84,15 +84,15 @@ func (k *Keeper) fetch(ctx context.Context, of string, item replication.Item, ho
 				_ = os.RemoveAll(dir)
 			}
 			if err == nil {
-				k.cfg.Grew()
-				k.due(of)
+				r.cfg.Grew()
+				r.due(of)
 				return none, nil
 			}
 		}
 		return none, warren.Errorf(warren.ErrUnavailable, "%s", err.Error())
 	}
 	go func() {
-		_, err := k.fetches.Do(k.ctx, key, nil, work)
+		_, err := r.fetches.Do(r.ctx, key, nil, work)
 		done <- err
 	}()
 	select {
@@ -115,25 +115,25 @@ func rank(first bool) int {
 }
 
 // fetchCapture puts a capture in its place. related has the directories of those that are likely to be like it.
-func (k *Keeper) fetchCapture(ctx context.Context, item replication.Item, holders []string, place, image string, related []string) error {
-	bases := append(related, k.recentCaptures()...)
-	return k.fetch(ctx, item.ID, item, holders, func(name string) replication.Basis {
+func (r *Replicator) fetchCapture(ctx context.Context, item replication.Item, holders []string, place, image string, related []string) error {
+	bases := append(related, r.recentCaptures()...)
+	return r.fetch(ctx, item.ID, item, holders, func(name string) replication.Basis {
 		// A disk is never shared, since a sandbox can boot on the one in its copy.
 		b := replication.Basis{Link: name != vmm.DiskFile}
-		if found, err := k.cfg.Images.Get(image); err == nil && name == vmm.RootFile {
+		if found, err := r.cfg.Images.Get(image); err == nil && name == vmm.RootFile {
 			b.Paths = []string{found.RootDisk}
-		} else if k.cfg.Boot[name] != "" {
-			b.Paths = []string{k.cfg.Boot[name]}
+		} else if r.cfg.Boot[name] != "" {
+			b.Paths = []string{r.cfg.Boot[name]}
 		}
 		for _, dir := range bases {
 			b.Paths = append(b.Paths, filepath.Join(dir, name))
 		}
 		return b
 	}, func(ctx context.Context, dir string) error {
-		c, err := k.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
+		c, err := r.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 		if err != nil {
 			return fmt.Errorf("what arrived %w", err)
-		} else if err := k.cfg.Captures.SetPermissions(c); err != nil {
+		} else if err := r.cfg.Captures.SetPermissions(c); err != nil {
 			return err
 		}
 		return capture.Install(dir, place)
@@ -141,14 +141,14 @@ func (k *Keeper) fetchCapture(ctx context.Context, item replication.Item, holder
 }
 
 // copiesOf returns the directories of a sandbox's copies on this node.
-func (k *Keeper) copiesOf(id string) []string {
-	dirs, _ := filepath.Glob(filepath.Join(k.cfg.Dir, id, "*"))
+func (r *Replicator) copiesOf(id string) []string {
+	dirs, _ := filepath.Glob(filepath.Join(r.cfg.Dir, id, "*"))
 	return dirs
 }
 
-func (k *Keeper) recentCaptures() []string {
-	dirs, _ := filepath.Glob(filepath.Join(k.cfg.SnapshotsDir, "*"))
-	dirs = append(dirs, k.copiesOf("*")...)
+func (r *Replicator) recentCaptures() []string {
+	dirs, _ := filepath.Glob(filepath.Join(r.cfg.SnapshotsDir, "*"))
+	dirs = append(dirs, r.copiesOf("*")...)
 	made := map[string]time.Time{}
 	for _, dir := range dirs {
 		if info, err := os.Stat(dir); err == nil {
@@ -160,15 +160,15 @@ func (k *Keeper) recentCaptures() []string {
 }
 
 // sweepIncoming removes the unfinished fetches of what is no longer wanted, or that nobody has gone on with.
-func (k *Keeper) sweepIncoming() {
-	entries, _ := os.ReadDir(k.cfg.IncomingDir)
+func (r *Replicator) sweepIncoming() {
+	entries, _ := os.ReadDir(r.cfg.IncomingDir)
 	for _, entry := range entries {
 		kind, rest, _ := strings.Cut(entry.Name(), "-")
 		id := rest[:max(strings.LastIndex(rest, "-"), 0)]
-		sb, _ := k.catalog.Sandbox(id)
+		sb, _ := r.catalog.Sandbox(id)
 		wanted := slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return incomingName(sandboxItem, id, c.Digest) == entry.Name() })
-		_, noSnapshot := k.catalog.Snapshot(id)
-		dir, touched := filepath.Join(k.cfg.IncomingDir, entry.Name()), false
+		_, noSnapshot := r.catalog.Snapshot(id)
+		dir, touched := filepath.Join(r.cfg.IncomingDir, entry.Name()), false
 		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 			touched = touched || err == nil && time.Since(info.ModTime()) < abandonedAfter
 			return nil

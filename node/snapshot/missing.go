@@ -64,7 +64,7 @@ func (s *Store) missing(ctx context.Context) map[string]catalog.Snapshot {
 		switch {
 		case snapshot.ImageLost() && s.has(snapshot):
 			s.noteImage(ctx, snapshot.ID, nil)
-		case s.nowhere(snapshot) && s.seeker(snapshot) == s.cfg.Catalog.Node():
+		case s.nowhere(snapshot) && s.seeker(snapshot) == s.cfg.Catalog.Self():
 			missing[snapshot.ID] = snapshot
 		}
 	}
@@ -87,7 +87,7 @@ func (s *Store) nowhere(snapshot catalog.Snapshot) bool {
 	unclaimed := cat.Clustered() && len(snapshot.Holders) == 0 && snapshot.Replicas > 0
 	elsewhere := slices.ContainsFunc(snapshot.Holders, func(name string) bool {
 		member := cat.Member(name)
-		return name != cat.Node() && member.Name != "" && !member.Removed
+		return name != cat.Self() && member.Name != "" && !member.Removed
 	})
 	return !unclaimed && !elsewhere && !s.has(snapshot)
 }
@@ -103,7 +103,7 @@ func (s *Store) seeker(snapshot catalog.Snapshot) string {
 			return member.Name
 		}
 	}
-	return cat.Node()
+	return cat.Self()
 }
 
 // seek returns why a snapshot's image can't be had, or nil if it can.

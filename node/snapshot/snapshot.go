@@ -194,9 +194,9 @@ func (s *Store) Capture(ctx context.Context, snapshot catalog.Snapshot, memory b
 	}
 	dir := filepath.Join(s.cfg.Dir, snapshot.ID)
 	c, err := s.cfg.Captures.Load(ctx, dir, snapshot.Capture, memory)
-	if errors.Is(err, capture.ErrDamaged) && slices.ContainsFunc(snapshot.Holders, func(name string) bool { return name != s.cfg.Catalog.Node() }) {
+	if errors.Is(err, capture.ErrDamaged) && slices.ContainsFunc(snapshot.Holders, func(name string) bool { return name != s.cfg.Catalog.Self() }) {
 		if err := s.cfg.Peers.FetchCapture(ctx, snapshot); err != nil {
-			return nil, fmt.Errorf("snapshot %q is not whole on node %s: %w", snapshot.Name, s.cfg.Catalog.Node(), err)
+			return nil, fmt.Errorf("snapshot %q is not whole on node %s: %w", snapshot.Name, s.cfg.Catalog.Self(), err)
 		}
 		c, err = s.cfg.Captures.Load(ctx, dir, snapshot.Capture, memory)
 	}

@@ -59,13 +59,13 @@ type Config struct {
 	Log  *slog.Logger
 }
 
-// Keeper is safe for concurrent use.
-type Keeper struct {
-	cfg     Config
-	catalog *catalog.Catalog
-	self    string
-	courier *replication.Courier
-	fetches flight.Group[struct{}]
+// Replicator is safe for concurrent use.
+type Replicator struct {
+	cfg       Config
+	catalog   *catalog.Catalog
+	self      string
+	transport *replication.Transport
+	fetches   flight.Group[struct{}]
 	// Snapshots have their own queue, since a large one would hold checkpoints up.
 	snapshots, sandboxes queue
 
@@ -88,169 +88,169 @@ type Keeper struct {
 	unwanted map[string]time.Time
 }
 
-// Open returns a keeper that fetches when it is asked to, and does nothing else until [Keeper.Start].
-func Open(ctx context.Context, cfg Config) (_ *Keeper, err error) {
-	k := &Keeper{
-		cfg: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Node(), unwatch: func() {}, stirred: make(chan struct{}, 1),
+// Open returns a replicator that fetches when it is asked to, and does nothing else until [Replicator.Start].
+func Open(ctx context.Context, cfg Config) (_ *Replicator, err error) {
+	r := &Replicator{
+		cfg: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Self(), unwatch: func() {}, stirred: make(chan struct{}, 1),
 		tended: map[string]bool{}, short: map[string]time.Time{}, busy: map[string]int{}, unwanted: map[string]time.Time{},
 	}
-	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	k.courier, err = replication.New(replication.Config{Calls: cfg.Cluster.Calls, Digests: &cfg.Captures.Digests, Offer: k.offer, Room: cfg.Room})
-	if err == nil && cfg.Cluster.Rewound() {
-		err = k.setAside()
+	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	r.transport, err = replication.New(replication.Config{Calls: cfg.Cluster.Calls, Digests: &cfg.Captures.Digests, Offer: r.offer, Room: cfg.Room})
+	if err == nil && cfg.Cluster.RestoredFromBackup() {
+		err = r.setAside()
 	}
-	return k, err
+	return r, err
 }
 
 // Start begins to follow the catalog.
-func (k *Keeper) Start() {
-	for method, handler := range k.courier.Handlers() {
-		k.cfg.Cluster.Handle(method, handler)
+func (r *Replicator) Start() {
+	for method, handler := range r.transport.Handlers() {
+		r.cfg.Cluster.Handle(method, handler)
 	}
-	k.unwatch = k.catalog.Watch(func(change catalog.Change) {
+	r.unwatch = r.catalog.Watch(func(change catalog.Change) {
 		if before, after, ok := catalog.Sides[sandbox.Record](change); ok && (len(before.Replicas)+len(after.Replicas) > 0 || after.ID == "") {
-			k.due(cmp.Or(after.ID, before.ID))
+			r.due(cmp.Or(after.ID, before.ID))
 		} else if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok {
-			k.due(cmp.Or(after.ID, before.ID))
+			r.due(cmp.Or(after.ID, before.ID))
 		}
 	})
-	k.cfg.Cluster.Watch(func() {
+	r.cfg.Cluster.Watch(func() {
 		select {
-		case k.stirred <- struct{}{}:
+		case r.stirred <- struct{}{}:
 		default:
 		}
 	})
-	k.workers.Go(k.survey)
+	r.workers.Go(r.survey)
 	for range workers {
-		k.workers.Go(func() { k.snapshots.work(k.ctx, k.tend) })
-		k.workers.Go(func() { k.sandboxes.work(k.ctx, k.tend) })
+		r.workers.Go(func() { r.snapshots.work(r.ctx, r.tend) })
+		r.workers.Go(func() { r.sandboxes.work(r.ctx, r.tend) })
 	}
 }
 
 // Close leaves unfinished fetches for the next start.
-func (k *Keeper) Close() {
-	k.unwatch()
-	k.cancel()
-	k.workers.Wait()
+func (r *Replicator) Close() {
+	r.unwatch()
+	r.cancel()
+	r.workers.Wait()
 }
 
 // Traffic counts the bytes of copies that have been sent and received.
-func (k *Keeper) Traffic() (sent, received int64) {
-	return k.courier.Sent.Load(), k.courier.Received.Load()
+func (r *Replicator) Traffic() (sent, received int64) {
+	return r.transport.Sent.Load(), r.transport.Received.Load()
 }
 
 // Arrived is [snapshot.Peers]'s.
-func (k *Keeper) Arrived(id string) { k.due(id) }
+func (r *Replicator) Arrived(id string) { r.due(id) }
 
-func (k *Keeper) queueOf(id string) *queue {
-	if _, err := k.catalog.Snapshot(id); err == nil {
-		return &k.snapshots
+func (r *Replicator) queueOf(id string) *queue {
+	if _, err := r.catalog.Snapshot(id); err == nil {
+		return &r.snapshots
 	}
-	return &k.sandboxes
+	return &r.sandboxes
 }
 
-func (k *Keeper) due(ids ...string) {
+func (r *Replicator) due(ids ...string) {
 	for _, id := range ids {
-		k.queueOf(id).add(id)
+		r.queueOf(id).add(id)
 	}
 }
 
 // survey queues everything when the nodes change, and otherwise what this one has a part in.
-func (k *Keeper) survey() {
-	for everything := true; k.ctx.Err() == nil; {
-		k.mu.Lock()
-		ids := slices.AppendSeq(slices.Collect(maps.Keys(k.tended)), maps.Keys(k.short))
-		k.viewed = time.Time{}
-		k.mu.Unlock()
+func (r *Replicator) survey() {
+	for everything := true; r.ctx.Err() == nil; {
+		r.mu.Lock()
+		ids := slices.AppendSeq(slices.Collect(maps.Keys(r.tended)), maps.Keys(r.short))
+		r.viewed = time.Time{}
+		r.mu.Unlock()
 		if everything {
-			for _, s := range k.catalog.Snapshots() {
+			for _, s := range r.catalog.Snapshots() {
 				ids = append(ids, s.ID)
 			}
-			for _, sb := range k.catalog.SandboxesWithReplicas() {
+			for _, sb := range r.catalog.SandboxesWithReplicas() {
 				ids = append(ids, sb.ID)
 			}
 		}
-		held, _ := os.ReadDir(k.cfg.Dir)
+		held, _ := os.ReadDir(r.cfg.Dir)
 		for _, entry := range held {
 			ids = append(ids, entry.Name())
 		}
-		k.due(ids...)
-		k.sweepIncoming()
+		r.due(ids...)
+		r.sweepIncoming()
 		select {
-		case <-k.stirred:
+		case <-r.stirred:
 			// Changes come in bunches.
-			everything = vmm.Sleep(k.ctx, 200*time.Millisecond) == nil
+			everything = vmm.Sleep(r.ctx, 200*time.Millisecond) == nil
 		case <-time.After(auditEvery):
 			everything = false
-		case <-k.ctx.Done():
+		case <-r.ctx.Done():
 		}
 	}
 }
 
-func (k *Keeper) keepers() placement.Keepers {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if time.Since(k.viewed) > time.Second {
-		k.view, k.viewed = placement.KeepersAmong(k.cfg.Cluster.Nodes()), time.Now()
+func (r *Replicator) keepers() placement.Keepers {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.viewed) > time.Second {
+		r.view, r.viewed = placement.KeepersAmong(r.cfg.Cluster.Nodes()), time.Now()
 	}
-	return k.view
+	return r.view
 }
 
 // tend does what is due for one snapshot or sandbox.
-func (k *Keeper) tend(id string) {
+func (r *Replicator) tend(id string) {
 	// A node that has only ever stood alone has every file that its catalog names.
-	if k.catalog.Member(k.self).Key == "" && k.catalog.Cluster().Generation == 0 {
+	if r.catalog.Member(r.self).Key == "" && r.catalog.Cluster().Generation == 0 {
 		return
 	}
 	var (
 		held bool
 		err  error
 	)
-	if s, missing := k.catalog.Snapshot(id); missing == nil {
-		held, err = k.tendSnapshot(s)
+	if s, missing := r.catalog.Snapshot(id); missing == nil {
+		held, err = r.tendSnapshot(s)
 	} else {
-		held, err = k.tendSandbox(id)
+		held, err = r.tendSandbox(id)
 	}
-	k.mu.Lock()
-	if k.tended[id] = true; !held {
-		delete(k.tended, id)
+	r.mu.Lock()
+	if r.tended[id] = true; !held {
+		delete(r.tended, id)
 	}
 	if errors.Is(err, warren.ErrNoCapacity) {
-		k.short[id] = time.Now().Add(afterFull)
+		r.short[id] = time.Now().Add(afterFull)
 	}
-	k.mu.Unlock()
-	if err != nil && k.ctx.Err() == nil && !errors.Is(err, warren.ErrNotFound) {
-		k.cfg.Log.Warn("keep a copy", "of", id, "error", err)
-		k.queueOf(id).addAfter(afterFault, id)
+	r.mu.Unlock()
+	if err != nil && r.ctx.Err() == nil && !errors.Is(err, warren.ErrNotFound) {
+		r.cfg.Log.Warn("keep a copy", "of", id, "error", err)
+		r.queueOf(id).addAfter(afterFault, id)
 	}
 }
 
 // isTurn reports whether this node should get a copy now.
-func (k *Keeper) isTurn(id string, holders []string, wanted int) bool {
-	keepers := k.keepers()
-	turn := keepers.Turn(k.self, id, holders, wanted)
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if len(keepers.Counted(holders)) >= wanted || len(k.catalog.Present(holders)) == 0 {
-		delete(k.short, id)
+func (r *Replicator) isTurn(id string, holders []string, wanted int) bool {
+	keepers := r.keepers()
+	turn := keepers.Turn(r.self, id, holders, wanted)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(keepers.Counted(holders)) >= wanted || len(r.catalog.Present(holders)) == 0 {
+		delete(r.short, id)
 		return false
-	} else if k.short[id].IsZero() {
-		k.short[id] = time.Now()
+	} else if r.short[id].IsZero() {
+		r.short[id] = time.Now()
 	}
-	return turn >= 0 && time.Since(k.short[id]) >= time.Duration(turn)*turnWait
+	return turn >= 0 && time.Since(r.short[id]) >= time.Duration(turn)*turnWait
 }
 
 // claimed returns holders with or without this node, and without any that has been removed.
-func (k *Keeper) claimed(holders []string, holds bool) []string {
-	holders = slices.DeleteFunc(holders, func(name string) bool { return name == k.self && !holds || k.catalog.Member(name).Removed })
-	if holds && !slices.Contains(holders, k.self) {
-		holders = append(holders, k.self)
+func (r *Replicator) claimed(holders []string, holds bool) []string {
+	holders = slices.DeleteFunc(holders, func(name string) bool { return name == r.self && !holds || r.catalog.Member(name).Removed })
+	if holds && !slices.Contains(holders, r.self) {
+		holders = append(holders, r.self)
 	}
 	return holders
 }
 
-func (k *Keeper) others(holders []string) []string {
-	return slices.DeleteFunc(k.catalog.Present(holders), func(name string) bool { return name == k.self })
+func (r *Replicator) others(holders []string) []string {
+	return slices.DeleteFunc(r.catalog.Present(holders), func(name string) bool { return name == r.self })
 }
 
 func scrubbedSince() time.Time { return time.Now().Add(-scrubEvery) }

@@ -10,9 +10,9 @@ import (
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
 
-// steward does the leader's duties: it seats nodes, raises the cluster version, finds
+// lead does the leader's duties: it seats nodes, raises the cluster version, finds
 // the nodes that are lost, and rescues what they owned.
-func (c *Cluster) steward() {
+func (c *Cluster) lead() {
 	term, leading := c.Catalog.Leading()
 	if !leading {
 		return
@@ -42,17 +42,17 @@ func (c *Cluster) steward() {
 func (c *Cluster) reseat() error {
 	c.seating.Lock()
 	defer c.seating.Unlock()
-	change, due := placement.NextSeat(c.Nodes(), c.Catalog.Seats(), c.Catalog.Node())
+	change, due := placement.NextSeat(c.Nodes(), c.Catalog.Servers(), c.Catalog.Self())
 	var err error
 	switch {
 	case !due:
 		return nil
 	case change.Lead:
-		return c.Catalog.Abdicate(change.Node)
+		return c.Catalog.TransferLeadership(change.Node)
 	case change.Seated:
-		err = c.Catalog.Seat(change.Node, change.Voter)
+		err = c.Catalog.AddServer(change.Node, change.Voter)
 	default:
-		err = c.Catalog.Unseat(change.Node)
+		err = c.Catalog.RemoveServer(change.Node)
 	}
 	if err == nil {
 		c.cfg.Log.Info("changed a node's seat", "node", change.Node, "seated", change.Seated, "voter", change.Voter)
@@ -61,14 +61,14 @@ func (c *Cluster) reseat() error {
 	return err
 }
 
-// abdicate hands the lead to any other voter that is up.
-func (c *Cluster) abdicate() {
+// transferLeadership hands the lead to any other voter that is up.
+func (c *Cluster) transferLeadership() {
 	if _, leading := c.Catalog.Leading(); !leading {
 		return
 	}
-	for name, votes := range c.Catalog.Seats() {
-		if votes && name != c.Catalog.Node() && c.Node(name).Up() {
-			_ = c.Catalog.Abdicate(name)
+	for name, votes := range c.Catalog.Servers() {
+		if votes && name != c.Catalog.Self() && c.Node(name).Up() {
+			_ = c.Catalog.TransferLeadership(name)
 			return
 		}
 	}
