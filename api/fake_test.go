@@ -16,7 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node"
@@ -65,23 +65,25 @@ type caller struct {
 	handler http.Handler
 	key     string
 	catalog *catalog.Catalog
-	gate    *gate.Gate
+	gate    *outbound.EgressPolicy
 	ops     *control.Control
 }
 
-func newAdmin(t *testing.T, publicURL string) caller { return newAdminUnder(t, publicURL, gate.Warn) }
+func newAdmin(t *testing.T, publicURL string) caller {
+	return newAdminUnder(t, publicURL, outbound.Warn)
+}
 
-func newAdminUnder(t *testing.T, publicURL string, mode gate.Mode) caller {
+func newAdminUnder(t *testing.T, publicURL string, mode outbound.Mode) caller {
 	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
 	c, err := cluster.Open(t.Context(), cluster.Config{Dir: dir, Name: "n", Log: log})
 	testenv.Must(t, err)
 	t.Cleanup(c.Close)
 	cat := c.Catalog
-	g, err := gate.Open(gate.Config{Catalog: cat, Lease: c, Dir: dir, RuleOfTwo: mode, EventBytes: 1 << 20, Log: log})
+	g, err := outbound.Open(outbound.Config{Catalog: cat, Lease: c, Dir: dir, RuleOfTwo: mode, EventBytes: 1 << 20, Log: log})
 	testenv.Must(t, err)
 	t.Cleanup(g.Close)
 	ops, err := control.New(t.Context(), control.Config{
-		Catalog: cat, Cluster: c, Gate: g, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
+		Catalog: cat, Cluster: c, EgressPolicy: g, Node: fakeNode{catalog: cat}, Dir: dir, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}, Log: log,
 	})
 	testenv.Must(t, err)
 	t.Cleanup(ops.Close)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -98,7 +98,7 @@ func TestABadProxyConfigNamesItsFieldAndMakesNothing(t *testing.T) {
 
 func TestAnEmptyAllowListIsNotTakenForNone(t *testing.T) {
 	const empty, closed, open = `"access_control":{"allow_list":[]}`, `"open_access":false`, `"open_access":true`
-	c := newAdminUnder(t, "", gate.Enforce)
+	c := newAdminUnder(t, "", outbound.Enforce)
 	c.expect(201, "POST boxes", configured(`{"sensitive":true,`+empty+`}`), empty, closed)
 	c.expect(200, "PATCH boxes/a", `{"idle_ttl_seconds":5}`, empty, closed)
 	c.expect(200, "PATCH boxes/a", configured(`{"access_control":{"allow_list":null}}`), `"proxy_config":{}`, open)
@@ -109,15 +109,15 @@ func TestAnEmptyAllowListIsNotTakenForNone(t *testing.T) {
 
 func TestTheRuleOfTwoIsShownAndTheOperatorPicksWhatFollows(t *testing.T) {
 	const narrow, wide = `"access_control":{"allow_list":["a.test"]}`, `"access_control":{"allow_list":["*:443"]}`
-	for mode, c := range map[gate.Mode]caller{gate.Off: newAdminUnder(t, "", gate.Off), gate.Warn: newAdmin(t, ""), gate.Enforce: newAdminUnder(t, "", gate.Enforce)} {
+	for mode, c := range map[outbound.Mode]caller{outbound.Off: newAdminUnder(t, "", outbound.Off), outbound.Warn: newAdmin(t, ""), outbound.Enforce: newAdminUnder(t, "", outbound.Enforce)} {
 		c.expect(201, "POST boxes", `{"name":"a"}`, `{"sensitive_data":false,"open_access":true,"no_person_in_loop":true}`)
 		c.expect(200, "PATCH boxes/a", configured(`{"sensitive":true,`+narrow+`}`), `{"sensitive_data":true,"open_access":false,"no_person_in_loop":true}`)
 		c.expect(200, "PATCH boxes/a", configured(`{"sensitive":true,"approvals":true}`), `{"sensitive_data":true,"open_access":true,"no_person_in_loop":false}`)
 		for _, config := range []string{`{"sensitive":true}`, headerRule("a.test", "opaque", "v"), `{"sensitive":true,"approvals":true,` + wide + `}`} {
 			switch mode {
-			case gate.Off:
+			case outbound.Off:
 				c.expect(200, "PATCH boxes/a", configured(config), `"no_person_in_loop":true}`)
-			case gate.Warn:
+			case outbound.Warn:
 				c.expect(200, "PATCH boxes/a", configured(config), `"no_person_in_loop":true,"warning":"`)
 				c.expect(200, "GET /v1/events?page_size=1", "", "sandbox.warning")
 			default:
@@ -163,7 +163,7 @@ func TestTheRecipeForGitHubKeepsTheRuleOfTwo(t *testing.T) {
 	testenv.Must(t, yaml.Unmarshal([]byte(text), &recipe))
 	config, err := json.Marshal(recipe)
 	testenv.Must(t, err)
-	c := newAdminUnder(t, "", gate.Enforce)
+	c := newAdminUnder(t, "", outbound.Enforce)
 	c.expect(200, "PUT /v1/secrets/GITHUB_TOKEN", `{"value":"v","hosts":["github.com","api.github.com"]}`)
 	c.expect(201, "POST boxes", configured(string(config)), `"sensitive_data":true,"open_access":false`)
 	c.expect(422, "PATCH boxes/a", configured(strings.Replace(string(config), "raw.", "*.", 1)), `under \"*.githubusercontent.com\"`)

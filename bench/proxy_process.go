@@ -22,7 +22,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/network"
@@ -104,7 +104,7 @@ func (o proxyOrder) serve(ctx context.Context) error {
 		Endpoint: "http://" + o.Service,
 		Log:      slog.New(slog.DiscardHandler),
 		Cluster:  cluster.Config{Name: "bench"},
-		Gate: gate.Config{EventBytes: 256 << 20, Egress: egress.Config{
+		EgressPolicy: outbound.Config{EventBytes: 256 << 20, Egress: egress.Config{
 			Addresses:      policy.Addresses{Opened: []netip.Prefix{netip.PrefixFrom(o.Backend.Addr(), 32)}},
 			Roots:          roots,
 			MaxConnections: 1024,
@@ -129,7 +129,7 @@ func (o proxyOrder) serve(ctx context.Context) error {
 
 // prepare gives the node its sandbox, and then answers the order.
 func (o proxyOrder) prepare(ctx context.Context, parts server.Parts) error {
-	sb, err := o.addSandbox(ctx, parts.Cluster.Catalog, parts.Gate)
+	sb, err := o.addSandbox(ctx, parts.Cluster.Catalog, parts.EgressPolicy)
 	if err != nil {
 		return err
 	}
@@ -142,13 +142,13 @@ func (o proxyOrder) prepare(ctx context.Context, parts server.Parts) error {
 	if err != nil {
 		return err
 	}
-	if err := o.serveEgress(parts.Gate, sb.ID); err != nil {
+	if err := o.serveEgress(parts.EgressPolicy, sb.ID); err != nil {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(proxyReady{Site: sb.ID + "--80.localhost", Token: token})
 }
 
-func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gate.Gate) (sandbox.Record, error) {
+func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *outbound.EgressPolicy) (sandbox.Record, error) {
 	config := &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{backendName}}}
 	if o.CA != nil {
 		config.Rules = []warren.ProxyRule{{Name: "login", MatchHosts: []string{backendName}, Headers: []warren.ProxyHeader{
@@ -169,7 +169,7 @@ func (o proxyOrder) addSandbox(ctx context.Context, cat *catalog.Catalog, g *gat
 	return sb, cat.CreateSandbox(ctx, sb)
 }
 
-func (o proxyOrder) serveEgress(g *gate.Gate, id string) error {
+func (o proxyOrder) serveEgress(g *outbound.EgressPolicy, id string) error {
 	listener, err := net.Listen("tcp", o.Egress)
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/control"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/server"
 )
@@ -93,7 +93,7 @@ func restoreCatalogCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		sealKey := cmp.Or(*keyPath, filepath.Join(*dir, gate.SealKeyFile))
+		sealKey := cmp.Or(*keyPath, filepath.Join(*dir, outbound.SealKeyFile))
 		exported, takenAt, err := control.OpenBackup(backup, sealKey)
 		if err != nil {
 			return fmt.Errorf("%s can't be restored: %w", args[0], err)
@@ -116,7 +116,7 @@ func installSealKey(dataDir, path string) error {
 	if err != nil {
 		return err
 	}
-	ownPath := filepath.Join(dataDir, gate.SealKeyFile)
+	ownPath := filepath.Join(dataDir, outbound.SealKeyFile)
 	own, err := os.ReadFile(ownPath)
 	if err == nil && !bytes.Equal(own, key) {
 		return fmt.Errorf("%s belongs to another cluster; restore into an empty --data-dir", dataDir)

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/warren-sandbox/warren/control/audit"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/node/network"
@@ -27,16 +27,16 @@ const maxCABytes = 768 << 10
 
 // egressFlags are the settings of what sandboxes can reach.
 type egressFlags struct {
-	gate           gate.Config
+	policy         outbound.Config
 	opened, cas    []string
 	registries     []string
 	proxy, noProxy string
 }
 
 func (f *egressFlags) add(flags *pflag.FlagSet) {
-	f.gate.RuleOfTwo = gate.Warn
-	f.gate.EventBytes = 256 << 20
-	flags.BoolVar(&f.gate.NoEgress, "no-egress", false, "let no sandbox connect to anything")
+	f.policy.RuleOfTwo = outbound.Warn
+	f.policy.EventBytes = 256 << 20
+	flags.BoolVar(&f.policy.NoEgress, "no-egress", false, "let no sandbox connect to anything")
 	flags.StringSliceVar(&f.opened, "egress-allow-private", nil,
 		"let sandboxes reach this `CIDR` range, even if it is private or the node's (repeatable)")
 	flags.StringArrayVar(&f.registries, "private-registry", nil,
@@ -45,13 +45,13 @@ func (f *egressFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.proxy, "egress-proxy", "",
 		"send sandboxes' traffic through the HTTP proxy at this `URL`, or none (default: $HTTPS_PROXY and $HTTP_PROXY)")
 	flags.StringVar(&f.noProxy, "egress-no-proxy", "", "the `hosts` that bypass it, with commas between (default: $NO_PROXY)")
-	flags.IntVar(&f.gate.Egress.MaxConnections, "egress-max-connections", 512, "the connections that one sandbox may have open")
-	flags.Var((*bytesize.Size)(&f.gate.Egress.Rate), "egress-rate",
+	flags.IntVar(&f.policy.Egress.MaxConnections, "egress-max-connections", 512, "the connections that one sandbox may have open")
+	flags.Var((*bytesize.Size)(&f.policy.Egress.Rate), "egress-rate",
 		"what each sandbox may send in a second, and also receive (default: no limit)")
-	flags.Var(&f.gate.RuleOfTwo, "rule-of-two",
+	flags.Var(&f.policy.RuleOfTwo, "rule-of-two",
 		"off, warn or enforce, for sandboxes with sensitive data, open access and no person in the loop")
-	flags.StringVar(&f.gate.Webhook, "approval-webhook", "", "post each request for approval to this `URL`")
-	flags.Var((*bytesize.Size)(&f.gate.EventBytes), "events-size", "the bound on the audit log")
+	flags.StringVar(&f.policy.Webhook, "approval-webhook", "", "post each request for approval to this `URL`")
+	flags.Var((*bytesize.Size)(&f.policy.EventBytes), "events-size", "the bound on the audit log")
 }
 
 func isWebURL(text string) bool {
@@ -61,13 +61,13 @@ func isWebURL(text string) bool {
 
 // check also completes the gate's settings from the flags that need parsing.
 func (f *egressFlags) check() error {
-	cfg := &f.gate.Egress
+	cfg := &f.policy.Egress
 	switch {
 	case cfg.MaxConnections < 1:
 		return errors.New("--egress-max-connections must be at least 1; --no-egress allows none")
-	case f.gate.EventBytes < audit.MinBytes:
+	case f.policy.EventBytes < audit.MinBytes:
 		return fmt.Errorf("--events-size must be at least %s", bytesize.Size(audit.MinBytes))
-	case f.gate.Webhook != "" && !isWebURL(f.gate.Webhook):
+	case f.policy.Webhook != "" && !isWebURL(f.policy.Webhook):
 		return errors.New("--approval-webhook must be a URL like https://example.com/approvals")
 	}
 	cfg.Addresses.Own = network.IsOwn
@@ -102,7 +102,7 @@ func parseOpenedRange(text string) (netip.Prefix, error) {
 
 // pullReach holds pulls to the addresses that sandboxes may reach. It follows check.
 func (f *egressFlags) pullReach() images.Reach {
-	return images.Reach{Guard: egress.New(egress.Config{Addresses: f.gate.Egress.Addresses}), Private: f.registries}
+	return images.Reach{Guard: egress.New(egress.Config{Addresses: f.policy.Egress.Addresses}), Private: f.registries}
 }
 
 func (f *egressFlags) findProxy() error {
@@ -127,7 +127,7 @@ func (f *egressFlags) findProxy() error {
 			"correct it, or set --egress-proxy to such a URL or to none")
 	}
 	if settings.HTTPProxy != "" || settings.HTTPSProxy != "" {
-		f.gate.Egress.Upstream = settings.ProxyFunc()
+		f.policy.Egress.Upstream = settings.ProxyFunc()
 	}
 	return nil
 }
@@ -142,16 +142,16 @@ func (f *egressFlags) readCAs() error {
 		if err != nil {
 			return fmt.Errorf("--egress-ca: %w", err)
 		}
-		f.gate.ExtraCAs += text
-		if len(f.gate.ExtraCAs) > maxCABytes {
+		f.policy.ExtraCAs += text
+		if len(f.policy.ExtraCAs) > maxCABytes {
 			return fmt.Errorf("--egress-ca takes up to %d KiB of certificates", maxCABytes>>10)
 		}
 	}
-	roots.AppendCertsFromPEM([]byte(f.gate.ExtraCAs))
-	f.gate.Egress.Roots = roots
+	roots.AppendCertsFromPEM([]byte(f.policy.ExtraCAs))
+	f.policy.Egress.Roots = roots
 	for _, path := range []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"} {
 		if text, err := readCertificates(path); err == nil && len(text) <= maxCABytes {
-			f.gate.PublicRoots = text
+			f.policy.PublicRoots = text
 			break
 		}
 	}

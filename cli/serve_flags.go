@@ -129,7 +129,7 @@ func (f *serveFlags) serverConfig() (cfg server.Config, err error) {
 	cfg.Cluster = f.cluster.config
 	cfg.Labels = labels(f.cluster.labels)
 	cfg.Replicas = f.cluster.replicas
-	cfg.Gate = f.egress.gate
+	cfg.EgressPolicy = f.egress.policy
 	cfg.Node.Settings.ShareCores = !f.coreScheduling
 	cfg.Node.Images.Reach = f.egress.pullReach()
 	if cfg.Node.GuestBinary == "" {
@@ -163,7 +163,7 @@ func (f *serveFlags) check() error {
 		return errors.New("--tls-cert and --tls-key go together")
 	case !slices.Contains([]string{pauseAtShutdown, pauseAlways, pauseNever}, f.pauseOnExit):
 		return fmt.Errorf("--pause-on-exit must be shutdown, always or never, and not %q", f.pauseOnExit)
-	case !isLimit(diskRate.Bytes, minRate), !isLimit(f.egress.gate.Egress.Rate, minRate):
+	case !isLimit(diskRate.Bytes, minRate), !isLimit(f.egress.policy.Egress.Rate, minRate):
 		return fmt.Errorf("--disk-rate and --egress-rate must be at least %s, or 0 for no limit", bytesize.Size(minRate))
 	case !isLimit(diskRate.Operations, minOperations):
 		return fmt.Errorf("--disk-iops must be at least %d, or 0 for no limit", minOperations)

@@ -14,8 +14,8 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/outbound"
 )
 
 const (
@@ -67,7 +67,7 @@ func OpenBackup(backup []byte, sealKeyPath string) (exported []byte, takenAt tim
 	}
 	// A missing key would be made anew.
 	if _, err := os.Stat(sealKeyPath); err != nil {
-		return nil, takenAt, fmt.Errorf("it needs the %s of a node of the cluster that it was taken from: %w", gate.SealKeyFile, err)
+		return nil, takenAt, fmt.Errorf("it needs the %s of a node of the cluster that it was taken from: %w", outbound.SealKeyFile, err)
 	}
 	sealer, err := seal.Open(sealKeyPath)
 	if err != nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/peer"
-	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/control/script"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/images"
@@ -75,10 +75,10 @@ var errClosing = warren.Errorf(warren.ErrUnavailable, "the node is shutting down
 
 // Config is what the operations work on.
 type Config struct {
-	Catalog *catalog.Catalog
-	Cluster *cluster.Cluster
-	Node    Node
-	Gate    *gate.Gate
+	Catalog      *catalog.Catalog
+	Cluster      *cluster.Cluster
+	Node         Node
+	EgressPolicy *outbound.EgressPolicy
 	// Dir is the data directory, for the keys that stay out of the catalog.
 	Dir string
 	// Engine is where the interpreters' engine is, if the node has it.
@@ -98,7 +98,7 @@ type Control struct {
 	catalog *catalog.Catalog
 	cluster *cluster.Cluster
 	node    Node
-	gate    *gate.Gate
+	gate    *outbound.EgressPolicy
 	sealer  *seal.Sealer
 	scripts *script.Service
 
@@ -138,11 +138,11 @@ func (c Caller) admin() bool { return c.Role == warren.RoleAdmin }
 
 // New makes what a first start needs, and resumes the builds that a restart cut short.
 func New(ctx context.Context, cfg Config) (_ *Control, err error) {
-	c := &Control{cfg: cfg, catalog: cfg.Catalog, cluster: cfg.Cluster, node: cfg.Node, gate: cfg.Gate, builds: map[string]*build{}}
+	c := &Control{cfg: cfg, catalog: cfg.Catalog, cluster: cfg.Cluster, node: cfg.Node, gate: cfg.EgressPolicy, builds: map[string]*build{}}
 	if c.cfg.Default, err = c.checkShape(cfg.Default); err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "the default shape can't be used: %w; see --default-vcpus, --default-memory and --default-disk", err)
 	}
-	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, gate.SealKeyFile)); err != nil {
+	if c.sealer, err = seal.Open(filepath.Join(cfg.Dir, outbound.SealKeyFile)); err != nil {
 		return nil, err
 	}
 	if err := c.ensureAdminKey(ctx); err != nil {
@@ -182,7 +182,7 @@ func (c *Control) changed(change catalog.Change) {
 // Logins returns what finds the registry login that a snapshot names. A node needs
 // it before there is a [Control].
 func Logins(cat *catalog.Catalog, dir string) (func(catalog.Snapshot) (*images.Credentials, error), error) {
-	sealer, err := seal.Open(filepath.Join(dir, gate.SealKeyFile))
+	sealer, err := seal.Open(filepath.Join(dir, outbound.SealKeyFile))
 	return (&Control{catalog: cat, sealer: sealer}).loginFor, err
 }
 

@@ -18,14 +18,14 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
 // AdminKeyFile holds the key of the user "admin", in the data directory.
 const AdminKeyFile = "admin.key"
 
-const systemUser = gate.SystemUser
+const systemUser = outbound.SystemUser
 
 var userName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
 

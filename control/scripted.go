@@ -8,7 +8,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/control/script"
 	"github.com/warren-sandbox/warren/sandbox"
 )
@@ -35,9 +35,9 @@ func newSandboxFor(i catalog.Interpreter, snapshot string) NewSandbox {
 	return n
 }
 
-func (c scripted) DataPaths(i catalog.Interpreter) (paths []gate.DataPath) {
+func (c scripted) DataPaths(i catalog.Interpreter) (paths []outbound.DataPath) {
 	if fetch := i.Capabilities.Fetch; fetch != nil {
-		paths = append(paths, gate.DataPath{Sandbox: i.Principal(), Gated: fetch.NeedsApproval})
+		paths = append(paths, outbound.DataPath{Sandbox: i.Principal(), Gated: fetch.NeedsApproval})
 	}
 	grant := i.Capabilities.Sandbox
 	if grant == nil {
@@ -48,7 +48,7 @@ func (c scripted) DataPaths(i catalog.Interpreter) (paths []gate.DataPath) {
 		would := sandbox.Record{Spec: sandbox.Spec{SnapshotID: snapshot.ID}, CreatedBy: i.CreatedBy}
 		inheritProxyConfig(&would, snapshot)
 		would.ProxyConfig = cmp.Or(limitsOf(i.ProxyConfig), would.ProxyConfig)
-		paths = append(paths, gate.DataPath{Sandbox: would, Gated: grant.NeedsApproval})
+		paths = append(paths, outbound.DataPath{Sandbox: would, Gated: grant.NeedsApproval})
 	}
 	has := c.catalog.SandboxesMadeBy(i.ID)
 	for _, id := range grant.Sandboxes {
@@ -57,7 +57,7 @@ func (c scripted) DataPaths(i catalog.Interpreter) (paths []gate.DataPath) {
 		}
 	}
 	for _, sb := range has {
-		paths = append(paths, gate.DataPath{Sandbox: sb, Gated: grant.NeedsApproval})
+		paths = append(paths, outbound.DataPath{Sandbox: sb, Gated: grant.NeedsApproval})
 	}
 	return paths
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
 	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/control/vault"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -24,7 +24,7 @@ func issuer(t testing.TB) *Control {
 	cat, err := catalog.Open(ctx, catalog.Config{Dir: dir, Node: "n"})
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = cat.Close() })
-	sealer, err := seal.Open(filepath.Join(dir, gate.SealKeyFile))
+	sealer, err := seal.Open(filepath.Join(dir, outbound.SealKeyFile))
 	testenv.Must(t, err)
 	testenv.Must(t, errors.Join(
 		cat.CreateSystemKey(ctx, catalog.SystemKey{ID: "k", Purpose: "tokens", Secret: sealer.Seal([]byte("secret"), "tokens k")}),
@@ -32,7 +32,7 @@ func issuer(t testing.TB) *Control {
 		cat.CreateKey(ctx, catalog.Key{Key: warren.Key{ID: "maker", User: "u"}}),
 		cat.CreateSandbox(ctx, sandbox.Record{ID: "b", Spec: sandbox.Spec{SnapshotID: "s"}, Access: sandbox.Access{Links: []sandbox.Link{{ID: "l", CreatedBy: "u"}}}}),
 	))
-	return &Control{catalog: cat, gate: &gate.Gate{Vault: vault.New(cat, sealer)}}
+	return &Control{catalog: cat, gate: &outbound.EgressPolicy{Vault: vault.New(cat, sealer)}}
 }
 
 // Users keep download links for as long as their sandboxes last.

@@ -7,7 +7,7 @@ import (
 	"github.com/warren-sandbox/warren/api"
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/control"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/node"
 )
 
@@ -35,8 +35,8 @@ type Config struct {
 	Replicas int
 	Log      *slog.Logger
 
-	Cluster cluster.Config
-	Gate    gate.Config
+	Cluster      cluster.Config
+	EgressPolicy outbound.Config
 	// Node needs its Assets, which the caller loads. Its Faults serve for Control too.
 	Node node.Config
 	// Control may have a stand-in as its Node. Run then opens no node, and ignores the settings for one.
@@ -64,9 +64,9 @@ type Hooks struct {
 // Parts are the parts of a running node. They are usable until [Run] closes them.
 type Parts struct {
 	// Dir is the real, absolute path of the data directory.
-	Dir     string
-	Cluster *cluster.Cluster
-	Gate    *gate.Gate
+	Dir          string
+	Cluster      *cluster.Cluster
+	EgressPolicy *outbound.EgressPolicy
 	// Node is nil if [Config.Control] has a stand-in for it.
 	Node    *node.Node
 	Control *control.Control

@@ -10,7 +10,7 @@ import (
 	"github.com/warren-sandbox/warren/api"
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/control"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/node"
 )
@@ -21,7 +21,7 @@ func (s *server) runsMachines() bool { return s.cfg.Control.Node == nil }
 func (s *server) openCluster(ctx context.Context) (err error) {
 	cfg := s.cfg.Cluster
 	cfg.Dir = s.parts.Dir
-	cfg.SealKey = filepath.Join(s.parts.Dir, gate.SealKeyFile)
+	cfg.SealKey = filepath.Join(s.parts.Dir, outbound.SealKeyFile)
 	cfg.MinFreeDisk = s.cfg.Node.Capacity.MinFreeDisk
 	cfg.Log = s.cfg.Log
 	s.parts.Cluster, err = cluster.Open(ctx, cfg)
@@ -34,7 +34,7 @@ func (s *server) openParts(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.openGate(); err != nil {
+	if err := s.openEgressPolicy(); err != nil {
 		return err
 	}
 	if s.runsMachines() {
@@ -57,13 +57,13 @@ func (s *server) closeParts() {
 	if s.parts.Node != nil {
 		s.parts.Node.Close()
 	}
-	if s.parts.Gate != nil {
-		s.parts.Gate.Close()
+	if s.parts.EgressPolicy != nil {
+		s.parts.EgressPolicy.Close()
 	}
 }
 
-func (s *server) openGate() error {
-	cfg := s.cfg.Gate
+func (s *server) openEgressPolicy() error {
+	cfg := s.cfg.EgressPolicy
 	cfg.Catalog = s.parts.Cluster.Catalog
 	cfg.Lease = s.parts.Cluster
 	cfg.Dir = s.parts.Dir
@@ -72,11 +72,11 @@ func (s *server) openGate() error {
 	if cfg.Egress.Upstream != nil && !cfg.NoEgress {
 		cfg.Log.Warn("sandboxes go out through an upstream proxy, which looks names up again, and so must itself refuse private addresses")
 	}
-	g, err := gate.Open(cfg)
+	g, err := outbound.Open(cfg)
 	if err != nil {
 		return err
 	}
-	s.parts.Gate = g
+	s.parts.EgressPolicy = g
 	return nil
 }
 
@@ -86,8 +86,8 @@ func (s *server) openNode(ctx context.Context) error {
 	cfg.Dir = s.parts.Dir
 	cfg.Cluster = s.parts.Cluster
 	cfg.Catalog = s.parts.Cluster.Catalog
-	cfg.Egress = s.parts.Gate
-	cfg.Trust = s.parts.Gate.Trust
+	cfg.Egress = s.parts.EgressPolicy
+	cfg.Trust = s.parts.EgressPolicy.Trust
 	cfg.Capacity.DefaultDisk = s.cfg.Control.Default.FSCapacityBytes
 	cfg.Log = s.cfg.Log
 	n, err := node.Open(ctx, cfg)
@@ -108,7 +108,7 @@ func (s *server) openControl(ctx context.Context) error {
 	cfg := s.cfg.Control
 	cfg.Catalog = s.parts.Cluster.Catalog
 	cfg.Cluster = s.parts.Cluster
-	cfg.Gate = s.parts.Gate
+	cfg.EgressPolicy = s.parts.EgressPolicy
 	cfg.Faults = s.cfg.Node.Faults
 	cfg.Dir = s.parts.Dir
 	cfg.Log = s.cfg.Log

@@ -1,4 +1,4 @@
-// Package server joins the cluster, the egress gate, the machines, the operations and the API into one running node.
+// Package server joins the cluster, the egress policy, the machines, the operations and the API into one running node.
 // It touches no state of the process, so several nodes can run in one.
 //
 // It is implementation, and no part of Warren's Go API.

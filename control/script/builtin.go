@@ -14,7 +14,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
 
@@ -165,7 +165,7 @@ func failed(call warren.ToolCall, err error) warren.ToolResult {
 	r := warren.ToolResult{ID: call.ID, Kind: warren.KindToolFailed, Error: fmt.Sprintf("%s: %v", call.Name, err)}
 	switch _, refused := errors.AsType[*policy.Refusal](err); {
 	case refused:
-		r.Kind, r.Error = warren.KindDenied, gate.Reword(r.Error)
+		r.Kind, r.Error = warren.KindDenied, outbound.Reword(r.Error)
 	case errors.Is(err, errBadArguments):
 		r.Kind = warren.KindBadArguments
 	case errors.Is(err, errTooLarge), errors.Is(err, errCrowded):

@@ -17,7 +17,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
@@ -130,7 +130,7 @@ func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	return r, target, nil
 }
 
-func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *gate.HTTPClient, holding *Holding) (action, error) {
+func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *outbound.HTTPClient, holding *Holding) (action, error) {
 	var args fetchArgs
 	if err := unmarshal(call.Args, &args); err != nil {
 		return action{}, err

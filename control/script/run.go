@@ -9,7 +9,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 )
 
 // run is what an interpreter's owner has in memory while it works for it.
@@ -26,7 +26,7 @@ type run struct {
 	kicked atomic.Bool
 
 	mu     sync.Mutex
-	outlet *gate.HTTPClient
+	outlet *outbound.HTTPClient
 	// making has the built-in calls that this node has started, until their results are committed.
 	making map[string]*making
 }
@@ -121,7 +121,7 @@ func (s *Service) kick(id string) {
 	})
 }
 
-func (s *Service) outlet(r *run, i catalog.Interpreter) *gate.HTTPClient {
+func (s *Service) outlet(r *run, i catalog.Interpreter) *outbound.HTTPClient {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.outlet == nil {

@@ -10,13 +10,13 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 )
 
 // Sandboxes does things as an interpreter's creator, to sandboxes on any node.
 type Sandboxes interface {
 	// DataPaths returns all those by which the interpreter's data can come or go.
-	DataPaths(catalog.Interpreter) []gate.DataPath
+	DataPaths(catalog.Interpreter) []outbound.DataPath
 	// Find returns one of the creator's.
 	Find(i catalog.Interpreter, ref string) (warren.Sandbox, error)
 	Create(ctx context.Context, i catalog.Interpreter, snapshot string) (warren.Sandbox, error)

@@ -18,7 +18,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
-	"github.com/warren-sandbox/warren/control/gate"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/fault"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/worker"
@@ -27,7 +27,7 @@ import (
 // Config is what the service works with.
 type Config struct {
 	Cluster   *cluster.Cluster
-	Gate      *gate.Gate
+	Gate      *outbound.EgressPolicy
 	Sandboxes Sandboxes
 	// Dir is the data directory, and Engine the path of the engine.
 	Dir, Engine string

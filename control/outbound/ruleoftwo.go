@@ -1,4 +1,4 @@
-package gate
+package outbound
 
 import (
 	"fmt"
@@ -49,11 +49,11 @@ func breach(access policy.Access) string {
 func allThree(r warren.RuleOfTwo) bool { return r.SensitiveData && r.OpenAccess && r.NoPersonInLoop }
 
 // Marked reports whether a sandbox, or what its disk came from, is marked as sensitive.
-func (g *Gate) Marked(sb sandbox.Record) bool {
+func (ep *EgressPolicy) Marked(sb sandbox.Record) bool {
 	if sb.ProxyConfig != nil && sb.ProxyConfig.Sensitive {
 		return true
 	}
-	snapshot, _ := g.cfg.Catalog.Snapshot(sb.SnapshotID)
+	snapshot, _ := ep.cfg.Catalog.Snapshot(sb.SnapshotID)
 	return snapshot.Sensitive
 }
 
@@ -64,22 +64,22 @@ func accessOf(sb sandbox.Record) (access policy.Access) {
 	return access
 }
 
-func (g *Gate) properties(sb sandbox.Record, access policy.Access) warren.RuleOfTwo {
+func (ep *EgressPolicy) properties(sb sandbox.Record, access policy.Access) warren.RuleOfTwo {
 	return warren.RuleOfTwo{
-		SensitiveData: credential.Any(sb.ProxyConfig) || g.Marked(sb),
-		OpenAccess:    access.Open() && !g.cfg.NoEgress,
+		SensitiveData: credential.Any(sb.ProxyConfig) || ep.Marked(sb),
+		OpenAccess:    access.Open() && !ep.cfg.NoEgress,
 		// Nobody is asked about what the allow list has.
 		NoPersonInLoop: sb.ProxyConfig == nil || !sb.ProxyConfig.Approvals || access.WideEntry() != "",
 	}
 }
 
 // RuleOfTwo says which of the three a sandbox has.
-func (g *Gate) RuleOfTwo(sb sandbox.Record) warren.RuleOfTwo {
+func (ep *EgressPolicy) RuleOfTwo(sb sandbox.Record) warren.RuleOfTwo {
 	access := accessOf(sb)
-	r := g.properties(sb, access)
+	r := ep.properties(sb, access)
 	switch {
-	case !allThree(r) || g.cfg.RuleOfTwo == Off:
-	case g.cfg.RuleOfTwo != Enforce:
+	case !allThree(r) || ep.cfg.RuleOfTwo == Off:
+	case ep.cfg.RuleOfTwo != Enforce:
 		r.Warning = breach(access)
 	case access.WideEntry() != "":
 		r.OpenAccess, r.Warning = false, "its connections are refused, as "+enforced+breach(access)
@@ -90,13 +90,13 @@ func (g *Gate) RuleOfTwo(sb sandbox.Record) warren.RuleOfTwo {
 }
 
 // UsesApprovals reports whether a person decides on what is outside a sandbox's allow list.
-func (g *Gate) UsesApprovals(sb sandbox.Record) bool {
-	return sb.ProxyConfig != nil && sb.ProxyConfig.Approvals || !g.RuleOfTwo(sb).NoPersonInLoop
+func (ep *EgressPolicy) UsesApprovals(sb sandbox.Record) bool {
+	return sb.ProxyConfig != nil && sb.ProxyConfig.Approvals || !ep.RuleOfTwo(sb).NoPersonInLoop
 }
 
 // CheckRuleOfTwo refuses a sandbox that the node would not run as it is set.
-func (g *Gate) CheckRuleOfTwo(sb sandbox.Record) error {
-	if access := accessOf(sb); g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)) {
+func (ep *EgressPolicy) CheckRuleOfTwo(sb sandbox.Record) error {
+	if access := accessOf(sb); ep.cfg.RuleOfTwo == Enforce && allThree(ep.properties(sb, access)) {
 		return warren.Invalidf("proxy_config", "%s", enforced+breach(access))
 	}
 	return nil

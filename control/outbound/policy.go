@@ -1,9 +1,9 @@
-// Package gate stands between a node's machines and the world. It gives the egress
+// Package outbound stands between a node's machines and the world. It gives the egress
 // proxy each sandbox's policy, secrets and approvals from the catalog, and turns what
 // happens there and in the catalog into audit events.
 //
 // It is implementation, and no part of Warren's Go API.
-package gate
+package outbound
 
 import (
 	"cmp"
@@ -61,8 +61,9 @@ type Lease interface {
 	WatchLease(func()) (stop func())
 }
 
-// Gate is safe for concurrent use.
-type Gate struct {
+// EgressPolicy decides what this node's sandboxes and interpreters may reach, and records what they do.
+// It is safe for concurrent use.
+type EgressPolicy struct {
 	Events *audit.Log
 	Vault  *vault.Vault
 	Queue  *approval.Queue
@@ -81,71 +82,71 @@ type Gate struct {
 }
 
 // Open starts watching the catalog.
-func Open(cfg Config) (_ *Gate, err error) {
+func Open(cfg Config) (_ *EgressPolicy, err error) {
 	sealer, err := seal.Open(filepath.Join(cfg.Dir, SealKeyFile))
 	if err != nil {
 		return nil, err
 	}
-	g := &Gate{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Queue: approval.NewQueue(cfg.Catalog), guests: map[string]*guest{}}
-	if g.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Self(), cfg.EventBytes, cfg.Log); err != nil {
+	ep := &EgressPolicy{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Queue: approval.NewQueue(cfg.Catalog), guests: map[string]*guest{}}
+	if ep.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Self(), cfg.EventBytes, cfg.Log); err != nil {
 		return nil, err
 	}
-	cfg.Egress.Authority = g.Vault.Authority
-	g.proxy = egress.New(cfg.Egress)
+	cfg.Egress.Authority = ep.Vault.Authority
+	ep.proxy = egress.New(cfg.Egress)
 	// The operator chose this server, so it may be anywhere.
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig = g.proxy.Verifying()
-	g.webhook = approval.Webhook{
-		URL: cfg.Webhook, Queue: g.Queue, Sign: g.Vault.Signer(cfg.Origin, webhookSubject), Log: cfg.Log,
-		Client: &http.Client{Transport: transport, CheckRedirect: g.proxy.Client().CheckRedirect},
+	transport.TLSClientConfig = ep.proxy.Verifying()
+	ep.webhook = approval.Webhook{
+		URL: cfg.Webhook, Queue: ep.Queue, Sign: ep.Vault.Signer(cfg.Origin, webhookSubject), Log: cfg.Log,
+		Client: &http.Client{Transport: transport, CheckRedirect: ep.proxy.Client().CheckRedirect},
 	}
-	g.ctx, g.cancel = context.WithCancel(context.Background())
-	g.unwatch = cfg.Catalog.Watch(g.catalogChanged)
-	cfg.Catalog.SetJournal(g.audit)
-	g.unlease = cfg.Lease.WatchLease(g.leaseChanged)
+	ep.ctx, ep.cancel = context.WithCancel(context.Background())
+	ep.unwatch = cfg.Catalog.Watch(ep.catalogChanged)
+	cfg.Catalog.SetJournal(ep.audit)
+	ep.unlease = cfg.Lease.WatchLease(ep.leaseChanged)
 	for _, a := range cfg.Catalog.Approvals() {
 		sb, _ := cfg.Catalog.Sandbox(a.SandboxID)
 		if i, _ := cfg.Catalog.Interpreter(a.InterpreterID); cmp.Or(sb.Node, i.Node) == cfg.Catalog.Self() {
-			g.announce(a.Approval)
+			ep.announce(a.Approval)
 		}
 	}
-	return g, nil
+	return ep, nil
 }
 
 // Close follows that of the node.
-func (g *Gate) Close() {
-	g.unwatch()
-	g.cfg.Catalog.SetJournal(nil)
-	g.unlease()
-	g.mu.Lock()
-	g.cancel()
-	g.mu.Unlock()
-	g.workers.Wait()
-	g.proxy.Close()
-	g.Events.Close()
+func (ep *EgressPolicy) Close() {
+	ep.unwatch()
+	ep.cfg.Catalog.SetJournal(nil)
+	ep.unlease()
+	ep.mu.Lock()
+	ep.cancel()
+	ep.mu.Unlock()
+	ep.workers.Wait()
+	ep.proxy.Close()
+	ep.Events.Close()
 }
 
-// background runs work, unless the gate is closing.
-func (g *Gate) background(work func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.ctx.Err() == nil {
-		g.workers.Go(work)
+// background runs work, unless the policy is closing.
+func (ep *EgressPolicy) background(work func()) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.ctx.Err() == nil {
+		ep.workers.Go(work)
 	}
 }
 
-func (g *Gate) announce(a warren.Approval) {
-	if g.cfg.Webhook != "" && a.Status == warren.ApprovalPending {
-		g.background(func() { g.webhook.Announce(g.ctx, a.ID) })
+func (ep *EgressPolicy) announce(a warren.Approval) {
+	if ep.cfg.Webhook != "" && a.Status == warren.ApprovalPending {
+		ep.background(func() { ep.webhook.Announce(ep.ctx, a.ID) })
 	}
 }
 
 // Trust returns what guests are to trust.
-func (g *Gate) Trust() wire.Trust {
-	authority, err := g.Vault.Authority()
+func (ep *EgressPolicy) Trust() wire.Trust {
+	authority, err := ep.Vault.Authority()
 	if err != nil {
-		g.cfg.Log.Warn("a guest starts without the egress CA", "error", err)
-		return wire.Trust{Roots: g.cfg.PublicRoots}
+		ep.cfg.Log.Warn("a guest starts without the egress CA", "error", err)
+		return wire.Trust{Roots: ep.cfg.PublicRoots}
 	}
-	return wire.Trust{CAs: authority.PEM() + g.cfg.ExtraCAs, Roots: g.cfg.PublicRoots}
+	return wire.Trust{CAs: authority.PEM() + ep.cfg.ExtraCAs, Roots: ep.cfg.PublicRoots}
 }

@@ -1,4 +1,4 @@
-package gate
+package outbound
 
 import (
 	"context"
@@ -18,9 +18,9 @@ import (
 
 // guest is the principal of one machine.
 type guest struct {
-	*Gate
-	id   string
-	link *egress.Link
+	*EgressPolicy
+	id      string
+	session *egress.Link
 	// known is closed, by admit, once it has a record that no other node could start afresh.
 	known chan struct{}
 	admit func()
@@ -36,28 +36,28 @@ type guest struct {
 }
 
 // Connect is [reconcile.Egress]'s.
-func (g *Gate) Connect(id string, sockets network.Sockets, namesFile string, cut bool) reconcile.Session {
-	m := &guest{Gate: g, id: id, cut: cut, known: make(chan struct{})}
+func (ep *EgressPolicy) Connect(id string, sockets network.Sockets, namesFile string, cut bool) reconcile.Session {
+	m := &guest{EgressPolicy: ep, id: id, cut: cut, known: make(chan struct{})}
 	m.admit = sync.OnceFunc(func() { close(m.known) })
-	m.link = g.proxy.Serve(m, sockets.TCP, sockets.DNS, namesFile)
-	g.mu.Lock()
-	g.guests[id] = m
-	g.mu.Unlock()
+	m.session = ep.proxy.Serve(m, sockets.TCP, sockets.DNS, namesFile)
+	ep.mu.Lock()
+	ep.guests[id] = m
+	ep.mu.Unlock()
 	m.refresh()
 	return m
 }
 
-func (g *Gate) guest(id string) *guest {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.guests[id]
+func (ep *EgressPolicy) guest(id string) *guest {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.guests[id]
 }
 
 func (m *guest) Close() {
-	m.link.Close()
+	m.session.Close()
 	m.Queue.Changed(m.id)
-	m.Gate.mu.Lock()
-	defer m.Gate.mu.Unlock()
+	m.EgressPolicy.mu.Lock()
+	defer m.EgressPolicy.mu.Unlock()
 	delete(m.guests, m.id)
 }
 
@@ -74,7 +74,7 @@ func (m *guest) Cut(cut bool) {
 	m.mu.Lock()
 	m.cut = cut
 	m.mu.Unlock()
-	m.link.Review()
+	m.session.Review()
 }
 
 // refresh reads the record under the lock, so that an older one never replaces a newer.
@@ -95,26 +95,26 @@ func (m *guest) take(sb sandbox.Record) {
 		return
 	} else if networkChanged(old, sb) || old.SnapshotID != sb.SnapshotID {
 		m.policy = nil
-		m.background(m.link.Review)
+		m.background(m.session.Review)
 	} else if old.Node != sb.Node || old.FailoverCheckpointSeconds != sb.FailoverCheckpointSeconds {
-		m.background(m.link.Review)
+		m.background(m.session.Review)
 	}
 }
 
-func (g *Gate) leaseChanged() {
-	g.mu.Lock()
-	guests := slices.Collect(maps.Values(g.guests))
-	g.mu.Unlock()
+func (ep *EgressPolicy) leaseChanged() {
+	ep.mu.Lock()
+	guests := slices.Collect(maps.Values(ep.guests))
+	ep.mu.Unlock()
 	for _, m := range guests {
 		if m.record().FailoverCheckpointSeconds > 0 {
-			g.background(m.link.Review)
+			ep.background(m.session.Review)
 		}
 	}
 }
 
 // Holds reports whether this node's machine of a sandbox may have effects: no other can be running.
-func (g *Gate) Holds(sb sandbox.Record) bool {
-	return sb.Node == g.cfg.Catalog.Self() && (sb.FailoverCheckpointSeconds == 0 || g.cfg.Lease.Leased())
+func (ep *EgressPolicy) Holds(sb sandbox.Record) bool {
+	return sb.Node == ep.cfg.Catalog.Self() && (sb.FailoverCheckpointSeconds == 0 || ep.cfg.Lease.Leased())
 }
 
 func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
@@ -142,16 +142,16 @@ func (m *guest) Policy(ctx context.Context) (*egress.Policy, error) {
 }
 
 // ownPolicy is what a sandbox's config says, before the rule of two.
-func (g *Gate) ownPolicy(sb sandbox.Record) (*egress.Policy, warren.ProxyConfig) {
-	config := g.Vault.Reveal(sb)
+func (ep *EgressPolicy) ownPolicy(sb sandbox.Record) (*egress.Policy, warren.ProxyConfig) {
+	config := ep.Vault.Reveal(sb)
 	access, accessErr := policy.NewAccess(config.AccessControl)
 	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
 	err := errors.Join(accessErr, noProxyErr)
 	p := &egress.Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
-		ProxyConfig: config, User: sb.CreatedBy, SandboxID: sb.ID, Client: g.proxy.Client(), Sign: g.Vault.Signer(g.cfg.Origin, callbackSubject),
-		Secret: func(name string) (string, []string, error) { return g.Vault.Secret(sb.CreatedBy, name) },
+		ProxyConfig: config, User: sb.CreatedBy, SandboxID: sb.ID, Client: ep.proxy.Client(), Sign: ep.Vault.Signer(ep.cfg.Origin, callbackSubject),
+		Secret: func(name string) (string, []string, error) { return ep.Vault.Secret(sb.CreatedBy, name) },
 	})}
-	if g.cfg.NoEgress {
+	if ep.cfg.NoEgress {
 		p.Closed = policy.Refuse("no_egress", "the node runs with --no-egress")
 	} else if err != nil {
 		p.Closed = policy.Refuse("access_control", "%v", err)
@@ -159,10 +159,10 @@ func (g *Gate) ownPolicy(sb sandbox.Record) (*egress.Policy, warren.ProxyConfig)
 	return p, config
 }
 
-func (g *Gate) policyFor(sb sandbox.Record, building bool) *egress.Policy {
-	p, config := g.ownPolicy(sb)
+func (ep *EgressPolicy) policyFor(sb sandbox.Record, building bool) *egress.Policy {
+	p, config := ep.ownPolicy(sb)
 	access := p.Access
-	switch broken := g.cfg.RuleOfTwo == Enforce && allThree(g.properties(sb, access)); {
+	switch broken := ep.cfg.RuleOfTwo == Enforce && allThree(ep.properties(sb, access)); {
 	case p.Closed != nil:
 	case broken && (building || access.WideEntry() != ""):
 		p.Closed = policy.Refuse(ruleOfTwo, "%s", enforced+breach(access))

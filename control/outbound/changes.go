@@ -1,4 +1,4 @@
-package gate
+package outbound
 
 import (
 	"cmp"
@@ -14,44 +14,44 @@ import (
 )
 
 // catalogChanged hears of every commit, on Raft's goroutine, and puts it in force for the node's machines.
-func (g *Gate) catalogChanged(change catalog.Change) {
+func (ep *EgressPolicy) catalogChanged(change catalog.Change) {
 	if _, after, ok := catalog.Sides[sandbox.Record](change); ok {
-		if m := g.guest(after.ID); m != nil {
+		if m := ep.guest(after.ID); m != nil {
 			m.refresh()
 		}
 	}
 	if before, after, ok := catalog.Sides[catalog.Approval](change); ok {
 		id := cmp.Or(after.SandboxID, before.SandboxID)
-		g.Queue.Changed(id)
-		if m := g.guest(id); m != nil && (before.Scope == warren.Always || after.Scope == warren.Always) {
-			g.background(m.link.Review)
+		ep.Queue.Changed(id)
+		if m := ep.guest(id); m != nil && (before.Scope == warren.Always || after.Scope == warren.Always) {
+			ep.background(m.session.Review)
 		}
 	}
 }
 
 // audit writes the events of a commit that this node asked for, so that the cluster records each once.
-func (g *Gate) audit(change catalog.Change) {
+func (ep *EgressPolicy) audit(change catalog.Change) {
 	if before, after, ok := catalog.Sides[sandbox.Record](change); ok {
-		g.auditSandbox(before, after, change.Event)
+		ep.auditSandbox(before, after, change.Event)
 	}
 	if before, after, ok := catalog.Sides[catalog.Approval](change); ok && after.ID != "" {
-		g.approvalChanged(before, after.Approval)
+		ep.approvalChanged(before, after.Approval)
 	}
 	if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok {
-		g.snapshotChanged(before, after)
+		ep.snapshotChanged(before, after)
 	}
 	if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok {
-		g.interpreterChanged(before, after)
+		ep.interpreterChanged(before, after)
 	}
 	if before, after, ok := catalog.Sides[catalog.Node](change); ok {
-		g.nodeChanged(before, after)
+		ep.nodeChanged(before, after)
 	}
 }
 
-func (g *Gate) nodeChanged(before, after catalog.Node) {
+func (ep *EgressPolicy) nodeChanged(before, after catalog.Node) {
 	note := func(what string, happened bool) {
 		if happened {
-			g.Events.Record(warren.Event{Type: "node." + what, User: SystemUser, Message: after.Name})
+			ep.Events.Record(warren.Event{Type: "node." + what, User: SystemUser, Message: after.Name})
 		}
 	}
 	note("joined", before.Key != after.Key)
@@ -65,8 +65,8 @@ func (g *Gate) nodeChanged(before, after catalog.Node) {
 		return
 	}
 	// The status that the API gives its sandboxes changes with no commit of theirs.
-	for _, sb := range g.cfg.Catalog.SandboxesOn(after.Name) {
-		checkpoint, safe := g.cfg.Catalog.Checkpoint(sb)
+	for _, sb := range ep.cfg.Catalog.SandboxesOn(after.Name) {
+		checkpoint, safe := ep.cfg.Catalog.Checkpoint(sb)
 		stopped := sandbox.Status(sb, sandbox.OwnerAnswers) == warren.SandboxStopped
 		health := sandbox.OwnerAnswers
 		switch {
@@ -78,7 +78,7 @@ func (g *Gate) nodeChanged(before, after catalog.Node) {
 			health = sandbox.OwnerSilent
 		}
 		status := sandbox.Status(sb, health)
-		g.Events.Record(warren.Event{Type: "sandbox." + string(status), User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: "on node " + after.Name})
+		ep.Events.Record(warren.Event{Type: "sandbox." + string(status), User: sb.CreatedBy, SandboxID: sb.ID, SandboxName: sb.Name, SnapshotID: sb.SnapshotID, Message: "on node " + after.Name})
 	}
 }
 
@@ -87,64 +87,64 @@ func networkChanged(before, after sandbox.Record) bool {
 }
 
 // auditSandbox records an event of a sandbox's life cycle. There is none for a record that comes or goes.
-func (g *Gate) auditSandbox(before, after sandbox.Record, event sandbox.Event) {
+func (ep *EgressPolicy) auditSandbox(before, after sandbox.Record, event sandbox.Event) {
 	if !after.Exists() {
-		g.recordOf(before, "deleted", before.UpdatedBy, "")
+		ep.recordOf(before, "deleted", before.UpdatedBy, "")
 		return
 	}
 	if before.Exists() {
-		g.auditEvent(before, after, event)
+		ep.auditEvent(before, after, event)
 	} else {
 		origin := ""
 		if after.ForkedFrom != "" {
 			origin = "a fork of " + after.ForkedFrom
 		}
-		g.recordOf(after, "created", after.CreatedBy, origin)
+		ep.recordOf(after, "created", after.CreatedBy, origin)
 	}
 	rewired := networkChanged(before, after)
 	if rewired {
-		g.recordOf(after, "network_changed", after.UpdatedBy, summary(after.ProxyConfig))
+		ep.recordOf(after, "network_changed", after.UpdatedBy, summary(after.ProxyConfig))
 	}
 	if status := sandbox.Status(after, sandbox.OwnerAnswers); status != sandbox.Status(before, sandbox.OwnerAnswers) {
-		g.recordOf(after, string(status), "", after.Message)
+		ep.recordOf(after, string(status), "", after.Message)
 	}
 	if !rewired && before.SnapshotID == after.SnapshotID {
 		return
 	}
-	if warning := g.RuleOfTwo(after).Warning; warning != "" {
-		g.recordOf(after, "warning", "", warning)
-		g.cfg.Log.Warn("the rule of two is broken", "sandbox", after.ID, "user", after.CreatedBy)
+	if warning := ep.RuleOfTwo(after).Warning; warning != "" {
+		ep.recordOf(after, "warning", "", warning)
+		ep.cfg.Log.Warn("the rule of two is broken", "sandbox", after.ID, "user", after.CreatedBy)
 	}
 }
 
 // auditEvent records what an event says besides a new status.
-func (g *Gate) auditEvent(before, after sandbox.Record, event sandbox.Event) {
+func (ep *EgressPolicy) auditEvent(before, after sandbox.Record, event sandbox.Event) {
 	switch e := event.(type) {
 	case sandbox.Restore:
-		g.recordOf(after, "restored", e.By, "")
+		ep.recordOf(after, "restored", e.By, "")
 	case sandbox.Update:
 		if !reflect.DeepEqual(settings(before), settings(after)) {
-			g.recordOf(after, "updated", e.By, "")
+			ep.recordOf(after, "updated", e.By, "")
 		}
 	case sandbox.SetAccess:
 		if !slices.Equal(before.SharedWith, after.SharedWith) {
-			g.recordOf(after, "shared", e.By, "shared with "+cmp.Or(strings.Join(after.SharedWith, ", "), "nobody"))
+			ep.recordOf(after, "shared", e.By, "shared with "+cmp.Or(strings.Join(after.SharedWith, ", "), "nobody"))
 		}
 	case sandbox.MemorySaved:
 		if !after.Migrating() {
-			g.recordOf(after, "paused", "", "")
+			ep.recordOf(after, "paused", "", "")
 		}
 	case sandbox.HandOver:
-		g.recordOf(after, "moved", "", fmt.Sprintf("from node %s to node %s", before.Node, e.To))
+		ep.recordOf(after, "moved", "", fmt.Sprintf("from node %s to node %s", before.Node, e.To))
 	case sandbox.FailOver:
 		taken := e.Checkpoint.TakenAt.Format(time.RFC3339)
 		why := fmt.Sprintf("node %s was lost, so it went back to its checkpoint of %s, on node %s", before.Node, taken, e.To)
-		g.recordOf(after, "failed_over", "", why)
+		ep.recordOf(after, "failed_over", "", why)
 	}
 }
 
-func (g *Gate) recordOf(sb sandbox.Record, what, actor, message string) {
-	g.Events.Record(warren.Event{
+func (ep *EgressPolicy) recordOf(sb sandbox.Record, what, actor, message string) {
+	ep.Events.Record(warren.Event{
 		Type:          "sandbox." + what,
 		User:          sb.CreatedBy,
 		Actor:         actor,
@@ -178,28 +178,28 @@ func summary(config *warren.ProxyConfig) string {
 		allow, fmt.Sprint(c.AccessControl.DenyList), fmt.Sprint(c.NoProxy), fmt.Sprint(rules), len(c.Callbacks), c.Sensitive, c.Approvals)
 }
 
-func (g *Gate) snapshotChanged(before, after catalog.Snapshot) {
+func (ep *EgressPolicy) snapshotChanged(before, after catalog.Snapshot) {
 	s, what := after, string(after.Status)
 	if after.ID == "" {
 		s, what = before, "deleted"
 	}
 	if before.Status != after.Status {
-		source, _ := g.cfg.Catalog.Sandbox(s.SourceSandboxID)
-		g.Events.Record(warren.Event{Type: "snapshot." + what, User: s.CreatedBy, SnapshotID: s.ID, SandboxID: s.SourceSandboxID, SandboxName: source.Name, Message: s.Name})
+		source, _ := ep.cfg.Catalog.Sandbox(s.SourceSandboxID)
+		ep.Events.Record(warren.Event{Type: "snapshot." + what, User: s.CreatedBy, SnapshotID: s.ID, SandboxID: s.SourceSandboxID, SandboxName: source.Name, Message: s.Name})
 	}
 }
 
-func (g *Gate) approvalChanged(before catalog.Approval, a warren.Approval) {
+func (ep *EgressPolicy) approvalChanged(before catalog.Approval, a warren.Approval) {
 	e := warren.Event{User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port, Method: a.Method}
 	e.InterpreterID, e.InterpreterName, e.Tool = a.InterpreterID, a.InterpreterName, a.Tool
 	switch {
 	case before.ID == "":
 		e.Type = "approval.requested"
-		g.announce(a)
+		ep.announce(a)
 	case a.Used && a.DecidedAt.Equal(before.DecidedAt):
 		e.Type = "approval.used"
 	default:
 		e.Type, e.Actor, e.Message = "approval."+string(a.Status), a.DecidedBy, string(a.Scope)
 	}
-	g.Events.Record(e)
+	ep.Events.Record(e)
 }

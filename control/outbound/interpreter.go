@@ -1,4 +1,4 @@
-package gate
+package outbound
 
 import (
 	"context"
@@ -14,18 +14,18 @@ import (
 
 // HTTPClient makes an interpreter's fetches, under its egress policy.
 type HTTPClient struct {
-	gate   *Gate
-	i      catalog.Interpreter
-	policy *egress.Policy
-	link   *egress.Link
+	owner   *EgressPolicy
+	i       catalog.Interpreter
+	policy  *egress.Policy
+	session *egress.Link
 }
 
 // HTTPClient returns an interpreter's client, which holds nothing open between requests.
-func (g *Gate) HTTPClient(i catalog.Interpreter) *HTTPClient {
-	c := &HTTPClient{gate: g, i: i}
+func (ep *EgressPolicy) HTTPClient(i catalog.Interpreter) *HTTPClient {
+	c := &HTTPClient{owner: ep, i: i}
 	// An interpreter is held to the rule of two as a whole, by its calls.
-	c.policy, _ = g.ownPolicy(i.Principal())
-	c.link = g.proxy.Link(c)
+	c.policy, _ = ep.ownPolicy(i.Principal())
+	c.session = ep.proxy.Link(c)
 	return c
 }
 
@@ -36,7 +36,7 @@ type approvedKey struct{}
 
 // Fetch is [egress.Link.Fetch]. It waits for nobody: any approval comes before.
 func (c *HTTPClient) Fetch(r *http.Request, approved bool, room func(int) error) (egress.Answer, error) {
-	return c.link.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
+	return c.session.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
 }
 
 // Policy is [egress.Principal]'s.
@@ -56,30 +56,30 @@ func (*HTTPClient) Stands(granted warren.ApprovalScope, _ policy.Target) bool { 
 // Record is [egress.Principal]'s.
 func (c *HTTPClient) Record(e warren.Event) {
 	e.Message = Reword(e.Message)
-	c.gate.RecordFor(c.i, e)
+	c.owner.RecordFor(c.i, e)
 }
 
 // Reword makes what the proxy says of a sandbox fit an interpreter.
 func Reword(text string) string { return strings.ReplaceAll(text, "the sandbox", "the interpreter") }
 
 // RecordFor records an event of an interpreter.
-func (g *Gate) RecordFor(i catalog.Interpreter, e warren.Event) {
+func (ep *EgressPolicy) RecordFor(i catalog.Interpreter, e warren.Event) {
 	e.User, e.InterpreterID, e.InterpreterName = i.CreatedBy, i.ID, i.Name
-	g.Events.Record(e)
+	ep.Events.Record(e)
 }
 
-func (g *Gate) interpreterChanged(before, after catalog.Interpreter) {
+func (ep *EgressPolicy) interpreterChanged(before, after catalog.Interpreter) {
 	switch {
 	case after.ID == "":
-		g.RecordFor(before, warren.Event{Type: "interpreter.deleted"})
+		ep.RecordFor(before, warren.Event{Type: "interpreter.deleted"})
 	case before.ID == "" && after.ForkedFrom != "":
-		g.RecordFor(after, warren.Event{Type: "interpreter.created", Actor: after.CreatedBy, Message: "a fork of " + after.ForkedFrom})
+		ep.RecordFor(after, warren.Event{Type: "interpreter.created", Actor: after.CreatedBy, Message: "a fork of " + after.ForkedFrom})
 	case before.ID == "":
-		g.RecordFor(after, warren.Event{Type: "interpreter.created", Actor: after.CreatedBy, Message: summary(after.ProxyConfig)})
+		ep.RecordFor(after, warren.Event{Type: "interpreter.created", Actor: after.CreatedBy, Message: summary(after.ProxyConfig)})
 	case before.Node != after.Node:
-		g.RecordFor(after, warren.Event{Type: "interpreter.moved", Message: "from node " + before.Node + " to " + after.Node})
-		for _, a := range g.cfg.Catalog.ApprovalsOf(after.ID) {
-			g.announce(a.Approval)
+		ep.RecordFor(after, warren.Event{Type: "interpreter.moved", Message: "from node " + before.Node + " to " + after.Node})
+		for _, a := range ep.cfg.Catalog.ApprovalsOf(after.ID) {
+			ep.announce(a.Approval)
 		}
 	}
 }
@@ -93,11 +93,11 @@ type DataPath struct {
 
 // RuleOfTwoOver says which of the three a script has by all its paths together, since it can carry data
 // between them. enforce says that the node doesn't let it go on so.
-func (g *Gate) RuleOfTwoOver(paths []DataPath) (r warren.RuleOfTwo, enforce bool) {
+func (ep *EgressPolicy) RuleOfTwoOver(paths []DataPath) (r warren.RuleOfTwo, enforce bool) {
 	unwatchedAndOpen := false
 	r.NoPersonInLoop = len(paths) == 0
 	for _, path := range paths {
-		own := g.properties(path.Sandbox, accessOf(path.Sandbox))
+		own := ep.properties(path.Sandbox, accessOf(path.Sandbox))
 		unwatched := own.NoPersonInLoop && !path.Gated
 		r.SensitiveData, r.OpenAccess, r.NoPersonInLoop = r.SensitiveData || own.SensitiveData, r.OpenAccess || own.OpenAccess, r.NoPersonInLoop || unwatched
 		unwatchedAndOpen = unwatchedAndOpen || unwatched && own.OpenAccess
@@ -105,11 +105,11 @@ func (g *Gate) RuleOfTwoOver(paths []DataPath) (r warren.RuleOfTwo, enforce bool
 	if r.OpenAccess {
 		r.NoPersonInLoop = unwatchedAndOpen
 	}
-	if !allThree(r) || g.cfg.RuleOfTwo == Off {
+	if !allThree(r) || ep.cfg.RuleOfTwo == Off {
 		return r, false
 	}
 	r.Warning = "the interpreter has sensitive data, open access and no person in the loop; give it and its sandboxes an allow_list of hosts that you know, or set needs_approval"
-	if enforce = g.cfg.RuleOfTwo == Enforce; enforce {
+	if enforce = ep.cfg.RuleOfTwo == Enforce; enforce {
 		r.Warning = enforced + r.Warning
 	}
 	return r, enforce
