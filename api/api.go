@@ -7,17 +7,17 @@ package api
 import (
 	"cmp"
 	"context"
-	_ "embed" // for the API's description
+	_ "embed"
 	"log/slog"
 	"net/http"
 	"strings"
-	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/dataplane"
+	"github.com/warren-sandbox/warren/api/forward"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/api/mcp"
 	"github.com/warren-sandbox/warren/control"
@@ -35,12 +35,12 @@ var description []byte
 
 // Config is what the API serves.
 type Config struct {
-	Control *control.Control
-	// Relay carries requests to the nodes that own their sandboxes. KeepUp waits until this one has caught up with one that did so.
-	Relay  http.RoundTripper
-	KeepUp func(r *http.Request, limit time.Duration) error
-	// Services, unless it is nil, stands between service URLs and Control.
-	Services ingress.Gate
+	Control *control.Services
+	Cluster forward.Cluster
+	// Relay carries requests to the nodes that own their sandboxes.
+	Relay http.RoundTripper
+	// Ingress, unless it is nil, serves service URLs in place of Control's.
+	Ingress ingress.Gate
 	// PublicURL is the base of every URL returned. Empty means the request's own.
 	PublicURL string
 	// ServiceDomain has a host under it for each port with a service URL. Empty means localhost.
@@ -55,10 +55,12 @@ type Config struct {
 	Log     *slog.Logger
 }
 
+// server is the LangSmith dialect: it turns requests into calls of Control's services.
 type server struct {
 	Config
 	metrics *metrics
 	rates   userRates
+	relay   *forward.Relay
 	ingress *ingress.Proxy
 	mcp     *mcp.Server
 	// handler serves every route.
@@ -76,7 +78,9 @@ func New(cfg Config) http.Handler {
 	cfg.Log = slog.New(withRequestIDs{cfg.Log.Handler()})
 	s := &server{Config: cfg, metrics: newMetrics(cfg.Closing, cfg.Control), control: http.NewServeMux(), data: http.NewServeMux()}
 	s.rates = userRates{perSecond: cfg.RequestRate, limiters: map[string]*rate.Limiter{}}
-	s.ingress, s.mcp = s.newIngress(), mcp.New(cfg.Version, cfg.Log)
+	s.relay = newRelay(cfg, cfg.Control.Owners)
+	s.ingress = s.newIngress()
+	s.mcp = mcp.New(cfg.Version, cfg.Log)
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
 	}
@@ -106,12 +110,13 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
-	err := s.arrive(w, r)
+	err := forward.Barrier(w, r, s.Cluster, s.freshness(r))
 	if err == nil && s.ingress.Serve(w, r) {
 		r.Pattern = servicePattern
 		return
 	}
-	if identify(w, r); err != nil {
+	identify(w, r)
+	if err != nil {
 		reply.Error(w, err)
 		return
 	}
@@ -141,7 +146,7 @@ func (s *server) route(w http.ResponseWriter, r *http.Request) {
 
 // base returns the URL by which a request's client reaches the node.
 func (s *server) base(r *http.Request) string {
-	if secure(r) {
+	if forward.Secure(r) {
 		return cmp.Or(s.PublicURL, "https://"+r.Host)
 	}
 	return cmp.Or(s.PublicURL, "http://"+r.Host)
@@ -159,7 +164,7 @@ func keyOf(r *http.Request) string {
 }
 
 func (s *server) caller(r *http.Request) (control.Caller, error) {
-	return s.Control.Authenticate(keyOf(r))
+	return s.Control.Keys.Authenticate(keyOf(r))
 }
 
 func (s *server) authenticated(op operation) http.Handler {
@@ -173,7 +178,7 @@ func (s *server) authenticated(op operation) http.Handler {
 		if !s.rates.admit(w, r, caller.User) {
 			return
 		}
-		checkKey := func() error { return s.Control.CheckKey(caller) }
+		checkKey := func() error { return s.Control.Keys.Check(caller) }
 		whileAllowed(w, r, checkKey, func(w http.ResponseWriter, r *http.Request) {
 			if err := op(w, r, caller); err != nil {
 				reply.Error(w, err)
@@ -186,10 +191,10 @@ func (s *server) dataRoutes() map[string]http.Handler {
 	return dataplane.Routes(func(r *http.Request) (t dataplane.Target, err error) {
 		caller, err := s.caller(r)
 		if err == nil {
-			t.Guest, t.Run, t.Release, err = s.Control.UseSandbox(r.Context(), caller, r.PathValue("id"))
+			t.Guest, t.Run, t.Release, err = s.Control.Guests.Use(r.Context(), caller, r.PathValue("id"))
 		}
 		t.Allowed = func() bool {
-			return s.Control.CheckKey(caller) == nil && s.Control.CheckShare(caller, r.PathValue("id")) == nil
+			return s.Control.Keys.Check(caller) == nil && s.Control.Sharing.Check(caller, r.PathValue("id")) == nil
 		}
 		return t, err
 	}, s.Closing, s.Log)
@@ -208,7 +213,7 @@ func (s *server) openRoutes() map[string]http.Handler {
 	}
 	return map[string]http.Handler{
 		"GET /healthz":                 healthy(func(context.Context) error { return nil }),
-		"GET /readyz":                  healthy(func(ctx context.Context) error { return cmp.Or(s.Control.Ready(), s.Control.Sync(ctx)) }),
+		"GET /readyz":                  healthy(s.checkReady),
 		"GET " + downloadPath:          s.linkedDownloads(),
 		"GET /.well-known/jwks.json":   http.HandlerFunc(s.publicKeys),
 		"GET " + prefix + "/jwks.json": http.HandlerFunc(s.publicKeys),
@@ -219,6 +224,14 @@ func (s *server) openRoutes() map[string]http.Handler {
 			_, _ = w.Write(description)
 		}),
 	}
+}
+
+// checkReady returns nil if the node can create sandboxes, and has a quorum.
+func (s *server) checkReady(ctx context.Context) error {
+	if err := s.Control.Readiness.Check(); err != nil {
+		return err
+	}
+	return s.Cluster.Sync(ctx)
 }
 
 // answer writes v, unless there is an error to return instead.

@@ -25,11 +25,11 @@ var blueprintListing = listing[warren.Blueprint]{
 }
 
 func (s *server) listBlueprints(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return blueprintListing.serve(w, r, caller.User, func(bool) ([]warren.Blueprint, error) { return s.Control.Blueprints(caller), nil })
+	return blueprintListing.serve(w, r, caller.User, func(bool) ([]warren.Blueprint, error) { return s.Control.Blueprints.List(caller), nil })
 }
 
 func (s *server) getBlueprint(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	b, err := s.Control.Blueprint(caller, r.PathValue("name"))
+	b, err := s.Control.Blueprints.Get(caller, r.PathValue("name"))
 	return answer(w, http.StatusOK, b, err)
 }
 
@@ -37,7 +37,7 @@ func (s *server) deleteBlueprint(w http.ResponseWriter, r *http.Request, caller 
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.DeleteBlueprint(r.Context(), caller, r.PathValue("name")))
+	return done(w, s.Control.Blueprints.Delete(r.Context(), caller, r.PathValue("name")))
 }
 
 // applyBlueprint refuses with a status until the build begins, and from then on with a last event.
@@ -53,7 +53,7 @@ func (s *server) applyBlueprint(w http.ResponseWriter, r *http.Request, caller c
 		log = startBuildLog(w)
 		return log
 	}
-	b, err := s.Control.ApplyBlueprint(r.Context(), caller, a)
+	b, err := s.Control.Blueprints.Apply(r.Context(), caller, a)
 	switch {
 	case log == nil:
 		return err
@@ -128,11 +128,15 @@ func (l *buildLog) send(event any, last bool) error {
 	if l.ended {
 		return nil
 	}
-	if l.ended = last; !last {
+	l.ended = last
+	if !last {
 		l.beat.Reset(beatEvery)
 	}
 	conn := http.NewResponseController(l.w)
 	_ = conn.SetWriteDeadline(time.Now().Add(uploadStall))
 	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only where there are no deadlines.
-	return errors.Join(json.NewEncoder(l.w).Encode(event), conn.Flush())
+	if err := json.NewEncoder(l.w).Encode(event); err != nil {
+		return err
+	}
+	return conn.Flush()
 }

@@ -12,7 +12,7 @@ func (s *server) pauseSandbox(w http.ResponseWriter, r *http.Request, caller con
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.PauseSandbox(r.Context(), caller, sb.ID))
+	return done(w, s.Control.Lifecycle.Pause(r.Context(), caller, sb.ID))
 }
 
 func (s *server) moveSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
@@ -22,7 +22,7 @@ func (s *server) moveSandbox(w http.ResponseWriter, r *http.Request, caller cont
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	sb, err := s.Control.MoveSandbox(r.Context(), caller, sb.ID, req.Node)
+	sb, err := s.Control.Lifecycle.Move(r.Context(), caller, sb.ID, req.Node)
 	return answer(w, http.StatusOK, s.located(r, sb), err)
 }
 
@@ -33,7 +33,7 @@ func (s *server) forkSandbox(w http.ResponseWriter, r *http.Request, caller cont
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	children, err := s.Control.ForkSandbox(r.Context(), caller, sb.ID, *cmp.Or(req.Count, new(1)))
+	children, err := s.Control.Forks.Create(r.Context(), caller, sb.ID, *cmp.Or(req.Count, new(1)))
 	var items []warren.Sandbox
 	for _, child := range children {
 		items = append(items, s.located(r, child))
@@ -53,7 +53,7 @@ func (s *server) restoreSandbox(w http.ResponseWriter, r *http.Request, caller c
 	if req.Snapshot == "" {
 		return warren.Invalidf("snapshot", "snapshot is missing; give the id or name[:tag] to roll back to")
 	}
-	sb, err := s.Control.RestoreSandbox(r.Context(), caller, sb.ID, req.Snapshot, req.RestoreMemory)
+	sb, err := s.Control.Lifecycle.Restore(r.Context(), caller, sb.ID, req.Snapshot, req.RestoreMemory)
 	return answer(w, http.StatusOK, s.located(r, sb), err)
 }
 
@@ -68,6 +68,6 @@ func (s *server) captureSnapshot(w http.ResponseWriter, r *http.Request, caller 
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err
 	}
-	snapshot, err := s.Control.CaptureSnapshot(r.Context(), caller, sb.ID, req.NewCapture)
+	snapshot, err := s.Control.Captures.Create(r.Context(), caller, sb.ID, req.NewCapture)
 	return answer(w, http.StatusCreated, snapshot, err)
 }

@@ -12,7 +12,7 @@ import (
 
 func TestTheConsoleNeedsNoKeyAndIsConfined(t *testing.T) {
 	admin, dir := newAdmin(t, ""), t.TempDir()
-	c := caller{t: t, handler: New(Config{Control: admin.ops, TerminalDir: dir, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)})}
+	c := caller{t: t, handler: New(Config{Control: admin.ops, Cluster: admin.cluster, TerminalDir: dir, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)})}
 	testenv.Equal(t, "without its last slash", c.get("/console").Header().Get("Location"), "/console/")
 	page := c.get("/console/")
 	policy := page.Header().Get("Content-Security-Policy")

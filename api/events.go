@@ -43,6 +43,9 @@ func (s *server) listEvents(w http.ResponseWriter, r *http.Request, caller contr
 	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(wait)*time.Second)
 	defer cancel()
 	defer context.AfterFunc(s.Closing, cancel)()
-	events, next, err := s.Control.Events(ctx, caller, all, query, cursor)
-	return answer(w, http.StatusOK, map[string]any{"items": append([]warren.Event{}, events...), "next_cursor": next.String()}, reply.InQuery(err))
+	events, next, err := s.Control.Events.List(ctx, caller, all, query, cursor)
+	return answer(w, http.StatusOK, map[string]any{
+		"items":       append([]warren.Event{}, events...),
+		"next_cursor": next.String(),
+	}, reply.InQuery(err))
 }

@@ -66,7 +66,8 @@ type caller struct {
 	key     string
 	catalog *catalog.Catalog
 	gate    *outbound.EgressPolicy
-	ops     *control.Control
+	ops     *control.Services
+	cluster *cluster.Cluster
 }
 
 func newAdmin(t *testing.T, publicURL string) caller {
@@ -89,7 +90,7 @@ func newAdminUnder(t *testing.T, publicURL string, mode outbound.Mode) caller {
 	t.Cleanup(ops.Close)
 	key, err := os.ReadFile(filepath.Join(dir, control.AdminKeyFile))
 	testenv.Must(t, err)
-	return caller{t, New(Config{Control: ops, PublicURL: publicURL, Closing: t.Context(), Log: log}), strings.TrimSpace(string(key)), cat, g, ops}
+	return caller{t, New(Config{Control: ops, Cluster: c, PublicURL: publicURL, Closing: t.Context(), Log: log}), strings.TrimSpace(string(key)), cat, g, ops, c}
 }
 
 func (c caller) member(user string) caller {

@@ -31,17 +31,19 @@ func (s *server) interpreterRoutes() map[string]operation {
 	return map[string]operation{
 		"POST /v1/interpreters": s.createInterpreter,
 		"GET /v1/interpreters": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-			return interpreterListing.serve(w, r, caller.User, func(all bool) ([]warren.Interpreter, error) { return s.Control.Interpreters(caller, all) })
+			return interpreterListing.serve(w, r, caller.User, func(all bool) ([]warren.Interpreter, error) {
+				return s.Control.Interpreters.List(caller, all)
+			})
 		},
 		"GET /v1/interpreters/{id}": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-			i, err := s.Control.Interpreter(caller, r.PathValue("id"))
+			i, err := s.Control.Interpreters.Get(caller, r.PathValue("id"))
 			return answer(w, http.StatusOK, i, err)
 		},
 		"DELETE /v1/interpreters/{id}": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 			if err := decode(w, r, &struct{}{}); err != nil {
 				return err
 			}
-			return done(w, s.Control.DeleteInterpreter(r.Context(), caller, r.PathValue("id")))
+			return done(w, s.Control.Interpreters.Delete(r.Context(), caller, r.PathValue("id")))
 		},
 		"POST /v1/interpreters/{id}/eval":      s.evaluate,
 		"POST /v1/interpreters/{id}/resume":    s.resumeEvaluation,
@@ -49,7 +51,7 @@ func (s *server) interpreterRoutes() map[string]operation {
 		"POST /v1/interpreters/{id}/fork":      s.forkInterpreter,
 		"GET /v1/interpreters/{id}/evaluation": s.getEvaluation,
 		"GET /v1/interpreters/{id}/declarations": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-			text, err := s.Control.Declarations(r.Context(), caller, r.PathValue("id"))
+			text, err := s.Control.Interpreters.Declarations(r.Context(), caller, r.PathValue("id"))
 			return answer(w, http.StatusOK, map[string]string{"typescript": text}, err)
 		},
 	}
@@ -64,7 +66,7 @@ func (s *server) createInterpreter(w http.ResponseWriter, r *http.Request, calle
 		return err
 	}
 	req.InterpreterSpec.ProxyConfig = req.ProxyConfig.config
-	i, err := s.Control.CreateInterpreter(r.Context(), caller, req.InterpreterSpec)
+	i, err := s.Control.Interpreters.Create(r.Context(), caller, req.InterpreterSpec)
 	return answer(w, http.StatusCreated, i, err)
 }
 
@@ -75,7 +77,7 @@ func (s *server) forkInterpreter(w http.ResponseWriter, r *http.Request, caller 
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	i, err := s.Control.ForkInterpreter(r.Context(), caller, r.PathValue("id"), req.Name)
+	i, err := s.Control.Interpreters.Fork(r.Context(), caller, r.PathValue("id"), req.Name)
 	return answer(w, http.StatusCreated, i, err)
 }
 
@@ -88,7 +90,7 @@ func (s *server) evaluate(w http.ResponseWriter, r *http.Request, caller control
 	} else if req.Code == nil {
 		return warren.Invalidf("code", "code is missing")
 	}
-	return s.direct(w, r, caller, script.Order{Code: req.Code})
+	return s.submit(w, r, caller, script.Order{Code: req.Code})
 }
 
 func (s *server) resumeEvaluation(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
@@ -116,7 +118,7 @@ func (s *server) resumeEvaluation(w http.ResponseWriter, r *http.Request, caller
 		}
 		order.Results = append(order.Results, result)
 	}
-	return s.direct(w, r, caller, order)
+	return s.submit(w, r, caller, order)
 }
 
 var resultKinds = []warren.ErrorKind{warren.KindToolFailed, warren.KindBadArguments, warren.KindDenied, warren.KindOutcomeUnknown}
@@ -125,31 +127,33 @@ func (s *server) cancelEvaluation(w http.ResponseWriter, r *http.Request, caller
 	if err := reply.Decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return s.direct(w, r, caller, script.Order{Cancel: true})
+	return s.submit(w, r, caller, script.Order{Cancel: true})
 }
 
-func (s *server) direct(w http.ResponseWriter, r *http.Request, caller control.Caller, order script.Order) error {
-	return s.patiently(w, r, maxEvaluationWait, func(patience context.Context) (warren.Evaluation, error) {
-		return s.Control.Direct(r.Context(), patience, caller, r.PathValue("id"), order)
+func (s *server) submit(w http.ResponseWriter, r *http.Request, caller control.Caller, order script.Order) error {
+	return s.answerEvaluation(w, r, maxEvaluationWait, func(waiting context.Context) (warren.Evaluation, error) {
+		return s.Control.Interpreters.Submit(r.Context(), waiting, caller, r.PathValue("id"), order)
 	})
 }
 
 func (s *server) getEvaluation(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return s.patiently(w, r, 0, func(patience context.Context) (warren.Evaluation, error) {
-		return s.Control.Evaluation(r.Context(), patience, caller, r.PathValue("id"))
+	return s.answerEvaluation(w, r, 0, func(waiting context.Context) (warren.Evaluation, error) {
+		return s.Control.Interpreters.Evaluation(r.Context(), waiting, caller, r.PathValue("id"))
 	})
 }
 
-// patiently answers with an evaluation. Its context ends after wait_seconds, or when the node is about to.
-func (s *server) patiently(w http.ResponseWriter, r *http.Request, byDefault int64, get func(context.Context) (warren.Evaluation, error)) error {
+// answerEvaluation answers with an evaluation. Its context ends after wait_seconds, or when the node is about to.
+func (s *server) answerEvaluation(
+	w http.ResponseWriter, r *http.Request, byDefault int64, get func(context.Context) (warren.Evaluation, error),
+) error {
 	q, queryErr := reply.Query(r, "wait_seconds")
 	wait, err := number(q, "wait_seconds", 0, maxEvaluationWait, byDefault)
 	if err := cmp.Or(queryErr, err); err != nil {
 		return err
 	}
-	patience, cancel := context.WithTimeout(r.Context(), time.Duration(wait)*time.Second)
+	waiting, cancel := context.WithTimeout(r.Context(), time.Duration(wait)*time.Second)
 	defer cancel()
 	defer context.AfterFunc(s.Closing, cancel)()
-	e, err := get(patience)
+	e, err := get(waiting)
 	return answer(w, http.StatusOK, e, err)
 }

@@ -107,7 +107,7 @@ func TestA413ComesBackThroughARelay(t *testing.T) {
 	defer owner.Close()
 	s := &server{Config: Config{Relay: toOwner{owner}, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)}}
 	entry := httptest.NewServer(s.linger(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := s.relay(w, r, "owner"); err != nil {
+		if err := newRelay(s.Config, nil).ToNode(w, r, "owner"); err != nil {
 			reply.Error(w, err)
 		}
 	})))

@@ -59,7 +59,13 @@ func (l listing[T]) serve(w http.ResponseWriter, r *http.Request, user string, f
 		return reply.InQuery(refuse("tag_value_id"))
 	}
 	all, err := boolean(q, "all")
-	if err := cmp.Or(err, oneOf(q, "status", l.statuses...), oneOf(q, "created_by", "me")); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := oneOf(q, "status", l.statuses...); err != nil {
+		return err
+	}
+	if err := oneOf(q, "created_by", "me"); err != nil {
 		return err
 	}
 	items, err := fetch(all)
@@ -94,8 +100,10 @@ func (l listing[T]) page(items []T, q url.Values) (map[string]any, error) {
 	limit, limitErr := number(q, "limit", 1, maxPageSize, int64(cmp.Or(l.pageSize, math.MaxInt32)))
 	size, sizeErr := number(q, "page_size", 1, maxPageSize, limit)
 	offset, offsetErr := number(q, "offset", 0, math.MaxInt32, 0)
-	if err := cmp.Or(limitErr, sizeErr, offsetErr, oneOf(q, "sort_by", slices.Sorted(maps.Keys(columns))...),
-		oneOf(q, "sort_order", "asc", "desc"), oneOf(q, "sort_direction", "asc", "desc")); err != nil {
+	byErr := oneOf(q, "sort_by", slices.Sorted(maps.Keys(columns))...)
+	orderErr := oneOf(q, "sort_order", "asc", "desc")
+	directionErr := oneOf(q, "sort_direction", "asc", "desc")
+	if err := cmp.Or(limitErr, sizeErr, offsetErr, byErr, orderErr, directionErr); err != nil {
 		return nil, err
 	}
 	by, order := cmp.Or(q.Get("sort_by"), "created_at"), cmp.Or(q.Get("sort_order"), q.Get("sort_direction"), "desc")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/api/forward"
 	"github.com/warren-sandbox/warren/api/internal/inprocess"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/api/mcp"
@@ -29,7 +30,7 @@ func (s *server) serveMCP(w http.ResponseWriter, r *http.Request, _ control.Call
 		return reply.InQuery(warren.Invalidf("snapshot", "snapshot is empty; name one, or leave it out to allow any"))
 	}
 	// With the request's host and scheme, the URLs that tools return are ones that its client can reach.
-	base := context.WithValue(context.Background(), routeKey{}, route{secure: secure(r)})
+	base := forward.OnBehalfOf(context.Background(), r)
 	inner, hangUp := inprocess.Connect(context.WithValue(base, requestIDKey{}, requestID(r.Context())), s.handler, s.Log)
 	defer hangUp()
 	self, err := client.New(client.Config{Endpoint: "http://" + r.Host, APIKey: keyOf(r), HTTPClient: inner})

@@ -20,24 +20,34 @@ type metrics struct {
 }
 
 // newMetrics counts starts until ctx ends.
-func newMetrics(ctx context.Context, c *control.Control) *metrics {
+func newMetrics(ctx context.Context, services *control.Services) *metrics {
 	requests := prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "warren_http_request_duration_seconds", Help: "Time to answer a request.", Buckets: prometheus.ExponentialBuckets(0.005, 3, 10),
 	}, []string{"route", "code"})
 	starts := prometheus.NewHistogram(prometheus.HistogramOpts{
-		Name: "warren_sandbox_start_duration_seconds", Help: "Time until a sandbox is ready on this node, for creates, forks, starts and resumes.",
+		Name:    "warren_sandbox_start_duration_seconds",
+		Help:    "Time until a sandbox is ready on this node, for creates, forks, starts and resumes.",
 		Buckets: []float64{0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180},
 	})
-	failures := prometheus.NewCounter(prometheus.CounterOpts{Name: "warren_sandbox_start_failures_total", Help: "Starts that failed on this node."})
-	context.AfterFunc(ctx, c.WatchStarts(func(took time.Duration) { starts.Observe(took.Seconds()) }, failures.Inc))
+	failures := prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "warren_sandbox_start_failures_total",
+		Help: "Starts that failed on this node.",
+	})
+	context.AfterFunc(ctx, services.Monitor.WatchStarts(func(took time.Duration) { starts.Observe(took.Seconds()) }, failures.Inc))
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(requests, starts, failures, census{c}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(requests,
+		starts, failures, census{services.Monitor, services.Nodes}, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	return &metrics{handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), requests: requests}
 }
 
 // census takes its figures at each scrape.
-type census struct{ control *control.Control }
+type census struct {
+	monitor *control.Monitor
+	members *control.Nodes
+}
 
 // Describe names nothing, which a registry allows, so that each metric is declared once.
 func (census) Describe(chan<- *prometheus.Desc) {}
@@ -52,7 +62,7 @@ func (c census) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(desc, kind, float64(value), key)
 		}
 	}
-	v, flag := c.control.Vitals(), map[bool]int64{true: 1}
+	v, flag := c.monitor.Vitals(), map[bool]int64{true: 1}
 	gauge("warren_ready", "1 once this node has built its default template.", flag[v.Ready])
 	gauge("warren_quorum", "1 if this node has reached a quorum in the last 10 seconds, or stands alone.", flag[v.Quorum])
 	gauge("warren_promised_vcpus", "The processors of this node's machines.", v.Capacity.VCPUs)
@@ -67,12 +77,14 @@ func (c census) Collect(out chan<- prometheus.Metric) {
 	})
 	labelled(prometheus.GaugeValue, "warren_sandboxes", "This node's sandboxes, by status.", "status", c.sandboxes())
 	labelled(prometheus.GaugeValue, "warren_nodes", "The cluster's nodes as this one sees them, by status.", "status", c.nodes())
-	sent, received := c.control.Replicated()
-	labelled(prometheus.CounterValue, "warren_replication_bytes_total", "Bytes of copies that crossed the network.", "direction", map[string]int64{"sent": sent, "received": received})
+	sent, received := c.monitor.Replicated()
+	labelled(prometheus.CounterValue,
+		"warren_replication_bytes_total",
+		"Bytes of copies that crossed the network.", "direction", map[string]int64{"sent": sent, "received": received})
 }
 
 func (c census) sandboxes() map[string]int64 {
-	found, counts := c.control.Census(), map[string]int64{}
+	found, counts := c.monitor.Census(), map[string]int64{}
 	for _, status := range sandboxStatuses {
 		counts[status] = int64(found[warren.SandboxStatus(status)])
 	}
@@ -81,7 +93,7 @@ func (c census) sandboxes() map[string]int64 {
 
 func (c census) nodes() map[string]int64 {
 	counts := map[string]int64{string(warren.NodeReady): 0, string(warren.NodeUnreachable): 0, string(warren.NodeLost): 0}
-	for _, n := range c.control.Nodes(control.Caller{}) {
+	for _, n := range c.members.List(control.Caller{}) {
 		counts[string(n.Status)]++
 	}
 	return counts

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"net/http"
 	"strconv"
 
@@ -10,16 +9,16 @@ import (
 )
 
 func (s *server) listNodes(w http.ResponseWriter, _ *http.Request, caller control.Caller) error {
-	return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes(caller)}, nil)
+	return answer(w, http.StatusOK, map[string]any{"items": s.Control.Nodes.List(caller)}, nil)
 }
 
 func (s *server) getNode(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	n, err := s.Control.Node(caller, r.PathValue("name"))
+	n, err := s.Control.Nodes.Get(caller, r.PathValue("name"))
 	return answer(w, http.StatusOK, n, err)
 }
 
 func (s *server) storage(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	storage, err := s.Control.Storage(r.Context(), caller, r.URL.Query().Get("node"))
+	storage, err := s.Control.Storage.Report(r.Context(), caller, r.URL.Query().Get("node"))
 	return answer(w, http.StatusOK, storage, err)
 }
 
@@ -28,7 +27,7 @@ func (s *server) cordoning(cordoned, draining bool) operation {
 		if err := decode(w, r, &struct{}{}); err != nil {
 			return err
 		}
-		n, err := s.Control.Cordon(r.Context(), caller, r.PathValue("name"), cordoned, draining)
+		n, err := s.Control.Nodes.Cordon(r.Context(), caller, r.PathValue("name"), cordoned, draining)
 		return answer(w, http.StatusOK, n, err)
 	}
 }
@@ -39,10 +38,13 @@ func (s *server) removeNode(w http.ResponseWriter, r *http.Request, caller contr
 		return err
 	}
 	force, err := boolean(q, "force")
-	if err := cmp.Or(err, reply.Decode(w, r, &struct{}{})); err != nil {
+	if err != nil {
 		return err
 	}
-	return done(w, s.Control.RemoveNode(r.Context(), caller, r.PathValue("name"), force))
+	if err := reply.Decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	return done(w, s.Control.Nodes.Remove(r.Context(), caller, r.PathValue("name"), force))
 }
 
 func (s *server) createJoinToken(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
@@ -52,7 +54,7 @@ func (s *server) createJoinToken(w http.ResponseWriter, r *http.Request, caller 
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	token, err := s.Control.JoinToken(r.Context(), caller, req.ExpiresInSeconds)
+	token, err := s.Control.Nodes.JoinToken(r.Context(), caller, req.ExpiresInSeconds)
 	w.Header().Set("Cache-Control", "no-store")
 	return answer(w, http.StatusCreated, token, err)
 }
@@ -61,7 +63,7 @@ func (s *server) backUp(w http.ResponseWriter, r *http.Request, caller control.C
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	backup, err := s.Control.BackUp(r.Context(), caller)
+	backup, err := s.Control.Backups.Create(r.Context(), caller)
 	if err == nil {
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("Content-Length", strconv.Itoa(len(backup)))
@@ -73,7 +75,8 @@ func (s *server) backUp(w http.ResponseWriter, r *http.Request, caller control.C
 // Waiting answers for a node that can't serve yet, with why.
 func Waiting(why error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if identify(w, r); r.URL.Path == "/healthz" {
+		identify(w, r)
+		if r.URL.Path == "/healthz" {
 			reply.JSON(w, http.StatusOK, map[string]string{"status": "ok"})
 			return
 		}

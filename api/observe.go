@@ -17,13 +17,16 @@ func (s *server) observe(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began, rec := time.Now(), &recorder{ResponseWriter: w}
 		next.ServeHTTP(rec, r)
-		route, status, took := cmp.Or(strings.Replace(r.Pattern, prefix, oldPrefix, 1), "none"), cmp.Or(rec.status, http.StatusOK), time.Since(began)
+		took := time.Since(began)
+		route := cmp.Or(strings.Replace(r.Pattern, prefix, oldPrefix, 1), "none")
+		status := cmp.Or(rec.status, http.StatusOK)
 		s.metrics.requests.WithLabelValues(route, strconv.Itoa(status)).Observe(took.Seconds())
 		if rec.fault != nil {
 			s.Log.ErrorContext(r.Context(), "a request failed", "route", route, "error", rec.fault)
 		}
 		if route != servicePattern && s.Log.Enabled(r.Context(), slog.LevelDebug) {
-			s.Log.DebugContext(r.Context(), "request", "route", route, "status", status, "seconds", took.Seconds(), "user", rec.user, "sandbox", rec.sandbox)
+			s.Log.DebugContext(r.Context(),
+				"request", "route", route, "status", status, "seconds", took.Seconds(), "user", rec.user, "sandbox", rec.sandbox)
 		}
 	})
 }

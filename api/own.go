@@ -16,10 +16,10 @@ func (s *server) ownRoutes() map[string]operation {
 	return map[string]operation{
 		"POST /v1/keys": s.createKey,
 		"GET /v1/keys": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-			return keyListing.serve(w, r, caller.User, func(bool) ([]warren.Key, error) { return s.Control.Keys(caller), nil })
+			return keyListing.serve(w, r, caller.User, func(bool) ([]warren.Key, error) { return s.Control.Keys.List(caller), nil })
 		},
 		"DELETE /v1/keys/{id}": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-			return done(w, s.Control.RevokeKey(r.Context(), caller, r.PathValue("id")))
+			return done(w, s.Control.Keys.Revoke(r.Context(), caller, r.PathValue("id")))
 		},
 		"POST /v1/blueprints":             s.applyBlueprint,
 		"GET /v1/blueprints":              s.listBlueprints,
@@ -69,7 +69,7 @@ func (s *server) createKey(w http.ResponseWriter, r *http.Request, caller contro
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	key, err := s.Control.CreateKey(r.Context(), caller, req.User, req.Role, req.NoApprove)
+	key, err := s.Control.Keys.Create(r.Context(), caller, req.User, req.Role, req.NoApprove)
 	w.Header().Set("Cache-Control", "no-store")
 	return answer(w, http.StatusCreated, key, err)
 }

@@ -28,7 +28,8 @@ func (p *proxyConfig) UnmarshalJSON(data []byte) error {
 	var fields map[string]any
 	if json.Unmarshal(data, &fields) != nil || fields == nil {
 		var asked unsupported
-		if _ = asked.UnmarshalJSON(data); asked {
+		_ = asked.UnmarshalJSON(data)
+		if asked {
 			return warren.Invalidf("proxy_config", "proxy_config needs an object")
 		}
 		return nil
@@ -59,7 +60,8 @@ func refuseForeign(path string, item any) error {
 	for name, value := range fields {
 		var asked unsupported
 		text, _ := json.Marshal(value)
-		switch _ = asked.UnmarshalJSON(text); {
+		_ = asked.UnmarshalJSON(text)
+		switch {
 		case name == "aws" || name == "gcp":
 			if err := refuseForeign(path+"."+name, value); err != nil {
 				return err

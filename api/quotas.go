@@ -10,11 +10,11 @@ import (
 var quotaListing = listing[warren.Quota]{facts: func(q warren.Quota) facts { return facts{id: q.User, name: q.User} }}
 
 func (s *server) listQuotas(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return quotaListing.serve(w, r, caller.User, func(bool) ([]warren.Quota, error) { return s.Control.Quotas(caller), nil })
+	return quotaListing.serve(w, r, caller.User, func(bool) ([]warren.Quota, error) { return s.Control.Quotas.List(caller), nil })
 }
 
 func (s *server) getQuota(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	quota, err := s.Control.Quota(caller, r.PathValue("user"))
+	quota, err := s.Control.Quotas.Get(caller, r.PathValue("user"))
 	return answer(w, http.StatusOK, quota, err)
 }
 
@@ -23,7 +23,7 @@ func (s *server) setQuota(w http.ResponseWriter, r *http.Request, caller control
 	if err := decode(w, r, &limits); err != nil {
 		return err
 	}
-	quota, err := s.Control.SetQuota(r.Context(), caller, r.PathValue("user"), limits)
+	quota, err := s.Control.Quotas.Set(r.Context(), caller, r.PathValue("user"), limits)
 	return answer(w, http.StatusOK, quota, err)
 }
 
@@ -31,5 +31,5 @@ func (s *server) deleteQuota(w http.ResponseWriter, r *http.Request, caller cont
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.DeleteQuota(r.Context(), caller, r.PathValue("user")))
+	return done(w, s.Control.Quotas.Delete(r.Context(), caller, r.PathValue("user")))
 }

@@ -15,7 +15,7 @@ import (
 func TestAUserPastTheRequestRateIsRefusedAloneAndForNow(t *testing.T) {
 	admin := newAdmin(t, "")
 	busy, sameUser, other := admin.member("busy"), admin.member("busy"), admin.member("other")
-	limited := New(Config{Control: admin.ops, RequestRate: 1, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)})
+	limited := New(Config{Control: admin.ops, Cluster: admin.cluster, RequestRate: 1, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)})
 	other.handler = limited
 	create := func(c caller) *httptest.ResponseRecorder {
 		req, rec := httptest.NewRequest(http.MethodPost, prefix+"/boxes", strings.NewReader(`{}`)), httptest.NewRecorder()
@@ -40,7 +40,7 @@ func TestTheGoClientWaitsOutTheRateAndNotAQuota(t *testing.T) {
 	admin := newAdmin(t, "")
 	ci := admin.member("ci")
 	admin.expect(200, "PUT /v1/quotas/ci", `{"sandboxes":2}`)
-	server := httptest.NewServer(New(Config{Control: admin.ops, RequestRate: 1, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)}))
+	server := httptest.NewServer(New(Config{Control: admin.ops, Cluster: admin.cluster, RequestRate: 1, Closing: t.Context(), Log: slog.New(slog.DiscardHandler)}))
 	defer server.Close()
 	c, err := client.New(client.Config{Endpoint: server.URL, APIKey: ci.key})
 	testenv.Must(t, err)

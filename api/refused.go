@@ -88,7 +88,7 @@ func (s *server) refusedDataRoutes() map[string]operation {
 func (s *server) refusing(what, alternative string) operation {
 	return func(_ http.ResponseWriter, r *http.Request, caller control.Caller) error {
 		if box := r.PathValue("box"); box != "" {
-			if _, err := s.Control.Sandbox(caller, box); err != nil {
+			if _, err := s.Control.Sandboxes.Get(caller, box); err != nil {
 				return err
 			}
 		}

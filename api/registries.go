@@ -40,16 +40,16 @@ func (s *server) createRegistry(w http.ResponseWriter, r *http.Request, caller c
 	if err != nil {
 		return err
 	}
-	registry, err := s.Control.CreateRegistry(r.Context(), caller, settings)
+	registry, err := s.Control.Registries.Create(r.Context(), caller, settings)
 	return answer(w, http.StatusCreated, registry, err)
 }
 
 func (s *server) listRegistries(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return registryListing.serve(w, r, caller.User, func(bool) ([]warren.Registry, error) { return s.Control.Registries(caller), nil })
+	return registryListing.serve(w, r, caller.User, func(bool) ([]warren.Registry, error) { return s.Control.Registries.List(caller), nil })
 }
 
 func (s *server) getRegistry(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	registry, err := s.Control.Registry(caller, r.PathValue("name"))
+	registry, err := s.Control.Registries.Get(caller, r.PathValue("name"))
 	return answer(w, http.StatusOK, registry, err)
 }
 
@@ -58,10 +58,10 @@ func (s *server) updateRegistry(w http.ResponseWriter, r *http.Request, caller c
 	if err != nil {
 		return err
 	}
-	registry, err := s.Control.UpdateRegistry(r.Context(), caller, r.PathValue("name"), settings)
+	registry, err := s.Control.Registries.Update(r.Context(), caller, r.PathValue("name"), settings)
 	return answer(w, http.StatusOK, registry, err)
 }
 
 func (s *server) deleteRegistry(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return done(w, s.Control.DeleteRegistry(r.Context(), caller, r.PathValue("name")))
+	return done(w, s.Control.Registries.Delete(r.Context(), caller, r.PathValue("name")))
 }

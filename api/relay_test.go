@@ -12,6 +12,9 @@ import (
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
+// relayHeader is what nodes of every release send each other.
+const relayHeader = "X-Warren-Relay"
+
 // toOwner carries relayed requests to a server on loopback.
 type toOwner struct{ *httptest.Server }
 
@@ -31,7 +34,7 @@ func TestARelayThatIsCutOffInvitesARetryOnlyOfARead(t *testing.T) {
 		s := &server{Config: Config{Relay: toOwner{owner}, Log: slog.New(slog.DiscardHandler)}}
 		r := httptest.NewRequestWithContext(ctx, method, "https://api.example.com/execute?a=b;c", nil)
 		r.Header.Set(relayHeader, "false -9")
-		testenv.Equal(t, method, reply.Describe(s.relay(httptest.NewRecorder(), r, "owner")).Status, status)
+		testenv.Equal(t, method, reply.Describe(newRelay(s.Config, nil).ToNode(httptest.NewRecorder(), r, "owner")).Status, status)
 		owner.Close()
 	}
 }

@@ -38,8 +38,8 @@ func (o oneServer) DialService(context.Context, ingress.Site) (net.Conn, error) 
 func (c caller) listen(guest http.HandlerFunc) *httptest.Server {
 	backend := httptest.NewServer(guest)
 	c.t.Cleanup(backend.Close)
-	services := oneServer{c.ops, backend.Listener.Addr().String()}
-	handler := New(Config{Control: c.ops, Services: services, Closing: c.t.Context(), Log: slog.New(slog.DiscardHandler)})
+	services := oneServer{c.ops.Ingress, backend.Listener.Addr().String()}
+	handler := New(Config{Control: c.ops, Cluster: c.cluster, Ingress: services, Closing: c.t.Context(), Log: slog.New(slog.DiscardHandler)})
 	server := httptest.NewUnstartedServer(handler)
 	server.Config.ConnContext = ConnContext
 	server.Start()

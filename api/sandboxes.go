@@ -24,7 +24,8 @@ const (
 var dockerfileBuilder = regexp.MustCompile(`^snapshot-builder-[0-9a-f]{8,}$`)
 
 var sandboxStatuses = []string{
-	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped), string(warren.SandboxFailed), string(warren.SandboxDeleting),
+	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped), string(warren.SandboxFailed),
+	string(warren.SandboxDeleting),
 	string(warren.SandboxUnreachable),
 }
 
@@ -73,7 +74,7 @@ type sandboxOperation func(http.ResponseWriter, *http.Request, control.Caller, w
 // gets a 404 whatever the request holds.
 func (s *server) onSandbox(op sandboxOperation) operation {
 	return func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-		sb, err := s.Control.Sandbox(caller, r.PathValue("box"))
+		sb, err := s.Control.Sandboxes.Get(caller, r.PathValue("box"))
 		if err != nil {
 			return err
 		}
@@ -84,7 +85,7 @@ func (s *server) onSandbox(op sandboxOperation) operation {
 
 // located fills in the URL that clients keep, which holds the id so as to outlast a rename.
 func (s *server) located(r *http.Request, sb warren.Sandbox) warren.Sandbox {
-	sb.DataplaneURL, sb.RuleOfTwo = s.base(r)+prefix+"/"+sb.ID, s.Control.RuleOfTwo(sb.ID)
+	sb.DataplaneURL, sb.RuleOfTwo = s.base(r)+prefix+"/"+sb.ID, s.Control.Sandboxes.RuleOfTwo(sb.ID)
 	return sb
 }
 
@@ -120,7 +121,8 @@ func (req createRequest) check() error {
 	}
 	switch {
 	case req.Name != nil && dockerfileBuilder.MatchString(*req.Name):
-		return &warren.Error{Class: warren.ErrUnsupported, Field: "name", Err: errors.New("Dockerfile builds are not supported: " + useRegistry)} //nolint:staticcheck // Dockerfile is a name.
+		why := errors.New("Dockerfile builds are not supported: " + useRegistry) //nolint:staticcheck // Dockerfile is a name.
+		return &warren.Error{Class: warren.ErrUnsupported, Field: "name", Err: why}
 	case named > 1:
 		return warren.Invalidf("snapshot_id", "give only one of snapshot_id, snapshot_name and snapshot")
 	case req.SnapshotID != "" && !control.IsID(req.SnapshotID):
@@ -144,10 +146,16 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 	}
 	req.RunConfig = warren.RunConfig{EnvVars: req.EnvVars}.With(req.RunConfig)
 	req.ProxyConfig = req.Proxy.config
-	sb, err := s.Control.CreateSandbox(r.Context(), caller, control.NewSandbox{
-		Settings: req.Settings, Snapshot: req.SnapshotID + req.SnapshotName + req.Snapshot, Architecture: req.Architecture, Node: req.Node, Labels: req.Labels,
-		Ephemeral: isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
-		NoWait: isFalse(req.WaitForReady), Timeout: time.Duration(req.Timeout * float64(time.Second)), IdempotencyKey: r.Header.Get("Idempotency-Key"),
+	sb, err := s.Control.Creator.Create(r.Context(), caller, control.NewSandbox{
+		Settings:     req.Settings,
+		Snapshot:     req.SnapshotID + req.SnapshotName + req.Snapshot,
+		Architecture: req.Architecture,
+		Node:         req.Node,
+		Labels:       req.Labels,
+		Ephemeral:    isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
+		NoWait:         isFalse(req.WaitForReady),
+		Timeout:        time.Duration(req.Timeout * float64(time.Second)),
+		IdempotencyKey: r.Header.Get("Idempotency-Key"),
 	})
 	noteSandbox(w, sb.ID)
 	return answer(w, http.StatusCreated, s.located(r, sb), err)
@@ -159,9 +167,9 @@ func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller co
 		if err != nil {
 			return nil, err
 		}
-		list, err := s.Control.Sandboxes(caller, allUsers)
+		list, err := s.Control.Sandboxes.List(caller, allUsers)
 		if shared {
-			list = s.Control.SharedSandboxes(caller)
+			list = s.Control.Sharing.List(caller)
 		}
 		for _, sb := range list {
 			shown = append(shown, s.located(r, sb))
@@ -172,7 +180,7 @@ func (s *server) listSandboxes(w http.ResponseWriter, r *http.Request, caller co
 
 func (s *server) getSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	err := s.waitingForCopies(r, func(ctx context.Context) (err error) {
-		sb, err = s.Control.AwaitSandboxCopies(ctx, caller, sb.ID)
+		sb, err = s.Control.Sandboxes.AwaitReplicas(ctx, caller, sb.ID)
 		return err
 	})
 	return answer(w, http.StatusOK, s.located(r, sb), err)
@@ -207,9 +215,9 @@ func (s *server) updateSandbox(w http.ResponseWriter, r *http.Request, caller co
 		return err
 	}
 	req.ProxyConfig = req.Proxy.config
-	sb, err := s.Control.UpdateSandbox(r.Context(), caller, sb.ID, req.Settings)
+	sb, err := s.Control.Sandboxes.Update(r.Context(), caller, sb.ID, req.Settings)
 	if err == nil && req.Start {
-		sb, err = s.Control.StartSandbox(r.Context(), caller, sb.ID, false)
+		sb, err = s.Control.Lifecycle.Start(r.Context(), caller, sb.ID, false)
 	}
 	return answer(w, http.StatusOK, s.located(r, sb), err)
 }
@@ -221,7 +229,7 @@ func (s *server) startSandbox(w http.ResponseWriter, r *http.Request, caller con
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	sb, err := s.Control.StartSandbox(r.Context(), caller, sb.ID, isFalse(req.RestoreMemory))
+	sb, err := s.Control.Lifecycle.Start(r.Context(), caller, sb.ID, isFalse(req.RestoreMemory))
 	return answer(w, http.StatusAccepted, s.located(r, sb), err)
 }
 
@@ -233,16 +241,16 @@ func (s *server) stopSandbox(w http.ResponseWriter, r *http.Request, caller cont
 		return err
 	}
 	if req.PreserveMemory != nil && *req.PreserveMemory {
-		return done(w, s.Control.PauseSandbox(r.Context(), caller, sb.ID))
+		return done(w, s.Control.Lifecycle.Pause(r.Context(), caller, sb.ID))
 	}
-	return done(w, s.Control.StopSandbox(r.Context(), caller, sb.ID, req.PreserveMemory != nil))
+	return done(w, s.Control.Lifecycle.Stop(r.Context(), caller, sb.ID, req.PreserveMemory != nil))
 }
 
 func (s *server) deleteSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.DeleteSandbox(r.Context(), caller, sb.ID))
+	return done(w, s.Control.Lifecycle.Delete(r.Context(), caller, sb.ID))
 }
 
 func (s *server) deleteSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
@@ -256,7 +264,7 @@ func (s *server) deleteSandboxes(w http.ResponseWriter, r *http.Request, caller 
 		return warren.Invalidf("names", "names may list up to %d sandboxes", maxBatchDelete)
 	}
 	deleted, skipped := []string{}, []map[string]string{}
-	for i, err := range s.Control.DeleteSandboxes(r.Context(), caller, req.Names) {
+	for i, err := range s.Control.Lifecycle.DeleteMany(r.Context(), caller, req.Names) {
 		if err == nil {
 			deleted = append(deleted, req.Names[i])
 		} else {
@@ -275,7 +283,7 @@ func (s *server) console(w http.ResponseWriter, r *http.Request, caller control.
 	if err != nil {
 		return err
 	}
-	data, next, err := s.Control.Console(caller, sb.ID, offset)
+	data, next, err := s.Control.Guests.Console(caller, sb.ID, offset)
 	if err != nil {
 		return err
 	}

@@ -13,11 +13,11 @@ var secretListing = listing[warren.Secret]{
 }
 
 func (s *server) listSecrets(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return secretListing.serve(w, r, caller.User, func(bool) ([]warren.Secret, error) { return s.Control.Secrets(caller), nil })
+	return secretListing.serve(w, r, caller.User, func(bool) ([]warren.Secret, error) { return s.Control.Secrets.List(caller), nil })
 }
 
 func (s *server) getSecret(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	secret, err := s.Control.Secret(caller, r.PathValue("name"))
+	secret, err := s.Control.Secrets.Get(caller, r.PathValue("name"))
 	return answer(w, http.StatusOK, secret, err)
 }
 
@@ -29,7 +29,7 @@ func (s *server) putSecret(w http.ResponseWriter, r *http.Request, caller contro
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	secret, err := s.Control.PutSecret(r.Context(), caller, r.PathValue("name"), req.Value, req.Hosts)
+	secret, err := s.Control.Secrets.Put(r.Context(), caller, r.PathValue("name"), req.Value, req.Hosts)
 	return answer(w, http.StatusOK, secret, err)
 }
 
@@ -37,11 +37,11 @@ func (s *server) deleteSecret(w http.ResponseWriter, r *http.Request, caller con
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.DeleteSecret(r.Context(), caller, r.PathValue("name")))
+	return done(w, s.Control.Secrets.Delete(r.Context(), caller, r.PathValue("name")))
 }
 
 func (s *server) publicKeys(w http.ResponseWriter, _ *http.Request) {
-	keys, err := s.Control.PublicKeys()
+	keys, err := s.Control.Secrets.PublicKeys()
 	if answer(w, http.StatusOK, map[string]any{"keys": keys}, err) != nil {
 		reply.Error(w, err)
 	}

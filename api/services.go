@@ -25,13 +25,23 @@ var serviceListing = listing[warren.Service]{
 
 func (s *server) newIngress() *ingress.Proxy {
 	public, _ := url.Parse(s.PublicURL)
-	return ingress.New(ingress.Config{Gate: cmp.Or[ingress.Gate](s.Services, s.Control), APIHost: public.Host, Domain: s.ServiceDomain, Base: s.base, Reach: s.visit, Closing: s.Closing, Refuse: func(w http.ResponseWriter, err error) {
-		if _, ok := errors.AsType[ingress.Unreachable](err); ok {
-			reply.Typed(w, http.StatusBadGateway, "ConnectionError", err.Error())
-		} else {
-			reply.Error(w, err)
-		}
-	}})
+	return ingress.New(ingress.Config{
+		Gate:    cmp.Or[ingress.Gate](s.Ingress, s.Control.Ingress),
+		APIHost: public.Host,
+		Domain:  s.ServiceDomain,
+		Base:    s.base,
+		Reach:   s.visit,
+		Closing: s.Closing,
+		Refuse:  refuseServiceRequest,
+	})
+}
+
+func refuseServiceRequest(w http.ResponseWriter, err error) {
+	if _, ok := errors.AsType[ingress.Unreachable](err); ok {
+		reply.Typed(w, http.StatusBadGateway, "ConnectionError", err.Error())
+		return
+	}
+	reply.Error(w, err)
 }
 
 func (s *server) createServiceURL(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
@@ -43,7 +53,7 @@ func (s *server) createServiceURL(w http.ResponseWriter, r *http.Request, caller
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err
 	}
-	token, expires, err := s.Control.ServiceToken(r.Context(), caller, sb.ID, req.NewServiceToken)
+	token, expires, err := s.Control.URLs.ServiceToken(r.Context(), caller, sb.ID, req.NewServiceToken)
 	if err != nil {
 		return err
 	}
@@ -54,7 +64,7 @@ func (s *server) createServiceURL(w http.ResponseWriter, r *http.Request, caller
 }
 
 func (s *server) listServices(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
-	return serviceListing.serve(w, r, caller.User, func(bool) ([]warren.Service, error) { return s.Control.Services(caller, sb.ID) })
+	return serviceListing.serve(w, r, caller.User, func(bool) ([]warren.Service, error) { return s.Control.URLs.ListServices(caller, sb.ID) })
 }
 
 func (s *server) revokeURLs(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
@@ -69,7 +79,7 @@ func (s *server) revokeURLs(w http.ResponseWriter, r *http.Request, caller contr
 	if err != nil {
 		return err
 	}
-	return done(w, s.Control.RevokeURLs(r.Context(), caller, sb.ID, int(port)))
+	return done(w, s.Control.URLs.Revoke(r.Context(), caller, sb.ID, int(port)))
 }
 
 func (s *server) createDownloadURL(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
@@ -85,23 +95,32 @@ func (s *server) createDownloadURL(w http.ResponseWriter, r *http.Request, calle
 	if isFalse(req.CSPSandbox) {
 		return refuse("csp_sandbox")
 	}
-	token, expires, err := s.Control.DownloadToken(r.Context(), caller, sb.ID, req.NewDownload)
+	token, expires, err := s.Control.URLs.DownloadToken(r.Context(), caller, sb.ID, req.NewDownload)
 	w.Header().Set("Cache-Control", "no-store")
-	return answer(w, http.StatusOK, warren.DownloadURL{URL: s.base(r) + downloadPath + "?token=" + token, Token: token, ExpiresAt: expires}, err)
+	return answer(w, http.StatusOK, warren.DownloadURL{
+		URL:       s.base(r) + downloadPath + "?token=" + token,
+		Token:     token,
+		ExpiresAt: expires,
+	}, err)
 }
 
 // linkedDownloads serves download links, whose token is their only credential.
 func (s *server) linkedDownloads() http.Handler {
-	links := dataplane.Links(func(r *http.Request) (dataplane.Target, error) {
-		d, err := s.Control.UseDownload(r.Context(), r.URL.Query().Get("token"))
-		return dataplane.Target{Guest: d.Guest, Run: d.Run, Release: d.Release, File: dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline}}, err
+	downloads := dataplane.Downloads(func(r *http.Request) (dataplane.Target, error) {
+		d, err := s.Control.Downloads.Open(r.Context(), r.URL.Query().Get("token"))
+		return dataplane.Target{
+			Guest:   d.Guest,
+			Run:     d.Run,
+			Release: d.Release,
+			File:    dataplane.File{Path: d.Path, ContentType: d.ContentType, Inline: d.Inline},
+		}, err
 	}, s.Closing, s.Log)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, check, err := s.Control.DownloadSandbox(r.URL.Query().Get("token"))
+		id, check, err := s.Control.Downloads.Check(r.URL.Query().Get("token"))
 		if err != nil {
 			reply.Error(w, err)
 			return
 		}
-		s.visit(w, r, id, check, links.ServeHTTP)
+		s.visit(w, r, id, check, downloads.ServeHTTP)
 	})
 }

@@ -11,12 +11,12 @@ func (s *server) shareSandbox(w http.ResponseWriter, r *http.Request, caller con
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.ShareSandbox(r.Context(), caller, sb.ID, r.PathValue("user")))
+	return done(w, s.Control.Sharing.Share(r.Context(), caller, sb.ID, r.PathValue("user")))
 }
 
 func (s *server) unshareSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.UnshareSandbox(r.Context(), caller, sb.ID, r.PathValue("user")))
+	return done(w, s.Control.Sharing.Unshare(r.Context(), caller, sb.ID, r.PathValue("user")))
 }

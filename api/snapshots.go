@@ -47,7 +47,7 @@ func (s *server) createSnapshot(w http.ResponseWriter, r *http.Request, caller c
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err
 	}
-	snapshot, err := s.Control.CreateSnapshot(r.Context(), caller, req.NewSnapshot)
+	snapshot, err := s.Control.Snapshots.Create(r.Context(), caller, req.NewSnapshot)
 	return answer(w, http.StatusCreated, snapshot, err)
 }
 
@@ -66,7 +66,7 @@ func (s *server) importSnapshot(w http.ResponseWriter, r *http.Request, caller c
 	if size > 0 {
 		n.FSCapacityBytes = &size
 	}
-	snapshot, err := s.Control.ImportSnapshot(r.Context(), caller, n, upload{r, http.NewResponseController(w)})
+	snapshot, err := s.Control.Snapshots.Import(r.Context(), caller, n, upload{r, http.NewResponseController(w)})
 	return answer(w, http.StatusCreated, snapshot, err)
 }
 
@@ -83,14 +83,16 @@ func (u upload) Read(p []byte) (int, error) {
 }
 
 func (s *server) listSnapshots(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	return snapshotListing.serve(w, r, caller.User, func(allUsers bool) ([]warren.Snapshot, error) { return s.Control.Snapshots(caller, allUsers) })
+	return snapshotListing.serve(w, r, caller.User, func(allUsers bool) ([]warren.Snapshot, error) {
+		return s.Control.Snapshots.List(caller, allUsers)
+	})
 }
 
 func (s *server) getSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	snapshot, err := s.Control.Snapshot(caller, r.PathValue("ref"))
+	snapshot, err := s.Control.Snapshots.Get(caller, r.PathValue("ref"))
 	if err == nil {
 		err = s.waitingForCopies(r, func(ctx context.Context) (err error) {
-			snapshot, err = s.Control.AwaitSnapshotCopies(ctx, caller, snapshot.ID)
+			snapshot, err = s.Control.Snapshots.AwaitReplicas(ctx, caller, snapshot.ID)
 			return err
 		})
 	}
@@ -105,12 +107,12 @@ func (s *server) updateSnapshot(w http.ResponseWriter, r *http.Request, caller c
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	snapshot, err := s.Control.Snapshot(caller, r.PathValue("ref"))
+	snapshot, err := s.Control.Snapshots.Get(caller, r.PathValue("ref"))
 	if err == nil && req.Evictable != nil {
-		snapshot, err = s.Control.SetEvictable(r.Context(), caller, snapshot.ID, *req.Evictable)
+		snapshot, err = s.Control.Snapshots.SetEvictable(r.Context(), caller, snapshot.ID, *req.Evictable)
 	}
 	if err == nil && req.Shared != nil {
-		snapshot, err = s.Control.ShareSnapshot(r.Context(), caller, snapshot.ID, *req.Shared)
+		snapshot, err = s.Control.Snapshots.Share(r.Context(), caller, snapshot.ID, *req.Shared)
 	}
 	return answer(w, http.StatusOK, snapshot, err)
 }
@@ -123,18 +125,18 @@ func (s *server) prefetch(w http.ResponseWriter, r *http.Request, caller control
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	return done(w, s.Control.Prefetch(r.Context(), caller, req.Snapshot, req.Node))
+	return done(w, s.Control.Storage.Prefetch(r.Context(), caller, req.Snapshot, req.Node))
 }
 
 func (s *server) deleteSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	if err := decode(w, r, &struct{}{}); err != nil {
 		return err
 	}
-	return done(w, s.Control.DeleteSnapshot(r.Context(), caller, r.PathValue("ref")))
+	return done(w, s.Control.Snapshots.Delete(r.Context(), caller, r.PathValue("ref")))
 }
 
 func (s *server) snapshotTags(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
-	family, err := s.Control.SnapshotsNamed(caller, r.PathValue("name"))
+	family, err := s.Control.Snapshots.Named(caller, r.PathValue("name"))
 	tags := []map[string]string{}
 	for _, snapshot := range family {
 		for _, tag := range snapshot.Tags {

@@ -16,6 +16,6 @@ func (s *server) usage(w http.ResponseWriter, r *http.Request, caller control.Ca
 	if err != nil {
 		return err
 	}
-	report, err := s.Control.Usage(r.Context(), caller, all)
+	report, err := s.Control.Usage.Report(r.Context(), caller, all)
 	return answer(w, http.StatusOK, report, err)
 }

@@ -87,7 +87,7 @@ func TestEveryMetricThatTheAlertsAndTheManualNameIsExported(t *testing.T) {
 func TestARequestsIDIsInItsReplyAndItsLogAndNoSecretIs(t *testing.T) {
 	c := newAdmin(t, "")
 	var log strings.Builder
-	c.handler = New(Config{Control: c.ops, Closing: t.Context(), Log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	c.handler = New(Config{Control: c.ops, Cluster: c.cluster, Closing: t.Context(), Log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
 	id := c.expect(201, "POST boxes", `{"name":"a"}`)["id"].(string)
 	testenv.Equal(t, "the client's", c.get(prefix+"/boxes/a", requestIDHeader, "trace-1").Header().Get(requestIDHeader), "trace-1")
 	testenv.Contains(t, log.String(), `route="POST /v2/sandboxes/boxes" status=201`, "user=admin sandbox="+id+" request_id=trace-1\n")
@@ -137,7 +137,7 @@ func TestARelayedRequestKeepsItsID(t *testing.T) {
 	s := &server{Config: Config{Relay: toOwner{owner}, Log: slog.New(slog.DiscardHandler)}}
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		identify(w, r)
-		testenv.Equal(t, "the relay's error", s.relay(w, r, "owner"), nil)
+		testenv.Equal(t, "the relay's error", newRelay(s.Config, nil).ToNode(w, r, "owner"), nil)
 	}))
 	defer front.Close()
 	for _, expect := range []string{"", "100-continue"} {

@@ -111,13 +111,13 @@ func (o proxyOrder) serve(ctx context.Context) error {
 			Lookup:         func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{o.Backend.Addr()}, nil },
 		}},
 		Control: control.Config{Node: noMachines{}, Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}},
-		API:     api.Config{Services: services},
+		API:     api.Config{Ingress: services},
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var prepareErr error
 	cfg.OnStarted = func(parts server.Parts) {
-		services.Gate = parts.Control
+		services.Gate = parts.Control.Ingress
 		prepareErr = o.prepare(ctx, parts)
 		if prepareErr != nil {
 			stop()
@@ -133,12 +133,12 @@ func (o proxyOrder) prepare(ctx context.Context, parts server.Parts) error {
 	if err != nil {
 		return err
 	}
-	key, err := parts.Control.CreateKey(ctx, control.Caller{Role: warren.RoleAdmin}, sb.CreatedBy, warren.RoleMember, false)
+	key, err := parts.Control.Keys.Create(ctx, control.Caller{Role: warren.RoleAdmin}, sb.CreatedBy, warren.RoleMember, false)
 	if err != nil {
 		return err
 	}
 	owner := control.Caller{User: key.User, KeyID: key.ID}
-	token, _, err := parts.Control.ServiceToken(ctx, owner, sb.ID, control.NewServiceToken{Port: 80})
+	token, _, err := parts.Control.URLs.ServiceToken(ctx, owner, sb.ID, control.NewServiceToken{Port: 80})
 	if err != nil {
 		return err
 	}

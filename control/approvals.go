@@ -6,15 +6,24 @@ import (
 	"strings"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/approval"
 )
 
-// Approvals lists those of the caller's sandboxes and interpreters, or everyone's, less any that nobody answered in time.
-func (c *Control) Approvals(caller Caller, allUsers bool) (list []warren.Approval, err error) {
+// Approvals shows the requests that wait for a person, and takes the decisions.
+type Approvals struct {
+	catalog *catalog.Catalog
+	queue   *approval.Queue
+
+	auditor *auditor
+}
+
+// List lists those of the caller's sandboxes and interpreters, or everyone's, less any that nobody answered in time.
+func (as *Approvals) List(caller Caller, allUsers bool) (list []warren.Approval, err error) {
 	if err := checkAllUsers(caller, allUsers); err != nil {
 		return nil, err
 	}
-	for _, a := range c.catalog.Approvals() {
+	for _, a := range as.catalog.Approvals() {
 		if (allUsers || a.User == caller.User) && (a.Status != warren.ApprovalPending || !approval.Expired(a.Approval)) {
 			list = append(list, a.Approval)
 		}
@@ -22,40 +31,48 @@ func (c *Control) Approvals(caller Caller, allUsers bool) (list []warren.Approva
 	return list, nil
 }
 
-// Approval finds one, for its sandbox's creator or an admin.
-func (c *Control) Approval(caller Caller, id string) (warren.Approval, error) {
-	a, err := c.catalog.Approval(strings.ToLower(id))
+// Get finds one, for its sandbox's creator or an admin.
+func (as *Approvals) Get(caller Caller, id string) (warren.Approval, error) {
+	a, err := as.catalog.Approval(strings.ToLower(id))
 	if err != nil || a.User != caller.User && !caller.admin() {
 		return warren.Approval{}, warren.Errorf(warren.ErrNotFound, "you have no approval %.80q; `warren approvals` lists them", id)
 	}
 	return a.Approval, nil
 }
 
-func (c *Control) decidableApproval(caller Caller, id string) (warren.Approval, error) {
-	a, err := c.Approval(caller, id)
+func (as *Approvals) decidableApproval(caller Caller, id string) (warren.Approval, error) {
+	a, err := as.Get(caller, id)
 	if err == nil && caller.NoApprove {
-		return warren.Approval{}, warren.Errorf(warren.ErrForbidden, "this key was made without the right to approve; a person must decide with another")
+		return warren.Approval{}, warren.Errorf(warren.ErrForbidden,
+			"this key was made without the right to approve; a person must decide with another")
 	}
 	return a, err
 }
 
 // Decide approves or denies a request. With ifPending, it returns one that has been decided as it is.
-func (c *Control) Decide(ctx context.Context, caller Caller, id string, status warren.ApprovalStatus, scope warren.ApprovalScope, ifPending bool) (warren.Approval, error) {
-	a, err := c.decidableApproval(caller, id)
+func (as *Approvals) Decide(
+	ctx context.Context, caller Caller, id string, status warren.ApprovalStatus, scope warren.ApprovalScope, ifPending bool,
+) (warren.Approval, error) {
+	a, err := as.decidableApproval(caller, id)
 	if err != nil {
 		return a, err
 	}
-	return c.gate.Queue.Decide(ctx, a.ID, approval.Decision{Status: status, Scope: cmp.Or(scope, warren.Once), By: caller.User, IfPending: ifPending})
+	return as.queue.Decide(ctx, a.ID, approval.Decision{
+		Status:    status,
+		Scope:     cmp.Or(scope, warren.Once),
+		By:        caller.User,
+		IfPending: ifPending,
+	})
 }
 
-// DeleteApproval takes back a decision, so that the sandbox has to ask again.
-func (c *Control) DeleteApproval(ctx context.Context, caller Caller, id string) error {
-	a, err := c.decidableApproval(caller, id)
+// Delete takes back a decision, so that the sandbox has to ask again.
+func (as *Approvals) Delete(ctx context.Context, caller Caller, id string) error {
+	a, err := as.decidableApproval(caller, id)
 	if err == nil {
-		err = c.catalog.DeleteApprovals(ctx, a.ID)
+		err = as.catalog.DeleteApprovals(ctx, a.ID)
 	}
 	if err == nil {
-		c.record(caller, warren.Event{
+		as.auditor.record(caller, warren.Event{
 			Type: "approval.deleted", User: a.User, SandboxID: a.SandboxID, SandboxName: a.SandboxName, ApprovalID: a.ID, Host: a.Host, Port: a.Port,
 			InterpreterID: a.InterpreterID, InterpreterName: a.InterpreterName, Tool: a.Tool,
 		})

@@ -20,35 +20,38 @@ const (
 	maxReadySeconds = 3600
 )
 
-// describeBlueprint checks a blueprint. It returns the record of its snapshot, and
+// describe checks a blueprint. It returns the record of its snapshot, and
 // the one to build on, which has no id if it is an image still to be pulled.
-func (c *Control) describeBlueprint(caller Caller, spec warren.BlueprintSpec) (s, base catalog.Snapshot, err error) {
-	if s, err = c.describeVersion(caller, NewSnapshot{Name: spec.Name, Description: spec.Description, RunConfig: spec.RunConfig}); err != nil {
+func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, base catalog.Snapshot, err error) {
+	s, err = bs.drafts.describeVersion(caller, NewSnapshot{Name: spec.Name, Description: spec.Description, RunConfig: spec.RunConfig})
+	if err != nil {
 		return s, base, err
 	}
 	if err := checkRecipe(spec); err != nil {
 		return s, base, err
 	}
-	if base, err = c.findBase(caller, spec); err != nil {
+	if base, err = bs.findBase(caller, spec); err != nil {
 		return s, base, err
 	}
-	shape := c.cfg.Default
+	shape := bs.shapes.defaults
 	if base.ID != "" {
-		shape = c.defaultShape(base)
+		shape = bs.shapes.defaultFor(base)
 	}
-	shape, err = c.checkShape(warren.Shape{
-		VCPUs: cmp.Or(spec.VCPUs, shape.VCPUs), MemBytes: cmp.Or(spec.MemBytes, shape.MemBytes), FSCapacityBytes: cmp.Or(spec.FSCapacityBytes, shape.FSCapacityBytes),
+	shape, err = bs.shapes.check(warren.Shape{
+		VCPUs:           cmp.Or(spec.VCPUs, shape.VCPUs),
+		MemBytes:        cmp.Or(spec.MemBytes, shape.MemBytes),
+		FSCapacityBytes: cmp.Or(spec.FSCapacityBytes, shape.FSCapacityBytes),
 	})
 	if err == nil && base.Capture != "" && shape.FSCapacityBytes < base.FSCapacityBytes {
 		err = warren.Invalidf("fs_capacity_bytes", "the disk can't be below the %d bytes of snapshot %q", base.FSCapacityBytes, base.Name)
 	}
 	s.VCPUs, s.CPUMillicores, s.MemBytes, s.FSCapacityBytes = shape.VCPUs, 1000*shape.VCPUs, shape.MemBytes, shape.FSCapacityBytes
-	return s, base, cmp.Or(err, c.catalog.Room())
+	return s, base, cmp.Or(err, bs.catalog.Room())
 }
 
-func (c *Control) findBase(caller Caller, spec warren.BlueprintSpec) (base catalog.Snapshot, err error) {
+func (bs *Blueprints) findBase(caller Caller, spec warren.BlueprintSpec) (base catalog.Snapshot, err error) {
 	if spec.Image == "" {
-		if base, err = c.usableSnapshot(caller, spec.Snapshot); err != nil && spec.Snapshot != "" {
+		if base, err = bs.snapshotFinder.findUsable(caller, spec.Snapshot); err != nil && spec.Snapshot != "" {
 			err = warren.Invalidf("snapshot", "%w", err)
 		}
 		return base, err
@@ -57,7 +60,7 @@ func (c *Control) findBase(caller Caller, spec warren.BlueprintSpec) (base catal
 	if _, err := images.CheckRef(spec.Image); err != nil {
 		return base, warren.Invalidf("image", "%w", err)
 	}
-	if _, err := c.loginFor(base); err != nil {
+	if _, err := bs.registries.loginFor(base); err != nil {
 		return base, warren.Invalidf("registry", "%w", err)
 	}
 	return base, nil
@@ -87,7 +90,8 @@ func checkRecipe(spec warren.BlueprintSpec) error {
 		errs = append(errs, checkFile(fmt.Sprintf("files.%d", i), f))
 	}
 	for i, step := range spec.Setup {
-		switch field := fmt.Sprintf("setup.%d", i); {
+		field := fmt.Sprintf("setup.%d", i)
+		switch {
 		case (strings.TrimSpace(step.Run) == "") == (step.File == nil):
 			errs = append(errs, warren.Invalidf(field, "a step is either a command or a file"))
 		case step.File != nil:

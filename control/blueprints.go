@@ -1,22 +1,52 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/blueprint"
+	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/sandbox"
 )
+
+// Blueprints builds, shows and deletes blueprints: recipes for snapshots whose programs are already running.
+type Blueprints struct {
+	catalog *catalog.Catalog
+	cluster *cluster.Cluster
+	node    blueprintNode
+	egress  egressRules
+
+	shapes         *shapes
+	registries     *Registries
+	snapshotFinder *snapshotFinder
+	drafts         *snapshotDrafts
+	metering       *metering
+	proxyConfigs   *proxyConfigs
+
+	// applying holds the user and name of each blueprint that is being built.
+	applying sync.Map
+}
+
+// blueprintNode is what [Blueprints] needs of this node.
+type blueprintNode interface {
+	HoldImage(id string) (release func(), err error)
+	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
+	// Outdated reports whether a snapshot's memory is on a hypervisor or a device that the node has moved on from.
+	Outdated(catalog.Snapshot) bool
+	Collect()
+	PlanBlueprint(spec warren.BlueprintSpec, files io.Reader) (*blueprint.Plan, error)
+	BuildBlueprint(context.Context, *blueprint.Plan, blueprint.Job) (*capture.Capture, error)
+	Warm(snapshotID string) int
+}
 
 // Application is a request to build a blueprint.
 type Application struct {
@@ -29,33 +59,40 @@ type Application struct {
 	Begin func() io.Writer
 }
 
-// ApplyBlueprint builds a blueprint, and moves its name to the new snapshot. Until
+// Apply builds a blueprint, and moves its name to the new snapshot. Until
 // that one commit nothing has changed, so a build that fails or is cut short leaves
 // the last version in use.
-func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Application) (warren.Blueprint, error) {
-	s, base, err := c.describeBlueprint(caller, a.Spec)
+func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (warren.Blueprint, error) {
+	s, base, err := bs.describe(caller, a.Spec)
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
-	spec := sandbox.Spec{Name: "blueprint", Shape: c.defaultShape(s), SnapshotID: base.ID}
-	builder := sandbox.New("", spec, c.catalog.Self(), caller.User, time.Now().UTC())
+	spec := sandbox.Spec{Name: "blueprint", Shape: bs.shapes.defaultFor(s), SnapshotID: base.ID}
+	builder := sandbox.New("", spec, bs.catalog.Self(), caller.User, time.Now().UTC())
 	if base.ProxyConfig != nil && base.ProxyConfig.Approvals {
 		s.ProxyConfig, builder.ProxyConfig = limitsOf(base.ProxyConfig), limitsOf(base.ProxyConfig)
 	}
-	if err := cmp.Or(checkGuard(caller, base, nil), c.setProxyConfig(caller, &builder, a.Spec.ProxyConfig), c.gate.CheckRuleOfTwo(builder)); err != nil {
+	if err := checkGuard(caller, base, nil); err != nil {
 		return warren.Blueprint{}, err
 	}
-	s.Sensitive = c.gate.Marked(builder)
-	claim := [2]string{caller.User, s.Name}
-	if _, taken := c.applying.LoadOrStore(claim, true); taken {
-		return warren.Blueprint{}, warren.Errorf(warren.ErrConflict, "blueprint %q is already being built; wait for that, or interrupt it", s.Name)
+	if err := bs.proxyConfigs.set(caller, &builder, a.Spec.ProxyConfig); err != nil {
+		return warren.Blueprint{}, err
 	}
-	defer c.applying.Delete(claim)
-	hold := c.holdFor(s)
+	if err := bs.egress.CheckRuleOfTwo(builder); err != nil {
+		return warren.Blueprint{}, err
+	}
+	s.Sensitive = bs.egress.Marked(builder)
+	claim := [2]string{caller.User, s.Name}
+	if _, taken := bs.applying.LoadOrStore(claim, true); taken {
+		return warren.Blueprint{}, warren.Errorf(warren.ErrConflict,
+			"blueprint %q is already being built; wait for that, or interrupt it", s.Name)
+	}
+	defer bs.applying.Delete(claim)
+	hold := bs.metering.holdFor(s)
 	defer hold.Release(ctx)
 	holdBuilder := sync.OnceValue(func() error { return hold.Add(ctx, catalog.MachineUsage(builder.Shape, 1)) })
 	// A blueprint that turns out to be up to date needs no builder. Any other is refused before its files are read.
-	if _, missing := c.findBlueprint(caller, s.Name); a.Fresh || missing != nil {
+	if _, missing := bs.snapshotFinder.findBlueprint(caller, s.Name); a.Fresh || missing != nil {
 		if err := holdBuilder(); err != nil {
 			return warren.Blueprint{}, err
 		}
@@ -63,16 +100,16 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	if a.Files != nil {
 		a.Files = &meteredReader{ctx: ctx, r: a.Files, meter: hold.Meter()}
 	}
-	plan, err := c.node.PlanBlueprint(a.Spec, a.Files)
+	plan, err := bs.node.PlanBlueprint(a.Spec, a.Files)
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
 	defer plan.Close()
 
 	log := a.Begin()
-	defer c.node.Collect()
+	defer bs.node.Collect()
 	imageMeter := hold.Meter()
-	release, err := c.loadBase(ctx, &base, imageMeter, log)
+	release, err := bs.loadBase(ctx, &base, imageMeter, log)
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
@@ -86,106 +123,102 @@ func (c *Control) ApplyBlueprint(ctx context.Context, caller Caller, a Applicati
 	builder.RunConfig = runConfigOf(builder, base)
 	job := blueprint.Job{Base: base, Fresh: a.Fresh, Sensitive: s.Sensitive, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
-	if a.Spec.Start != "" && c.catalog.Version() >= catalog.StartupSince {
+	if a.Spec.Start != "" && bs.catalog.Version() >= catalog.StartupSince {
 		s.Startup = catalog.Startup{Command: a.Spec.Start, Ready: a.Spec.Ready, ReadyTimeoutSeconds: a.Spec.ReadyTimeoutSeconds}
 	}
 
-	last, _ := c.findBlueprint(caller, s.Name)
-	held := len(last.Holders) == 0 && last.Replicas > 0 || len(c.catalog.Present(last.Holders)) > 0
+	last, _ := bs.snapshotFinder.findBlueprint(caller, s.Name)
+	held := len(last.Holders) == 0 && last.Replicas > 0 || len(bs.catalog.Present(last.Holders)) > 0
 	unchanged := !a.Fresh && last.Blueprint.Key == s.Blueprint.Key && held
-	if unchanged && !errors.Is(c.node.Check(ctx, last, true), warren.ErrConflict) && !c.node.Outdated(last) {
+	if unchanged && !errors.Is(bs.node.Check(ctx, last, true), warren.ErrConflict) && !bs.node.Outdated(last) {
 		fmt.Fprintln(log, "the snapshot is up to date")
-		s, err = c.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
+		s, err = bs.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
 			last.Blueprint.Pool, last.Description, last.Startup = s.Blueprint.Pool, s.Description, s.Startup
 			return nil
 		})
-		return c.showBlueprint(s), err
+		return bs.show(s), err
 	}
 	if err := holdBuilder(); err != nil {
 		return warren.Blueprint{}, err
 	}
-	if !c.catalog.ImageCounted(caller.User, base.Image) {
+	if !bs.catalog.ImageCounted(caller.User, base.Image) {
 		if err := imageMeter.Reach(ctx, base.ImageBytes()); err != nil {
 			return warren.Blueprint{}, err
 		}
 	}
-	staged, err := c.node.BuildBlueprint(ctx, plan, job)
+	staged, err := bs.node.BuildBlueprint(ctx, plan, job)
 	if err == nil {
-		err = c.keep(ctx, &s, staged, func() error {
-			now, _ := c.findBlueprint(caller, s.Name)
-			if s.Shared = now.Shared; now.ID != "" && now.ID != last.ID {
-				return warren.Errorf(warren.ErrConflict, "blueprint %q was applied through another node meanwhile; apply it again to replace that", s.Name)
+		err = bs.metering.keep(ctx, &s, staged, func() error {
+			now, _ := bs.snapshotFinder.findBlueprint(caller, s.Name)
+			s.Shared = now.Shared
+			if now.ID != "" && now.ID != last.ID {
+				return warren.Errorf(warren.ErrConflict,
+					"blueprint %q was applied through another node meanwhile; apply it again to replace that", s.Name)
 			}
 			markReady(&s)
-			return c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), s)
+			return bs.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), s)
 		})
 	}
-	return c.showBlueprint(s), err
+	return bs.show(s), err
 }
 
 // loadBase pulls the image to build on, or holds that of the snapshot.
-func (c *Control) loadBase(ctx context.Context, base *catalog.Snapshot, meter *catalog.Meter, log io.Writer) (release func(), err error) {
+func (bs *Blueprints) loadBase(
+	ctx context.Context, base *catalog.Snapshot, meter *catalog.Meter, log io.Writer,
+) (release func(), err error) {
 	if base.ID != "" {
-		if err := c.node.Check(ctx, *base, false); err != nil {
+		if err := bs.node.Check(ctx, *base, false); err != nil {
 			return nil, err
 		}
-		return c.node.HoldImage(base.Image)
+		return bs.node.HoldImage(base.Image)
 	}
-	login, err := c.loginFor(*base)
+	login, err := bs.registries.loginFor(*base)
 	if err != nil {
 		return nil, err
 	}
 	fmt.Fprintln(log, "pulling", base.DockerImage)
-	image, release, err := c.loadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, meter, nil)
+	image, release, err := bs.metering.loadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, meter, nil)
 	if err == nil {
 		takeImage(base, image)
 	}
 	return release, err
 }
 
-func (c *Control) findBlueprint(caller Caller, name string) (catalog.Snapshot, error) {
-	family := c.catalog.SnapshotsNamed(caller.User, name)
-	if i := slices.IndexFunc(family, catalog.Snapshot.Published); i >= 0 {
-		return family[i], nil
-	}
-	return catalog.Snapshot{}, warren.Errorf(warren.ErrNotFound, "you have no blueprint %.300q", name)
-}
-
-func (c *Control) showBlueprint(s catalog.Snapshot) warren.Blueprint {
-	warm := c.node.Warm(s.ID)
+func (bs *Blueprints) show(s catalog.Snapshot) warren.Blueprint {
+	warm := bs.node.Warm(s.ID)
 	for _, name := range s.Holders {
-		if name != c.catalog.Self() {
-			warm += c.cluster.Node(name).Hints.Warm[membership.Mark(s.ID)]
+		if name != bs.catalog.Self() {
+			warm += bs.cluster.Node(name).Hints.Warm[membership.Mark(s.ID)]
 		}
 	}
 	return warren.Blueprint{Name: s.Name, SnapshotID: s.ID, Pool: s.Blueprint.Pool, Warm: warm, CreatedAt: s.CreatedAt, CreatedBy: s.CreatedBy}
 }
 
-// Blueprint finds one of the caller's blueprints.
-func (c *Control) Blueprint(caller Caller, name string) (warren.Blueprint, error) {
-	s, err := c.findBlueprint(caller, name)
-	return c.showBlueprint(s), err
+// Get finds one of the caller's blueprints.
+func (bs *Blueprints) Get(caller Caller, name string) (warren.Blueprint, error) {
+	s, err := bs.snapshotFinder.findBlueprint(caller, name)
+	return bs.show(s), err
 }
 
-// Blueprints lists the caller's blueprints.
-func (c *Control) Blueprints(caller Caller) (list []warren.Blueprint) {
-	for _, s := range c.catalog.Snapshots() {
+// List lists the caller's blueprints.
+func (bs *Blueprints) List(caller Caller) (list []warren.Blueprint) {
+	for _, s := range bs.catalog.Snapshots() {
 		if s.Published() && s.CreatedBy == caller.User {
-			list = append(list, c.showBlueprint(s))
+			list = append(list, bs.show(s))
 		}
 	}
 	return list
 }
 
-// DeleteBlueprint ends a blueprint's pool and frees its name. Its snapshot goes
+// Delete ends a blueprint's pool and frees its name. Its snapshot goes
 // with the last sandbox that uses it.
-func (c *Control) DeleteBlueprint(ctx context.Context, caller Caller, name string) error {
-	s, err := c.findBlueprint(caller, name)
+func (bs *Blueprints) Delete(ctx context.Context, caller Caller, name string) error {
+	s, err := bs.snapshotFinder.findBlueprint(caller, name)
 	if err != nil {
 		return err
 	}
-	defer c.node.Collect()
-	_, err = c.catalog.UpdateSnapshot(ctx, s.ID, func(s *catalog.Snapshot) error {
+	defer bs.node.Collect()
+	_, err = bs.catalog.UpdateSnapshot(ctx, s.ID, func(s *catalog.Snapshot) error {
 		s.Tags = nil
 		return nil
 	})

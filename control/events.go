@@ -1,25 +1,25 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/peer"
+	"github.com/warren-sandbox/warren/cluster"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/audit"
 )
 
 // eventTypes has what can happen to each subject.
 var eventTypes = map[string]string{
-	"connection":  "opened closed refused failed",
-	"credential":  "injected",
-	"approval":    "requested approved denied used deleted",
-	"sandbox":     "created provisioning ready stopped failed unreachable deleting paused restored moved failed_over updated shared urls_revoked network_changed warning stop_requested pause_requested delete_requested deleted",
+	"connection": "opened closed refused failed",
+	"credential": "injected",
+	"approval":   "requested approved denied used deleted",
+	"sandbox": "created provisioning ready stopped failed unreachable deleting paused restored moved failed_over updated shared " +
+		"urls_revoked network_changed warning stop_requested pause_requested delete_requested deleted",
 	"interpreter": "created moved warning delete_requested deleted",
 	"evaluation":  "done failed",
 	"call":        "made outcome_unknown",
@@ -30,6 +30,13 @@ var eventTypes = map[string]string{
 	"node":        "joined lost returned cordoned uncordoned draining removed token_created",
 	"catalog":     "backed_up",
 	"events":      "lost",
+}
+
+// Events reads the audit logs of all nodes as one.
+type Events struct {
+	catalog  *catalog.Catalog
+	cluster  *cluster.Cluster
+	auditLog *audit.Log
 }
 
 // checkEventType keeps a misspelt type from looking as if nothing had happened.
@@ -44,31 +51,33 @@ func checkEventType(text string) error {
 	return nil
 }
 
-func (c *Control) record(caller Caller, e warren.Event) {
-	e.Actor = caller.User
-	c.gate.Events.Record(e)
-}
-
-// Events reads the caller's events, or everyone's, from every node that answers. It returns the
+// List reads the caller's events, or everyone's, from every node that answers. It returns the
 // cursor for those that follow, and if there are none waits for one until ctx ends.
-func (c *Control) Events(ctx context.Context, caller Caller, allUsers bool, q audit.Query, cursor *audit.Cursor) ([]warren.Event, audit.Cursor, error) {
-	if err := cmp.Or(checkAllUsers(caller, allUsers), checkEventType(q.Type)); err != nil {
+func (es *Events) List(
+	ctx context.Context, caller Caller, allUsers bool, q audit.Query, cursor *audit.Cursor,
+) ([]warren.Event, audit.Cursor, error) {
+	if err := checkAllUsers(caller, allUsers); err != nil {
 		return nil, audit.Cursor{}, err
 	}
-	if q.User = caller.User; allUsers {
+	if err := checkEventType(q.Type); err != nil {
+		return nil, audit.Cursor{}, err
+	}
+	q.User = caller.User
+	if allUsers {
 		q.User = ""
 	}
-	if !c.catalog.Clustered() {
-		c.catalog.FlushJournal()
-		events, next := c.gate.Events.Read(ctx, cursor.For(c.catalog.Self(), q))
+	if !es.catalog.Clustered() {
+		es.catalog.FlushJournal()
+		events, next := es.auditLog.Read(ctx, cursor.For(es.catalog.Self(), q))
 		return events, audit.Cursor{Base: next}, nil
 	}
 	for {
-		events, next := audit.Merge(c.askForEvents(context.WithoutCancel(ctx), q, cursor, false), cursor, q.Limit)
-		if cursor = &next; len(events) > 0 || ctx.Err() != nil {
+		events, next := audit.Merge(es.askForEvents(context.WithoutCancel(ctx), q, cursor, false), cursor, q.Limit)
+		cursor = &next
+		if len(events) > 0 || ctx.Err() != nil {
 			return events, next, nil
 		}
-		c.askForEvents(ctx, q, cursor, true)
+		es.askForEvents(ctx, q, cursor, true)
 	}
 }
 
@@ -83,47 +92,36 @@ type eventsRequest struct {
 	Wait  bool        `json:"wait"`
 }
 
-func (c *Control) eventsHere(ctx context.Context, r eventsRequest) (p audit.Page, _ error) {
+func (es *Events) eventsHere(ctx context.Context, r eventsRequest) (p audit.Page, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if !r.Wait {
 		cancel()
 	}
-	c.catalog.FlushJournal()
-	c.gate.Events.Mark()
-	p.Events, p.Next = c.gate.Events.Read(ctx, r.Query)
+	es.catalog.FlushJournal()
+	es.auditLog.Mark()
+	p.Events, p.Next = es.auditLog.Read(ctx, r.Query)
 	return p, nil
 }
 
 // askForEvents has nil for a node that didn't answer. With wait it only returns once any has an event.
-func (c *Control) askForEvents(ctx context.Context, q audit.Query, cursor *audit.Cursor, wait bool) map[string]*audit.Page {
+func (es *Events) askForEvents(ctx context.Context, q audit.Query, cursor *audit.Cursor, wait bool) map[string]*audit.Page {
 	ctx, cancel := context.WithTimeout(ctx, eventsWait)
 	defer cancel()
-	var (
-		mu    sync.Mutex
-		asks  sync.WaitGroup
-		pages = map[string]*audit.Page{}
-	)
-	for _, n := range c.cluster.Nodes() {
-		if n.Removed {
-			continue
+	var nodes []string
+	for _, n := range es.cluster.Nodes() {
+		if !n.Removed {
+			nodes = append(nodes, n.Name)
 		}
-		asks.Go(func() {
-			r, page, err := eventsRequest{cursor.For(n.Name, q), wait}, audit.Page{}, warren.ErrUnavailable
-			if n.Name == c.catalog.Self() {
-				page, err = c.eventsHere(ctx, r)
-			} else if n.Answers {
-				page, err = peer.Call[audit.Page](ctx, c.cluster.Calls, n.Name, callEvents, r)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			if pages[n.Name] = &page; err != nil {
-				pages[n.Name] = nil
-			} else if wait && len(page.Events) > 0 {
-				cancel()
-			}
-		})
 	}
-	asks.Wait()
-	return pages
+	return fanOut(nodes, func(node string) (audit.Page, error) {
+		if !es.cluster.Node(node).Answers {
+			return audit.Page{}, warren.ErrUnavailable
+		}
+		page, err := callNode(ctx, es.cluster, node, callEvents, eventsRequest{cursor.For(node, q), wait}, es.eventsHere)
+		if err == nil && wait && len(page.Events) > 0 {
+			cancel()
+		}
+		return page, err
+	})
 }

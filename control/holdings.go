@@ -17,12 +17,12 @@ func errTooMany(most int, what string) error {
 	return warren.Errorf(warren.ErrOverQuota, "a user can have %d %s; delete some first", most, what)
 }
 
-func (c *Control) roomForSnapshot(user string) error {
-	if c.catalog.Holdings(user).Snapshots >= maxSnapshots {
+func (d *snapshotDrafts) roomForSnapshot(user string) error {
+	if d.catalog.Holdings(user).Snapshots >= maxSnapshots {
 		return errTooMany(maxSnapshots, "snapshots")
 	}
 	making := 0
-	for _, s := range c.catalog.SnapshotsBuilding(c.catalog.Self()) {
+	for _, s := range d.catalog.SnapshotsBuilding(d.catalog.Self()) {
 		if s.CreatedBy == user {
 			making++
 		}

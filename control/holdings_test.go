@@ -27,21 +27,26 @@ func TestAUserAtALimitIsRefusedAndOthersAreNot(t *testing.T) {
 	cat, err := catalog.Open(ctx, catalog.Config{Dir: dir})
 	testenv.Must(t, err)
 	defer cat.Close()
-	c, full := &Control{catalog: cat, node: anySize{}, cfg: Config{Default: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}}}, Caller{User: "full", Role: warren.RoleAdmin}
+	full := Caller{User: "full", Role: warren.RoleAdmin}
+	drafts := &snapshotDrafts{
+		catalog:        cat,
+		snapshotFinder: &snapshotFinder{catalog: cat},
+		shapes:         &shapes{catalog: cat, node: anySize{}, defaults: warren.Shape{VCPUs: 1, MemBytes: 1 << 30, FSCapacityBytes: 1 << 30}},
+	}
 
-	_, err = c.CreateKey(ctx, full, "full", "", false)
+	_, err = (&Keys{catalog: cat}).Create(ctx, full, "full", "", false)
 	testenv.Fails(t, err, warren.ErrOverQuota, "10000 keys")
-	_, err = c.CreateRegistry(ctx, full, RegistrySettings{})
+	_, err = (&Registries{catalog: cat}).Create(ctx, full, RegistrySettings{})
 	testenv.Fails(t, err, warren.ErrOverQuota, "10000 registry logins")
-	_, err = c.describeSnapshot(full, NewSnapshot{Name: "more"})
+	_, err = drafts.describe(full, NewSnapshot{Name: "more"})
 	testenv.Fails(t, err, warren.ErrOverQuota, "100000 snapshots")
 	testenv.Must(t, cat.DeleteSnapshot(ctx, "0"))
 	testenv.Equal(t, "what each has", []catalog.Holdings{cat.Holdings("full"), cat.Holdings("other")}, []catalog.Holdings{{Keys: maxKeys, Registries: maxRegistries, Snapshots: maxSnapshots - 1}, {}})
 
-	testenv.Must(t, c.roomForSnapshot("full"))
-	testenv.Fails(t, c.roomForSnapshot("busy"), warren.ErrOverQuota, "10000 of your snapshots")
+	testenv.Must(t, drafts.roomForSnapshot("full"))
+	testenv.Fails(t, drafts.roomForSnapshot("busy"), warren.ErrOverQuota, "10000 of your snapshots")
 }
 
-type anySize struct{ Node }
+type anySize struct{}
 
 func (anySize) Fits(warren.Shape) error { return nil }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
 	"github.com/warren-sandbox/warren/cluster/placement"
 	"github.com/warren-sandbox/warren/control/vault"
@@ -17,32 +18,47 @@ const defaultTokenLife = time.Hour
 
 var errNodesAreAdmins = warren.Errorf(warren.ErrForbidden, "only an admin can manage the cluster")
 
-// Nodes describes the cluster's nodes, as this one sees them.
-func (c *Control) Nodes(caller Caller) (list []warren.Node) {
-	seats := c.catalog.Servers()
-	for _, n := range c.cluster.Nodes() {
+// Nodes shows the cluster's nodes, and lets an admin add, drain and remove them.
+type Nodes struct {
+	catalog *catalog.Catalog
+	cluster *cluster.Cluster
+	vault   *vault.Vault
+
+	auditor         *auditor
+	readiness       *Readiness
+	defaultSnapshot *defaultSnapshot
+}
+
+// List describes the cluster's nodes, as this one sees them.
+func (ns *Nodes) List(caller Caller) (list []warren.Node) {
+	voters := ns.catalog.Servers()
+	for _, n := range ns.cluster.Nodes() {
 		if !n.Removed {
-			list = append(list, c.showNode(caller, n, seats))
+			list = append(list, ns.show(caller, n, voters))
 		}
 	}
 	slices.SortFunc(list, func(a, b warren.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return list
 }
 
-// Node describes one.
-func (c *Control) Node(caller Caller, name string) (warren.Node, error) {
-	n := c.cluster.Node(name)
+// Get describes one.
+func (ns *Nodes) Get(caller Caller, name string) (warren.Node, error) {
+	n := ns.cluster.Node(name)
 	if n.Name == "" || n.Removed {
 		return warren.Node{}, warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
 	}
-	return c.showNode(caller, n, c.catalog.Servers()), nil
+	return ns.show(caller, n, ns.catalog.Servers()), nil
 }
 
-func (c *Control) showNode(caller Caller, n placement.Candidate, seats map[string]bool) warren.Node {
-	leader, _ := c.catalog.Leader()
+func (ns *Nodes) show(caller Caller, n placement.Candidate, voters map[string]bool) warren.Node {
+	leader, _ := ns.catalog.Leader()
 	shown := warren.Node{
-		Name: n.Name, Status: warren.NodeReady, Address: cmp.Or(n.Hints.Address, n.Address), Labels: warren.NewNodeLabels(n.Labels), Version: n.Version,
-		Cordoned: n.Cordoned, Sandboxes: int(n.Load.Sandboxes), Leader: n.Name == leader, Voter: seats[n.Name],
+		Name:     n.Name,
+		Status:   warren.NodeReady,
+		Address:  cmp.Or(n.Hints.Address, n.Address),
+		Labels:   warren.NewNodeLabels(n.Labels),
+		Version:  n.Version,
+		Cordoned: n.Cordoned, Sandboxes: int(n.Load.Sandboxes), Leader: n.Name == leader, Voter: voters[n.Name],
 		VMM: n.VMM, VMMVersion: n.VMMVersion, VCPUs: n.Host.VCPUs, MemBytes: n.Host.MemBytes, Capacity: n.Hints.Capacity,
 	}
 	shown.Capacity.MaxVCPUs, shown.Capacity.MaxMemBytes = int64(n.Most.VCPUs), n.Most.MemBytes
@@ -50,52 +66,53 @@ func (c *Control) showNode(caller Caller, n placement.Candidate, seats map[strin
 		// It speaks of other users' sandboxes.
 		n.Stuck = ""
 	}
-	own := n.Name == c.catalog.Self()
+	own := n.Name == ns.catalog.Self()
 	switch {
 	case n.PendingRejoin() && n.Key == "" && !own:
-		shown.Status, shown.StatusMessage = warren.NodeLost, "it has not joined since the catalog was restored; start it with a new --join token, or remove it"
+		shown.Status = warren.NodeLost
+		shown.StatusMessage = "it has not joined since the catalog was restored; start it with a new --join token, or remove it"
 	case n.Lost:
 		shown.Status = warren.NodeLost
 	case !n.Answers:
 		shown.Status = warren.NodeUnreachable
 	case n.Draining:
 		shown.Status = warren.NodeDrained
-		if burden := c.cluster.Burden(n.Name); burden != "" {
+		if burden := ns.cluster.Burden(n.Name); burden != "" {
 			shown.Status, shown.StatusMessage = warren.NodeDraining, cmp.Or(n.Stuck, burden)
 		}
 	case n.Cordoned:
 		shown.Status = warren.NodeCordoned
-	case own && c.Ready() != nil:
-		shown.Status, shown.StatusMessage = warren.NodeNotReady, c.Ready().Error()
+	case own && ns.readiness.Check() != nil:
+		shown.Status, shown.StatusMessage = warren.NodeNotReady, ns.readiness.Check().Error()
 	case !own && n.Hints.Stage != membership.Ready:
 		shown.Status, shown.StatusMessage = warren.NodeNotReady, "it is starting, or building its default template"
 	}
-	if skew, unfit := c.cluster.Skew(n); unfit || shown.StatusMessage == "" {
+	if skew, unfit := ns.cluster.Skew(n); unfit || shown.StatusMessage == "" {
 		shown.StatusMessage = skew
 	}
 	return shown
 }
 
 // Cordon is [cluster.Cluster.Cordon] for an admin.
-func (c *Control) Cordon(ctx context.Context, caller Caller, name string, cordoned, draining bool) (warren.Node, error) {
+func (ns *Nodes) Cordon(ctx context.Context, caller Caller, name string, cordoned, draining bool) (warren.Node, error) {
 	if !caller.admin() {
 		return warren.Node{}, errNodesAreAdmins
-	} else if err := c.cluster.Cordon(ctx, name, cordoned, draining); err != nil {
+	} else if err := ns.cluster.Cordon(ctx, name, cordoned, draining); err != nil {
 		return warren.Node{}, err
 	}
-	return c.Node(caller, name)
+	return ns.Get(caller, name)
 }
 
-// RemoveNode is [cluster.Cluster.Remove] for an admin.
-func (c *Control) RemoveNode(ctx context.Context, caller Caller, name string, force bool) error {
+// Remove is [cluster.Cluster.Remove] for an admin.
+func (ns *Nodes) Remove(ctx context.Context, caller Caller, name string, force bool) error {
 	if !caller.admin() {
 		return errNodesAreAdmins
 	}
-	return c.cluster.Remove(ctx, name, force)
+	return ns.cluster.Remove(ctx, name, force)
 }
 
 // JoinToken makes a token that lasts that many seconds, or with zero an hour.
-func (c *Control) JoinToken(ctx context.Context, caller Caller, seconds int64) (warren.JoinToken, error) {
+func (ns *Nodes) JoinToken(ctx context.Context, caller Caller, seconds int64) (warren.JoinToken, error) {
 	most := int64(cluster.MaxTokenLife / time.Second)
 	switch {
 	case !caller.admin():
@@ -105,24 +122,26 @@ func (c *Control) JoinToken(ctx context.Context, caller Caller, seconds int64) (
 	case seconds < 0 || seconds > most:
 		return warren.JoinToken{}, warren.Invalidf("expires_in_seconds", "a join token can last from 1 to %d seconds", most)
 	}
-	token, err := c.cluster.Token(ctx, cmp.Or(time.Duration(seconds)*time.Second, defaultTokenLife))
+	token, err := ns.cluster.Token(ctx, cmp.Or(time.Duration(seconds)*time.Second, defaultTokenLife))
 	if err == nil {
-		err = c.makeSharedKeys(ctx)
+		err = ns.makeSharedKeys(ctx)
 	}
 	if err != nil {
 		return warren.JoinToken{}, err
 	}
-	if offer := c.offer.Load(); offer != nil {
-		c.noteOffer(ctx, *offer)
-	}
-	c.record(caller, warren.Event{Type: "node.token_created", User: systemUser, Message: "good until " + token.ExpiresAt.Format(time.RFC3339)})
+	ns.defaultSnapshot.repeatOffer(ctx)
+	ns.auditor.record(caller, warren.Event{
+		Type:    "node.token_created",
+		User:    systemUser,
+		Message: "good until " + token.ExpiresAt.Format(time.RFC3339),
+	})
 	return token, nil
 }
 
 // makeSharedKeys makes those that are otherwise made at their first use, when two nodes could each make one.
-func (c *Control) makeSharedKeys(ctx context.Context) error {
-	_, authorityErr := c.gate.Vault.Authority()
-	_, signerErr := c.gate.Vault.PublicKeys()
-	_, _, err := c.gate.Vault.SystemKey(ctx, tokenPurpose, vault.RandomKey)
+func (ns *Nodes) makeSharedKeys(ctx context.Context) error {
+	_, authorityErr := ns.vault.Authority()
+	_, signerErr := ns.vault.PublicKeys()
+	_, _, err := ns.vault.SystemKey(ctx, tokenPurpose, vault.RandomKey)
 	return cmp.Or(authorityErr, signerErr, err)
 }

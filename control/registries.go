@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -11,11 +12,19 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/images"
 )
 
 // maxLoginBytes leaves room for a cloud's key file as the password.
 const maxLoginBytes = 32 << 10
+
+// Registries stores users' logins to image registries.
+type Registries struct {
+	catalog *catalog.Catalog
+	sealer  *seal.Sealer
+}
 
 // RegistrySettings describe a registry login. In an update, nil leaves a value as it is.
 type RegistrySettings struct {
@@ -31,20 +40,22 @@ type login struct {
 	Password string `json:"password"`
 }
 
-// CreateRegistry stores a login, which only the caller can use.
-func (c *Control) CreateRegistry(ctx context.Context, caller Caller, s RegistrySettings) (warren.Registry, error) {
-	if c.catalog.Holdings(caller.User).Registries >= maxRegistries {
+// Create stores a login, which only the caller can use.
+func (rs *Registries) Create(ctx context.Context, caller Caller, s RegistrySettings) (warren.Registry, error) {
+	if rs.catalog.Holdings(caller.User).Registries >= maxRegistries {
 		return warren.Registry{}, errTooMany(maxRegistries, "registry logins")
 	}
 	now := time.Now().UTC()
-	r := catalog.Registry{Registry: warren.Registry{ID: uuid.NewString(), CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User}}
-	if err := c.applyRegistry(s, &r); err != nil {
+	r := catalog.Registry{
+		Registry: warren.Registry{ID: uuid.NewString(), CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User, UpdatedBy: caller.User},
+	}
+	if err := rs.apply(s, &r); err != nil {
 		return warren.Registry{}, err
 	}
-	return r.Registry, c.catalog.CreateRegistry(ctx, r)
+	return r.Registry, rs.catalog.CreateRegistry(ctx, r)
 }
 
-func (c *Control) applyRegistry(s RegistrySettings, r *catalog.Registry) error {
+func (rs *Registries) apply(s RegistrySettings, r *catalog.Registry) error {
 	oldHost, _ := images.RegistryHost(r.URL)
 	set(&r.Name, s.Name)
 	set(&r.URL, s.URL)
@@ -60,7 +71,7 @@ func (c *Control) applyRegistry(s RegistrySettings, r *catalog.Registry) error {
 	}
 	var l login
 	if oldHost != "" && (s.Username == nil || s.Password == nil) {
-		if l, err = c.unsealLogin(*r); err != nil {
+		if l, err = rs.unsealLogin(*r); err != nil {
 			return err
 		}
 	}
@@ -73,23 +84,24 @@ func (c *Control) applyRegistry(s RegistrySettings, r *catalog.Registry) error {
 		return warren.Invalidf("password", "password is missing, or the login is over %d KiB", maxLoginBytes>>10)
 	}
 	plain, err := json.Marshal(l)
-	r.Login = c.sealer.Seal(plain, "registry "+r.ID)
+	r.Login = rs.sealer.Seal(plain, "registry "+r.ID)
 	return err
 }
 
-func (c *Control) unsealLogin(r catalog.Registry) (l login, err error) {
-	plain, err := c.sealer.Unseal(r.Login, "registry "+r.ID)
+func (rs *Registries) unsealLogin(r catalog.Registry) (l login, err error) {
+	plain, err := rs.sealer.Unseal(r.Login, "registry "+r.ID)
 	if err != nil {
-		return l, warren.Errorf(warren.ErrConflict, "the login of registry %q can't be opened: %w; set its username and password again", r.Name, err)
+		return l, warren.Errorf(warren.ErrConflict,
+			"the login of registry %q can't be opened: %w; set its username and password again", r.Name, err)
 	}
 	return l, json.Unmarshal(plain, &l)
 }
 
 // onlyAdmin reports whether a user has keys, and all are admin keys. A snapshot
 // doesn't record which key made it, so one member key makes the user a member here.
-func (c *Control) onlyAdmin(user string) bool {
+func (rs *Registries) onlyAdmin(user string) bool {
 	admin := false
-	for _, key := range c.catalog.Keys() {
+	for _, key := range rs.catalog.Keys() {
 		if key.User != user {
 			continue
 		}
@@ -102,18 +114,18 @@ func (c *Control) onlyAdmin(user string) bool {
 }
 
 // loginFor returns the rights with which a snapshot's image is pulled: its creator's, and the login that it names.
-func (c *Control) loginFor(s catalog.Snapshot) (*images.Credentials, error) {
-	admin := c.onlyAdmin(s.CreatedBy)
+func (rs *Registries) loginFor(s catalog.Snapshot) (*images.Credentials, error) {
+	admin := rs.onlyAdmin(s.CreatedBy)
 	if s.RegistryID == "" {
 		return &images.Credentials{Admin: admin}, nil
 	}
-	r, err := c.findRegistry(Caller{User: s.CreatedBy}, s.RegistryID)
+	r, err := rs.find(Caller{User: s.CreatedBy}, s.RegistryID)
 	if err != nil {
 		return nil, warren.Invalidf("registry_id", "%w", err)
 	}
 	host, hostErr := images.RegistryHost(r.URL)
 	imageHost, refErr := images.CheckRef(s.DockerImage)
-	l, err := c.unsealLogin(r)
+	l, err := rs.unsealLogin(r)
 	if err := cmp.Or(hostErr, refErr, err); err != nil {
 		return nil, err
 	}
@@ -123,10 +135,10 @@ func (c *Control) loginFor(s catalog.Snapshot) (*images.Credentials, error) {
 	return &images.Credentials{Host: host, Username: l.Username, Password: l.Password, Admin: admin}, nil
 }
 
-func (c *Control) findRegistry(caller Caller, ref string) (catalog.Registry, error) {
-	r, err := c.catalog.RegistryNamed(caller.User, ref)
+func (rs *Registries) find(caller Caller, ref string) (catalog.Registry, error) {
+	r, err := rs.catalog.RegistryNamed(caller.User, ref)
 	if IsID(ref) {
-		r, err = c.catalog.Registry(strings.ToLower(ref))
+		r, err = rs.catalog.Registry(strings.ToLower(ref))
 	}
 	if err != nil || r.CreatedBy != caller.User {
 		return catalog.Registry{}, warren.Errorf(warren.ErrNotFound, "you have no registry %.140q", ref)
@@ -134,15 +146,15 @@ func (c *Control) findRegistry(caller Caller, ref string) (catalog.Registry, err
 	return r, nil
 }
 
-// Registry finds one of the caller's registries by its name or id.
-func (c *Control) Registry(caller Caller, ref string) (warren.Registry, error) {
-	r, err := c.findRegistry(caller, ref)
+// Get finds one of the caller's registries by its name or id.
+func (rs *Registries) Get(caller Caller, ref string) (warren.Registry, error) {
+	r, err := rs.find(caller, ref)
 	return r.Registry, err
 }
 
-// Registries lists the caller's registries.
-func (c *Control) Registries(caller Caller) (list []warren.Registry) {
-	for _, r := range c.catalog.Registries() {
+// List lists the caller's registries.
+func (rs *Registries) List(caller Caller) (list []warren.Registry) {
+	for _, r := range rs.catalog.Registries() {
 		if r.CreatedBy == caller.User {
 			list = append(list, r.Registry)
 		}
@@ -150,20 +162,27 @@ func (c *Control) Registries(caller Caller) (list []warren.Registry) {
 	return list
 }
 
-// UpdateRegistry changes a registry.
-func (c *Control) UpdateRegistry(ctx context.Context, caller Caller, ref string, s RegistrySettings) (warren.Registry, error) {
-	r, err := c.findRegistry(caller, ref)
+// Update changes a registry.
+func (rs *Registries) Update(ctx context.Context, caller Caller, ref string, s RegistrySettings) (warren.Registry, error) {
+	r, err := rs.find(caller, ref)
 	if err == nil {
-		r, err = c.catalog.UpdateRegistry(ctx, r.ID, func(r *catalog.Registry) error { return c.applyRegistry(s, r) })
+		r, err = rs.catalog.UpdateRegistry(ctx, r.ID, func(r *catalog.Registry) error { return rs.apply(s, r) })
 	}
 	return r.Registry, err
 }
 
-// DeleteRegistry removes a login. The snapshots that were pulled with it stay.
-func (c *Control) DeleteRegistry(ctx context.Context, caller Caller, ref string) error {
-	r, err := c.findRegistry(caller, ref)
+// Delete removes a login. The snapshots that were pulled with it stay.
+func (rs *Registries) Delete(ctx context.Context, caller Caller, ref string) error {
+	r, err := rs.find(caller, ref)
 	if err != nil {
 		return err
 	}
-	return c.catalog.DeleteRegistry(ctx, r.ID)
+	return rs.catalog.DeleteRegistry(ctx, r.ID)
+}
+
+// Logins returns what finds the registry login that a snapshot names. A node needs
+// it before there are any [Services].
+func Logins(cat *catalog.Catalog, dir string) (func(catalog.Snapshot) (*images.Credentials, error), error) {
+	sealer, err := seal.Open(filepath.Join(dir, outbound.SealKeyFile))
+	return (&Registries{catalog: cat, sealer: sealer}).loginFor, err
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/vault"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 )
@@ -18,18 +20,27 @@ const (
 
 var secretName = regexp.MustCompile(`^` + credential.SecretName + `$`)
 
-// PutSecret stores a secret of the caller's, or replaces it. Sandboxes use the new value from their next request.
-func (c *Control) PutSecret(ctx context.Context, caller Caller, name, value string, hosts []string) (warren.Secret, error) {
+// Secrets stores the values that the egress proxy adds to requests, and that no sandbox sees.
+type Secrets struct {
+	catalog *catalog.Catalog
+	vault   *vault.Vault
+
+	auditor *auditor
+}
+
+// Put stores a secret of the caller's, or replaces it. Sandboxes use the new value from their next request.
+func (ss *Secrets) Put(ctx context.Context, caller Caller, name, value string, hosts []string) (warren.Secret, error) {
 	s := warren.Secret{Name: name, CreatedBy: caller.User}
-	_, missing := c.catalog.Secret(caller.User, name)
+	_, missing := ss.catalog.Secret(caller.User, name)
 	switch {
 	case !secretName.MatchString(name):
 		return s, warren.Invalidf("name", "a secret's name has 1 to 128 letters, digits and _ . -, like GITHUB_TOKEN")
 	case strings.TrimSpace(value) == "" || len(value) > credential.MaxValueBytes:
 		return s, warren.Invalidf("value", "value is empty, or over %d KiB", credential.MaxValueBytes>>10)
 	case len(hosts) == 0 || len(hosts) > maxSecretHosts:
-		return s, warren.Invalidf("hosts", "hosts must list the 1 to %d that the secret may be sent to, like api.example.com or *.example.com", maxSecretHosts)
-	case missing != nil && len(c.catalog.Secrets(caller.User)) >= maxSecrets:
+		return s, warren.Invalidf("hosts",
+			"hosts must list the 1 to %d that the secret may be sent to, like api.example.com or *.example.com", maxSecretHosts)
+	case missing != nil && len(ss.catalog.Secrets(caller.User)) >= maxSecrets:
 		return s, warren.Errorf(warren.ErrConflict, "you already have %d secrets; delete some", maxSecrets)
 	}
 	for _, text := range hosts {
@@ -41,38 +52,46 @@ func (c *Control) PutSecret(ctx context.Context, caller Caller, name, value stri
 			s.Hosts = append(s.Hosts, host)
 		}
 	}
-	if err := c.gate.Vault.PutSecret(ctx, s, value); err != nil {
+	if err := ss.vault.PutSecret(ctx, s, value); err != nil {
 		return s, err
 	}
-	c.record(caller, warren.Event{Type: "secret.set", User: caller.User, Secrets: []string{name}, Message: "for " + strings.Join(s.Hosts, ", ")})
-	return c.Secret(caller, name)
+	ss.auditor.record(caller, warren.Event{
+		Type:    "secret.set",
+		User:    caller.User,
+		Secrets: []string{name},
+		Message: "for " + strings.Join(s.Hosts, ", "),
+	})
+	return ss.Get(caller, name)
 }
 
-// Secret describes one of the caller's secrets.
-func (c *Control) Secret(caller Caller, name string) (warren.Secret, error) {
-	s, err := c.catalog.Secret(caller.User, name)
+// Get describes one of the caller's secrets.
+func (ss *Secrets) Get(caller Caller, name string) (warren.Secret, error) {
+	s, err := ss.catalog.Secret(caller.User, name)
 	if err != nil {
 		return warren.Secret{}, warren.Errorf(warren.ErrNotFound, "you have no secret %.140q", name)
 	}
 	return s.Secret, nil
 }
 
-// Secrets describes the caller's secrets.
-func (c *Control) Secrets(caller Caller) (list []warren.Secret) {
-	for _, s := range c.catalog.Secrets(caller.User) {
+// List describes the caller's secrets.
+func (ss *Secrets) List(caller Caller) (list []warren.Secret) {
+	for _, s := range ss.catalog.Secrets(caller.User) {
 		list = append(list, s.Secret)
 	}
 	return list
 }
 
-// DeleteSecret removes a secret. Requests that need it then fail.
-func (c *Control) DeleteSecret(ctx context.Context, caller Caller, name string) error {
-	if _, err := c.Secret(caller, name); err != nil {
+// Delete removes a secret. Requests that need it then fail.
+func (ss *Secrets) Delete(ctx context.Context, caller Caller, name string) error {
+	if _, err := ss.Get(caller, name); err != nil {
 		return err
 	}
-	if err := c.catalog.DeleteSecret(ctx, caller.User, name); err != nil {
+	if err := ss.catalog.DeleteSecret(ctx, caller.User, name); err != nil {
 		return err
 	}
-	c.record(caller, warren.Event{Type: "secret.deleted", User: caller.User, Secrets: []string{name}})
+	ss.auditor.record(caller, warren.Event{Type: "secret.deleted", User: caller.User, Secrets: []string{name}})
 	return nil
 }
+
+// PublicKeys returns those that the node's callbacks and webhooks can be checked with.
+func (ss *Secrets) PublicKeys() ([]map[string]string, error) { return ss.vault.PublicKeys() }

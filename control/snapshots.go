@@ -1,14 +1,14 @@
 package control
 
 import (
-	"cmp"
 	"context"
+	"io"
 	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/node"
 )
 
 const (
@@ -21,62 +21,92 @@ var (
 	snapshotTag  = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 )
 
-func noSnapshot(ref string) error {
-	return warren.Errorf(warren.ErrNotFound, "there is no snapshot %.300q of yours or shared with you; `warren snapshot ls` lists them", ref)
+// Snapshots makes snapshots from images, and shows, shares and deletes snapshots of every kind.
+type Snapshots struct {
+	catalog *catalog.Catalog
+	node    snapshotNode
+
+	registries     *Registries
+	snapshotFinder *snapshotFinder
+	drafts         *snapshotDrafts
+	metering       *metering
+	builder        *snapshotBuilder
 }
 
-// findSnapshot takes an id or name[:tag].
-func (c *Control) findSnapshot(caller Caller, ref string) (catalog.Snapshot, error) {
-	if IsID(ref) {
-		snapshot, err := c.catalog.Snapshot(strings.ToLower(ref))
-		if err != nil || !snapshot.Shared && snapshot.CreatedBy != caller.User && !caller.admin() {
-			return catalog.Snapshot{}, noSnapshot(ref)
-		}
-		return snapshot, nil
-	}
-	name, tag, tagged := strings.Cut(ref, ":")
-	if !tagged {
-		tag = defaultTag
-	}
-	family, err := c.snapshotsNamed(caller, name)
+// snapshotNode is what [Snapshots] needs of this node.
+type snapshotNode interface {
+	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
+	Collect()
+}
+
+// NewSnapshot is what a snapshot is made from an image with.
+type NewSnapshot struct {
+	Name            string            `json:"name"`
+	Tag             string            `json:"tag"`
+	DockerImage     string            `json:"docker_image"`
+	RegistryID      string            `json:"registry_id"`
+	FSCapacityBytes *int64            `json:"fs_capacity_bytes"`
+	Architecture    string            `json:"architecture"`
+	Description     string            `json:"description"`
+	Shared          bool              `json:"shared"`
+	Labels          map[string]string `json:"labels"`
+	RunConfig       warren.RunConfig  `json:"run_config"`
+	Evictable       *bool             `json:"evictable"`
+	Throwaway       bool              `json:"throwaway"`
+}
+
+// Create returns a snapshot whose image is being pulled.
+func (ss *Snapshots) Create(ctx context.Context, caller Caller, n NewSnapshot) (warren.Snapshot, error) {
+	snapshot, err := ss.drafts.describe(caller, n)
 	if err != nil {
-		return catalog.Snapshot{}, err
+		return warren.Snapshot{}, err
 	}
-	for _, picks := range []func(catalog.Snapshot) bool{
-		func(s catalog.Snapshot) bool { return slices.Contains(s.Tags, tag) },
-		func(s catalog.Snapshot) bool {
-			return !tagged && s.Status == warren.SnapshotReady && len(s.Tags) == 0 && !s.Superseded()
-		},
-		func(s catalog.Snapshot) bool { return s.Status != warren.SnapshotReady && s.BuildTag == tag },
-	} {
-		if i := slices.IndexFunc(family, picks); i >= 0 {
-			return family[i], nil
-		}
+	if n.DockerImage == "" {
+		return warren.Snapshot{}, warren.Invalidf("docker_image", "docker_image is missing; name an image, like python:3.13")
 	}
-	return catalog.Snapshot{}, noSnapshot(ref)
+	if _, err := images.CheckRef(n.DockerImage); err != nil {
+		return warren.Snapshot{}, warren.Invalidf("docker_image", "%w", err)
+	}
+	if _, err := ss.registries.loginFor(snapshot); err != nil {
+		return warren.Snapshot{}, err
+	}
+	snapshot.Evictable = n.Evictable != nil && *n.Evictable
+	return ss.begin(ctx, caller, snapshot)
 }
 
-// snapshotsNamed returns one user's snapshots of a name, newest first. The
-// caller's own hide any that others share, so nobody can take over a name in use.
-func (c *Control) snapshotsNamed(caller Caller, name string) ([]catalog.Snapshot, error) {
-	family := c.catalog.SnapshotsNamed(caller.User, name)
-	if len(family) == 0 {
-		family = c.catalog.SnapshotsShared(name)
+// Import reads an image's archive, and returns a snapshot whose template is being built.
+func (ss *Snapshots) Import(ctx context.Context, caller Caller, n NewSnapshot, archive io.Reader) (_ warren.Snapshot, err error) {
+	snapshot, err := ss.drafts.describe(caller, n)
+	if err != nil {
+		return warren.Snapshot{}, err
 	}
-	for _, s := range family {
-		if s.CreatedBy != family[0].CreatedBy {
-			return nil, warren.Errorf(warren.ErrConflict, "both %s and %s share a snapshot named %q; use its id", family[0].CreatedBy, s.CreatedBy, name)
+	hold := ss.metering.holdFor(snapshot)
+	defer hold.Release(ctx)
+	image, release, err := ss.metering.loadImage(ctx, node.ImageSource{Archive: archive}, hold.Meter(), nil)
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	defer func() {
+		release()
+		if err != nil {
+			ss.node.Collect()
 		}
+	}()
+	takeImage(&snapshot, image)
+	return ss.begin(ctx, caller, snapshot)
+}
+
+func (ss *Snapshots) begin(ctx context.Context, caller Caller, snapshot catalog.Snapshot) (warren.Snapshot, error) {
+	if err := ss.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), snapshot); err != nil {
+		return warren.Snapshot{}, err
 	}
-	slices.SortFunc(family, func(a, b catalog.Snapshot) int {
-		return cmp.Or(b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(a.ID, b.ID))
-	})
-	return family, nil
+	ss.builder.start(snapshot.ID)
+	return ss.show(caller, snapshot), nil
 }
 
 // show adds the count of its copies and the progress of a build, and keeps a
 // private snapshot's variables from an admin, and any one's credentials from all but its creator.
-func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
+func (ss *Snapshots) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	if s.CreatedBy != caller.User && !s.Shared {
 		s.RunConfig.EnvVars, s.ProxyConfig = nil, nil
 	}
@@ -84,14 +114,12 @@ func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 		s.ProxyConfig = limitsOf(s.ProxyConfig)
 	}
 	if len(s.Holders) > 0 {
-		s.Replicas = len(c.catalog.Present(s.Holders))
+		s.Replicas = len(ss.catalog.Present(s.Holders))
 	}
-	s.Replicated = s.Replicas >= c.catalog.Replicas(s.Throwaway)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if b := c.builds[s.ID]; b != nil && s.Status == warren.SnapshotBuilding {
-		s.StatusMessage = b.progress
-	} else if s.Status == warren.SnapshotBuilding && s.Builder != "" && s.Builder != c.catalog.Self() {
+	s.Replicated = s.Replicas >= ss.catalog.Replicas(s.Throwaway)
+	if progress, here := ss.builder.progress(s.ID); here && s.Status == warren.SnapshotBuilding {
+		s.StatusMessage = progress
+	} else if s.Status == warren.SnapshotBuilding && s.Builder != "" && s.Builder != ss.catalog.Self() {
 		s.StatusMessage = "being made on node " + s.Builder
 	}
 	if s.Tags == nil {
@@ -100,66 +128,66 @@ func (c *Control) show(caller Caller, s catalog.Snapshot) warren.Snapshot {
 	return s.Snapshot
 }
 
-// Snapshot finds a snapshot by its id or name[:tag].
-func (c *Control) Snapshot(caller Caller, ref string) (warren.Snapshot, error) {
-	snapshot, err := c.findSnapshot(caller, ref)
-	return c.show(caller, snapshot), err
+// Get finds a snapshot by its id or name[:tag].
+func (ss *Snapshots) Get(caller Caller, ref string) (warren.Snapshot, error) {
+	snapshot, err := ss.snapshotFinder.find(caller, ref)
+	return ss.show(caller, snapshot), err
 }
 
-// AwaitSnapshotCopies returns a snapshot once it is replicated or has failed, or as it is when ctx ends.
-func (c *Control) AwaitSnapshotCopies(ctx context.Context, caller Caller, id string) (s warren.Snapshot, err error) {
-	_ = c.catalog.Await(ctx, func() bool {
-		s, err = c.Snapshot(caller, id)
+// AwaitReplicas returns a snapshot once it is replicated or has failed, or as it is when ctx ends.
+func (ss *Snapshots) AwaitReplicas(ctx context.Context, caller Caller, id string) (s warren.Snapshot, err error) {
+	_ = ss.catalog.Await(ctx, func() bool {
+		s, err = ss.Get(caller, id)
 		return err != nil || s.Replicated || s.Status == warren.SnapshotFailed
 	})
 	return s, err
 }
 
-// SnapshotsNamed returns the snapshots that a name can refer to.
-func (c *Control) SnapshotsNamed(caller Caller, name string) (list []warren.Snapshot, err error) {
-	family, err := c.snapshotsNamed(caller, name)
+// Named returns the snapshots that a name can refer to.
+func (ss *Snapshots) Named(caller Caller, name string) (list []warren.Snapshot, err error) {
+	family, err := ss.snapshotFinder.named(caller, name)
 	if err == nil && len(family) == 0 {
 		err = noSnapshot(name)
 	}
 	for _, s := range family {
-		list = append(list, c.show(caller, s))
+		list = append(list, ss.show(caller, s))
 	}
 	return list, err
 }
 
-// Snapshots lists the caller's snapshots and the shared ones, or everyone's.
-func (c *Control) Snapshots(caller Caller, allUsers bool) (list []warren.Snapshot, err error) {
+// List lists the caller's snapshots and the shared ones, or everyone's.
+func (ss *Snapshots) List(caller Caller, allUsers bool) (list []warren.Snapshot, err error) {
 	if err := checkAllUsers(caller, allUsers); err != nil {
 		return nil, err
 	}
-	for _, s := range c.catalog.Snapshots() {
+	for _, s := range ss.catalog.Snapshots() {
 		if allUsers || s.Shared || s.CreatedBy == caller.User {
-			list = append(list, c.show(caller, s))
+			list = append(list, ss.show(caller, s))
 		}
 	}
 	return list, nil
 }
 
-// ShareSnapshot lets every user start sandboxes from a snapshot, or takes that
+// Share lets every user start sandboxes from a snapshot, or takes that
 // back. The sandboxes that they already have are not touched.
-func (c *Control) ShareSnapshot(ctx context.Context, caller Caller, ref string, shared bool) (warren.Snapshot, error) {
-	snapshot, err := c.findSnapshot(caller, ref)
+func (ss *Snapshots) Share(ctx context.Context, caller Caller, ref string, shared bool) (warren.Snapshot, error) {
+	snapshot, err := ss.snapshotFinder.find(caller, ref)
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
 	if snapshot.CreatedBy != caller.User && (shared || !caller.admin() || snapshot.CreatedBy == systemUser) {
 		return warren.Snapshot{}, warren.Errorf(warren.ErrForbidden, "snapshot %q belongs to %s", snapshot.Name, snapshot.CreatedBy)
 	}
-	snapshot, err = c.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
+	snapshot, err = ss.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
 		s.Shared = shared
 		return nil
 	})
-	return c.show(caller, snapshot), err
+	return ss.show(caller, snapshot), err
 }
 
 // SetEvictable lets the node drop a snapshot's image and pull it again, or forbids that.
-func (c *Control) SetEvictable(ctx context.Context, caller Caller, ref string, evictable bool) (warren.Snapshot, error) {
-	snapshot, err := c.findSnapshot(caller, ref)
+func (ss *Snapshots) SetEvictable(ctx context.Context, caller Caller, ref string, evictable bool) (warren.Snapshot, error) {
+	snapshot, err := ss.snapshotFinder.find(caller, ref)
 	switch {
 	case err != nil:
 	case snapshot.CreatedBy != caller.User:
@@ -167,20 +195,20 @@ func (c *Control) SetEvictable(ctx context.Context, caller Caller, ref string, e
 	case evictable && (snapshot.DockerImage == "" || snapshot.SourceSandboxID != "" || snapshot.Capture != ""):
 		err = warren.Invalidf("evictable", "snapshot %q is not just an image in a registry, so it couldn't be pulled again", snapshot.Name)
 	case !evictable && snapshot.Status == warren.SnapshotReady:
-		err = c.node.Check(ctx, snapshot, false)
+		err = ss.node.Check(ctx, snapshot, false)
 	}
 	if err == nil {
-		snapshot, err = c.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
+		snapshot, err = ss.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
 			s.Evictable = evictable
 			return nil
 		})
 	}
-	return c.show(caller, snapshot), err
+	return ss.show(caller, snapshot), err
 }
 
-// DeleteSnapshot removes a snapshot that no sandbox uses, and ends its build.
-func (c *Control) DeleteSnapshot(ctx context.Context, caller Caller, ref string) error {
-	snapshot, err := c.findSnapshot(caller, ref)
+// Delete removes a snapshot that no sandbox uses, and ends its build.
+func (ss *Snapshots) Delete(ctx context.Context, caller Caller, ref string) error {
+	snapshot, err := ss.snapshotFinder.find(caller, ref)
 	switch {
 	case err != nil:
 		return err
@@ -189,10 +217,10 @@ func (c *Control) DeleteSnapshot(ctx context.Context, caller Caller, ref string)
 	case snapshot.CreatedBy != caller.User && !caller.admin():
 		return warren.Errorf(warren.ErrForbidden, "snapshot %q belongs to %s", snapshot.Name, snapshot.CreatedBy)
 	}
-	if err := c.catalog.DeleteSnapshot(ctx, snapshot.ID); err != nil {
+	if err := ss.catalog.DeleteSnapshot(ctx, snapshot.ID); err != nil {
 		return err
 	}
-	c.cancelBuild(snapshot.ID)
-	c.node.Collect()
+	ss.builder.cancel(snapshot.ID)
+	ss.node.Collect()
 	return nil
 }

@@ -69,5 +69,5 @@ type Parts struct {
 	EgressPolicy *outbound.EgressPolicy
 	// Node is nil if [Config.Control] has a stand-in for it.
 	Node    *node.Node
-	Control *control.Control
+	Control *control.Services
 }

@@ -118,11 +118,11 @@ func (s *server) openControl(ctx context.Context) error {
 	if s.cfg.AssetsDir != "" {
 		cfg.Engine = assets.EnginePath(s.cfg.AssetsDir)
 	}
-	ops, err := control.New(ctx, cfg)
+	services, err := control.New(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	s.parts.Control = ops
+	s.parts.Control = services
 	return nil
 }
 
@@ -130,7 +130,7 @@ func (s *server) newAPI(ctx context.Context) http.Handler {
 	cfg := s.cfg.API
 	cfg.Control = s.parts.Control
 	cfg.Relay = s.relay
-	cfg.KeepUp = s.parts.Cluster.KeepUp
+	cfg.Cluster = s.parts.Cluster
 	cfg.Version = s.cfg.Version
 	cfg.Closing = ctx
 	cfg.Log = s.cfg.Log

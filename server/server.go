@@ -176,7 +176,7 @@ func (s *server) watchReadiness(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for s.parts.Control.Ready() != nil {
+		for s.parts.Control.Readiness.Check() != nil {
 			if vmm.Sleep(ctx, readyPoll) != nil {
 				return
 			}

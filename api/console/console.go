@@ -28,7 +28,8 @@ const (
 
 const (
 	// With no trusted types, the browser refuses every way of turning a string into markup or code.
-	basePolicy = "default-src 'none'; script-src 'self'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'; "
+	basePolicy = "default-src 'none'; script-src 'self'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; " +
+		"trusted-types 'none'; "
 	pagePolicy = basePolicy + "style-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; frame-ancestors 'none'"
 	// The frame reads a guest's escape sequences, with code that needs inline styles. So it has
 	// an origin of its own, and can't reach the key or the API, open a window or navigate the page.
@@ -84,7 +85,8 @@ func read(name, terminalDir string) ([]byte, error) {
 	}
 	data, err := os.ReadFile(filepath.Join(terminalDir, name))
 	if terminalDir == "" || errors.Is(err, fs.ErrNotExist) {
-		return nil, warren.Errorf(warren.ErrNotFound, "the terminal is off, because this node's assets lack xterm.js; run `sudo warren setup` on it, with npm installed")
+		return nil, warren.Errorf(warren.ErrNotFound,
+			"the terminal is off, because this node's assets lack xterm.js; run `sudo warren setup` on it, with npm installed")
 	}
 	return data, err
 }

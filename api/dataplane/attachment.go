@@ -38,8 +38,11 @@ func (s *server) attach(ctx context.Context, guest *client.Client, o order) (*at
 	var err error
 	if o.exec == nil {
 		a.Command, err = guest.Attach(a.ctx, o.attach)
-	} else if a.Command, err = guest.Exec(a.ctx, *o.exec); o.exec.Timeout > 0 {
-		a.timeout, a.due = o.exec.Timeout, time.Now().Add(o.exec.Timeout)
+	} else {
+		a.Command, err = guest.Exec(a.ctx, *o.exec)
+		if o.exec.Timeout > 0 {
+			a.timeout, a.due = o.exec.Timeout, time.Now().Add(o.exec.Timeout)
+		}
 	}
 	if err != nil {
 		defer a.stop(nil)

@@ -39,7 +39,8 @@ func (p *pacedBody) Read(b []byte) (n int, err error) {
 		return 0, p.err
 	}
 	_ = p.conn.SetReadDeadline(time.Now().Add(p.stall))
-	if n, p.err = p.body.Read(b); errors.Is(p.err, io.EOF) {
+	n, p.err = p.body.Read(b)
+	if errors.Is(p.err, io.EOF) {
 		// From here the server reads only to notice a disconnect.
 		_ = p.conn.SetReadDeadline(time.Time{})
 	}

@@ -37,12 +37,14 @@ type Open func(r *http.Request) (Target, error)
 
 // Routes returns the handlers, keyed by method and by path below a sandbox's
 // dataplane URL. When closing is done, streams tell their clients to reconnect.
-func Routes(open Open, closing context.Context, log *slog.Logger) map[string]http.Handler { //nolint:revive // closing is a lifetime, not this call's context.
+//
+//nolint:revive // closing is a lifetime, not this call's context.
+func Routes(open Open, closing context.Context, log *slog.Logger) map[string]http.Handler {
 	return (&server{open: open, closing: closing, log: log, waits: defaultWaits()}).routes()
 }
 
-// Links returns the handler of download links. open also says which file.
-func Links(open Open, closing context.Context, log *slog.Logger) http.Handler { //nolint:revive // As for Routes.
+// Downloads returns the handler of download links. open also says which file.
+func Downloads(open Open, closing context.Context, log *slog.Logger) http.Handler { //nolint:revive // As for Routes.
 	s := &server{open: open, closing: closing, log: log, waits: defaultWaits()}
 	return s.awake(func(w http.ResponseWriter, r *http.Request, t Target) { s.serveFile(w, r, t, t.File) })
 }

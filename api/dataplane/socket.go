@@ -66,7 +66,7 @@ func (k *socket) serve(ctx context.Context) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer k.drop(nil)
-	defer k.stdin.seal()
+	defer k.stdin.close()
 	defer func() { _ = k.conn.CloseNow() }()
 
 	read := make(chan struct{})
@@ -183,7 +183,7 @@ func (k *socket) send(message any) {
 // a pong shows. An earlier close could reset the connection, and take unread
 // output with it.
 func (k *socket) finish(last any) {
-	k.stdin.seal()
+	k.stdin.close()
 	k.send(last)
 	ctx, cancel := context.WithTimeout(k.closing, k.waits.stall)
 	defer cancel()
@@ -200,7 +200,7 @@ func (k *socket) finish(last any) {
 // afterClient reads what a client sent before it left, which may hold a kill,
 // and waits while the command takes the input that is queued.
 func (k *socket) afterClient(feeding context.Context, read <-chan struct{}) {
-	k.stdin.seal()
+	k.stdin.close()
 	select {
 	case <-read:
 	case <-time.After(k.waits.grace):

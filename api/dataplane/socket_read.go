@@ -45,7 +45,7 @@ func (k *socket) read() {
 		}
 		k.heard.Add(1)
 		if err := in.handle(message); err != nil {
-			k.stdin.seal()
+			k.stdin.close()
 			k.drop(explain(context.Background(), commandError, err))
 		}
 	}
@@ -121,7 +121,8 @@ func (in *inbox) begin(o opening, err error) error {
 
 func (in *inbox) input(data string) error {
 	if in.opening == nil {
-		if in.earlySize += len(data) + pieceCost; in.earlySize > maxEarlyInput {
+		in.earlySize += len(data) + pieceCost
+		if in.earlySize > maxEarlyInput {
 			return warren.Errorf(warren.ErrInvalid, "over %d MiB of input came before any execute or reconnect", maxEarlyInput>>20)
 		}
 		in.early = append(in.early, data)

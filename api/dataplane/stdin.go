@@ -26,8 +26,8 @@ type stdinQueue struct {
 	mu     sync.Mutex
 	pieces [][]byte // an empty one closes stdin
 	size   int
-	// sealed means that nothing more is taken; gap, that this cost some input.
-	sealed, gap bool
+	// closed means that nothing more is taken; gap, that this cost some input.
+	closed, gap bool
 	// fed means that feed has returned.
 	fed bool
 	// changed is closed and replaced at every change.
@@ -47,7 +47,7 @@ func (q *stdinQueue) change(f func()) {
 
 // queueState is a view of a queue that is good until changed is closed.
 type queueState struct {
-	full, empty, atClose, sealed, gap, fed bool
+	full, empty, atClose, closed, gap, fed bool
 	changed                                <-chan struct{}
 }
 
@@ -55,10 +55,10 @@ func (q *stdinQueue) state() queueState {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return queueState{
-		full:    q.size >= maxQueuedInput && !q.sealed,
+		full:    q.size >= maxQueuedInput && !q.closed,
 		empty:   len(q.pieces) == 0,
 		atClose: len(q.pieces) > 0 && len(q.pieces[0]) == 0,
-		sealed:  q.sealed,
+		closed:  q.closed,
 		gap:     q.gap,
 		fed:     q.fed,
 		changed: q.changed,
@@ -76,17 +76,17 @@ func (q *stdinQueue) put(piece []byte, patience time.Duration) {
 		select {
 		case <-st.changed:
 		case <-spent:
-			q.change(func() { q.sealed, q.gap = true, true })
+			q.change(func() { q.closed, q.gap = true, true })
 		}
 	}
 	q.change(func() {
-		if !q.sealed {
+		if !q.closed {
 			q.pieces, q.size = append(q.pieces, piece), q.size+len(piece)+pieceCost
 		}
 	})
 }
 
-func (q *stdinQueue) seal() { q.change(func() { q.sealed = true }) }
+func (q *stdinQueue) close() { q.change(func() { q.closed = true }) }
 
 // Read never waits: it ends where the queue is empty or closes stdin.
 func (q *stdinQueue) Read(p []byte) (n int, err error) {
@@ -110,10 +110,10 @@ func (q *stdinQueue) pop() {
 	q.pieces, q.size = q.pieces[1:], q.size-pieceCost
 }
 
-// feed delivers the queue to a command until it is sealed and empty. It fails
+// feed delivers the queue to a command until it is closed and empty. It fails
 // if a command that may still be reading has missed some of its input.
 func (q *stdinQueue) feed(ctx context.Context, guest *client.Client, id string) *failure {
-	defer q.change(func() { q.sealed, q.fed, q.pieces, q.size = true, true, nil, 0 })
+	defer q.change(func() { q.closed, q.fed, q.pieces, q.size = true, true, nil, 0 })
 	for ctx.Err() == nil {
 		var err error
 		switch st := q.state(); {
@@ -125,7 +125,7 @@ func (q *stdinQueue) feed(ctx context.Context, guest *client.Client, id string) 
 		case st.gap:
 			return &failure{http.StatusConflict, typeNotRead,
 				"input was dropped, because the command left too much of it unread for too long; upload large input as a file"}
-		case st.sealed:
+		case st.closed:
 			return nil
 		default:
 			select {

@@ -48,7 +48,8 @@ func abridge(start, end string, size int64, limit int, advice string) string {
 	for i := 1; i < utf8.UTFMax && !utf8.RuneStart(end[0]); i++ {
 		end = end[1:]
 	}
-	note := strings.TrimSpace(fmt.Sprintf("%d bytes are left out here, from offset %d. %s", size-int64(len(start)+len(end)), len(start), advice))
+	note := strings.TrimSpace(
+		fmt.Sprintf("%d bytes are left out here, from offset %d. %s", size-int64(len(start)+len(end)), len(start), advice))
 	return readable(start) + "\n[" + note + "]\n" + readable(end)
 }
 

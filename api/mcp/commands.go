@@ -19,11 +19,15 @@ const (
 	maxSaved = 4 << 20
 )
 
+const timeoutHelp = "When to kill it. Your own client may give up after about a minute, so put longer work in the background."
+
 func commandTools() []tool {
 	return []tool{define(about{
 		name: "run_command", title: "Run a command", effect: runs,
-		numbers: map[string]number{"timeout_seconds": {1, maxCommandSeconds, int64(patience.Seconds())}},
-		description: "Run a shell command in a sandbox, and return its exit code, stdout and stderr. Use it also to list, search and edit files. " +
+		arguments: map[string]string{"timeout_seconds": timeoutHelp},
+		numbers:   map[string]number{"timeout_seconds": {1, maxCommandSeconds, int64(patience.Seconds())}},
+		description: "Run a shell command in a sandbox, and return its exit code, stdout and stderr. " +
+			"Use it also to list, search and edit files. " +
 			"Each call has a new shell with no terminal and no input, so cd and exported variables don't carry over. " +
 			"Start a server or a long job in the background, as in `nohup CMD >/tmp/job.log 2>&1 &`, and read its log later. " +
 			"A stream over 16 KiB loses its middle, and the result names a file that has it.",
@@ -33,7 +37,7 @@ func commandTools() []tool {
 type commandArgs struct {
 	inSandbox
 	Command string `json:"command" jsonschema:"The command, for bash, or for sh in an image without it. It may have several lines."`
-	Timeout int    `json:"timeout_seconds,omitempty" jsonschema:"When to kill it. Your own client may give up after about a minute, so put longer work in the background."`
+	Timeout int    `json:"timeout_seconds,omitempty"`
 }
 
 func (c Caller) runCommand(ctx context.Context, args commandArgs) (result, error) {

@@ -21,7 +21,8 @@ func showEvaluation(e warren.Evaluation) result {
 			section("waiting for the interpreter's owner to answer, which you can't do", showCalls(e.Pending)) +
 			section("still running", showCalls(e.Running))
 	default:
-		text = clip(string(e.Result), maxStream, "To see everything, keep the value in a variable of a named interpreter, and return it in slices.")
+		text = clip(string(e.Result), maxStream,
+			"To see everything, keep the value in a variable of a named interpreter, and return it in slices.")
 	}
 	r := say(text + section("console", clip(e.Console, maxStream, "To see everything, log less at a time.")))
 	r.IsError = e.Error != nil

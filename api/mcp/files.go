@@ -29,16 +29,21 @@ const (
 	inBase64 = "base64"
 )
 
+const pathHelp = "The file's path. A relative one is under the directory that commands start in, and ~ is not expanded."
+
 func fileTools() []tool {
 	encodings := map[string][]any{"encoding": {"text", inBase64}}
 	return []tool{
 		define(about{
 			name: "read_file", title: "Read a file", effect: reads, numbers: anyOffset, choices: encodings,
-			description: "Read a file in a sandbox. Text comes 32 KiB at a time, with the offset to go on from. A PNG, JPEG or GIF of up to 3 MiB comes as an image that you can see. " +
+			arguments: map[string]string{"path": pathHelp},
+			description: "Read a file in a sandbox. Text comes 32 KiB at a time, with the offset to go on from. " +
+				"A PNG, JPEG or GIF of up to 3 MiB comes as an image that you can see. " +
 				"Another binary file is only described, unless you ask for base64. To list a directory or search a large file, use run_command.",
 		}, Caller.readFile),
 		define(about{
 			name: "write_file", title: "Write a file", effect: destroys, choices: encodings,
+			arguments: map[string]string{"path": pathHelp},
 			description: "Create a file in a sandbox, or replace the whole of one, and make any missing directories. " +
 				"The content is written as it is, with no shell quoting. To get a large file, download it with run_command.",
 		}, Caller.writeFile),
@@ -47,7 +52,7 @@ func fileTools() []tool {
 
 type atPath struct {
 	inSandbox
-	Path string `json:"path" jsonschema:"The file's path. A relative one is under the directory that commands start in, and ~ is not expanded."`
+	Path string `json:"path"`
 }
 
 type readArgs struct {
@@ -76,7 +81,8 @@ func showFile(f *client.File, args readArgs) (result, error) {
 		size = fmt.Sprint(args.Offset + f.Size)
 	}
 	piece := func(text string, length int, notes ...string) (result, error) {
-		if next := args.Offset + int64(length); length < len(data) {
+		if length < len(data) {
+			next := args.Offset + int64(length)
 			notes = append(notes, fmt.Sprintf("[The file has %s bytes, and this stops at %d. Call again with offset %d.]", size, next, next))
 		}
 		return say(append([]string{text}, notes...)...), nil
@@ -100,7 +106,8 @@ func showFile(f *client.File, args readArgs) (result, error) {
 	case args.Offset == 0 && strings.HasPrefix(kind, "image/"):
 		return showImage(io.MultiReader(bytes.NewReader(data), f), kind, size)
 	}
-	return sayf("[A binary file of %s bytes, which looks like %s. Examine or convert it with run_command, or set encoding to base64.]", size, kind), nil
+	return sayf(
+		"[A binary file of %s bytes, which looks like %s. Examine or convert it with run_command, or set encoding to base64.]", size, kind), nil
 }
 
 func showImage(file io.Reader, kind, size string) (result, error) {
@@ -110,7 +117,9 @@ func showImage(file io.Reader, kind, size string) (result, error) {
 	}
 	config, _, err := image.DecodeConfig(bytes.NewReader(data))
 	if err != nil || len(data) > maxImage || max(config.Width, config.Height) > maxImageSide || !whole(data, config) {
-		return sayf("[An %s of %s bytes that can't be shown. Use run_command to make a PNG or JPEG of it, within %d MiB and %d pixels a side.]", kind, size, maxImage>>20, maxImageSide), nil
+		return sayf(
+			"[An %s of %s bytes that can't be shown. Use run_command to make a PNG or JPEG of it, within %d MiB and %d pixels a side.]",
+			kind, size, maxImage>>20, maxImageSide), nil
 	}
 	r := sayf("[An %s of %d by %d pixels.]", kind, config.Width, config.Height)
 	r.Content = append(r.Content, &sdk.ImageContent{Data: data, MIMEType: kind})
@@ -123,7 +132,9 @@ func whole(data []byte, config image.Config) bool {
 		_, _, err := image.Decode(bytes.NewReader(data))
 		return err == nil
 	}
-	return slices.ContainsFunc([]string{"IEND\xaeB`\x82", "\xff\xd9", "\x00;"}, func(end string) bool { return bytes.HasSuffix(data, []byte(end)) })
+	return slices.ContainsFunc([]string{"IEND\xaeB`\x82", "\xff\xd9", "\x00;"}, func(end string) bool {
+		return bytes.HasSuffix(data, []byte(end))
+	})
 }
 
 type writeArgs struct {
@@ -139,5 +150,6 @@ func (c Caller) writeFile(ctx context.Context, args writeArgs) (_ result, err er
 			return nil, fmt.Errorf("nothing was written, since content is not standard base64 with padding: %w", err)
 		}
 	}
-	return sayf("Wrote %d bytes to %s.", len(data), args.Path), c.API.Upload(ctx, args.Sandbox, args.Path, bytes.NewReader(data), client.UploadOptions{})
+	uploadErr := c.API.Upload(ctx, args.Sandbox, args.Path, bytes.NewReader(data), client.UploadOptions{})
+	return sayf("Wrote %d bytes to %s.", len(data), args.Path), uploadErr
 }

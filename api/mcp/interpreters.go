@@ -14,29 +14,36 @@ import (
 // scratchIdleSeconds ends an interpreter that was to keep nothing, if a crash leaves it behind.
 const scratchIdleSeconds = 600
 
+const interpreterHelp = "The name of an interpreter, which keeps its variables between calls. " +
+	"A new name makes one with no tools. Leave it out to keep nothing."
+
 func interpreterTools() []tool {
 	return []tool{
 		define(about{
 			name: "run_javascript", title: "Run JavaScript", effect: runs,
-			description: "Run JavaScript in an interpreter, which needs no sandbox, and return the last expression's value as JSON, with anything logged to the console. " +
+			arguments: map[string]string{"interpreter": interpreterHelp},
+			description: "Run JavaScript in an interpreter, which needs no sandbox, and return the last expression's value as JSON, " +
+				"with anything logged to the console. " +
 				"Use it for calculations and for reshaping data. Top-level await works; put a final object literal in parentheses. " +
 				"It is not Node: it has no modules, timers, files, URL or Intl, and by default 5 seconds and 64 MiB. " +
 				"It can call fetch, sandboxes or other tools only in an interpreter that the user has set up with them.",
 		}, Caller.runJavaScript),
 		define(about{
 			name: "wait_for_javascript", title: "Wait for JavaScript", effect: reads,
-			description: "Get the outcome of the latest code in a named interpreter, after waiting up to 45 seconds for it. Use it when run_javascript says that the script is waiting. It runs nothing again.",
+			description: "Get the outcome of the latest code in a named interpreter, after waiting up to 45 seconds for it. " +
+				"Use it when run_javascript says that the script is waiting. It runs nothing again.",
 		}, Caller.waitForJavaScript),
 		define(about{
 			name: "describe_interpreter", title: "Describe an interpreter", effect: reads, numbers: anyOffset,
-			description: "Get TypeScript declarations of all that scripts can call in a named interpreter. Read them before you write code for one that the user has set up.",
+			description: "Get TypeScript declarations of all that scripts can call in a named interpreter. " +
+				"Read them before you write code for one that the user has set up.",
 		}, Caller.describeInterpreter),
 	}
 }
 
 type scriptArgs struct {
 	Code        string `json:"code" jsonschema:"The script."`
-	Interpreter string `json:"interpreter,omitempty" jsonschema:"The name of an interpreter, which keeps its variables between calls. A new name makes one with no tools. Leave it out to keep nothing."`
+	Interpreter string `json:"interpreter,omitempty"`
 }
 
 func (c Caller) runJavaScript(ctx context.Context, args scriptArgs) (result, error) {

@@ -11,22 +11,28 @@ import (
 
 const maxForks = 32
 
+const nameHelp = "A name that is not in use, of letters, digits, dots, dashes and underscores. Leave it out to have one made up."
+
 func sandboxTools() []tool {
 	return []tool{
 		define(about{
 			name: "create_sandbox", title: "Create a sandbox", effect: adds,
-			description: "Start a Linux virtual machine, and return its name once it is ready. The default snapshot has bash, Python, pip, git, curl and apt. " +
+			arguments: map[string]string{"name": nameHelp},
+			description: "Start a Linux virtual machine, and return its name once it is ready. " +
+				"The default snapshot has bash, Python, pip, git, curl and apt. " +
 				"Reuse one sandbox for a whole task, and call delete_sandbox afterwards: it holds memory and disk until then. " +
 				"If this call times out, look in list_sandboxes before you try again.",
 		}, Caller.createSandbox),
 		define(about{
 			name: "list_sandboxes", title: "List sandboxes", effect: reads, numbers: anyOffset,
-			description: "List the user's sandboxes with their status, the newest first. Some may belong to other work, so leave alone those that you neither made nor were given.",
+			description: "List the user's sandboxes with their status, the newest first. " +
+				"Some may belong to other work, so leave alone those that you neither made nor were given.",
 		}, Caller.listSandboxes),
 		define(about{
 			name: "fork_sandbox", title: "Fork a sandbox", effect: adds, numbers: map[string]number{"count": {1, maxForks, 1}},
 			description: "Make independent copies of a running or paused sandbox, each with its files, memory and running processes. " +
-				"Use it to try several approaches from one prepared state, or before a risky change. The original carries on. Delete each copy when you are done with it.",
+				"Use it to try several approaches from one prepared state, or before a risky change. The original carries on. " +
+				"Delete each copy when you are done with it.",
 		}, Caller.forkSandbox),
 		define(about{
 			name: "pause_sandbox", title: "Pause a sandbox", effect: adds,
@@ -35,7 +41,8 @@ func sandboxTools() []tool {
 		}, Caller.pauseSandbox),
 		define(about{
 			name: "delete_sandbox", title: "Delete a sandbox", effect: destroys,
-			description: "Destroy a sandbox with its files, processes and URLs, for good. Read what you need from it first. Its forks are not affected.",
+			description: "Destroy a sandbox with its files, processes and URLs, for good. Read what you need from it first. " +
+				"Its forks are not affected.",
 		}, Caller.deleteSandbox),
 	}
 }
@@ -51,7 +58,7 @@ type paged struct {
 }
 
 type createArgs struct {
-	Name     string `json:"name,omitempty" jsonschema:"A name that is not in use, of letters, digits, dots, dashes and underscores. Leave it out to have one made up."`
+	Name     string `json:"name,omitempty"`
 	Snapshot string `json:"snapshot,omitempty" jsonschema:"What to start from, as list_snapshots names it. Leave it out for the default."`
 }
 
@@ -109,7 +116,9 @@ func describeSandbox(sb warren.Sandbox) string {
 	if sb.Paused {
 		status = "paused"
 	}
-	line := fmt.Sprintf("%s: %s, id %s, %d vCPU, %d MiB of memory, created %s", sb.Name, status, sb.ID, sb.VCPUs, sb.MemBytes>>20, sb.CreatedAt.Format(time.RFC3339))
+	line := fmt.Sprintf(
+		"%s: %s, id %s, %d vCPU, %d MiB of memory, created %s",
+		sb.Name, status, sb.ID, sb.VCPUs, sb.MemBytes>>20, sb.CreatedAt.Format(time.RFC3339))
 	switch config := sb.ProxyConfig; {
 	case config == nil:
 	case config.Approvals:

@@ -13,7 +13,8 @@ func serviceTools() []tool {
 	return []tool{define(about{
 		name: "create_service_url", title: "Create a service URL", effect: runs,
 		numbers: map[string]number{"port": {least: 1, most: math.MaxUint16}, "expires_in_seconds": {1, 24 * 3600, 3600}},
-		description: "Get a link by which the user can open a web server that runs in a sandbox. Start the server first; it may listen on localhost. " +
+		description: "Get a link by which the user can open a web server that runs in a sandbox. " +
+			"Start the server first; it may listen on localhost. " +
 			"Whoever holds the link gets in, so give it only to the user. To test the server yourself, use curl in run_command.",
 	}, Caller.createServiceURL)}
 }
@@ -25,7 +26,10 @@ type serviceArgs struct {
 }
 
 func (c Caller) createServiceURL(ctx context.Context, args serviceArgs) (result, error) {
-	u, err := c.API.CreateServiceURL(ctx, args.Sandbox, client.ServiceSpec{Port: args.Port, ExpiresIn: time.Duration(args.Seconds) * time.Second})
+	u, err := c.API.CreateServiceURL(ctx, args.Sandbox, client.ServiceSpec{
+		Port:      args.Port,
+		ExpiresIn: time.Duration(args.Seconds) * time.Second,
+	})
 	if err != nil {
 		return nil, err
 	}

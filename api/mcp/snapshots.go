@@ -13,7 +13,8 @@ import (
 func snapshotTools() []tool {
 	return []tool{define(about{
 		name: "list_snapshots", title: "List snapshots", effect: reads, numbers: anyOffset,
-		description: "List what create_sandbox can start from: images and prepared machines, some with programs already running. Look here when the default may lack what the task needs.",
+		description: "List what create_sandbox can start from: images and prepared machines, some with programs already running. " +
+			"Look here when the default may lack what the task needs.",
 	}, Caller.listSnapshots)}
 }
 

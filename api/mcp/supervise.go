@@ -65,7 +65,10 @@ func reportProgress(ctx context.Context, call *sdk.CallToolRequest) {
 		case <-ctx.Done():
 			return
 		case <-time.After(progressEvery):
-			_ = call.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: call.Params.GetProgressToken(), Progress: waited.Seconds()})
+			_ = call.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{
+				ProgressToken: call.Params.GetProgressToken(),
+				Progress:      waited.Seconds(),
+			})
 		}
 	}
 }

@@ -31,6 +31,8 @@ const (
 type about struct {
 	name, title, description string
 	effect                   effect
+	// arguments has the description of each argument for which a struct tag is too short.
+	arguments map[string]string
 	// numbers has the range of each argument that is a number.
 	numbers map[string]number
 	// choices has the values of each argument that takes only a few, the default first.
@@ -51,9 +53,13 @@ func define[Args any](a about, call func(Caller, context.Context, Args) (result,
 		if err != nil {
 			panic(fmt.Sprintf("the arguments of %s: %v", a.name, err))
 		}
+		for name, description := range a.arguments {
+			schema.Properties[name].Description = description
+		}
 		for name, n := range a.numbers {
 			p := schema.Properties[name]
-			if p.Minimum, p.Maximum = new(float64(n.least)), new(float64(n.most)); n.byDefault >= n.least {
+			p.Minimum, p.Maximum = new(float64(n.least)), new(float64(n.most))
+			if n.byDefault >= n.least {
 				p.Default = strconv.AppendInt(nil, n.byDefault, 10)
 			}
 		}
@@ -64,7 +70,11 @@ func define[Args any](a about, call func(Caller, context.Context, Args) (result,
 		}
 		sdk.AddTool(s, &sdk.Tool{
 			Name: a.name, Title: a.title, Description: a.description, InputSchema: schema,
-			Annotations: &sdk.ToolAnnotations{ReadOnlyHint: a.effect == reads, DestructiveHint: new(a.effect >= destroys), OpenWorldHint: new(a.effect == runs)},
+			Annotations: &sdk.ToolAnnotations{
+				ReadOnlyHint:    a.effect == reads,
+				DestructiveHint: new(a.effect >= destroys),
+				OpenWorldHint:   new(a.effect == runs),
+			},
 		}, func(ctx context.Context, _ *sdk.CallToolRequest, args Args) (result, any, error) {
 			c := ctx.Value(callerKey{}).(Caller)
 			if in, ok := any(args).(interface{ sandbox() string }); ok {

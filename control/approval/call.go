@@ -60,5 +60,7 @@ func (q *Queue) Withdraw(ctx context.Context, interpreterID string, held []strin
 			rest = append(rest, a)
 		}
 	}
-	return errors.Join(q.catalog.DeleteApprovals(ctx, moot...), q.prune(ctx, rest))
+	deleteErr := q.catalog.DeleteApprovals(ctx, moot...)
+	pruneErr := q.prune(ctx, rest)
+	return errors.Join(deleteErr, pruneErr)
 }

@@ -90,7 +90,9 @@ func alike(a, b warren.Approval) bool {
 }
 
 func standing(all []catalog.Approval, question warren.Approval) (catalog.Approval, bool) {
-	all = slices.DeleteFunc(slices.Clone(all), func(a catalog.Approval) bool { return a.Scope != warren.Always || !alike(a.Approval, question) })
+	all = slices.DeleteFunc(slices.Clone(all), func(a catalog.Approval) bool {
+		return a.Scope != warren.Always || !alike(a.Approval, question)
+	})
 	if len(all) == 0 {
 		return catalog.Approval{}, false
 	}
@@ -219,11 +221,13 @@ func (q *Queue) Decide(ctx context.Context, id string, decision Decision) (warre
 		case Expired(a.Approval):
 			return warren.Errorf(warren.ErrConflict, "approval %s has expired; have the sandbox ask again", id)
 		case scope == warren.Once && a.Used:
-			return warren.Errorf(warren.ErrConflict, "approval %s is already %s, and has had its effect; a retry asks again, under a new id", id, a.Status)
+			return warren.Errorf(warren.ErrConflict,
+				"approval %s is already %s, and has had its effect; a retry asks again, under a new id", id, a.Status)
 		case a.Status == status && a.Scope == scope:
 			return nil
 		case scope == warren.Once && a.Scope == warren.Always:
-			return warren.Errorf(warren.ErrConflict, "approval %s is already %s for good; change it for good, or remove it so that the sandbox asks again", id, a.Status)
+			return warren.Errorf(warren.ErrConflict,
+				"approval %s is already %s for good; change it for good, or remove it so that the sandbox asks again", id, a.Status)
 		}
 		a.Status, a.Scope, a.Used, a.DecidedBy, a.DecidedAt, a.ExpiresAt = status, scope, false, decision.By, time.Now().UTC(), time.Time{}
 		if scope == warren.Once {

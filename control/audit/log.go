@@ -51,7 +51,7 @@ func (s *stream) path(seg segment) string {
 	return filepath.Join(s.dir, fmt.Sprintf("%020d%s", seg.first, suffix))
 }
 
-// Log is safe for concurrent use.
+// Log is one node's audit events, in files of a bounded size. It is safe for concurrent use.
 type Log struct {
 	dir, node string
 	limit     int64
@@ -137,11 +137,15 @@ func (l *Log) Record(e warren.Event) {
 	if l.closed {
 		return
 	}
-	if n := l.lost[e.User]; n > 0 && l.write(warren.Event{Type: "events.lost", User: e.User, Message: fmt.Sprintf("%d events couldn't be written", n)}) == nil {
-		delete(l.lost, e.User)
+	if n := l.lost[e.User]; n > 0 {
+		notice := warren.Event{Type: "events.lost", User: e.User, Message: fmt.Sprintf("%d events couldn't be written", n)}
+		if err := l.write(notice); err == nil {
+			delete(l.lost, e.User)
+		}
 	}
 	if err := l.write(e); err != nil {
-		if l.lost[e.User]++; l.lost[e.User] == 1 {
+		l.lost[e.User]++
+		if l.lost[e.User] == 1 {
 			l.log.Error("audit events are being lost", "user", e.User, "error", err)
 		}
 	}
@@ -172,8 +176,12 @@ func (l *Log) write(e warren.Event) (err error) {
 		// The next event is written over what there is of this one.
 		return errors.Join(err, s.file.Truncate(newest.bytes))
 	}
-	newest.bytes, s.bytes, l.bytes, s.last = newest.bytes+int64(n), s.bytes+int64(n), l.bytes+int64(n), e.ID
-	if l.trim(); l.grew != nil {
+	newest.bytes += int64(n)
+	s.bytes += int64(n)
+	l.bytes += int64(n)
+	s.last = e.ID
+	l.trim()
+	if l.grew != nil {
 		close(l.grew)
 		l.grew = nil
 	}
@@ -201,7 +209,8 @@ func (l *Log) trim() {
 			}
 		}
 		oldest := largest.segments[0]
-		if largest.segments = largest.segments[1:]; len(largest.segments) == 0 {
+		largest.segments = largest.segments[1:]
+		if len(largest.segments) == 0 {
 			largest.finish()
 		}
 		_ = os.Remove(largest.path(oldest))

@@ -34,7 +34,8 @@ type Query struct {
 }
 
 func (q Query) matches(line []byte) (e warren.Event, ok bool) {
-	if !bytes.Contains(line, []byte(q.Sandbox)) || !bytes.Contains(line, []byte(q.Interpreter)) || !bytes.Contains(line, []byte(q.Type)) || json.Unmarshal(line, &e) != nil {
+	has := func(text string) bool { return bytes.Contains(line, []byte(text)) }
+	if !has(q.Sandbox) || !has(q.Interpreter) || !has(q.Type) || json.Unmarshal(line, &e) != nil {
 		return e, false
 	}
 	names := func(ref, id, name string) bool { return ref == "" || ref == id || ref == name }

@@ -35,7 +35,7 @@ type guest struct {
 	policy *egress.Policy
 }
 
-// Connect is [reconcile.Egress]'s.
+// Connect serves a machine's sockets under its sandbox's policy, until the session is closed.
 func (ep *EgressPolicy) Connect(id string, sockets network.Sockets, namesFile string, cut bool) reconcile.Session {
 	m := &guest{EgressPolicy: ep, id: id, cut: cut, known: make(chan struct{})}
 	m.admit = sync.OnceFunc(func() { close(m.known) })
@@ -88,7 +88,8 @@ func (m *guest) refresh() {
 
 func (m *guest) take(sb sandbox.Record) {
 	old := m.sb
-	if m.sb = sb; m.assumed || !sb.NeverStarted() {
+	m.sb = sb
+	if m.assumed || !sb.NeverStarted() {
 		m.admit()
 	}
 	if old.ID == "" {
@@ -148,8 +149,12 @@ func (ep *EgressPolicy) ownPolicy(sb sandbox.Record) (*egress.Policy, warren.Pro
 	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
 	err := errors.Join(accessErr, noProxyErr)
 	p := &egress.Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
-		ProxyConfig: config, User: sb.CreatedBy, SandboxID: sb.ID, Client: ep.proxy.Client(), Sign: ep.Vault.Signer(ep.cfg.Origin, callbackSubject),
-		Secret: func(name string) (string, []string, error) { return ep.Vault.Secret(sb.CreatedBy, name) },
+		ProxyConfig: config,
+		User:        sb.CreatedBy,
+		SandboxID:   sb.ID,
+		Client:      ep.proxy.Client(),
+		Sign:        ep.Vault.Signer(ep.cfg.Origin, callbackSubject),
+		Secret:      func(name string) (string, []string, error) { return ep.Vault.Secret(sb.CreatedBy, name) },
 	})}
 	if ep.cfg.NoEgress {
 		p.Closed = policy.Refuse("no_egress", "the node runs with --no-egress")
@@ -170,7 +175,8 @@ func (ep *EgressPolicy) policyFor(sb sandbox.Record, building bool) *egress.Poli
 		// Nobody can be asked, so only what is listed passes.
 		p.Approvals = false
 		if config.AccessControl.AllowList == nil {
-			p.Closed = policy.Refuse("approval", "the build is on a snapshot that uses approvals, and can't wait for any; give the blueprint an allow_list")
+			p.Closed = policy.Refuse("approval",
+				"the build is on a snapshot that uses approvals, and can't wait for any; give the blueprint an allow_list")
 		}
 	case broken:
 		// It is from before the operator chose to enforce the rule.

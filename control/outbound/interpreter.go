@@ -39,10 +39,10 @@ func (c *HTTPClient) Fetch(r *http.Request, approved bool, room func(int) error)
 	return c.session.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
 }
 
-// Policy is [egress.Principal]'s.
+// Policy returns what the interpreter may reach.
 func (c *HTTPClient) Policy(context.Context) (*egress.Policy, error) { return c.policy, nil }
 
-// Ask is [egress.Principal]'s.
+// Ask lets a fetch outside the allow list pass only if it was approved beforehand.
 func (c *HTTPClient) Ask(ctx context.Context, _ warren.Approval, _ string) (warren.ApprovalScope, error) {
 	if approved, _ := ctx.Value(approvedKey{}).(bool); !approved {
 		return "", policy.Refuse("approval", "it is outside the allow list, and wasn't approved")
@@ -50,10 +50,10 @@ func (c *HTTPClient) Ask(ctx context.Context, _ warren.Approval, _ string) (warr
 	return warren.Once, nil
 }
 
-// Stands is [egress.Principal]'s.
+// Stands reports whether an approval still holds, which it does for the whole of a fetch.
 func (*HTTPClient) Stands(granted warren.ApprovalScope, _ policy.Target) bool { return granted != "" }
 
-// Record is [egress.Principal]'s.
+// Record writes an event of the proxy's as the interpreter's.
 func (c *HTTPClient) Record(e warren.Event) {
 	e.Message = Reword(e.Message)
 	c.owner.RecordFor(c.i, e)
@@ -99,7 +99,9 @@ func (ep *EgressPolicy) RuleOfTwoOver(paths []DataPath) (r warren.RuleOfTwo, enf
 	for _, path := range paths {
 		own := ep.properties(path.Sandbox, accessOf(path.Sandbox))
 		unwatched := own.NoPersonInLoop && !path.Gated
-		r.SensitiveData, r.OpenAccess, r.NoPersonInLoop = r.SensitiveData || own.SensitiveData, r.OpenAccess || own.OpenAccess, r.NoPersonInLoop || unwatched
+		r.SensitiveData = r.SensitiveData || own.SensitiveData
+		r.OpenAccess = r.OpenAccess || own.OpenAccess
+		r.NoPersonInLoop = r.NoPersonInLoop || unwatched
 		unwatchedAndOpen = unwatchedAndOpen || unwatched && own.OpenAccess
 	}
 	if r.OpenAccess {
@@ -108,8 +110,10 @@ func (ep *EgressPolicy) RuleOfTwoOver(paths []DataPath) (r warren.RuleOfTwo, enf
 	if !allThree(r) || ep.cfg.RuleOfTwo == Off {
 		return r, false
 	}
-	r.Warning = "the interpreter has sensitive data, open access and no person in the loop; give it and its sandboxes an allow_list of hosts that you know, or set needs_approval"
-	if enforce = ep.cfg.RuleOfTwo == Enforce; enforce {
+	r.Warning = "the interpreter has sensitive data, open access and no person in the loop; " +
+		"give it and its sandboxes an allow_list of hosts that you know, or set needs_approval"
+	enforce = ep.cfg.RuleOfTwo == Enforce
+	if enforce {
 		r.Warning = enforced + r.Warning
 	}
 	return r, enforce

@@ -21,7 +21,8 @@ const (
 
 // Set makes it a flag's value.
 func (m *Mode) Set(text string) error {
-	if *m = Mode(text); *m != Off && *m != Warn && *m != Enforce {
+	*m = Mode(text)
+	if *m != Off && *m != Warn && *m != Enforce {
 		return fmt.Errorf("use %s, %s or %s", Off, Warn, Enforce)
 	}
 	return nil
@@ -84,7 +85,8 @@ func (ep *EgressPolicy) RuleOfTwo(sb sandbox.Record) warren.RuleOfTwo {
 	case access.WideEntry() != "":
 		r.OpenAccess, r.Warning = false, "its connections are refused, as "+enforced+breach(access)
 	default:
-		r.NoPersonInLoop, r.Warning = false, "the node enforces the rule of two, so whatever is outside the sandbox's allow list waits for approval"
+		r.NoPersonInLoop = false
+		r.Warning = "the node enforces the rule of two, so whatever is outside the sandbox's allow list waits for approval"
 	}
 	return r
 }

@@ -35,7 +35,11 @@ func (v *Vault) SystemKey(ctx context.Context, purpose string, generate func() (
 		return "", nil, err
 	}
 	id = rand.Text()[:8]
-	return id, secret, v.catalog.CreateSystemKey(ctx, catalog.SystemKey{ID: id, Purpose: purpose, Secret: v.sealer.Seal(secret, purpose+" "+id)})
+	return id, secret, v.catalog.CreateSystemKey(ctx, catalog.SystemKey{
+		ID:      id,
+		Purpose: purpose,
+		Secret:  v.sealer.Seal(secret, purpose+" "+id),
+	})
 }
 
 // Unseal returns a key's secret.
@@ -86,7 +90,8 @@ func (v *Vault) Signer(issuer, subject string) func(url string, body []byte) (st
 		}
 		now := time.Now()
 		token := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{
-			"iss": issuer, "sub": subject, "aud": url, "iat": now.Unix(), "exp": now.Add(signatureLife).Unix(), "body_sha256": fmt.Sprintf("%x", sha256.Sum256(body)),
+			"iss": issuer, "sub": subject, "aud": url, "iat": now.Unix(), "exp": now.Add(signatureLife).Unix(),
+			"body_sha256": fmt.Sprintf("%x", sha256.Sum256(body)),
 		})
 		token.Header["kid"] = id
 		return token.SignedString(key)

@@ -20,7 +20,8 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// Vault is safe for concurrent use.
+// Vault seals secrets for the catalog, and opens them. To seal is to encrypt under the key in the data directory.
+// It is safe for concurrent use.
 type Vault struct {
 	catalog *catalog.Catalog
 	sealer  *seal.Sealer
@@ -95,7 +96,9 @@ func (v *Vault) Conceal(sb *sandbox.Record, config *warren.ProxyConfig) error {
 		if slot.Type != warren.Opaque {
 			continue
 		}
-		if values[slot.Key], slot.Value = slot.Value, ""; values[slot.Key] != "" {
+		values[slot.Key] = slot.Value
+		slot.Value = ""
+		if values[slot.Key] != "" {
 			continue
 		}
 		stored, ok := before[slot.Key]
@@ -109,7 +112,9 @@ func (v *Vault) Conceal(sb *sandbox.Record, config *warren.ProxyConfig) error {
 		}
 		values[slot.Key] = stored.Value
 	}
-	if sb.ProxyConfig, sb.Opaque = config, (catalog.Sealed{}); len(values) == 0 {
+	sb.ProxyConfig = config
+	sb.Opaque = catalog.Sealed{}
+	if len(values) == 0 {
 		return nil
 	}
 	plain, err := json.Marshal(values)

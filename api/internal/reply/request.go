@@ -48,7 +48,8 @@ func DecodeUpTo(w http.ResponseWriter, r *http.Request, limit int64, v any) erro
 }
 
 func errTooLarge(limit int64) error {
-	return warren.Errorf(warren.ErrTooLarge, "the request body is over %d MiB; send less, or upload large data to a sandbox as a file", limit>>20)
+	return warren.Errorf(warren.ErrTooLarge,
+		"the request body is over %d MiB; send less, or upload large data to a sandbox as a file", limit>>20)
 }
 
 // Unmarshal is [Decode] for JSON that has been read.

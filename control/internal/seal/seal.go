@@ -53,7 +53,9 @@ func Open(path string) (*Sealer, error) {
 		return nil, fmt.Errorf("%s is damaged; restore it from a backup, or remove it and enter the secrets and registry logins again", path)
 	}
 	if file.Version != formatVersion {
-		return nil, warren.Errorf(warren.ErrUnsupported, "%s has format version %d, and this Warren reads version %d; use the release that wrote it, or a later one", path, file.Version, formatVersion)
+		return nil, warren.Errorf(warren.ErrUnsupported,
+			"%s has format version %d, and this Warren reads version %d; use the release that wrote it, or a later one",
+			path, file.Version, formatVersion)
 	}
 	s := &Sealer{path: path, keys: map[string]cipher.AEAD{}}
 	for _, k := range file.Keys {

@@ -1,0 +1,258 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/sandbox"
+)
+
+// Captures makes snapshots of sandboxes that this node owns.
+type Captures struct {
+	catalog *catalog.Catalog
+	node    captureNode
+	egress  egressRules
+
+	shapes        *shapes
+	drafts        *snapshotDrafts
+	metering      *metering
+	builder       *snapshotBuilder
+	snapshots     *Snapshots
+	sandboxFinder *sandboxFinder
+}
+
+// captureNode is what [Captures] needs of this node.
+type captureNode interface {
+	HoldImage(id string) (release func(), err error)
+	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, sandbox.Record, error)
+}
+
+// NewCapture is what a snapshot is made from a sandbox with.
+type NewCapture struct {
+	Name            string            `json:"name"`
+	Tag             string            `json:"tag"`
+	Description     string            `json:"description"`
+	Shared          bool              `json:"shared"`
+	Labels          map[string]string `json:"labels"`
+	RunConfig       warren.RunConfig  `json:"run_config"`
+	FSCapacityBytes *int64            `json:"fs_capacity_bytes"`
+	IncludeMemory   bool              `json:"include_memory"`
+	Throwaway       bool              `json:"throwaway"`
+	// Include names the sandbox's settings that become the snapshot's defaults.
+	Include        []string `json:"include"`
+	ConfirmSecrets bool     `json:"confirm_allow_snapshot_secret_values"`
+}
+
+// includable has the settings that a snapshot can take from its sandbox.
+// It also has mounts, which LangSmith's sandboxes can have, and Warren's never do.
+var includable = []string{"all", "env_vars", "resources", "lifecycle", "labels", "mounts", "proxy_config"}
+
+func (n NewCapture) includes(setting string) bool {
+	return slices.Contains(n.Include, setting) || slices.Contains(n.Include, "all")
+}
+
+// Create makes a snapshot of a sandbox. One that is done within
+// settleWait is returned ready, or leaves nothing. A slower one is returned building.
+func (c *Captures) Create(ctx context.Context, caller Caller, ref string, n NewCapture) (warren.Snapshot, error) {
+	sb, err := c.sandboxFinder.findOwn(caller, ref)
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	draft, err := c.drafts.describe(caller, NewSnapshot{
+		Name:        n.Name,
+		Tag:         n.Tag,
+		Description: n.Description,
+		Shared:      n.Shared,
+		Throwaway:   n.Throwaway,
+		Labels:      n.Labels,
+		RunConfig:   n.RunConfig,
+	})
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	record, err := c.catalog.Sandbox(sb.ID)
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	early, err := c.describe(draft, record, n)
+	if err := cmp.Or(err, c.catalog.Room()); err != nil {
+		return warren.Snapshot{}, err
+	}
+
+	var (
+		// mu orders the end of the work and the making of a record that says "building".
+		mu              sync.Mutex
+		recorded, ended bool
+	)
+	outcome := make(chan error, 1)
+	started := c.builder.startWork(draft.ID, "capturing the sandbox", func(ctx context.Context, _ func(string)) {
+		err := c.capture(ctx, draft, sb.ID, n, func(s catalog.Snapshot) (err error) {
+			mu.Lock()
+			defer mu.Unlock()
+			if recorded {
+				_, err = c.catalog.UpdateSnapshot(catalog.WaitForOutcome(ctx), s.ID, func(old *catalog.Snapshot) error {
+					s.Shared, s.Revision = old.Shared, old.Revision
+					*old = s
+					return nil
+				})
+			} else {
+				err = c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), s)
+			}
+			ended = err == nil
+			return err
+		})
+		mu.Lock()
+		defer mu.Unlock()
+		ended = true
+		if recorded && err != nil {
+			c.builder.finish(ctx, draft.ID, err)
+		}
+		outcome <- err
+	})
+	if !started {
+		return warren.Snapshot{}, errClosing
+	}
+	select {
+	case err = <-outcome:
+	case <-ctx.Done():
+		c.builder.cancel(draft.ID)
+		err = <-outcome
+	case <-time.After(settleWait):
+		mu.Lock()
+		if !ended {
+			recorded = c.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), early) == nil
+		}
+		building := recorded
+		mu.Unlock()
+		if !building {
+			err = <-outcome
+		}
+	}
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	return c.snapshots.Get(caller, draft.ID)
+}
+
+func (c *Captures) capture(
+	ctx context.Context, draft catalog.Snapshot, sandboxID string, n NewCapture, commit func(catalog.Snapshot) error,
+) error {
+	staged, sb, err := c.node.Capture(ctx, sandboxID, n.IncludeMemory)
+	if err != nil {
+		return err
+	}
+	hold := c.metering.holdFor(draft)
+	defer hold.Release(ctx)
+	// The sandbox may have been restored since it was first looked at.
+	s, err := c.describe(draft, sb, n)
+	if err == nil {
+		err = hold.Add(ctx, warren.Usage{FSCapacityBytes: stagedBytes(staged)})
+	}
+	if err == nil {
+		// It may also be deleted now, and its own snapshot with it.
+		var release func()
+		if release, err = c.node.HoldImage(s.Image); err == nil {
+			defer release()
+		}
+	}
+	if err != nil {
+		staged.Remove()
+		return err
+	}
+	return c.metering.keep(ctx, &s, staged, func() error {
+		markReady(&s)
+		return commit(s)
+	})
+}
+
+// describe adds to a new snapshot what it takes from a sandbox.
+func (c *Captures) describe(s catalog.Snapshot, sb sandbox.Record, n NewCapture) (_ catalog.Snapshot, err error) {
+	source, err := c.catalog.Snapshot(sb.SnapshotID)
+	if err != nil {
+		return s, err
+	}
+	for _, setting := range n.Include {
+		if !slices.Contains(includable, setting) {
+			return s, warren.Invalidf("include",
+				"include takes all, env_vars, resources, lifecycle, labels and proxy_config, and not %.40q", setting)
+		}
+	}
+	s.SourceSandboxID, s.FSCapacityBytes = sb.ID, sb.FSCapacityBytes
+	s.Image, s.DockerImage, s.ImageDigest, s.ImageConfig = source.Image, source.DockerImage, source.ImageDigest, source.ImageConfig
+	set(&s.FSCapacityBytes, n.FSCapacityBytes)
+	switch {
+	case !sb.Persistent:
+		return s, warren.Errorf(warren.ErrConflict,
+			"sandbox %q has persistent set to false, so nothing of it is stored; fork it, or capture a persistent one", sb.Name)
+	case s.FSCapacityBytes < sb.FSCapacityBytes, s.FSCapacityBytes > sb.FSCapacityBytes && n.IncludeMemory:
+		return s, warren.Invalidf("fs_capacity_bytes",
+			"fs_capacity_bytes can't be below the sandbox's %d, or above it with include_memory", sb.FSCapacityBytes)
+	case n.includes("env_vars") && !n.ConfirmSecrets && len(ownRunConfig(sb, source).EnvVars) > 0:
+		return s, warren.Invalidf("confirm_allow_snapshot_secret_values",
+			"every sandbox made from the snapshot would get this one's env_vars; set confirm_allow_snapshot_secret_values to allow that")
+	case n.includes("proxy_config") && !n.ConfirmSecrets && len(sb.Opaque.Data) > 0:
+		return s, warren.Invalidf("confirm_allow_snapshot_secret_values",
+			"your sandboxes made from the snapshot would use this one's opaque values; set confirm_allow_snapshot_secret_values to allow that")
+	case n.FSCapacityBytes != nil:
+		shape, err := c.shapes.check(c.shapes.defaultFor(s))
+		s.FSCapacityBytes = shape.FSCapacityBytes
+		if err != nil {
+			return s, err
+		}
+	}
+	run := sb.RunConfig
+	if !n.includes("env_vars") {
+		run.EnvVars = source.RunConfig.EnvVars
+	}
+	s.RunConfig = run.With(s.RunConfig)
+	if n.includes("resources") || n.IncludeMemory {
+		s.VCPUs, s.CPUMillicores, s.MemBytes = sb.VCPUs, sb.CPUMillicores, sb.MemBytes
+	}
+	if n.IncludeMemory {
+		s.Startup = source.Startup
+	}
+	if n.includes("lifecycle") {
+		s.Lifecycle = catalog.Lifecycle{
+			Carried:                true,
+			IdleTTLSeconds:         sb.IdleTTLSeconds,
+			DeleteAfterStopSeconds: sb.DeleteAfterStopSeconds,
+			PreserveMemoryOnStop:   sb.PreserveMemoryOnStop,
+		}
+	}
+	s.Sensitive = c.egress.Marked(sb)
+	if n.includes("proxy_config") {
+		s.ProxyConfig, s.Opaque = sb.ProxyConfig, sb.Opaque
+	}
+	if c.egress.UsesApprovals(sb) {
+		s.ProxyConfig = new(*cmp.Or(s.ProxyConfig, limitsOf(sb.ProxyConfig), &warren.ProxyConfig{}))
+		s.ProxyConfig.Approvals = true
+	}
+	if n.includes("labels") {
+		s.Labels, err = layLabels(sb.Labels, s.Labels)
+	}
+	return s, errors.Join(err, checkRunConfig(s.RunConfig))
+}
+
+// ownRunConfig returns what a sandbox has laid over its snapshot's settings.
+func ownRunConfig(sb sandbox.Record, source catalog.Snapshot) warren.RunConfig {
+	own, under := warren.RunConfig{}.With(sb.RunConfig), source.RunConfig
+	maps.DeleteFunc(own.EnvVars, func(name, value string) bool {
+		inherited, ok := under.EnvVars[name]
+		return ok && inherited == value
+	})
+	if own.User == under.User {
+		own.User = ""
+	}
+	if own.WorkDir == under.WorkDir {
+		own.WorkDir = ""
+	}
+	return own
+}

@@ -1,0 +1,83 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/capture"
+)
+
+// leastSnapshotBytes is the size of the smallest root disk. A user with less room is refused before any work.
+const leastSnapshotBytes = 2 << 20
+
+// metering counts a snapshot against its owner's quota while it is being made.
+type metering struct {
+	catalog *catalog.Catalog
+	node    meteredNode
+}
+
+// meteredNode is what [metering] needs of this node.
+type meteredNode interface {
+	LoadImage(ctx context.Context, src node.ImageSource, progress func(string)) (image images.Image, release func(), err error)
+	Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error
+}
+
+// holdFor returns the share of its owner's quota that a snapshot has until its record counts.
+func (m *metering) holdFor(s catalog.Snapshot) *catalog.Hold {
+	return m.catalog.Hold(s.ID, s.CreatedBy, warren.UsageBuilds)
+}
+
+// loadImage has the node load an image, and stops once the meter is refused.
+func (m *metering) loadImage(
+	ctx context.Context, src node.ImageSource, meter *catalog.Meter, progress func(string),
+) (images.Image, func(), error) {
+	for {
+		image, release, err := m.node.LoadImage(images.WithMeter(ctx, meter.Reach), src, progress)
+		// This pull may have joined another user's, which that user's quota has ended.
+		if src.Archive != nil || !errors.Is(err, warren.ErrOverQuota) || meter.Refusal() != nil {
+			return image, release, err
+		}
+	}
+}
+
+// meteredReader takes storage for all that is read from it.
+type meteredReader struct {
+	ctx   context.Context
+	r     io.Reader
+	meter *catalog.Meter
+	read  int64
+}
+
+func (m *meteredReader) Read(p []byte) (int, error) {
+	n, err := m.r.Read(p)
+	m.read += int64(n)
+	if refused := m.meter.Reach(m.ctx, m.read); refused != nil {
+		return 0, refused
+	}
+	return n, err
+}
+
+// keep has the node store a capture as a snapshot, and records how much of that is its own, and not its image's.
+func (m *metering) keep(ctx context.Context, s *catalog.Snapshot, staged *capture.Capture, commit func() error) error {
+	return m.node.Keep(ctx, s, staged, func() error {
+		if m.catalog.Version() >= 8 {
+			s.DiskBytes = min(cowfs.Allocated(staged.Disk()), s.FSUsedBytes)
+		}
+		return commit()
+	})
+}
+
+// stagedBytes is about what a capture will hold besides its image.
+func stagedBytes(staged *capture.Capture) int64 {
+	bytes := cowfs.Allocated(staged.Disk())
+	if staged.Memory != nil {
+		bytes += min(staged.MemoryBytes(), staged.Memory.Shape.MemBytes)
+	}
+	return bytes
+}
