@@ -135,13 +135,13 @@ func (g *guard) Write(p []byte) (int, error) {
 	return g.ResponseWriter.Write(p)
 }
 
-// FlushError is [http.ResponseController]'s.
+// FlushError flushes the reply for [http.ResponseController], after a last check if it has not begun.
 func (g *guard) FlushError() error {
 	g.WriteHeader(http.StatusOK)
 	return http.NewResponseController(g.ResponseWriter).Flush()
 }
 
-// RecordFault is [reply.FaultRecorder]'s.
+// RecordFault has an error logged, unless the request failed because it lost its access.
 func (g *guard) RecordFault(err error) {
 	if rec := recorderOf(g); rec != nil && g.recheck() == nil {
 		rec.RecordFault(err)

@@ -36,10 +36,8 @@ func newMetrics(ctx context.Context, services *control.Services) *metrics {
 	context.AfterFunc(ctx, services.Monitor.WatchStarts(func(took time.Duration) { starts.Observe(took.Seconds()) }, failures.Inc))
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(requests,
-		starts, failures, census{services.Monitor, services.Nodes}, collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-	)
+	registry.MustRegister(requests, starts, failures, census{services.Monitor, services.Nodes})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return &metrics{handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), requests: requests}
 }
 
@@ -78,9 +76,8 @@ func (c census) Collect(out chan<- prometheus.Metric) {
 	labelled(prometheus.GaugeValue, "warren_sandboxes", "This node's sandboxes, by status.", "status", c.sandboxes())
 	labelled(prometheus.GaugeValue, "warren_nodes", "The cluster's nodes as this one sees them, by status.", "status", c.nodes())
 	sent, received := c.monitor.Replicated()
-	labelled(prometheus.CounterValue,
-		"warren_replication_bytes_total",
-		"Bytes of copies that crossed the network.", "direction", map[string]int64{"sent": sent, "received": received})
+	labelled(prometheus.CounterValue, "warren_replication_bytes_total", "Bytes of copies that crossed the network.", "direction",
+		map[string]int64{"sent": sent, "received": received})
 }
 
 func (c census) sandboxes() map[string]int64 {

@@ -24,9 +24,8 @@ const (
 var dockerfileBuilder = regexp.MustCompile(`^snapshot-builder-[0-9a-f]{8,}$`)
 
 var sandboxStatuses = []string{
-	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped), string(warren.SandboxFailed),
-	string(warren.SandboxDeleting),
-	string(warren.SandboxUnreachable),
+	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped),
+	string(warren.SandboxFailed), string(warren.SandboxDeleting), string(warren.SandboxUnreachable),
 }
 
 var sandboxListing = listing[warren.Sandbox]{
@@ -147,12 +146,13 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 	req.RunConfig = warren.RunConfig{EnvVars: req.EnvVars}.With(req.RunConfig)
 	req.ProxyConfig = req.Proxy.config
 	sb, err := s.Control.Creator.Create(r.Context(), caller, control.NewSandbox{
-		Settings:     req.Settings,
-		Snapshot:     req.SnapshotID + req.SnapshotName + req.Snapshot,
-		Architecture: req.Architecture,
-		Node:         req.Node,
-		Labels:       req.Labels,
-		Ephemeral:    isFalse(req.Persistent), RestoreMemory: req.RestoreMemory,
+		Settings:       req.Settings,
+		Snapshot:       req.SnapshotID + req.SnapshotName + req.Snapshot,
+		Architecture:   req.Architecture,
+		Node:           req.Node,
+		Labels:         req.Labels,
+		Ephemeral:      isFalse(req.Persistent),
+		RestoreMemory:  req.RestoreMemory,
 		NoWait:         isFalse(req.WaitForReady),
 		Timeout:        time.Duration(req.Timeout * float64(time.Second)),
 		IdempotencyKey: r.Header.Get("Idempotency-Key"),

@@ -59,7 +59,7 @@ func isWebURL(text string) bool {
 	return err == nil && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
-// check also completes the gate's settings from the flags that need parsing.
+// check also completes the egress policy's settings from the flags that need parsing.
 func (f *egressFlags) check() error {
 	cfg := &f.policy.Egress
 	switch {

@@ -30,7 +30,8 @@ func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, bas
 	if err := checkRecipe(spec); err != nil {
 		return s, base, err
 	}
-	if base, err = bs.findBase(caller, spec); err != nil {
+	base, err = bs.findBase(caller, spec)
+	if err != nil {
 		return s, base, err
 	}
 	shape := bs.shapes.defaults
@@ -45,18 +46,24 @@ func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, bas
 	if err == nil && base.Capture != "" && shape.FSCapacityBytes < base.FSCapacityBytes {
 		err = warren.Invalidf("fs_capacity_bytes", "the disk can't be below the %d bytes of snapshot %q", base.FSCapacityBytes, base.Name)
 	}
-	s.VCPUs, s.CPUMillicores, s.MemBytes, s.FSCapacityBytes = shape.VCPUs, 1000*shape.VCPUs, shape.MemBytes, shape.FSCapacityBytes
+	s.VCPUs = shape.VCPUs
+	s.CPUMillicores = 1000 * shape.VCPUs
+	s.MemBytes = shape.MemBytes
+	s.FSCapacityBytes = shape.FSCapacityBytes
 	return s, base, cmp.Or(err, bs.catalog.Room())
 }
 
 func (bs *Blueprints) findBase(caller Caller, spec warren.BlueprintSpec) (base catalog.Snapshot, err error) {
 	if spec.Image == "" {
-		if base, err = bs.snapshotFinder.findUsable(caller, spec.Snapshot); err != nil && spec.Snapshot != "" {
+		base, err = bs.snapshotFinder.findUsable(caller, spec.Snapshot)
+		if err != nil && spec.Snapshot != "" {
 			err = warren.Invalidf("snapshot", "%w", err)
 		}
 		return base, err
 	}
-	base.DockerImage, base.RegistryID, base.CreatedBy = spec.Image, spec.Registry, caller.User
+	base.DockerImage = spec.Image
+	base.RegistryID = spec.Registry
+	base.CreatedBy = caller.User
 	if _, err := images.CheckRef(spec.Image); err != nil {
 		return base, warren.Invalidf("image", "%w", err)
 	}

@@ -114,7 +114,10 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 		return warren.Blueprint{}, err
 	}
 	defer release()
-	s.Image, s.DockerImage, s.ImageDigest, s.ImageConfig = base.Image, base.DockerImage, base.ImageDigest, base.ImageConfig
+	s.Image = base.Image
+	s.DockerImage = base.DockerImage
+	s.ImageDigest = base.ImageDigest
+	s.ImageConfig = base.ImageConfig
 	s.RunConfig = base.RunConfig.With(s.RunConfig)
 	if err := checkRunConfig(s.RunConfig); err != nil {
 		return warren.Blueprint{}, err
@@ -133,7 +136,9 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 	if unchanged && !errors.Is(bs.node.Check(ctx, last, true), warren.ErrConflict) && !bs.node.Outdated(last) {
 		fmt.Fprintln(log, "the snapshot is up to date")
 		s, err = bs.catalog.UpdateSnapshot(ctx, last.ID, func(last *catalog.Snapshot) error {
-			last.Blueprint.Pool, last.Description, last.Startup = s.Blueprint.Pool, s.Description, s.Startup
+			last.Blueprint.Pool = s.Blueprint.Pool
+			last.Description = s.Description
+			last.Startup = s.Startup
 			return nil
 		})
 		return bs.show(s), err

@@ -109,7 +109,8 @@ func (o *Owners) wait(ctx context.Context, id string) (sandbox.Record, error) {
 		case err != nil, sb.Node != o.catalog.Self() && sb.Ready():
 			return sb, err
 		case sb.Node == o.catalog.Self():
-			if sb, err = o.node.Wait(ctx, id); !errors.Is(err, reconcile.ErrMoved) {
+			sb, err = o.node.Wait(ctx, id)
+			if !errors.Is(err, reconcile.ErrMoved) {
 				return sb, err
 			}
 		case sb.Phase == sandbox.Failed:

@@ -71,7 +71,8 @@ func (rs *Registries) apply(s RegistrySettings, r *catalog.Registry) error {
 	}
 	var l login
 	if oldHost != "" && (s.Username == nil || s.Password == nil) {
-		if l, err = rs.unsealLogin(*r); err != nil {
+		l, err = rs.unsealLogin(*r)
+		if err != nil {
 			return err
 		}
 	}

@@ -150,7 +150,8 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 		// The default snapshot's size is the operator's default, and no floor.
 		sb.FSCapacityBytes = 0
 	}
-	if sb.Labels, err = layLabels(snapshot.Labels, n.Labels); err != nil {
+	sb.Labels, err = layLabels(snapshot.Labels, n.Labels)
+	if err != nil {
 		return sandbox.Record{}, err
 	}
 	if err := checkArchitecture(n.Architecture); err != nil {

@@ -54,7 +54,7 @@ func (f *sandboxFinder) findOwn(caller Caller, ref string) (sandbox.Record, erro
 	return sandbox.Record{}, errPrivate(sb)
 }
 
-// findUsable is [Sandboxes.Get] for what its creator, and those it is shared with, may do.
+// findUsable is [sandboxFinder.find] for what its creator, and those it is shared with, may do.
 func (f *sandboxFinder) findUsable(caller Caller, ref string) (sandbox.Record, error) {
 	sb, err := f.find(caller, ref)
 	if err == nil && !mayUse(caller.User, sb) {

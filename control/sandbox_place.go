@@ -67,7 +67,8 @@ func (p *placer) place(ctx context.Context, sb sandbox.Record, only string) (san
 	silent := false
 	for _, node := range nodes {
 		var made sandbox.Record
-		if made, err = p.offerTo(ctx, node, sb); err == nil {
+		made, err = p.offerTo(ctx, node, sb)
+		if err == nil {
 			return made, nil
 		}
 		done()

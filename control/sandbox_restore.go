@@ -50,7 +50,8 @@ func (l *Lifecycle) Restore(ctx context.Context, caller Caller, ref, snapshotRef
 	if err := move(&trial); err != nil {
 		return warren.Sandbox{}, err
 	}
-	if err = l.node.Fits(trial.Shape); err == nil && !cold {
+	err = l.node.Fits(trial.Shape)
+	if err == nil && !cold {
 		err = l.node.PrepareFor(ctx, sb.CreatedBy, snapshot, trial.Shape)
 	}
 	if err == nil {

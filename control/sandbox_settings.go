@@ -51,7 +51,8 @@ func (s Settings) apply(sb *sandbox.Spec, shapes *shapes) (err error) {
 	}
 	// A sandbox that no longer fits its node can still be renamed.
 	if sb.Shape != before {
-		if sb.Shape, err = shapes.check(sb.Shape); err != nil {
+		sb.Shape, err = shapes.check(sb.Shape)
+		if err != nil {
 			return err
 		}
 	}

@@ -83,7 +83,10 @@ func (c *Captures) Create(ctx context.Context, caller Caller, ref string, n NewC
 		return warren.Snapshot{}, err
 	}
 	early, err := c.describe(draft, record, n)
-	if err := cmp.Or(err, c.catalog.Room()); err != nil {
+	if err != nil {
+		return warren.Snapshot{}, err
+	}
+	if err := c.catalog.Room(); err != nil {
 		return warren.Snapshot{}, err
 	}
 
@@ -159,7 +162,8 @@ func (c *Captures) capture(
 	if err == nil {
 		// It may also be deleted now, and its own snapshot with it.
 		var release func()
-		if release, err = c.node.HoldImage(s.Image); err == nil {
+		release, err = c.node.HoldImage(s.Image)
+		if err == nil {
 			defer release()
 		}
 	}
@@ -186,7 +190,10 @@ func (c *Captures) describe(s catalog.Snapshot, sb sandbox.Record, n NewCapture)
 		}
 	}
 	s.SourceSandboxID, s.FSCapacityBytes = sb.ID, sb.FSCapacityBytes
-	s.Image, s.DockerImage, s.ImageDigest, s.ImageConfig = source.Image, source.DockerImage, source.ImageDigest, source.ImageConfig
+	s.Image = source.Image
+	s.DockerImage = source.DockerImage
+	s.ImageDigest = source.ImageDigest
+	s.ImageConfig = source.ImageConfig
 	set(&s.FSCapacityBytes, n.FSCapacityBytes)
 	switch {
 	case !sb.Persistent:
@@ -214,7 +221,9 @@ func (c *Captures) describe(s catalog.Snapshot, sb sandbox.Record, n NewCapture)
 	}
 	s.RunConfig = run.With(s.RunConfig)
 	if n.includes("resources") || n.IncludeMemory {
-		s.VCPUs, s.CPUMillicores, s.MemBytes = sb.VCPUs, sb.CPUMillicores, sb.MemBytes
+		s.VCPUs = sb.VCPUs
+		s.CPUMillicores = sb.CPUMillicores
+		s.MemBytes = sb.MemBytes
 	}
 	if n.IncludeMemory {
 		s.Startup = source.Startup

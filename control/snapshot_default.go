@@ -50,7 +50,8 @@ func (d *defaultSnapshot) start(ctx context.Context) {
 	d.tasks.start(func() {
 		for wait := 5 * time.Second; ; wait = min(2*wait, 10*time.Minute) {
 			if err == nil {
-				if err = d.node.Prepare(d.tasks.ctx, snapshot, d.shapes.defaultFor(snapshot)); err != nil {
+				err = d.node.Prepare(d.tasks.ctx, snapshot, d.shapes.defaultFor(snapshot))
+				if err != nil {
 					err = fmt.Errorf("build the default template: %w", err)
 				}
 			}

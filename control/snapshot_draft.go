@@ -80,7 +80,10 @@ func (d *snapshotDrafts) describeVersion(caller Caller, n NewSnapshot) (s catalo
 }
 
 func takeImage(s *catalog.Snapshot, image images.Image) {
-	s.Image, s.ImageDigest, s.FSUsedBytes, s.ImageConfig = image.ID, image.Digest, image.Bytes, &image.Config
+	s.Image = image.ID
+	s.ImageDigest = image.Digest
+	s.FSUsedBytes = image.Bytes
+	s.ImageConfig = &image.Config
 	s.RunConfig = image.Run.With(s.RunConfig)
 }
 

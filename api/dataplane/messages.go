@@ -99,7 +99,9 @@ func parseExecute(message []byte, sandbox warren.RunConfig) (opening, error) {
 	if err := m.apply(&exec); err != nil {
 		return opening{}, err
 	}
-	exec.CloseStdin, exec.Cols, exec.Rows = m.CloseStdin, m.Cols, m.Rows
+	exec.CloseStdin = m.CloseStdin
+	exec.Cols = m.Cols
+	exec.Rows = m.Rows
 	exec.Raw, err = m.isBase64()
 	return opening{order{exec: &exec}, exec.Raw}, err
 }
@@ -109,7 +111,8 @@ func parseReconnect(message []byte) (o opening, err error) {
 	if err := decodeMessage(message, &m); err != nil {
 		return o, err
 	}
-	if o.attach, err = m.attach(); err != nil {
+	o.attach, err = m.attach()
+	if err != nil {
 		return o, err
 	}
 	o.base64, err = m.isBase64()

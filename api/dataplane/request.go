@@ -104,10 +104,12 @@ func (l lifetime) apply(e *wire.Exec) (err error) {
 		}
 		e.ID = l.CommandID
 	}
-	if e.Timeout, err = seconds("timeout_seconds", l.TimeoutSeconds, defaultTimeout, 0); err != nil {
+	e.Timeout, err = seconds("timeout_seconds", l.TimeoutSeconds, defaultTimeout, 0)
+	if err != nil {
 		return err
 	}
-	if e.IdleTimeout, err = seconds("idle_timeout_seconds", l.IdleTimeoutSeconds, defaultIdleTimeout, -1); err != nil {
+	e.IdleTimeout, err = seconds("idle_timeout_seconds", l.IdleTimeoutSeconds, defaultIdleTimeout, -1)
+	if err != nil {
 		return err
 	}
 	e.KillOnDisconnect = l.KillOnDisconnect || e.IdleTimeout == 0

@@ -127,7 +127,8 @@ func (k *socket) awaitOpening(ctx context.Context) (opening, *failure) {
 	case o := <-k.opened:
 		return o, nil
 	case <-k.client.Done():
-		if err = context.Cause(k.client); errors.Is(err, errClientGone) && len(k.opened) > 0 {
+		err = context.Cause(k.client)
+		if errors.Is(err, errClientGone) && len(k.opened) > 0 {
 			return <-k.opened, nil
 		}
 	case <-ctx.Done():

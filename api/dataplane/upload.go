@@ -37,7 +37,8 @@ func store(r *http.Request, t Target, body io.Reader) (path string, size int64, 
 	}
 	var mode uint64
 	if query.Has("mode") {
-		if mode, err = strconv.ParseUint(query.Get("mode"), 8, 12); err != nil || mode == 0 {
+		mode, err = strconv.ParseUint(query.Get("mode"), 8, 12)
+		if err != nil || mode == 0 {
 			return "", 0, warren.Invalidf("mode", "mode must be octal, from 1 to 7777")
 		}
 	}
@@ -45,7 +46,8 @@ func store(r *http.Request, t Target, body io.Reader) (path string, size int64, 
 	if err != nil {
 		return "", 0, err
 	}
-	if size, err = t.Guest.Upload(r.Context(), path, fs.FileMode(mode), t.Run, file); err != nil {
+	size, err = t.Guest.Upload(r.Context(), path, fs.FileMode(mode), t.Run, file)
+	if err != nil {
 		return "", 0, explain(r.Context(), writeError, err)
 	}
 	return path, size, nil
@@ -79,7 +81,8 @@ func (o onlyPart) Read(p []byte) (int, error) {
 	n, err := o.part.Read(p)
 	if errors.Is(err, io.EOF) {
 		var extra *multipart.Part
-		if extra, err = o.parts.NextPart(); err == nil {
+		extra, err = o.parts.NextPart()
+		if err == nil {
 			return n, extraPart(extra)
 		}
 	}

@@ -57,7 +57,9 @@ func (f *Relay) ToNode(w http.ResponseWriter, r *http.Request, node string) (fai
 		Transport: f.Transport, FlushInterval: -1, ErrorLog: slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			to, came := peer.URL(node), routeOf(r)
-			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = to.Scheme, to.Host, r.URL.RawQuery
+			p.Out.URL.Scheme = to.Scheme
+			p.Out.URL.Host = to.Host
+			p.Out.URL.RawQuery = r.URL.RawQuery
 			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 				if values := r.Header[name]; values != nil {
 					p.Out.Header[name] = values

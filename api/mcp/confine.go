@@ -16,7 +16,9 @@ import (
 func (c Caller) chooseSnapshot(ctx context.Context, asked string) (string, error) {
 	if len(c.Snapshots) == 0 {
 		return asked, nil
-	} else if asked = cmp.Or(asked, c.Snapshots[0]); !slices.Contains(c.Snapshots, asked) {
+	}
+	asked = cmp.Or(asked, c.Snapshots[0])
+	if !slices.Contains(c.Snapshots, asked) {
 		return "", fmt.Errorf("snapshot %.140q is not one that you were given; use %s", asked, strings.Join(c.Snapshots, " or "))
 	}
 	s, err := c.API.Snapshot(ctx, asked)

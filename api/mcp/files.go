@@ -146,7 +146,8 @@ type writeArgs struct {
 func (c Caller) writeFile(ctx context.Context, args writeArgs) (_ result, err error) {
 	data := []byte(args.Content)
 	if args.Encoding == inBase64 {
-		if data, err = base64.StdEncoding.DecodeString(args.Content); err != nil {
+		data, err = base64.StdEncoding.DecodeString(args.Content)
+		if err != nil {
 			return nil, fmt.Errorf("nothing was written, since content is not standard base64 with padding: %w", err)
 		}
 	}

@@ -60,7 +60,8 @@ func (c Caller) runJavaScript(ctx context.Context, args scriptArgs) (result, err
 	} else if err != nil {
 		return nil, err
 	}
-	if e, err = c.settle(ctx, args.Interpreter, e); err != nil {
+	e, err = c.settle(ctx, args.Interpreter, e)
+	if err != nil {
 		return nil, fmt.Errorf("the script has started, so use wait_for_javascript and don't send it again: %w", err)
 	}
 	r := showEvaluation(e)
@@ -89,7 +90,8 @@ func (c Caller) runOnce(ctx context.Context, code string) (result, error) {
 }
 
 func (c Caller) ensureInterpreter(ctx context.Context, name string) (made bool, err error) {
-	if _, err = c.API.Interpreter(ctx, name); !errors.Is(err, warren.ErrNotFound) {
+	_, err = c.API.Interpreter(ctx, name)
+	if !errors.Is(err, warren.ErrNotFound) {
 		return false, err
 	}
 	_, err = c.API.CreateInterpreter(ctx, warren.InterpreterSpec{Name: name})

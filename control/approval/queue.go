@@ -103,7 +103,7 @@ func refusal(a catalog.Approval, format string, args ...any) error {
 	return &policy.Refusal{Rule: rule, Approval: a.ID, Why: fmt.Sprintf(format, args...)}
 }
 
-// Ask is [egress.Principal]'s.
+// Ask returns the scope of the approval that lets a request pass, or the reason that none does.
 func (q *Queue) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
 	var a catalog.Approval
 	for {
@@ -167,7 +167,9 @@ func (q *Queue) look(ctx context.Context, request catalog.Approval, awaited stri
 	case recent >= maxFinished:
 		return request, policy.Refuse(rule, "the sandbox has asked %d times in %s; wait, and send it again", recent, burstTime)
 	}
-	request.ID, request.Status, request.CreatedAt = uuid.NewString(), warren.ApprovalPending, time.Now().UTC()
+	request.ID = uuid.NewString()
+	request.Status = warren.ApprovalPending
+	request.CreatedAt = time.Now().UTC()
 	request.ExpiresAt = request.CreatedAt.Add(Life)
 	if err := q.prune(ctx, all); err != nil {
 		return request, err
@@ -185,7 +187,7 @@ func (q *Queue) prune(ctx context.Context, all []catalog.Approval) error {
 	return q.catalog.DeleteApprovals(ctx, ids...)
 }
 
-// Stands is [egress.Principal]'s.
+// Stands reports whether the approval that let a connection open still holds.
 func (q *Queue) Stands(sandboxID string, granted warren.ApprovalScope, t policy.Target) bool {
 	if a, ok := standing(q.catalog.ApprovalsOf(sandboxID), warren.Approval{Host: t.Host, Port: int(t.Port)}); ok {
 		return a.Status == warren.ApprovalApproved
@@ -229,7 +231,12 @@ func (q *Queue) Decide(ctx context.Context, id string, decision Decision) (warre
 			return warren.Errorf(warren.ErrConflict,
 				"approval %s is already %s for good; change it for good, or remove it so that the sandbox asks again", id, a.Status)
 		}
-		a.Status, a.Scope, a.Used, a.DecidedBy, a.DecidedAt, a.ExpiresAt = status, scope, false, decision.By, time.Now().UTC(), time.Time{}
+		a.Status = status
+		a.Scope = scope
+		a.Used = false
+		a.DecidedBy = decision.By
+		a.DecidedAt = time.Now().UTC()
+		a.ExpiresAt = time.Time{}
 		if scope == warren.Once {
 			a.ExpiresAt = a.DecidedAt.Add(Life)
 		}
@@ -241,8 +248,12 @@ func (q *Queue) Decide(ctx context.Context, id string, decision Decision) (warre
 	for _, other := range q.catalog.ApprovalsOf(a.Asker()) {
 		if other.ID != a.ID && alike(other.Approval, a.Approval) && live(other) && err == nil {
 			_, err = q.catalog.UpdateApproval(ctx, other.ID, func(other *catalog.Approval) error {
-				other.Status, other.Scope, other.Used = a.Status, warren.Once, true
-				other.DecidedBy, other.DecidedAt, other.ExpiresAt = a.DecidedBy, a.DecidedAt, a.DecidedAt.Add(Life)
+				other.Status = a.Status
+				other.Scope = warren.Once
+				other.Used = true
+				other.DecidedBy = a.DecidedBy
+				other.DecidedAt = a.DecidedAt
+				other.ExpiresAt = a.DecidedAt.Add(Life)
 				return nil
 			})
 		}

@@ -40,7 +40,8 @@ func (w Webhook) Announce(ctx context.Context, id string) {
 		if err != nil || a.Status != warren.ApprovalPending || !live(a) {
 			return
 		}
-		if err = w.send(ctx, a.Approval); err == nil || ctx.Err() != nil {
+		err = w.send(ctx, a.Approval)
+		if err == nil || ctx.Err() != nil {
 			return
 		}
 		w.Log.Warn("tell the approval webhook", "approval", id, "error", err)

@@ -193,10 +193,13 @@ func (l *Log) begin(s *stream, first int64) (err error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	if s.file, err = os.OpenFile(s.path(segment{first: first}), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+	s.file, err = os.OpenFile(s.path(segment{first: first}), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
 		return err
 	}
-	s.segments, s.bytes, l.bytes = append(s.segments, segment{first: first}), s.bytes+blockBytes, l.bytes+blockBytes
+	s.segments = append(s.segments, segment{first: first})
+	s.bytes += blockBytes
+	l.bytes += blockBytes
 	return nil
 }
 

@@ -198,7 +198,9 @@ func (ep *EgressPolicy) approvalChanged(before catalog.Approval, a warren.Approv
 		Port:        a.Port,
 		Method:      a.Method,
 	}
-	e.InterpreterID, e.InterpreterName, e.Tool = a.InterpreterID, a.InterpreterName, a.Tool
+	e.InterpreterID = a.InterpreterID
+	e.InterpreterName = a.InterpreterName
+	e.Tool = a.Tool
 	switch {
 	case before.ID == "":
 		e.Type = "approval.requested"
@@ -206,7 +208,9 @@ func (ep *EgressPolicy) approvalChanged(before catalog.Approval, a warren.Approv
 	case a.Used && a.DecidedAt.Equal(before.DecidedAt):
 		e.Type = "approval.used"
 	default:
-		e.Type, e.Actor, e.Message = "approval."+string(a.Status), a.DecidedBy, string(a.Scope)
+		e.Type = "approval." + string(a.Status)
+		e.Actor = a.DecidedBy
+		e.Message = string(a.Scope)
 	}
 	ep.Events.Record(e)
 }

@@ -193,7 +193,9 @@ func (m *guest) record() sandbox.Record {
 
 func (m *guest) Ask(ctx context.Context, request warren.Approval, digest string) (warren.ApprovalScope, error) {
 	sb := m.record()
-	request.User, request.SandboxID, request.SandboxName = sb.CreatedBy, sb.ID, sb.Name
+	request.User = sb.CreatedBy
+	request.SandboxID = sb.ID
+	request.SandboxName = sb.Name
 	return m.Queue.Ask(ctx, request, digest)
 }
 
@@ -203,6 +205,8 @@ func (m *guest) Stands(granted warren.ApprovalScope, t policy.Target) bool {
 
 func (m *guest) Record(e warren.Event) {
 	sb := m.record()
-	e.User, e.SandboxID, e.SandboxName = sb.CreatedBy, m.id, sb.Name
+	e.User = sb.CreatedBy
+	e.SandboxID = m.id
+	e.SandboxName = sb.Name
 	m.Events.Record(e)
 }

@@ -64,7 +64,9 @@ func Reword(text string) string { return strings.ReplaceAll(text, "the sandbox",
 
 // RecordFor records an event of an interpreter.
 func (ep *EgressPolicy) RecordFor(i catalog.Interpreter, e warren.Event) {
-	e.User, e.InterpreterID, e.InterpreterName = i.CreatedBy, i.ID, i.Name
+	e.User = i.CreatedBy
+	e.InterpreterID = i.ID
+	e.InterpreterName = i.Name
 	ep.Events.Record(e)
 }
 

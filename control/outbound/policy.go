@@ -88,7 +88,8 @@ func Open(cfg Config) (_ *EgressPolicy, err error) {
 		return nil, err
 	}
 	ep := &EgressPolicy{cfg: cfg, Vault: vault.New(cfg.Catalog, sealer), Queue: approval.NewQueue(cfg.Catalog), guests: map[string]*guest{}}
-	if ep.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Self(), cfg.EventBytes, cfg.Log); err != nil {
+	ep.Events, err = audit.Open(filepath.Join(cfg.Dir, eventsDir), cfg.Catalog.Self(), cfg.EventBytes, cfg.Log)
+	if err != nil {
 		return nil, err
 	}
 	cfg.Egress.Authority = ep.Vault.Authority

@@ -31,7 +31,8 @@ func (v *Vault) SystemKey(ctx context.Context, purpose string, generate func() (
 			return key.ID, secret, nil
 		}
 	}
-	if secret, err = generate(); err != nil {
+	secret, err = generate()
+	if err != nil {
 		return "", nil, err
 	}
 	id = rand.Text()[:8]

@@ -41,7 +41,8 @@ func DecodeUpTo(w http.ResponseWriter, r *http.Request, limit int64, v any) erro
 		return errTooLarge(limit)
 	}
 	_ = rc.SetReadDeadline(time.Time{})
-	if body = bytes.TrimSpace(body); len(body) == 0 {
+	body = bytes.TrimSpace(body)
+	if len(body) == 0 {
 		return nil
 	}
 	return Unmarshal(body, v)

@@ -41,7 +41,8 @@ func Open(path string) (*Sealer, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		first := key{ID: rand.Text()[:8], Key: make([]byte, 32)}
 		rand.Read(first.Key)
-		if data, err = json.Marshal(keyFile{formatVersion, []key{first}}); err == nil {
+		data, err = json.Marshal(keyFile{formatVersion, []key{first}})
+		if err == nil {
 			err = durable.WriteFile(path, data, 0o600)
 		}
 	}
