@@ -23,11 +23,13 @@ func withTimers() raftSnapshot {
 	for id, days := range map[string][2]int{"default": {14, 30}, "chosen": {30, 14}} {
 		sb := newStored("sandbox-"+id, "u", id)
 		sb.DeleteAfterStopSeconds, sb.Revision = days[0]*day, 2
-		snap := Snapshot{Lifecycle: Lifecycle{Carried: true, DeleteAfterStopSeconds: days[0] * day}, Revision: 3}
-		snap.ID = "snapshot-" + id
+		snapshot := Snapshot{Lifecycle: Lifecycle{Carried: true, DeleteAfterStopSeconds: days[0] * day}, Revision: 3}
+		snapshot.ID = "snapshot-" + id
 		i := Interpreter{Revision: 4}
 		i.ID, i.Name, i.DeleteAfterIdleSeconds = "interpreter-"+id, id, days[1]*day
-		snap.Sandboxes, snap.Snapshots, snap.Interpreters = append(snap.Sandboxes, sb), append(snap.Snapshots, snap), append(snap.Interpreters, i)
+		snap.Sandboxes = append(snap.Sandboxes, sb)
+		snap.Snapshots = append(snap.Snapshots, snapshot)
+		snap.Interpreters = append(snap.Interpreters, i)
 	}
 	return snap
 }
