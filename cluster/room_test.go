@@ -28,7 +28,11 @@ func TestAFollowerWithAFullDiskKeepsFollowing(t *testing.T) {
 		testenv.Must(t, put("rewritten"))
 	}
 	for i := 0; !b.Catalog.LowOnReserve(); i++ {
-		testenv.Must(t, put(fmt.Sprint(i)))
+		// The reserve can run low in the background, and the hint arrive, between the look and the change.
+		if err := put(fmt.Sprint(i)); err != nil {
+			testenv.Fails(t, err, warren.ErrNoCapacity, "node b is full")
+			testenv.Equal(t, "the node that caused the refusal is low on reserve", b.Catalog.LowOnReserve(), true)
+		}
 	}
 	testenv.Eventually(t, "the other node has heard", func() bool { return a.lowOnReserve() == "b" })
 	testenv.Fails(t, put("more"), warren.ErrNoCapacity, "node b is full")

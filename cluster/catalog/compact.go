@@ -42,6 +42,7 @@ func (c *Catalog) keepRoom() {
 func (c *Catalog) makeRoom() {
 	c.room.compacting.Lock()
 	defer c.room.compacting.Unlock()
+	defer c.noteRecovery()
 	c.store.reserve.refill(c.reserveBytes())
 	full := c.Room() != nil
 	limit := max(compactAfterBytes, c.store.raftSnapshotBytes.Load())
@@ -76,7 +77,10 @@ func (s raftSnapshotStore) Create(
 	st := s.catalog.store
 	before := st.reserve.bytes()
 	sink := &raftSnapshotSink{catalog: s.catalog, replaces: st.loggedBytes.Load()}
-	sink.returnRoom = st.reserve.lend(s.catalog.nextRaftSnapshotBytes(), urgentReserve/2)
+	needed := s.catalog.nextRaftSnapshotBytes()
+	// The loan is counted before it is made, so that the reserve never seems to have lost it.
+	st.lentBytes.Store(needed)
+	sink.returnRoom = st.reserve.lend(needed, urgentReserve/2)
 	st.lentBytes.Store(max(before-st.reserve.bytes(), 0))
 	var err error
 	sink.SnapshotSink, err = s.SnapshotStore.Create(version, index, term, voters, votersIndex, transport)
@@ -108,9 +112,10 @@ func (s *raftSnapshotSink) Close() error {
 		return err
 	}
 	st := s.catalog.store
-	st.raftSnapshotBytes.Store(s.written)
 	// Two Raft snapshots can overlap, when one comes from the leader.
 	st.loggedBytes.Add(-min(s.replaces, st.loggedBytes.Load()))
+	// This comes second, so that the entries are never counted twice.
+	st.raftSnapshotBytes.Store(s.written)
 	return nil
 }
 

@@ -20,6 +20,10 @@ const (
 	logReserve = 32 << 20
 	// urgentReserve is the part of that which only urgent changes may use.
 	urgentReserve = 8 << 20
+	// A node is low on reserve from when less than lowReserve is spare until recoveredReserve is. The gap is wider
+	// than the swing of the spare room between two cuts of the log, so the other nodes don't get a hint that flaps.
+	lowReserve       = logReserve / 2
+	recoveredReserve = logReserve * 3 / 4
 	// recordSlack is how much a record can grow on a full disk, as by a status message.
 	recordSlack = 1 << 10
 	// A command takes several times its size: in the log, in the pages that bbolt copies, and in the next Raft snapshot.
@@ -33,6 +37,9 @@ type room struct {
 	// On a full disk, one command is committed at a time. Those that aren't urgent
 	// first queue for routine, so an urgent one never waits for more than one of them.
 	routine, committing sync.Mutex
+
+	// low is the last answer of [Catalog.LowOnReserve].
+	low atomic.Bool
 
 	// compacting guards failedAt, and changes to Raft's settings.
 	compacting sync.Mutex
@@ -70,8 +77,22 @@ func roundUp(bytes int64) int64 {
 func (c *Catalog) Room() error { return c.store.reserve.fill(c.reserveBytes()) }
 
 // LowOnReserve reports whether the disk is full, and other nodes' changes have used half of the reserve for the log.
+// That then holds until the disk has room, or a good part of the reserve has been won back.
 func (c *Catalog) LowOnReserve() bool {
-	return c.Room() != nil && c.spareBytes() < logReserve/2
+	switch {
+	case c.Room() == nil:
+		c.room.low.Store(false)
+	case c.spareBytes() < lowReserve:
+		c.room.low.Store(true)
+	}
+	return c.room.low.Load()
+}
+
+// noteRecovery ends [Catalog.LowOnReserve] if enough is spare. It must not run during a cut of the log, which overstates that.
+func (c *Catalog) noteRecovery() {
+	if c.room.low.Load() && c.spareBytes() >= recoveredReserve {
+		c.room.low.Store(false)
+	}
 }
 
 // spareBytes is the room that the log has on a full disk, if the next Raft snapshot is to fit too.

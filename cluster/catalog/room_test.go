@@ -132,6 +132,24 @@ func TestTheLastOfTheReserveIsForUrgentChanges(t *testing.T) {
 	testenv.Must(t, c.DeleteKey(ctx, "leaked"))
 }
 
+func TestALowReserveIsReportedUntilAGoodPartOfItIsBack(t *testing.T) {
+	c := newCrowd(t, "ext4")
+	// The entries that the next Raft snapshot has to hold stand for all that takes the reserve.
+	lowWith := func(spare int64) bool {
+		c.room.compacting.Lock()
+		defer c.room.compacting.Unlock()
+		taken := c.spareBytes() - spare
+		c.store.loggedBytes.Add(taken)
+		defer c.store.loggedBytes.Add(-taken)
+		c.noteRecovery()
+		return c.LowOnReserve()
+	}
+	testenv.Equal(t, "low, just above the mark", lowWith(lowReserve+1<<20), false)
+	testenv.Equal(t, "low, just below it", lowWith(lowReserve-1<<20), true)
+	testenv.Equal(t, "low, just above it again", lowWith(lowReserve+1<<20), true)
+	testenv.Equal(t, "low, well above it", lowWith(recoveredReserve+1<<20), false)
+}
+
 func TestTheCatalogStopsGrowingBelowTheMinimumOfFreeDisk(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	c := open(t, dir)
