@@ -155,9 +155,13 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 		return id, nil
 	case id.Version == 0 || !belongs && c.cfg.Name != "" && c.cfg.Name != id.Name:
 		host, _ := os.Hostname()
+		name := cmp.Or(c.cfg.Name, host)
+		if err := checkName(name); err != nil {
+			return id, err
+		}
 		// The key is stored first, so that a join that is cut short can be repeated.
-		id = peer.NewIdentity(cmp.Or(c.cfg.Name, host))
-		if err := cmp.Or(checkName(id.Name), id.Save(c.in(peerDir))); err != nil {
+		id = peer.NewIdentity(name)
+		if err := id.Save(c.in(peerDir)); err != nil {
 			return id, err
 		}
 	}

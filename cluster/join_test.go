@@ -3,9 +3,12 @@ package cluster
 import (
 	"encoding/base64"
 	"encoding/json"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/peer"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -21,6 +24,19 @@ func TestATokenAndAJoinOfVersion1OpenWhole(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Equal(t, "the token", got, token{Addresses: []string{"192.0.2.1:7701"}, Pin: "pin", Cluster: "id", Generation: 3, Secret: "secret"})
 	testenv.Reads(t, "testdata/join-v1.json", &joining{})
+}
+
+func TestARefusedNameLeavesTheKeyOfAnUnfinishedJoin(t *testing.T) {
+	dir, unfinished := t.TempDir(), peer.NewIdentity("b")
+	testenv.Must(t, unfinished.Save(filepath.Join(dir, peerDir)))
+	first := mustStart(t, t.TempDir(), "a", "")
+
+	_, err := start(t, dir, "not/a/name", tokenOf(t, first, time.Hour))
+	testenv.Fails(t, err, warren.ErrInvalid, "can't be the name")
+
+	stored, err := peer.LoadIdentity(filepath.Join(dir, peerDir))
+	testenv.Must(t, err)
+	testenv.Equal(t, "the stored name and key", []string{stored.Name, stored.Key()}, []string{"b", unfinished.Key()})
 }
 
 func FuzzJoinToken(f *testing.F) {
