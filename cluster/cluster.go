@@ -84,8 +84,8 @@ type Cluster struct {
 	lease             lease
 	grants            grants
 
-	// starting orders the opening of the port, saving the writes of the roster, and seating the changes of votes.
-	starting, saving, seating turn.Lock
+	// starting orders the opening of the port, saving the writes of the roster, and membershipChange the changes of votes.
+	starting, saving, membershipChange turn.Lock
 
 	mu      sync.Mutex
 	address string
@@ -109,13 +109,15 @@ func Open(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	if err != nil {
 		return nil, err
 	} else if id.Authority.Cluster != "" && cfg.Name != "" && cfg.Name != id.Name {
-		return nil, warren.Invalidf("name", "%s belongs to node %q, not %q; start with --name %[2]s, or use another --data-dir", cfg.Dir, id.Name, cfg.Name)
+		return nil, warren.Invalidf("name", "%s belongs to node %q, not %q; start with --name %[2]s, or use another --data-dir",
+			cfg.Dir, id.Name, cfg.Name)
 	}
 	c.since = id.Since
 	var listener net.Listener
 	defer func() {
 		if err != nil {
-			if c.Close(); listener != nil {
+			c.Close()
+			if listener != nil {
 				_ = listener.Close()
 			}
 		}
@@ -211,7 +213,8 @@ func (c *Cluster) Close() {
 	}
 	c.starting.Lock()
 	defer c.starting.Unlock()
-	if c.end(nil); c.network != nil {
+	c.end(nil)
+	if c.network != nil {
 		c.gossip.Close()
 		c.network.Close()
 	}

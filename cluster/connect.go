@@ -146,7 +146,7 @@ func (c *Cluster) connect(id peer.Identity, listener net.Listener) error {
 		return c.grant(ctx, peer.Caller(ctx))
 	}))
 	c.Handle(callRemove, peer.Handler(func(ctx context.Context, name string) (struct{}, error) {
-		return struct{}{}, c.expel(ctx, name)
+		return struct{}{}, c.removeAsLeader(ctx, name)
 	}))
 	c.serve(peer.Calls, c.mux)
 	c.serve(peer.Joining, http.MaxBytesHandler(http.TimeoutHandler(peer.Handler(c.admit), time.Minute, ""), 4<<10))

@@ -15,8 +15,8 @@ import (
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
-// setCatalogAside keeps a catalog that another is about to replace.
-func setCatalogAside(dir string) error {
+// archiveCatalog keeps a catalog that another is about to replace.
+func archiveCatalog(dir string) error {
 	old := filepath.Join(dir, CatalogDir)
 	if _, err := os.Stat(old); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -102,7 +102,7 @@ func replaceCatalog(dir, name string, since int, exported []byte) error {
 	if err := os.RemoveAll(filepath.Join(dir, generationFile)); err != nil {
 		return err
 	}
-	if err := setCatalogAside(dir); err != nil {
+	if err := archiveCatalog(dir); err != nil {
 		return err
 	}
 	return durable.Rename(staged, filepath.Join(dir, CatalogDir))

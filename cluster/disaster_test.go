@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
@@ -114,4 +116,36 @@ func TestARestoreFindsWhatIsOnItsDisk(t *testing.T) {
 	t.Run("an empty directory takes nothing from the survivors", func(t *testing.T) {
 		testenv.Equal(t, "its sandboxes", ownSandboxes(restored(t, t.TempDir(), "new")), nil)
 	})
+}
+
+func TestARestoreThatCannotReplaceTheIdentityLeavesTheLiveCatalog(t *testing.T) {
+	dir := testenv.Filesystem(t, "ext4", 256<<20)
+	node := mustStart(t, dir, "a", "")
+	backup, err := node.Catalog.Export()
+	testenv.Must(t, err)
+	node.Close()
+	makeImmutable(t, filepath.Join(dir, peerDir))
+
+	_, err = Restore(dir, "", backup)
+	testenv.Fails(t, err, os.ErrPermission)
+
+	replaced, _ := filepath.Glob(filepath.Join(dir, CatalogDir+".before-*"))
+	testenv.Equal(t, "the catalogs that were replaced", len(replaced), 0)
+	name, err := storedName(dir)
+	testenv.Must(t, err)
+	testenv.Equal(t, "the node of the live catalog", name, "a")
+}
+
+// makeImmutable keeps even root from changing a directory, until the test ends.
+func makeImmutable(t *testing.T, dir string) {
+	const immutable = 0x10 // FS_IMMUTABLE_FL
+	f, err := os.Open(dir)
+	testenv.Must(t, err)
+	flags, err := unix.IoctlGetUint32(int(f.Fd()), unix.FS_IOC_GETFLAGS)
+	testenv.Must(t, err)
+	t.Cleanup(func() {
+		testenv.Must(t, unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, int(flags)))
+		testenv.Must(t, f.Close())
+	})
+	testenv.Must(t, unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, int(flags|immutable)))
 }

@@ -75,7 +75,8 @@ func (c *Cluster) Token(ctx context.Context, life time.Duration) (warren.JoinTok
 	_, err := c.Catalog.UpdateCluster(ctx, func(record *catalog.Cluster) error {
 		record.Tokens = append(slices.DeleteFunc(record.Tokens, func(t catalog.JoinToken) bool { return time.Now().After(t.ExpiresAt) }), stored)
 		if len(record.Tokens) > maxTokens {
-			return warren.Errorf(warren.ErrConflict, "the cluster already has %d join tokens that are good; one admits any number of nodes, so use one of those", maxTokens)
+			return warren.Errorf(warren.ErrConflict,
+				"the cluster already has %d join tokens that are good; one admits any number of nodes, so use one of those", maxTokens)
 		}
 		return nil
 	})
@@ -104,8 +105,10 @@ func (c *Cluster) admit(ctx context.Context, a application) (out admission, err 
 	if err := c.Catalog.Sync(ctx); err != nil {
 		return out, err
 	}
-	if !slices.ContainsFunc(c.Catalog.Cluster().Tokens, func(t catalog.JoinToken) bool { return t.Hash == hashOf(a.Secret) && time.Now().Before(t.ExpiresAt) }) {
-		return out, warren.Errorf(warren.ErrUnauthenticated, "the join token has expired, or was revoked with a node or an admin key; make another with `warren cluster token`")
+	admits := func(t catalog.JoinToken) bool { return t.Hash == hashOf(a.Secret) && time.Now().Before(t.ExpiresAt) }
+	if !slices.ContainsFunc(c.Catalog.Cluster().Tokens, admits) {
+		return out, warren.Errorf(warren.ErrUnauthenticated,
+			"the join token has expired, or was revoked with a node or an admin key; make another with `warren cluster token`")
 	}
 	if err := c.checkApplicant(a); err != nil {
 		return out, err
@@ -114,16 +117,17 @@ func (c *Cluster) admit(ctx context.Context, a application) (out admission, err 
 		return out, err
 	}
 	_, err = c.Catalog.UpdateNode(ctx, a.Name, func(n *catalog.Node) error {
-		_, seated := c.Catalog.Servers()[a.Name]
+		_, listed := c.Catalog.Servers()[a.Name]
 		switch {
 		case n.Removed && n.Key == a.Key:
 			return warren.Errorf(warren.ErrForbidden, "%w", peer.ErrRemoved)
-		case n.Removed && (seated || !n.Lost && c.Catalog.Load(a.Name).Sandboxes > 0):
+		case n.Removed && (listed || !n.Lost && c.Catalog.Load(a.Name).Sandboxes > 0):
 			return warren.Errorf(warren.ErrUnavailable, "the earlier node %s is still being removed", a.Name)
 		case n.Removed:
 			*n = catalog.Node{Name: a.Name, Revision: n.Revision}
 		case n.Key != "" && n.Key != a.Key:
-			return warren.Errorf(warren.ErrConflict, "the cluster already has a node %s; choose another --name, or first remove that one with `warren node remove`", a.Name)
+			return warren.Errorf(warren.ErrConflict,
+				"the cluster already has a node %s; choose another --name, or first remove that one with `warren node remove`", a.Name)
 		}
 		if n.Key == "" {
 			n.Lost = false
@@ -149,7 +153,9 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	member, belongs := id.Joined() && id.Authority.Pin() == t.Pin, id.Authority.Cluster != ""
 	switch {
 	case belongs && id.Authority.Cluster != t.Cluster, !belongs && noCatalog == nil:
-		return id, warren.Errorf(warren.ErrConflict, "%s holds another cluster's data, or that of a node that stood alone, and joining would lose it; start without --join, or with an empty --data-dir", c.cfg.Dir)
+		return id, warren.Errorf(warren.ErrConflict,
+			"%s holds another cluster's data, or that of a node that stood alone, and joining would lose it; "+
+				"start without --join, or with an empty --data-dir", c.cfg.Dir)
 	case !member && t.Generation < id.Since:
 		c.cfg.Log.Info("the --join token is from before the catalog was restored, and is ignored")
 		return id, nil
@@ -169,7 +175,7 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	if member {
 		patience = 0
 	}
-	in, err := knock(ctx, c.cfg.System.Dial, t, application{
+	in, err := requestJoin(ctx, c.cfg.System.Dial, t, application{
 		Secret: t.Secret, Name: id.Name, Key: id.Key(), Address: c.address, Reads: catalog.FormatVersion, Writes: catalog.OldestWritten,
 	}, patience)
 	switch {
@@ -181,7 +187,7 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	case member:
 		return id, in.Roster.Save(c.in(peerDir))
 	}
-	if err := setCatalogAside(c.cfg.Dir); err != nil {
+	if err := archiveCatalog(c.cfg.Dir); err != nil {
 		return id, err
 	}
 	if err := durable.WriteFile(c.cfg.SealKey, in.SealKey, 0o600); err != nil {
@@ -196,13 +202,15 @@ func (c *Cluster) join(ctx context.Context, id peer.Identity) (_ peer.Identity, 
 	return id, id.Save(c.in(peerDir))
 }
 
-func knock(ctx context.Context, dial peer.DialFunc, t token, a application, patience time.Duration) (in admission, err error) {
+// requestJoin asks the token's nodes in turn, until one gives a verdict or patience runs out.
+func requestJoin(ctx context.Context, dial peer.DialFunc, t token, a application, patience time.Duration) (in admission, err error) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(500 * time.Millisecond) {
 		mismatched := 0
 		for _, address := range t.Addresses {
 			bounded, cancel := context.WithTimeout(ctx, max(patience, time.Second))
 			in, err = peer.Call[admission](bounded, peer.JoinTransport(t.Pin, dial), address, "join/1", a)
-			if cancel(); !errors.Is(err, warren.ErrUnavailable) && !errors.Is(err, peer.ErrNoAnswer) {
+			cancel()
+			if !errors.Is(err, warren.ErrUnavailable) && !errors.Is(err, peer.ErrNoAnswer) {
 				return in, err
 			} else if _, ok := errors.AsType[peer.Mismatch](err); ok {
 				mismatched++

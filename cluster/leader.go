@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -10,18 +9,25 @@ import (
 	"github.com/warren-sandbox/warren/cluster/placement"
 )
 
-// lead does the leader's duties: it seats nodes, raises the cluster version, finds
-// the nodes that are lost, and rescues what they owned.
+// lead does the leader's duties: it chooses the voters, raises the cluster version, finds
+// the nodes that are lost, and fails over what they owned.
 func (c *Cluster) lead() {
 	term, leading := c.Catalog.Leading()
 	if !leading {
 		return
 	}
 	// Until then, a new leader's catalog may be behind.
-	if index, err := c.Catalog.Confirm(c.ctx); cmp.Or(err, c.Catalog.WaitForIndex(c.ctx, index)) != nil {
+	index, err := c.Catalog.Confirm(c.ctx)
+	if err != nil {
 		return
 	}
-	errs := []error{c.reseat(), c.raiseVersion()}
+	if err := c.Catalog.WaitForIndex(c.ctx, index); err != nil {
+		return
+	}
+	// No duty waits for another to succeed.
+	var errs []error
+	errs = append(errs, c.reconcileVoters())
+	errs = append(errs, c.raiseVersion())
 	for _, n := range c.Catalog.Members() {
 		errs = append(errs, c.expire(term, n))
 		if !n.Lost {
@@ -39,23 +45,23 @@ func (c *Cluster) lead() {
 	}
 }
 
-func (c *Cluster) reseat() error {
-	c.seating.Lock()
-	defer c.seating.Unlock()
-	change, due := placement.NextSeat(c.Nodes(), c.Catalog.Servers(), c.Catalog.Self())
+func (c *Cluster) reconcileVoters() error {
+	c.membershipChange.Lock()
+	defer c.membershipChange.Unlock()
+	change, due := placement.NextConfigChange(c.Nodes(), c.Catalog.Servers(), c.Catalog.Self())
 	var err error
 	switch {
 	case !due:
 		return nil
 	case change.Lead:
 		return c.Catalog.TransferLeadership(change.Node)
-	case change.Seated:
+	case change.Member:
 		err = c.Catalog.AddServer(change.Node, change.Voter)
 	default:
 		err = c.Catalog.RemoveServer(change.Node)
 	}
 	if err == nil {
-		c.cfg.Log.Info("changed a node's seat", "node", change.Node, "seated", change.Seated, "voter", change.Voter)
+		c.cfg.Log.Info("changed a node's part in Raft", "node", change.Node, "member", change.Member, "voter", change.Voter)
 		signal(c.duties)
 	}
 	return err

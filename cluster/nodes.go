@@ -60,7 +60,8 @@ func (c *Cluster) Nodes() []placement.Candidate {
 // Node describes one. It has no name if the catalog doesn't know it.
 func (c *Cluster) Node(name string) placement.Candidate {
 	n := placement.Candidate{Node: c.Catalog.Member(name), Load: c.Catalog.Load(name)}
-	if n.Hints, n.Answers = c.gossip.Of(name); name == c.Catalog.Self() {
+	n.Hints, n.Answers = c.gossip.Of(name)
+	if name == c.Catalog.Self() {
 		n.Hints, n.Answers = c.ownHints(), true
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -82,7 +83,8 @@ func (c *Cluster) Place(w placement.Want) (ranked []string, done func(), err err
 	defer c.mu.Unlock()
 	for i := range nodes {
 		n, coming := &nodes[i], c.placing[nodes[i].Name]
-		n.Load.VCPUs, n.Load.MemBytes = n.Load.VCPUs+coming.VCPUs, n.Load.MemBytes+coming.MemBytes
+		n.Load.VCPUs += coming.VCPUs
+		n.Load.MemBytes += coming.MemBytes
 		if mark := membership.Mark(w.SnapshotID); coming.Sandboxes > 0 && int64(n.Hints.Warm[mark]) <= coming.Sandboxes {
 			n.Hints.Warm = nil
 		}
@@ -92,7 +94,11 @@ func (c *Cluster) Place(w placement.Want) (ranked []string, done func(), err err
 	}
 	count := func(times int64) {
 		u := c.placing[ranked[0]]
-		c.placing[ranked[0]] = warren.Usage{Sandboxes: u.Sandboxes + times, VCPUs: u.VCPUs + times*int64(w.Shape.VCPUs), MemBytes: u.MemBytes + times*w.Shape.MemBytes}
+		c.placing[ranked[0]] = warren.Usage{
+			Sandboxes: u.Sandboxes + times,
+			VCPUs:     u.VCPUs + times*int64(w.Shape.VCPUs),
+			MemBytes:  u.MemBytes + times*w.Shape.MemBytes,
+		}
 	}
 	count(1)
 	return ranked, sync.OnceFunc(func() {
@@ -132,10 +138,10 @@ func (c *Cluster) Burden(name string) string {
 	if slices.ContainsFunc(interpreters, func(i catalog.Interpreter) bool { return i.Node == name }) {
 		return "it owns interpreters"
 	}
-	keepers, short := placement.KeepersAmong(c.Nodes()), 0
-	delete(keepers.Lasting, name)
+	storage, short := placement.StorageAmong(c.Nodes()), 0
+	delete(storage.Lasting, name)
 	needed := func(holders []string, wanted int) {
-		if slices.Contains(holders, name) && len(keepers.Counted(holders)) < max(min(wanted, len(keepers.Lasting)), 1) {
+		if slices.Contains(holders, name) && len(storage.Counted(holders)) < max(min(wanted, len(storage.Lasting)), 1) {
 			short++
 		}
 	}

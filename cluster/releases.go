@@ -27,10 +27,13 @@ func (c *Cluster) raiseVersion() error {
 func (c *Cluster) checkApplicant(a application) error {
 	switch inUse := c.Catalog.Version(); {
 	case a.Reads < inUse:
-		return warren.Errorf(warren.ErrConflict, "this node's release is too old: it reads the catalog up to version %d, and the cluster's is at %d; upgrade this node first", a.Reads, inUse)
+		return warren.Errorf(warren.ErrConflict,
+			"this node's release is too old: it reads the catalog up to version %d, and the cluster's is at %d; upgrade this node first",
+			a.Reads, inUse)
 	case a.Writes > catalog.FormatVersion:
-		return warren.Errorf(warren.ErrConflict, "this node's release is too new: it writes the catalog from version %d, and node %s reads up to %d; upgrade the cluster first",
-			a.Writes, c.Catalog.Self(), catalog.FormatVersion)
+		return warren.Errorf(warren.ErrConflict,
+			"this node's release is too new: it writes the catalog from version %d, and node %s reads up to %d; "+
+				"upgrade the cluster first", a.Writes, c.Catalog.Self(), catalog.FormatVersion)
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ func TestAJoinAcrossReleasesSaysWhichToUpgradeAndLeavesNoRecord(t *testing.T) {
 	good, err := parseToken(text)
 	testenv.Must(t, err)
 	apply := func(to token, reads, writes int) error {
-		_, err := knock(t.Context(), new(net.Dialer).DialContext, to, application{Secret: good.Secret, Name: "b", Key: "k", Reads: reads, Writes: writes}, time.Hour)
+		_, err := requestJoin(t.Context(), new(net.Dialer).DialContext, to, application{Secret: good.Secret, Name: "b", Key: "k", Reads: reads, Writes: writes}, time.Hour)
 		return err
 	}
 	testenv.Fails(t, apply(good, catalog.OldestWritten, 6), warren.ErrConflict, "too old", "upgrade this node")

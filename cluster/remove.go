@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,16 +15,21 @@ const removeWait = 8 * time.Second
 
 // Remove locks a node out for good, and revokes every join token. Without force it must hold nothing that is needed.
 func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err error) {
-	if err := cmp.Or(c.Catalog.Sync(ctx), c.find(name)); err != nil {
+	if err := c.Catalog.Sync(ctx); err != nil {
 		return err
-	} else if !c.Catalog.Clustered() {
+	}
+	if err := c.find(name); err != nil {
+		return err
+	}
+	if !c.Catalog.Clustered() {
 		return warren.Errorf(warren.ErrConflict, "node %s is the only one", name)
 	}
 	n := c.Node(name)
 	if burden := c.Burden(name); burden != "" && !force && n.Up() {
 		return warren.Errorf(warren.ErrConflict, "node %s is still needed: %s; first drain it, or force its removal", name, burden)
 	} else if burden != "" && !force {
-		return warren.Errorf(warren.ErrConflict, "node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
+		return warren.Errorf(warren.ErrConflict,
+			"node %s doesn't answer, and %s; bring it back, or force its removal and lose what only it has", name, burden)
 	}
 	if leader, _ := c.Catalog.Leader(); leader == name {
 		// Offering the lead to a voter that is down holds up all writes, the undoing of the drain among them.
@@ -46,7 +50,7 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err erro
 	if err != nil {
 		return err
 	} else if leader == c.Catalog.Self() {
-		return c.expel(ctx, name)
+		return c.removeAsLeader(ctx, name)
 	}
 	_, err = peer.Call[struct{}](ctx, c.Calls, leader, callRemove, name)
 	return err
@@ -62,7 +66,8 @@ func (c *Cluster) othersVote(besides string) bool {
 }
 
 func errNeeded(name string) error {
-	return warren.Errorf(warren.ErrConflict, "the cluster would have no quorum without node %s; first bring back or remove the nodes that are down", name)
+	return warren.Errorf(warren.ErrConflict,
+		"the cluster would have no quorum without node %s; first bring back or remove the nodes that are down", name)
 }
 
 func (c *Cluster) leaderBesides(ctx context.Context, name string) (leader string, _ error) {
@@ -75,10 +80,10 @@ func (c *Cluster) leaderBesides(ctx context.Context, name string) (leader string
 	return leader, err
 }
 
-// expel is the leader's part. A node loses its vote before it is locked out, and only if the rest can do without that.
-func (c *Cluster) expel(ctx context.Context, name string) error {
-	c.seating.Lock()
-	defer c.seating.Unlock()
+// removeAsLeader is the leader's part. A node loses its vote before it is locked out, and only if the rest can do without that.
+func (c *Cluster) removeAsLeader(ctx context.Context, name string) error {
+	c.membershipChange.Lock()
+	defer c.membershipChange.Unlock()
 	term, leading := c.Catalog.Leading()
 	if !leading || name == c.Catalog.Self() {
 		return warren.Errorf(warren.ErrUnavailable, "the cluster's leader has just changed; try again")

@@ -16,7 +16,10 @@ func (n *Node) subscribe() (stop func()) {
 	unlease := c.WatchLease(func() { signal(n.clusterChanged) })
 	unwatch := n.cfg.Catalog.Watch(func(change catalog.Change) {
 		before, after, ok := catalog.Sides[catalog.Snapshot](change)
-		if ok && change.By != n.cfg.Catalog.Self() && (after.ID == "" || after.Blueprint != before.Blueprint || !slices.Equal(after.Tags, before.Tags)) {
+		if !ok || change.By == n.cfg.Catalog.Self() {
+			return
+		}
+		if after.ID == "" || after.Blueprint != before.Blueprint || !slices.Equal(after.Tags, before.Tags) {
 			signal(n.stale)
 		}
 	})
@@ -39,7 +42,7 @@ func (n *Node) followCluster(ctx context.Context) {
 	}
 }
 
-// Move is [migrate.Migrator.Move].
+// Move migrates one of this node's sandboxes to another node.
 func (n *Node) Move(ctx context.Context, id, to string) error { return n.migrator.Move(ctx, id, to) }
 
 // Facts are the node's, less those of the operator's that it doesn't know.

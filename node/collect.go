@@ -13,8 +13,8 @@ import (
 	"github.com/warren-sandbox/warren/node/template"
 )
 
-// tidyEvery is how soon the node notices what a deleted sandbox was keeping.
-const tidyEvery = time.Minute
+// maintainEvery is how soon the node notices what a deleted sandbox was keeping.
+const maintainEvery = time.Minute
 
 // Collect removes the old versions of blueprints that no sandbox uses, and then
 // the captures, templates, images and layers that no snapshot needs.
@@ -29,13 +29,14 @@ func (n *Node) Collect() {
 		}
 		return err != nil
 	})
-	err := errors.Join(n.snapshots.Collect(), n.images.Collect(func() (ids []string) {
+	capturesErr := n.snapshots.Collect()
+	imagesErr := n.images.Collect(func() (ids []string) {
 		for _, snapshot := range cat.Snapshots() {
 			ids = append(ids, snapshot.Image)
 		}
 		return ids
-	}))
-	if err != nil {
+	})
+	if err := errors.Join(capturesErr, imagesErr); err != nil {
 		n.cfg.Log.Warn("collect", "error", err)
 	}
 	n.tenants.Collect(n.mappable)
@@ -44,8 +45,11 @@ func (n *Node) Collect() {
 func (n *Node) dropSuperseded() (dropped bool) {
 	cat := n.cfg.Catalog
 	for _, s := range cat.Snapshots() {
+		if !s.Superseded() || cat.SnapshotInUse(s.ID) {
+			continue
+		}
 		// One that a create takes just now is refused, and left for the next time.
-		if s.Superseded() && !cat.SnapshotInUse(s.ID) && cat.DeleteSnapshot(context.Background(), s.ID) == nil {
+		if err := cat.DeleteSnapshot(context.Background(), s.ID); err == nil {
 			dropped = true
 		}
 	}
@@ -61,8 +65,8 @@ func signal(c chan struct{}) {
 	}
 }
 
-// tidy looks after what the node stores until ctx ends.
-func (n *Node) tidy(ctx context.Context) {
+// maintain looks after what the node stores until ctx ends.
+func (n *Node) maintain(ctx context.Context) {
 	var chores sync.WaitGroup
 	chores.Go(func() { n.keepQuotas(ctx) })
 	chores.Go(func() { n.snapshots.WatchImages(ctx, n.roomToSpare) })
@@ -83,13 +87,14 @@ func (n *Node) trim(ctx context.Context) {
 		case <-n.grew:
 		case <-n.stale:
 			n.Collect()
-		case <-time.After(tidyEvery):
+		case <-time.After(maintainEvery):
 		case <-ctx.Done():
 			return
 		}
 		n.tenants.Collect(n.mappable)
 		trimmed := lru.Trim(n.cached(), n.cacheLimit())
-		if n.dropSuperseded() || trimmed {
+		dropped := n.dropSuperseded()
+		if dropped || trimmed {
 			n.Collect()
 		}
 	}
@@ -110,7 +115,8 @@ func (n *Node) cached() []lru.Entry {
 		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
 		return s.Name == warren.DefaultSnapshot
 	})
-	return slices.Concat(templates, n.tenants.Cached(), n.builder.Cached(), n.replicas.Cached(), n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
+	return slices.Concat(templates, n.tenants.Cached(), n.builder.Cached(), n.replicas.Cached(),
+		n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 
 // evictableImages are those whose owners have all asked for that, and that no disk lies on.

@@ -95,7 +95,9 @@ func (n *Node) startWarm(ctx context.Context, snapshot catalog.Snapshot) (*recon
 
 // Fork makes count clones of a sandbox as it is now, all or none. child describes
 // each, from the parent's record of that moment.
-func (n *Node) Fork(ctx context.Context, parent sandbox.Record, count int, child func(parent sandbox.Record) sandbox.Record) (_ []sandbox.Record, err error) {
+func (n *Node) Fork(
+	ctx context.Context, parent sandbox.Record, count int, child func(parent sandbox.Record) sandbox.Record,
+) (_ []sandbox.Record, err error) {
 	// A fork that can't fit is refused before the parent is disturbed.
 	ids := make([]string, count)
 	defer func() {

@@ -38,16 +38,16 @@ import (
 
 // What the data directory holds.
 const (
-	sandboxesDir = "sandboxes"
-	snapshotsDir = "snapshots"
-	templatesDir = "templates"
-	tenantsDir   = "tenants"
-	stepsDir     = "steps"
-	imagesDir    = "images"
-	stageDir     = "stage"
-	replicasDir  = "replicas"
-	incomingDir  = "incoming"
-	asideDir     = "set-aside"
+	sandboxesDir  = "sandboxes"
+	snapshotsDir  = "snapshots"
+	templatesDir  = "templates"
+	tenantsDir    = "tenants"
+	stepsDir      = "steps"
+	imagesDir     = "images"
+	stageDir      = "stage"
+	replicasDir   = "replicas"
+	incomingDir   = "incoming"
+	quarantineDir = "set-aside"
 	// InterpretersDir is only measured here.
 	InterpretersDir = "interpreters"
 )
@@ -117,17 +117,21 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 	// A catalog that has ever been used has an admin key. One that hasn't would have everything collected.
 	for _, kept := range []string{sandboxesDir, imagesDir + "/disks"} {
 		if entries, _ := os.ReadDir(n.in(kept)); len(entries) > 0 && len(cfg.Catalog.Keys()) == 0 {
-			return nil, warren.Errorf(warren.ErrConflict, "the catalog in %s is empty, and %s there is not; restore catalog/ from a backup, or use another --data-dir", cfg.Dir, kept)
+			return nil, warren.Errorf(warren.ErrConflict,
+				"the catalog in %s is empty, and %s there is not; restore catalog/ from a backup, or use another --data-dir",
+				cfg.Dir, kept)
 		}
 	}
 	if err := n.open(ctx); err != nil {
 		n.Close()
 		return nil, err
 	}
-	n.pools = pool.Open(ctx, pool.Config{Catalog: cfg.Catalog, Ledger: n.ledger, Start: n.startWarm, Size: n.poolShare, CloneBytes: n.snapshots.CloneBytes, Log: cfg.Log})
-	var tidier sync.WaitGroup
-	tidying, stop := context.WithCancel(context.WithoutCancel(ctx))
-	tidier.Go(func() { n.tidy(tidying) })
+	n.pools = pool.Open(ctx, pool.Config{
+		Catalog: cfg.Catalog, Ledger: n.ledger, Start: n.startWarm, Size: n.poolShare, CloneBytes: n.snapshots.CloneBytes, Log: cfg.Log,
+	})
+	var background sync.WaitGroup
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	background.Go(func() { n.maintain(running) })
 	n.migrator = migrate.Start(ctx, migrate.Config{
 		Cluster:   cfg.Cluster,
 		Sandboxes: n.Reconciler,
@@ -137,9 +141,9 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 		Admits:    n.admits,
 		Faults:    cfg.Faults,
 	})
-	tidier.Go(func() { n.followCluster(tidying) })
+	background.Go(func() { n.followCluster(running) })
 	n.replicas.Start()
-	n.closers = append(n.closers, n.pools.Close, tidier.Wait, n.snapshots.Close, stop, n.migrator.Close, n.subscribe())
+	n.closers = append(n.closers, n.pools.Close, background.Wait, n.snapshots.Close, stop, n.migrator.Close, n.subscribe())
 	return n, nil
 }
 
@@ -182,7 +186,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.captures.OmitsCPUID = n.awaitsUpgrades
 	n.replicas, err = replica.Open(ctx, replica.Config{
-		Dir: n.in(replicasDir), AsideDir: n.in(asideDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
+		Dir: n.in(replicasDir), QuarantineDir: n.in(quarantineDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
 		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},
 		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
 	})
@@ -190,11 +194,12 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.replicas.Close)
-	rewound := cfg.Cluster.RestoredFromBackup()
-	current := cfg.Catalog.Clustered() && !rewound
+	restored := cfg.Cluster.RestoredFromBackup()
+	current := cfg.Catalog.Clustered() && !restored
 	n.snapshots, err = snapshot.Open(ctx, snapshot.Config{
 		Current: current, Peers: n.replicas,
-		Dir: n.in(snapshotsDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog, Images: n.images, Captures: n.captures, Login: cfg.Login, Grew: n.cacheGrew, Log: cfg.Log,
+		Dir: n.in(snapshotsDir), QuarantineDir: n.in(quarantineDir), Catalog: cfg.Catalog,
+		Images: n.images, Captures: n.captures, Login: cfg.Login, Grew: n.cacheGrew, Log: cfg.Log,
 	})
 	if err != nil {
 		return err
@@ -206,9 +211,9 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
-		Dir: n.in(sandboxesDir), AsideDir: n.in(asideDir), Catalog: cfg.Catalog,
+		Dir: n.in(sandboxesDir), AsideDir: n.in(quarantineDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
-		Replicas: n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: rewound,
+		Replicas: n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: restored,
 	})
 	if err != nil {
 		return err

@@ -12,14 +12,14 @@ func (n *Node) keepQuotas(ctx context.Context) {
 	changed := make(chan struct{}, 1)
 	unwatch := n.cfg.Catalog.Watch(func(catalog.Change) { signal(changed) })
 	defer unwatch()
-	tick := time.NewTicker(tidyEvery)
+	tick := time.NewTicker(maintainEvery)
 	defer tick.Stop()
 	n.reviewQuotas(ctx)
 	for {
 		select {
 		case <-changed:
-			if n.builder.Unsettled() {
-				n.builder.Settle(ctx)
+			if n.builder.ChargesStale() {
+				n.builder.Charge(ctx)
 			}
 		case <-tick.C:
 			n.reviewQuotas(ctx)
@@ -30,7 +30,7 @@ func (n *Node) keepQuotas(ctx context.Context) {
 }
 
 func (n *Node) reviewQuotas(ctx context.Context) {
-	n.builder.Settle(ctx)
+	n.builder.Charge(ctx)
 	if err := n.cfg.Catalog.DropStaleReservations(ctx); err != nil && ctx.Err() == nil {
 		n.cfg.Log.Warn("free what is no longer held of users' quotas", "error", err)
 	}

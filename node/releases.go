@@ -51,7 +51,7 @@ func MemoryIn(dataDir string) (all []Memory) {
 	}
 	for _, place := range []struct{ of, pattern string }{
 		{"sandbox", sandboxesDir + "/*/saved"}, {"snapshot", snapshotsDir + "/*"},
-		{"replica", replicasDir + "/*/*"}, {"replica", asideDir + "/*"}, {"replica", asideDir + "/*/saved"},
+		{"replica", replicasDir + "/*/*"}, {"replica", quarantineDir + "/*"}, {"replica", quarantineDir + "/*/saved"},
 	} {
 		for _, name := range glob(place.pattern) {
 			if memory := capture.MemoryIn(filepath.Join(dataDir, name)); memory != nil {

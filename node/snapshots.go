@@ -32,7 +32,8 @@ func (n *Node) LoadImage(ctx context.Context, src ImageSource, progress func(str
 	case src.Ref != "":
 		return n.images.Pull(ctx, src.Ref, src.Login, progress)
 	case n.cfg.Assets.DefaultImage == "":
-		return images.Image{}, nil, warren.Errorf(warren.ErrNotFound, "the node has no default image; name a snapshot, or run `sudo warren setup` and restart the node")
+		return images.Image{}, nil, warren.Errorf(warren.ErrNotFound,
+			"the node has no default image; name a snapshot, or run `sudo warren setup` and restart the node")
 	}
 	return n.images.Link(ctx, n.cfg.Assets.DefaultImage)
 }

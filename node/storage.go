@@ -12,7 +12,13 @@ import (
 // Storage measures the data directory.
 func (n *Node) Storage() (s warren.Storage, err error) {
 	cat := n.cfg.Catalog
-	s = warren.Storage{Node: cat.Self(), Reflinks: n.captures.Reflinks, CacheBytes: lru.Size(n.cached()), CacheLimitBytes: n.cacheLimit(), Items: []warren.StorageItem{}}
+	s = warren.Storage{
+		Node:            cat.Self(),
+		Reflinks:        n.captures.Reflinks,
+		CacheBytes:      lru.Size(n.cached()),
+		CacheLimitBytes: n.cacheLimit(),
+		Items:           []warren.StorageItem{},
+	}
 	if s.TotalBytes, s.FreeBytes, err = n.ledger.Disk(); err != nil {
 		return s, err
 	}
@@ -24,7 +30,8 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 		names[i.ID] = i.Name
 	}
 	for _, snapshot := range cat.Snapshots() {
-		if names[snapshot.ID] = snapshot.Name; snapshot.Capture == "" || names[snapshot.Image] == "" {
+		names[snapshot.ID] = snapshot.Name
+		if snapshot.Capture == "" || names[snapshot.Image] == "" {
 			names[snapshot.Image] = snapshot.Name
 		}
 	}
@@ -39,9 +46,9 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 	}
 	var paths []string
 	for _, place := range []struct{ kind, dir string }{
-		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir}, {"template", templatesDir}, {"step", stepsDir},
-		{"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"}, {"interpreter", InterpretersDir}, {"set-aside", asideDir},
-		{"user-copy", tenantsDir},
+		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir},
+		{"template", templatesDir}, {"step", stepsDir}, {"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"},
+		{"interpreter", InterpretersDir}, {"set-aside", quarantineDir}, {"user-copy", tenantsDir},
 	} {
 		entries, _ := os.ReadDir(n.in(place.dir))
 		for _, entry := range entries {

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -154,7 +153,10 @@ func (c *Catalog) Confirm(ctx context.Context) (uint64, error) {
 			c.settled.Store(term)
 		}
 		index, err := c.lastCommand()
-		return index, cmp.Or(err, c.canvass(term, ""))
+		if err != nil {
+			return index, err
+		}
+		return index, c.verifyLeadership(term, "")
 	}).wait(ctx)
 }
 
@@ -174,11 +176,11 @@ func (c *Catalog) lastCommand() (uint64, error) {
 
 // QuorumWithout reports whether a majority of the other voters answer now.
 func (c *Catalog) QuorumWithout(name string) bool {
-	return c.canvass(c.raft.CurrentTerm(), name) == nil
+	return c.verifyLeadership(c.raft.CurrentTerm(), name) == nil
 }
 
-// canvass asks the voters for their terms. Raft's own VerifyLeader also counts nodes that have no vote.
-func (c *Catalog) canvass(term uint64, except string) error {
+// verifyLeadership asks the voters for their terms. Raft's own VerifyLeader also counts nodes that have no vote.
+func (c *Catalog) verifyLeadership(term uint64, except string) error {
 	// A request that is cancelled costs its connection, so the slower ones are left to end.
 	loyal, voters := make(chan bool, len(c.Servers())+1), 0
 	for name, votes := range c.Servers() {

@@ -46,7 +46,8 @@ func decode(what string, data []byte, v interface{ version() int }) error {
 		return fmt.Errorf("%s is damaged: %w", what, err)
 	}
 	if head.Version < 1 || head.Version > FormatVersion {
-		return fmt.Errorf("%s has format version %d, and this release reads up to version %d; run the release that wrote it, or a newer one", what, head.Version, FormatVersion)
+		return fmt.Errorf("%s has format version %d, and this release reads up to version %d; "+
+			"run the release that wrote it, or a newer one", what, head.Version, FormatVersion)
 	}
 	return fmt.Errorf("%s is from a newer release (%w); run the release that wrote it, or a newer one", what, refused)
 }

@@ -60,7 +60,9 @@ func (i Interpreter) clone() Interpreter {
 	i.ProxyConfig, i.Opaque.Data = CloneProxyConfig(i.ProxyConfig), slices.Clone(i.Opaque.Data)
 	i.Holders, i.Started, i.Held = slices.Clone(i.Holders), slices.Clone(i.Started), slices.Clone(i.Held)
 	c := &i.Capabilities
-	if c.Fetch, c.Sandbox = clonePointer(c.Fetch), clonePointer(c.Sandbox); c.Sandbox != nil {
+	c.Fetch = clonePointer(c.Fetch)
+	c.Sandbox = clonePointer(c.Sandbox)
+	if c.Sandbox != nil {
 		c.Sandbox.Snapshots, c.Sandbox.Sandboxes = slices.Clone(c.Sandbox.Snapshots), slices.Clone(c.Sandbox.Sandboxes)
 	}
 	return i
@@ -99,7 +101,8 @@ func (s *state) allowMade(interpreterID string, count int) error {
 		return s.interpreters.missing(interpreterID)
 	}
 	if made := len(s.sandboxes.index[madeBy(interpreterID)]); made+count > grant.MaxSandboxes {
-		return warren.Errorf(warren.ErrOverQuota, "the interpreter has made %d sandboxes, and its max_sandboxes is %d; delete some first", made, grant.MaxSandboxes)
+		return warren.Errorf(warren.ErrOverQuota, "the interpreter has made %d sandboxes, and its max_sandboxes is %d; delete some first",
+			made, grant.MaxSandboxes)
 	}
 	return nil
 }

@@ -25,7 +25,8 @@ func (c *Catalog) followLeaders() {
 		}
 		now := &leadership{leader: string(id), began: time.Now()}
 		now.ctx, now.end = context.WithCancel(c.store.stopped)
-		if c.leadership.Store(now); old != nil {
+		c.leadership.Store(now)
+		if old != nil {
 			old.end()
 		}
 	}

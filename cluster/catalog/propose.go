@@ -16,7 +16,8 @@ import (
 const doubtWait = 8 * time.Second
 
 // ErrInDoubt has no class, since a client must not take it for a refusal and send the request again.
-var ErrInDoubt = errors.New("the cluster lost its quorum, or the node stopped, while the change was being committed, so it may or may not have been made; look before you repeat it")
+var ErrInDoubt = errors.New("the cluster lost its quorum, or the node stopped, while the change was being committed, " +
+	"so it may or may not have been made; look before you repeat it")
 
 var errOtherTerm = errors.New("the command came too late")
 
@@ -29,17 +30,17 @@ type proposal struct {
 }
 
 type (
-	patientKey struct{}
-	termKey    struct{}
+	waitForOutcomeKey struct{}
+	termKey           struct{}
 )
 
 // WaitForOutcome has changes under the context wait for their outcome until [Catalog.GiveUp].
 // It is for work that undoes something when a change fails.
 func WaitForOutcome(ctx context.Context) context.Context {
-	return context.WithValue(ctx, patientKey{}, true)
+	return context.WithValue(ctx, waitForOutcomeKey{}, true)
 }
 
-// GiveUp has patient changes wait only a moment more, for a node that is stopping.
+// GiveUp has the changes under [WaitForOutcome] wait only a moment more, for a node that is stopping.
 func (c *Catalog) GiveUp() { c.giveUp() }
 
 // InTerm has changes under the context made in that term, or not at all.
@@ -72,7 +73,7 @@ func (c *Catalog) propose(ctx context.Context, cmd command) error {
 			return err
 		}
 		request := Request{Kind: askCommit, Proposal: cmd.Proposal, Command: data}
-		err = c.try(r, request, cmd.event, ctx.Value(patientKey{}) != nil)
+		err = c.try(r, request, cmd.event, ctx.Value(waitForOutcomeKey{}) != nil)
 		if !errors.Is(err, errOtherTerm) {
 			c.FlushJournal()
 			return err
@@ -81,7 +82,7 @@ func (c *Catalog) propose(ctx context.Context, cmd command) error {
 }
 
 // try sees one proposal through. It returns errOtherTerm if that will never be applied.
-func (c *Catalog) try(r *leadership, request Request, event sandbox.Event, patient bool) (outcome error) {
+func (c *Catalog) try(r *leadership, request Request, event sandbox.Event, waitsForOutcome bool) (outcome error) {
 	verdict, missed, done := c.state.watchers.expect(request.Proposal, event)
 	defer func() { done(outcome) }()
 	a, err := c.askLeader(r, request)
@@ -89,13 +90,14 @@ func (c *Catalog) try(r *leadership, request Request, event sandbox.Event, patie
 	case a.Full:
 		return c.errFullLeader(r.leader)
 	case a.TooNew != "":
-		return warren.Errorf(warren.ErrConflict, "node %s, which leads the cluster, runs a release that is too old for this: %s", r.leader, a.TooNew)
+		return warren.Errorf(warren.ErrConflict, "node %s, which leads the cluster, runs a release that is too old for this: %s",
+			r.leader, a.TooNew)
 	case a.Declined, errors.Is(err, warren.ErrUnavailable):
 		return errOtherTerm
 	}
 	ctx, cancel := context.WithCancel(c.store.stopped)
 	defer cancel()
-	if patient {
+	if waitsForOutcome {
 		defer context.AfterFunc(c.patience, func() { time.AfterFunc(time.Second, cancel) })()
 	} else {
 		defer time.AfterFunc(doubtWait, cancel).Stop()

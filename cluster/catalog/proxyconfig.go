@@ -13,7 +13,10 @@ func CloneProxyConfig(config *warren.ProxyConfig) *warren.ProxyConfig {
 	if c == nil {
 		return nil
 	}
-	c.AccessControl = warren.AccessControl{AllowList: slices.Clone(c.AccessControl.AllowList), DenyList: slices.Clone(c.AccessControl.DenyList)}
+	c.AccessControl = warren.AccessControl{
+		AllowList: slices.Clone(c.AccessControl.AllowList),
+		DenyList:  slices.Clone(c.AccessControl.DenyList),
+	}
 	c.NoProxy = slices.Clone(c.NoProxy)
 	c.Rules, c.Callbacks = slices.Clone(c.Rules), slices.Clone(c.Callbacks)
 	for i := range c.Rules {

@@ -25,7 +25,12 @@ func (q Quota) indexKeys() []indexKey { return nil }
 
 func (q Quota) clone() Quota {
 	l := q.Limits
-	q.Limits = warren.QuotaLimits{Sandboxes: clonePointer(l.Sandboxes), VCPUs: clonePointer(l.VCPUs), MemBytes: clonePointer(l.MemBytes), FSCapacityBytes: clonePointer(l.FSCapacityBytes)}
+	q.Limits = warren.QuotaLimits{
+		Sandboxes:       clonePointer(l.Sandboxes),
+		VCPUs:           clonePointer(l.VCPUs),
+		MemBytes:        clonePointer(l.MemBytes),
+		FSCapacityBytes: clonePointer(l.FSCapacityBytes),
+	}
 	return q
 }
 

@@ -49,20 +49,24 @@ func Salvage(dir string) (exported []byte, node string, err error) {
 }
 
 func (st *store) replay(s *state) error {
-	raftSnapshots, listErr := st.snapshots.List()
+	raftSnapshots, err := st.snapshots.List()
+	if err != nil {
+		return err
+	}
 	last, err := st.LastIndex()
-	if err := cmp.Or(listErr, err); err != nil {
+	if err != nil {
 		return err
 	}
 	var index uint64
 	if len(raftSnapshots) > 0 {
 		_, r, err := st.snapshots.Open(raftSnapshots[0].ID)
-		if err == nil {
-			err = s.Restore(r)
-		}
-		if index = raftSnapshots[0].Index; err != nil {
+		if err != nil {
 			return err
 		}
+		if err := s.Restore(r); err != nil {
+			return err
+		}
+		index = raftSnapshots[0].Index
 	}
 	for index++; index <= last; index++ {
 		var entry raft.Log
@@ -84,13 +88,18 @@ func Rebuild(dir, node string, exported []byte) (Cluster, error) {
 	}
 	// A Raft snapshot of an earlier format has no index, and the log must go on from above every revision.
 	snap := s.raftSnapshot()
-	snap.Index = 1 + max(snap.Index, s.sandboxes.newest(), s.snapshots.newest(), s.keys.newest(), s.registries.newest(), s.systemKeys.newest(), s.approvals.newest())
+	snap.Index = 1 + max(snap.Index, s.sandboxes.newest(), s.snapshots.newest(), s.keys.newest(), s.registries.newest(),
+		s.systemKeys.newest(), s.approvals.newest())
 	// The clock puts it above any generation that has been made since that state.
 	old := s.clusters.rows[theCluster]
-	snap.Clusters = []Cluster{{ID: cmp.Or(old.ID, uuid.NewString()), Generation: max(old.Generation+1, int(time.Now().UnixMilli())), Revision: snap.Index}}
+	generation := max(old.Generation+1, int(time.Now().UnixMilli()))
+	snap.Clusters = []Cluster{{ID: cmp.Or(old.ID, uuid.NewString()), Generation: generation, Revision: snap.Index}}
 	for i := range snap.Nodes {
 		n := &snap.Nodes[i]
-		n.Key, n.Unchecked, n.Lost, n.Removed = "", true, n.Name != node, n.Removed && n.Name != node
+		n.Key = ""
+		n.Unchecked = true
+		n.Lost = n.Name != node
+		n.Removed = n.Removed && n.Name != node
 	}
 	for i := range snap.Interpreters {
 		snap.Interpreters[i].RestoredFromBackup = true
@@ -107,8 +116,11 @@ func write(dir, node string, snap raftSnapshot) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(st.begin(node, snap), st.Close()); err != nil {
-		return errors.Join(err, os.RemoveAll(staged))
+	beginErr := st.begin(node, snap)
+	closeErr := st.Close()
+	if err := errors.Join(beginErr, closeErr); err != nil {
+		removeErr := os.RemoveAll(staged)
+		return errors.Join(err, removeErr)
 	}
 	return durable.Rename(staged, dir)
 }
@@ -120,11 +132,19 @@ func (st *store) begin(node string, snap raftSnapshot) error {
 		return err
 	}
 	_, transport := raft.NewInmemTransport(raft.ServerAddress(node))
-	sink, err := st.snapshots.Create(raft.SnapshotVersionMax, snap.Index, term, raft.Configuration{Servers: []raft.Server{server(node)}}, snap.Index, transport)
+	voters := raft.Configuration{Servers: []raft.Server{server(node)}}
+	sink, err := st.snapshots.Create(raft.SnapshotVersionMax, snap.Index, term, voters, snap.Index, transport)
 	if err != nil {
 		return err
 	}
-	return errors.Join(snap.Persist(sink), sink.Close(), st.BoltStore.SetUint64([]byte(keyTerm), term))
+	if err := snap.Persist(sink); err != nil {
+		_ = sink.Cancel()
+		return err
+	}
+	if err := sink.Close(); err != nil {
+		return err
+	}
+	return st.BoltStore.SetUint64([]byte(keyTerm), term)
 }
 
 func (t *table[T]) newest() (revision uint64) {

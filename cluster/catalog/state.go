@@ -66,7 +66,7 @@ type raftSnapshot struct {
 	Quotas     []Quota         `json:"quotas"`
 	Nodes      []Node          `json:"nodes"`
 	Clusters   []Cluster       `json:"clusters"`
-	// Interpreters is left out of a Raft snapshot of version 6.
+	// Interpreters came with version 7.
 	Interpreters []Interpreter `json:"interpreters,omitempty"`
 	Reservations []Reservation `json:"reservations,omitempty" since:"8"`
 	// Index is that of the last command in it.
@@ -127,7 +127,8 @@ func (s *state) Apply(entry *raft.Log) any {
 	s.broken = cmp.Or(s.broken, unreadable)
 	verdict := s.apply(entry, cmd)
 	changes := s.changes
-	if s.changes = nil; s.broken != nil {
+	s.changes = nil
+	if s.broken != nil {
 		s.mu.Unlock()
 		return verdict
 	}
@@ -256,7 +257,8 @@ func (s *state) Restore(r io.ReadCloser) error {
 	s.fill(snap)
 	var changes []Change
 	if s.watchers.any() {
-		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes), s.interpreters.since(interpreters), s.approvals.since(approvals))
+		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes),
+			s.interpreters.since(interpreters), s.approvals.since(approvals))
 	}
 	s.mu.Unlock()
 	s.watchers.skip(snap.Index, changes)

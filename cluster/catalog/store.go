@@ -86,7 +86,10 @@ func (s *store) open(dir string, logger hclog.Logger) (err error) {
 	for _, path := range unfinished {
 		_ = os.RemoveAll(path)
 	}
-	return errors.Join(durable.Sync(dir), durable.Sync(filepath.Dir(dir)))
+	if err := durable.Sync(dir); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(dir))
 }
 
 func (s *store) Close() error {

@@ -18,7 +18,8 @@ const (
 
 // ErrNoQuorum is a [warren.ErrUnavailable]: nothing was changed.
 var ErrNoQuorum = warren.Errorf(warren.ErrUnavailable,
-	"the catalog can't take changes: this node can't reach a quorum of the cluster's voters; running sandboxes carry on; try again, or through another node")
+	"the catalog can't take changes: this node can't reach a quorum of the cluster's voters; "+
+		"running sandboxes carry on; try again, or through another node")
 
 // Sync is a quorum read: once it returns nil, reads show every change that was acknowledged before it.
 func (c *Catalog) Sync(ctx context.Context) error {

@@ -46,10 +46,12 @@ func newTable[T record[T]](kind string, size int) *table[T] {
 }
 
 func (t *table[T]) put(row T) {
-	if before := t.drop(row.id()); t.changes != nil {
+	before := t.drop(row.id())
+	if t.changes != nil {
 		t.note(Change{Before: before, After: row})
 	}
-	if t.rows[row.id()] = row; t.count != nil {
+	t.rows[row.id()] = row
+	if t.count != nil {
 		t.count(row, 1)
 	}
 	for _, key := range row.indexKeys() {
@@ -78,11 +80,13 @@ func (t *table[T]) drop(id string) any {
 	if !ok {
 		return nil
 	}
-	if delete(t.rows, id); t.count != nil {
+	delete(t.rows, id)
+	if t.count != nil {
 		t.count(row, -1)
 	}
 	for _, key := range row.indexKeys() {
-		if delete(t.index[key], id); len(t.index[key]) == 0 {
+		delete(t.index[key], id)
+		if len(t.index[key]) == 0 {
 			delete(t.index, key)
 		}
 	}
@@ -180,7 +184,9 @@ func (c *Catalog) create(ctx context.Context, cmd command) error {
 
 // update edits a record by compare-and-set until no other change comes between.
 // put stamps the edited record and wraps it in its command.
-func update[T record[T]](ctx context.Context, c *Catalog, read func(string) (T, error), id string, edit func(*T) error, put func(*T) command) (T, error) {
+func update[T record[T]](
+	ctx context.Context, c *Catalog, read func(string) (T, error), id string, edit func(*T) error, put func(*T) command,
+) (T, error) {
 	var none T
 	for {
 		old, err := read(id)
@@ -197,9 +203,11 @@ func update[T record[T]](ctx context.Context, c *Catalog, read func(string) (T, 
 		if sameJSON(old, row) {
 			return row, nil
 		}
-		if err := c.propose(ctx, put(&row)); err == nil {
+		err = c.propose(ctx, put(&row))
+		if err == nil {
 			return row, nil
-		} else if !errors.Is(err, errStale) {
+		}
+		if !errors.Is(err, errStale) {
 			return none, err
 		}
 	}

@@ -19,7 +19,12 @@ func storage(bytes int64) warren.Usage { return warren.Usage{FSCapacityBytes: by
 
 // MachineUsage is what count running machines of a shape take, with the storage for their memory.
 func MachineUsage(shape warren.Shape, count int) warren.Usage {
-	each := warren.Usage{Sandboxes: 1, VCPUs: int64(shape.VCPUs), MemBytes: shape.MemBytes, FSCapacityBytes: shape.FSCapacityBytes + shape.MemBytes}
+	each := warren.Usage{
+		Sandboxes:       1,
+		VCPUs:           int64(shape.VCPUs),
+		MemBytes:        shape.MemBytes,
+		FSCapacityBytes: shape.FSCapacityBytes + shape.MemBytes,
+	}
 	return plus(warren.Usage{}, each, int64(count))
 }
 

@@ -1,7 +1,6 @@
 package peer
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -175,11 +174,14 @@ func tune(raw net.Conn, p Protocol) {
 func (n *Network) track(conn *Conn, key string) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	err := cmp.Or(n.ctx.Err(), n.roster.admit(conn.Node, key))
-	if err == nil {
-		n.conns[conn] = true
+	if err := n.ctx.Err(); err != nil {
+		return err
 	}
-	return err
+	if err := n.roster.admit(conn.Node, key); err != nil {
+		return err
+	}
+	n.conns[conn] = true
+	return nil
 }
 
 // Drop ends the connections to and from a node.

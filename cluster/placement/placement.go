@@ -58,7 +58,8 @@ func Gather(cat *catalog.Catalog, hints func(node string) (membership.Hints, boo
 func WantOf(cat *catalog.Catalog, sb sandbox.Record) Want {
 	snapshot, _ := cat.Snapshot(sb.SnapshotID)
 	w := Want{
-		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(), Resting: sb.Resting() && !sb.Migrating() && sb.Phase != sandbox.Pausing && !sb.Suspended(),
+		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(),
+		Resting:    sb.Resting() && !sb.Migrating() && sb.Phase != sandbox.Pausing && !sb.Suspended(),
 		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders,
 	}
 	if sb.InSync() {
@@ -163,8 +164,15 @@ func Fits(n catalog.Node, s warren.Shape) bool {
 
 func (w Want) overflows(c *Candidate) bool {
 	free := c.Hints.Capacity
-	return free.FreeDiskBytes == 0 ||
-		!w.Resting && (c.Load.VCPUs+int64(w.Shape.VCPUs) > int64(c.Most.VCPUs) || c.Load.MemBytes+w.Shape.MemBytes > c.Most.MemBytes || free.FreeMemBytes == 0)
+	switch {
+	case free.FreeDiskBytes == 0:
+		return true
+	case w.Resting:
+		return false
+	}
+	lacksCPU := c.Load.VCPUs+int64(w.Shape.VCPUs) > int64(c.Most.VCPUs)
+	lacksMemory := c.Load.MemBytes+w.Shape.MemBytes > c.Most.MemBytes || free.FreeMemBytes == 0
+	return lacksCPU || lacksMemory
 }
 
 func (w Want) score(c *Candidate) float64 {
@@ -212,7 +220,9 @@ func (w Want) explain(nodes []Candidate) error {
 	case small:
 		return warren.Invalidf("", "the sandbox is too big for every node that it could go to, such as %s", closest.Name)
 	case incompatible:
-		return warren.Errorf(warren.ErrConflict, "its memory needs %s, which node %s lacks, as do all that it could go to; set restore_memory to false to boot from its disk", closest.Lacks(w.Needs), closest.Name)
+		return warren.Errorf(warren.ErrConflict,
+			"its memory needs %s, which node %s lacks, as do all that it could go to; set restore_memory to false to boot from its disk",
+			closest.Lacks(w.Needs), closest.Name)
 	}
 	state := map[objection]string{away: "doesn't answer", cordoned: "is cordoned", full: "is full"}[why]
 	return warren.Errorf(warren.ErrNoCapacity, "no node can take the sandbox now: %s would suit it, and %s", closest.Name, state)

@@ -81,21 +81,21 @@ func TestNodesThatEachTakeTheirTurnSettleOnTheRightCopies(t *testing.T) {
 				holders = append(holders, c.Name)
 			}
 		}
-		keepers, id, wanted := KeepersAmong(nodes), fmt.Sprint(trial), 1+dice.IntN(3)
+		storage, id, wanted := StorageAmong(nodes), fmt.Sprint(trial), 1+dice.IntN(3)
 		before := slices.Clone(holders)
 		for _, c := range nodes {
 			// All fetch at once, and give up one at a time.
-			if keepers.Turn(c.Name, id, before, wanted) == 0 {
+			if storage.Turn(c.Name, id, before, wanted) == 0 {
 				holders = append(holders, c.Name)
 			}
 		}
 		for _, i := range dice.Perm(len(nodes)) {
-			if keepers.Surplus(nodes[i].Name, id, "n0", holders, wanted) {
+			if storage.Surplus(nodes[i].Name, id, "n0", holders, wanted) {
 				holders = slices.DeleteFunc(holders, func(name string) bool { return name == nodes[i].Name })
 			}
 		}
-		if len(keepers.Counted(holders)) != min(wanted, len(keepers.Lasting)) || holders[0] != "n0" {
-			t.Fatalf("trial %d wants %d among %v, and went from %v to %v", trial, wanted, keepers.Able, before, holders)
+		if len(storage.Counted(holders)) != min(wanted, len(storage.Lasting)) || holders[0] != "n0" {
+			t.Fatalf("trial %d wants %d among %v, and went from %v to %v", trial, wanted, storage.Able, before, holders)
 		}
 		size, shares := dice.IntN(20), 0
 		for _, name := range holders {
@@ -135,10 +135,10 @@ func TestVotersSettleAndNeverLoseTheirQuorum(t *testing.T) {
 				c.Lost = false
 			}
 			for steps := 0; ; steps++ {
-				change, due := NextSeat(nodes, seats, leader)
+				change, due := NextConfigChange(nodes, seats, leader)
 				if !due {
 					break
-				} else if seats[change.Node] = change.Voter; !change.Seated {
+				} else if seats[change.Node] = change.Voter; !change.Member {
 					delete(seats, change.Node)
 				} else if change.Lead {
 					leader = change.Node

@@ -4,30 +4,30 @@ import "slices"
 
 const maxVoters = 5
 
-// SeatChange is one step towards the right voters.
-type SeatChange struct {
+// ConfigChange is one step towards the right voters.
+type ConfigChange struct {
 	Node string
-	// Seated is false for a node that is to be sent the log no more.
-	Seated, Voter bool
+	// Member is false for a node that is to be sent the log no more.
+	Member, Voter bool
 	// Lead says that it has a vote already, and is to become the leader.
 	Lead bool
 }
 
-// NextSeat returns the next change to Raft's seats, if any is due. The voters are an odd number, up to
+// NextConfigChange returns the next change to Raft's servers, if any is due. The voters are an odd number, up to
 // five, since an even one survives no more losses than one fewer. Only a node that is up
 // gets a vote, and one that is lost or draining gives its vote to another that is.
-func NextSeat(nodes []Candidate, seats map[string]bool, leader string) (SeatChange, bool) {
+func NextConfigChange(nodes []Candidate, servers map[string]bool, leader string) (ConfigChange, bool) {
 	var voters, spare, failing []string
-	members, heir := 0, ""
+	members, successor := 0, ""
 	for _, c := range nodes {
-		votes, seated := seats[c.Name]
+		votes, listed := servers[c.Name]
 		switch member := !c.Removed && c.Key != ""; {
-		case !member && seated && c.Name != leader:
-			return SeatChange{Node: c.Name}, true
+		case !member && listed && c.Name != leader:
+			return ConfigChange{Node: c.Name}, true
 		case !member:
 			continue
-		case !seated:
-			return SeatChange{Node: c.Name, Seated: true}, true
+		case !listed:
+			return ConfigChange{Node: c.Name, Member: true}, true
 		case votes && c.Lost:
 			failing = slices.Insert(failing, 0, c.Name)
 		case votes && c.Draining:
@@ -35,7 +35,7 @@ func NextSeat(nodes []Candidate, seats map[string]bool, leader string) (SeatChan
 		case votes && !c.Up():
 			voters = slices.Insert(voters, 0, c.Name)
 		case votes:
-			voters, heir = append(voters, c.Name), c.Name
+			voters, successor = append(voters, c.Name), c.Name
 		case c.Up() && !c.Draining:
 			spare = append(spare, c.Name)
 		}
@@ -43,15 +43,15 @@ func NextSeat(nodes []Candidate, seats map[string]bool, leader string) (SeatChan
 	}
 	wanted, have := min(members-(members+1)%2, maxVoters), len(voters)+len(failing)
 	switch leaving := slices.DeleteFunc(slices.Concat(failing, voters), func(name string) bool { return name == leader }); {
-	case slices.Contains(failing, leader) && heir != "":
-		return SeatChange{Node: heir, Seated: true, Voter: true, Lead: true}, true
+	case slices.Contains(failing, leader) && successor != "":
+		return ConfigChange{Node: successor, Member: true, Voter: true, Lead: true}, true
 	case (have > wanted || have%2 == 0 && len(spare) == 0) && len(leaving) > 0:
-		return SeatChange{Node: leaving[0], Seated: true}, true
+		return ConfigChange{Node: leaving[0], Member: true}, true
 	case len(spare) == 0, len(voters) >= wanted, have > wanted:
-		return SeatChange{}, false
+		return ConfigChange{}, false
 	case have%2 == 1 && have < wanted && len(spare) < 2 && len(failing) == 0:
 		// One more would only add a way to lose the quorum.
-		return SeatChange{}, false
+		return ConfigChange{}, false
 	}
-	return SeatChange{Node: spare[0], Seated: true, Voter: true}, true
+	return ConfigChange{Node: spare[0], Member: true, Voter: true}, true
 }

@@ -56,7 +56,10 @@ func (c *Transport) Fetch(ctx context.Context, node string, item Item, dir strin
 		if err := t.run(ctx, basis(f.Name)); err != nil {
 			return fmt.Errorf("copy %s from node %s: %w", f.Name, node, err)
 		}
-		if err := errors.Join(durable.Sync(t.path), durable.Sync(filepath.Dir(t.path))); err != nil {
+		if err := durable.Sync(t.path); err != nil {
+			return err
+		}
+		if err := durable.Sync(filepath.Dir(t.path)); err != nil {
 			return err
 		}
 	}
@@ -84,12 +87,8 @@ func (t *transfer) run(ctx context.Context, basis Basis) (err error) {
 			return err
 		}
 	}
-	for _, path := range basis.Paths {
-		if !basis.Link {
-			break
-		} else if sum, err := t.cfg.Digests.Of(ctx, path); err == nil && sum == t.file.Digest && os.RemoveAll(t.path) == nil && cowfs.Link(ctx, path, t.path) == nil {
-			return nil
-		}
+	if basis.Link && t.link(ctx, basis.Paths) {
+		return nil
 	}
 	listing, err := t.listing(ctx)
 	if err != nil {
@@ -113,6 +112,23 @@ func (t *transfer) run(ctx context.Context, basis Basis) (err error) {
 	return t.out.Chmod(t.file.Mode)
 }
 
+// link gives the file's name to the first of the paths that has the same content, and reports whether there was one.
+func (t *transfer) link(ctx context.Context, paths []string) bool {
+	for _, path := range paths {
+		sum, err := t.cfg.Digests.Of(ctx, path)
+		if err != nil || sum != t.file.Digest {
+			continue
+		}
+		if err := os.RemoveAll(t.path); err != nil {
+			continue
+		}
+		if err := cowfs.Link(ctx, path, t.path); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (t *transfer) listing(ctx context.Context) (cowfs.Listing, error) {
 	body, err := peer.Post(ctx, t.cfg.Calls, t.node, callList, t.request)
 	if err != nil {
@@ -120,7 +136,8 @@ func (t *transfer) listing(ctx context.Context) (cowfs.Listing, error) {
 	}
 	defer body.Close()
 	data, err := io.ReadAll(body)
-	if t.Received.Add(int64(len(data))); err != nil {
+	t.Received.Add(int64(len(data)))
+	if err != nil {
 		return cowfs.Listing{}, err
 	}
 	listing, err := cowfs.ParseListing(data)
@@ -169,10 +186,18 @@ func (t *transfer) borrow(ctx context.Context, path string) error {
 			continue
 		}
 		offsets = slices.DeleteFunc(offsets, func(offset int64) bool {
-			shared := &unix.FileCloneRange{Src_fd: int64(in.Fd()), Src_offset: uint64(chunk.Offset), Src_length: uint64(len(data)), Dest_offset: uint64(offset)}
+			shared := &unix.FileCloneRange{
+				Src_fd:      int64(in.Fd()),
+				Src_offset:  uint64(chunk.Offset),
+				Src_length:  uint64(len(data)),
+				Dest_offset: uint64(offset),
+			}
 			return unix.IoctlFileCloneRange(int(t.out.Fd()), shared) == nil
 		})
-		if err := cmp.Or(context.Cause(ctx), t.write(data, offsets)); err != nil {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := t.write(data, offsets); err != nil {
 			return err
 		}
 		delete(t.missing, chunk.Sum)

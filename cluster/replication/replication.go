@@ -73,14 +73,19 @@ type Transport struct {
 
 // New returns a transport.
 func New(cfg Config) (*Transport, error) {
-	encoder, encodeErr := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(cowfs.ChunkBytes), zstd.WithEncoderConcurrency(streams))
+	encoder, encodeErr := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+		zstd.WithWindowSize(cowfs.ChunkBytes), zstd.WithEncoderConcurrency(streams))
 	decoder, decodeErr := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*cowfs.ChunkBytes))
 	return &Transport{cfg: cfg, encoder: encoder, decoder: decoder}, errors.Join(encodeErr, decodeErr)
 }
 
 // Handlers answers other nodes' fetches, by the name of each call.
 func (c *Transport) Handlers() map[string]http.Handler {
-	return map[string]http.Handler{callFiles: peer.Handler(c.files), callList: peer.StreamHandler(c.list), callChunks: peer.StreamHandler(c.chunks)}
+	return map[string]http.Handler{
+		callFiles:  peer.Handler(c.files),
+		callList:   peer.StreamHandler(c.list),
+		callChunks: peer.StreamHandler(c.chunks),
+	}
 }
 
 func (c *Transport) files(ctx context.Context, r request) (files []file, err error) {

@@ -77,7 +77,8 @@ func interrupted(r *run) error {
 // take checks an order, and keeps those of its results that are news.
 func (t *turn) take(order Order) error {
 	if order.Code != nil && t.before.waiting() {
-		return warren.Errorf(warren.ErrConflict, "the last evaluation of interpreter %q still waits for its calls; answer them, or cancel it", t.record.Name)
+		return warren.Errorf(warren.ErrConflict,
+			"the last evaluation of interpreter %q still waits for its calls; answer them, or cancel it", t.record.Name)
 	} else if order.Code != nil {
 		return t.catalog.Room()
 	}
@@ -125,11 +126,13 @@ func (t *turn) ask(call warren.ToolCall) error {
 	}
 	switch a, err := t.Gate.Queue.AskForCall(t.run.ctx, question, call.ID); {
 	case errors.Is(err, approval.ErrCrowded):
-		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindInFlightLimit, Error: call.Name + " was not called: " + err.Error()})
+		why := call.Name + " was not called: " + err.Error()
+		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindInFlightLimit, Error: why})
 	case err != nil:
 		return err
 	case a.Status == warren.ApprovalDenied:
-		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindDenied, Error: call.Name + " was not called: approval " + a.ID + " was denied"})
+		why := call.Name + " was not called: approval " + a.ID + " was denied"
+		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindDenied, Error: why})
 	case a.Status == warren.ApprovalApproved:
 		t.approved[call.ID] = a.ID
 	}
@@ -214,7 +217,8 @@ func statusOf(s *saved) warren.InterpreterStatus {
 
 func (t *turn) report(after *saved, ahead []warren.ToolCall) {
 	for _, result := range t.results {
-		if call, _ := t.before.open(result.ID); result.Kind == warren.KindOutcomeUnknown {
+		call, _ := t.before.open(result.ID)
+		if result.Kind == warren.KindOutcomeUnknown {
 			t.Gate.RecordFor(t.record, warren.Event{Type: "call.outcome_unknown", Tool: call.Name, Message: call.ID})
 		}
 	}

@@ -13,7 +13,8 @@ const (
 	maxResultsInStep = 16 << 20
 )
 
-var errCrowded = errors.New("it was made, and its answer was dropped, because the node already holds as many answers as it will; make fewer large calls at once")
+var errCrowded = errors.New("it was made, and its answer was dropped, because the node already holds as many answers as it will; " +
+	"make fewer large calls at once")
 
 // budget is charged as bytes arrive, so a call that is only slow takes none of it.
 type budget struct {
@@ -40,7 +41,9 @@ func (h *Holding) Take(bytes int) bool {
 	if b.total+bytes > maxHeld || b.byUser[h.user]+bytes > maxHeldForUser {
 		return false
 	}
-	h.bytes, b.total, b.byUser[h.user] = h.bytes+bytes, b.total+bytes, b.byUser[h.user]+bytes
+	h.bytes += bytes
+	b.total += bytes
+	b.byUser[h.user] += bytes
 	return true
 }
 
@@ -49,7 +52,10 @@ func (h *Holding) Release() {
 	b := h.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if h.bytes, b.total, b.byUser[h.user] = 0, b.total-h.bytes, b.byUser[h.user]-h.bytes; b.byUser[h.user] == 0 {
+	b.total -= h.bytes
+	b.byUser[h.user] -= h.bytes
+	h.bytes = 0
+	if b.byUser[h.user] == 0 {
 		delete(b.byUser, h.user)
 	}
 }

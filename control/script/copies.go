@@ -120,9 +120,9 @@ func (s *Service) spread(ctx context.Context, w wanted, holders []string) []stri
 	if err != nil || !s.catalog.Clustered() {
 		return holders
 	}
-	keepers := placement.KeepersAmong(s.Cluster.Nodes())
-	for _, node := range placement.Order(w.ID, keepers.Able) {
-		if len(keepers.Counted(holders)) >= s.catalog.Replicas(false) {
+	storage := placement.StorageAmong(s.Cluster.Nodes())
+	for _, node := range placement.Order(w.ID, storage.Able) {
+		if len(storage.Counted(holders)) >= s.catalog.Replicas(false) {
 			break
 		} else if slices.Contains(holders, node) {
 			continue

@@ -1,7 +1,6 @@
 package script
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -72,7 +71,13 @@ func (s *Service) admit(i catalog.Interpreter) error {
 	} else if s.catalog.CountInterpreters(i.CreatedBy) >= maxInterpreters {
 		return warren.Errorf(warren.ErrOverQuota, "a user can have %d interpreters; delete some first", maxInterpreters)
 	}
-	return cmp.Or(s.catalog.AllowsStorage(i.CreatedBy, leastStateBytes), s.workers.Ready(), s.catalog.Room())
+	if err := s.catalog.AllowsStorage(i.CreatedBy, leastStateBytes); err != nil {
+		return err
+	}
+	if err := s.workers.Ready(); err != nil {
+		return err
+	}
+	return s.catalog.Room()
 }
 
 func (s *Service) add(ctx context.Context, i catalog.Interpreter, stage func() (*saved, error)) (catalog.Interpreter, error) {

@@ -50,7 +50,8 @@ var fetchTool = warren.Tool{
 		"url": {"type": "string"}, "method": {"type": "string"}, "headers": {"type": "object", "additionalProperties": {"type": "string"}},
 		"body": {"type": "string"}, "body_base64": {"type": "string"}, "timeout_seconds": {"type": "number"}}}`),
 	OutputSchema: []byte(`{"type": "object", "required": ["status", "headers"], "properties": {
-		"status": {"type": "integer"}, "status_text": {"type": "string"}, "headers": {"type": "object", "additionalProperties": {"type": "string"}},
+		"status": {"type": "integer"}, "status_text": {"type": "string"}, ` +
+		`"headers": {"type": "object", "additionalProperties": {"type": "string"}},
 		"body": {"type": "string"}, "body_base64": {"type": "string"}, "location": {"type": "string"}}}`),
 }
 
@@ -75,7 +76,9 @@ type fetchAnswer struct {
 }
 
 // ownHeaders are the node's to set.
-var ownHeaders = []string{"Host", "Connection", "Upgrade", "Content-Length", "Transfer-Encoding", "Trailer", "Te", "Expect", "Accept-Encoding"}
+var ownHeaders = []string{
+	"Host", "Connection", "Upgrade", "Content-Length", "Transfer-Encoding", "Trailer", "Te", "Expect", "Accept-Encoding",
+}
 
 const (
 	maxURLBytes    = 4 << 10
@@ -119,7 +122,8 @@ func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	r.Header.Set("User-Agent", "warren")
 	size := 0
 	for name, value := range a.Headers {
-		if size += len(name) + len(value); size > maxHeaderBytes {
+		size += len(name) + len(value)
+		if size > maxHeaderBytes {
 			return nil, target, badArguments("the headers may take %d KiB", maxHeaderBytes>>10)
 		} else if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, target, badArguments("the header %.80q has a character that HTTP doesn't allow", name)
@@ -144,11 +148,13 @@ func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *outbound.
 	a := action{args: args, about: warren.Approval{Host: target.Host, Port: int(target.Port), Protocol: r.URL.Scheme, Method: r.Method}}
 	// Nobody is asked about what will be refused.
 	a.needsApproval = ask || refusal == nil && i.Capabilities.Fetch.NeedsApproval
-	if a.about.URL = r.URL.Scheme + "://" + r.Host + r.URL.RequestURI(); len(a.about.URL) > maxURLBytes {
+	a.about.URL = r.URL.Scheme + "://" + r.Host + r.URL.RequestURI()
+	if len(a.about.URL) > maxURLBytes {
 		return a, badArguments("a URL may take %d KiB", maxURLBytes>>10)
 	}
 	a.do = func(ctx context.Context, approved bool) (any, error) {
-		ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("its timeout of %s passed, perhaps after the server had the request", timeout))
+		late := fmt.Errorf("its timeout of %s passed, perhaps after the server had the request", timeout)
+		ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
 		defer cancel()
 		defer holding.Release()
 		answer, err := outlet.Fetch(r.WithContext(ctx), approved, func(more int) error {

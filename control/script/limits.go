@@ -21,7 +21,13 @@ const (
 )
 
 func limitsOf(l warren.InterpreterLimits) interp.Limits {
-	return interp.Limits{MemoryBytes: l.MemBytes, Time: time.Duration(l.RunningSeconds * float64(time.Second)), Calls: l.Calls, InFlight: l.CallsInFlight, OutputBytes: l.OutputBytes}
+	return interp.Limits{
+		MemoryBytes: l.MemBytes,
+		Time:        time.Duration(l.RunningSeconds * float64(time.Second)),
+		Calls:       l.Calls,
+		InFlight:    l.CallsInFlight,
+		OutputBytes: l.OutputBytes,
+	}
 }
 
 // resolveLimits fills in the defaults, so that an interpreter keeps its limits if those change.
@@ -42,5 +48,12 @@ func resolveLimits(l warren.InterpreterLimits) (warren.InterpreterLimits, error)
 		}
 	}
 	r, err := limitsOf(l).Resolve()
-	return warren.InterpreterLimits{MemBytes: r.MemoryBytes, RunningSeconds: r.Time.Seconds(), Calls: r.Calls, CallsInFlight: r.InFlight, OutputBytes: r.OutputBytes}, err
+	resolved := warren.InterpreterLimits{
+		MemBytes:       r.MemoryBytes,
+		RunningSeconds: r.Time.Seconds(),
+		Calls:          r.Calls,
+		CallsInFlight:  r.InFlight,
+		OutputBytes:    r.OutputBytes,
+	}
+	return resolved, err
 }

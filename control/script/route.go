@@ -79,9 +79,12 @@ func (s *Service) adopt(ctx context.Context, seen catalog.Interpreter) error {
 	owner := s.catalog.Member(seen.Node)
 	switch {
 	case owner.PendingRejoin():
-		return warren.Errorf(warren.ErrUnavailable, "node %s, which owns interpreter %q, has not joined since the catalog was restored; have it join, or remove it", seen.Node, seen.Name)
+		return warren.Errorf(warren.ErrUnavailable,
+			"node %s, which owns interpreter %q, has not joined since the catalog was restored; have it join, or remove it",
+			seen.Node, seen.Name)
 	case owner.Present() && len(seen.Started) > 0:
-		return warren.Errorf(warren.ErrUnavailable, "node %s is making calls for interpreter %q, and doesn't answer; another takes over once it is lost", seen.Node, seen.Name)
+		return warren.Errorf(warren.ErrUnavailable,
+			"node %s is making calls for interpreter %q, and doesn't answer; another takes over once it is lost", seen.Node, seen.Name)
 	}
 	if err := s.workers.Ready(); err != nil {
 		return err

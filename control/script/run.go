@@ -57,11 +57,13 @@ func (s *Service) hold(id string) *run {
 func (s *Service) release(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.users--; r.users > 0 {
+	r.users--
+	if r.users > 0 {
 		return
 	}
 	r.forget(&saved{})
-	if r.cancel(nil); s.runs[r.id] == r {
+	r.cancel(nil)
+	if s.runs[r.id] == r {
 		delete(s.runs, r.id)
 	}
 }
@@ -111,7 +113,7 @@ func (s *Service) kick(id string) {
 			}
 			s.Log.Warn("an interpreter can't go on yet", "interpreter", id, "error", err)
 			if wait == time.Second && errors.Is(err, warren.ErrOverQuota) {
-				s.tellHeldBack(id, err)
+				s.warnOverQuota(id, err)
 			}
 			select {
 			case <-time.After(wait):
@@ -154,7 +156,8 @@ func (s *Service) start(r *run, user string, call warren.ToolCall, do func(conte
 		defer s.release(r)
 		defer cancel()
 		// A call that was cut short says nothing of whether it had its effect.
-		if value, err := do(ctx); ctx.Err() == nil {
+		value, err := do(ctx)
+		if ctx.Err() == nil {
 			s.Faults.Pass("call-returned")
 			r.mu.Lock()
 			if ctx.Err() == nil {

@@ -56,13 +56,15 @@ var sandboxTools = []warren.Tool{{
 	InputSchema: takes(``, `"snapshot": {"type": "string"}`), OutputSchema: []byte(madeSandbox),
 }, {
 	Name: "sandbox.run", Description: "Runs a bash command in a sandbox, to its end. The timeout is 60 seconds by default.",
-	InputSchema: takes(`"sandbox", "command"`, whichSandbox+`, "command": {"type": "string"}, "stdin": {"type": "string"}, "cwd": {"type": "string"},
+	InputSchema: takes(`"sandbox", "command"`, whichSandbox+`, "command": {"type": "string"}, "stdin": {"type": "string"}, `+
+		`"cwd": {"type": "string"},
 		"env": {"type": "object", "additionalProperties": {"type": "string"}}, "timeout_seconds": {"type": "number"}`),
 	OutputSchema: takes(`"exit_code", "stdout", "stderr", "timed_out", "truncated"`, `"exit_code": {"type": "integer"},
 		"stdout": {"type": "string"}, "stderr": {"type": "string"}, "timed_out": {"type": "boolean"}, "truncated": {"type": "boolean"}`),
 }, {
 	Name: "sandbox.fork", Description: "Clones a sandbox with its files and running processes, once by default.",
-	InputSchema: takes(`"sandbox"`, whichSandbox+`, "count": {"type": "integer", "minimum": 1}`), OutputSchema: []byte(`{"type": "array", "items": ` + madeSandbox + `}`),
+	InputSchema:  takes(`"sandbox"`, whichSandbox+`, "count": {"type": "integer", "minimum": 1}`),
+	OutputSchema: []byte(`{"type": "array", "items": ` + madeSandbox + `}`),
 }, {
 	Name: "sandbox.delete", Description: "Deletes a sandbox that this interpreter made.",
 	InputSchema: takes(`"sandbox"`, whichSandbox), OutputSchema: []byte(`{"type": "null"}`),

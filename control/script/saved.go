@@ -33,7 +33,8 @@ func decode(summary []byte) (*saved, error) {
 	s := &saved{}
 	err := json.Unmarshal(summary, s)
 	if s.Version > savedVersion {
-		return nil, warren.Errorf(warren.ErrConflict, "the interpreter's state has format version %d, and this release reads up to %d; upgrade the node", s.Version, savedVersion)
+		return nil, warren.Errorf(warren.ErrConflict,
+			"the interpreter's state has format version %d, and this release reads up to %d; upgrade the node", s.Version, savedVersion)
 	}
 	return s, err
 }

@@ -70,7 +70,8 @@ func New(cfg Config) *Service {
 		began: time.Now(), stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
 	}
 	s.workers = worker.New(worker.Config{
-		Engine: cfg.Engine, Dir: filepath.Join(cfg.Dir, "workers"), Size: max(16, 2*runtime.NumCPU()), Grace: 20 * time.Second, Linger: time.Minute,
+		Engine: cfg.Engine, Dir: filepath.Join(cfg.Dir, "workers"),
+		Size: max(16, 2*runtime.NumCPU()), Grace: 20 * time.Second, Linger: time.Minute,
 	})
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -78,7 +79,7 @@ func New(cfg Config) *Service {
 
 // Start takes up what a restart cut short.
 func (s *Service) Start() {
-	s.setAside()
+	s.quarantine()
 	s.unwatch = s.catalog.Watch(s.changed)
 	s.Cluster.Handle(callAct, peer.Handler(s.actForPeer))
 	s.Cluster.Handle(callCopy, peer.Handler(s.copyForPeer))

@@ -28,13 +28,16 @@ func (s *Service) keyOf(i catalog.Interpreter) ([]byte, error) {
 			return mac.Sum(nil), nil
 		}
 	}
-	return nil, warren.Errorf(warren.ErrConflict, "the key that signs the state of interpreter %q can no longer be unsealed; bring back seal.key, or delete the interpreter", i.Name)
+	return nil, warren.Errorf(warren.ErrConflict,
+		"the key that signs the state of interpreter %q can no longer be unsealed; bring back seal.key, or delete the interpreter",
+		i.Name)
 }
 
 // step runs the script from a record's state, or with none from nothing, and has no other effect. What it returns must be discarded.
 func (s *Service) step(ctx context.Context, i catalog.Interpreter, before *saved, order Order) (_ *saved, err error) {
 	step := worker.Step{
-		Tools: append(builtInTools(i.Capabilities), before.Tools...), Limits: limitsOf(i.Limits), Code: order.Code, Cancel: order.Cancel, Results: order.Results,
+		Tools: append(builtInTools(i.Capabilities), before.Tools...), Limits: limitsOf(i.Limits),
+		Code: order.Code, Cancel: order.Cancel, Results: order.Results,
 	}
 	if step.Key, err = s.keyOf(i); err != nil {
 		return nil, err
@@ -47,7 +50,9 @@ func (s *Service) step(ctx context.Context, i catalog.Interpreter, before *saved
 		outcome, err := s.workers.Take(ctx, i.CreatedBy, step, image, after.staged)
 		if err != nil {
 			return explain(err)
-		} else if after.Evaluation = outcome.Evaluation; fresh {
+		}
+		after.Evaluation = outcome.Evaluation
+		if fresh {
 			after.Declarations = outcome.Declarations + globalsOf(i.Capabilities)
 		} else if order.Code != nil {
 			after.Calls = 0
@@ -69,7 +74,8 @@ func (s *Service) step(ctx context.Context, i catalog.Interpreter, before *saved
 	case fresh || order.Cancel:
 		return nil, err
 	case errors.Is(err, worker.ErrKilled):
-		why = &warren.ScriptError{Kind: warren.KindTimeLimit, Message: fmt.Sprintf("the script ran for longer than the time limit of %s, and its worker was killed", step.Limits.Time)}
+		why.Kind = warren.KindTimeLimit
+		why.Message = fmt.Sprintf("the script ran for longer than the time limit of %s, and its worker was killed", step.Limits.Time)
 	case !errors.Is(err, worker.ErrCrashed):
 		return nil, err
 	}
@@ -111,12 +117,15 @@ func vet(before, after *saved, step worker.Step) error {
 	for _, call := range e.Pending {
 		n := callNumber(call.ID)
 		old, known := before.open(call.ID)
-		if sound = sound && n > last && call.ApprovalID == ""; known {
+		sound = sound && n > last && call.ApprovalID == ""
+		if known {
 			answered := slices.ContainsFunc(step.Results, func(r warren.ToolResult) bool { return r.ID == call.ID })
 			sound = sound && !answered && call.Name == old.Name && bytes.Equal(call.Args, old.Args)
 		} else {
 			granted := slices.ContainsFunc(step.Tools, func(t warren.Tool) bool { return t.Name == call.Name })
-			sound, after.Issued, after.Calls = sound && granted && n > before.Issued && len(call.Args) <= step.Limits.OutputBytes, n, after.Calls+1
+			sound = sound && granted && n > before.Issued && len(call.Args) <= step.Limits.OutputBytes
+			after.Issued = n
+			after.Calls++
 		}
 		last = n
 	}

@@ -1,7 +1,6 @@
 package script
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -44,7 +43,7 @@ func (st store) stage(id string) (*os.File, error) {
 	}
 	dir := filepath.Join(st.dir, id)
 	if _, err := os.Stat(dir); err != nil {
-		if err := cmp.Or(os.MkdirAll(dir, 0o700), durable.Sync(st.dir), durable.Sync(filepath.Dir(st.dir))); err != nil {
+		if err := st.makeDir(dir); err != nil {
 			return nil, explain(err)
 		}
 	}
@@ -52,10 +51,22 @@ func (st store) stage(id string) (*os.File, error) {
 	return f, explain(err)
 }
 
+// makeDir makes an interpreter's directory, and the store's if need be, so that both outlast a crash.
+func (st store) makeDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := durable.Sync(st.dir); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(st.dir))
+}
+
 // unstage takes nil, and a file that has been installed, too.
 func unstage(f *os.File) {
 	if f != nil {
-		_, _ = f.Close(), os.Remove(f.Name())
+		_ = f.Close()
+		_ = os.Remove(f.Name())
 	}
 }
 

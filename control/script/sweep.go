@@ -63,7 +63,7 @@ func (s *Service) keepSweeping() {
 
 // sweep does what no request asks for: it keeps copies, takes over, expires and collects. It reports whether it is done.
 func (s *Service) sweep(verify bool) (done bool) {
-	keepers := placement.KeepersAmong(s.Cluster.Nodes())
+	storage := placement.StorageAmong(s.Cluster.Nodes())
 	done = true
 	for _, i := range s.catalog.Interpreters() {
 		if s.ctx.Err() != nil {
@@ -71,7 +71,7 @@ func (s *Service) sweep(verify bool) (done bool) {
 		}
 		var err error
 		switch holds := slices.Contains(i.Holders, s.self); {
-		case i.Node != s.self && !keepers.Lasting[i.Node] && s.heir(i, keepers) == s.self:
+		case i.Node != s.self && !storage.Lasting[i.Node] && s.heir(i, storage) == s.self:
 			err = s.adopt(s.ctx, i)
 		case i.RestoredFromBackup:
 		case i.Node == s.self && s.expired(i):
@@ -82,7 +82,7 @@ func (s *Service) sweep(verify bool) (done bool) {
 			}
 			fallthrough
 		case i.Node == s.self:
-			err = errors.Join(s.measure(i), s.replenish(i, keepers))
+			err = errors.Join(s.measure(i), s.replenish(i, storage))
 		}
 		done = done && (err == nil || errors.Is(err, errLost))
 	}
@@ -91,8 +91,8 @@ func (s *Service) sweep(verify bool) (done bool) {
 }
 
 // heir names the node that takes an interpreter over.
-func (s *Service) heir(i catalog.Interpreter, keepers placement.Keepers) string {
-	for _, node := range placement.Order(i.ID, keepers.Counted(i.Holders)) {
+func (s *Service) heir(i catalog.Interpreter, storage placement.Storage) string {
+	for _, node := range placement.Order(i.ID, storage.Counted(i.Holders)) {
 		if s.Cluster.Answers(node) {
 			return node
 		}
@@ -138,16 +138,16 @@ func (s *Service) mend(i catalog.Interpreter) error {
 var errShort = errors.New("too few nodes could take a copy")
 
 // replenish brings the number of copies to what it should be.
-func (s *Service) replenish(i catalog.Interpreter, keepers placement.Keepers) error {
-	copies, counted := s.catalog.Replicas(false), keepers.Counted(i.Holders)
+func (s *Service) replenish(i catalog.Interpreter, storage placement.Storage) error {
+	copies, counted := s.catalog.Replicas(false), storage.Counted(i.Holders)
 	if len(counted) > copies {
 		return s.editHolders(i, func(holders []string) []string {
-			return slices.DeleteFunc(holders, func(node string) bool { return keepers.Surplus(node, i.ID, s.self, i.Holders, copies) })
+			return slices.DeleteFunc(holders, func(node string) bool { return storage.Surplus(node, i.ID, s.self, i.Holders, copies) })
 		})
-	} else if len(counted) >= min(copies, len(keepers.Lasting)) {
+	} else if len(counted) >= min(copies, len(storage.Lasting)) {
 		return nil
 	}
-	if !slices.ContainsFunc(keepers.Able, func(node string) bool { return !slices.Contains(i.Holders, node) }) {
+	if !slices.ContainsFunc(storage.Able, func(node string) bool { return !slices.Contains(i.Holders, node) }) {
 		return errShort
 	} else if err := s.ensure(s.ctx, i); err != nil {
 		return err

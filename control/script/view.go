@@ -63,7 +63,8 @@ func (s *Service) view(i catalog.Interpreter, current *saved) warren.Evaluation 
 	for _, call := range current.Evaluation.Pending {
 		switch held := slices.Contains(i.Held, call.ID); {
 		case held:
-			if call.ApprovalID = s.awaited(i, call.ID); call.ApprovalID != "" {
+			call.ApprovalID = s.awaited(i, call.ID)
+			if call.ApprovalID != "" {
 				e.Held = append(e.Held, call)
 				continue
 			}

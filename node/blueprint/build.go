@@ -149,7 +149,7 @@ func (b *Builder) runSteps(
 		}
 		b.claim(keys[i+1], j)
 		needed.releaseBefore(i + 1)
-		b.Settle(ctx)
+		b.Charge(ctx)
 	}
 	return disk, nil
 }

@@ -28,7 +28,9 @@ const (
 type budget struct{ files, nameBytes int }
 
 func (b *budget) spend(name string) error {
-	if b.files, b.nameBytes = b.files+1, b.nameBytes+len(name); b.files > maxFiles || b.nameBytes > maxNameBytes {
+	b.files++
+	b.nameBytes += len(name)
+	if b.files > maxFiles || b.nameBytes > maxNameBytes {
 		return fmt.Errorf("a blueprint may have %d files, with %s of names in all; put more in its image", maxFiles, bytesize.Size(maxNameBytes))
 	}
 	return nil
@@ -67,7 +69,8 @@ func spool(archive io.Reader, scratch *os.File, disk diskGuard) (map[string]file
 		}
 		switch {
 		case h.Size > maxFileBytes-size:
-			return nil, warren.Errorf(warren.ErrTooLarge, "a blueprint's files may take %s in all; put more in its image", bytesize.Size(maxFileBytes))
+			return nil, warren.Errorf(warren.ErrTooLarge, "a blueprint's files may take %s in all; put more in its image",
+				bytesize.Size(maxFileBytes))
 		case h.Typeflag == tar.TypeDir:
 			continue
 		case h.Typeflag != tar.TypeReg || !fs.ValidPath(path.Clean(h.Name)):
@@ -84,7 +87,11 @@ func spool(archive io.Reader, scratch *os.File, disk diskGuard) (map[string]file
 		} else if err != nil {
 			return nil, err
 		}
-		files[strings.Clone(path.Clean(h.Name))] = file{io.NewSectionReader(scratch, size, h.Size), fs.FileMode(h.Mode).Perm(), fmt.Sprintf("%x", sum.Sum(nil))}
+		files[strings.Clone(path.Clean(h.Name))] = file{
+			io.NewSectionReader(scratch, size, h.Size),
+			fs.FileMode(h.Mode).Perm(),
+			fmt.Sprintf("%x", sum.Sum(nil)),
+		}
 		size += h.Size
 	}
 }

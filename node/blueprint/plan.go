@@ -77,7 +77,8 @@ func (p *Plan) Close() { _ = p.scratch.Close() }
 
 func firstLine(command string) string {
 	line, rest, _ := strings.Cut(strings.TrimSpace(command), "\n")
-	if line = fmt.Sprintf("%.200s", line); rest != "" {
+	line = fmt.Sprintf("%.200s", line)
+	if rest != "" {
 		return line + " ..."
 	}
 	return line
@@ -120,7 +121,8 @@ const agentGeneration = 2
 
 // Key covers all that goes into the snapshot.
 func (p *Plan) Key(j Job) string {
-	return sum(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready, agentGeneration)
+	return sum(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready,
+		agentGeneration)
 }
 
 func sum(inputs ...any) string { return digest.FromString(fmt.Sprintf("%#v", inputs)).Encoded() }

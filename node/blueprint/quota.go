@@ -84,8 +84,8 @@ func usageOf(cat *catalog.Catalog, results []result) (u warren.Usage) {
 	return u
 }
 
-// Unsettled reports whether [Builder.Settle] has work to do. It is quick.
-func (b *Builder) Unsettled() bool {
+// ChargesStale reports whether [Builder.Charge] has work to do. It is quick.
+func (b *Builder) ChargesStale() bool {
 	b.shares.mu.Lock()
 	defer b.shares.mu.Unlock()
 	for _, hold := range b.shares.holds {
@@ -96,8 +96,8 @@ func (b *Builder) Unsettled() bool {
 	return b.shares.outdated.Load()
 }
 
-// Settle has each user's quota count their cached steps, and drops those that it has no room for.
-func (b *Builder) Settle(ctx context.Context) {
+// Charge has each user's quota count their cached steps, and drops those that it has no room for.
+func (b *Builder) Charge(ctx context.Context) {
 	s, cat := &b.shares, b.cfg.Snapshots.Catalog()
 	s.mu.Lock()
 	defer s.mu.Unlock()

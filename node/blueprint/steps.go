@@ -17,7 +17,8 @@ func (b *Builder) hold(keys []string, by int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, key := range keys {
-		if b.held[key] += by; b.held[key] == 0 {
+		b.held[key] += by
+		if b.held[key] == 0 {
 			delete(b.held, key)
 		}
 	}

@@ -235,7 +235,10 @@ func (p *Pools) grow(ctx context.Context) bool {
 	p.mu.Lock()
 	short := slices.DeleteFunc(slices.Clone(p.wanted), func(s catalog.Snapshot) bool {
 		canWait := 2*len(p.warm[s.ID]) >= s.Blueprint.Pool && time.Since(p.lastTaken[s.ID]) < afterTake
-		return len(p.warm[s.ID]) >= s.Blueprint.Pool || canWait || time.Now().Before(p.retry[s.ID]) || !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+p.cfg.CloneBytes(s.ID))
+		if len(p.warm[s.ID]) >= s.Blueprint.Pool || canWait || time.Now().Before(p.retry[s.ID]) {
+			return true
+		}
+		return !p.cfg.Ledger.Slack(p.total(s.MemoryShape()), headroom, headroom+p.cfg.CloneBytes(s.ID))
 	})
 	slices.SortFunc(short, func(a, b catalog.Snapshot) int { return len(p.warm[a.ID]) - len(p.warm[b.ID]) })
 	p.mu.Unlock()
@@ -246,7 +249,8 @@ func (p *Pools) grow(ctx context.Context) bool {
 	snapshot, id := short[next], short[next].ID
 	s, err := p.cfg.Start(ctx, snapshot)
 	if err != nil {
-		if p.retry[id] = time.Now().Add(afterFault); ctx.Err() == nil {
+		p.retry[id] = time.Now().Add(afterFault)
+		if ctx.Err() == nil {
 			p.cfg.Log.Warn("fill a warm pool", "snapshot", id, "error", err)
 		}
 		return true

@@ -45,8 +45,8 @@ const (
 type Config struct {
 	// Dir has a directory for each sandbox, and IncomingDir one for each fetch that is not done.
 	Dir, IncomingDir, SnapshotsDir string
-	// AsideDir takes the copies that a restored catalog doesn't know.
-	AsideDir string
+	// QuarantineDir takes the copies that a restored catalog doesn't know.
+	QuarantineDir string
 	// Boot has the node's own kernel and initramfs, by their names in a capture.
 	Boot     map[string]string
 	Cluster  *cluster.Cluster
@@ -78,7 +78,7 @@ type Replicator struct {
 
 	mu sync.Mutex
 	// view is the nodes as they were when viewed.
-	view   placement.Keepers
+	view   placement.Storage
 	viewed time.Time
 	// tended has the ids that the node has files of or a claim on, and short from when each that has too few copies counts its turn.
 	tended map[string]bool
@@ -97,7 +97,7 @@ func Open(ctx context.Context, cfg Config) (_ *Replicator, err error) {
 	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	r.transport, err = replication.New(replication.Config{Calls: cfg.Cluster.Calls, Digests: &cfg.Captures.Digests, Offer: r.offer, Room: cfg.Room})
 	if err == nil && cfg.Cluster.RestoredFromBackup() {
-		err = r.setAside()
+		err = r.quarantine()
 	}
 	return r, err
 }
@@ -187,11 +187,11 @@ func (r *Replicator) survey() {
 	}
 }
 
-func (r *Replicator) keepers() placement.Keepers {
+func (r *Replicator) storage() placement.Storage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(r.viewed) > time.Second {
-		r.view, r.viewed = placement.KeepersAmong(r.cfg.Cluster.Nodes()), time.Now()
+		r.view, r.viewed = placement.StorageAmong(r.cfg.Cluster.Nodes()), time.Now()
 	}
 	return r.view
 }
@@ -227,11 +227,11 @@ func (r *Replicator) tend(id string) {
 
 // isTurn reports whether this node should get a copy now.
 func (r *Replicator) isTurn(id string, holders []string, wanted int) bool {
-	keepers := r.keepers()
-	turn := keepers.Turn(r.self, id, holders, wanted)
+	storage := r.storage()
+	turn := storage.Turn(r.self, id, holders, wanted)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(keepers.Counted(holders)) >= wanted || len(r.catalog.Present(holders)) == 0 {
+	if len(storage.Counted(holders)) >= wanted || len(r.catalog.Present(holders)) == 0 {
 		delete(r.short, id)
 		return false
 	} else if r.short[id].IsZero() {

@@ -119,7 +119,7 @@ func (r *Replicator) audit(sb sandbox.Record, c sandbox.Replica, wanted int) err
 			return nil, nil
 		}
 		holders := sb.Replicas[i].Holders
-		holds := damage == nil && !r.keepers().Surplus(r.self, sb.ID, sb.Node, r.claimed(slices.Clone(holders), true), wanted)
+		holds := damage == nil && !r.storage().Surplus(r.self, sb.ID, sb.Node, r.claimed(slices.Clone(holders), true), wanted)
 		if holds == slices.Contains(holders, r.self) {
 			return nil, nil
 		}
@@ -170,15 +170,15 @@ func (r *Replicator) collect(id string) (left bool) {
 	return len(dirs) > len(doomed)
 }
 
-// setAside keeps the copies that may be newer than the catalog, and all that is left of their sandboxes.
-func (r *Replicator) setAside() error {
+// quarantine keeps the copies that may be newer than the catalog, and all that is left of their sandboxes.
+func (r *Replicator) quarantine() error {
 	for _, dir := range r.copiesOf("*") {
 		id := filepath.Base(filepath.Dir(dir))
 		sb, _ := r.catalog.Sandbox(id)
 		if slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return r.copyDir(id, c.Digest) == dir }) {
 			continue
 		}
-		aside := filepath.Join(r.cfg.AsideDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))
+		aside := filepath.Join(r.cfg.QuarantineDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))
 		if err := capture.Install(dir, aside); err != nil {
 			return err
 		}

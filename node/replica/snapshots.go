@@ -29,7 +29,7 @@ func (r *Replicator) FetchImage(ctx context.Context, s catalog.Snapshot) error {
 		}
 	}
 	if len(r.others(holders)) == 0 {
-		holders = r.keepers().Able
+		holders = r.storage().Able
 	}
 	slices.Sort(holders)
 	return r.fetch(ctx, s.ID, replication.Item{Kind: imageItem, ID: s.Image}, slices.Compact(slices.Clone(holders)), func(string) replication.Basis {
@@ -136,7 +136,7 @@ func (r *Replicator) tendSnapshot(s catalog.Snapshot) (held bool, err error) {
 // spare reports whether enough other nodes have a snapshot that none of this one's sandboxes or copies use.
 func (r *Replicator) spare(s catalog.Snapshot, used map[string]bool) bool {
 	return s.Status == warren.SnapshotReady && s.Name != warren.DefaultSnapshot && !used[s.ID] &&
-		r.keepers().Surplus(r.self, s.ID, "", s.Holders, r.catalog.Replicas(s.Throwaway))
+		r.storage().Surplus(r.self, s.ID, "", s.Holders, r.catalog.Replicas(s.Throwaway))
 }
 
 func (r *Replicator) usedSnapshots() map[string]bool {

@@ -138,7 +138,8 @@ func (s *Store) noteImage(ctx context.Context, id string, cause error) {
 		case cause == nil && snapshot.ImageLost():
 			snapshot.Status, snapshot.StatusMessage = warren.SnapshotReady, ""
 		case cause != nil && snapshot.Status == warren.SnapshotReady:
-			message := fmt.Sprintf("no node has its image, and it can't be pulled again: %.1000v; it is ready again once it can, or else delete it", cause)
+			message := fmt.Sprintf("no node has its image, and it can't be pulled again: %.1000v; "+
+				"it is ready again once it can, or else delete it", cause)
 			snapshot.Status, snapshot.StatusMessage = warren.SnapshotFailed, strings.ToValidUTF8(message, "?")
 		}
 		return nil

@@ -34,8 +34,8 @@ const (
 type Config struct {
 	// Dir holds a capture for each snapshot that has one.
 	Dir string
-	// AsideDir takes those that the catalog has forgotten.
-	AsideDir string
+	// QuarantineDir takes those that the catalog has forgotten.
+	QuarantineDir string
 	// Current says that the catalog can't be older than the files, so that what it doesn't know was deleted.
 	Current  bool
 	Catalog  *catalog.Catalog
@@ -71,7 +71,7 @@ type Store struct {
 	unobtainable map[string]time.Time
 }
 
-// Open sets aside the captures that a catalog from an old backup doesn't know.
+// Open returns the store, after it has quarantined the captures that a catalog from an old backup doesn't know.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, err
@@ -82,15 +82,26 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		if s, err := cfg.Catalog.Snapshot(id); cfg.Current || err == nil && s.Capture != "" {
 			continue
 		}
-		aside := filepath.Join(cfg.AsideDir, id)
-		if err := errors.Join(os.MkdirAll(cfg.AsideDir, 0o700), os.RemoveAll(aside), os.Rename(filepath.Dir(mark), aside)); err != nil {
+		to := filepath.Join(cfg.QuarantineDir, id)
+		if err := quarantine(filepath.Dir(mark), to); err != nil {
 			return nil, err
 		}
-		cfg.Log.Warn("the catalog doesn't know this snapshot, so its files were set aside; remove them if they aren't wanted", "dir", aside)
+		cfg.Log.Warn("the catalog doesn't know this snapshot, so its files were set aside; remove them if they aren't wanted", "dir", to)
 	}
 	s := &Store{cfg: cfg, held: map[string]bool{}, unobtainable: map[string]time.Time{}}
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	return s, nil
+}
+
+// quarantine moves a capture to where no collection removes it, in place of any that is there.
+func quarantine(dir, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(to); err != nil {
+		return err
+	}
+	return os.Rename(dir, to)
 }
 
 // Catalog returns the one that names the snapshots.
@@ -194,7 +205,8 @@ func (s *Store) Capture(ctx context.Context, snapshot catalog.Snapshot, memory b
 	}
 	dir := filepath.Join(s.cfg.Dir, snapshot.ID)
 	c, err := s.cfg.Captures.Load(ctx, dir, snapshot.Capture, memory)
-	if errors.Is(err, capture.ErrDamaged) && slices.ContainsFunc(snapshot.Holders, func(name string) bool { return name != s.cfg.Catalog.Self() }) {
+	heldElsewhere := slices.ContainsFunc(snapshot.Holders, func(name string) bool { return name != s.cfg.Catalog.Self() })
+	if errors.Is(err, capture.ErrDamaged) && heldElsewhere {
 		if err := s.cfg.Peers.FetchCapture(ctx, snapshot); err != nil {
 			return nil, fmt.Errorf("snapshot %q is not whole on node %s: %w", snapshot.Name, s.cfg.Catalog.Self(), err)
 		}
@@ -215,7 +227,7 @@ func (s *Store) CloneBytes(id string) int64 {
 	return s.cfg.Captures.CloneBytes((&capture.Capture{Dir: filepath.Join(s.cfg.Dir, id)}).Disk())
 }
 
-// Keep seals a staged capture as a snapshot's, and has commit record it. On error
+// Keep stores a staged capture as a snapshot's, and has commit record it. On error
 // the capture is gone.
 func (s *Store) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) error {
 	s.hold(id, true)
@@ -244,7 +256,9 @@ func Publish(dir string) { _ = os.WriteFile(filepath.Join(dir, publishedFile), n
 func (s *Store) hold(id string, held bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held[id] = held; !held {
+	if held {
+		s.held[id] = true
+	} else {
 		delete(s.held, id)
 	}
 }

@@ -68,7 +68,10 @@ func (m *Machine) openRAM() (_ *ram, err error) {
 	return r, err
 }
 
-func (r *ram) close() { _ = errors.Join(r.mem.Close(), r.pagemap.Close()) }
+func (r *ram) close() {
+	_ = r.mem.Close()
+	_ = r.pagemap.Close()
+}
 
 // findMappings returns the private mappings of the memory file, which must cover it exactly.
 func findMappings(maps io.Reader, size int64) (found []mapping, err error) {

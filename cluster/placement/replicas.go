@@ -18,40 +18,41 @@ func Order(id string, nodes []string) []string {
 	return slices.SortedFunc(slices.Values(nodes), func(a, b string) int { return cmp.Compare(weights[b], weights[a]) })
 }
 
-// Keepers are the nodes as the keeping of copies sees them.
-type Keepers struct {
+// Storage is the cluster's nodes, as places for replicas.
+type Storage struct {
 	// Lasting has those whose copies count, and Able those that could take another now.
 	Lasting map[string]bool
 	Able    []string
 }
 
-// KeepersAmong leaves out the nodes that are lost or draining. One that has only stopped
+// StorageAmong leaves out the nodes that are lost or draining. One that has only stopped
 // answering keeps its copies, so that a restart moves no data.
-func KeepersAmong(nodes []Candidate) Keepers {
-	k := Keepers{Lasting: map[string]bool{}}
+func StorageAmong(nodes []Candidate) Storage {
+	s := Storage{Lasting: map[string]bool{}}
 	for _, c := range nodes {
 		if c.Present() && !c.Draining {
-			if k.Lasting[c.Name] = true; c.Up() && c.Hints.Capacity.FreeDiskBytes > 0 {
-				k.Able = append(k.Able, c.Name)
+			s.Lasting[c.Name] = true
+			if c.Up() && c.Hints.Capacity.FreeDiskBytes > 0 {
+				s.Able = append(s.Able, c.Name)
 			}
 		}
 	}
-	return k
+	return s
 }
 
 // Counted returns the holders whose copies count.
-func (k Keepers) Counted(holders []string) []string {
-	return slices.DeleteFunc(slices.Clone(holders), func(name string) bool { return !k.Lasting[name] })
+func (s Storage) Counted(holders []string) []string {
+	return slices.DeleteFunc(slices.Clone(holders), func(name string) bool { return !s.Lasting[name] })
 }
 
 // Turn says whether a node should get a copy: at once with 0, never with -1, and
 // otherwise once that many before it in line have failed to.
-func (k Keepers) Turn(node, id string, holders []string, wanted int) int {
-	short := wanted - len(k.Counted(holders))
+func (s Storage) Turn(node, id string, holders []string, wanted int) int {
+	short := wanted - len(s.Counted(holders))
 	if short <= 0 {
 		return -1
 	}
-	line := Order(id, slices.DeleteFunc(slices.Clone(k.Able), func(name string) bool { return slices.Contains(holders, name) }))
+	line := Order(id, slices.DeleteFunc(slices.Clone(s.Able), func(name string) bool { return slices.Contains(holders, name) }))
 	place := slices.Index(line, node)
 	if place < 0 {
 		return -1
@@ -60,8 +61,8 @@ func (k Keepers) Turn(node, id string, holders []string, wanted int) int {
 }
 
 // Surplus reports whether a holder can give its copy up. first, if it is a holder, never can.
-func (k Keepers) Surplus(node, id, first string, holders []string, wanted int) bool {
-	line := Order(id, k.Counted(holders))
+func (s Storage) Surplus(node, id, first string, holders []string, wanted int) bool {
+	line := Order(id, s.Counted(holders))
 	if i := slices.Index(line, first); i > 0 {
 		line = slices.Insert(slices.Delete(line, i, i+1), 0, first)
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/warren-sandbox/warren/internal/durable"
 )
 
-// asideDir is where a node puts what its catalog has forgotten.
-const asideDir = "set-aside"
+// quarantineDir is where a node puts what its catalog has forgotten.
+const quarantineDir = "set-aside"
 
-// setAside moves away the states of interpreters that a catalog from an old backup doesn't know, before a sweep would remove them.
-func (s *Service) setAside() {
+// quarantine moves away the states of interpreters that a catalog from an old backup doesn't know, before a sweep would remove them.
+func (s *Service) quarantine() {
 	// A cluster's catalog can't be older than the files unless it was restored, so what it doesn't know was deleted.
 	if s.catalog.Clustered() && !s.Cluster.RestoredFromBackup() {
 		return
@@ -23,7 +23,7 @@ func (s *Service) setAside() {
 		if err == nil || !finished {
 			continue
 		}
-		aside := filepath.Join(s.Dir, asideDir, id)
+		aside := filepath.Join(s.Dir, quarantineDir, id)
 		if err := s.store.moveOut(id, aside); err != nil {
 			s.stranded = append(s.stranded, id)
 			s.Log.Error("the catalog doesn't know this interpreter, and its state couldn't be set aside, so it stays", "interpreter", id, "error", err)
