@@ -97,7 +97,7 @@ type Node struct {
 	tenants   *tenant.Store
 	builder   *blueprint.Builder
 	pools     *pool.Pools
-	replicas  *replica.Replicator
+	replicas  *replica.Store
 	migrator  *migrate.Migrator
 	// ownReleases are those of the machines and saved memory that the node had when it started.
 	ownReleases []string

@@ -202,8 +202,8 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 	if asks || t.more {
 		t.kick(was.ID)
 	}
-	if len(state.holders) < t.catalog.Replicas(false) || rule == despiteQuota {
-		t.stir()
+	if rule == despiteQuota {
+		t.requestSweep()
 	}
 	return nil
 }

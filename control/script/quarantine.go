@@ -11,7 +11,7 @@ import (
 // quarantineDir is where a node puts what its catalog has forgotten.
 const quarantineDir = "set-aside"
 
-// quarantine moves away the states of interpreters that a catalog from an old backup doesn't know, before a sweep would remove them.
+// quarantine moves away the states of interpreters that a catalog from an old backup doesn't know, before they would be collected.
 func (s *Service) quarantine() {
 	// A cluster's catalog can't be older than the files unless it was restored, so what it doesn't know was deleted.
 	if s.catalog.Clustered() && !s.Cluster.RestoredFromBackup() {
@@ -23,13 +23,14 @@ func (s *Service) quarantine() {
 		if err == nil || !finished {
 			continue
 		}
-		aside := filepath.Join(s.Dir, quarantineDir, id)
-		if err := s.store.moveOut(id, aside); err != nil {
+		to := filepath.Join(s.Dir, quarantineDir, id)
+		if err := s.store.moveOut(id, to); err != nil {
 			s.stranded = append(s.stranded, id)
-			s.Log.Error("the catalog doesn't know this interpreter, and its state couldn't be set aside, so it stays", "interpreter", id, "error", err)
+			s.Log.Error("the catalog doesn't know this interpreter, and its state couldn't be set aside, so it stays",
+				"interpreter", id, "error", err)
 			continue
 		}
-		s.Log.Warn("the catalog doesn't know this interpreter, so its state was set aside; remove it if it isn't wanted", "dir", aside)
+		s.Log.Warn("the catalog doesn't know this interpreter, so its state was set aside; remove it if it isn't wanted", "dir", to)
 	}
 }
 

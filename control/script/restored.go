@@ -17,7 +17,7 @@ func (s *Service) newest(i catalog.Interpreter) catalog.StateRef {
 		return cmp.Or(cmp.Compare(a.ref.Seq, b.ref.Seq), a.written.Compare(b.written))
 	})
 	for _, f := range files {
-		if file, _, err := s.store.open(i.ID, f.ref); err == nil && file.Close() == nil && f.ref.Seq > i.State.Seq {
+		if f.ref.Seq > i.State.Seq && s.store.verify(i.ID, f.ref) == nil {
 			ref = f.ref
 		}
 	}
@@ -29,9 +29,12 @@ func (s *Service) loadOwn(r *run) (catalog.Interpreter, *saved, error) {
 	i, current, err := s.load(r.ctx, r.id)
 	if i.Node != s.self {
 		return i, nil, errMoved
-	} else if !i.RestoredFromBackup && (!errors.Is(err, errLost) || s.newest(i) == i.State) {
+	}
+	behind := i.RestoredFromBackup || errors.Is(err, errLost) && s.newest(i) != i.State
+	if !behind {
 		return i, current, err
-	} else if err := s.catchUp(r, i); err != nil {
+	}
+	if err := s.catchUp(r, i); err != nil {
 		return i, nil, err
 	}
 	return s.load(r.ctx, r.id)
@@ -65,7 +68,9 @@ func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 			return errMoved
 		}
 		state.assignTo(i)
-		i.Status, i.Started, i.Held, i.Pending, i.RestoredFromBackup = warren.InterpreterIdle, nil, nil, 0, false
+		i.Status = warren.InterpreterIdle
+		i.Started, i.Held, i.Pending = nil, nil, 0
+		i.RestoredFromBackup = false
 		i.UpdatedAt = time.Now().UTC()
 		return nil
 	})

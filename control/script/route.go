@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -100,7 +101,10 @@ func (s *Service) adopt(ctx context.Context, seen catalog.Interpreter) error {
 		} else if i.Node != seen.Node || i.State != seen.State || len(i.Started) != len(seen.Started) {
 			return errMoved
 		}
-		i.Node, i.Holders = s.self, with(i.Holders, s.self)
+		i.Node = s.self
+		if !slices.Contains(i.Holders, s.self) {
+			i.Holders = append(i.Holders, s.self)
+		}
 		return nil
 	})
 	return err

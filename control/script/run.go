@@ -68,8 +68,8 @@ func (s *Service) release(r *run) {
 	}
 }
 
-// disown ends all work for an interpreter.
-func (s *Service) disown(id string) {
+// endRun ends all work for an interpreter.
+func (s *Service) endRun(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.runs[id]; r != nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/fault"
 	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/replica"
 	"github.com/warren-sandbox/warren/node/worker"
 )
 
@@ -38,7 +39,8 @@ type Config struct {
 	Faults fault.Hook
 }
 
-// Service is safe for concurrent use. It leaves it to its caller to say who may do what.
+// Service runs the interpreters that this node owns, and holds copies of others' states.
+// It leaves it to its caller to say who may do what. It is safe for concurrent use.
 type Service struct {
 	Config
 	catalog *catalog.Catalog
@@ -47,15 +49,17 @@ type Service struct {
 	began   time.Time
 	workers *worker.Pool
 	budget  budget
-	// stranded has the ids whose states should have been set aside at the start. No sweep removes them.
+	// replicator keeps the copies of the states.
+	replicator *replica.Replicator
+	// stranded has the ids whose states should have been quarantined at the start. They are never collected.
 	stranded []string
 
 	ctx     context.Context
 	cancel  context.CancelFunc
 	work    sync.WaitGroup
 	unwatch func()
-	// stirred asks for a sweep.
-	stirred chan struct{}
+	// sweepDue asks for a sweep.
+	sweepDue chan struct{}
 
 	mu sync.Mutex
 	// runs has the interpreters that something is being done for.
@@ -67,12 +71,13 @@ func New(cfg Config) *Service {
 	s := &Service{
 		Config: cfg, catalog: cfg.Cluster.Catalog, self: cfg.Cluster.Catalog.Self(),
 		store: store{dir: filepath.Join(cfg.Dir, node.InterpretersDir), room: cfg.Room},
-		began: time.Now(), stirred: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
+		began: time.Now(), sweepDue: make(chan struct{}, 1), runs: map[string]*run{}, budget: budget{byUser: map[string]int{}},
 	}
 	s.workers = worker.New(worker.Config{
 		Engine: cfg.Engine, Dir: filepath.Join(cfg.Dir, "workers"),
 		Size: max(16, 2*runtime.NumCPU()), Grace: 20 * time.Second, Linger: time.Minute,
 	})
+	s.replicator = replica.NewReplicator(cfg.Cluster, &stateKind{Service: s}, cfg.Log)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -85,6 +90,7 @@ func (s *Service) Start() {
 	s.Cluster.Handle(callCopy, peer.Handler(s.copyForPeer))
 	s.Cluster.Handle(callGet, peer.StreamHandler(s.getForPeer))
 	s.background(s.keepSweeping)
+	s.background(func() { s.replicator.Run(s.ctx) })
 }
 
 // Close cuts short the calls that are being made, whose outcomes are then unknown.
@@ -108,18 +114,30 @@ func (s *Service) background(work func()) {
 
 func (s *Service) changed(change catalog.Change) {
 	if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok {
-		if before.Node == s.self && after.Node != s.self {
-			s.disown(before.ID)
-		} else if before.ID != "" && before.Node != s.self && after.Node == s.self || before.ID == "" && busy(after) {
-			s.kick(after.ID)
-		}
-		if before.ID != "" && before.State != after.State {
-			s.background(func() { s.store.dropBefore(before.ID, after) })
-		}
-	} else if before, after, ok := catalog.Sides[catalog.Approval](change); ok && before.InterpreterID != "" && before.Status != after.Status {
+		s.interpreterChanged(before, after)
+	}
+	if before, after, ok := catalog.Sides[catalog.Approval](change); ok && before.InterpreterID != "" && before.Status != after.Status {
 		s.kick(before.InterpreterID)
-	} else if _, _, ok := catalog.Sides[catalog.Node](change); ok {
-		s.stir()
+	}
+	if _, _, ok := catalog.Sides[catalog.Node](change); ok {
+		s.requestSweep()
+	}
+}
+
+func (s *Service) interpreterChanged(before, after catalog.Interpreter) {
+	created := before.ID == ""
+	switch {
+	case before.Node == s.self && after.Node != s.self:
+		s.endRun(before.ID)
+	case created && busy(after), !created && before.Node != s.self && after.Node == s.self:
+		s.kick(after.ID)
+	}
+	if !created && before.State != after.State {
+		s.background(func() { s.store.dropBefore(before.ID, after) })
+	}
+	// Most steps leave the right number of copies, and need no pass.
+	if s.ownsOrHolds(after) && (before.Node != after.Node || len(after.Holders) != s.catalog.Replicas(false)) {
+		s.replicator.Enqueue(after.ID)
 	}
 }
 

@@ -100,5 +100,5 @@ func TestOnlyAStateThatIsGoneCountsAsLost(t *testing.T) {
 	for own, class := range map[error]error{os.ErrNotExist: errLost, errDamaged: errLost, syscall.EMFILE: warren.ErrUnavailable} {
 		testenv.Fails(t, new(Service).fromHolders(t.Context(), catalog.Interpreter{}, own, nil), class)
 	}
-	testenv.Fails(t, new(Service).getForPeer(t.Context(), wanted{ID: "..", Ref: catalog.StateRef{Digest: "/../seal.key"}}, nil), warren.ErrInvalid)
+	testenv.Fails(t, new(Service).getForPeer(t.Context(), stateRequest{ID: "..", Ref: catalog.StateRef{Digest: "/../seal.key"}}, nil), warren.ErrInvalid)
 }

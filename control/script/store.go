@@ -77,8 +77,8 @@ func (st store) install(f *os.File, id string, ref catalog.StateRef) error {
 	return explain(durable.Rename(f.Name(), st.path(id, ref)))
 }
 
-// seal stores a staged state.
-func (st store) seal(id string, seq uint64, s *saved) (ref catalog.StateRef, err error) {
+// finalize gives a staged state its summary, and stores it.
+func (st store) finalize(id string, seq uint64, s *saved) (ref catalog.StateRef, err error) {
 	ref.Seq = seq
 	if ref.Digest, err = finish(s.staged, s); err != nil {
 		return ref, explain(err)
@@ -125,11 +125,18 @@ func (st store) open(id string, ref catalog.StateRef) (*os.File, *io.SectionRead
 	return f, image, nil
 }
 
+// verify reads all of a state, and returns what is wrong with it.
+func (st store) verify(id string, ref catalog.StateRef) error {
+	f, _, err := st.open(id, ref)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
 func (st store) dropIfDamaged(id string, ref catalog.StateRef) {
-	if f, _, err := st.open(id, ref); err == nil {
-		_ = f.Close()
-	} else if errors.Is(err, errDamaged) {
-		_ = os.Remove(st.path(id, ref))
+	if errors.Is(st.verify(id, ref), errDamaged) {
+		st.remove(id, ref)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -15,7 +14,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/peer"
-	"github.com/warren-sandbox/warren/cluster/placement"
+	"github.com/warren-sandbox/warren/node/replica"
 )
 
 const (
@@ -25,8 +24,8 @@ const (
 	getWait  = 5 * time.Minute
 )
 
-// wanted names a state to another node.
-type wanted struct {
+// stateRequest names a state to another node.
+type stateRequest struct {
 	ID  string           `json:"id"`
 	Ref catalog.StateRef `json:"ref"`
 	// Summary asks for that alone.
@@ -36,8 +35,8 @@ type wanted struct {
 var hexDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // check keeps it from naming any other file.
-func (w wanted) check() error {
-	if uuid.Validate(w.ID) != nil || !hexDigest.MatchString(w.Ref.Digest) {
+func (req stateRequest) check() error {
+	if uuid.Validate(req.ID) != nil || !hexDigest.MatchString(req.Ref.Digest) {
 		return warren.Errorf(warren.ErrInvalid, "that names no state")
 	}
 	return nil
@@ -53,34 +52,37 @@ func forPeer(err error) error {
 	return err
 }
 
-func (s *Service) copyForPeer(ctx context.Context, w wanted) (struct{}, error) {
-	if err := cmp.Or(w.check(), s.catalog.Room()); err != nil {
+func (s *Service) copyForPeer(ctx context.Context, req stateRequest) (struct{}, error) {
+	if err := req.check(); err != nil {
 		return struct{}{}, err
 	}
-	return struct{}{}, s.copyFrom(ctx, peer.Caller(ctx), w)
+	if err := s.catalog.Room(); err != nil {
+		return struct{}{}, err
+	}
+	return struct{}{}, s.copyFrom(ctx, peer.Caller(ctx), req)
 }
 
-func (s *Service) copyFrom(ctx context.Context, node string, w wanted) error {
-	body, err := peer.Post(ctx, s.Cluster.Calls, node, callGet, w)
+func (s *Service) copyFrom(ctx context.Context, node string, req stateRequest) error {
+	body, err := peer.Post(ctx, s.Cluster.Calls, node, callGet, req)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	return s.store.receive(w.ID, w.Ref, body)
+	return s.store.receive(req.ID, req.Ref, body)
 }
 
-func (s *Service) getForPeer(_ context.Context, w wanted, out io.Writer) error {
-	if err := w.check(); err != nil {
+func (s *Service) getForPeer(_ context.Context, req stateRequest, out io.Writer) error {
+	if err := req.check(); err != nil {
 		return err
-	} else if w.Summary {
-		summary, err := s.store.summary(w.ID, w.Ref)
+	} else if req.Summary {
+		summary, err := s.store.summary(req.ID, req.Ref)
 		if err != nil {
 			return forPeer(err)
 		}
 		_, err = out.Write(summary)
 		return err
 	}
-	f, err := os.Open(s.store.path(w.ID, w.Ref))
+	f, err := os.Open(s.store.path(req.ID, req.Ref))
 	if err != nil {
 		return forPeer(err)
 	}
@@ -103,44 +105,43 @@ func (k kept) assignTo(i *catalog.Interpreter) {
 
 // keep writes the state that follows a record's, here and on enough other nodes.
 func (s *Service) keep(ctx context.Context, i catalog.Interpreter, next *saved, rule quotaRule) (k kept, err error) {
-	if k.ref, err = s.store.seal(i.ID, i.State.Seq+1, next); err != nil {
+	if k.ref, err = s.store.finalize(i.ID, i.State.Seq+1, next); err != nil {
 		return k, err
 	}
 	if k.bytes, err = s.charge(i, k.ref, rule); err != nil {
 		s.store.remove(i.ID, k.ref)
 		return k, err
 	}
-	k.holders = s.spread(ctx, wanted{ID: i.ID, Ref: k.ref}, []string{s.self})
+	k.holders = []string{s.self}
+	if s.catalog.Clustered() {
+		p := replica.Placement{ID: i.ID, Owner: s.self, Holders: k.holders, Wanted: s.catalog.Replicas(false)}
+		added := s.replicator.Spread(ctx, p, func(ctx context.Context, node string) error {
+			return s.push(ctx, node, stateRequest{ID: i.ID, Ref: k.ref})
+		})
+		k.holders = append(k.holders, added...)
+	}
 	return k, nil
 }
 
-// spread has nodes copy one of this node's states, until there are enough holders or no more to try.
-func (s *Service) spread(ctx context.Context, w wanted, holders []string) []string {
-	info, err := os.Stat(s.store.path(w.ID, w.Ref))
-	if err != nil || !s.catalog.Clustered() {
-		return holders
+// push has a node copy one of this node's states.
+func (s *Service) push(ctx context.Context, node string, req stateRequest) error {
+	info, err := os.Stat(s.store.path(req.ID, req.Ref))
+	if err != nil || node == s.self {
+		return err
 	}
-	storage := placement.StorageAmong(s.Cluster.Nodes())
-	for _, node := range placement.Order(w.ID, storage.Able) {
-		if len(storage.Counted(holders)) >= s.catalog.Replicas(false) {
-			break
-		} else if slices.Contains(holders, node) {
-			continue
-		}
-		// A node that has just gone must not hold a step up for long.
-		ctx, cancel := context.WithTimeout(ctx, 3*time.Second+time.Duration(info.Size()>>20)*time.Second)
-		if _, err := peer.Call[struct{}](ctx, s.Cluster.Calls, node, callCopy, w); err == nil {
-			holders = append(holders, node)
-		}
-		cancel()
-	}
-	return holders
+	// A node that has just gone must not hold a step up for long.
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second+time.Duration(info.Size()>>20)*time.Second)
+	defer cancel()
+	_, err = peer.Call[struct{}](ctx, s.Cluster.Calls, node, callCopy, req)
+	return err
 }
 
 var errLost = errors.New("no node has a good copy of its state")
 
 // fromHolders tries the other nodes that have a record's state, since this one's copy failed with own.
-func (s *Service) fromHolders(ctx context.Context, i catalog.Interpreter, own error, get func(ctx context.Context, node string) error) error {
+func (s *Service) fromHolders(
+	ctx context.Context, i catalog.Interpreter, own error, get func(ctx context.Context, node string) error,
+) error {
 	if _, classed := errors.AsType[*warren.Error](own); classed {
 		return own
 	}
@@ -154,7 +155,8 @@ func (s *Service) fromHolders(ctx context.Context, i catalog.Interpreter, own er
 		}
 		bounded, cancel := context.WithTimeout(ctx, getWait)
 		err := get(bounded, node)
-		if cancel(); err == nil || errors.Is(err, warren.ErrNoCapacity) {
+		cancel()
+		if err == nil || errors.Is(err, warren.ErrNoCapacity) {
 			return err
 		} else if !errors.Is(err, warren.ErrNotFound) && !errors.Is(err, errDamaged) {
 			silent = node
@@ -178,11 +180,13 @@ func (s *Service) obtain(ctx context.Context, i catalog.Interpreter, use func(im
 	f, image, err := s.store.open(i.ID, i.State)
 	if err != nil {
 		err = s.fromHolders(ctx, i, err, func(ctx context.Context, node string) error {
-			return s.copyFrom(ctx, node, wanted{ID: i.ID, Ref: i.State})
+			return s.copyFrom(ctx, node, stateRequest{ID: i.ID, Ref: i.State})
 		})
 		if err != nil {
 			return err
-		} else if f, image, err = s.store.open(i.ID, i.State); err != nil {
+		}
+		f, image, err = s.store.open(i.ID, i.State)
+		if err != nil {
 			// A step has just replaced it.
 			return errMoved
 		}
@@ -211,12 +215,13 @@ func (s *Service) summary(ctx context.Context, i catalog.Interpreter) (*saved, e
 	summary, err := s.store.summary(i.ID, i.State)
 	if err != nil {
 		err = s.fromHolders(ctx, i, err, func(ctx context.Context, node string) error {
-			body, err := peer.Post(ctx, s.Cluster.Calls, node, callGet, wanted{i.ID, i.State, true})
+			body, err := peer.Post(ctx, s.Cluster.Calls, node, callGet, stateRequest{i.ID, i.State, true})
 			if err != nil {
 				return err
 			}
 			defer body.Close()
-			if summary, err = io.ReadAll(io.LimitReader(body, maxSummary)); err == nil && digest(summary) != i.State.Digest {
+			summary, err = io.ReadAll(io.LimitReader(body, maxSummary))
+			if err == nil && digest(summary) != i.State.Digest {
 				return errDamaged
 			}
 			return err

@@ -1,12 +1,11 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	mrand "math/rand/v2"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -21,11 +20,11 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// The kinds of item that nodes send each other.
+// The sets of files that nodes send each other, as [replication.Item.Kind] names them.
 const (
-	imageItem    = "image"
-	snapshotItem = "snapshot"
-	sandboxItem  = "sandbox"
+	imageFiles    = "image"
+	snapshotFiles = "snapshot"
+	sandboxFiles  = "sandbox"
 )
 
 const (
@@ -35,64 +34,52 @@ const (
 	abandonedAfter = time.Hour
 )
 
-func (r *Replicator) snapshotDir(id string) string { return filepath.Join(r.cfg.SnapshotsDir, id) }
-
-func (r *Replicator) copyDir(id, digest string) string {
-	return filepath.Join(r.cfg.Dir, id, strings.TrimPrefix(digest, "sha256:"))
-}
-
-// offer is [replication.Config.Offer].
-func (r *Replicator) offer(ctx context.Context, item replication.Item) (dir string, names []string, err error) {
-	switch dir = r.copyDir(item.ID, item.Digest); {
-	case !filepath.IsLocal(item.ID) || !filepath.IsLocal("_"+item.Digest):
+// offer returns the files that another node asks for, if this node's are good.
+func (s *Store) offer(ctx context.Context, item replication.Item) (dir string, names []string, err error) {
+	if !filepath.IsLocal(item.ID) || !filepath.IsLocal("_"+item.Digest) {
 		return "", nil, warren.Invalidf("item", "that names nothing")
-	case item.Kind == imageItem:
-		return r.cfg.Images.Files(item.ID)
-	case item.Kind == snapshotItem:
-		dir = r.snapshotDir(item.ID)
 	}
-	c, err := r.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
+	if item.Kind == imageFiles {
+		return s.cfg.Images.Files(item.ID)
+	}
+	dir = s.copyDir(item.ID, item.Digest)
+	if item.Kind == snapshotFiles {
+		dir = s.snapshotDir(item.ID)
+	}
+	c, err := s.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 	if err != nil {
-		r.due(item.ID)
+		s.replicatorOf(item).Enqueue(item.ID)
 		return "", nil, fmt.Errorf("its copy %w", err)
 	}
 	return dir, c.Names(), nil
 }
 
-// fetch gets an item of a snapshot or a sandbox from the first holder that has it whole, and has install check and take
-// it. It goes on if its caller gives up, so that a later request can succeed.
-func (r *Replicator) fetch(ctx context.Context, of string, item replication.Item, holders []string, basis func(string) replication.Basis, install func(ctx context.Context, dir string) error) error {
-	key := incomingName(item.Kind, item.ID, item.Digest)
-	dir, done := filepath.Join(r.cfg.IncomingDir, key), make(chan error, 1)
-	holders = r.others(holders)
-	mrand.Shuffle(len(holders), reflect.Swapper(holders))
-	slices.SortStableFunc(holders, func(a, b string) int {
-		return cmp.Compare(rank(r.cfg.Cluster.Answers(b)), rank(r.cfg.Cluster.Answers(a)))
-	})
-	work := func(ctx context.Context, _ func(string)) (none struct{}, err error) {
-		err = errors.New("no node that is present has a copy")
-		for _, node := range holders {
-			if err := cmp.Or(os.MkdirAll(dir, 0o700), os.Chtimes(dir, time.Time{}, time.Now())); err != nil {
-				return none, err
-			}
-			if err = r.transport.Fetch(ctx, node, item, dir, basis); errors.Is(err, warren.ErrNoCapacity) {
-				return none, errors.Join(err, os.RemoveAll(dir))
-			} else if err != nil {
-				continue
-			}
-			if err = install(ctx, dir); ctx.Err() == nil {
-				_ = os.RemoveAll(dir)
-			}
-			if err == nil {
-				r.cfg.Grew()
-				r.due(of)
-				return none, nil
-			}
-		}
-		return none, warren.Errorf(warren.ErrUnavailable, "%s", err.Error())
+func (s *Store) replicatorOf(item replication.Item) *Replicator {
+	if item.Kind == sandboxFiles {
+		return s.sandboxes
 	}
+	return s.snapshots
+}
+
+// download describes the fetch of one set of files.
+type download struct {
+	item replication.Item
+	// of is the id of the snapshot or sandbox that needs them.
+	of      string
+	holders []string
+	basis   func(name string) replication.Basis
+	// install checks what has arrived in dir, and moves it to its place.
+	install func(ctx context.Context, dir string) error
+}
+
+// fetch gets the files from the first holder that has good ones. It goes on if its caller gives up, so that a later request can succeed.
+func (s *Store) fetch(ctx context.Context, d download) error {
+	name := incomingName(d.item.Kind, d.item.ID, d.item.Digest)
+	done := make(chan error, 1)
 	go func() {
-		_, err := r.fetches.Do(r.ctx, key, nil, work)
+		_, err := s.fetches.Do(s.ctx, name, nil, func(ctx context.Context, _ func(string)) (struct{}, error) {
+			return struct{}{}, s.tryHolders(ctx, d, filepath.Join(s.cfg.IncomingDir, name))
+		})
 		done <- err
 	}()
 	select {
@@ -103,52 +90,87 @@ func (r *Replicator) fetch(ctx context.Context, of string, item replication.Item
 	}
 }
 
+func (s *Store) tryHolders(ctx context.Context, d download, dir string) error {
+	failure := errors.New("no node that is present has a copy")
+	for _, node := range s.sources(d.holders) {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		if err := os.Chtimes(dir, time.Time{}, time.Now()); err != nil {
+			return err
+		}
+		failure = s.transport.Fetch(ctx, node, d.item, dir, d.basis)
+		if errors.Is(failure, warren.ErrNoCapacity) {
+			removeErr := os.RemoveAll(dir)
+			return errors.Join(failure, removeErr)
+		}
+		if failure != nil {
+			continue
+		}
+		failure = d.install(ctx, dir)
+		if ctx.Err() == nil {
+			_ = os.RemoveAll(dir)
+		}
+		if failure == nil {
+			s.cfg.Grew()
+			s.replicatorOf(d.item).Enqueue(d.of)
+			return nil
+		}
+	}
+	return warren.Errorf(warren.ErrUnavailable, "%s", failure.Error())
+}
+
+// sources returns the other holders in a random order, but with those that answer first.
+func (s *Store) sources(holders []string) []string {
+	holders = s.others(holders)
+	rand.Shuffle(len(holders), reflect.Swapper(holders))
+	var answering, silent []string
+	for _, node := range holders {
+		if s.cfg.Cluster.Answers(node) {
+			answering = append(answering, node)
+		} else {
+			silent = append(silent, node)
+		}
+	}
+	return append(answering, silent...)
+}
+
 func incomingName(kind, id, digest string) string {
 	return fmt.Sprintf("%s-%s-%.23s", kind, id, strings.TrimPrefix(digest, "sha256:"))
 }
 
-func rank(first bool) int {
-	if first {
-		return 1
-	}
-	return 0
-}
-
 // fetchCapture puts a capture in its place. related has the directories of those that are likely to be like it.
-func (r *Replicator) fetchCapture(ctx context.Context, item replication.Item, holders []string, place, image string, related []string) error {
-	bases := append(related, r.recentCaptures()...)
-	return r.fetch(ctx, item.ID, item, holders, func(name string) replication.Basis {
+func (s *Store) fetchCapture(ctx context.Context, item replication.Item, holders []string, place, image string, related []string) error {
+	bases := slices.Concat(related, s.recentCaptures())
+	basis := func(name string) replication.Basis {
 		// A disk is never shared, since a sandbox can boot on the one in its copy.
 		b := replication.Basis{Link: name != vmm.DiskFile}
-		if found, err := r.cfg.Images.Get(image); err == nil && name == vmm.RootFile {
+		if found, err := s.cfg.Images.Get(image); err == nil && name == vmm.RootFile {
 			b.Paths = []string{found.RootDisk}
-		} else if r.cfg.Boot[name] != "" {
-			b.Paths = []string{r.cfg.Boot[name]}
+		} else if s.cfg.Boot[name] != "" {
+			b.Paths = []string{s.cfg.Boot[name]}
 		}
 		for _, dir := range bases {
 			b.Paths = append(b.Paths, filepath.Join(dir, name))
 		}
 		return b
-	}, func(ctx context.Context, dir string) error {
-		c, err := r.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
+	}
+	install := func(ctx context.Context, dir string) error {
+		c, err := s.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 		if err != nil {
 			return fmt.Errorf("what arrived %w", err)
-		} else if err := r.cfg.Captures.SetPermissions(c); err != nil {
+		}
+		if err := s.cfg.Captures.SetPermissions(c); err != nil {
 			return err
 		}
 		return capture.Install(dir, place)
-	})
+	}
+	return s.fetch(ctx, download{item: item, of: item.ID, holders: holders, basis: basis, install: install})
 }
 
-// copiesOf returns the directories of a sandbox's copies on this node.
-func (r *Replicator) copiesOf(id string) []string {
-	dirs, _ := filepath.Glob(filepath.Join(r.cfg.Dir, id, "*"))
-	return dirs
-}
-
-func (r *Replicator) recentCaptures() []string {
-	dirs, _ := filepath.Glob(filepath.Join(r.cfg.SnapshotsDir, "*"))
-	dirs = append(dirs, r.copiesOf("*")...)
+func (s *Store) recentCaptures() []string {
+	dirs, _ := filepath.Glob(filepath.Join(s.cfg.SnapshotsDir, "*"))
+	dirs = append(dirs, s.copiesOf("*")...)
 	made := map[string]time.Time{}
 	for _, dir := range dirs {
 		if info, err := os.Stat(dir); err == nil {
@@ -160,21 +182,31 @@ func (r *Replicator) recentCaptures() []string {
 }
 
 // sweepIncoming removes the unfinished fetches of what is no longer wanted, or that nobody has gone on with.
-func (r *Replicator) sweepIncoming() {
-	entries, _ := os.ReadDir(r.cfg.IncomingDir)
+func (s *Store) sweepIncoming() {
+	entries, _ := os.ReadDir(s.cfg.IncomingDir)
 	for _, entry := range entries {
-		kind, rest, _ := strings.Cut(entry.Name(), "-")
-		id := rest[:max(strings.LastIndex(rest, "-"), 0)]
-		sb, _ := r.catalog.Sandbox(id)
-		wanted := slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return incomingName(sandboxItem, id, c.Digest) == entry.Name() })
-		_, noSnapshot := r.catalog.Snapshot(id)
-		dir, touched := filepath.Join(r.cfg.IncomingDir, entry.Name()), false
-		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
-			touched = touched || err == nil && time.Since(info.ModTime()) < abandonedAfter
-			return nil
-		})
-		if !touched || kind != imageItem && !wanted && noSnapshot != nil {
+		dir := filepath.Join(s.cfg.IncomingDir, entry.Name())
+		if !s.wantsIncoming(entry.Name()) || !changedWithin(dir, abandonedAfter) {
 			_ = os.RemoveAll(dir)
 		}
 	}
+}
+
+// wantsIncoming reports whether the catalog may still name what is being fetched under an [incomingName].
+func (s *Store) wantsIncoming(name string) bool {
+	kind, rest, _ := strings.Cut(name, "-")
+	id := rest[:max(strings.LastIndex(rest, "-"), 0)]
+	if _, err := s.catalog.Snapshot(id); err == nil || kind == imageFiles {
+		return true
+	}
+	sb, _ := s.catalog.Sandbox(id)
+	return slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return incomingName(sandboxFiles, id, c.Digest) == name })
+}
+
+func changedWithin(dir string, d time.Duration) (changed bool) {
+	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+		changed = changed || err == nil && time.Since(info.ModTime()) < d
+		return nil
+	})
+	return changed
 }

@@ -17,7 +17,8 @@ type queue struct {
 }
 
 func (q *queue) lock() {
-	if q.mu.Lock(); q.waiting == nil {
+	q.mu.Lock()
+	if q.waiting == nil {
 		q.waiting, q.working, q.timed = map[string]bool{}, map[string]bool{}, map[string]bool{}
 	}
 }
@@ -64,7 +65,8 @@ func (q *queue) work(ctx context.Context, do func(id string)) {
 		}
 		do(id)
 		q.lock()
-		if delete(q.working, id); q.waiting[id] {
+		delete(q.working, id)
+		if q.waiting[id] {
 			q.order = append(q.order, id)
 		}
 		q.mu.Unlock()

@@ -14,175 +14,248 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// basisLife is how long a copy that its sandbox has outrun is kept, since the next is mostly the same.
+// basisLife is how long a stale copy of a sandbox is kept, since the next is mostly the same.
 const basisLife = 10 * time.Minute
 
-// hold keeps a sandbox's copies from collection until release.
-func (r *Replicator) hold(id string) (release func()) {
-	count := func(by int) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.busy[id] += by; r.busy[id] == 0 {
-			delete(r.busy, id)
-		}
-	}
-	count(1)
-	return func() {
-		count(-1)
-		r.due(id)
-	}
-}
-
-// Keep is [reconcile.Replicas]'s.
-func (r *Replicator) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) (err error) {
-	defer r.hold(id)()
+// Keep stores a capture as a replica of a sandbox, and has commit record it. A capture
+// that has its digest already is linked, and stays its caller's. Any other is taken.
+func (s *Store) Keep(ctx context.Context, id string, c *capture.Capture, commit func() error) error {
+	release := s.hold(id)
+	defer release()
 	if c.Digest != "" {
-		err = r.cfg.Captures.HardLink(ctx, c, r.copyDir(id, c.Digest))
-	} else if err = r.seal(ctx, id, c); err != nil {
-		c.Remove()
+		if err := s.cfg.Captures.HardLink(ctx, c, s.copyDir(id, c.Digest)); err != nil {
+			return err
+		}
+		return commit()
 	}
-	if err != nil {
+	if err := s.finalize(ctx, id, c); err != nil {
+		c.Remove()
 		return err
 	}
 	return commit()
 }
 
-func (r *Replicator) seal(ctx context.Context, id string, c *capture.Capture) error {
-	if err := r.cfg.Captures.MergeDiffIfLarge(ctx, c, 1); err != nil {
-		return err
-	} else if err := r.cfg.Captures.Finalize(ctx, c, c.Dir+"-sealed"); err != nil {
-		return err
+// hold keeps a sandbox's copies from collection until release.
+func (s *Store) hold(id string) (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.busy[id]++
+	return func() {
+		s.mu.Lock()
+		s.busy[id]--
+		if s.busy[id] == 0 {
+			delete(s.busy, id)
+		}
+		s.mu.Unlock()
+		s.sandboxes.Enqueue(id)
 	}
-	return capture.Install(c.Dir, r.copyDir(id, c.Digest))
 }
 
-// Fetch is [reconcile.Replicas]'s.
-func (r *Replicator) Fetch(ctx context.Context, sb sandbox.Record) (*capture.Capture, error) {
+func (s *Store) finalize(ctx context.Context, id string, c *capture.Capture) error {
+	if err := s.cfg.Captures.MergeDiffIfLarge(ctx, c, 1); err != nil {
+		return err
+	}
+	if err := s.cfg.Captures.Finalize(ctx, c, c.Dir+"-sealed"); err != nil {
+		return err
+	}
+	return capture.Install(c.Dir, s.copyDir(id, c.Digest))
+}
+
+// Fetch returns a sandbox's newest replica, verified. It gets that from another node if this one has no good copy.
+func (s *Store) Fetch(ctx context.Context, sb sandbox.Record) (*capture.Capture, error) {
 	if len(sb.Replicas) == 0 {
 		return nil, errors.New("it has no copy")
 	}
-	first := sb.Replicas[0]
-	dir := r.copyDir(sb.ID, first.Digest)
-	c, err := r.cfg.Captures.Verify(ctx, dir, first.Digest, time.Time{})
-	if err != nil && ctx.Err() == nil {
-		s, _ := r.catalog.Snapshot(sb.SnapshotID)
-		related := append(r.copiesOf(sb.ID), r.snapshotDir(s.ID))
-		if sb.ForkedFrom != "" {
-			related = append(related, r.copiesOf(sb.ForkedFrom)...)
-		}
-		if err = r.fetchCapture(ctx, replication.Item{Kind: sandboxItem, ID: sb.ID, Digest: first.Digest}, first.Holders, dir, s.Image, related); err == nil {
-			c, err = r.cfg.Captures.Verify(ctx, dir, first.Digest, time.Time{})
-		}
+	newest := sb.Replicas[0]
+	dir := s.copyDir(sb.ID, newest.Digest)
+	c, err := s.cfg.Captures.Verify(ctx, dir, newest.Digest, time.Time{})
+	if err == nil || ctx.Err() != nil {
+		return c, err
 	}
-	return c, err
+	source, _ := s.catalog.Snapshot(sb.SnapshotID)
+	related := append(s.copiesOf(sb.ID), s.snapshotDir(source.ID))
+	if sb.ForkedFrom != "" {
+		related = append(related, s.copiesOf(sb.ForkedFrom)...)
+	}
+	item := replication.Item{Kind: sandboxFiles, ID: sb.ID, Digest: newest.Digest}
+	if err := s.fetchCapture(ctx, item, newest.Holders, dir, source.Image, related); err != nil {
+		return nil, err
+	}
+	return s.cfg.Captures.Verify(ctx, dir, newest.Digest, time.Time{})
 }
 
-func (r *Replicator) tendSandbox(id string) (held bool, err error) {
-	sb, _ := r.catalog.Sandbox(id)
-	defer func() { held = r.collect(id) || held }()
-	if len(sb.Replicas) == 0 || sb.Deleting() {
-		r.isTurn(id, nil, 0)
-		return false, nil
-	}
-	wanted := r.catalog.ReplicasOf(sb)
-	for _, c := range sb.Replicas {
-		if err := r.audit(sb, c, wanted); err != nil {
-			return true, err
+// replicaIn returns the replica of a sandbox that a directory is a copy of, if the record names it.
+func (s *Store) replicaIn(sb sandbox.Record, dir string) (_ sandbox.Replica, named bool) {
+	for _, replica := range sb.Replicas {
+		if s.copyDir(sb.ID, replica.Digest) == dir {
+			return replica, true
 		}
-		held = held || slices.Contains(c.Holders, r.self)
 	}
-	if now, _ := r.catalog.Sandbox(id); now.Revision != sb.Revision || !r.isTurn(id, sb.Replicas[0].Holders, wanted) {
-		return held, nil
-	}
-	// With the image too, this node is all that the sandbox needs.
-	s, err := r.catalog.Snapshot(sb.SnapshotID)
-	if _, missing := r.cfg.Images.Get(s.Image); err == nil && missing != nil {
-		err = r.FetchImage(r.ctx, s)
-	}
-	if err == nil {
-		_, err = r.Fetch(r.ctx, sb)
-	}
-	return held, err
+	return sandbox.Replica{}, false
 }
 
-// audit makes the node's claim on a copy true, and gives up one that is surplus.
-func (r *Replicator) audit(sb sandbox.Record, c sandbox.Replica, wanted int) error {
-	dir, claims := r.copyDir(sb.ID, c.Digest), slices.Contains(c.Holders, r.self)
-	_, absent := os.Stat(dir)
-	if absent != nil && !claims {
+// quarantine saves from collection the copies that may be newer than the catalog, and all that is left of their sandboxes.
+func (s *Store) quarantine() error {
+	for _, dir := range s.copiesOf("*") {
+		id := filepath.Base(filepath.Dir(dir))
+		sb, _ := s.catalog.Sandbox(id)
+		if _, named := s.replicaIn(sb, dir); named {
+			continue
+		}
+		to := filepath.Join(s.cfg.QuarantineDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))
+		if err := capture.Install(dir, to); err != nil {
+			return err
+		}
+		s.cfg.Log.Warn("the catalog doesn't know this copy of a sandbox, so it was set aside; remove it if it isn't wanted", "dir", to)
+	}
+	return nil
+}
+
+// sandboxKind is the [Kind] of sandboxes, whose items are their replicas.
+type sandboxKind struct{ *Store }
+
+func (k sandboxKind) Recorded() (ids []string) {
+	for _, sb := range k.catalog.SandboxesWithReplicas() {
+		ids = append(ids, sb.ID)
+	}
+	return ids
+}
+
+func (k sandboxKind) Local() (ids []string) {
+	entries, _ := os.ReadDir(k.cfg.Dir)
+	for _, entry := range entries {
+		ids = append(ids, entry.Name())
+	}
+	return ids
+}
+
+func (k sandboxKind) Items(id string) (items []Item) {
+	sb, _ := k.catalog.Sandbox(id)
+	if sb.Deleting() || k.neverClustered() {
 		return nil
 	}
-	_, damage := r.cfg.Captures.Verify(r.ctx, dir, c.Digest, scrubbedSince())
-	_, err := r.catalog.ChangeSandbox(r.ctx, sb.ID, func(sb sandbox.Record) (sandbox.Event, error) {
-		i := slices.IndexFunc(sb.Replicas, func(now sandbox.Replica) bool { return now.Digest == c.Digest })
-		if i < 0 || r.ctx.Err() != nil {
+	for _, replica := range sb.Replicas {
+		items = append(items, &sandboxItem{store: k.Store, sandbox: sb, replica: replica})
+	}
+	return items
+}
+
+func (k sandboxKind) Collect(id string) (left bool) {
+	if k.neverClustered() {
+		return false
+	}
+	k.mu.Lock()
+	sb, _ := k.catalog.Sandbox(id)
+	dirs := k.copiesOf(id)
+	var removed []string
+	for _, dir := range k.garbage(id, sb, dirs) {
+		// Under this name nothing can take it for a copy while it goes.
+		if err := os.Rename(dir, dir+".gone"); err == nil {
+			removed = append(removed, dir+".gone")
+		}
+	}
+	k.mu.Unlock()
+	for _, dir := range removed {
+		_ = os.RemoveAll(dir)
+	}
+	if !sb.Exists() {
+		_ = os.Remove(filepath.Join(k.cfg.Dir, id))
+	}
+	return len(dirs) > len(removed)
+}
+
+// garbage returns those of a sandbox's copies that are to go now. The caller holds the store's lock.
+func (k sandboxKind) garbage(id string, sb sandbox.Record, dirs []string) (garbage []string) {
+	owns := sb.Node == k.self
+	isWanted := func(dir string) bool {
+		replica, named := k.replicaIn(sb, dir)
+		return named && (owns || slices.Contains(replica.Holders, k.self))
+	}
+	hasBetterBasis := owns || slices.ContainsFunc(dirs, isWanted)
+	for _, dir := range dirs {
+		if k.unwantedSince[dir].IsZero() {
+			k.unwantedSince[dir] = time.Now()
+		}
+		_, named := k.replicaIn(sb, dir)
+		switch {
+		case k.busy[id] > 0, isWanted(dir) && !sb.Deleting():
+			delete(k.unwantedSince, dir)
+		case !sb.Exists(), sb.Deleting(), !named && hasBetterBasis, time.Since(k.unwantedSince[dir]) > basisLife:
+			delete(k.unwantedSince, dir)
+			garbage = append(garbage, dir)
+		}
+	}
+	return garbage
+}
+
+// sandboxItem is one replica of a sandbox.
+type sandboxItem struct {
+	store   *Store
+	sandbox sandbox.Record
+	replica sandbox.Replica
+	// stored says that Verify found files, and damage is what was wrong with them.
+	stored bool
+	damage error
+}
+
+func (i *sandboxItem) Placement() Placement {
+	return Placement{ID: i.sandbox.ID, Owner: i.sandbox.Node, Holders: i.replica.Holders, Wanted: i.store.catalog.ReplicasOf(i.sandbox)}
+}
+
+func (i *sandboxItem) Verify(ctx context.Context) (good bool, err error) {
+	dir := i.store.copyDir(i.sandbox.ID, i.replica.Digest)
+	i.stored = exists(dir)
+	if !i.concernsNode() {
+		return false, nil
+	}
+	_, i.damage = i.store.cfg.Captures.Verify(ctx, dir, i.replica.Digest, scrubbedSince())
+	return i.damage == nil, nil
+}
+
+func (i *sandboxItem) concernsNode() bool {
+	return i.stored || slices.Contains(i.replica.Holders, i.store.self)
+}
+
+func (i *sandboxItem) UpdateHolders(ctx context.Context, edit func(Placement) []string) error {
+	if !i.concernsNode() {
+		return nil
+	}
+	s, digest := i.store, i.replica.Digest
+	_, err := s.catalog.ChangeSandbox(ctx, i.sandbox.ID, func(sb sandbox.Record) (sandbox.Event, error) {
+		replica, named := s.replicaIn(sb, s.copyDir(sb.ID, digest))
+		if !named {
 			return nil, nil
 		}
-		holders := sb.Replicas[i].Holders
-		holds := damage == nil && !r.storage().Surplus(r.self, sb.ID, sb.Node, r.claimed(slices.Clone(holders), true), wanted)
-		if holds == slices.Contains(holders, r.self) {
+		now := sandboxItem{store: s, sandbox: sb, replica: replica}
+		holders := edit(now.Placement())
+		if slices.Equal(holders, replica.Holders) {
 			return nil, nil
 		}
-		if damage != nil {
-			r.cfg.Log.Warn("this node's copy of a sandbox "+damage.Error(), "sandbox", sb.ID)
+		if i.damage != nil {
+			s.cfg.Log.Warn("this node's copy of a sandbox "+i.damage.Error(), "sandbox", sb.ID)
 		}
-		holders = r.claimed(holders, holds)
-		refetch := damage != nil && absent == nil && len(r.others(holders)) > 0
-		return sandbox.HoldersChanged{Digest: c.Digest, Node: r.self, Holders: holders, Refetch: refetch}, nil
+		refetch := i.damage != nil && i.stored && len(s.others(holders)) > 0
+		return sandbox.HoldersChanged{Digest: digest, Node: s.self, Holders: holders, Refetch: refetch}, nil
 	})
 	return err
 }
 
-// collect removes the copies of a sandbox that are not wanted here, and reports whether any is left.
-func (r *Replicator) collect(id string) (left bool) {
-	r.mu.Lock()
-	sb, gone := r.catalog.Sandbox(id)
-	dirs, doomed := r.copiesOf(id), []string{}
-	isCurrent := func(dir string) bool {
-		return slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool {
-			return r.copyDir(id, c.Digest) == dir && (slices.Contains(c.Holders, r.self) || sb.Node == r.self)
-		})
+func (i *sandboxItem) Fetch(ctx context.Context) error {
+	s := i.store
+	if now, _ := s.catalog.Sandbox(i.sandbox.ID); now.Revision != i.sandbox.Revision {
+		// The change has queued another pass.
+		return nil
 	}
-	superseded := slices.ContainsFunc(dirs, isCurrent)
-	for _, dir := range dirs {
-		if r.unwanted[dir].IsZero() {
-			r.unwanted[dir] = time.Now()
-		}
-		named := slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return r.copyDir(id, c.Digest) == dir })
-		switch {
-		case r.busy[id] > 0 || isCurrent(dir) && !sb.Deleting():
-			delete(r.unwanted, dir)
-		case gone != nil, sb.Deleting(), !named && (superseded || sb.Node == r.self), time.Since(r.unwanted[dir]) > basisLife:
-			delete(r.unwanted, dir)
-			// Under this name nothing can take it for a copy while it goes.
-			if aside := dir + ".gone"; os.Rename(dir, aside) == nil {
-				doomed = append(doomed, aside)
-			}
-		}
+	// With the image too, this node is all that the sandbox needs.
+	source, err := s.catalog.Snapshot(i.sandbox.SnapshotID)
+	if err != nil {
+		return err
 	}
-	r.mu.Unlock()
-	for _, dir := range doomed {
-		_ = os.RemoveAll(dir)
-	}
-	if gone != nil {
-		_ = os.Remove(filepath.Join(r.cfg.Dir, id))
-	}
-	return len(dirs) > len(doomed)
-}
-
-// quarantine keeps the copies that may be newer than the catalog, and all that is left of their sandboxes.
-func (r *Replicator) quarantine() error {
-	for _, dir := range r.copiesOf("*") {
-		id := filepath.Base(filepath.Dir(dir))
-		sb, _ := r.catalog.Sandbox(id)
-		if slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return r.copyDir(id, c.Digest) == dir }) {
-			continue
-		}
-		aside := filepath.Join(r.cfg.QuarantineDir, fmt.Sprintf("%s-copy-%.12s", id, filepath.Base(dir)))
-		if err := capture.Install(dir, aside); err != nil {
+	if _, missing := s.cfg.Images.Get(source.Image); missing != nil {
+		if err := s.FetchImage(ctx, source); err != nil {
 			return err
 		}
-		r.cfg.Log.Warn("the catalog doesn't know this copy of a sandbox, so it was set aside; remove it if it isn't wanted", "dir", aside)
 	}
-	return nil
+	_, err = s.Fetch(ctx, i.sandbox)
+	return err
 }

@@ -4,200 +4,203 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/replication"
-	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/images"
-	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/vmm"
-	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// FetchImage is [snapshot.Peers]'s. Any node that has a disk on the image has it too.
-func (r *Replicator) FetchImage(ctx context.Context, s catalog.Snapshot) error {
-	holders := s.Holders
-	for _, other := range r.catalog.Snapshots() {
-		if other.Image == s.Image {
-			holders = append(holders, other.Holders...)
-		}
-	}
-	if len(r.others(holders)) == 0 {
-		holders = r.storage().Able
-	}
-	slices.Sort(holders)
-	return r.fetch(ctx, s.ID, replication.Item{Kind: imageItem, ID: s.Image}, slices.Compact(slices.Clone(holders)), func(string) replication.Basis {
-		b := replication.Basis{Link: true}
-		for _, dir := range r.recentCaptures() {
-			b.Paths = append(b.Paths, filepath.Join(dir, vmm.RootFile))
-		}
-		return b
-	}, func(ctx context.Context, dir string) error {
-		image, err := images.ReadDir(dir)
-		if err == nil {
-			_, err = r.checkRoot(ctx, s, image)
-		}
-		if err != nil {
-			return err
-		}
-		return r.cfg.Images.Receive(ctx, s.Image, dir)
-	})
-}
+// relatedSnapshots is how many other versions of a snapshot a fetch looks in for chunks.
+const relatedSnapshots = 2
 
 var errDamagedImage = errors.New("its image doesn't match its digest")
 
-func (r *Replicator) checkRoot(ctx context.Context, s catalog.Snapshot, image images.Image) (string, error) {
-	sum, err := r.cfg.Captures.Digests.Since(ctx, image.RootDisk, scrubbedSince())
-	if err == nil && s.RootDigest != "" && sum != s.RootDigest {
+// Arrived says that the node has got some of a snapshot's files another way, and may now hold it.
+func (s *Store) Arrived(id string) { s.snapshots.Enqueue(id) }
+
+// FetchImage gets a snapshot's image from another node. Any node that holds a snapshot on the image has it.
+func (s *Store) FetchImage(ctx context.Context, snap catalog.Snapshot) error {
+	holders := slices.Clone(snap.Holders)
+	for _, other := range s.catalog.Snapshots() {
+		if other.Image == snap.Image {
+			holders = append(holders, other.Holders...)
+		}
+	}
+	if len(s.others(holders)) == 0 {
+		holders = slices.Clone(s.snapshots.storage().Able)
+	}
+	slices.Sort(holders)
+	basis := func(string) replication.Basis {
+		b := replication.Basis{Link: true}
+		for _, dir := range s.recentCaptures() {
+			b.Paths = append(b.Paths, filepath.Join(dir, vmm.RootFile))
+		}
+		return b
+	}
+	install := func(ctx context.Context, dir string) error {
+		image, err := images.ReadDir(dir)
+		if err != nil {
+			return err
+		}
+		if _, err := s.checkRoot(ctx, snap, image); err != nil {
+			return err
+		}
+		return s.cfg.Images.Receive(ctx, snap.Image, dir)
+	}
+	item := replication.Item{Kind: imageFiles, ID: snap.Image}
+	return s.fetch(ctx, download{item: item, of: snap.ID, holders: slices.Compact(holders), basis: basis, install: install})
+}
+
+// checkRoot returns the digest of an image's root disk, and an error if the snapshot has another.
+func (s *Store) checkRoot(ctx context.Context, snap catalog.Snapshot, image images.Image) (string, error) {
+	sum, err := s.cfg.Captures.Digests.Since(ctx, image.RootDisk, scrubbedSince())
+	if err == nil && snap.RootDigest != "" && sum != snap.RootDigest {
 		err = errDamagedImage
 	}
 	return sum, err
 }
 
-// FetchCapture is [snapshot.Peers]'s.
-func (r *Replicator) FetchCapture(ctx context.Context, s catalog.Snapshot) error {
-	var related []string
-	if s.SourceSandboxID != "" {
-		related = r.copiesOf(s.SourceSandboxID)
-	}
-	kin := slices.DeleteFunc(r.catalog.Snapshots(), func(other catalog.Snapshot) bool {
-		return !slices.Contains(other.Holders, r.self) || other.Capture == "" ||
-			(s.SourceSandboxID == "" || other.SourceSandboxID != s.SourceSandboxID) && (other.Name != s.Name || other.CreatedBy != s.CreatedBy)
-	})
-	slices.SortFunc(kin, func(a, b catalog.Snapshot) int { return b.CreatedAt.Compare(a.CreatedAt) })
-	for _, other := range kin[:min(len(kin), 2)] {
-		related = append(related, r.snapshotDir(other.ID))
-	}
+// FetchCapture gets a snapshot's disk and memory from another node.
+func (s *Store) FetchCapture(ctx context.Context, snap catalog.Snapshot) error {
+	dir := s.snapshotDir(snap.ID)
 	// What is left of a damaged one is as good a start as any.
-	related = append(related, r.snapshotDir(s.ID))
-	err := r.fetchCapture(ctx, replication.Item{Kind: snapshotItem, ID: s.ID, Digest: s.Capture}, s.Holders, r.snapshotDir(s.ID), s.Image, related)
-	if err == nil {
-		snapshot.Publish(r.snapshotDir(s.ID))
+	related := append(s.capturesLike(snap), dir)
+	item := replication.Item{Kind: snapshotFiles, ID: snap.ID, Digest: snap.Capture}
+	if err := s.fetchCapture(ctx, item, snap.Holders, dir, snap.Image, related); err != nil {
+		return err
 	}
-	return err
+	snapshot.Publish(dir)
+	return nil
 }
 
-func (r *Replicator) tendSnapshot(s catalog.Snapshot) (held bool, err error) {
-	if s.Status != warren.SnapshotReady {
-		return false, nil
+// capturesLike returns the directories of this node's captures that have the same source or name as a snapshot.
+func (s *Store) capturesLike(snap catalog.Snapshot) (dirs []string) {
+	if snap.SourceSandboxID != "" {
+		dirs = s.copiesOf(snap.SourceSandboxID)
 	}
-	var (
-		root       string
-		c          *capture.Capture
-		captureErr error
-	)
-	image, imageErr := r.cfg.Images.Get(s.Image)
-	if imageErr == nil {
-		root, imageErr = r.checkRoot(r.ctx, s, image)
+	related := slices.DeleteFunc(s.catalog.Snapshots(), func(other catalog.Snapshot) bool {
+		held := other.Capture != "" && slices.Contains(other.Holders, s.self)
+		sameSource := snap.SourceSandboxID != "" && other.SourceSandboxID == snap.SourceSandboxID
+		sameName := other.Name == snap.Name && other.CreatedBy == snap.CreatedBy
+		return !held || !sameSource && !sameName
+	})
+	slices.SortFunc(related, func(a, b catalog.Snapshot) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	for _, other := range related[:min(len(related), relatedSnapshots)] {
+		dirs = append(dirs, s.snapshotDir(other.ID))
 	}
-	if s.Capture != "" {
-		c, captureErr = r.cfg.Captures.Verify(r.ctx, r.snapshotDir(s.ID), s.Capture, scrubbedSince())
+	return dirs
+}
+
+// snapshotKind is the [Kind] of snapshots. Each is one item: its image, and any capture.
+type snapshotKind struct{ *Store }
+
+func (k snapshotKind) Recorded() (ids []string) {
+	for _, snap := range k.catalog.Snapshots() {
+		ids = append(ids, snap.ID)
 	}
-	if r.ctx.Err() != nil {
-		return false, nil
+	return ids
+}
+
+// Local has nothing to add, since a snapshot's files come only with a change of its record or a fetch.
+func (snapshotKind) Local() []string { return nil }
+
+func (k snapshotKind) Items(id string) []Item {
+	snap, err := k.catalog.Snapshot(id)
+	if err != nil || snap.Status != warren.SnapshotReady || k.neverClustered() {
+		return nil
 	}
-	held = imageErr == nil && captureErr == nil
-	claims := slices.Contains(s.Holders, r.self)
-	if claims && !held {
-		r.cfg.Log.Warn("this node no longer has a whole copy of a snapshot", "snapshot", s.ID, "error", cmp.Or(imageErr, captureErr))
+	return []Item{&snapshotItem{store: k.Store, record: snap}}
+}
+
+// Collect leaves the files to the node's own collection, since snapshots share images, and to [Store.Cached].
+func (snapshotKind) Collect(string) (left bool) { return false }
+
+// snapshotItem is a snapshot that is ready.
+type snapshotItem struct {
+	store  *Store
+	record catalog.Snapshot
+
+	// The rest is what Verify found.
+	rootDigest           string
+	capture              *capture.Capture
+	imageErr, captureErr error
+}
+
+func (i *snapshotItem) Placement() Placement { return i.placementOf(i.record) }
+
+func (i *snapshotItem) placementOf(snap catalog.Snapshot) Placement {
+	p := Placement{ID: snap.ID, Holders: snap.Holders, Wanted: i.store.catalog.Replicas(snap.Throwaway), KeepsSurplus: true}
+	if snap.Evicted && i.mayEvict(snap) {
+		p.Wanted = 0
 	}
-	if held != claims || held && s.RootDigest == "" {
-		s, err = r.catalog.UpdateSnapshot(r.ctx, s.ID, func(s *catalog.Snapshot) error {
-			s.Holders = r.claimed(s.Holders, held)
-			s.Replicas, s.Evicted = min(len(s.Holders), 1), errors.Is(imageErr, warren.ErrNotFound) && s.Evictable && !r.catalog.SnapshotInUse(s.ID)
-			if held {
-				s.RootDigest, s.Needs = cmp.Or(s.RootDigest, root), c.Needs()
+	return p
+}
+
+func (i *snapshotItem) mayEvict(snap catalog.Snapshot) bool {
+	return snap.Evictable && !i.store.catalog.SnapshotInUse(snap.ID)
+}
+
+func (i *snapshotItem) good() bool { return i.imageErr == nil && i.captureErr == nil }
+
+func (i *snapshotItem) Verify(ctx context.Context) (good bool, err error) {
+	s, snap := i.store, i.record
+	var image images.Image
+	image, i.imageErr = s.cfg.Images.Get(snap.Image)
+	if i.imageErr == nil {
+		i.rootDigest, i.imageErr = s.checkRoot(ctx, snap, image)
+	}
+	if snap.Capture != "" {
+		i.capture, i.captureErr = s.cfg.Captures.Verify(ctx, s.snapshotDir(snap.ID), snap.Capture, scrubbedSince())
+	}
+	if !i.good() && ctx.Err() == nil && slices.Contains(snap.Holders, s.self) {
+		s.cfg.Log.Warn("this node no longer has a whole copy of a snapshot", "snapshot", snap.ID, "error", cmp.Or(i.imageErr, i.captureErr))
+	}
+	return i.good(), nil
+}
+
+// UpdateHolders also records what the first holder learns from the files, and drops a damaged image that another node can replace.
+func (i *snapshotItem) UpdateHolders(ctx context.Context, edit func(Placement) []string) error {
+	s := i.store
+	firstToRead := i.good() && i.record.RootDigest == ""
+	if firstToRead || !slices.Equal(edit(i.Placement()), i.record.Holders) {
+		updated, err := s.catalog.UpdateSnapshot(ctx, i.record.ID, func(snap *catalog.Snapshot) error {
+			snap.Holders = edit(i.placementOf(*snap))
+			snap.Replicas = min(len(snap.Holders), 1)
+			snap.Evicted = errors.Is(i.imageErr, warren.ErrNotFound) && i.mayEvict(*snap)
+			if i.good() {
+				snap.RootDigest = cmp.Or(snap.RootDigest, i.rootDigest)
+				snap.Needs = i.capture.Needs()
 			}
-			return nil
-		})
-	}
-	if errors.Is(imageErr, errDamagedImage) && len(r.others(s.Holders)) > 0 && !r.cfg.Images.Drop(s.Image) {
-		return true, imageErr
-	}
-	evicted := s.Evicted && s.Evictable && !r.catalog.SnapshotInUse(s.ID)
-	if err != nil || evicted || !r.isTurn(s.ID, s.Holders, r.catalog.Replicas(s.Throwaway)) || held {
-		return held, err
-	}
-	if imageErr != nil {
-		err = r.FetchImage(r.ctx, s)
-	}
-	if err == nil && captureErr != nil {
-		err = r.FetchCapture(r.ctx, s)
-	}
-	return false, err
-}
-
-// spare reports whether enough other nodes have a snapshot that none of this one's sandboxes or copies use.
-func (r *Replicator) spare(s catalog.Snapshot, used map[string]bool) bool {
-	return s.Status == warren.SnapshotReady && s.Name != warren.DefaultSnapshot && !used[s.ID] &&
-		r.storage().Surplus(r.self, s.ID, "", s.Holders, r.catalog.Replicas(s.Throwaway))
-}
-
-func (r *Replicator) usedSnapshots() map[string]bool {
-	used := map[string]bool{}
-	for _, sb := range r.catalog.SandboxesOn(r.self) {
-		used[sb.SnapshotID] = true
-	}
-	for _, sb := range r.catalog.SandboxesWithReplicas() {
-		if slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return slices.Contains(c.Holders, r.self) }) {
-			used[sb.SnapshotID] = true
-		}
-	}
-	return used
-}
-
-// giveUp takes back the node's claims, if each of the snapshots is still spare.
-func (r *Replicator) giveUp(snapshots []catalog.Snapshot) bool {
-	used := r.usedSnapshots()
-	for _, s := range snapshots {
-		_, err := r.catalog.UpdateSnapshot(r.ctx, s.ID, func(s *catalog.Snapshot) error {
-			if !r.spare(*s, used) {
-				return warren.ErrConflict
-			}
-			s.Holders = r.claimed(s.Holders, false)
 			return nil
 		})
 		if err != nil {
-			return false
+			return err
 		}
+		i.record = updated
 	}
-	return true
-}
-
-// Cached lists the captures and images that the node has only because it once used them.
-func (r *Replicator) Cached() (entries []lru.Entry) {
-	if !r.catalog.Clustered() {
+	if !errors.Is(i.imageErr, errDamagedImage) || len(s.others(i.record.Holders)) == 0 {
 		return nil
 	}
-	used, byImage := r.usedSnapshots(), map[string][]catalog.Snapshot{}
-	add := func(dir string, bytes int64, of []catalog.Snapshot, drop func() bool) {
-		if info, err := os.Stat(dir); err == nil {
-			entries = append(entries, lru.Entry{Bytes: bytes, Used: info.ModTime(), Drop: func() bool {
-				dropped := r.giveUp(of) && drop()
-				for _, s := range of {
-					// The audit may have claimed it again just before it went.
-					r.due(s.ID)
-				}
-				return dropped
-			}})
+	if dropped := s.cfg.Images.Drop(i.record.Image); !dropped {
+		return i.imageErr
+	}
+	return nil
+}
+
+func (i *snapshotItem) Fetch(ctx context.Context) error {
+	if i.imageErr != nil {
+		if err := i.store.FetchImage(ctx, i.record); err != nil {
+			return err
 		}
 	}
-	for _, s := range r.catalog.Snapshots() {
-		byImage[s.Image] = append(byImage[s.Image], s)
-		if dir := r.snapshotDir(s.ID); s.Capture != "" && r.spare(s, used) {
-			add(dir, cowfs.Allocated(dir)-cowfs.Allocated(filepath.Join(dir, vmm.RootFile)), []catalog.Snapshot{s}, func() bool { return os.RemoveAll(dir) == nil })
-		}
+	if i.captureErr != nil {
+		return i.store.FetchCapture(ctx, i.record)
 	}
-	for id, all := range byImage {
-		if dir, _, err := r.cfg.Images.Files(id); err == nil && !slices.ContainsFunc(all, func(s catalog.Snapshot) bool { return !r.spare(s, used) }) {
-			add(dir, cowfs.Allocated(dir), all, func() bool { return r.cfg.Images.Drop(id) })
-		}
-	}
-	return entries
+	return nil
 }
