@@ -84,7 +84,7 @@ type Cluster struct {
 	lease             lease
 	grants            grants
 
-	// starting orders the opening of the port, saving the writes of the roster, and membershipChange the changes of votes.
+	// starting orders the opening of the port, saving the writes of the roster, and membershipChange the changes of voters.
 	starting, saving, membershipChange turn.Lock
 
 	mu      sync.Mutex

@@ -88,7 +88,9 @@ func (c *Cluster) Reschedule(ctx context.Context, sb sandbox.Record, toRun bool)
 
 func (c *Cluster) nextHome(sb sandbox.Record, toRun bool) (string, error) {
 	want := placement.WantOf(c.Catalog, sb)
-	want.Not, want.Resting, want.Certain = sb.Node, want.Resting && !toRun, true
+	want.Not = sb.Node
+	want.Resting = want.Resting && !toRun
+	want.Certain = true
 	nodes, err := placement.Rank(c.Nodes(), want)
 	if err != nil && sb.Suspended() && !toRun {
 		// A request to stop it needs no room.

@@ -37,7 +37,9 @@ func (c *Cluster) ownHints() membership.Hints {
 	hints, address, stage := c.hints, c.address, c.stage
 	c.mu.Unlock()
 	h := hints()
-	h.Address, h.Stage, h.Format = address, stage, catalog.FormatVersion
+	h.Address = address
+	h.Stage = stage
+	h.Format = catalog.FormatVersion
 	h.LowOnReserve = c.Catalog.LowOnReserve()
 	if c.Catalog.Unreadable() != nil {
 		h.Stage = membership.Outdated
@@ -123,7 +125,9 @@ func (c *Cluster) Cordon(ctx context.Context, name string, cordoned, draining bo
 		return warren.Errorf(warren.ErrConflict, "there is no other node to take what %s has", name)
 	}
 	_, err := c.Catalog.UpdateNode(ctx, name, func(n *catalog.Node) error {
-		n.Cordoned, n.Draining, n.Stuck = cordoned, draining, ""
+		n.Cordoned = cordoned
+		n.Draining = draining
+		n.Stuck = ""
 		return nil
 	})
 	return err

@@ -124,7 +124,9 @@ func (n *Node) Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture
 			if s.VCPUs != shape.VCPUs {
 				s.CPUMillicores = 1000 * shape.VCPUs
 			}
-			s.VCPUs, s.MemBytes, s.FSCapacityBytes = shape.VCPUs, shape.MemBytes, shape.FSCapacityBytes
+			s.VCPUs = shape.VCPUs
+			s.MemBytes = shape.MemBytes
+			s.FSCapacityBytes = shape.FSCapacityBytes
 			// A filesystem that has yet to count the file's blocks must not make this zero.
 			s.MemorySnapshotSizeBytes = max(c.MemoryBytes(), 1)
 		}

@@ -58,7 +58,9 @@ func (i Interpreter) indexKeys() []indexKey {
 
 func (i Interpreter) clone() Interpreter {
 	i.ProxyConfig, i.Opaque.Data = CloneProxyConfig(i.ProxyConfig), slices.Clone(i.Opaque.Data)
-	i.Holders, i.Started, i.Held = slices.Clone(i.Holders), slices.Clone(i.Started), slices.Clone(i.Held)
+	i.Holders = slices.Clone(i.Holders)
+	i.Started = slices.Clone(i.Started)
+	i.Held = slices.Clone(i.Held)
 	c := &i.Capabilities
 	c.Fetch = clonePointer(c.Fetch)
 	c.Sandbox = clonePointer(c.Sandbox)

@@ -21,9 +21,14 @@ func CloneProxyConfig(config *warren.ProxyConfig) *warren.ProxyConfig {
 	c.Rules, c.Callbacks = slices.Clone(c.Rules), slices.Clone(c.Callbacks)
 	for i := range c.Rules {
 		r := &c.Rules[i]
-		r.MatchHosts, r.MatchPaths, r.MatchHeaders = slices.Clone(r.MatchHosts), slices.Clone(r.MatchPaths), slices.Clone(r.MatchHeaders)
+		r.MatchHosts = slices.Clone(r.MatchHosts)
+		r.MatchPaths = slices.Clone(r.MatchPaths)
+		r.MatchHeaders = slices.Clone(r.MatchHeaders)
 		r.Headers, r.EnvVars = slices.Clone(r.Headers), maps.Clone(r.EnvVars)
-		r.Enabled, r.BasicAuth, r.AWS, r.GCP = clonePointer(r.Enabled), clonePointer(r.BasicAuth), clonePointer(r.AWS), clonePointer(r.GCP)
+		r.Enabled = clonePointer(r.Enabled)
+		r.BasicAuth = clonePointer(r.BasicAuth)
+		r.AWS = clonePointer(r.AWS)
+		r.GCP = clonePointer(r.GCP)
 		if r.GCP != nil {
 			r.GCP.Scopes = slices.Clone(r.GCP.Scopes)
 		}

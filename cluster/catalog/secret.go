@@ -56,7 +56,9 @@ func (c *Catalog) Secrets(user string) []Secret {
 // it can still be replaced by one that is short, or no longer than it was.
 func (c *Catalog) PutSecret(ctx context.Context, secret Secret) error {
 	now := time.Now().UTC()
-	secret.CreatedAt, secret.UpdatedAt, secret.Revision = now, now, 0
+	secret.CreatedAt = now
+	secret.UpdatedAt = now
+	secret.Revision = 0
 	return c.propose(ctx, command{PutSecret: &secret})
 }
 

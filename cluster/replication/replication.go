@@ -62,7 +62,7 @@ type Config struct {
 	Room func(bytes int64) error
 }
 
-// Transport sends and receives.
+// Transport sends this node's files to the nodes that ask for them, and fetches theirs.
 type Transport struct {
 	cfg Config
 	// Sent and Received count the bytes of chunks and their lists, as they cross the network.

@@ -171,7 +171,9 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 		if i.Node != t.self || i.State != was.State || !slices.Equal(i.Started, was.Started) || !slices.Equal(i.Held, was.Held) {
 			return errMoved
 		}
-		i.Started, i.Held, i.Pending = started, held, len(after.Evaluation.Pending)-len(started)-len(held)
+		i.Started = started
+		i.Held = held
+		i.Pending = len(after.Evaluation.Pending) - len(started) - len(held)
 		if state.ref != was.State {
 			i.NoApprove = was.NoApprove
 			state.assignTo(i)

@@ -68,7 +68,7 @@ type action struct {
 // prepare returns an error for a call that could only fail.
 func (t *turn) prepare(call warren.ToolCall) (a action, err error) {
 	if call.Name == fetchTool.Name {
-		a, err = prepareFetch(call, t.record, t.outlet(t.run, t.record), t.Hold(t.record.CreatedBy))
+		a, err = prepareFetch(call, t.record, t.httpClient(t.run, t.record), t.Hold(t.record.CreatedBy))
 	} else {
 		a, err = prepareSandbox(call, t.record, t.Sandboxes)
 	}
@@ -100,8 +100,13 @@ func (t *turn) question(call warren.ToolCall) (q warren.Approval, err error) {
 		}
 		q, args = a.about, marshal(a.args)
 	}
-	q.User, q.InterpreterID, q.InterpreterName, q.Tool = t.record.CreatedBy, t.record.ID, t.record.Name, call.Name
-	q.Protocol, q.Body, q.BodyBytes = cmp.Or(q.Protocol, "call"), abridge(args), int64(len(args))
+	q.User = t.record.CreatedBy
+	q.InterpreterID = t.record.ID
+	q.InterpreterName = t.record.Name
+	q.Tool = call.Name
+	q.Protocol = cmp.Or(q.Protocol, "call")
+	q.Body = abridge(args)
+	q.BodyBytes = int64(len(args))
 	return q, nil
 }
 

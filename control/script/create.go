@@ -84,7 +84,10 @@ func (s *Service) add(ctx context.Context, i catalog.Interpreter, stage func() (
 	first, err := stage()
 	defer first.discard()
 	if err == nil {
-		i.Node, i.Status, i.State, i.StateBytes = s.self, statusOf(first), catalog.StateRef{}, 0
+		i.Node = s.self
+		i.Status = statusOf(first)
+		i.State = catalog.StateRef{}
+		i.StateBytes = 0
 		var state kept
 		state, err = s.keep(ctx, i, first, withinQuota)
 		state.assignTo(&i)

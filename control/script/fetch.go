@@ -134,7 +134,7 @@ func (a *fetchArgs) request() (*http.Request, policy.Target, error) {
 	return r, target, nil
 }
 
-func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *outbound.HTTPClient, holding *Holding) (action, error) {
+func prepareFetch(call warren.ToolCall, i catalog.Interpreter, httpClient *outbound.HTTPClient, holding *Holding) (action, error) {
 	var args fetchArgs
 	if err := unmarshal(call.Args, &args); err != nil {
 		return action{}, err
@@ -144,7 +144,7 @@ func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *outbound.
 	if err := cmp.Or(err, timeoutErr); err != nil {
 		return action{}, err
 	}
-	refusal, ask := outlet.Judge(target)
+	refusal, ask := httpClient.Judge(target)
 	a := action{args: args, about: warren.Approval{Host: target.Host, Port: int(target.Port), Protocol: r.URL.Scheme, Method: r.Method}}
 	// Nobody is asked about what will be refused.
 	a.needsApproval = ask || refusal == nil && i.Capabilities.Fetch.NeedsApproval
@@ -157,7 +157,7 @@ func prepareFetch(call warren.ToolCall, i catalog.Interpreter, outlet *outbound.
 		ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
 		defer cancel()
 		defer holding.Release()
-		answer, err := outlet.Fetch(r.WithContext(ctx), approved, func(more int) error {
+		answer, err := httpClient.Fetch(r.WithContext(ctx), approved, func(more int) error {
 			if holding.bytes+more > i.Limits.OutputBytes {
 				return fmt.Errorf("%w of %d bytes", errTooLarge, i.Limits.OutputBytes)
 			} else if !holding.Take(more) {

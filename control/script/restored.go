@@ -69,7 +69,9 @@ func (s *Service) catchUp(r *run, i catalog.Interpreter) error {
 		}
 		state.assignTo(i)
 		i.Status = warren.InterpreterIdle
-		i.Started, i.Held, i.Pending = nil, nil, 0
+		i.Started = nil
+		i.Held = nil
+		i.Pending = 0
 		i.RestoredFromBackup = false
 		i.UpdatedAt = time.Now().UTC()
 		return nil

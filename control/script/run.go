@@ -25,8 +25,8 @@ type run struct {
 	// kicked says that a step is already on its way.
 	kicked atomic.Bool
 
-	mu     sync.Mutex
-	outlet *outbound.HTTPClient
+	mu         sync.Mutex
+	httpClient *outbound.HTTPClient
 	// making has the built-in calls that this node has started, until their results are committed.
 	making map[string]*making
 }
@@ -123,13 +123,13 @@ func (s *Service) kick(id string) {
 	})
 }
 
-func (s *Service) outlet(r *run, i catalog.Interpreter) *outbound.HTTPClient {
+func (s *Service) httpClient(r *run, i catalog.Interpreter) *outbound.HTTPClient {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.outlet == nil {
-		r.outlet = s.Gate.HTTPClient(i)
+	if r.httpClient == nil {
+		r.httpClient = s.Gate.HTTPClient(i)
 	}
-	return r.outlet
+	return r.httpClient
 }
 
 // outcome returns a call's result, if it has one yet. known is false if this run didn't start it.

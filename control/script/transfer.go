@@ -100,7 +100,9 @@ type kept struct {
 }
 
 func (k kept) assignTo(i *catalog.Interpreter) {
-	i.State, i.Holders, i.StateBytes = k.ref, k.holders, k.bytes
+	i.State = k.ref
+	i.Holders = k.holders
+	i.StateBytes = k.bytes
 }
 
 // keep writes the state that follows a record's, here and on enough other nodes.

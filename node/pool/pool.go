@@ -51,7 +51,7 @@ type Pools struct {
 	// changed says that there may be new blueprints, and taken that a pool is short.
 	changed, taken chan struct{}
 
-	// These belong to the keeper: the blueprints with a pool, and when each may next be tried.
+	// These belong to the goroutine that fills the pools: the blueprints with a pool, and when each may next be tried.
 	wanted []catalog.Snapshot
 	retry  map[string]time.Time
 	// So do these: the share of each owner's quota that the clones have, and when that was last brought up to date.
