@@ -111,12 +111,9 @@ func (s *simulation) kill(vm *machinetest.VM) {
 
 func (s *simulation) failStep(at place, _ time.Duration) error {
 	switch at.point {
-	case "machine.Dial", "guest.Shutdown":
+	case "machine.Dial", "machine.Resume", "guest.Shutdown":
 		// A guest that doesn't answer a stop is ended all the same.
 		s.model.mayLoseUnsynced(at.vm)
-	case "machine.Resume":
-		// A machine whose resume is committed has no saved memory to go back to.
-		s.model.mayLoseMemory(at.vm)
 	}
 	return errInjected
 }

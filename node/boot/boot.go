@@ -87,7 +87,7 @@ func (b Booter) Identify(ctx context.Context, m machine.Machine, id wire.Identit
 		// Connecting first keeps the time right when it arrives.
 		conn, err := m.Dial(ctx)
 		if err != nil {
-			return err
+			return warren.Errorf(warren.ErrUnavailable, "connect to the guest's agent: %w", err)
 		}
 		defer conn.Close()
 		id.Time = time.Now()

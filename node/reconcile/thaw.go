@@ -48,10 +48,12 @@ func (w *worker) thawStep(sb sandbox.Record) error {
 	} else {
 		err = w.thawAs(ctx, wire.Identity{})
 	}
+	// A resumed machine has the only copy of its memory, so a pause waits for it to run.
+	keepsMemory := !sb.Ends(w.epoch, nil) || w.needsIdentity && sb.State == sandbox.StatePausing
 	switch {
 	case err == nil || ctx.Err() != nil || w.hasEnded() || isStall(err):
 		return nil
-	case errors.Is(err, errStillPaused) && !sb.Ends(w.epoch, nil):
+	case errors.Is(err, errStillPaused) && keepsMemory:
 		// It has lost nothing, so a later step tries again.
 		return err
 	case !w.needsIdentity:
