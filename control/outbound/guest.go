@@ -21,7 +21,7 @@ type guest struct {
 	*EgressPolicy
 	id      string
 	session *egress.Link
-	// known is closed, by admit, once it has a record that no other node could start afresh.
+	// known is closed, by admit, once it has a record that keeps other nodes from starting the sandbox.
 	known chan struct{}
 	admit func()
 
@@ -89,7 +89,7 @@ func (m *guest) refresh() {
 func (m *guest) take(sb sandbox.Record) {
 	old := m.sb
 	m.sb = sb
-	if m.assumed || !sb.NeverStarted() {
+	if m.assumed || !sb.Portable() {
 		m.admit()
 	}
 	if old.ID == "" {
