@@ -218,3 +218,29 @@ func TestCoreAPausedSandboxResumesOnAnotherNodeOnceItsOwnIsDestroyed(t *testing.
 	recall(u)
 	testenv.Equal(t, "its node", u.look(sb).Node, "a")
 }
+
+func TestARunningSandboxMovesAndThenFailsOver(t *testing.T) {
+	f := &fleet{t: t, args: append([]string{"--cluster-listen", "127.0.0.1:0"}, small...)}
+	a, b := f.add("a"), f.add("b")
+	f.settle()
+	u := newUser(t, a.Node)
+	sb := u.create(client.SandboxSpec{Node: "a"})
+	recall := u.remember(sb)
+
+	moved, err := u.MoveSandbox(t.Context(), sb.ID, "b")
+	must(t, err)
+	testenv.Equal(t, "its node after the move", moved.Node, "b")
+	recall(u)
+	testenv.Equal(t, "the machines of each node", []int{len(hypervisors(a.Node)), len(hypervisors(b.Node))}, []int{0, 1})
+
+	u.sh(sb, "echo on b > /dev/shm/later")
+	written := time.Now()
+	_, err = u.UpdateSandbox(t.Context(), sb.ID, client.SandboxUpdate{FailoverCheckpointSeconds: new(60)})
+	must(t, err)
+	u.await(sb, "a checkpoint has all that", func(sb warren.Sandbox) bool { return sb.CheckpointAt.After(written) })
+	b.destroy(t)
+	back := u.await(sb, "it has failed over", func(sb warren.Sandbox) bool { return sb.Node == "a" && sb.Status == warren.SandboxReady })
+	testenv.Equal(t, "the node that it failed over from", back.LastFailover.FromNode, "b")
+	recall(u)
+	testenv.Equal(t, "what it wrote after the move", u.sh(sb, "cat /dev/shm/later"), "on b")
+}

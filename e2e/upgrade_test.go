@@ -3,7 +3,9 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -84,6 +86,51 @@ func TestUpgradeOpensAllThatWasStored(t *testing.T) {
 	testenv.Equal(t, "the timers once a user has chosen 14 days", days(), []int{0, 14, 0, 7, 7})
 }
 
+// outages records when each node was restarting, to judge the requests that fail.
+type outages struct {
+	mu sync.Mutex
+	// ended has when each node that has been restarted was ready again, or zero until it is.
+	ended   map[*member]time.Time
+	excused []string
+}
+
+func (o *outages) begin(m *member) (end func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ended == nil {
+		o.ended = map[*member]time.Time{}
+	}
+	o.ended[m] = time.Time{}
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.ended[m] = time.Now()
+	}
+}
+
+// excuse reports whether a request that began then may fail so. It must have overlapped the restart of a node, and:
+//
+//   - have been sent to that node, or to a sandbox on it; or
+//   - be a create or a delete, and be told to try again, or that the node went away with the outcome unknown.
+//
+// No request may hang.
+func (o *outages) excuse(began time.Time, via, owner *member, err error) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if errors.Is(err, context.DeadlineExceeded) {
+		return false
+	}
+	explained := errors.Is(err, warren.ErrUnavailable) || strings.Contains(err.Error(), "may or may not")
+	for m, ended := range o.ended {
+		overlaps := ended.IsZero() || ended.After(began)
+		if overlaps && (m == via || m == owner || owner == nil && explained) {
+			o.excused = append(o.excused, fmt.Sprintf("through %s, while %s restarted: %v", via.name, m.name, err))
+			return true
+		}
+	}
+	return false
+}
+
 func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 	old := previousRelease(t)
 	f := newFleet(t)
@@ -99,20 +146,23 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 	load, stop := context.WithCancel(t.Context())
 	defer stop()
 	var (
-		workers      sync.WaitGroup
-		tallies      []*tally
-		done, failed atomic.Int32
+		workers sync.WaitGroup
+		tallies []*tally
+		done    atomic.Int32
+		outages outages
 	)
-	// Each turn goes through the next node, as a load balancer would send it.
-	work := func(do func(context.Context, *user) error) {
+	// Each turn goes through the next node, as a load balancer would send it. owner is nil for work that any node may get.
+	work := func(owner *member, do func(context.Context, *user) error) {
 		workers.Go(func() {
 			for turn := 0; load.Err() == nil; turn++ {
 				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+				began := time.Now()
 				err := do(ctx, through[turn%3])
-				if cancel(); err == nil {
+				cancel()
+				if err == nil {
 					done.Add(1)
-				} else if failed.Add(1); errors.Is(err, context.DeadlineExceeded) {
-					t.Error("a request hung")
+				} else if !outages.excuse(began, f.nodes[turn%3], owner, err) {
+					t.Errorf("no restart explains this, sent through node %s at %s: %v", f.nodes[turn%3].name, began, err)
 				}
 				time.Sleep(300 * time.Millisecond)
 			}
@@ -122,9 +172,9 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 		c := &tally{Sandbox: u.create(client.SandboxSpec{Node: m.name})}
 		u.sh(c.Sandbox, "echo 0 > /count; sync")
 		tallies = append(tallies, c)
-		work(c.count)
+		work(m, c.count)
 	}
-	work(func(ctx context.Context, u *user) error {
+	work(nil, func(ctx context.Context, u *user) error {
 		sb, err := u.CreateSandbox(ctx, client.SandboxSpec{})
 		if err != nil {
 			return err
@@ -140,15 +190,16 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 			testenv.Equal(t, "the default timer, beside an old node", u.look(sleeper).DeleteAfterStopSeconds, 14*day)
 		}
 		m.Bin = testenv.Bin(t)
+		end := outages.begin(m)
 		must(t, m.Restart(t.Context()))
 		f.settle()
+		end()
 		so := done.Load()
 		testenv.Eventually(t, "the mixed cluster serves", func() bool { return done.Load() > so+10 })
 	}
 	stop()
 	workers.Wait()
-	t.Log(done.Load(), "requests succeeded, and", failed.Load(), "failed")
-	testenv.Equal(t, "most succeeded", done.Load() > failed.Load(), true)
+	t.Logf("%d requests succeeded, and these failed:\n%s", done.Load(), strings.Join(outages.excused, "\n"))
 	for _, c := range tallies {
 		must(t, c.count(t.Context(), u))
 		testenv.Equal(t, "the machine of "+c.Name, u.sh(c.Sandbox, "cat /dev/shm/count"), u.sh(c.Sandbox, "cat /count"))
