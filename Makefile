@@ -14,8 +14,9 @@ STAMP := $(shell git rev-parse >/dev/null 2>&1 && echo auto || echo false)
 SETUP_FLAGS ?=
 SERVE_FLAGS ?=
 BENCH_FLAGS ?=
-# The seed of the soak, and the time for each fuzz target.
+# The seed of the soak and the simulation, the simulation's length, and the time for each fuzz target.
 SEED ?= $(shell date +%s)
+SIM_OPERATIONS ?= 100000
 FUZZ_TIME ?= 1m
 
 TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WARREN_TEST_SDK=$(CACHE)/sdk
@@ -32,7 +33,7 @@ LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSur
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
 
-.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-browser test-chaos test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-browser test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -93,6 +94,9 @@ test-browser: test-parts
 
 test-chaos: test-parts
 	$(TEST_ENV) WARREN_TEST_CHAOS=5m $(GO) test -count=1 -timeout 30m -v -run '^TestChaos' ./e2e
+
+test-sim:
+	WARREN_TEST_SIM_OPERATIONS=$(SIM_OPERATIONS) WARREN_TEST_SEED=$(SEED) $(GO) test -count=1 -timeout 3h -v -run '^TestRandom' ./e2e/sim
 
 test-kernel: kernel test-parts
 	@scripts/tools.sh containers
