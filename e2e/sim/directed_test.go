@@ -1,12 +1,14 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/node/machine/machinetest"
 )
 
 // filled creates a sandbox on the first host, and writes all its files.
@@ -160,6 +162,70 @@ func TestAStopNeedsNoQuorum(t *testing.T) {
 		s.settle()
 		s.await(sb, "it is stopped", func(shown warren.Sandbox) bool { return shown.Status == warren.SandboxStopped })
 		s.expect(sb, want)
+	})
+}
+
+func TestAStoppedSandboxIsDeletedWhenItsTimeIsUp(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		sb := s.filled(client.SandboxSpec{DeleteAfterStopSeconds: new(10)})
+		s.must(s.hosts[0].shutDown(sb))
+		time.Sleep(9 * time.Second)
+		_, err := s.describe(sb)
+		s.must(err)
+		s.model.locked(func() { sb.mayBeDeleted = true })
+		time.Sleep(2 * time.Second)
+		if _, err := s.describe(sb); !errors.Is(err, warren.ErrNotFound) {
+			s.failf("a second after its time, looking for the sandbox gives %v", err)
+		}
+	})
+}
+
+func TestAStalledSandboxSaysSoAndLosesNothing(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		sb := s.filled(client.SandboxSpec{})
+		before := s.contentsOf(sb)
+		s.must(s.strike(machineStall, place{host: s.hosts[0]}, 2*time.Second))
+		s.await(sb, "it is unreachable", func(shown warren.Sandbox) bool { return shown.Status == warren.SandboxUnreachable })
+		if s.hosts[0].read(sb, onDisk) == nil {
+			s.failf("a stalled sandbox answered")
+		}
+		s.settle()
+		s.expect(sb, before)
+	})
+}
+
+func TestABlueprintsProgramRunsInWarmClonesAndAfterABoot(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		ctx := s.t.Context()
+		h := s.hosts[0]
+		built, err := h.api.ApplyBlueprint(ctx, warren.BlueprintSpec{
+			Name: "app", Files: []warren.BlueprintFile{{Path: onDisk, Content: "built"}}, Start: "serve", Ready: "true", Pool: 2,
+		}, client.ApplyOptions{})
+		s.must(err)
+		s.eventually("its pool is full", func() error {
+			if running := len(h.computer.Running()); running != 1 {
+				return fmt.Errorf("node %s has %d machines", h.name, running)
+			}
+			return nil
+		})
+		time.Sleep(time.Second)
+		warm := h.computer.Running()[0]
+		from := snapshot{id: built.SnapshotID, contents: blank()}
+		from.contents[onDisk] = []string{"built"}
+		sb, err := h.create(client.SandboxSpec{Node: h.name}, from)
+		s.must(err)
+		if warm.MachineID() != sb.id {
+			s.failf("sandbox %s didn't get the warm clone", sb)
+		}
+		for range 2 {
+			command, err := download(ctx, h.api, sb.id, machinetest.CommandsDir+"start")
+			s.must(err)
+			if command != "serve" {
+				s.failf("the start command that runs is %q", command)
+			}
+			s.must(h.shutDown(sb))
+		}
+		s.must(h.api.DeleteBlueprint(ctx, "app"))
 	})
 }
 

@@ -40,6 +40,8 @@ type host struct {
 	computer *machinetest.Computer
 	// api calls its node. current does too, and fails where the answer may be stale.
 	api, current *client.Client
+	// cacheBytes is a setting for the node's next start.
+	cacheBytes int64
 
 	mu sync.Mutex
 	// crashes numbers the data directory, since each crash leaves a new one.
@@ -139,6 +141,7 @@ func (h *host) config(p *process) server.Config {
 			OpenHost:    p.machines.OpenHost,
 			Faults:      atPoint,
 			BootTimeout: time.Minute,
+			CacheBytes:  h.cacheBytes,
 			Capacity:    capacity.Config{MemoryOvercommit: 100, CPUOvercommit: 100},
 		},
 		Control: control.Config{Default: smallest},

@@ -1,6 +1,7 @@
 package machinetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,9 @@ const (
 	// UnsyncedDir has files that stand for what a program wrote and never synced. They reach the disk at a freeze or a shutdown.
 	UnsyncedDir = "/unsynced/"
 )
+
+// CommandsDir has a file for each command that runs in the background. It is named for the command's id, and holds its text.
+const CommandsDir = MemoryDir + "commands/"
 
 const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles
 
@@ -48,7 +52,7 @@ func (c *call) serve(lifetimes ...context.Context) {
 	_, _ = c.conn.Write(wire.Hello{Version: wire.Version, Capabilities: capabilities}.Append(nil))
 	if refusal, ok := errors.AsType[*wire.Error](c.dispatch()); ok {
 		_ = c.send(wire.TypeError, refusal)
-		_, _ = io.Copy(io.Discard, c.conn)
+		_ = c.awaitHangUp()
 	}
 }
 
@@ -74,6 +78,10 @@ func (c *call) dispatch() error {
 		return withArguments(c, c.afterRestore)
 	case wire.CallShutdown:
 		return c.answer("guest.Shutdown", nil, c.shutDown)
+	case wire.CallExec:
+		return withArguments(c, c.exec)
+	case wire.CallAttach:
+		return withArguments(c, c.attach)
 	case wire.CallUpload:
 		return withArguments(c, c.upload)
 	case wire.CallOpen:
@@ -126,10 +134,10 @@ func (c *call) answer(point string, reply any, act func() error) error {
 	return c.send(wire.TypeReply, reply)
 }
 
-// work is [call.run] for a call that stands for the workload.
+// work is [call.run] for a call that reads or writes a file.
 func (c *call) work(point string, act func() error) error {
 	vm := c.vm
-	if err := c.run(point, func() bool { return !vm.memory.Frozen && !vm.shutDown }, act); err != nil {
+	if err := c.run(point, vm.thawed, act); err != nil {
 		return err
 	}
 	vm.computer.hooks.Answered(vm)
@@ -207,6 +215,49 @@ func (vm *VM) store(files map[string]string) error {
 	}
 	vm.memory.DiskWrites = d.Writes
 	return nil
+}
+
+// exec takes any command but "false" as one that succeeds at once. One in the background runs until the guest ends.
+func (c *call) exec(e wire.Exec) error {
+	id := cmp.Or(e.ID, fmt.Sprint("command-", c.number))
+	err := c.run("guest.Exec", c.vm.thawed, func() error {
+		if e.Background {
+			c.vm.memory.Files[CommandsDir+id] = e.Command
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := c.send(wire.TypeReply, wire.Started{ID: id, PID: c.number}); err != nil {
+		return err
+	}
+	if e.Background {
+		return c.awaitHangUp()
+	}
+	var exited wire.Exited
+	if e.Command == "false" {
+		exited.Code = 1
+	}
+	return c.send(wire.TypeExit, exited)
+}
+
+func (c *call) attach(a wire.Attach) error {
+	err := c.answer("guest.Attach", wire.Started{ID: a.ID, PID: c.number}, func() error {
+		if _, running := c.vm.memory.Files[CommandsDir+a.ID]; !running {
+			return wire.Errorf(wire.CodeCommandNotFound, "no command has the id %q", a.ID)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.awaitHangUp()
+}
+
+func (c *call) awaitHangUp() error {
+	_, err := io.Copy(io.Discard, c.conn)
+	return err
 }
 
 func (c *call) upload(u wire.Upload) error {

@@ -2,7 +2,7 @@
 //
 // A fake machine keeps its disk and its saved memory in small real files, so captures, digests,
 // templates and replication work on it unchanged. Its guest is an agent in this process, which
-// speaks the real protocol. The guest runs no commands and has no network. Its file calls stand
+// speaks the real protocol. Its commands do nothing, and it has no network. Its file calls stand
 // for its workload, and so wait while it is frozen. Where a file is kept depends on its path:
 // see [MemoryDir] and [UnsyncedDir].
 //

@@ -85,6 +85,9 @@ func (vm *VM) await(ctx context.Context, ready func() bool) error {
 // executing reports whether the guest's processors run. The caller has the lock.
 func (vm *VM) executing() bool { return !vm.paused && vm.unstalled.Err() == nil }
 
+// thawed reports whether the guest lets its workload run. The caller has the lock.
+func (vm *VM) thawed() bool { return !vm.memory.Frozen && !vm.shutDown }
+
 // diskPath needs the lock.
 func (vm *VM) diskPath() string { return filepath.Join(vm.dir, workDir, vmm.DiskFile) }
 
@@ -116,7 +119,7 @@ func (vm *VM) MachineID() string {
 func (vm *VM) Working() bool {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	return vm.alive.Err() == nil && vm.executing() && !vm.memory.Frozen && !vm.shutDown
+	return vm.alive.Err() == nil && vm.executing() && vm.thawed()
 }
 
 // OnDisk returns what a file would hold if the machine were killed now, and booted again.
