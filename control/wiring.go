@@ -89,7 +89,7 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 		lifecycle: s.Lifecycle, creator: s.Creator, forks: s.Forks, guests: s.Guests, visits: s.Visits,
 	}
 	s.scripts = script.New(script.Config{
-		Cluster: cfg.Cluster, Gate: cfg.EgressPolicy, Sandboxes: s.scriptSandboxes, Room: cfg.Node.DiskRoom, Dir: cfg.Dir,
+		Cluster: cfg.Cluster, Egress: cfg.EgressPolicy, Sandboxes: s.scriptSandboxes, Room: cfg.Node.DiskRoom, Dir: cfg.Dir,
 		Engine: cfg.Engine, Log: cfg.Log, Faults: cfg.Faults,
 	})
 	// A command's output counts against the memory that its user's scripts may hold.

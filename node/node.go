@@ -211,7 +211,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
-		Dir: n.in(sandboxesDir), AsideDir: n.in(quarantineDir), Catalog: cfg.Catalog,
+		Dir: n.in(sandboxesDir), QuarantineDir: n.in(quarantineDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
 		Replicas: n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: restored,
 	})

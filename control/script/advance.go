@@ -124,7 +124,7 @@ func (t *turn) ask(call warren.ToolCall) error {
 		t.results = append(t.results, failed(call, err))
 		return nil
 	}
-	switch a, err := t.Gate.Queue.AskForCall(t.run.ctx, question, call.ID); {
+	switch a, err := t.Egress.Queue.AskForCall(t.run.ctx, question, call.ID); {
 	case errors.Is(err, approval.ErrCrowded):
 		why := call.Name + " was not called: " + err.Error()
 		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindInFlightLimit, Error: why})
@@ -200,7 +200,7 @@ func (t *turn) commit(after *saved, rule quotaRule) (err error) {
 		}
 	}
 	// What this leaves is withdrawn by the next step.
-	_ = t.Gate.Queue.Withdraw(ctx, was.ID, held)
+	_ = t.Egress.Queue.Withdraw(ctx, was.ID, held)
 	if asks || t.more {
 		t.kick(was.ID)
 	}
@@ -221,15 +221,15 @@ func (t *turn) report(after *saved, ahead []warren.ToolCall) {
 	for _, result := range t.results {
 		call, _ := t.before.open(result.ID)
 		if result.Kind == warren.KindOutcomeUnknown {
-			t.Gate.RecordFor(t.record, warren.Event{Type: "call.outcome_unknown", Tool: call.Name, Message: call.ID})
+			t.Egress.RecordFor(t.record, warren.Event{Type: "call.outcome_unknown", Tool: call.Name, Message: call.ID})
 		}
 	}
 	for _, call := range ahead {
-		t.Gate.RecordFor(t.record, warren.Event{Type: "call.made", Tool: call.Name, ApprovalID: t.approved[call.ID], Message: call.ID})
+		t.Egress.RecordFor(t.record, warren.Event{Type: "call.made", Tool: call.Name, ApprovalID: t.approved[call.ID], Message: call.ID})
 	}
 	if e := after.Evaluation; after != t.before && e.Error != nil {
-		t.Gate.RecordFor(t.record, warren.Event{Type: "evaluation.failed", Message: string(e.Error.Kind)})
+		t.Egress.RecordFor(t.record, warren.Event{Type: "evaluation.failed", Message: string(e.Error.Kind)})
 	} else if after != t.before && !after.waiting() {
-		t.Gate.RecordFor(t.record, warren.Event{Type: "evaluation.done"})
+		t.Egress.RecordFor(t.record, warren.Event{Type: "evaluation.done"})
 	}
 }

@@ -73,7 +73,7 @@ func (t *turn) prepare(call warren.ToolCall) (a action, err error) {
 		a, err = prepareSandbox(call, t.record, t.Sandboxes)
 	}
 	// The operator's choice, or a lent sandbox's settings, may have changed since the interpreter was made.
-	_, enforce := t.Gate.RuleOfTwoOver(t.Sandboxes.DataPaths(t.record))
+	_, enforce := t.Egress.RuleOfTwoOver(t.Sandboxes.DataPaths(t.record))
 	a.needsApproval = a.needsApproval || enforce
 	return a, err
 }

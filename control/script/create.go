@@ -27,7 +27,7 @@ func (s *Service) Create(ctx context.Context, i catalog.Interpreter, tools []war
 	if err := s.admit(i); err != nil {
 		return i, err
 	}
-	if i.Key, _, err = s.Gate.Vault.SystemKey(ctx, keyPurpose, vault.RandomKey); err != nil {
+	if i.Key, _, err = s.Egress.Vault.SystemKey(ctx, keyPurpose, vault.RandomKey); err != nil {
 		return i, err
 	}
 	return s.add(ctx, i, func() (*saved, error) { return s.step(ctx, i, &saved{Tools: tools}, Order{}) })
@@ -66,7 +66,7 @@ func (s *Service) Fork(ctx context.Context, parentID string, name func(*catalog.
 }
 
 func (s *Service) admit(i catalog.Interpreter) error {
-	if r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.DataPaths(i)); enforce {
+	if r, enforce := s.Egress.RuleOfTwoOver(s.Sandboxes.DataPaths(i)); enforce {
 		return warren.Invalidf("capabilities", "%s", r.Warning)
 	} else if s.catalog.CountInterpreters(i.CreatedBy) >= maxInterpreters {
 		return warren.Errorf(warren.ErrOverQuota, "a user can have %d interpreters; delete some first", maxInterpreters)
@@ -99,14 +99,14 @@ func (s *Service) add(ctx context.Context, i catalog.Interpreter, stage func() (
 		_ = os.RemoveAll(filepath.Join(s.store.dir, i.ID))
 	}
 	if r := s.RuleOfTwo(i); err == nil && r.Warning != "" {
-		s.Gate.RecordFor(i, warren.Event{Type: "interpreter.warning", Message: r.Warning})
+		s.Egress.RecordFor(i, warren.Event{Type: "interpreter.warning", Message: r.Warning})
 	}
 	return i, err
 }
 
 // RuleOfTwo says which of the three an interpreter has.
 func (s *Service) RuleOfTwo(i catalog.Interpreter) warren.RuleOfTwo {
-	r, enforce := s.Gate.RuleOfTwoOver(s.Sandboxes.DataPaths(i))
+	r, enforce := s.Egress.RuleOfTwoOver(s.Sandboxes.DataPaths(i))
 	if enforce {
 		r.NoPersonInLoop, r.Warning = false, "the node enforces the rule of two, so every call of fetch or sandbox waits for approval"
 	}

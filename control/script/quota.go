@@ -52,6 +52,6 @@ func (s *Service) measure(seen catalog.Interpreter) error {
 // warnOverQuota says why a script that no request is waiting on stands still. The node keeps the results of its calls, and tries again.
 func (s *Service) warnOverQuota(id string, cause error) {
 	if i, err := s.catalog.Interpreter(id); err == nil {
-		s.Gate.RecordFor(i, warren.Event{Type: "interpreter.warning", Message: cause.Error() + "; it goes on once there is room"})
+		s.Egress.RecordFor(i, warren.Event{Type: "interpreter.warning", Message: cause.Error() + "; it goes on once there is room"})
 	}
 }

@@ -127,7 +127,7 @@ func (s *Service) httpClient(r *run, i catalog.Interpreter) *outbound.HTTPClient
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.httpClient == nil {
-		r.httpClient = s.Gate.HTTPClient(i)
+		r.httpClient = s.Egress.HTTPClient(i)
 	}
 	return r.httpClient
 }

@@ -28,7 +28,7 @@ import (
 // Config is what the service works with.
 type Config struct {
 	Cluster   *cluster.Cluster
-	Gate      *outbound.EgressPolicy
+	Egress    *outbound.EgressPolicy
 	Sandboxes Sandboxes
 	// Dir is the data directory, and Engine the path of the engine.
 	Dir, Engine string

@@ -22,7 +22,7 @@ const keyPurpose = "interpreter-states"
 // keyOf returns what signs an interpreter's states. A worker gets it, so each user has their own.
 func (s *Service) keyOf(i catalog.Interpreter) ([]byte, error) {
 	for _, key := range s.catalog.SystemKeys(keyPurpose) {
-		if secret, err := s.Gate.Vault.Unseal(key); key.ID == i.Key && err == nil {
+		if secret, err := s.Egress.Vault.Unseal(key); key.ID == i.Key && err == nil {
 			mac := hmac.New(sha256.New, secret)
 			mac.Write([]byte(i.CreatedBy))
 			return mac.Sum(nil), nil

@@ -86,7 +86,7 @@ func (w *worker) clearUnrecordedPause(sb sandbox.Record) error {
 		// A pause was cut short before its commit, or a resume after it.
 		return os.RemoveAll(w.saved())
 	}
-	aside := filepath.Join(w.cfg.AsideDir, w.id+"-paused")
+	aside := filepath.Join(w.cfg.QuarantineDir, w.id+"-paused")
 	w.log.Warn("the restored catalog doesn't know that this sandbox was paused, so it keeps only its disk, and its memory was set aside",
 		"dir", aside)
 	return capture.Install(w.saved(), aside)

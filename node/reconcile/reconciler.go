@@ -42,16 +42,16 @@ var (
 type Config struct {
 	// Dir holds a directory for each sandbox.
 	Dir string
-	// AsideDir takes the directories of sandboxes that the catalog doesn't know.
-	AsideDir  string
-	Catalog   *catalog.Catalog
-	Snapshots *snapshot.Store
-	Captures  *capture.Store
-	Templates *template.Cache
-	Booter    boot.Booter
-	Capacity  *capacity.Ledger
-	Egress    Egress
-	Replicas  Replicas
+	// QuarantineDir takes the directories of sandboxes that the catalog doesn't know.
+	QuarantineDir string
+	Catalog       *catalog.Catalog
+	Snapshots     *snapshot.Store
+	Captures      *capture.Store
+	Templates     *template.Cache
+	Booter        boot.Booter
+	Capacity      *capacity.Ledger
+	Egress        Egress
+	Replicas      Replicas
 	// Leased reports whether the node holds its lease.
 	Leased func() bool
 	// CatalogIsCurrent says that the catalog can't be older than the files.

@@ -75,10 +75,10 @@ func (w *worker) setAside() error {
 	if err := w.destroy(); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(w.cfg.AsideDir, 0o700); err != nil {
+	if err := os.MkdirAll(w.cfg.QuarantineDir, 0o700); err != nil {
 		return err
 	}
-	aside := filepath.Join(w.cfg.AsideDir, w.id)
+	aside := filepath.Join(w.cfg.QuarantineDir, w.id)
 	if _, err := os.Stat(aside); err == nil {
 		aside += time.Now().UTC().Format("-20060102T150405")
 	}
