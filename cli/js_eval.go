@@ -138,7 +138,8 @@ func follow(ctx context.Context, c *client.Client, interpreter string, e warren.
 		}
 	}
 	if out.json || len(lines) > 0 {
-		return errors.Join(out.value(e, strings.Join(lines, "\n")), err)
+		printErr := out.value(e, strings.Join(lines, "\n"))
+		return errors.Join(printErr, err)
 	}
 	return err
 }

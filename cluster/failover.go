@@ -33,7 +33,7 @@ func (c *Cluster) failover(ctx context.Context, sb sandbox.Record) error {
 	want.ReplicaHolders = checkpoint.Holders
 	want.Not = sb.Node
 	want.Certain = true
-	nodes, err := placement.Rank(c.Nodes(), want)
+	nodes, err := placement.Rank(c.Candidates(), want)
 	if err != nil {
 		return err
 	}
@@ -91,16 +91,16 @@ func (c *Cluster) nextHome(sb sandbox.Record, toRun bool) (string, error) {
 	want.Not = sb.Node
 	want.Resting = want.Resting && !toRun
 	want.Certain = true
-	nodes, err := placement.Rank(c.Nodes(), want)
+	nodes, err := placement.Rank(c.Candidates(), want)
 	if err != nil && sb.Suspended() && !toRun {
 		// A request to stop it needs no room.
 		want.Resting = true
-		nodes, err = placement.Rank(c.Nodes(), want)
+		nodes, err = placement.Rank(c.Candidates(), want)
 	}
 	if err != nil && want.Resting {
 		// Its disk can still be booted there.
 		want.Needs = catalog.Platform{}
-		nodes, err = placement.Rank(c.Nodes(), want)
+		nodes, err = placement.Rank(c.Candidates(), want)
 	}
 	if err != nil {
 		return "", err

@@ -66,7 +66,7 @@ func (c *Cluster) Token(ctx context.Context, life time.Duration) (warren.JoinTok
 	}
 	ca := c.network.Identity().Authority
 	t := token{Addresses: []string{c.ownHints().Address}, Pin: ca.Pin(), Cluster: ca.Cluster, Generation: ca.Generation, Secret: rand.Text()}
-	for _, n := range c.Nodes() {
+	for _, n := range c.Candidates() {
 		if n.Up() && n.Name != c.Catalog.Self() && len(t.Addresses) < tokenAddresses {
 			t.Addresses = append(t.Addresses, n.Address)
 		}

@@ -48,7 +48,7 @@ func (c *Cluster) lead() {
 func (c *Cluster) reconcileVoters() error {
 	c.membershipChange.Lock()
 	defer c.membershipChange.Unlock()
-	change, due := placement.NextConfigChange(c.Nodes(), c.Catalog.Servers(), c.Catalog.Self())
+	change, due := placement.NextConfigChange(c.Candidates(), c.Catalog.Servers(), c.Catalog.Self())
 	var err error
 	switch {
 	case !due:
@@ -73,7 +73,7 @@ func (c *Cluster) transferLeadership() {
 		return
 	}
 	for name, votes := range c.Catalog.Servers() {
-		if votes && name != c.Catalog.Self() && c.Node(name).Up() {
+		if votes && name != c.Catalog.Self() && c.Candidate(name).Up() {
 			_ = c.Catalog.TransferLeadership(name)
 			return
 		}

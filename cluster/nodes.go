@@ -47,20 +47,20 @@ func (c *Cluster) ownHints() membership.Hints {
 	return h
 }
 
-// Nodes describes every node, this one and removed ones too.
-func (c *Cluster) Nodes() []placement.Candidate {
+// Candidates describes every node, this one and removed ones too.
+func (c *Cluster) Candidates() []placement.Candidate {
 	self := c.Catalog.Self()
 	nodes := placement.Gather(c.Catalog, c.gossip.Of)
 	if i := slices.IndexFunc(nodes, func(n placement.Candidate) bool { return n.Name == self }); i >= 0 {
-		nodes[i] = c.Node(self)
+		nodes[i] = c.Candidate(self)
 	} else {
-		nodes = append(nodes, c.Node(self))
+		nodes = append(nodes, c.Candidate(self))
 	}
 	return nodes
 }
 
-// Node describes one. It has no name if the catalog doesn't know it.
-func (c *Cluster) Node(name string) placement.Candidate {
+// Candidate describes one. It has no name if the catalog doesn't know it.
+func (c *Cluster) Candidate(name string) placement.Candidate {
 	n := placement.Candidate{Node: c.Catalog.Member(name), Load: c.Catalog.Load(name)}
 	n.Hints, n.Answers = c.gossip.Of(name)
 	if name == c.Catalog.Self() {
@@ -80,7 +80,7 @@ func (c *Cluster) Answers(name string) bool {
 
 // Place ranks the nodes for a new sandbox. It counts against the first until done, so that a burst spreads.
 func (c *Cluster) Place(w placement.Want) (ranked []string, done func(), err error) {
-	nodes := c.Nodes()
+	nodes := c.Candidates()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := range nodes {
@@ -111,7 +111,7 @@ func (c *Cluster) Place(w placement.Want) (ranked []string, done func(), err err
 }
 
 func (c *Cluster) find(name string) error {
-	if n := c.Node(name); n.Name == "" || n.Removed {
+	if n := c.Candidate(name); n.Name == "" || n.Removed {
 		return warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
 	}
 	return nil
@@ -142,7 +142,7 @@ func (c *Cluster) Burden(name string) string {
 	if slices.ContainsFunc(interpreters, func(i catalog.Interpreter) bool { return i.Node == name }) {
 		return "it owns interpreters"
 	}
-	storage, short := placement.StorageAmong(c.Nodes()), 0
+	storage, short := placement.StorageAmong(c.Candidates()), 0
 	delete(storage.Lasting, name)
 	needed := func(holders []string, wanted int) {
 		if slices.Contains(holders, name) && len(storage.Counted(holders)) < max(min(wanted, len(storage.Lasting)), 1) {

@@ -72,7 +72,7 @@ func TestANodeThatSpeaksOtherProtocolsIsNamedInTheLogAndTheList(t *testing.T) {
 	_, err := a.Catalog.UpdateNode(t.Context(), "b", func(n *catalog.Node) error { n.Key, n.Address = "k", address; return nil })
 	testenv.Must(t, err)
 	testenv.Eventually(t, "it is logged", func() bool { return strings.Contains(log(), `can't talk to" node=b`) })
-	what, unfit := a.Skew(a.Node("b"))
+	what, unfit := a.Skew(a.Candidate("b"))
 	testenv.Contains(t, fmt.Sprint(what, unfit), "doesn't speak warren-", "too old or too new", "true")
 	_, err = peer.Call[struct{}](t.Context(), a.Calls, "b", callRoster, struct{}{})
 	testenv.Fails(t, err, warren.ErrUnavailable, "node b can't be reached: it doesn't speak warren-calls/1")
@@ -101,9 +101,9 @@ func TestANodeThatCannotReadACommandSaysSoAndIsPassedOver(t *testing.T) {
 		testenv.Fails(t, c.Cordon(t.Context(), "a", true, false), warren.ErrUnavailable, "format version 99")
 	}
 	testenv.Eventually(t, "it is logged", func() bool { return strings.Contains(log(), "too old for its cluster") })
-	testenv.Eventually(t, "the other hears of it", func() bool { return b.Node("a").Hints.Stage == membership.Outdated })
-	what, unfit := b.Skew(b.Node("a"))
-	testenv.Equal(t, "the node", fmt.Sprint(what, "; ", unfit, b.Node("a").Up()), "its release is too old to read the catalog; upgrade it; true false")
+	testenv.Eventually(t, "the other hears of it", func() bool { return b.Candidate("a").Hints.Stage == membership.Outdated })
+	what, unfit := b.Skew(b.Candidate("a"))
+	testenv.Equal(t, "the node", fmt.Sprint(what, "; ", unfit, b.Candidate("a").Up()), "its release is too old to read the catalog; upgrade it; true false")
 }
 
 func TestNodesOfNeighbouringReleasesAreFitAndToldApart(t *testing.T) {

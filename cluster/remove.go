@@ -24,7 +24,7 @@ func (c *Cluster) Remove(ctx context.Context, name string, force bool) (err erro
 	if !c.Catalog.Clustered() {
 		return warren.Errorf(warren.ErrConflict, "node %s is the only one", name)
 	}
-	n := c.Node(name)
+	n := c.Candidate(name)
 	if burden := c.Burden(name); burden != "" && !force && n.Up() {
 		return warren.Errorf(warren.ErrConflict, "node %s is still needed: %s; first drain it, or force its removal", name, burden)
 	} else if burden != "" && !force {

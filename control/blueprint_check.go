@@ -46,11 +46,14 @@ func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, bas
 	if err == nil && base.Capture != "" && shape.FSCapacityBytes < base.FSCapacityBytes {
 		err = warren.Invalidf("fs_capacity_bytes", "the disk can't be below the %d bytes of snapshot %q", base.FSCapacityBytes, base.Name)
 	}
+	if err != nil {
+		return s, base, err
+	}
 	s.VCPUs = shape.VCPUs
 	s.CPUMillicores = 1000 * shape.VCPUs
 	s.MemBytes = shape.MemBytes
 	s.FSCapacityBytes = shape.FSCapacityBytes
-	return s, base, cmp.Or(err, bs.catalog.Room())
+	return s, base, bs.catalog.Room()
 }
 
 func (bs *Blueprints) findBase(caller Caller, spec warren.BlueprintSpec) (base catalog.Snapshot, err error) {

@@ -193,7 +193,7 @@ func (bs *Blueprints) show(s catalog.Snapshot) warren.Blueprint {
 	warm := bs.node.Warm(s.ID)
 	for _, name := range s.Holders {
 		if name != bs.catalog.Self() {
-			warm += bs.cluster.Node(name).Hints.Warm[membership.Mark(s.ID)]
+			warm += bs.cluster.Candidate(name).Hints.Warm[membership.Mark(s.ID)]
 		}
 	}
 	return warren.Blueprint{Name: s.Name, SnapshotID: s.ID, Pool: s.Blueprint.Pool, Warm: warm, CreatedAt: s.CreatedAt, CreatedBy: s.CreatedBy}

@@ -109,13 +109,13 @@ func (es *Events) askForEvents(ctx context.Context, q audit.Query, cursor *audit
 	ctx, cancel := context.WithTimeout(ctx, eventsWait)
 	defer cancel()
 	var nodes []string
-	for _, n := range es.cluster.Nodes() {
+	for _, n := range es.cluster.Candidates() {
 		if !n.Removed {
 			nodes = append(nodes, n.Name)
 		}
 	}
 	return fanOut(nodes, func(node string) (audit.Page, error) {
-		if !es.cluster.Node(node).Answers {
+		if !es.cluster.Candidate(node).Answers {
 			return audit.Page{}, warren.ErrUnavailable
 		}
 		page, err := callNode(ctx, es.cluster, node, callEvents, eventsRequest{cursor.For(node, q), wait}, es.eventsHere)

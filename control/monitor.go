@@ -42,7 +42,7 @@ type Vitals struct {
 // Vitals asks no other node.
 func (m *Monitor) Vitals() Vitals {
 	self := m.catalog.Self()
-	node := m.nodes.show(Caller{}, m.cluster.Node(self), nil)
+	node := m.nodes.show(Caller{}, m.cluster.Candidate(self), nil)
 	v := Vitals{Ready: m.readiness.Check() == nil, Quorum: m.cluster.Leased(), Capacity: node.Capacity}
 	for _, a := range m.catalog.Approvals() {
 		if a.Status == warren.ApprovalPending && !approval.Expired(a.Approval) {

@@ -32,7 +32,7 @@ type Nodes struct {
 // List describes the cluster's nodes, as this one sees them.
 func (ns *Nodes) List(caller Caller) (list []warren.Node) {
 	voters := ns.catalog.Servers()
-	for _, n := range ns.cluster.Nodes() {
+	for _, n := range ns.cluster.Candidates() {
 		if !n.Removed {
 			list = append(list, ns.show(caller, n, voters))
 		}
@@ -43,7 +43,7 @@ func (ns *Nodes) List(caller Caller) (list []warren.Node) {
 
 // Get describes one.
 func (ns *Nodes) Get(caller Caller, name string) (warren.Node, error) {
-	n := ns.cluster.Node(name)
+	n := ns.cluster.Candidate(name)
 	if n.Name == "" || n.Removed {
 		return warren.Node{}, warren.Errorf(warren.ErrNotFound, "there is no node %.140q; `warren node ls` lists them", name)
 	}

@@ -93,7 +93,7 @@ func (o *Owners) reassign(ctx context.Context, sb sandbox.Record, ownerAnswers, 
 }
 
 func (o *Owners) cannotStartHere(sb sandbox.Record) bool {
-	self := o.cluster.Node(sb.Node)
+	self := o.cluster.Candidate(sb.Node)
 	return self.Draining || o.node.Room(sb.Shape) != nil || self.Lacks(sb.Needs()) != ""
 }
 

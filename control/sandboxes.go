@@ -103,7 +103,7 @@ func (ss *Sandboxes) edit(caller Caller, sb *sandbox.Record, s Settings) error {
 	if err := s.apply(&sb.Spec, ss.shapes); err != nil {
 		return err
 	}
-	if owner := ss.cluster.Node(sb.Node); s.NodeLabels != nil && !placement.HasLabels(owner.Node, sb.NodeLabels) {
+	if owner := ss.cluster.Candidate(sb.Node); s.NodeLabels != nil && !placement.HasLabels(owner.Node, sb.NodeLabels) {
 		return warren.Invalidf("node_labels",
 			"node %s, which owns the sandbox, doesn't have those labels; first move it to one that does", sb.Node)
 	}

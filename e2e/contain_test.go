@@ -44,6 +44,8 @@ func TestAnAdminContainsASandboxWithoutReadingIt(t *testing.T) {
 	testenv.Equal(t, "status", owner.status(sb), warren.SandboxStopped)
 	owner.awaitEvent(sb, "sandbox.pause_requested", "Actor:warden")
 	owner.awaitEvent(sb, "sandbox.stop_requested", "Actor:warden")
+	owner.remove(sb)
+	testenv.Equal(t, "who the log says deleted it", owner.awaitEvent(sb, "sandbox.deleted").Actor, "")
 }
 
 func TestClusterNodeWithoutAQuorumStopsAndCutsOffItsSandboxes(t *testing.T) {

@@ -49,7 +49,5 @@ func TestOffLoopbackTheAPIServesTLSOrMustBeToldNotTo(t *testing.T) {
 	c.refuses(1, "--allow-plain-http", serve...)
 	serves("http", "--allow-plain-http")
 	serves("http", "--public-url", "https://"+name)
-	// Earlier releases refused only if the data directory had this file.
-	must(t, os.RemoveAll(filepath.Join(c.dir, "data/refuse-plain-http")))
 	c.refuses(1, "--allow-plain-http", serve...)
 }

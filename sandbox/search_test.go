@@ -123,7 +123,8 @@ func (s *search) hasEffects(w *world, i int) bool {
 	n, believed := w.nodes[i], w.seenBy(i).expand(s.spec)
 	runs := n.vm.epoch != 0 && !n.vm.ended && !n.vm.frozen && !n.vm.stalled
 	leased := !n.cutOff || !s.spec.HasFailover()
-	return runs && leased && believed.Node == names[i] && !believed.Portable() && !believed.Contents.Remote
+	admitted := !believed.NeverStarted() && !believed.Empty() && !believed.Contents.Remote
+	return runs && leased && admitted && believed.Node == names[i]
 }
 
 func (s *search) check() {
@@ -265,13 +266,17 @@ func (s *search) request(w *world, event Event) bool {
 		}
 		event = Restore{Spec: s.spec}
 	}
+	before := w.record.expand(s.spec)
 	if !s.apply(w, event) {
 		return false
 	}
 	mayDropMemory := false
 	switch e := event.(type) {
 	case Stop:
-		mayDropMemory = e.DropMemory || !s.spec.PreserveMemoryOnStop
+		// A stop leaves alone what its user has paused.
+		userPaused := before.Desired == WantPaused && before.Reason != ForIdleness && s.spec.Persistent
+		finished := before.Paused() && userPaused
+		mayDropMemory = e.DropMemory && !finished || !s.spec.PreserveMemoryOnStop && !userPaused
 	case Start:
 		mayDropMemory = e.DropMemory
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // This file is the state machine's side of sandboxes: their index, and the rules that every node applies to a commit.
@@ -105,12 +106,17 @@ func (s *state) checkOwner(old, sb StoredSandbox) error {
 		return nil
 	}
 	owner := s.nodes.rows[old.Node]
+	record := old.Record()
+	if old.Pausing {
+		// Version 7 can hold this for a failed sandbox too, and every node must reach the same verdict on it.
+		record.Phase = sandbox.Pausing
+	}
 	switch {
 	case sb.Epoch <= old.Epoch:
 		return errors.New("a sandbox changes hands only with a new epoch")
 	case owner.PendingRejoin():
 		return warren.Errorf(warren.ErrConflict, "node %s has not joined the restored cluster; join it again, or remove it", old.Node)
-	case !old.Record().MayChangeOwner(owner.Lost):
+	case !record.MayChangeOwner(owner.Lost):
 		return warren.Errorf(warren.ErrConflict, "sandbox %q may still be running on node %s", old.Name, old.Node)
 	}
 	return nil

@@ -246,7 +246,7 @@ func (s *state) Restore(r io.ReadCloser) error {
 		return err
 	}
 	var snap raftSnapshot
-	err = decode("its checkpoint", data, &snap)
+	err = decode("its Raft snapshot", data, &snap)
 	s.mu.Lock()
 	if err != nil {
 		s.broken = err

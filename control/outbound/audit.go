@@ -80,7 +80,7 @@ func networkChanged(before, after sandbox.Record) bool {
 // auditSandbox records an event of a sandbox's life cycle. There is none for a record that comes or goes.
 func (ep *EgressPolicy) auditSandbox(before, after sandbox.Record, event sandbox.Event) {
 	if !after.Exists() {
-		ep.recordOf(before, "deleted", before.UpdatedBy, "")
+		ep.recordOf(before, "deleted", "", "")
 		return
 	}
 	if before.Exists() {
@@ -147,12 +147,14 @@ func (ep *EgressPolicy) recordOf(sb sandbox.Record, what, actor, message string)
 	})
 }
 
-func settings(sb sandbox.Record) []any {
-	return []any{
-		sb.Name, sb.Shape, sb.CPUMillicores, sb.IdleTTLSeconds, sb.DeleteAfterStopSeconds, sb.PreserveMemoryOnStop,
-		warren.RunConfig{}.With(sb.RunConfig),
-		sb.Throwaway, sb.FailoverCheckpointSeconds, warren.NewNodeLabels(sb.NodeLabels),
-	}
+// settings returns a sandbox's Spec in a form that can be compared, without the network's, which has an event of its own.
+func settings(sb sandbox.Record) sandbox.Spec {
+	spec := sb.Spec
+	spec.ProxyConfig = nil
+	spec.Opaque = sandbox.Sealed{}
+	spec.RunConfig = warren.RunConfig{}.With(spec.RunConfig)
+	spec.NodeLabels = warren.NewNodeLabels(spec.NodeLabels).Map()
+	return spec
 }
 
 // summary leaves out every value.

@@ -20,7 +20,7 @@ import (
 type guest struct {
 	*EgressPolicy
 	id      string
-	session *egress.Link
+	session *egress.Session
 	// known is closed, by admit, once it has a record that keeps other nodes from starting the sandbox.
 	known chan struct{}
 	admit func()

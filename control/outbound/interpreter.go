@@ -17,7 +17,7 @@ type HTTPClient struct {
 	owner   *EgressPolicy
 	i       catalog.Interpreter
 	policy  *egress.Policy
-	session *egress.Link
+	session *egress.Session
 }
 
 // HTTPClient returns an interpreter's client, which holds nothing open between requests.
@@ -25,7 +25,7 @@ func (ep *EgressPolicy) HTTPClient(i catalog.Interpreter) *HTTPClient {
 	c := &HTTPClient{owner: ep, i: i}
 	// An interpreter is held to the rule of two as a whole, by its calls.
 	c.policy, _ = ep.ownPolicy(i.Principal())
-	c.session = ep.proxy.Link(c)
+	c.session = ep.proxy.NewSession(c)
 	return c
 }
 
@@ -34,7 +34,7 @@ func (c *HTTPClient) Judge(t policy.Target) (_ *policy.Refusal, ask bool) { retu
 
 type approvedKey struct{}
 
-// Fetch is [egress.Link.Fetch]. It waits for nobody: any approval comes before.
+// Fetch is [egress.Session.Fetch]. It waits for nobody: any approval comes before.
 func (c *HTTPClient) Fetch(r *http.Request, approved bool, room func(int) error) (egress.Answer, error) {
 	return c.session.Fetch(r.WithContext(context.WithValue(r.Context(), approvedKey{}, approved)), room)
 }

@@ -124,7 +124,8 @@ func (t *turn) ask(call warren.ToolCall) error {
 		t.results = append(t.results, failed(call, err))
 		return nil
 	}
-	switch a, err := t.Egress.Queue.AskForCall(t.run.ctx, question, call.ID); {
+	a, err := t.Egress.Queue.AskForCall(t.run.ctx, question, call.ID)
+	switch {
 	case errors.Is(err, approval.ErrCrowded):
 		why := call.Name + " was not called: " + err.Error()
 		t.results = append(t.results, warren.ToolResult{ID: call.ID, Kind: warren.KindInFlightLimit, Error: why})

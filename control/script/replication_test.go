@@ -50,7 +50,7 @@ func startServices(t *testing.T, names ...string) services {
 	}
 	for _, s := range all {
 		testenv.Eventually(t, "every node can take a copy", func() bool {
-			return len(placement.StorageAmong(s.Cluster.Nodes()).Able) == len(names)
+			return len(placement.StorageAmong(s.Cluster.Candidates()).Able) == len(names)
 		})
 	}
 	return all

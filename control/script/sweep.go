@@ -54,7 +54,7 @@ func (s *Service) sweep() (done bool) {
 	if err := s.catalog.Sync(s.ctx); err != nil {
 		return false
 	}
-	storage := placement.StorageAmong(s.Cluster.Nodes())
+	storage := placement.StorageAmong(s.Cluster.Candidates())
 	done = true
 	for _, i := range s.catalog.Interpreters() {
 		if s.ctx.Err() != nil {

@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,6 +37,16 @@ func (s *simulation) await(sb *sandbox, claim string, wanted func(warren.Sandbox
 		return err
 	})
 	return shown
+}
+
+func (s *simulation) awaitDrained(h *host) {
+	s.eventually("the node is drained", func() error {
+		n, err := h.current.Node(s.t.Context(), h.name)
+		if err == nil && n.Status != warren.NodeDrained {
+			return fmt.Errorf("it is %s: %s", n.Status, n.StatusMessage)
+		}
+		return err
+	})
 }
 
 func readyOn(h *host) func(warren.Sandbox) bool {
@@ -129,13 +140,7 @@ func TestADrainEmptiesItsNode(t *testing.T) {
 		_, err := h.capture(running, true)
 		s.must(err)
 		s.must(h.api.DrainNode(s.t.Context(), h.name))
-		s.eventually("the node is drained", func() error {
-			n, err := h.current.Node(s.t.Context(), h.name)
-			if err == nil && n.Status != warren.NodeDrained {
-				return fmt.Errorf("it is %s: %s", n.Status, n.StatusMessage)
-			}
-			return err
-		})
+		s.awaitDrained(h)
 		s.await(running, "it runs elsewhere", readyAwayFrom(h))
 		s.await(paused, "it is paused elsewhere", func(shown warren.Sandbox) bool { return shown.Paused && shown.Node != h.name })
 		s.must(h.api.UncordonNode(s.t.Context(), h.name))
@@ -194,6 +199,32 @@ func TestAStalledSandboxSaysSoAndLosesNothing(t *testing.T) {
 	})
 }
 
+func TestAStopLeavesAUsersPauseAlone(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		sb := s.filled(client.SandboxSpec{})
+		before := s.contentsOf(sb)
+		s.must(s.hosts[1].pause(sb))
+		s.must(s.hosts[1].stopSandbox(sb))
+		s.expect(sb, before)
+	})
+}
+
+func TestAHypervisorThatNeverResumesFailsItsSandboxWithTheCause(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		h := s.hosts[0]
+		sb := s.filled(client.SandboxSpec{})
+		want := s.contentsOf(sb).withoutMemory()
+		s.must(h.pause(sb))
+		s.broken.Store(new("machine.Resume"))
+		if err := h.startSandbox(sb); err == nil || !strings.Contains(err.Error(), errInjected.Error()) {
+			s.failf("the start gave %v", err)
+		}
+		s.broken.Store(nil)
+		s.model.locked(func() { sb.mayEnd(time.Now()) })
+		s.expect(sb, want)
+	})
+}
+
 func TestABlueprintsProgramRunsInWarmClonesAndAfterABoot(t *testing.T) {
 	simulate(t, func(s *simulation) {
 		ctx := s.t.Context()
@@ -229,64 +260,3 @@ func TestABlueprintsProgramRunsInWarmClonesAndAfterABoot(t *testing.T) {
 	})
 }
 
-// TestAFaultAtEachPointLosesNothing repeats each operation with the fault one point later, until it passes no more points.
-func TestAFaultAtEachPointLosesNothing(t *testing.T) {
-	// Each case prepares a running sandbox, and returns the operation.
-	operations := map[string]func(*simulation, *host, *sandbox) func() error{
-		"pause": func(_ *simulation, via *host, sb *sandbox) func() error {
-			return func() error { return via.pause(sb) }
-		},
-		"resume": func(s *simulation, via *host, sb *sandbox) func() error {
-			s.must(via.pause(sb))
-			return func() error { return via.startSandbox(sb) }
-		},
-		"stop": func(_ *simulation, via *host, sb *sandbox) func() error {
-			return func() error { return via.shutDown(sb) }
-		},
-		"fork": func(_ *simulation, via *host, sb *sandbox) func() error {
-			return func() error {
-				_, err := via.fork(sb, 1)
-				return err
-			}
-		},
-		"move": func(_ *simulation, via *host, sb *sandbox) func() error {
-			return func() error { return via.move(sb, "c") }
-		},
-		"restore": func(s *simulation, via *host, sb *sandbox) func() error {
-			from, err := via.capture(sb, true)
-			s.must(err)
-			s.fill(sb)
-			return func() error { return via.restore(sb, from, false) }
-		},
-	}
-	for name, prepare := range operations {
-		for _, f := range []fault{nodeCrash, failure} {
-			t.Run(name+"/"+f.name, func(t *testing.T) {
-				simulate(t, func(s *simulation) { s.sweep(f, prepare) })
-			})
-		}
-	}
-}
-
-func (s *simulation) sweep(f fault, prepare func(*simulation, *host, *sandbox) func() error) {
-	via := s.hosts[1]
-	for skip := 0; ; skip++ {
-		operation := prepare(s, via, s.filled(client.SandboxSpec{}))
-		s.arm(f, skip, 100*time.Millisecond)
-		err := operation()
-		sprung := s.disarm()
-		s.settle()
-		for _, sb := range s.model.all() {
-			s.verify(sb)
-			s.must(via.delete(sb))
-		}
-		if sprung {
-			continue
-		}
-		s.must(err)
-		if skip < 2 {
-			s.must(fmt.Errorf("the operation passed only %d fault points", skip))
-		}
-		return
-	}
-}

@@ -70,6 +70,9 @@ func (s *simulation) disarm() bool {
 
 // atPoint is called at every fault point of every node and machine.
 func (s *simulation) atPoint(at place) error {
+	if broken := s.broken.Load(); broken != nil && *broken == at.point {
+		return errInjected
+	}
 	t := s.trap.Load()
 	if t == nil {
 		return nil
@@ -91,6 +94,7 @@ func (s *simulation) atPoint(at place) error {
 
 func (s *simulation) strike(f fault, at place, lasts time.Duration) error {
 	s.journal.note("FAULT: %s on %s at point %q, for %s", f.name, at.host.name, at.point, lasts)
+	s.struck.Store(true)
 	return f.strike(s, at, lasts)
 }
 

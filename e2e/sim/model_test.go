@@ -87,7 +87,7 @@ type sandbox struct {
 	files map[string]*register
 	// exists says that its create was acknowledged, and no delete has been. mayBeDeleted says that a delete was sent.
 	exists, mayBeDeleted bool
-	ephemeral, failsOver bool
+	ephemeral, failsOver, stopPauses bool
 	// checkpointAt is the latest that the API has reported, and lastFailover the last failover that the model has allowed for.
 	checkpointAt time.Time
 	lastFailover warren.Failover
@@ -203,6 +203,7 @@ func (m *model) add(began time.Time, shown warren.Sandbox, c contents) *sandbox 
 	sb.exists = true
 	sb.ephemeral = !shown.Persistent
 	sb.failsOver = shown.FailoverCheckpointSeconds > 0
+	sb.stopPauses = shown.PreserveMemoryOnStop
 	sb.set(began, c)
 	m.order = append(m.order, sb)
 	return sb

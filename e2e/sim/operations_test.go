@@ -21,11 +21,14 @@ func (h *host) send(what string, request func(context.Context) error) error {
 	s := h.sim
 	ctx, cancel := context.WithTimeout(s.requests.Load().ctx, patience)
 	defer cancel()
-	s.sent.Add(1)
 	s.journal.note("> %s, through %s", what, h.name)
 	err := request(ctx)
+	if s.struck.Load() {
+		s.faulted.Add(1)
+	}
 	if err == nil {
-		s.acknowledged.Add(1)
+		verb, _, _ := strings.Cut(what, " ")
+		s.acknowledged.Store(verb, true)
 		s.journal.note("< %s", what)
 		return nil
 	}
@@ -239,7 +242,11 @@ func (h *host) shutDown(sb *sandbox) error {
 }
 
 func (h *host) stopSandbox(sb *sandbox) error {
-	return h.end(sb, "stop", func(ctx context.Context) error { return h.api.StopSandbox(ctx, sb.id) })
+	stop := func(ctx context.Context) error { return h.api.StopSandbox(ctx, sb.id) }
+	if sb.stopPauses {
+		return h.send(fmt.Sprint("stop ", sb), stop)
+	}
+	return h.end(sb, "stop", stop)
 }
 
 func (h *host) boot(sb *sandbox) error {

@@ -36,24 +36,29 @@ func setting(t *testing.T, name string, fallback uint64) uint64 {
 func TestRandomOperationsUnderFaults(t *testing.T) {
 	first := setting(t, "WARREN_TEST_SEED", 1)
 	operations := setting(t, "WARREN_TEST_SIM_OPERATIONS", defaultOperations)
-	var faulted, sent, acknowledged atomic.Int64
-	began := time.Now()
+	var faulted, episodes atomic.Int64
+	var acknowledged sync.Map
 	t.Cleanup(func() {
-		t.Logf("%d faulted operations, at %.0f a second; of %d in all, %d were acknowledged",
-			faulted.Load(), float64(faulted.Load())/time.Since(began).Seconds(), sent.Load(), acknowledged.Load())
+		t.Logf("%d operations ended after the fault of their episode, in %d episodes", faulted.Load(), episodes.Load())
+		for _, verb := range []string{"create", "write", "read", "fork", "pause", "start", "stop", "move", "delete"} {
+			if _, ok := acknowledged.Load(verb); !ok && operations >= defaultOperations {
+				t.Errorf("no %s ever succeeded", verb)
+			}
+		}
 	})
 	for seed := first; (seed-first)*operationsPerSeed < operations; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			simulate(t, func(s *simulation) {
 				s.journal.note("to run this seed alone: WARREN_TEST_SEED=%d WARREN_TEST_SIM_OPERATIONS=1", seed)
 				r := chooser{rand.New(rand.NewPCG(seed, 0))}
-				for count := int64(0); count < operationsPerSeed; {
-					n := s.episode(r)
-					count += n
-					faulted.Add(n)
+				for s.faulted.Load() < operationsPerSeed {
+					s.episode(r)
+					episodes.Add(1)
 				}
-				sent.Add(s.sent.Load())
-				acknowledged.Add(s.acknowledged.Load())
+				faulted.Add(s.faulted.Load())
+				for verb := range s.acknowledged.Range {
+					acknowledged.Store(verb, true)
+				}
 			})
 		})
 	}
@@ -78,9 +83,7 @@ var faults = []fault{
 }
 
 // episode runs several clients at once, with one fault among their operations, and then lets the cluster settle.
-// It returns the number of those operations.
-func (s *simulation) episode(r chooser) int64 {
-	before := s.sent.Load()
+func (s *simulation) episode(r chooser) {
 	f := pick(r, faults)
 	lasts := r.upTo(3 * time.Second)
 	if r.oneIn(3) {
@@ -113,10 +116,8 @@ func (s *simulation) episode(r chooser) int64 {
 		clients.Go(func() { s.createAndUse(user, lasts) })
 	}
 	clients.Wait()
-	count := s.sent.Load() - before
-	if f.name == failure.name && !s.disarm() {
-		count = 0
-	}
+	s.disarm()
+	s.struck.Store(false)
 
 	s.settle()
 	for _, sb := range s.model.all() {
@@ -124,7 +125,6 @@ func (s *simulation) episode(r chooser) int64 {
 			s.verify(sb)
 		}
 	}
-	return count
 }
 
 func (s *simulation) anySnapshot(r chooser) (chosen snapshot) {

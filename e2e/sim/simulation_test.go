@@ -58,8 +58,13 @@ type simulation struct {
 	failed atomic.Bool
 	// requests ends when the clients give up on all that they have in flight. It is then replaced.
 	requests atomic.Pointer[requests]
-	// sent and acknowledged count operations.
-	sent, acknowledged atomic.Int64
+	// broken, if it is set, names a fault point that fails every time.
+	broken atomic.Pointer[string]
+	// struck is set from a fault until the end of its episode, and faulted counts the operations that end meanwhile.
+	struck  atomic.Bool
+	faulted atomic.Int64
+	// acknowledged has the verb of each kind of operation that has succeeded.
+	acknowledged sync.Map
 }
 
 type requests struct {

@@ -119,6 +119,7 @@ func (w *worker) destroy() error {
 		w.warming = false
 	})
 	w.frozen = false
+	w.refusedSince = time.Time{}
 	w.unmark(frozenMark)
 	w.cfg.Capacity.Release(w.id)
 	return nil

@@ -48,6 +48,8 @@ func (w *worker) start(sb sandbox.Record) error {
 
 // reportStarted commits that the sandbox is ready, and logs where the time went.
 func (w *worker) reportStarted(sb sandbox.Record) error {
+	// A pause that was called off must not be blamed on an earlier one's failure.
+	w.locked(func() { w.failure = nil })
 	err := w.report(sb, sandbox.Started{})
 	if err == nil && w.phases != nil {
 		w.phases.End("commit")

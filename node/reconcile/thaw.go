@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -11,6 +12,9 @@ import (
 
 // errStillPaused means that the hypervisor didn't start the machine's processors, so the guest can't thaw by itself.
 var errStillPaused = errors.New("the machine is still paused")
+
+// resumePatience is how long a hypervisor is asked again to start a machine's processors.
+const resumePatience = time.Minute
 
 // thaw lets a machine carry on after a capture, with the right time and with
 // entropy that the capture doesn't hold. If it can't, the next step tries again.
@@ -29,6 +33,7 @@ func (w *worker) thawAs(ctx context.Context, id wire.Identity) error {
 	if err := w.machine.Resume(ctx); err != nil {
 		return fmt.Errorf("%w: %w", errStillPaused, err)
 	}
+	w.refusedSince = time.Time{}
 	if err := w.cfg.Booter.Identify(ctx, w.machine, id); err != nil {
 		return err
 	}
@@ -53,7 +58,7 @@ func (w *worker) thawStep(sb sandbox.Record) error {
 	switch {
 	case err == nil || ctx.Err() != nil || w.hasEnded() || isStall(err):
 		return nil
-	case errors.Is(err, errStillPaused) && keepsMemory:
+	case errors.Is(err, errStillPaused) && keepsMemory && w.mayAskAgain():
 		// It has lost nothing, so a later step tries again.
 		return err
 	case !w.needsIdentity:
@@ -66,6 +71,14 @@ func (w *worker) thawStep(sb sandbox.Record) error {
 	tearDownErr := w.tearDown(sb)
 	reportErr := w.report(sb, sandbox.ThawFailed{Why: err.Error()})
 	return errors.Join(tearDownErr, reportErr)
+}
+
+// mayAskAgain notes that the hypervisor has refused to run the machine, and reports whether that began only lately.
+func (w *worker) mayAskAgain() bool {
+	if w.refusedSince.IsZero() {
+		w.refusedSince = time.Now()
+	}
+	return time.Since(w.refusedSince) < resumePatience
 }
 
 // thawResumed thaws a guest that has just come from saved memory.

@@ -49,6 +49,8 @@ type worker struct {
 	counters vmm.Counters
 	// frozen says that the machine may be paused, or its guest frozen.
 	frozen bool
+	// refusedSince is when its hypervisor began to refuse to run it, or zero.
+	refusedSince time.Time
 	// orphaned says that its files may be newer than the catalog, which has no place for them.
 	orphaned bool
 	// replicateAfter is when a replica that failed may be tried again.

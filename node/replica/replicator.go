@@ -161,7 +161,7 @@ func (r *Replicator) storage() placement.Storage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(r.viewed) > viewLife {
-		r.view = placement.StorageAmong(r.cluster.Nodes())
+		r.view = placement.StorageAmong(r.cluster.Candidates())
 		r.viewed = time.Now()
 	}
 	return r.view

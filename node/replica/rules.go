@@ -133,7 +133,7 @@ func (r *Replicator) pushMissing(ctx context.Context, item Pusher) error {
 // It returns the nodes that took it, and commits nothing, so it also serves an item that has no record yet.
 func (r *Replicator) Spread(ctx context.Context, p Placement, push func(ctx context.Context, node string) error) (added []string) {
 	// A node that has just come or gone matters here, so the view is a new one.
-	storage := placement.StorageAmong(r.cluster.Nodes())
+	storage := placement.StorageAmong(r.cluster.Candidates())
 	missing := p.Wanted - len(storage.Counted(p.Holders))
 	for _, node := range placement.Order(p.ID, storage.Able) {
 		if len(added) >= missing {

@@ -23,7 +23,7 @@ type flow struct {
 }
 
 // track has a flow judged now, in case the policy has just changed, and at each review until forget.
-func (l *Link) track(f *flow) (forget func()) {
+func (l *Session) track(f *flow) (forget func()) {
 	l.mu.Lock()
 	l.flows[f] = true
 	l.mu.Unlock()
@@ -36,14 +36,14 @@ func (l *Link) track(f *flow) (forget func()) {
 }
 
 // Review ends whatever the policy and the approvals, as they are now, don't allow.
-func (l *Link) Review() {
+func (l *Session) Review() {
 	l.mu.Lock()
 	flows := slices.Collect(maps.Keys(l.flows))
 	l.mu.Unlock()
 	l.review(flows...)
 }
 
-func (l *Link) review(flows ...*flow) {
+func (l *Session) review(flows ...*flow) {
 	for _, f := range flows {
 		p, err := l.who.Policy(l.ctx)
 		if err == nil {
@@ -204,7 +204,7 @@ func (c *connection) open(ctx context.Context, tunnel bool) (*stream, error) {
 	forget := c.track(&flow{judge: func(now *Policy) error { return judgeAddresses(now, addrs) }, cut: c.cut})
 	context.AfterFunc(ended, func() {
 		forget()
-		if c.wasCut.Load() || c.Link.ctx.Err() != nil {
+		if c.wasCut.Load() || c.Session.ctx.Err() != nil {
 			_ = s.Reset()
 		}
 		_ = s.Close()

@@ -23,7 +23,7 @@ const (
 
 // connection is one TCP connection from a guest.
 type connection struct {
-	*Link
+	*Session
 	guest  *stream
 	target policy.Target
 	// unknown is set if the guest dialled an address that stands for no name.
@@ -48,7 +48,7 @@ type connection struct {
 }
 
 func (c *connection) serve() {
-	c.ctx, c.cancel = context.WithCancel(c.Link.ctx)
+	c.ctx, c.cancel = context.WithCancel(c.Session.ctx)
 	defer c.cancel()
 	context.AfterFunc(c.ctx, func() { _ = c.guest.Reset() })
 	if c.target.Port == portDNS {

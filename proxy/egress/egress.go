@@ -60,7 +60,7 @@ func (p *Policy) checksHosts(t policy.Target) bool {
 	return p.Access.Confines(t.Port, p.Approvals) && !p.NoProxy.Has(t)
 }
 
-// Principal is whoever a [Link]'s connections are made for.
+// Principal is whoever a [Session]'s connections are made for.
 type Principal interface {
 	// Policy returns the one in force. It waits while the principal has none yet.
 	Policy(context.Context) (*Policy, error)
@@ -74,7 +74,7 @@ type Principal interface {
 	Record(warren.Event)
 }
 
-// Proxy is a node's egress proxy, which all of its guests share. Each guest has a [Link] to it.
+// Proxy is a node's egress proxy, which all of its guests share. Each guest has a [Session] to it.
 type Proxy struct {
 	cfg    Config
 	client *http.Client

@@ -46,13 +46,13 @@ func TargetOf(u *url.URL) (policy.Target, error) {
 // Fetch sends a request as a guest's would be sent: judged, given its credentials, and with its
 // answer masked. It follows no redirect. A refusal is a [*policy.Refusal]. room is asked
 // before each part of the body is kept.
-func (l *Link) Fetch(r *http.Request, room func(bytes int) error) (_ Answer, err error) {
+func (l *Session) Fetch(r *http.Request, room func(bytes int) error) (_ Answer, err error) {
 	target, err := TargetOf(r.URL)
 	if err != nil {
 		return Answer{}, err
 	}
 	unused, _ := net.Pipe()
-	c := &connection{Link: l, guest: &stream{Conn: unused}, target: target}
+	c := &connection{Session: l, guest: &stream{Conn: unused}, target: target}
 	c.ctx, c.cancel = context.WithCancel(r.Context())
 	defer c.cancel()
 	w := &collector{Answer: Answer{Header: http.Header{}}, room: room}

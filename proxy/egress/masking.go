@@ -15,7 +15,7 @@ const (
 	maxRememberedBytes   = 512 << 10
 )
 
-// masking is what a link keeps from one request to the next, to mask their answers. Its zero value is ready to use.
+// masking is what a session keeps from one request to the next, to mask their answers. Its zero value is ready to use.
 type masking struct {
 	checks fileChecks
 
@@ -26,7 +26,7 @@ type masking struct {
 	known   knownSecrets
 }
 
-// knownSecrets are those of a link at some time. generation differs whenever they do.
+// knownSecrets are those of a session at some time. generation differs whenever they do.
 type knownSecrets struct {
 	mask.Secrets
 	generation int

@@ -28,7 +28,7 @@ func (p *pace) first(data []byte) []byte {
 	return data[:min(len(data), p.limiter.Burst())]
 }
 
-// pay waits for that many bytes' turn, or for the link's end, which also ends the connection.
+// pay waits for that many bytes' turn, or for the session's end, which also ends the connection.
 func (p *pace) pay(bytes int) {
 	if p != nil && bytes > 0 {
 		_ = p.limiter.WaitN(p.ctx, bytes)

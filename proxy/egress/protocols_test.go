@@ -342,7 +342,7 @@ func TestRequestsThatAreGivenUpLeaveABoundedNumberOfDials(t *testing.T) {
 		_, _ = io.Copy(io.Discard, conn)
 	}), r.client(true)
 	contains(t, fetch(c, "POST", url, "body"), "502")
-	for range 2 * r.link.cfg.MaxConnections {
+	for range 2 * r.session.cfg.MaxConnections {
 		ctx, giveUp := context.WithCancel(t.Context())
 		req, _ := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) {
 			go func() {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxChecks bounds the files of which a link remembers anything. It forgets one that is unused for checkIdle.
+	// maxChecks bounds the files of which a session remembers anything. It forgets one that is unused for checkIdle.
 	maxChecks = 64
 	checkIdle = time.Minute
 	// checkAhead is how far past a range a file is read, which is enough for the decoder to clear the range.
@@ -39,7 +39,7 @@ func (q *ranged) isCompressed(resp *http.Response, got extent, file remoteFile) 
 	if got.first == 0 {
 		return beginsAsGzip(resp)
 	}
-	check := q.masking.checks.get(q.Link.ctx, q.key(file))
+	check := q.masking.checks.get(q.Session.ctx, q.key(file))
 	if gzip := check.gzip.Load(); gzip != nil {
 		return *gzip, nil
 	}
@@ -80,7 +80,7 @@ func (q *ranged) key(file remoteFile) checkKey {
 // checkCompressed returns nil if a file's bytes up to last give away no secret. All
 // the requests for one file share the work, so a download in parts reads it only twice.
 func (q *ranged) checkCompressed(file remoteFile, last int64) error {
-	check := q.masking.checks.get(q.Link.ctx, q.key(file))
+	check := q.masking.checks.get(q.Session.ctx, q.key(file))
 	for check.cleared.Load() <= last {
 		select {
 		case check.turn <- struct{}{}:
@@ -201,7 +201,7 @@ func (c *fileCheck) Write(p []byte) (int, error) {
 	return n, nil
 }
 
-// fileChecks has a link's checks. Its zero value is ready to use.
+// fileChecks has a session's checks. Its zero value is ready to use.
 type fileChecks struct {
 	mu    sync.Mutex
 	byKey map[checkKey]*fileCheck

@@ -33,12 +33,12 @@ var (
 	public   = testnet.NewCA()
 )
 
-// rig is a link on loopback, where every name leads. The test is its guest.
+// rig is a session on loopback, where every name leads. The test is its guest.
 type rig struct {
-	t      *testing.T
-	link   *Link
-	policy atomic.Pointer[Policy]
-	roots  *x509.CertPool
+	t       *testing.T
+	session *Session
+	policy  atomic.Pointer[Policy]
+	roots   *x509.CertPool
 	// ask stands in for the person.
 	ask func(context.Context, warren.Approval) error
 
@@ -67,9 +67,9 @@ func newRig(t *testing.T, config warren.ProxyConfig) *rig {
 			return []netip.Addr{netip.MustParseAddr("127.0.0.1")}, nil
 		},
 	})
-	r.link = p.Serve(r, diverted{r.listener, r}, dns, filepath.Join(t.TempDir(), "names"))
+	r.session = p.Serve(r, diverted{r.listener, r}, dns, filepath.Join(t.TempDir(), "names"))
 	t.Cleanup(func() {
-		r.link.Close()
+		r.session.Close()
 		p.Close()
 	})
 	r.set(config)
@@ -81,11 +81,11 @@ func (r *rig) set(config warren.ProxyConfig) {
 	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
 	must(r.t, errors.Join(err, noProxyErr, credential.Check(&config)))
 	r.policy.Store(&Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
-		ProxyConfig: config, User: "ci", SandboxID: "box", Client: r.link.Client(),
+		ProxyConfig: config, User: "ci", SandboxID: "box", Client: r.session.Client(),
 		Secret: func(string) (string, []string, error) { return secret, []string{"*.test"}, nil },
 		Sign:   func(url string, _ []byte) (string, error) { return "signed for " + url, nil },
 	})})
-	r.link.Review()
+	r.session.Review()
 }
 
 func (r *rig) Policy(context.Context) (*Policy, error) { return r.policy.Load(), nil }
@@ -140,7 +140,7 @@ func (r *rig) dial(_ context.Context, _, address string) (net.Conn, error) {
 	name, port, _ := net.SplitHostPort(address)
 	addr, err := netip.ParseAddr(name)
 	if err != nil {
-		addr, _, err = r.link.names.Address(name)
+		addr, _, err = r.session.names.Address(name)
 	}
 	if err != nil {
 		return nil, err

@@ -30,8 +30,8 @@ const (
 	fewStreams  = 4
 )
 
-// Link is one guest's session with the proxy: its connections, its names and its limits.
-type Link struct {
+// Session is one guest's use of the proxy: its connections, its names and its limits.
+type Session struct {
 	*Proxy
 	who   Principal
 	names names.Server
@@ -52,11 +52,11 @@ type Link struct {
 	masking masking
 }
 
-// Serve answers a guest's sockets, until the link is closed. Each connection that tcp
+// Serve answers a guest's sockets, until the session is closed. Each connection that tcp
 // accepts has, as its local address, the one that the guest dialled. The guest's
 // names are kept in a file.
-func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFile string) *Link {
-	l := p.Link(who)
+func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFile string) *Session {
+	l := p.NewSession(who)
 	l.names = names.NewServer(namesFile)
 	context.AfterFunc(l.ctx, func() {
 		_ = tcp.Close()
@@ -67,10 +67,10 @@ func (p *Proxy) Serve(who Principal, tcp net.Listener, dns *net.UDPConn, namesFi
 	return l
 }
 
-// Link returns a link with no sockets, for [Link.Fetch].
-func (p *Proxy) Link(who Principal) *Link {
+// NewSession returns one with no sockets, for [Session.Fetch].
+func (p *Proxy) NewSession(who Principal) *Session {
 	most := int64(p.cfg.MaxConnections)
-	l := &Link{
+	l := &Session{
 		Proxy: p, who: who, flows: map[*flow]bool{},
 		connections: semaphore.NewWeighted(most),
 		requests:    semaphore.NewWeighted(most),
@@ -85,12 +85,12 @@ func (p *Proxy) Link(who Principal) *Link {
 }
 
 // Close resets the guest's connections, and closes its sockets.
-func (l *Link) Close() {
+func (l *Session) Close() {
 	l.cancel()
 	l.workers.Wait()
 }
 
-func (l *Link) accept(tcp net.Listener) {
+func (l *Session) accept(tcp net.Listener) {
 	pace := rate.NewLimiter(acceptRate, acceptRate)
 	up, down := newPace(l.ctx, l.cfg.Rate), newPace(l.ctx, l.cfg.Rate)
 	for pace.Wait(l.ctx) == nil {
@@ -107,7 +107,7 @@ func (l *Link) accept(tcp net.Listener) {
 			// If the node is killed, the guest must not take what it got for the whole.
 			_ = tcp.SetLinger(0)
 		}
-		c := &connection{Link: l, guest: &stream{Conn: conn, reads: up, writes: down}}
+		c := &connection{Session: l, guest: &stream{Conn: conn, reads: up, writes: down}}
 		to, _ := netip.ParseAddrPort(conn.LocalAddr().String())
 		c.target, c.unknown = l.target(to)
 		if !l.connections.TryAcquire(1) {
@@ -124,12 +124,12 @@ func (l *Link) accept(tcp net.Listener) {
 
 const limitRule = "connection_limit"
 
-func (l *Link) tooMany(what string) error {
+func (l *Session) tooMany(what string) error {
 	return policy.Refuse(limitRule, "the sandbox has as many %s open as --egress-max-connections allows, %d", what, l.cfg.MaxConnections)
 }
 
 // target gives an address the name that it stands for.
-func (l *Link) target(to netip.AddrPort) (t policy.Target, unknown error) {
+func (l *Session) target(to netip.AddrPort) (t policy.Target, unknown error) {
 	t = policy.Target{Host: to.Addr().String(), Port: to.Port()}
 	if !names.Range.Contains(to.Addr()) {
 		return t, nil
