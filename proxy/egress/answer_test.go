@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -126,6 +127,31 @@ func TestValuesThatWereRotatedLongAgoAreStillMasked(t *testing.T) {
 			t.Fatalf("after %d rotations: %s", i, got)
 		}
 	}
+}
+
+func TestAValueThatIsFirstUsedDuringAnAnswerIsMaskedInIt(t *testing.T) {
+	tokens := make(chan string, 1)
+	r, url := newRig(t, withToken()), web(t, public, func(w http.ResponseWriter, req *http.Request) {
+		if req.URL.Path != "/log" {
+			tokens <- req.Header.Get("X-Token")
+			return
+		}
+		fmt.Fprintln(w, "tailing")
+		w.(http.Flusher).Flush()
+		fmt.Fprintln(w, <-tokens, req.Header.Get("X-Token"))
+	})
+	c := r.client(false)
+	log, err := c.Get(url + "/log")
+	must(t, err)
+	defer log.Body.Close()
+
+	rotated := withToken()
+	rotated.Rules[0].Headers[0].ProxyValue = warren.ProxyValue{Type: warren.Opaque, Value: "the-next-value"}
+	r.set(rotated)
+	fetch(c, "GET", url, "")
+	text, err := io.ReadAll(log.Body)
+	must(t, err)
+	testenv.Equal(t, "the log", string(text), "tailing\n************** "+strings.Repeat("*", len(secret))+"\n")
 }
 
 func TestOnlySoManySecretsAreRememberedBesideThoseInUse(t *testing.T) {

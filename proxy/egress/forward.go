@@ -139,17 +139,19 @@ func (x *exchange) send(out *http.Request, p *Policy) (*http.Response, error) {
 
 // prepare adds a request's credentials, and notes what its answer must be kept free of.
 func (x *exchange) prepare(out *http.Request, p *Policy) (*http.Request, error) {
-	var secrets mask.Secrets
+	var logins []string
+	if x.proxy != nil && x.proxy.User != nil {
+		logins = append(logins, proxyLogin(x.proxy))
+	}
+	secrets := mask.New(logins...)
 	var err error
 	if p.Credentials.Covers(x.target) {
 		peek := func(limit int64) ([]byte, bool, error) { return x.held.peek(out, limit) }
 		x.injection, err = p.Credentials.Inject(credential.Request{Request: out, Target: x.target, Peek: peek})
-		x.known = x.masking.remember(slices.Concat(x.injection.Sent, p.Credentials.Secrets(x.target)))
+		inUse := slices.Concat(x.injection.Sent, p.Credentials.Secrets(x.target))
+		x.known = x.masking.remember(inUse)
 		x.fleeting = append(x.fleeting, x.injection.Fleeting)
-		secrets = x.known.With(x.fleeting...).Unencoded(x.injection.Embedded)
-	}
-	if x.proxy != nil && x.proxy.User != nil {
-		secrets = secrets.With(proxyLogin(x.proxy))
+		secrets = x.masking.follow(x.known, inUse, slices.Concat(x.fleeting, logins), x.injection.Embedded)
 	}
 	x.w.secrets = secrets
 	if err != nil {

@@ -51,6 +51,20 @@ func (m *masking) remember(values []string) knownSecrets {
 	return m.known
 }
 
+// follow returns the secrets to mask in one answer, which grow with those that are remembered while it lasts.
+// inUse are among first, and stay masked though the session may forget them. For embedded, see [mask.Secrets.Unencoded].
+func (m *masking) follow(first knownSecrets, inUse, others []string, embedded string) mask.Secrets {
+	made := knownSecrets{first.With(others...).Unencoded(embedded), first.generation}
+	return mask.Following(func() mask.Secrets {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if made.generation != m.known.generation {
+			made = knownSecrets{m.known.With(slices.Concat(inUse, others)...).Unencoded(embedded), m.known.generation}
+		}
+		return made.Secrets
+	})
+}
+
 // forgetOldest drops the secrets that are over the limits, but never one that is in use now.
 func (m *masking) forgetOldest() {
 	newestFirst := slices.SortedFunc(maps.Keys(m.lastUse), func(a, b string) int { return cmp.Compare(m.lastUse[b], m.lastUse[a]) })

@@ -22,13 +22,15 @@ const (
 	maxReach  = 128 << 10
 )
 
-// Secrets are the texts to mask. It never changes, so it is safe for concurrent use. The zero value masks nothing.
+// Secrets are the texts to mask. It is safe for concurrent use. The zero value masks nothing.
 type Secrets struct {
 	// lowered has the texts in lower case.
 	lowered []string
 	lists   []list
 	sieve   *sieve
 	reach   int
+	// latest, if it is set, returns the secrets that take the place of these.
+	latest func() Secrets
 }
 
 // New returns the secrets among values, and among their credentials after a scheme like "Bearer".
@@ -79,6 +81,19 @@ func (s Secrets) Unencoded(value string) Secrets {
 	return s
 }
 
+// Following returns secrets that ask latest for themselves before each piece of text. So a
+// stream is also kept free of those that come into use while it is open.
+func Following(latest func() Secrets) Secrets { return Secrets{latest: latest}.current() }
+
+func (s Secrets) current() Secrets {
+	if s.latest == nil {
+		return s
+	}
+	now := s.latest()
+	now.latest = s.latest
+	return now
+}
+
 // Empty reports whether there is nothing to mask.
 func (s Secrets) Empty() bool { return len(s.lists) == 0 }
 
@@ -96,6 +111,7 @@ func (s Secrets) Text(text string) string {
 
 // Header masks a header's values. A field with a secret in its name is dropped.
 func (s Secrets) Header(h http.Header) {
+	s = s.current()
 	if s.Empty() {
 		return
 	}

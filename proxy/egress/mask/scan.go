@@ -58,6 +58,7 @@ func (s *scanner) next(dst, piece []byte, end bool) []byte {
 func (s *scanner) size() int { return s.base + len(s.text) }
 
 func (s *scanner) feed(piece []byte, end bool) {
+	s.secrets = s.secrets.current()
 	s.text = append(s.text, piece...)
 	if s.secrets.Empty() {
 		s.pos = s.size()
