@@ -168,6 +168,7 @@ func TestExec(t *testing.T) {
 		s.until("exit")
 		testenv.Equal(t, "bytes", s.stdout.Len(), size)
 		late := u.socket(sb, `{"type":"reconnect","command_id":"flood"}`)
+		contains(t, late.until("stderr").Data, fmt.Sprintf("warren: %d bytes of output were dropped", late.first))
 		late.until("exit")
 		if late.first == 0 || late.first+int64(late.stdout.Len()) != size {
 			t.Errorf("the replay has %d bytes from offset %d", late.stdout.Len(), late.first)

@@ -27,11 +27,16 @@ type attachment struct {
 	timeout time.Duration
 	due     time.Time
 	grace   time.Duration
+
+	// ends has the offset that follows each stream's output so far, and dropped counts the bytes that the guest skipped.
+	ends    map[client.EventKind]int64
+	dropped int64
 }
 
 // attach carries out o. The caller must stop the attachment.
 func (s *server) attach(ctx context.Context, guest *client.Client, o order) (*attachment, *failure) {
 	a := &attachment{grace: s.waits.grace}
+	a.ends = map[client.EventKind]int64{client.Stdout: o.attach.Stdout, client.Stderr: o.attach.Stderr}
 	a.ctx, a.stop = context.WithCancelCause(ctx)
 	defer time.AfterFunc(s.waits.answer, func() { a.stop(errGuestSilent) }).Stop()
 
@@ -56,16 +61,35 @@ func (s *server) attach(ctx context.Context, guest *client.Client, o order) (*at
 func (a *attachment) follow(emit func(client.Event) error) (client.Event, *failure) {
 	for {
 		event, err := a.next()
-		if err == nil && event.Kind == client.Exit {
-			return event, nil
-		}
-		if err == nil {
-			err = emit(event)
+		switch {
+		case err != nil:
+		case event.Kind == client.Exit:
+			err = a.reportDropped(emit)
+		default:
+			err = a.pass(event, emit)
 		}
 		if err != nil {
 			return client.Event{}, explain(a.ctx, commandError, err)
 		}
+		if event.Kind == client.Exit {
+			return event, nil
+		}
 	}
+}
+
+func (a *attachment) pass(output client.Event, emit func(client.Event) error) error {
+	a.dropped += max(output.Offset-a.ends[output.Kind], 0)
+	a.ends[output.Kind] = output.Offset + int64(len(output.Data))
+	return emit(output)
+}
+
+// reportDropped says on stderr that output is missing, since the SDKs pass over a gap in the offsets.
+func (a *attachment) reportDropped(emit func(client.Event) error) error {
+	if a.dropped == 0 {
+		return nil
+	}
+	line := fmt.Appendf(nil, "warren: %d bytes of output were dropped while no client was attached\n", a.dropped)
+	return a.pass(client.Event{Kind: client.Stderr, Offset: a.ends[client.Stderr], Data: line}, emit)
 }
 
 // next doesn't count on the guest to report a timeout. Only time spent waiting

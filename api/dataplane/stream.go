@@ -95,9 +95,7 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, t Target, o orde
 			events.hurry()
 		}
 	})
-	ends := map[client.EventKind]int64{client.Stdout: o.attach.Stdout, client.Stderr: o.attach.Stderr}
 	exit, f := a.follow(func(e client.Event) error {
-		ends[e.Kind] = e.Offset + int64(len(e.Data))
 		return events.send(streamName(e.Kind), output{Data: e.Data, Offset: e.Offset})
 	})
 	a.stop(nil)
@@ -106,7 +104,7 @@ func (s *server) stream(w http.ResponseWriter, r *http.Request, t Target, o orde
 	switch {
 	case f == nil:
 		for _, kind := range []client.EventKind{client.Stdout, client.Stderr} {
-			_ = events.send("stream_end", map[string]any{"stream": streamName(kind), "offset": ends[kind]})
+			_ = events.send("stream_end", map[string]any{"stream": streamName(kind), "offset": a.ends[kind]})
 		}
 		_ = events.send("exit", exited{ExitCode: exit.ExitCode, Cause: exit.Cause})
 	case !f.lost():
