@@ -216,8 +216,8 @@ func TestAHypervisorThatNeverResumesFailsItsSandboxWithTheCause(t *testing.T) {
 		want := s.contentsOf(sb).withoutMemory()
 		s.must(h.pause(sb))
 		s.broken.Store(new("machine.Resume"))
-		if err := h.startSandbox(sb); err == nil || !strings.Contains(err.Error(), errInjected.Error()) {
-			s.failf("the start gave %v", err)
+		if err := h.read(sb, onDisk); err == nil || !strings.Contains(err.Error(), errInjected.Error()) {
+			s.failf("a read gave %v", err)
 		}
 		s.broken.Store(nil)
 		s.model.locked(func() { sb.mayEnd(time.Now()) })

@@ -28,6 +28,8 @@ const (
 	// patience is how long anything may take, on the simulation's clock.
 	patience  = 5 * time.Minute
 	pollEvery = 250 * time.Millisecond
+	// hangsAfter is on the real clock. A run whose own clock has stopped would otherwise last until the test's timeout.
+	hangsAfter = 5 * time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -76,6 +78,11 @@ type requests struct {
 func simulate(t *testing.T, test func(*simulation)) {
 	t.Parallel()
 	dir := scratchDir(t)
+	watchdog := time.AfterFunc(hangsAfter, func() {
+		debug.SetTraceback("all")
+		panic(t.Name() + " hangs; look for a goroutine that waits for a mutex")
+	})
+	defer watchdog.Stop()
 	synctest.Test(t, func(t *testing.T) {
 		s := newSimulation(t, dir)
 		defer s.close()

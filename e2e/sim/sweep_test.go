@@ -60,7 +60,7 @@ var swept = map[string]operation{
 		prepare: func(s *simulation, _ *host, sb *sandbox) {
 			written := time.Now()
 			s.await(sb, "a checkpoint has the writes", func(shown warren.Sandbox) bool { return shown.CheckpointAt.After(written) })
-			s.must(s.strike(hostCrash, place{host: s.host("a")}, 25*time.Second))
+			s.must(s.strike(hostCrash, place{host: s.host("a")}, 20*time.Second))
 		},
 		run: func(s *simulation, _ *host, sb *sandbox) error {
 			s.await(sb, "it has been dealt with", func(shown warren.Sandbox) bool {
