@@ -133,6 +133,9 @@ func nextWithMachine(r Record, o Observed) Action {
 	case r.Paused() && o.SavedMemory:
 		// The capture has all that the machine does. A record from a backup can name one that is long gone.
 		return TearDownMachine
+	case !current && r.InSync():
+		// It is left from a resume that was never committed. Another node may take the sandbox, so it must not run.
+		return TearDownMachine
 	case r.Phase == Stalled && !m.Stalled:
 		return ReportStallEnded
 	case m.Frozen && !m.Stalled:

@@ -88,6 +88,8 @@ type sandbox struct {
 	// exists says that its create was acknowledged, and no delete has been. mayBeDeleted says that a delete was sent.
 	exists, mayBeDeleted bool
 	ephemeral, failsOver, stopPauses bool
+	// origins has what its snapshot may hold, which a failed restore leaves in doubt.
+	origins []contents
 	// checkpointAt is the latest that the API has reported, and lastFailover the last failover that the model has allowed for.
 	checkpointAt time.Time
 	lastFailover warren.Failover
@@ -125,8 +127,11 @@ func (sb *sandbox) doubt(date time.Time, c contents) {
 // mayEnd allows for the end of its machine by that date, which takes its memory, and all its files if it isn't persistent.
 func (sb *sandbox) mayEnd(date time.Time) {
 	sb.files[inMemory].doubt(date, "")
-	if sb.ephemeral {
-		sb.doubt(date, blank())
+	if !sb.ephemeral {
+		return
+	}
+	for _, origin := range sb.origins {
+		sb.doubt(date, origin)
 	}
 }
 
@@ -204,6 +209,7 @@ func (m *model) add(began time.Time, shown warren.Sandbox, c contents) *sandbox 
 	sb.ephemeral = !shown.Persistent
 	sb.failsOver = shown.FailoverCheckpointSeconds > 0
 	sb.stopPauses = shown.PreserveMemoryOnStop
+	sb.origins = []contents{c}
 	sb.set(began, c)
 	m.order = append(m.order, sb)
 	return sb

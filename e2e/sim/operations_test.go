@@ -208,6 +208,7 @@ func (h *host) capture(sb *sandbox, memory bool) (snapshot, error) {
 
 func (h *host) restore(sb *sandbox, from snapshot, coldBoot bool) error {
 	began := time.Now()
+	h.sim.model.locked(func() { sb.origins = append(sb.origins, from.restored(coldBoot)) })
 	err := h.send(fmt.Sprintf("restore %s to %.8s (cold boot %t)", sb, from.id, coldBoot), func(ctx context.Context) error {
 		_, err := h.api.RestoreSandbox(ctx, sb.id, client.RestoreSpec{Snapshot: from.id, ColdBoot: coldBoot})
 		return err
@@ -217,6 +218,7 @@ func (h *host) restore(sb *sandbox, from snapshot, coldBoot bool) error {
 			sb.doubt(untilSettled, from.restored(coldBoot))
 			return
 		}
+		sb.origins = []contents{from.restored(coldBoot)}
 		sb.set(began, from.restored(coldBoot))
 	})
 	return err
