@@ -167,6 +167,9 @@ func (c *Cluster) openCatalog(ctx context.Context, id peer.Identity) error {
 		Transport: func(node string, log hclog.Logger) raft.Transport {
 			return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 				Stream: c.network.RaftLayer(node), Logger: log, MaxPool: 3, Timeout: 10 * time.Second, MsgpackUseNewTimeFormat: true,
+				// No pipelining. The library's pipeline deadlocks if a follower refuses one request while two more
+				// are being sent, and that follower then gets no more entries, and the leader can't shut down.
+				MaxRPCsInFlight: 1,
 			})
 		},
 		Reads: func(node string) int {
