@@ -11,7 +11,7 @@ import (
 	"github.com/warren-sandbox/warren/node"
 )
 
-// AutoDriver, as [Config.VMM], picks Cloud Hypervisor. If that can't run and the listener is on loopback, it picks QEMU.
+// AutoDriver is the [Config.VMM] that picks Cloud Hypervisor, or QEMU if that can't run and the listener is on loopback.
 const AutoDriver = "auto"
 
 // Config is all that a node needs to run.

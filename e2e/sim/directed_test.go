@@ -259,4 +259,3 @@ func TestABlueprintsProgramRunsInWarmClonesAndAfterABoot(t *testing.T) {
 		s.must(h.api.DeleteBlueprint(ctx, "app"))
 	})
 }
-

@@ -86,7 +86,7 @@ type sandbox struct {
 	id    string
 	files map[string]*register
 	// exists says that its create was acknowledged, and no delete has been. mayBeDeleted says that a delete was sent.
-	exists, mayBeDeleted bool
+	exists, mayBeDeleted             bool
 	ephemeral, failsOver, stopPauses bool
 	// origins has what its snapshot may hold, which a failed restore leaves in doubt.
 	origins []contents
