@@ -207,6 +207,7 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 
 // This one suits the lab, which has no bridge.
 func TestCoreAPausedSandboxResumesOnAnotherNodeOnceItsOwnIsDestroyed(t *testing.T) {
+	t.Parallel()
 	f := &fleet{t: t, args: append([]string{"--cluster-listen", "127.0.0.1:0"}, small...)}
 	a, b := f.add("a"), f.add("b")
 	f.settle()
@@ -220,6 +221,7 @@ func TestCoreAPausedSandboxResumesOnAnotherNodeOnceItsOwnIsDestroyed(t *testing.
 }
 
 func TestARunningSandboxMovesAndThenFailsOver(t *testing.T) {
+	t.Parallel()
 	f := &fleet{t: t, args: append([]string{"--cluster-listen", "127.0.0.1:0"}, small...)}
 	a, b := f.add("a"), f.add("b")
 	f.settle()
