@@ -227,6 +227,24 @@ func TestClusterSurvivesFaults(t *testing.T) {
 	})
 }
 
+func TestClusterThatIsShutDownWholeKeepsItsProcesses(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--pause-on-exit", "always")
+	voter, last := f.add("a"), f.add("b")
+	f.settle()
+	u := newUser(t, voter.Node)
+	sb := u.create(client.SandboxSpec{Node: "b"})
+	recall := u.remember(sb)
+
+	voter.Signal(syscall.SIGTERM)
+	last.Signal(syscall.SIGTERM)
+	last.powerOff()
+	must(t, voter.Start(t.Context()))
+	must(t, last.Start(t.Context()))
+	u.await(sb, "it runs with no request", func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxReady })
+	recall(u)
+}
+
 func TestClusterResumesWhatAHostsShutdownPaused(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, "--pause-on-exit", "always")

@@ -114,6 +114,32 @@ func TestAHostThatShutsDownLosesNoMemory(t *testing.T) {
 	}
 }
 
+func TestAClusterThatShutsDownLosesNoMemory(t *testing.T) {
+	// The last host loses its quorum before it is told to stop, or at about that time.
+	for _, delay := range []time.Duration{0, 5 * time.Millisecond, 20 * time.Millisecond, 2 * time.Second, 20 * time.Second} {
+		t.Run(delay.String(), func(t *testing.T) {
+			simulate(t, func(s *simulation) {
+				last := s.hosts[0]
+				before := map[*sandbox]contents{}
+				for _, spec := range []client.SandboxSpec{{}, {Persistent: new(false)}} {
+					sb := s.filled(spec)
+					before[sb] = s.contentsOf(sb)
+				}
+				for _, h := range s.others(last) {
+					s.must(s.strike(hostShutdown, place{host: h}, time.Minute))
+				}
+				time.Sleep(delay)
+				s.must(s.strike(hostShutdown, place{host: last}, time.Minute))
+				s.settle()
+				for sb, want := range before {
+					s.await(sb, "it runs again unasked", func(shown warren.Sandbox) bool { return shown.Status == warren.SandboxReady })
+					s.expect(sb, want)
+				}
+			})
+		})
+	}
+}
+
 func TestAHostThatCrashesKeepsOnlyWhatWasSynced(t *testing.T) {
 	simulate(t, func(s *simulation) {
 		running := s.filled(client.SandboxSpec{})

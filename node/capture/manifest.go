@@ -222,6 +222,15 @@ func MemoryIn(dir string) *Memory {
 	return c.Memory
 }
 
+// DigestIn returns the digest of the capture that is finalized in dir, and checks no file. It is empty if there is none.
+func DigestIn(dir string) string {
+	c, err := read(dir, "")
+	if err != nil {
+		return ""
+	}
+	return c.Digest
+}
+
 func read(dir, want string) (*Capture, error) {
 	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
 	if err != nil {

@@ -40,6 +40,10 @@ func (w *worker) adopt(ctx context.Context) error {
 	if err := w.removeTrials(entries); err != nil {
 		return err
 	}
+	sb, err = w.commitSavedMemory(ctx, sb)
+	if err != nil {
+		return err
+	}
 	return w.clearUnrecordedPause(sb)
 }
 
@@ -84,7 +88,7 @@ func (w *worker) clearUnrecordedPause(sb sandbox.Record) error {
 	}
 	if !w.cfg.RestoredFromBackup || !w.has(savedDir) {
 		// A pause was cut short before its commit, or a resume after it.
-		return os.RemoveAll(w.saved())
+		return w.removeSaved()
 	}
 	aside := filepath.Join(w.cfg.QuarantineDir, w.id+"-paused")
 	w.log.Warn("the restored catalog doesn't know that this sandbox was paused, so it keeps only its disk, and its memory was set aside",

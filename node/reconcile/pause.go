@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/sandbox"
 )
@@ -24,15 +25,13 @@ func (w *worker) pause(sb sandbox.Record) error {
 		w.note("paused")
 		return nil
 	}
-	if errors.Is(err, catalog.ErrInDoubt) {
+	if errors.Is(err, catalog.ErrInDoubt) || w.parent.ctx.Err() != nil && w.has(savedDir) {
 		// The node is stopping, and its next start finds out.
 		return err
 	}
-	// The capture has the disk itself, and must be gone before the machine writes to that.
-	if err := os.RemoveAll(w.saved()); err != nil {
+	if err := w.undoSave(); err != nil {
 		return err
 	}
-	w.thaw()
 	if err == nil || ctx.Err() != nil || w.hasEnded() {
 		return nil
 	}
@@ -40,17 +39,48 @@ func (w *worker) pause(sb sandbox.Record) error {
 }
 
 func (w *worker) save(ctx context.Context, sb sandbox.Record) error {
-	c, err := w.captureMachine(ctx, sb, capture.Final)
+	digest, err := w.saveMachine(ctx, sb)
 	if err != nil {
 		return err
+	}
+	return w.report(sb, sandbox.MemorySaved{Digest: digest})
+}
+
+// saveMachine makes the sandbox's saved memory, and leaves the machine's processors stopped.
+func (w *worker) saveMachine(ctx context.Context, sb sandbox.Record) (digest string, err error) {
+	w.saving.Store(true)
+	defer w.saving.Store(false)
+	c, err := w.captureMachine(ctx, sb, capture.Final)
+	if err != nil {
+		return "", err
 	}
 	if err := w.install(ctx, c); err != nil {
 		// While the files are there, it can still be seen that they filled the disk.
 		err = w.cfg.Capacity.Explain(err)
 		c.Remove()
+		return "", err
+	}
+	return c.Digest, nil
+}
+
+// undoSave lets a machine carry on after a pause that is not to be committed.
+func (w *worker) undoSave() error {
+	if err := w.removeSaved(); err != nil {
 		return err
 	}
-	return w.report(sb, sandbox.MemorySaved{Digest: c.Digest})
+	w.thaw()
+	return nil
+}
+
+// removeSaved must come before the machine runs again. The capture has the disk itself, and a crash must not bring it back.
+func (w *worker) removeSaved() error {
+	if !w.has(savedDir) {
+		return nil
+	}
+	if err := os.RemoveAll(w.saved()); err != nil {
+		return err
+	}
+	return durable.Sync(w.dir)
 }
 
 // install makes a capture the sandbox's saved memory.

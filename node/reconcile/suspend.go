@@ -37,7 +37,12 @@ func (r *Reconciler) Suspend(ctx context.Context) {
 		giveUp(errors.New("the node has no quorum"))
 	}()
 	r.inParallel(func(_ sandbox.Record, w *worker) {
-		if err := w.suspend(leased); err != nil {
+		err := w.suspend(leased)
+		noQuorum := leased.Err() != nil || errors.Is(err, catalog.ErrNoQuorum) || errors.Is(err, catalog.ErrInDoubt)
+		if err != nil && noQuorum && r.cfg.Catalog.PeekSandbox(w.id).HasProcesses() {
+			err = w.saveWithoutQuorum(ctx)
+		}
+		if err != nil {
 			flushErr := w.flush(leased)
 			w.log.Warn("the sandbox wasn't paused, so a restart of the host leaves it only its disk", "error", errors.Join(err, flushErr))
 		}

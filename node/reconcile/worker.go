@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -42,6 +43,8 @@ type worker struct {
 	woken chan struct{}
 	// ordering is held while an order is given or committed.
 	ordering turn.Lock
+	// saving is set while its machine is captured for a pause.
+	saving atomic.Bool
 
 	// These belong to the worker's goroutine.
 
