@@ -6,11 +6,11 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/sandbox"
 )
@@ -92,7 +92,7 @@ func (c *Captures) Create(ctx context.Context, caller Caller, ref string, n NewC
 
 	var (
 		// mu orders the end of the work and the making of a record that says "building".
-		mu              sync.Mutex
+		mu              turn.Lock
 		recorded, ended bool
 	)
 	outcome := make(chan error, 1)

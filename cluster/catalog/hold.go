@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/turn"
 )
 
 const (
@@ -28,7 +29,7 @@ var errReleased = warren.Errorf(warren.ErrOverQuota, "the work has outlasted its
 type Hold struct {
 	catalog *Catalog
 
-	mu       sync.Mutex
+	mu       turn.Lock
 	wanted   Reservation
 	released bool
 }

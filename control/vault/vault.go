@@ -9,11 +9,11 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
-	"sync"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/internal/seal"
+	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
@@ -27,7 +27,7 @@ type Vault struct {
 	sealer  *seal.Sealer
 
 	// mu guards the node's own keys, which are made or opened when first needed.
-	mu        sync.Mutex
+	mu        turn.Lock
 	authority *egress.Authority
 	signerID  string
 	signer    ed25519.PrivateKey

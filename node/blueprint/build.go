@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/reconcile"
@@ -35,9 +36,9 @@ type Config struct {
 
 // Builder builds blueprints, and caches their steps.
 type Builder struct {
-	cfg     Config
-	sealing sync.Mutex
-	shares  shares
+	cfg        Config
+	finalizing turn.Lock
+	shares     shares
 
 	mu sync.Mutex
 	// held counts the builds that need each step's result.

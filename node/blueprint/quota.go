@@ -6,13 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -37,7 +37,7 @@ type shares struct {
 	// outdated says that results have come or gone, or may now be dropped.
 	outdated atomic.Bool
 
-	mu    sync.Mutex
+	mu    turn.Lock
 	holds map[string]*catalog.Hold
 }
 

@@ -69,8 +69,8 @@ func (b *Builder) recall(ctx context.Context, key string) *capture.Capture {
 // remember keeps a staged capture as a step's result, and returns that result.
 func (b *Builder) remember(ctx context.Context, key string, c *capture.Capture, fresh bool) (*capture.Capture, error) {
 	// Two blueprints can begin with the same steps, and be built at once.
-	b.sealing.Lock()
-	defer b.sealing.Unlock()
+	b.finalizing.Lock()
+	defer b.finalizing.Unlock()
 	if other := b.recall(ctx, key); other != nil && !fresh {
 		c.Remove()
 		return other, nil
