@@ -73,7 +73,7 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		// With a thread for each processor, a guest can crash while its kernel patches itself.
 		"-accel", "tcg,thread=single,tb-size=64", "-cpu", "max,la57=off,svm=off", "-smp", strconv.Itoa(p.Shape.VCPUs),
 		"-object", memory, "-m", fmt.Sprintf("%dM,slots=1,maxmem=%dM", p.Shape.MemBytes>>20, (p.Shape.MemBytes+p.RootBytes)>>20),
-		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", p.Cmdline + emulationArgs,
+		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", p.Cmdline + emulationArgs + noCmpxchg16b,
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-qmp", "unix:" + monitorSocket + ",server=on,wait=off",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
@@ -169,3 +169,7 @@ func (driver) Dial(ctx context.Context, _ vmm.Dir, ns *network.Namespace) (net.C
 // emulationArgs turn off defences that are dear under emulation, which is no boundary anyway. QEMU
 // translates a program again at each new address, and a retpoline defeats its chaining of code.
 const emulationArgs = " norandmaps mitigations=off"
+
+// noCmpxchg16b keeps the kernel, and not programs, from using that instruction. A guest has taken a double fault
+// straight after one in its allocator, as it would if the emulation left wrong flags for an interrupt to save.
+const noCmpxchg16b = " clearcpuid=cx16"
