@@ -25,7 +25,8 @@ func stockSnapshot(ctx context.Context, driver, dir string) (time.Duration, erro
 	if driver == drivers.QEMU {
 		return migrateToFile(ctx, dir)
 	}
-	info, err := os.Stat(dir)
+	// The disk belongs to the hypervisor's user, and the directory to root.
+	info, err := os.Stat(filepath.Join(dir, vmm.DiskFile))
 	if err != nil {
 		return 0, err
 	}
