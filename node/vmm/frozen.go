@@ -17,22 +17,27 @@ const (
 	suspectAfter = time.Second
 	// hungAfter is how long a hypervisor has to answer a ping. It allows for a loaded host.
 	hungAfter = 20 * time.Second
-	// roundEvery is the time between two rounds of all machines.
+	// roundEvery is the time between two rounds, each of which looks at up to perRound machines.
 	roundEvery = 5 * time.Second
+	perRound   = 8
 )
 
 // ErrWaitsForRoom is how [Driver.Ping] says that the hypervisor has paused its guest because a write found the disk full.
 var ErrWaitsForRoom = errors.New("the hypervisor waits for disk space")
 
-// watchHypervisors finds frozen hypervisors that nobody is using. Each round reads the state of
-// every process, which wakes none of them, and pings just one.
+// watchHypervisors finds frozen hypervisors that nobody is using. Each round pings one, and reads the
+// state of a few processes, which wakes none of them. So it costs the same however many there are.
 func (h *Host) watchHypervisors(ctx context.Context) {
 	for round := 0; Sleep(ctx, roundEvery) == nil; round++ {
 		h.mu.Lock()
 		machines := slices.Clone(h.machines)
 		h.mu.Unlock()
-		for i, m := range machines {
-			if i == round%len(machines) || m.process.Stopped() {
+		if len(machines) == 0 {
+			continue
+		}
+		machines[round%len(machines)].examine()
+		for i := range min(perRound, len(machines)) {
+			if m := machines[(round*perRound+i)%len(machines)]; m.process.Stopped() {
 				m.examine()
 			}
 		}
