@@ -285,3 +285,20 @@ func TestABlueprintsProgramRunsInWarmClonesAndAfterABoot(t *testing.T) {
 		s.must(h.api.DeleteBlueprint(ctx, "app"))
 	})
 }
+
+func TestAStartCountsAsUseEvenAsASandboxGoesIdle(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		sb := s.filled(client.SandboxSpec{IdleTTLSeconds: new(4)})
+		for early := 40 * time.Millisecond; early >= -20*time.Millisecond; early -= 2 * time.Millisecond {
+			s.must(s.hosts[1].write(sb, files[0]))
+			time.Sleep(4*time.Second - early)
+			s.must(s.hosts[1].startSandbox(sb))
+			time.Sleep(2 * time.Second)
+			shown, err := s.describe(sb)
+			s.must(err)
+			if shown.Status != warren.SandboxReady {
+				s.must(fmt.Errorf("a sandbox that was started %s before its TTL is %s", early, shown.Status))
+			}
+		}
+	})
+}

@@ -47,6 +47,28 @@ func (w *worker) pauseIfIdle(sb sandbox.Record) (wait time.Duration, err error) 
 	return atOnce, w.report(sb, sandbox.WentIdle{TTLSeconds: sb.IdleTTLSeconds})
 }
 
+// postponeIdle gives a running sandbox a whole TTL again. If that is too late, it waits until the pause is recorded.
+func (r *Reconciler) postponeIdle(ctx context.Context, id string) error {
+	r.mu.Lock()
+	w := r.workers[id]
+	if w == nil {
+		r.mu.Unlock()
+		return nil
+	}
+	w.lastUsed = time.Now()
+	tooLate, stepped := w.goingIdle, w.stepped
+	r.mu.Unlock()
+	if !tooLate {
+		return nil
+	}
+	select {
+	case <-stepped:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
 // lookForWork counts it as use if the machine has worked since the last look, or if that can't be told.
 func (w *worker) lookForWork() {
 	now, err := w.machine.Counters()

@@ -8,6 +8,9 @@ import (
 
 // Start asks for a sandbox to run. See [sandbox.Start].
 func (r *Reconciler) Start(ctx context.Context, id string, dropMemory bool) error {
+	if err := r.postponeIdle(ctx, id); err != nil {
+		return err
+	}
 	start := sandbox.Start{DropMemory: dropMemory}
 	_, err := r.Request(ctx, id, func(sb sandbox.Record) (sandbox.Event, error) {
 		return start, r.admitStart(sb, start)
