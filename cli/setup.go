@@ -29,11 +29,12 @@ func withConfigFile(cmd *cobra.Command) {
 
 func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "setup", Short: "Get the guest kernel, the default image, Cloud Hypervisor and QuickJS", Args: arguments(0, 0),
-		Long: `Put the guest kernel, the default image, Cloud Hypervisor, the interpreters'
-engine and the web console's terminal in the assets directory. It is safe to
-repeat, and uses no network when nothing is missing. Nodes on one machine can
-share the directory, and it can be copied to a machine with no network.
+		Use: "setup", Short: "Get the guest kernel, the default image, Docker, Cloud Hypervisor and QuickJS", Args: arguments(0, 0),
+		Long: `Put the guest kernel, the default image, the tools disk with Docker and BuildKit,
+Cloud Hypervisor, the interpreters' engine and the web console's terminal in the
+assets directory. It is safe to repeat, and uses no network when nothing is
+missing. Nodes on one machine can share the directory, and it can be copied to a
+machine with no network.
 
 Where this machine can run Cloud Hypervisor, setup boots, clones, captures and
 restores a guest with it, and remembers which methods work.`,
@@ -47,12 +48,14 @@ restores a guest with it, and remembers which methods work.`,
 		"where to get quickjs.wasm of "+interp.EnginePackage+": auto, which runs npm, none or a path")
 	flags.StringVar(&cfg.Terminal, "terminal", "auto",
 		"where to get the archive of "+assets.TerminalPackage+", for the web console: auto, which runs npm, none or a path")
+	flags.StringVar(&cfg.Tools, "tools", assets.ToolsAuto,
+		"where to get Docker and BuildKit, for sandboxes: auto, which uses Debian's packages and Go's modules, or none")
 	flags.StringVar(&cfg.Kernel, "kernel", "", "use this kernel `file`, ELF or bzImage, in place of Debian's")
 	flags.StringVar(&cfg.KernelModules, "kernel-modules", "", "the `directory` of that kernel's modules")
 	flags.StringVar(&cfg.TunedKernel, "tuned-kernel", "auto",
 		"the kernel that \"make kernel\" builds: auto, which looks beside warren, none or a path")
 	flags.StringVar(&cfg.DebianMirror, "debian-mirror", "", "the `URL` of a Debian archive to use in place of Debian's own")
-	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel, and build the default image again")
+	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel and Docker, and build the default image again")
 	withConfigFile(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg.Log = newLog(cmd)

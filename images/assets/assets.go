@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -26,6 +27,10 @@ type Assets struct {
 	// DefaultImage is a directory for images.Link and images.ReadDir. It is
 	// empty if the image couldn't be built.
 	DefaultImage string
+	// Tools is the tools disk, and ToolsDigest its SHA-256. They are empty if there is none.
+	Tools, ToolsDigest string
+	// Builds says that the tools disk has all that a Dockerfile's build needs.
+	Builds bool
 	// Hypervisor is the copy of Cloud Hypervisor that is to be tried first, and Fallback
 	// one of the release that stands in for it. Either may be empty.
 	Hypervisor, Fallback string
@@ -79,13 +84,22 @@ func Load(dir string) (*Assets, error) {
 	if m.Fallback != nil {
 		a.Fallback = filepath.Join(dir, m.Fallback.Dir, hypervisorFile)
 	}
+	if m.Tools != nil {
+		a.Tools = filepath.Join(dir, m.Tools.Dir, toolsFile)
+		a.ToolsDigest = m.Tools.Files[toolsFile].SHA256
+		a.Builds = strings.Contains(m.Tools.Source, "docker-") && strings.Contains(m.Tools.Source, "buildkit-")
+	}
 	if m.Tuned == nil {
 		return a, nil
 	}
-	return &Assets{
-		Kernel: filepath.Join(dir, m.Tuned.Dir, kernelFile), KernelDigest: m.Tuned.Files[kernelFile].SHA256, KernelSource: m.Tuned.Source,
-		Dir: dir, DefaultImage: a.DefaultImage, Hypervisor: a.Hypervisor, Fallback: a.Fallback, Stock: a,
-	}, nil
+	tuned := *a
+	tuned.Kernel = filepath.Join(dir, m.Tuned.Dir, kernelFile)
+	tuned.KernelDigest = m.Tuned.Files[kernelFile].SHA256
+	tuned.KernelSource = m.Tuned.Source
+	tuned.LabModules = nil
+	tuned.guestModules = nil
+	tuned.Stock = a
+	return &tuned, nil
 }
 
 // list returns the absolute paths of the part's files in one folder, sorted.

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# Finishes the default image, whose root is $1. WARREN_SOURCES is its sources.list.
+# Finishes the default image, whose root is $1. WARREN_SOURCES is its sources.list,
+# and WARREN_TOOLS is where a guest has the programs of the tools disk.
 set -eu
 umask 022
 cd "$1"
@@ -19,6 +20,20 @@ rm -f usr/lib/python3*/EXTERNALLY-MANAGED
 
 # No one is there to answer a package's questions.
 echo 'debconf debconf/frontend select Noninteractive' | chroot . debconf-set-selections
+
+# Some programs refuse to run as root.
+chroot . groupadd --system docker
+chroot . useradd --create-home --shell /bin/bash --groups sudo,docker user
+# As for root, the variables that name the egress CA and the credentials' placeholders must reach what sudo runs.
+printf 'user ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults:root,user !env_reset, always_set_home\n' >etc/sudoers.d/user
+chmod 440 etc/sudoers.d/user
+
+# A package that brings one of these replaces its link.
+for program in docker dockerd docker-compose buildkitd buildctl buildkit-runc; do
+	ln -s "$WARREN_TOOLS/$program" usr/bin/
+done
+mkdir -p usr/libexec/docker/cli-plugins
+ln -s "$WARREN_TOOLS/docker-compose" "$WARREN_TOOLS/docker-buildx" usr/libexec/docker/cli-plugins/
 
 # Without these files every sandbox compiles the modules it imports.
 chroot . sh -c 'python3 -m compileall -q /usr/lib/python3*'

@@ -32,14 +32,14 @@ var (
 )
 
 // sources lists Debian's archives at mirror, in the format of sources.list.
-func sources(options, mirror string) string {
+func sources(options, mirror, suite string) string {
 	return fmt.Sprintf("deb %[1]s%[2]s %[3]s main\ndeb %[1]s%[2]s %[3]s-updates main\ndeb %[1]s%[2]s-security %[3]s-security main\n",
-		options, mirror, debianSuite)
+		options, mirror, suite)
 }
 
 // writeAptFiles gives apt Debian's sources and keyring, whatever the host runs,
 // and the host's own way of reaching the network.
-func (s *setup) writeAptFiles(ctx context.Context, dir, extraSettings string) (settingsPath, sourcesPath string, err error) {
+func (s *setup) writeAptFiles(ctx context.Context, dir, suite, extraSettings string) (settingsPath, sourcesPath string, err error) {
 	if err := needProgram("apt-config", "apt"); err != nil {
 		return "", "", err
 	}
@@ -68,39 +68,20 @@ Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 	if err := os.WriteFile(settingsPath, []byte(settings), 0o600); err != nil {
 		return "", "", err
 	}
-	list := sources("[arch=amd64 signed-by="+keyring+"] ", s.DebianMirror)
+	list := sources("[arch=amd64 signed-by="+keyring+"] ", s.DebianMirror, suite)
 	if err := os.WriteFile(sourcesPath, []byte(list), 0o600); err != nil {
 		return "", "", err
 	}
 	return settingsPath, sourcesPath, nil
 }
 
-// fetchKernelPackage downloads the kernel's package, which apt verifies, and
-// unpacks it under dir. The host's own apt state is neither read nor changed.
+// fetchKernelPackage downloads the kernel's package, and unpacks it under dir.
 func (s *setup) fetchKernelPackage(ctx context.Context, dir string) (name, root string, err error) {
-	for _, sub := range []string{
-		"etc/apt/apt.conf.d", "etc/apt/preferences.d", "etc/apt/sources.list.d",
-		"var/lib/apt/lists/partial", "var/cache/apt/archives/partial",
-	} {
-		if err := os.MkdirAll(filepath.Join(dir, sub), 0o755); err != nil {
-			return "", "", err
-		}
-	}
-	settings, _, err := s.writeAptFiles(ctx, filepath.Join(dir, "etc/apt"),
-		fmt.Sprintf("Dir \"%s\";\nDir::State::status \"/dev/null\";\n", dir))
+	apt, err := s.openApt(ctx, dir, debianSuite)
 	if err != nil {
 		return "", "", err
 	}
-	run := func(program string, args ...string) (string, error) {
-		cmd := exec.CommandContext(ctx, program, args...)
-		cmd.Dir = dir
-		cmd.Env = append(cleanEnv(dir), "APT_CONFIG="+settings)
-		return output(cmd)
-	}
-	if _, err := run("apt-get", "-qq", "update"); err != nil {
-		return "", "", s.explainUnknownKey(err)
-	}
-	description, err := run("apt-cache", "show", "--no-all-versions", kernelMetapackage)
+	description, err := apt.run(ctx, "apt-cache", "show", "--no-all-versions", kernelMetapackage)
 	if err != nil {
 		return "", "", err
 	}
@@ -108,19 +89,8 @@ func (s *setup) fetchKernelPackage(ctx context.Context, dir string) (name, root 
 	if match == nil {
 		return "", "", fmt.Errorf("the package %s names no kernel", kernelMetapackage)
 	}
-	name = match[1]
-	root = filepath.Join(dir, "root")
-	if _, err := run("apt-get", "-qq", "download", name); err != nil {
-		return "", "", err
-	}
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".deb" {
-			_, err := run("dpkg-deb", "--extract", entry.Name(), root)
-			return name, root, err
-		}
-	}
-	return "", "", errors.Join(err, fmt.Errorf("apt-get downloaded no file for %s", name))
+	root, err = apt.unpack(ctx, match[1])
+	return match[1], root, err
 }
 
 // cleanEnv passes on only the proxy settings, so that nothing else of the

@@ -2,14 +2,17 @@ package assets
 
 import (
 	"context"
+	"crypto/sha256"
 	_ "embed"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images"
 )
 
@@ -18,25 +21,23 @@ const (
 
 	// imagePackages come on top of apt and Debian's essential packages, which
 	// include bash, coreutils, grep, findutils, sed and tar.
-	imagePackages = "ca-certificates,curl,gawk,git,netbase,procps,python-is-python3,python3,python3-pip,python3-venv"
+	imagePackages = "ca-certificates,curl,gawk,git,netbase,procps,python-is-python3,python3,python3-pip,python3-venv," +
+		"sudo,make,gcc,libc6-dev,patch,pkgconf,mount,kmod,iproute2,psmisc,less,nano,file,jq,wget,openssh-client,rsync," +
+		"unzip,zip,xz-utils,bzip2,e2fsprogs"
 )
 
 //go:embed customize.sh
 var customizeScript []byte
 
+// imageSource changes with the recipe, so that setup builds the image again.
+func imageSource() string {
+	recipe := sha256.Sum256(append([]byte(imagePackages), customizeScript...))
+	return fmt.Sprintf("Debian %s, recipe %x", debianSuite, recipe[:4])
+}
+
 func (s *setup) ensureImage(ctx context.Context) error {
-	if s.manifest.Image != nil && !s.Refresh {
-		return nil
-	}
-	err := s.install(ctx, "image", &s.manifest.Image, s.buildImage)
-	switch {
-	case err == nil, ctx.Err() != nil:
-	case s.manifest.Image != nil:
-		s.Log.Warn("the default image could not be built again, so the old one stays", "error", err)
-	default:
-		s.Log.Warn("there is no default image, so each sandbox must name a snapshot; run setup again to retry", "error", err)
-	}
-	return nil
+	const feature = "there is no default image, so each sandbox must name a snapshot"
+	return s.ensureOptional(ctx, "image", &s.manifest.Image, imageSource(), feature, s.buildImage)
 }
 
 func (s *setup) buildImage(ctx context.Context, out, scratch string) (string, error) {
@@ -54,7 +55,7 @@ func (s *setup) buildImage(ctx context.Context, out, scratch string) (string, er
 		"LANG": "C.UTF-8",
 	}}
 	_, err = images.BuildDir(ctx, filepath.Join(out, imageDiskDir), root, run)
-	return "Debian " + debianSuite, err
+	return imageSource(), err
 }
 
 // bootstrap installs Debian into a tar file.
@@ -65,7 +66,7 @@ func (s *setup) bootstrap(ctx context.Context, rootTar, scratch string) error {
 	if err := needProgram("mmdebstrap", "mmdebstrap"); err != nil {
 		return err
 	}
-	settings, sourceList, err := s.writeAptFiles(ctx, scratch, "")
+	settings, sourceList, err := s.writeAptFiles(ctx, scratch, debianSuite, "")
 	if err != nil {
 		return err
 	}
@@ -82,7 +83,8 @@ func (s *setup) bootstrap(ctx context.Context, rootTar, scratch string) error {
 			"--dpkgopt=path-exclude=/usr/share/info/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
 			`--customize-hook=sh "$WARREN_SCRATCH/customize.sh" "$1"`,
 			debianSuite, rootTar, sourceList)
-		cmd.Env = append(cleanEnv(scratch), "WARREN_SCRATCH="+scratch, "WARREN_SOURCES="+sources("", debianArchive))
+		cmd.Env = append(cleanEnv(scratch), "WARREN_SCRATCH="+scratch, "WARREN_TOOLS="+wire.ToolsBin,
+			"WARREN_SOURCES="+sources("", debianArchive, debianSuite))
 		cmd.SysProcAttr = attr
 		_, err := output(cmd)
 		return err

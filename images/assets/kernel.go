@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -22,28 +23,36 @@ const (
 
 func (s *setup) ensureKernel(ctx context.Context) error {
 	if s.Kernel != "" {
-		return s.install(ctx, "kernel", &s.manifest.Kernel, func(ctx context.Context, out, _ string) (string, error) {
-			if err := unpackKernel(ctx, out, s.Kernel); err != nil {
-				return "", warren.Invalidf("kernel", "--kernel %s: %w", s.Kernel, err)
-			}
-			if s.KernelModules != "" {
-				if err := pickModules(ctx, out, s.KernelModules); err != nil {
-					return "", warren.Invalidf("kernel-modules", "--kernel-modules %s: %w", s.KernelModules, err)
-				}
-			}
-			return filepath.Base(s.Kernel), nil
-		})
+		return s.install(ctx, "kernel", &s.manifest.Kernel, s.buildOwnKernel)
 	}
-	if s.manifest.Kernel != nil && !s.Refresh {
+	kept := s.manifest.Kernel
+	lacksModules := kept != nil && strings.HasPrefix(kept.Source, kernelPackagePrefix) && !kept.has(treeFile) && s.Tools == ToolsAuto
+	if kept != nil && !s.Refresh && !lacksModules {
 		return nil
 	}
 	s.Log.Info("downloading Debian's cloud kernel")
-	if err := s.install(ctx, "kernel", &s.manifest.Kernel, s.buildDebianKernel); err != nil {
-		return warren.Errorf(warren.ErrUnavailable,
-			"get Debian's kernel: %w\nOther ways are --debian-mirror URL, --kernel FILE, or a copy of another machine's assets directory",
-			err)
+	err := s.install(ctx, "kernel", &s.manifest.Kernel, s.buildDebianKernel)
+	switch {
+	case err == nil:
+		return nil
+	case kept != nil && !s.Refresh && ctx.Err() == nil:
+		s.Log.Warn("containers have no network, because the kernel's modules couldn't be had; run setup again to retry", "error", err)
+		return nil
 	}
-	return nil
+	return warren.Errorf(warren.ErrUnavailable,
+		"get Debian's kernel: %w\nOther ways are --debian-mirror URL, --kernel FILE, or a copy of another machine's assets directory", err)
+}
+
+func (s *setup) buildOwnKernel(ctx context.Context, out, scratch string) (string, error) {
+	if err := unpackKernel(ctx, out, s.Kernel); err != nil {
+		return "", warren.Invalidf("kernel", "--kernel %s: %w", s.Kernel, err)
+	}
+	if s.KernelModules != "" {
+		if err := addModules(ctx, out, scratch, s.KernelModules); err != nil {
+			return "", warren.Invalidf("kernel-modules", "--kernel-modules %s: %w", s.KernelModules, err)
+		}
+	}
+	return filepath.Base(s.Kernel), nil
 }
 
 func (s *setup) buildDebianKernel(ctx context.Context, out, scratch string) (string, error) {
@@ -59,7 +68,7 @@ func (s *setup) buildDebianKernel(ctx context.Context, out, scratch string) (str
 	if _, err := os.Stat(modules); err != nil {
 		modules = filepath.Join(root, "lib/modules", release)
 	}
-	return name, pickModules(ctx, out, modules)
+	return name, addModules(ctx, out, scratch, modules)
 }
 
 // unpackKernel writes the ELF kernel that path is, or holds, into out.

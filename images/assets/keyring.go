@@ -11,7 +11,7 @@ import (
 	"regexp"
 )
 
-// carriedKeys are the public keys that sign debianSuite, as the package debian-archive-keyring
+// carriedKeys are the public keys that sign debianSuite and toolsSuite, as the package debian-archive-keyring
 // has them. A host's copy of that package can be older than the suite, as Ubuntu 22.04's is.
 // Debian signs a suite with its own keys and later with its successor's, so both are here.
 //

@@ -17,7 +17,7 @@ const (
 )
 
 // partDir matches the name of a part's directory.
-var partDir = regexp.MustCompile(`^(kernel|tuned|image|hypervisor)-[0-9a-f]{16}$`)
+var partDir = regexp.MustCompile(`^(kernel|tuned|image|hypervisor|docker|buildkit|tools)-[0-9a-f]{16}$`)
 
 // manifest says which parts are current. A nil part is absent.
 type manifest struct {
@@ -31,10 +31,14 @@ type manifest struct {
 	Chosen string `json:"chosen,omitempty"`
 	// Fallback is the hypervisor to use if that one fails its test.
 	Fallback *part `json:"fallback,omitempty"`
+	// Tools is the tools disk, which is made of Docker, BuildKit and the modules of Kernel.
+	Docker   *part `json:"docker,omitempty"`
+	BuildKit *part `json:"buildkit,omitempty"`
+	Tools    *part `json:"tools,omitempty"`
 }
 
 func (m *manifest) slots() []**part {
-	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor, &m.Fallback}
+	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor, &m.Fallback, &m.Docker, &m.BuildKit, &m.Tools}
 }
 
 // part is one directory of read-only files, named for their content.
@@ -44,6 +48,15 @@ type part struct {
 	Source string `json:"source"`
 	// Files is keyed by path under Dir.
 	Files map[string]file `json:"files"`
+}
+
+// has reports whether the part is there, with a file of that name.
+func (p *part) has(name string) bool {
+	if p == nil {
+		return false
+	}
+	_, found := p.Files[name]
+	return found
 }
 
 type file struct {

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/warren-sandbox/warren/guest/wire"
 )
 
 const (
@@ -36,6 +38,33 @@ type moduleTree struct {
 type module struct {
 	name string
 	data []byte
+}
+
+// addModules gives the kernel in out its modules, from the tree at dir: some for the initramfs, and all for the tools disk.
+func addModules(ctx context.Context, out, scratch, dir string) error {
+	if err := pickModules(ctx, out, dir); err != nil {
+		return err
+	}
+	kernel, err := os.ReadFile(filepath.Join(out, kernelFile))
+	if err != nil {
+		return err
+	}
+	release := kernelRelease.FindSubmatch(kernel)
+	if release == nil {
+		return errors.New("the kernel doesn't say which release it is")
+	}
+	tools := filepath.Join(scratch, "tools")
+	target := filepath.Join(onToolsDisk(tools, wire.ToolsModules), string(release[1]))
+	err = fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		return copyInto(filepath.Join(target, path), filepath.Join(dir, path), 0o644)
+	})
+	if err != nil {
+		return err
+	}
+	return packTree(out, tools)
 }
 
 // pickModules copies what the guest and the lab need from the tree at dir into

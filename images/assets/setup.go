@@ -36,10 +36,12 @@ type Config struct {
 	Engine string
 	// Terminal is "auto", "none" (also when empty), or the path of the archive of [TerminalPackage].
 	Terminal string
+	// Tools is "auto", which gets the programs of the tools disk, or "none" (also when empty), which keeps any that are there.
+	Tools string
 	// DebianMirror is the URL of a Debian archive, whose security archive is at
 	// the same URL with "-security" added. Empty means Debian's own.
 	DebianMirror string
-	// Refresh fetches the kernel and builds the default image again.
+	// Refresh fetches the kernel and Docker, and builds the default image again.
 	Refresh bool
 	// Log gets progress, and a warning for each part that is left out.
 	Log *slog.Logger
@@ -89,6 +91,7 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	}
 	steps := []func(context.Context) error{
 		s.ensureKernel, s.ensureTuned, s.ensureImage, s.ensureHypervisor, s.ensureEngine, s.ensureTerminal,
+		s.ensureDocker, s.ensureBuildKit, s.ensureTools,
 	}
 	for _, step := range steps {
 		// After a failed step, s.manifest may not be the one on disk, so nothing can be swept by it.
@@ -115,6 +118,9 @@ func (s *setup) prepare(ctx context.Context) (err error) {
 	}
 	if s.KernelModules != "" && s.Kernel == "" {
 		return warren.Invalidf("kernel-modules", "--kernel-modules needs --kernel, the kernel that they were built for")
+	}
+	if s.Tools != "" && s.Tools != "none" && s.Tools != ToolsAuto {
+		return warren.Invalidf("tools", "--tools takes auto or none, and not %q", s.Tools)
 	}
 	s.DebianMirror = strings.TrimRight(cmp.Or(s.DebianMirror, debianArchive), "/")
 	if u, err := url.Parse(s.DebianMirror); err != nil || u.Scheme == "" || u.Host+u.Path == "" ||
