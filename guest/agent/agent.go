@@ -11,8 +11,11 @@ import (
 	"runtime"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
+	"github.com/warren-sandbox/warren/guest/agent/internal/docker"
+	"github.com/warren-sandbox/warren/guest/agent/internal/startup"
 	"github.com/warren-sandbox/warren/guest/agent/internal/system"
 	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
+	"github.com/warren-sandbox/warren/guest/agent/internal/wrapper"
 )
 
 // Run boots the guest and serves the host. It returns only if it can't.
@@ -42,6 +45,10 @@ func Run() error {
 		return fmt.Errorf("listen for the host: %w", err)
 	}
 	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}, uploaded: uploaded}
+	s.startup = startup.New(s.commands, s.machine.trust.Environment, os.Stdout)
+	if err := docker.Offer(load, s.machine.trust.Environment); err != nil {
+		fmt.Println("the guest starts without Docker:", err)
+	}
 	deferCollections()
 	for serial := uint64(1); ; serial++ {
 		conn := accept()
@@ -52,6 +59,9 @@ func Run() error {
 // maxOwnMemory bounds what is kept from the workload for the agent and the
 // kernel, besides the room for commands' output.
 const maxOwnMemory = 32 << 20
+
+// Wrapper returns what the agent's program does when it is run under that name, or nil for its own.
+func Wrapper(name string) func(args []string) (exitCode int, err error) { return wrapper.Named(name) }
 
 // PowerOff ends the guest.
 func PowerOff() { system.PowerOff() }

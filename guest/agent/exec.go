@@ -10,6 +10,7 @@ import (
 )
 
 func (s *server) exec(c *call, e wire.Exec) error {
+	s.machine.trust.NoteJava(e.Run.EnvVars)
 	e.Run = warren.RunConfig{EnvVars: s.machine.trust.Environment()}.With(e.Run)
 	f, err := s.commands.Start(e)
 	if err != nil {

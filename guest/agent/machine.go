@@ -56,7 +56,7 @@ func (m *machine) freeze(serial uint64, f wire.Freeze) error {
 	if err := m.sys.Sync(); err != nil {
 		return m.abortFreeze(fmt.Errorf("sync the disk: %w", err))
 	}
-	m.open = system.FindConnections()
+	m.open = system.FindConnections(m.load.Processes())
 	m.stopTimer()
 	if f.ThawAfter > 0 {
 		m.abandoned = time.AfterFunc(f.ThawAfter, func() { _ = m.thaw(serial) })

@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
+	"github.com/warren-sandbox/warren/guest/agent/internal/docker"
+	"github.com/warren-sandbox/warren/guest/agent/internal/startup"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
-const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts | wire.CapStartup
 
 // maxMessage keeps a refusal that quotes a long argument within one frame.
 const maxMessage = 2000
@@ -22,6 +24,9 @@ const maxMessage = 2000
 type server struct {
 	commands *command.Table
 	machine  *machine
+	startup  *startup.Supervisor
+	// identified is done once the guest has had an identity, and so a resolver.
+	identified sync.Once
 	// uploaded is called after each upload.
 	uploaded func()
 	// calls holds each open [*call].
@@ -124,8 +129,16 @@ func (s *server) afterRestore(c *call, id wire.Identity) error {
 			return true
 		})
 	}
-	err := s.machine.afterRestore(c.serial, id)
-	return c.reply(nil, err)
+	if err := s.machine.afterRestore(c.serial, id); err != nil {
+		return err
+	}
+	if id.Startup != nil {
+		s.machine.trust.NoteJava(id.Startup.Run.EnvVars)
+		s.startup.Keep(*id.Startup)
+		// A template's guest is told of no startup command, and must start nothing.
+		s.identified.Do(docker.RestartContainers)
+	}
+	return c.reply(nil, nil)
 }
 
 // shutDown holds its answer back for the commands' exits, since the host ends the machine once it has it.

@@ -27,6 +27,8 @@ type Boot struct {
 	RootOnPmem bool
 	// Vsock makes the agent listen on vsock, and not on TCP.
 	Vsock bool
+	// Tools says that the tools disk is the block device after those.
+	Tools bool
 }
 
 // The dot keeps the kernel from passing these on to init's environment.
@@ -35,6 +37,7 @@ const (
 	argBlock = "warren.root=block"
 	argVsock = "warren.listen=vsock"
 	argTCP   = "warren.listen=tcp"
+	argTools = "warren.tools=1"
 )
 
 // Args returns the agent's part of the kernel command line.
@@ -46,13 +49,17 @@ func (b Boot) Args() string {
 	if b.Vsock {
 		listen = argVsock
 	}
-	return root + " " + listen
+	args := []string{root, listen}
+	if b.Tools {
+		args = append(args, argTools)
+	}
+	return strings.Join(args, " ")
 }
 
 // ParseBoot finds what [Boot.Args] wrote in a kernel command line.
 func ParseBoot(cmdline string) Boot {
 	args := strings.Fields(cmdline)
-	return Boot{RootOnPmem: slices.Contains(args, argPmem), Vsock: slices.Contains(args, argVsock)}
+	return Boot{RootOnPmem: slices.Contains(args, argPmem), Vsock: slices.Contains(args, argVsock), Tools: slices.Contains(args, argTools)}
 }
 
 // FatalPrefix starts the console line with which an agent gives up.

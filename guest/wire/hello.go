@@ -18,6 +18,7 @@ const (
 	CapExec                             // commands and activity
 	CapFiles                            // open, upload, glob and grep
 	CapPorts                            // dial
+	CapStartup                          // the startup command of an identity
 )
 
 // Hello opens each direction of a connection. Neither end waits for the other's.

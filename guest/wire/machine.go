@@ -35,6 +35,8 @@ type Identity struct {
 	// Resumed says that this guest is the one continuation of its saved memory. Without it, HangUp also
 	// makes it a clone: it gets a new boot id, its MADV_WIPEONFORK pages are wiped, and its hooks run.
 	Resumed bool `json:"resumed,omitempty"`
+	// Startup replaces the command that the agent keeps running. Nil leaves it as it is, and so does an agent without [CapStartup].
+	Startup *Startup `json:"startup,omitempty"`
 }
 
 // Activity says whether a guest's commands keep it in use.

@@ -13,6 +13,9 @@ type Trust struct {
 // JavaTrustStore has the system's bundle in the form that Java reads.
 const JavaTrustStore = "/etc/warren/truststore.jks"
 
+// JavaOptionsVariable can lead Java to that store.
+const JavaOptionsVariable = "JAVA_TOOL_OPTIONS"
+
 // ExtraCAsVariable names a file that Node trusts besides its own roots.
 const ExtraCAsVariable = "NODE_EXTRA_CA_CERTS"
 

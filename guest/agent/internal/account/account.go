@@ -15,8 +15,10 @@ import (
 // Account is a user and its groups.
 type Account struct {
 	// Name is empty for a uid that /etc/passwd lacks.
-	Name     string
-	Home     string
+	Name string
+	Home string
+	// Shell is empty if /etc/passwd names none.
+	Shell    string
 	UID, GID uint32
 	Groups   []uint32
 }
@@ -40,6 +42,7 @@ func find(spec string, users, groups [][]string) (Account, error) {
 	switch {
 	case row != nil:
 		a.Name, a.Home = row[0], row[5]
+		a.Shell = strings.Join(row[6:], ":")
 		a.UID, _ = number(row[2])
 		a.GID, _ = number(row[3])
 	case numeric:

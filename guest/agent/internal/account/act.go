@@ -38,5 +38,13 @@ func setThreadIDs(a Account, groups []int) error {
 	if err := unix.Setfsgid(int(a.GID)); err != nil {
 		return err
 	}
-	return unix.Setfsuid(int(a.UID))
+	if err := unix.Setfsuid(int(a.UID)); err != nil {
+		return err
+	}
+	if a.UID == 0 {
+		return nil
+	}
+	// That alone leaves some of root's powers over files, such as that of giving one capabilities.
+	var none [2]unix.CapUserData
+	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
+	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
 )
 
 const (
@@ -30,7 +31,7 @@ func RunHooks(cgroupRoot string) error {
 	if len(hooks) == 0 {
 		return nil
 	}
-	dir := filepath.Join(cgroupRoot, "hooks")
+	dir := filepath.Join(cgroupRoot, workload.HooksName)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func runHook(path string, cgroup *os.File, deadline <-chan time.Time) error {
 	output := os.NewFile(uintptr(fd), "hook")
 	defer output.Close()
 
-	exit, err := command.Spawn(path, &syscall.ProcAttr{
+	exit, err := command.Spawn([]string{path}, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   []string{"PATH=" + command.DefaultPath, "HOME=/root"},
 		Files: []uintptr{input.Fd(), output.Fd(), output.Fd()},

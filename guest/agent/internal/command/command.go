@@ -22,6 +22,8 @@ type Command struct {
 	table *Table
 	spec  wire.Exec
 	*process
+	// contained has its end kill every process in its group.
+	contained bool
 
 	// The table's lock guards the rest.
 	changed   sync.Cond
@@ -68,6 +70,16 @@ func (c *Command) Kill() {
 	c.kill(warren.ExitKilled)
 }
 
+// Terminate sends SIGTERM to the command, and kills it if it is still running after that long.
+func (c *Command) Terminate(grace time.Duration) {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	if !c.exited {
+		_ = syscall.Kill(-c.pid, syscall.SIGTERM)
+		c.timeout = c.after(grace, func() { c.kill(warren.ExitKilled) })
+	}
+}
+
 func (c *Command) kill(cause warren.ExitCause) {
 	c.setCause(cause)
 	if !c.exited {
@@ -100,6 +112,9 @@ func (c *Command) run() {
 	}
 	status := <-c.exit
 	outOfMemory := c.group.OutOfMemory()
+	if c.contained {
+		c.group.Kill()
+	}
 	t := c.table
 	t.mu.Lock()
 	if outOfMemory {

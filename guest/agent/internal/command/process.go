@@ -152,6 +152,9 @@ func (p *process) openPTY(cols, rows uint16) (theirs []int, err error) {
 		return nil, err
 	}
 	p.Resize(cols, rows)
+	if err := eraseWholeCharacters(master); err != nil {
+		return nil, err
+	}
 	for range 3 {
 		fd, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
 		if errno != 0 {
@@ -160,6 +163,16 @@ func (p *process) openPTY(cols, rows uint16) (theirs []int, err error) {
 		theirs = append(theirs, int(fd))
 	}
 	return theirs, nil
+}
+
+// eraseWholeCharacters tells a pty that its input is UTF-8, as a terminal does. Backspace would otherwise erase one byte.
+func eraseWholeCharacters(pty int) error {
+	settings, err := unix.IoctlGetTermios(pty, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	settings.Iflag |= unix.IUTF8
+	return unix.IoctlSetTermios(pty, unix.TCSETS, settings)
 }
 
 // withScript adds a descriptor from which the script can be read.

@@ -140,6 +140,11 @@ func environment(e wire.Exec, user account.Account) variables {
 	}
 	if e.PTY {
 		env["TERM"] = "xterm-256color"
+		env["COLORTERM"] = "truecolor"
+	}
+	// Programs run $SHELL, so it must not be one that refuses logins.
+	if strings.HasSuffix(user.Shell, "sh") && lookPath(user.Shell, "/", "") != "" {
+		env["SHELL"] = user.Shell
 	}
 	maps.Copy(env, e.Run.EnvVars)
 	return env

@@ -55,7 +55,12 @@ func NewTable(load Workload, outputBytes int64) *Table {
 }
 
 // Start runs a command and follows it. If the id is known, it only follows.
-func (t *Table) Start(e wire.Exec) (*Follower, error) {
+func (t *Table) Start(e wire.Exec) (*Follower, error) { return t.start(e, false) }
+
+// StartContained is [Table.Start] for a command whose end kills all that it has started, as a container's does.
+func (t *Table) StartContained(e wire.Exec) (*Follower, error) { return t.start(e, true) }
+
+func (t *Table) start(e wire.Exec, contained bool) (*Follower, error) {
 	if len(e.ID) > wire.MaxID {
 		return nil, wire.Errorf(wire.CodeInvalid, "a command's id may have at most %d bytes", wire.MaxID)
 	}
@@ -83,6 +88,7 @@ func (t *Table) Start(e wire.Exec) (*Follower, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := newCommand(t, e, p)
+	c.contained = contained
 	t.commands[e.ID] = c
 	t.alive++
 	if !e.Background {

@@ -23,6 +23,7 @@ func (noCgroups) Enter(start func(*syscall.SysProcAttr) error) (workload.Group, 
 func (noCgroups) MaxCommands() int  { return 3 }
 func (noCgroups) OutOfMemory() bool { return false }
 func (noCgroups) Leave()            {}
+func (noCgroups) Kill()             {}
 
 // alone reports whether the test has a process to itself, as a table needs, since it reaps
 // every child. If it doesn't, it runs the test in one.

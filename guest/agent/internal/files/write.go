@@ -90,13 +90,17 @@ func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (in
 }
 
 // replace renames the staged file into place, unless that would lose the old
-// one's owner or its other names.
+// one's owner, its attributes or its other names.
 func replace(staged *os.File, path string, mode uint32, old *syscall.Stat_t) error {
 	if old != nil {
 		if old.Nlink > 1 {
 			return syscall.EMLINK
 		}
 		if err := staged.Chown(int(old.Uid), int(old.Gid)); err != nil {
+			return err
+		}
+		// A change of owner would drop its capabilities, so these come second.
+		if err := copyAttributes(staged, path, old); err != nil {
 			return err
 		}
 		mode = cmp.Or(mode, old.Mode&0o7777)

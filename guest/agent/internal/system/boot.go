@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -21,8 +20,8 @@ const CgroupDir = "/sys/fs/cgroup"
 // System is a guest that has booted.
 type System struct {
 	wire.Boot
-	// disk is the root of the writable disk, which no path leads to any more.
-	disk *os.File
+	// disk and image are the roots of the two disks under the overlay, which no path leads to any more.
+	disk, image *os.File
 }
 
 // Boot loads the drivers, moves to the image's root and brings up the network.
@@ -36,12 +35,10 @@ func Boot() (*System, error) {
 		return nil, err
 	}
 	s := &System{Boot: wire.ParseBoot(string(cmdline))}
-	for _, step := range []struct {
-		what string
-		do   func() error
-	}{
+	for _, step := range []step{
 		{"load the drivers", loadModules},
 		{"mount the disks", s.mountRoot},
+		{"show the agent's program", showAgent},
 		{"move to the image's root", switchRoot},
 		{"set the boot id", showGeneration},
 		{"bring up the network", bringUpNetwork},
@@ -51,7 +48,26 @@ func Boot() (*System, error) {
 			return nil, fmt.Errorf("%s: %w", step.what, err)
 		}
 	}
+	// A full disk, or what a user did to these files, must not keep a guest from starting.
+	for _, step := range []step{
+		{"mount the tools disk", s.mountTools},
+		{"mount the directories that bypass the overlay", s.bypassOverlay},
+		{"wrap swapon", wrapSwap},
+		{"set the devices' modes", setDeviceModes},
+		{"link /etc/mtab", linkMtab},
+		{"share the mounts", shareMounts},
+	} {
+		if err := step.do(); err != nil {
+			fmt.Printf("the guest starts, but couldn't %s: %v\n", step.what, err)
+		}
+	}
 	return s, nil
+}
+
+// step is one part of a boot.
+type step struct {
+	what string
+	do   func() error
 }
 
 func loadModules() error {
@@ -73,25 +89,6 @@ func loadModules() error {
 	}
 	// The initramfs is held in the guest's memory.
 	return os.RemoveAll(dir)
-}
-
-func setLimits() error {
-	unix.Umask(0o022)
-	for name, value := range map[string]string{
-		// Container runtimes allow these two, and images rely on it.
-		"net/ipv4/ip_unprivileged_port_start": "0",
-		"net/ipv4/ping_group_range":           "0 2147483647",
-		// The workload's cgroup is the limit, and forks of large programs then work.
-		"vm/overcommit_memory": "1",
-		// A machine that is killed loses only its last few seconds of writes.
-		"vm/dirty_expire_centisecs": "500",
-	} {
-		if err := os.WriteFile("/proc/sys/"+name, []byte(value), 0); err != nil {
-			return err
-		}
-	}
-	// Package syscall's call also makes this the limit of child processes.
-	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
 
 // AvailableMemory returns the bytes that programs could use now.

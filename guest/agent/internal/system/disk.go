@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 	"unsafe"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -46,6 +50,9 @@ func (s *System) mountRoot() error {
 		return err
 	}
 	if s.disk, err = os.Open("/disk"); err != nil {
+		return err
+	}
+	if s.image, err = os.Open("/image"); err != nil {
 		return err
 	}
 	if err := s.grow(); err != nil {
@@ -142,11 +149,33 @@ func (s *System) grow() error {
 }
 
 // Sync puts every completed write on the writable disk.
-func (s *System) Sync() error { return unix.Syncfs(int(s.disk.Fd())) }
+func (s *System) Sync() error {
+	syncLoops()
+	return unix.Syncfs(int(s.disk.Fd()))
+}
+
+// syncLoops writes filesystems that are mounted from files back to those. One that is broken must not fail a capture.
+func syncLoops() {
+	if attached, _ := filepath.Glob("/sys/block/loop*/loop"); len(attached) == 0 {
+		return
+	}
+	mounts, _ := mountinfo.GetMounts(nil)
+	// One that was mounted later may be in a file of an earlier one.
+	for _, m := range slices.Backward(mounts) {
+		if !strings.HasPrefix(m.Source, "/dev/loop") {
+			continue
+		}
+		if top, err := os.Open(m.Mountpoint); err == nil {
+			_ = unix.Syncfs(int(top.Fd()))
+			_ = top.Close()
+		}
+	}
+}
 
 // CloseDisk leaves the writable disk clean, with nothing in its journal, and
 // blocks all further writes.
 func (s *System) CloseDisk() error {
+	syncLoops()
 	err := unix.IoctlSetInt(int(s.disk.Fd()), ioctlFreezeFS, 0)
 	if errors.Is(err, unix.EBUSY) {
 		return nil

@@ -17,7 +17,7 @@ const (
 
 // showGeneration makes the generation the guest's boot_id, since the kernel's own can't be changed.
 func showGeneration() error {
-	if err := os.Mkdir(filepath.Dir(generationFile), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(generationFile), 0o755); err != nil {
 		return err
 	}
 	if err := os.WriteFile(generationFile, nil, 0o444); err != nil {

@@ -93,6 +93,7 @@ func switchRoot() error {
 			return err
 		}
 	}
+	_ = os.Symlink("/proc/kcore", "/dev/core")
 	if err := os.Mkdir("/tmp", 0o777); err == nil {
 		return os.Chmod("/tmp", os.ModeSticky|0o777)
 	}

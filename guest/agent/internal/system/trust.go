@@ -39,6 +39,8 @@ var (
 // Trust keeps the node's CAs where programs look. A clone remembers what its
 // template did, so that an ordinary start touches no file.
 type Trust struct {
+	markJava sync.Once
+
 	mu sync.Mutex
 	// installed is in the system's bundles, and in each of the files in added.
 	installed string

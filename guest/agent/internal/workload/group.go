@@ -11,6 +11,8 @@ import (
 type Group interface {
 	// OutOfMemory reports whether the kernel has killed any of them for lack of memory.
 	OutOfMemory() bool
+	// Kill sends SIGKILL to them all.
+	Kill()
 	// Leave is called once the command has ended.
 	Leave()
 }
@@ -20,13 +22,21 @@ type group struct {
 	dir  string
 	// earlierKills counts those of the commands that had the cgroup before.
 	earlierKills int64
+	killed       bool
 }
 
 func (g *group) OutOfMemory() bool { return memoryKills(g.dir) > g.earlierKills }
 
+func (g *group) Kill() {
+	g.killed = true
+	_ = set(g.dir, "cgroup.kill", 1)
+	await(g.dir, "populated 0", endWait)
+}
+
 func (g *group) Leave() {
 	// Shared memory outlives its writer, and would count against the next command.
-	if counter(g.dir, "memory.stat", "shmem") > 1<<20 {
+	// Some kernels kill each process that is started in a cgroup that has once been killed.
+	if g.killed || counter(g.dir, "memory.stat", "shmem") > 1<<20 {
 		_ = os.Remove(g.dir)
 		return
 	}

@@ -5,7 +5,6 @@ package workload
 import (
 	"bytes"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,6 +17,10 @@ import (
 )
 
 const (
+	workloadName = "workload"
+	// HooksName is the one cgroup at the top of the tree that is never frozen.
+	HooksName = "hooks"
+
 	// ownThreads is kept from the workload for the agent and the kernel.
 	ownThreads = 256
 	// commandMemory is the least that a command is counted as taking. The smallest program takes about
@@ -25,6 +28,8 @@ const (
 	commandMemory = 320 << 10
 	// freezeWait allows for a process that is held up in the kernel by a slow disk.
 	freezeWait = 30 * time.Second
+	// promptFreeze is enough when none is.
+	promptFreeze = 500 * time.Millisecond
 	// endWait is how long processes get between SIGTERM and SIGKILL.
 	endWait = 2 * time.Second
 )
@@ -42,6 +47,8 @@ type Workload struct {
 	mu     sync.Mutex
 	thawed sync.Cond
 	frozen bool
+	// strays are the other cgroups that are frozen with it.
+	strays []string
 	groups int
 	// spare holds the cgroups of ended commands. Their children may live on.
 	spare []string
@@ -57,7 +64,7 @@ func New(root string, memory int64) (*Workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Workload{dir: filepath.Join(root, "workload"), processes: max(min(threads, pids)-ownThreads, 64), memory: max(memory, 16<<20)}
+	w := &Workload{dir: filepath.Join(root, workloadName), processes: max(min(threads, pids)-ownThreads, 64), memory: max(memory, 16<<20)}
 	w.thawed.L = &w.mu
 	const controllers = "+cpu +memory +pids"
 	if err := set(root, "cgroup.subtree_control", controllers); err != nil {
@@ -121,13 +128,15 @@ func (w *Workload) emptyGroup() (string, error) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return "", err
 	}
-	if err := set(dir, "pids.max", w.processes*3/4); err != nil {
-		return "", err
+	return dir, limitToShare(dir, w.processes, w.memory)
+}
+
+// limitToShare lets a cgroup take most, but not all, of the workload's processes and memory.
+func limitToShare(dir string, processes int, memory int64) error {
+	if err := set(dir, "pids.max", processes*3/4); err != nil {
+		return err
 	}
-	if err := set(dir, "memory.max", w.memory-min(w.memory/8, 32<<20)); err != nil {
-		return "", err
-	}
-	return dir, nil
+	return set(dir, "memory.max", memory-min(memory/8, 32<<20))
 }
 
 // Peak returns a function that gives the most memory that the workload has held. Before Linux 5.19 that is
@@ -160,57 +169,6 @@ func (w *Workload) AwaitUse() func() {
 	}
 }
 
-// Processes lists the workload's, those in cgroups that commands have made included.
-func (w *Workload) Processes() (pids []int) {
-	if event(w.dir, "populated 0") {
-		return nil
-	}
-	_ = filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return nil //nolint:nilerr // A cgroup that has gone has no processes.
-		}
-		list, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
-		for field := range strings.FieldsSeq(string(list)) {
-			pid, _ := strconv.Atoi(field)
-			pids = append(pids, pid)
-		}
-		return nil
-	})
-	return pids
-}
-
-// Freeze stops every process, and holds back new commands.
-func (w *Workload) Freeze() error {
-	if err := w.setFrozen(true); err != nil {
-		return err
-	}
-	if !w.await("frozen 1", freezeWait) {
-		return fmt.Errorf("a process was still busy in the kernel after %s", freezeWait)
-	}
-	return nil
-}
-
-// Thaw undoes [Workload.Freeze].
-func (w *Workload) Thaw() error { return w.setFrozen(false) }
-
-func (w *Workload) setFrozen(frozen bool) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if frozen == w.frozen {
-		return nil
-	}
-	value := 0
-	if frozen {
-		value = 1
-	}
-	if err := set(w.dir, "cgroup.freeze", value); err != nil {
-		return err
-	}
-	w.frozen = frozen
-	w.thawed.Broadcast()
-	return nil
-}
-
 // End asks every process in the guest to exit, then kills those left. No command
 // starts afterwards.
 func (w *Workload) End() {
@@ -219,13 +177,13 @@ func (w *Workload) End() {
 	w.mu.Unlock()
 	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		_ = syscall.Kill(-1, sig)
-		w.await("populated 0", endWait)
+		await(w.dir, "populated 0", endWait)
 	}
 }
 
-func (w *Workload) await(state string, limit time.Duration) bool {
+func await(dir, state string, limit time.Duration) bool {
 	deadline := time.Now().Add(limit)
-	for !event(w.dir, state) {
+	for !event(dir, state) {
 		if time.Now().After(deadline) {
 			return false
 		}
