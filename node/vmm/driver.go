@@ -25,6 +25,7 @@ const (
 	KernelFile    = "kernel"
 	InitramfsFile = "initramfs"
 	RootFile      = "root"
+	ToolsFile     = "tools"
 	DiskFile      = "disk"
 	MemoryFile    = "memory"
 	StateDir      = "state"
@@ -117,6 +118,8 @@ type Plan struct {
 	Cmdline    string
 	RootOnPmem bool
 	RootBytes  int64
+	// Tools gives it [ToolsFile] as its last block device, read-only.
+	Tools bool
 	// MapsMemory is [Loading.MapsMemory].
 	MapsMemory bool
 	Settings

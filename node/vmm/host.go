@@ -52,8 +52,12 @@ type Config struct {
 	Scope string
 	// Kernel and Initramfs are root's, read-only, and best on the machines' filesystem.
 	Kernel, Initramfs string
-	Settings          Settings
-	Log               *slog.Logger
+	// Tools is the tools disk, which is like them. It may be empty.
+	Tools string
+	// WithholdTools, if it is set, says when a new machine must do without that, because another node couldn't resume it.
+	WithholdTools func() bool
+	Settings      Settings
+	Log           *slog.Logger
 }
 
 // Host starts and adopts one node's machines.
@@ -139,10 +143,12 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 		return Plan{}, err
 	}
 	p := Plan{Origin: s.Origin, Shape: s.Shape, RootBytes: root.Size(), RootOnPmem: h.putsOnPmem(root.Size(), s.Shape)}
+	p.Tools = h.Tools != "" && (h.WithholdTools == nil || !h.WithholdTools())
 	if s.Saved != nil {
 		p.RootOnPmem = s.Saved.RootOnPmem
+		p.Tools = s.Saved.Tools
 	}
-	p.Cmdline = kernelArgs + " " + wire.Boot{RootOnPmem: p.RootOnPmem, Vsock: h.Vsock}.Args()
+	p.Cmdline = kernelArgs + " " + wire.Boot{RootOnPmem: p.RootOnPmem, Vsock: h.Vsock, Tools: p.Tools}.Args()
 	return p, nil
 }
 
@@ -173,7 +179,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	traits := driver.Traits()
 	m.driver = driver
 	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid)), Saved: Saved{
-		Shape: s.Shape, RootOnPmem: plan.RootOnPmem, VMM: traits.Name, VMMVersion: traits.Version, VMMBuild: traits.Build,
+		Shape: s.Shape, RootOnPmem: plan.RootOnPmem, Tools: plan.Tools, VMM: traits.Name, VMMVersion: traits.Version, VMMBuild: traits.Build,
 	}}
 	var undo rollback.Stack
 	undo.Push(m.Destroy)

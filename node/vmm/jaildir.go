@@ -52,10 +52,11 @@ func (h *Host) prepareJailDir(ctx context.Context, m *Machine, s Spec, state Loa
 	return nil
 }
 
-// linkBootFiles gives a machine the node's kernel and initramfs, or those that its saved memory was booted with.
+// linkBootFiles gives a machine the node's kernel, initramfs and tools disk, or those that its saved memory was booted with.
 func (h *Host) linkBootFiles(ctx context.Context, m *Machine, s Spec) error {
-	sources := map[string]string{KernelFile: h.Kernel, InitramfsFile: h.Initramfs}
-	for name, source := range sources {
+	sources := map[string]string{KernelFile: h.Kernel, InitramfsFile: h.Initramfs, ToolsFile: h.Tools}
+	for _, name := range m.record.Saved.bootFiles() {
+		source := sources[name]
 		if s.Saved != nil {
 			source = filepath.Join(s.Template, name)
 		}

@@ -28,12 +28,22 @@ const (
 type Saved struct {
 	Shape      warren.Shape `json:"shape"`
 	RootOnPmem bool         `json:"root_on_pmem"`
+	// Tools says that it has a tools disk.
+	Tools bool `json:"tools,omitempty"`
 	// Diff says what [DiffFile] lays over [MemoryFile].
 	Diff cowfs.Diff `json:"diff,omitempty"`
 	// These are the [Traits] of the hypervisor that ran it.
 	VMM        string `json:"vmm,omitempty"`
 	VMMVersion string `json:"vmm_version,omitempty"`
 	VMMBuild   string `json:"vmm_build,omitempty"`
+}
+
+// bootFiles names the files that the machine was booted with, and that its memory may still refer to.
+func (s Saved) bootFiles() []string {
+	if s.Tools {
+		return []string{KernelFile, InitramfsFile, ToolsFile}
+	}
+	return []string{KernelFile, InitramfsFile}
 }
 
 // Saved describes the machine as it would be saved, less its diff.
@@ -138,7 +148,7 @@ func (s *Saving) Finish(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, name := range []string{KernelFile, InitramfsFile, MemoryFile} {
+	for _, name := range append(s.saved.bootFiles(), MemoryFile) {
 		if err := cowfs.Link(ctx, filepath.Join(s.m.dir, originDir, name), filepath.Join(s.dir, name)); err != nil {
 			return err
 		}

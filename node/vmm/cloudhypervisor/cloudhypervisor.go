@@ -133,9 +133,16 @@ func config(p vmm.Plan) api.VmConfig {
 	if p.RootOnPmem {
 		c.Pmem = &[]api.PmemConfig{{File: vmm.RootFile, DiscardWrites: new(true)}}
 	} else {
-		disks = append(disks, api.DiskConfig{Path: new(vmm.RootFile), ImageType: new(api.Raw), Readonly: new(true)})
+		disks = append(disks, readOnlyDisk(vmm.RootFile))
+	}
+	if p.Tools {
+		disks = append(disks, readOnlyDisk(vmm.ToolsFile))
 	}
 	return c
+}
+
+func readOnlyDisk(path string) api.DiskConfig {
+	return api.DiskConfig{Path: &path, ImageType: new(api.Raw), Readonly: new(true)}
 }
 
 func (driver) Pause(ctx context.Context, dir vmm.Dir) error {

@@ -88,6 +88,9 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 	} else {
 		args = append(args, drive(vmm.RootFile, ",readonly=on")...)
 	}
+	if p.Tools {
+		args = append(args, drive(vmm.ToolsFile, ",readonly=on")...)
+	}
 	if p.Origin == vmm.Clone {
 		args = append(args, "-incoming", "unix:"+incomingSocket)
 	}

@@ -50,6 +50,10 @@ func New(t testing.TB) *Bench {
 		Driver: driver, RootDevice: vmm.RootDevice(testenv.RootDevice()), Scope: dir,
 		Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, "initramfs"), Log: slog.Default(),
 	}
+	if a.Tools != "" {
+		config.Tools = filepath.Join(dir, "tools")
+		testenv.Must(t, cowfs.Share(t.Context(), a.Tools, config.Tools))
+	}
 	var initramfs bytes.Buffer
 	testenv.Must(t, a.WriteInitramfs(&initramfs, agent))
 	testenv.Must(t, os.WriteFile(config.Initramfs, initramfs.Bytes(), 0o444))
