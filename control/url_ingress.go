@@ -42,6 +42,7 @@ func (in *Ingress) CheckServiceToken(token string, site ingress.Site) (ingress.P
 	}}
 	pass.Machine = in.machineOf(site.Sandbox)
 	pass.Running = func() bool { return in.machineOf(site.Sandbox) == pass.Machine }
+	pass.Hostname = func() string { return in.catalog.PeekSandbox(site.Sandbox).Hostname() }
 	return pass, nil
 }
 

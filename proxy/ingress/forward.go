@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,13 +9,16 @@ import (
 	"log"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/relay"
 )
 
@@ -176,8 +180,20 @@ func (v *visit) relocate(h http.Header, from *url.URL) {
 
 // isOnSite reports whether a URL is on the guest's own server, with a path that can't climb out of the site.
 func (v *visit) isOnSite(to *url.URL) bool {
-	local := strings.Replace(to.Host, "127.0.0.1", "localhost", 1) == v.local()
+	port := cmp.Or(to.Port(), "80")
+	local := v.namesGuest(to.Hostname()) && port == strconv.Itoa(int(v.site.Port)) && (to.Scheme == "http" || to.Port() != "")
 	sameOrigin := v.prefix == "" && to.Scheme+"://"+to.Host == v.origin
 	climbs := strings.Contains(to.Path, `\`) || slices.Contains(strings.Split(to.Path, "/"), "..")
 	return (local || sameOrigin) && !climbs
+}
+
+// namesGuest reports whether a host is one of the names and addresses that a server in the guest can listen on.
+func (v *visit) namesGuest(host string) bool {
+	address, err := netip.ParseAddr(host)
+	if err == nil {
+		address = address.Unmap()
+		return address.IsLoopback() || address.IsUnspecified() || address.String() == wire.GuestIP
+	}
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	return host == "localhost" || host == "ip6-localhost" || v.pass.Hostname != nil && host == v.pass.Hostname()
 }

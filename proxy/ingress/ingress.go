@@ -47,6 +47,8 @@ type Pass struct {
 	Machine string
 	// Running reports whether that machine still runs the sandbox.
 	Running func() bool
+	// Hostname, if it is set, returns the guest's own.
+	Hostname func() string
 	// Check returns an error once the token has been revoked.
 	Check func() error
 }

@@ -30,7 +30,7 @@ func (gate) CheckServiceToken(token string, site Site) (Pass, error) {
 	if token != "good" && token != "keep" || site != (Site{id, 80}) {
 		return Pass{}, warren.Errorf(warren.ErrUnauthenticated, "bad token")
 	}
-	return Pass{Expires: time.Now().Add(time.Hour), KeepHost: token == "keep"}, nil
+	return Pass{Expires: time.Now().Add(time.Hour), KeepHost: token == "keep", Hostname: func() string { return "dev" }}, nil
 }
 
 func (gate) SealToken(token, _ string) string { return token }
@@ -161,6 +161,16 @@ func TestWhatTheGuestSaysStaysOnItsOrigin(t *testing.T) {
 		{onAPI, token, "https://api.example.com/v1/keys", ""},
 		{own, token, "//example.org/", ""},
 		{own, token, "http://localhost:81/", ""},
+		{own, token, "http://0.0.0.0:80/a", own + "/a"},
+		{own, token, "http://[::]:80/a", own + "/a"},
+		{own, token, "http://[::1]/a", own + "/a"},
+		{own, token, "http://127.0.1.1:80/a", own + "/a"},
+		{own, token, "http://192.0.0.2:80/a", own + "/a"},
+		{own, token, "http://LOCALHOST/a", own + "/a"},
+		{own, token, "http://dev:80/a", own + "/a"},
+		{own, token, "http://other:80/a", ""},
+		{own, token, "http://192.0.0.1:80/a", ""},
+		{own, token, "https://localhost/a", ""},
 	} {
 		h := request(t, "GET", c[0], c[1], "X-Answer: Location: "+c[2]).Header()
 		testenv.Equal(t, "a redirect to "+c[2], []any{h.Get("Location"), h.Get("X-Warren-Location") == c[2]}, []any{c[3], c[3] == ""})
