@@ -11,6 +11,8 @@ type BlueprintSpec struct {
 	// With neither, it builds on the default snapshot.
 	Image    string `json:"image,omitempty"`
 	Snapshot string `json:"snapshot,omitempty"`
+	// Dockerfile, in place of either, is built for the image.
+	Dockerfile *Dockerfile `json:"dockerfile,omitempty"`
 	// Registry is the name or ID of the login that Image is pulled with.
 	Registry string `json:"registry,omitempty"`
 

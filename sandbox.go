@@ -69,6 +69,8 @@ type Sandbox struct {
 	Labels map[string]string `json:"labels"`
 	// RunConfig is the snapshot's with the sandbox's own laid over it.
 	RunConfig RunConfig `json:"run_config"`
+	// StartupCommand is kept running in the background. A change applies from the next start.
+	StartupCommand StartupCommand `json:"startup_command,omitzero"`
 
 	// ProxyConfig is nil if the sandbox has none, and to all but its creator.
 	ProxyConfig *ProxyConfig `json:"proxy_config,omitempty"`

@@ -63,6 +63,8 @@ type Snapshot struct {
 	Labels map[string]string `json:"labels"`
 	// RunConfig is the image's with the snapshot's own laid over it.
 	RunConfig RunConfig `json:"run_config"`
+	// StartupCommand is that of its sandboxes that give none.
+	StartupCommand StartupCommand `json:"startup_command,omitzero" since:"9"`
 	// ProxyConfig is that of its sandboxes that give none. Other users get no rules or callbacks.
 	ProxyConfig *ProxyConfig `json:"proxy_config,omitempty"`
 
@@ -71,7 +73,7 @@ type Snapshot struct {
 	CreatedBy string    `json:"created_by"`
 }
 
-// ImageConfig is what an image would start in a container. Warren reports it and doesn't run it.
+// ImageConfig is what an image would start in a container. A sandbox runs it only if it is asked to.
 type ImageConfig struct {
 	Entrypoint   []string `json:"entrypoint,omitempty"`
 	Cmd          []string `json:"cmd,omitempty"`

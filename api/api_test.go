@@ -12,7 +12,7 @@ func TestWhatWarrenLacksIsRefusedByNameWithAnAlternative(t *testing.T) {
 	c := newAdmin(t, "")
 	for field, value := range map[string]string{
 		"access_delegation": `{"mode":"EXPLICIT"}`, "mount_config": `{"mounts":[{}]}`, "volumes": `[{}]`,
-		"nested_virtualization": "true", "startup_command": `"x"`, "tag_value_ids": `["x"]`,
+		"nested_virtualization": "true", "tag_value_ids": `["x"]`,
 	} {
 		c.expect(422, "POST boxes", fmt.Sprintf(`{%q:%s}`, field, value), `"body","`+field+`"`, field+" is not supported: "+alternatives[field], "value_error")
 	}

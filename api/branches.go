@@ -60,10 +60,7 @@ func (s *server) restoreSandbox(w http.ResponseWriter, r *http.Request, caller c
 func (s *server) captureSnapshot(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
 	var req struct {
 		control.NewCapture
-		Checkpoint     unsupported `json:"checkpoint"`
-		DockerImage    unsupported `json:"docker_image"`
-		ImageConfig    unsupported `json:"image_config"`
-		StartupCommand unsupported `json:"startup_command"`
+		Checkpoint unsupported `json:"checkpoint"`
 	}
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err

@@ -310,6 +310,23 @@ paths:
                   type: object
                   additionalProperties: {type: string}
                 run_config: {$ref: '#/components/schemas/RunConfig'}
+                startup_command:
+                  allOf: [{$ref: '#/components/schemas/StartupCommand'}]
+                  description: By default it is the sandbox's, or with docker_image none.
+                docker_image: {type: string, description: 'An image that Docker has in the sandbox, to take in place of its disk. The snapshot is then building.'}
+                image_config:
+                  type: object
+                  description: Each list that is given replaces the image's.
+                  properties:
+                    entrypoint:
+                      type: array
+                      items: {type: string}
+                    cmd:
+                      type: array
+                      items: {type: string}
+                    exposed_ports:
+                      type: array
+                      items: {type: integer}
       responses:
         '201':
           description: Done.
@@ -998,6 +1015,44 @@ paths:
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
+  /v1/builds:
+    post:
+      operationId: buildDockerfile
+      summary: Build a Dockerfile, and make a snapshot of its image
+      description: The build ends if the caller hangs up.
+      parameters:
+      - name: fresh
+        in: query
+        schema: {type: boolean}
+        description: Run every step again.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/BuildSpec'}
+          multipart/form-data:
+            schema:
+              type: object
+              description: The parts come in this order.
+              properties:
+                build: {$ref: '#/components/schemas/BuildSpec'}
+                context: {type: string, format: binary, description: A tar of the files that the Dockerfile can copy.}
+      responses:
+        '200':
+          description: The build has begun. Each line is an event, and the last has snapshot or error. An empty one keeps the connection open.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                properties:
+                  log: {type: string}
+                  snapshot: {$ref: '#/components/schemas/Snapshot'}
+                  error:
+                    type: object
+                    properties:
+                      status: {type: integer}
+                      error: {type: string}
+                      message: {type: string}
+        default: {$ref: '#/components/responses/Error'}
   /v1/blueprints:
     post:
       operationId: applyBlueprint
@@ -1019,6 +1074,7 @@ paths:
               properties:
                 blueprint: {$ref: '#/components/schemas/BlueprintSpec'}
                 files: {type: string, format: binary, description: A tar of the regular files that its sources name.}
+                context: {type: string, format: binary, description: A tar of its Dockerfile's context.}
       responses:
         '200':
           description: The build has begun. Each line is an event, and the last has blueprint or error. An empty one keeps the connection open.
@@ -1958,6 +2014,12 @@ components:
         env_vars:
           type: object
           additionalProperties: {type: string}
+    StartupCommand:
+      description: A command that is kept running in the background. A string is run by the shell, and an array with none. An empty one is no command.
+      oneOf:
+      - {type: string}
+      - type: array
+        items: {type: string}
     Settings:
       type: object
       properties:
@@ -1979,6 +2041,7 @@ components:
         failover_checkpoint_seconds: {type: integer, description: 'Save it this often, and restart it from that if its node is lost. At least 5, or 0 for no failover.'}
         node_labels: {$ref: '#/components/schemas/NodeLabels'}
         run_config: {$ref: '#/components/schemas/RunConfig'}
+        startup_command: {$ref: '#/components/schemas/StartupCommand'}
         proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
     NewSandbox:
       description: A field that Warren lacks is refused by name. docs/api.md lists them.
@@ -2002,6 +2065,7 @@ components:
             description: Laid over the snapshot's.
           persistent: {type: boolean, default: true, description: False drops all writes at each stop.}
           restore_memory: {$ref: '#/components/schemas/RestoreMemory'}
+          run_entrypoint: {type: boolean, description: Make the image's ENTRYPOINT and CMD the startup_command.}
           node: {type: string, description: The node to start on. It may move later.}
           wait_for_ready: {type: boolean, default: true}
           timeout: {type: number, default: 300, description: Seconds to wait.}
@@ -2048,6 +2112,7 @@ components:
           type: object
           additionalProperties: {type: string}
         run_config: {$ref: '#/components/schemas/RunConfig'}
+        startup_command: {$ref: '#/components/schemas/StartupCommand'}
         stopped_at: {type: string, format: date-time, nullable: true}
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
@@ -2098,6 +2163,7 @@ components:
           type: object
           additionalProperties: {type: string}
         run_config: {$ref: '#/components/schemas/RunConfig'}
+        startup_command: {$ref: '#/components/schemas/StartupCommand'}
     Snapshot:
       type: object
       properties:
@@ -2119,7 +2185,7 @@ components:
         registry_id: {type: string}
         image_config:
           type: object
-          description: Reported, and not run.
+          description: A create with run_entrypoint runs it.
           properties:
             entrypoint:
               type: array
@@ -2144,6 +2210,7 @@ components:
           type: object
           additionalProperties: {type: string}
         run_config: {$ref: '#/components/schemas/RunConfig'}
+        startup_command: {$ref: '#/components/schemas/StartupCommand'}
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
         created_by: {type: string}
@@ -2172,6 +2239,43 @@ components:
         download_url: {type: string}
         token: {type: string}
         expires_at: {type: string, format: date-time, nullable: true}
+    Dockerfile:
+      type: object
+      properties:
+        content: {type: string, description: Its text. The default is the file named Dockerfile in the context.}
+        ignore: {type: string, description: The text of a .dockerignore that applies in place of the context's.}
+        args:
+          type: object
+          additionalProperties: {type: string}
+        target: {type: string, description: The stage to build. The default is the last.}
+        secrets:
+          type: object
+          description: The values for RUN --mount=type=secret, by id.
+          additionalProperties: {type: string, format: byte}
+    BuildSpec:
+      type: object
+      description: docs/builds.md explains each field.
+      required: [name]
+      properties:
+        name: {type: string}
+        tag: {type: string, default: latest}
+        description: {type: string}
+        labels:
+          type: object
+          additionalProperties: {type: string}
+        shared: {type: boolean}
+        throwaway: {type: boolean}
+        fs_capacity_bytes: {type: integer, format: int64}
+        dockerfile: {$ref: '#/components/schemas/Dockerfile'}
+        builder:
+          type: object
+          description: The size of the machine that builds it. The defaults are the node's.
+          properties:
+            vcpus: {type: integer}
+            mem_bytes: {type: integer, format: int64}
+            fs_capacity_bytes: {type: integer, format: int64}
+        proxy_config: {$ref: '#/components/schemas/ProxyConfig'}
+        pull: {type: boolean, description: Look up the tags of its base images even if nothing else has changed.}
     BlueprintFile:
       type: object
       required: [path]
@@ -2189,6 +2293,7 @@ components:
         description: {type: string}
         image: {type: string}
         snapshot: {type: string}
+        dockerfile: {$ref: '#/components/schemas/Dockerfile'}
         registry: {type: string}
         vcpus: {type: integer}
         mem_bytes: {type: integer, format: int64}

@@ -44,7 +44,7 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 
 	for _, object := range []any{
 		warren.Sandbox{}, warren.Snapshot{}, warren.Registry{}, warren.Key{}, warren.Node{}, warren.RunConfig{},
-		warren.Blueprint{}, warren.BlueprintSpec{}, warren.BlueprintFile{}, warren.Storage{}, warren.StorageItem{},
+		warren.Blueprint{}, warren.BlueprintSpec{}, warren.BlueprintFile{}, warren.BuildSpec{}, warren.Dockerfile{}, warren.Storage{}, warren.StorageItem{},
 		warren.ServiceURL{}, warren.Service{}, warren.DownloadURL{}, warren.Secret{}, warren.Approval{}, warren.Event{}, warren.RuleOfTwo{},
 		warren.ProxyConfig{}, warren.AccessControl{}, warren.ProxyRule{}, warren.ProxyValue{}, warren.ProxyHeader{}, warren.ProxyCallback{},
 		warren.BasicAuth{}, warren.AWSAuth{}, warren.GCPAuth{}, warren.Quota{}, warren.QuotaLimits{}, warren.Usage{}, warren.NodeCapacity{},
@@ -53,7 +53,7 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {
-			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
 				fields = append(fields, name)
 			}
 		}

@@ -21,6 +21,7 @@ func (s *server) ownRoutes() map[string]operation {
 		"DELETE /v1/keys/{id}": func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 			return done(w, s.Control.Keys.Revoke(r.Context(), caller, r.PathValue("id")))
 		},
+		"POST /v1/builds":                 s.buildDockerfile,
 		"POST /v1/blueprints":             s.applyBlueprint,
 		"GET /v1/blueprints":              s.listBlueprints,
 		"GET /v1/blueprints/{name...}":    s.getBlueprint,

@@ -11,10 +11,9 @@ import (
 )
 
 const (
-	useLabels   = "Warren has no resource tags; use labels"
-	useFiles    = "upload the files, or put them in an image"
-	useService  = "a linked file never runs scripts; serve a page that needs them at a service URL"
-	useRegistry = "build the image elsewhere, then create a snapshot from it with docker_image, or with `warren snapshot import`"
+	useLabels  = "Warren has no resource tags; use labels"
+	useFiles   = "upload the files, or put them in an image"
+	useService = "a linked file never runs scripts; serve a page that needs them at a service URL"
 )
 
 // alternatives says what to do in place of each field that Warren refuses.
@@ -25,15 +24,12 @@ var alternatives = map[string]string{
 	"mount_config":          useFiles,
 	"access_delegation":     "call the API from outside the sandbox",
 	"nested_virtualization": "create another sandbox in place of a machine inside one",
-	"startup_command":       "run the command once the sandbox is ready, or start it in a blueprint",
 	"access":                "Warren has no logins for browsers; leave it out, and open the browser_url",
 	"embed_origins":         "open the browser_url in a window of its own",
 	"csp_sandbox":           useService,
 	"csp_sandbox_flags":     useService,
 	"csp_source_bundles":    useService,
 	"checkpoint":            "leave it out, to capture the sandbox as it is now",
-	"docker_image":          useRegistry,
-	"image_config":          "a snapshot's image_config is its image's, and nothing in it runs; use a blueprint to start a program",
 	"aws_role_arn":          "use a username and password, such as those from `aws ecr get-login-password`",
 }
 

@@ -3,10 +3,8 @@ package api
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"net/http"
-	"regexp"
 	"strconv"
 	"time"
 
@@ -19,9 +17,6 @@ const (
 	maxCreateWait  = 24 * time.Hour
 	maxBatchDelete = 1000
 )
-
-// dockerfileBuilder is the name with which the SDKs begin a Dockerfile build.
-var dockerfileBuilder = regexp.MustCompile(`^snapshot-builder-[0-9a-f]{8,}$`)
 
 var sandboxStatuses = []string{
 	string(warren.SandboxProvisioning), string(warren.SandboxReady), string(warren.SandboxStopped),
@@ -99,6 +94,7 @@ type createRequest struct {
 	Labels        map[string]string `json:"labels"`
 	Persistent    *bool             `json:"persistent"`
 	RestoreMemory *bool             `json:"restore_memory"`
+	RunEntrypoint bool              `json:"run_entrypoint"`
 	WaitForReady  *bool             `json:"wait_for_ready"`
 	Timeout       float64           `json:"timeout"`
 	Proxy         proxyConfig       `json:"proxy_config"`
@@ -106,7 +102,6 @@ type createRequest struct {
 	AccessDelegation     unsupported `json:"access_delegation"`
 	MountConfig          unsupported `json:"mount_config"`
 	NestedVirtualization unsupported `json:"nested_virtualization"`
-	StartupCommand       unsupported `json:"startup_command"`
 	TagValueIDs          unsupported `json:"tag_value_ids"`
 	Volumes              unsupported `json:"volumes"`
 }
@@ -119,9 +114,6 @@ func (req createRequest) check() error {
 		named += min(len(ref), 1)
 	}
 	switch {
-	case req.Name != nil && dockerfileBuilder.MatchString(*req.Name):
-		why := errors.New("Dockerfile builds are not supported: " + useRegistry) //nolint:staticcheck // Dockerfile is a name.
-		return &warren.Error{Class: warren.ErrUnsupported, Field: "name", Err: why}
 	case named > 1:
 		return warren.Invalidf("snapshot_id", "give only one of snapshot_id, snapshot_name and snapshot")
 	case req.SnapshotID != "" && !control.IsID(req.SnapshotID):
@@ -153,6 +145,7 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 		Labels:         req.Labels,
 		Ephemeral:      isFalse(req.Persistent),
 		RestoreMemory:  req.RestoreMemory,
+		RunEntrypoint:  req.RunEntrypoint,
 		NoWait:         isFalse(req.WaitForReady),
 		Timeout:        time.Duration(req.Timeout * float64(time.Second)),
 		IdempotencyKey: r.Header.Get("Idempotency-Key"),
@@ -208,8 +201,7 @@ func (s *server) updateSandbox(w http.ResponseWriter, r *http.Request, caller co
 		Start bool        `json:"start"`
 		Proxy proxyConfig `json:"proxy_config"`
 
-		StartupCommand unsupported `json:"startup_command"`
-		TagValueIDs    unsupported `json:"tag_value_ids"`
+		TagValueIDs unsupported `json:"tag_value_ids"`
 	}
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err

@@ -42,7 +42,6 @@ func (s *server) createSnapshot(w http.ResponseWriter, r *http.Request, caller c
 	var req struct {
 		control.NewSnapshot
 		NestedVirtualization unsupported `json:"nested_virtualization"`
-		StartupCommand       unsupported `json:"startup_command"`
 	}
 	if err := decodeRefusing(w, r, &req); err != nil {
 		return err

@@ -81,6 +81,8 @@ func snapshotCaptureCommand() *cobra.Command {
 		labelList []string
 	)
 	memory := cmd.Flags().Bool("memory", false, "take its running processes too, and not only its disk")
+	image := cmd.Flags().String("docker-image", "", "take this `image` from the sandbox's Docker, and not the sandbox's disk")
+	cmd.MarkFlagsMutuallyExclusive("memory", "docker-image")
 	cmd.Flags().StringVar(&spec.Description, "description", "", "say what it is for")
 	cmd.Flags().StringArrayVarP(&labelList, "label", "l", nil, "add a label: `KEY=VALUE` (repeatable)")
 	return building(cmd, &spec, func(ctx context.Context, c *client.Client, args []string) (warren.Snapshot, error) {
@@ -88,6 +90,7 @@ func snapshotCaptureCommand() *cobra.Command {
 			Name:        spec.Name,
 			Tag:         spec.Tag,
 			Memory:      *memory,
+			DockerImage: *image,
 			Shared:      spec.Shared,
 			Throwaway:   spec.Throwaway,
 			Description: spec.Description,

@@ -27,7 +27,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 	addGroup(root, "Agents:", mcpCommand())
 	addGroup(root, "Network:", networkCommand(), secretCommand(), approvalsCommand(), eventsCommand())
 	addGroup(root, "Snapshots and users:",
-		snapshotCommand(), blueprintCommand(), prefetchCommand(), registryCommand(),
+		snapshotCommand(), buildCommand(), blueprintCommand(), prefetchCommand(), registryCommand(),
 		keyCommand(), quotaCommand(), shareCommand(), unshareCommand())
 	addGroup(root, "Cluster:", nodeCommand(), clusterCommand(), waitCommand())
 	addGroup(root, "This machine:", setupCommand(), serveCommand(), dfCommand(), doctorCommand(), benchCommand(), versionCommand())

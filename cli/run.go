@@ -22,11 +22,12 @@ name is printed.
 
 ` + exitCodeHelp,
 		Example: "  warren run -- uname -r\n  warren run --image python:3.13 -- python3 -V\n" +
-			"  warren run --name dev --memory 4GiB\n  warren run -t bash",
+			"  warren run --name dev --memory 4GiB\n  warren run -t bash\n" +
+			"  warren run --name db --image postgres --run-entrypoint -e POSTGRES_PASSWORD=secret",
 	}
 	var (
 		spec                  client.SandboxSpec
-		image                 string
+		image, startup        string
 		labelList, nodeLabels []string
 		idle, failover        time.Duration
 		keep, remove          bool
@@ -35,6 +36,8 @@ name is printed.
 	flags.StringVar(&spec.Name, "name", "", "name the sandbox, and keep it")
 	flags.StringVar(&spec.Snapshot, "snapshot", "", "start from this snapshot: `name[:tag]` or id")
 	flags.StringVar(&image, "image", "", "start from this public OCI `image`, pulled the first time")
+	flags.StringVar(&startup, "startup", "", "keep this shell `command` running, in place of the snapshot's; '' for none")
+	flags.BoolVar(&spec.RunEntrypoint, "run-entrypoint", false, "keep the image's ENTRYPOINT and CMD running, as a container would")
 	flags.IntVar(&spec.VCPUs, "vcpus", 0, "number of processors (default: the snapshot's, or the node's setting)")
 	flags.Var((*bytesize.Size)(&spec.MemBytes), "memory", "memory, like 512MiB (default: the snapshot's, or the node's setting)")
 	flags.Var((*bytesize.Size)(&spec.FSCapacityBytes), "disk", "writable disk (default: the snapshot's)")
@@ -49,6 +52,7 @@ name is printed.
 	flags.BoolVar(&keep, "keep", false, "keep the sandbox after the command")
 	flags.BoolVar(&remove, "rm", false, "delete the sandbox after the command, even if it has a name")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "image")
+	cmd.MarkFlagsMutuallyExclusive("startup", "run-entrypoint")
 	cmd.MarkFlagsMutuallyExclusive("keep", "rm")
 	_ = cmd.RegisterFlagCompletionFunc("snapshot", completing(-1, snapshotNames))
 	f := withExecFlags(cmd)
@@ -80,6 +84,13 @@ name is printed.
 				return err
 			}
 			spec.Snapshot = s.ID
+			isServer := s.ImageConfig != nil && len(s.ImageConfig.ExposedPorts) > 0
+			if isServer && len(argv) == 0 && !spec.RunEntrypoint && !flags.Changed("startup") {
+				cmd.PrintErrln("warren: the image's own program isn't started; --run-entrypoint starts it")
+			}
+		}
+		if flags.Changed("startup") {
+			spec.StartupCommand = &warren.StartupCommand{Line: startup}
 		}
 		spec.Labels = labels(labelList)
 		spec.RunConfig = f.runConfig()

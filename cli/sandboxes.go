@@ -92,9 +92,9 @@ func rmCommand() *cobra.Command {
 
 func logsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "logs SANDBOX", Short: "Show a sandbox's console",
-		Long: "Show what a sandbox's kernel and hypervisor have printed, and what was written to\n" +
-			"its /dev/console. The node keeps the last mebibyte.",
+		Use: "logs SANDBOX", Short: "Show a sandbox's console, with the output of its startup command",
+		Long: "Show what a sandbox's startup command, kernel and hypervisor have printed, and what\n" +
+			"was written to its /dev/console. The node keeps the last mebibyte.",
 		Args: arguments(1, 1), ValidArgsFunction: completing(1, sandboxNames),
 	}
 	follow := cmd.Flags().BoolP("follow", "f", false, "keep printing until the sandbox is deleted")

@@ -3,8 +3,6 @@ package client
 import (
 	"archive/tar"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -15,13 +13,15 @@ import (
 	"slices"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/internal/ignore"
 )
 
 const blueprints = "/v1/blueprints"
 
 // ApplyOptions go with a blueprint.
 type ApplyOptions struct {
-	// Files holds the sources that it names. Only those are sent, less what .gitignore and
+	// Files holds the sources that it names, and its Dockerfile with that one's context.
+	// Only those are sent, less what .gitignore and
 	// .dockerignore files exclude from a directory. For a directory on disk, as from
 	// [os.DirFS], the .gitignore files above it in its repository count too.
 	Files fs.FS
@@ -39,58 +39,47 @@ func (c *Client) ApplyBlueprint(ctx context.Context, spec warren.BlueprintSpec, 
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
-	body, pipe := io.Pipe()
-	form := multipart.NewWriter(pipe)
-	sent := make(chan error, 1)
-	go func() {
-		err := writeBlueprint(form, spec, opts.Files, members)
-		_ = pipe.CloseWithError(err)
-		sent <- err
-	}()
-	resp, err := c.send(ctx, http.MethodPost, fmt.Sprintf("%s?fresh=%t", blueprints, opts.Fresh), form.FormDataContentType(), body)
-	if err != nil {
-		_ = body.Close()
-		if !errors.Is(err, warren.ErrInvalid) {
-			if unread := <-sent; unread != nil && !errors.Is(unread, io.ErrClosedPipe) {
-				err = unread
-			}
+	var buildContext ignore.BuildContext
+	if spec.Dockerfile != nil {
+		if err := checkInside(*spec.Dockerfile, opts.Files); err != nil {
+			return warren.Blueprint{}, err
 		}
-		return warren.Blueprint{}, err
-	}
-	defer resp.Body.Close()
-	events := json.NewDecoder(resp.Body)
-	for {
-		var event struct {
-			Log       string
-			Blueprint *warren.Blueprint
-			Error     *struct {
-				Status         int
-				Error, Message string
-			}
-		}
-		err := events.Decode(&event)
-		switch {
-		case err != nil:
-			return warren.Blueprint{}, c.transportError(ctx, fmt.Errorf("the build's log broke off: %w", err), false)
-		case event.Error != nil:
-			return warren.Blueprint{}, classified(event.Error.Error, event.Error.Status, event.Error.Message)
-		case event.Blueprint != nil:
-			return *event.Blueprint, nil
-		case opts.Log != nil:
-			_, _ = io.WriteString(opts.Log, event.Log)
+		spec.Dockerfile = new(*spec.Dockerfile)
+		buildContext, err = planContext(spec.Dockerfile, opts.Files)
+		if err != nil {
+			return warren.Blueprint{}, err
 		}
 	}
+	last, err := c.build(ctx, fmt.Sprintf("%s?fresh=%t", blueprints, opts.Fresh), opts.Log, func(form *multipart.Writer) error {
+		if err := writeSpec(form, "blueprint", spec); err != nil {
+			return err
+		}
+		if err := writeFiles(form, opts.Files, members); err != nil {
+			return err
+		}
+		if spec.Dockerfile == nil {
+			return nil
+		}
+		return writeContext(form, buildContext)
+	})
+	return last.Blueprint, err
 }
 
-func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.FS, members map[string]string) error {
-	part, err := form.CreateFormField("blueprint")
-	if err != nil {
-		return err
+// checkInside keeps a blueprint from a stranger from sending what lies around it.
+func checkInside(d warren.Dockerfile, files fs.FS) error {
+	if files == nil {
+		return nil
 	}
-	if err := json.NewEncoder(part).Encode(spec); err != nil {
-		return err
+	for _, name := range []string{d.Context, dockerfilePath(d)} {
+		if err := ignore.Open(files).CheckInside(name); err != nil {
+			return warren.Invalidf("dockerfile", "the Dockerfile and its context must be in the blueprint's directory or under it: %w", err)
+		}
 	}
-	part, err = form.CreateFormFile("files", "files.tar")
+	return nil
+}
+
+func writeFiles(form *multipart.Writer, files fs.FS, members map[string]string) error {
+	part, err := form.CreateFormFile("files", "files.tar")
 	if err != nil {
 		return err
 	}
@@ -100,10 +89,7 @@ func writeBlueprint(form *multipart.Writer, spec warren.BlueprintSpec, files fs.
 			return fmt.Errorf("send %s: %w", members[member], err)
 		}
 	}
-	if err := archive.Close(); err != nil {
-		return err
-	}
-	return form.Close()
+	return archive.Close()
 }
 
 func addFile(archive *tar.Writer, member string, files fs.FS, name string) error {

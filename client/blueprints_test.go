@@ -56,7 +56,7 @@ func apply(t *testing.T, sources ...string) (*upload, error) {
 		if err := u.read(r); err != nil {
 			t.Error(err)
 		}
-		_, _ = io.WriteString(w, `{"blueprint": {}}`)
+		_, _ = io.WriteString(w, `{"blueprint": {"snapshot_id": "built"}}`)
 	}))
 	defer server.Close()
 	c, err := client.New(client.Config{Endpoint: server.URL, APIKey: "key"})

@@ -64,6 +64,10 @@ type CaptureSpec struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	// RunConfig is laid over the sandbox's user and directory, and its snapshot's variables.
 	RunConfig warren.RunConfig `json:"run_config,omitzero"`
+	// DockerImage names an image that Docker has in the sandbox, to take in place of the sandbox's disk.
+	DockerImage string `json:"docker_image,omitempty"`
+	// StartupCommand, if it is nil, is the sandbox's, or with DockerImage none.
+	StartupCommand *warren.StartupCommand `json:"startup_command,omitempty"`
 	// Throwaway has it copied only to the nodes that use it.
 	Throwaway bool `json:"throwaway,omitempty"`
 }

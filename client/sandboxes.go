@@ -37,6 +37,9 @@ type SandboxSpec struct {
 
 	Labels    map[string]string `json:"labels,omitempty"`
 	RunConfig warren.RunConfig  `json:"run_config,omitzero"`
+	// StartupCommand replaces any that the snapshot carries. RunEntrypoint makes it the image's ENTRYPOINT and CMD.
+	StartupCommand *warren.StartupCommand `json:"startup_command,omitempty"`
+	RunEntrypoint  bool                   `json:"run_entrypoint,omitempty"`
 	// ProxyConfig replaces any that the snapshot carries.
 	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
 
@@ -109,6 +112,8 @@ type SandboxUpdate struct {
 
 	// RunConfig is laid over the sandbox's.
 	RunConfig warren.RunConfig `json:"run_config,omitzero"`
+	// StartupCommand replaces the sandbox's, from its next start.
+	StartupCommand *warren.StartupCommand `json:"startup_command,omitempty"`
 	// ProxyConfig replaces the sandbox's whole, at once.
 	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
 

@@ -28,6 +28,8 @@ type SnapshotSpec struct {
 	Description     string            `json:"description,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
 	RunConfig       warren.RunConfig  `json:"run_config,omitzero"`
+	// StartupCommand is that of its sandboxes that give none.
+	StartupCommand warren.StartupCommand `json:"startup_command,omitzero"`
 	// Evictable, if it points to true, lets the node drop the image while nothing uses it, and pull it again.
 	Evictable *bool `json:"evictable,omitempty"`
 	// Throwaway has it copied only to the nodes that use it.

@@ -21,7 +21,7 @@ const (
 )
 
 // describe checks a blueprint. It returns the record of its snapshot, and
-// the one to build on, which has no id if it is an image still to be pulled.
+// the one to build on, which has no id if it is an image still to be pulled or built.
 func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, base catalog.Snapshot, err error) {
 	s, err = bs.drafts.describeVersion(caller, NewSnapshot{Name: spec.Name, Description: spec.Description, RunConfig: spec.RunConfig})
 	if err != nil {
@@ -57,6 +57,10 @@ func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, bas
 }
 
 func (bs *Blueprints) findBase(caller Caller, spec warren.BlueprintSpec) (base catalog.Snapshot, err error) {
+	if spec.Dockerfile != nil {
+		base.CreatedBy = caller.User
+		return base, nil
+	}
 	if spec.Image == "" {
 		base, err = bs.snapshotFinder.findUsable(caller, spec.Snapshot)
 		if err != nil && spec.Snapshot != "" {
@@ -82,6 +86,8 @@ func checkRecipe(spec warren.BlueprintSpec) error {
 		return warren.Invalidf("name", "a blueprint's name takes no tag; its snapshot is always :%s", defaultTag)
 	case spec.Image != "" && spec.Snapshot != "":
 		return warren.Invalidf("snapshot", "give image or snapshot, not both")
+	case spec.Dockerfile != nil && spec.Image+spec.Snapshot != "":
+		return warren.Invalidf("dockerfile", "a dockerfile names its own base, so give no image or snapshot with it")
 	case spec.Registry != "" && spec.Image == "":
 		return warren.Invalidf("registry", "registry is the login for an image, and there is no image")
 	case spec.Start != "" && spec.Ready == "":
@@ -89,7 +95,7 @@ func checkRecipe(spec warren.BlueprintSpec) error {
 	case spec.ReadyTimeoutSeconds < 0 || spec.ReadyTimeoutSeconds > maxReadySeconds:
 		return warren.Invalidf("ready_timeout_seconds", "the readiness check may take up to %d seconds", maxReadySeconds)
 	case spec.ProxyConfig != nil && spec.ProxyConfig.Approvals:
-		return warren.Invalidf("proxy_config.approvals", "a build can't wait for approvals; give it an allow_list")
+		return errBuildApprovals
 	case spec.Pool < 0 || spec.Pool > maxPool:
 		return warren.Invalidf("pool", "pool must be from 0 to %d", maxPool)
 	case len(spec.Files)+len(spec.Setup) > maxSteps:

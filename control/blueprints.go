@@ -12,7 +12,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/membership"
-	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -31,6 +31,7 @@ type Blueprints struct {
 	drafts         *snapshotDrafts
 	metering       *metering
 	proxyConfigs   *proxyConfigs
+	imageBuilder   *imageBuilder
 
 	// applying holds the user and name of each blueprint that is being built.
 	applying sync.Map
@@ -53,6 +54,8 @@ type Application struct {
 	Spec warren.BlueprintSpec
 	// Files is a tar of the sources that it names, or nil.
 	Files io.Reader
+	// Context is a tar of its Dockerfile's context. It is read after Files.
+	Context io.Reader
 	// Fresh reuses nothing.
 	Fresh bool
 	// Begin is called once the request is accepted, and returns where the build's log goes.
@@ -91,8 +94,9 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 	hold := bs.metering.holdFor(s)
 	defer hold.Release(ctx)
 	holdBuilder := sync.OnceValue(func() error { return hold.Add(ctx, catalog.MachineUsage(builder.Shape, 1)) })
-	// A blueprint that turns out to be up to date needs no builder. Any other is refused before its files are read.
-	if _, missing := bs.snapshotFinder.findBlueprint(caller, s.Name); a.Fresh || missing != nil {
+	// A blueprint that turns out to be up to date needs no builder, and a Dockerfile's comes first.
+	// Any other is refused before its files are read.
+	if _, missing := bs.snapshotFinder.findBlueprint(caller, s.Name); (a.Fresh || missing != nil) && a.Spec.Dockerfile == nil {
 		if err := holdBuilder(); err != nil {
 			return warren.Blueprint{}, err
 		}
@@ -105,11 +109,20 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 		return warren.Blueprint{}, err
 	}
 	defer plan.Close()
+	dockerfile, err := bs.acceptDockerfile(ctx, caller, a, builder.Shape)
+	if err != nil {
+		return warren.Blueprint{}, err
+	}
 
 	log := a.Begin()
 	defer bs.node.Collect()
 	imageMeter := hold.Meter()
-	release, err := bs.loadBase(ctx, &base, imageMeter, log)
+	var release func()
+	if dockerfile != nil {
+		s.BuildKey, release, err = bs.buildBase(ctx, &base, dockerfile, imageMeter, log)
+	} else {
+		release, err = bs.loadBase(ctx, &base, imageMeter, log)
+	}
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
@@ -123,7 +136,7 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 		return warren.Blueprint{}, err
 	}
 	builder.RunConfig = s.RunConfig
-	builder.RunConfig = runConfigOf(builder, base)
+	builder.RunConfig = outbound.RunConfigOf(builder, base)
 	job := blueprint.Job{Base: base, Fresh: a.Fresh, Sensitive: s.Sensitive, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 	if a.Spec.Start != "" && bs.catalog.Version() >= catalog.StartupSince {
@@ -139,6 +152,7 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 			last.Blueprint.Pool = s.Blueprint.Pool
 			last.Description = s.Description
 			last.Startup = s.Startup
+			last.BuildKey = s.BuildKey
 			return nil
 		})
 		return bs.show(s), err
@@ -165,28 +179,6 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 		})
 	}
 	return bs.show(s), err
-}
-
-// loadBase pulls the image to build on, or holds that of the snapshot.
-func (bs *Blueprints) loadBase(
-	ctx context.Context, base *catalog.Snapshot, meter *catalog.Meter, log io.Writer,
-) (release func(), err error) {
-	if base.ID != "" {
-		if err := bs.node.Check(ctx, *base, false); err != nil {
-			return nil, err
-		}
-		return bs.node.HoldImage(base.Image)
-	}
-	login, err := bs.registries.loginFor(*base)
-	if err != nil {
-		return nil, err
-	}
-	fmt.Fprintln(log, "pulling", base.DockerImage)
-	image, release, err := bs.metering.loadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, meter, nil)
-	if err == nil {
-		takeImage(base, image)
-	}
-	return release, err
 }
 
 func (bs *Blueprints) show(s catalog.Snapshot) warren.Blueprint {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/guest/client"
 )
 
@@ -45,7 +46,7 @@ func (g *Guests) Use(ctx context.Context, caller Caller, ref string) (_ *client.
 	if err != nil {
 		return nil, warren.RunConfig{}, nil, err
 	}
-	return agent.WithEndings(g.endings.of(sb.ID).Load), runConfigOf(record, snapshot), release, nil
+	return agent.WithEndings(g.endings.of(sb.ID).Load), outbound.RunConfigOf(record, snapshot), release, nil
 }
 
 // Console returns what a sandbox's console has shown from offset on, and the next offset.

@@ -9,7 +9,6 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/vault"
-	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -116,30 +115,4 @@ func checkGuard(caller Caller, snapshot catalog.Snapshot, config *warren.ProxyCo
 	}
 	return warren.Errorf(warren.ErrForbidden,
 		"snapshot %q is of a sandbox that uses approvals, so only a key that can approve may use it with another proxy_config", snapshot.Name)
-}
-
-// runConfigOf returns what a sandbox's commands start from. under is its snapshot's.
-func runConfigOf(sb sandbox.Record, under catalog.Snapshot) warren.RunConfig {
-	if sb.ProxyConfig == nil {
-		return sb.RunConfig
-	}
-	placeholders, providers := credential.Environment(sb.ProxyConfig)
-	run := sb.RunConfig.With(warren.RunConfig{EnvVars: placeholders})
-	run = run.With(ownRunConfig(sb, under))
-	run = run.With(warren.RunConfig{EnvVars: providers})
-	// This reaches a Java that is installed later. It makes Java print a line, so only those that need it get it.
-	if opensTLS(sb.ProxyConfig) {
-		const options = "JAVA_TOOL_OPTIONS"
-		run.EnvVars[options] = strings.TrimSpace("-Djavax.net.ssl.trustStore=" + wire.JavaTrustStore + " " + run.EnvVars[options])
-	}
-	return run
-}
-
-// opensTLS reports whether a config can have the node answer for a server with a certificate of its own.
-func opensTLS(config *warren.ProxyConfig) bool {
-	if len(config.Rules)+len(config.Callbacks) > 0 {
-		return true
-	}
-	confined := len(config.AccessControl.AllowList) > 0 || config.Approvals
-	return confined && !slices.Contains(config.NoProxy, "*")
 }

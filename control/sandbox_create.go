@@ -49,6 +49,8 @@ type NewSandbox struct {
 	Ephemeral bool
 	// RestoreMemory insists on the snapshot's memory, or with false on a boot.
 	RestoreMemory *bool
+	// RunEntrypoint makes the image's ENTRYPOINT and CMD its startup command.
+	RunEntrypoint bool
 	// NoWait returns the sandbox while it is still provisioning.
 	NoWait bool
 	// Timeout bounds the wait. Zero means five minutes.
@@ -142,6 +144,10 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 		Persistent:    !n.Ephemeral,
 		RunConfig:     snapshot.RunConfig,
 	}
+	spec.StartupCommand, err = n.startupFrom(snapshot)
+	if err != nil {
+		return sandbox.Record{}, err
+	}
 	sb := sandbox.New(uuid.NewString(), spec, c.catalog.Self(), caller.User, time.Now().UTC())
 	sb.InterpreterID = n.interpreterID
 	sb.Architecture = runtime.GOARCH
@@ -181,6 +187,17 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 		return sb, err
 	}
 	return sb, c.egress.CheckRuleOfTwo(sb)
+}
+
+// startupFrom returns the startup command that a new sandbox takes from its snapshot.
+func (n NewSandbox) startupFrom(snapshot catalog.Snapshot) (warren.StartupCommand, error) {
+	if !n.RunEntrypoint {
+		return snapshot.StartupCommand, nil
+	}
+	if n.StartupCommand != nil {
+		return warren.StartupCommand{}, warren.Invalidf("run_entrypoint", "give run_entrypoint or startup_command, not both")
+	}
+	return entrypointOf(snapshot)
 }
 
 // setDefaultLifecycle gives a new sandbox the timers that its snapshot carries, or else the node's.

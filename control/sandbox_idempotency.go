@@ -44,7 +44,8 @@ func (n NewSandbox) idempotency() (sandbox.Idempotency, error) {
 		Ephemeral     bool                `json:"ephemeral,omitempty"`
 		RestoreMemory *bool               `json:"restore_memory,omitempty"`
 		Node          string              `json:"node,omitempty"`
-	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node})
+		RunEntrypoint bool                `json:"run_entrypoint,omitempty"`
+	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node, n.RunEntrypoint})
 	return sandbox.Idempotency{Key: n.IdempotencyKey, Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }
 

@@ -25,7 +25,10 @@ func (l *Lifecycle) Restore(ctx context.Context, caller Caller, ref, snapshotRef
 		if err != nil {
 			return err
 		}
-		sb.RunConfig = snapshot.RunConfig.With(ownRunConfig(*sb, old))
+		sb.RunConfig = snapshot.RunConfig.With(sb.OwnRunConfig(old.RunConfig))
+		if sb.StartupCommand.Equal(old.StartupCommand) {
+			sb.StartupCommand = snapshot.StartupCommand
+		}
 		sb.SnapshotID = snapshot.ID
 		sb.ColdBoot = cold
 		if shape := snapshot.MemoryShape(); shape != (warren.Shape{}) && !cold {

@@ -8,17 +8,18 @@ import (
 
 // Settings are what a create and an update can both set. Nil leaves a value as it is.
 type Settings struct {
-	Name                      *string          `json:"name,omitempty"`
-	VCPUs                     *int             `json:"vcpus,omitempty"`
-	CPUMillicores             *int             `json:"cpu_millicores,omitempty"`
-	MemBytes                  *int64           `json:"mem_bytes,omitempty"`
-	FSCapacityBytes           *int64           `json:"fs_capacity_bytes,omitempty"`
-	IdleTTLSeconds            *int             `json:"idle_ttl_seconds,omitempty"`
-	DeleteAfterStopSeconds    *int             `json:"delete_after_stop_seconds,omitempty"`
-	PreserveMemoryOnStop      *bool            `json:"preserve_memory_on_stop,omitempty"`
-	RunConfig                 warren.RunConfig `json:"run_config"`
-	Throwaway                 *bool            `json:"throwaway,omitempty"`
-	FailoverCheckpointSeconds *int             `json:"failover_checkpoint_seconds,omitempty"`
+	Name                      *string                `json:"name,omitempty"`
+	VCPUs                     *int                   `json:"vcpus,omitempty"`
+	CPUMillicores             *int                   `json:"cpu_millicores,omitempty"`
+	MemBytes                  *int64                 `json:"mem_bytes,omitempty"`
+	FSCapacityBytes           *int64                 `json:"fs_capacity_bytes,omitempty"`
+	IdleTTLSeconds            *int                   `json:"idle_ttl_seconds,omitempty"`
+	DeleteAfterStopSeconds    *int                   `json:"delete_after_stop_seconds,omitempty"`
+	PreserveMemoryOnStop      *bool                  `json:"preserve_memory_on_stop,omitempty"`
+	RunConfig                 warren.RunConfig       `json:"run_config"`
+	Throwaway                 *bool                  `json:"throwaway,omitempty"`
+	FailoverCheckpointSeconds *int                   `json:"failover_checkpoint_seconds,omitempty"`
+	StartupCommand            *warren.StartupCommand `json:"startup_command,omitempty"`
 	// NodeLabels replaces the sandbox's whole.
 	NodeLabels *map[string]string `json:"node_labels,omitempty"`
 	// ProxyConfig replaces the sandbox's whole.
@@ -62,6 +63,10 @@ func (s Settings) apply(sb *sandbox.Spec, shapes *shapes) (err error) {
 			before.FSCapacityBytes, bytesize.Size(before.FSCapacityBytes))
 	}
 	sb.RunConfig = sb.RunConfig.With(s.RunConfig)
+	set(&sb.StartupCommand, s.StartupCommand)
+	if err := checkStartupCommand(sb.StartupCommand); err != nil {
+		return err
+	}
 	if err := checkName(sb.Name); err != nil {
 		return err
 	}

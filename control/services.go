@@ -26,6 +26,7 @@ type Node interface {
 	downloadNode
 	forkNode
 	guestNode
+	imageBuildNode
 	ingressNode
 	lifecycleNode
 	meteredNode
@@ -65,6 +66,7 @@ type Services struct {
 	Approvals    *Approvals
 	Backups      *Backups
 	Blueprints   *Blueprints
+	Builds       *Builds
 	Captures     *Captures
 	Creator      *Creator
 	Downloads    *Downloads

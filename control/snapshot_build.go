@@ -87,7 +87,8 @@ func (b *snapshotBuilder) cancel(id string) {
 
 func (b *snapshotBuilder) run(ctx context.Context, id string, progress func(string)) error {
 	snapshot, err := b.catalog.Snapshot(id)
-	if snapshot.SourceSandboxID != "" {
+	if snapshot.SourceSandboxID != "" && (snapshot.Image == "" || snapshot.FSUsedBytes == 0) {
+		// Only an image that was exported has been recorded, with its size, before it is ready.
 		return errors.New("the node ended before the capture was stored; capture the sandbox again")
 	}
 	if err == nil && snapshot.Image == "" {

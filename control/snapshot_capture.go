@@ -3,13 +3,12 @@ package control
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -33,6 +32,7 @@ type Captures struct {
 type captureNode interface {
 	HoldImage(id string) (release func(), err error)
 	Capture(ctx context.Context, id string, memory bool) (*capture.Capture, sandbox.Record, error)
+	Use(ctx context.Context, id string) (agent *client.Client, release func(), err error)
 }
 
 // NewCapture is what a snapshot is made from a sandbox with.
@@ -46,6 +46,11 @@ type NewCapture struct {
 	FSCapacityBytes *int64            `json:"fs_capacity_bytes"`
 	IncludeMemory   bool              `json:"include_memory"`
 	Throwaway       bool              `json:"throwaway"`
+	// DockerImage names an image that Docker has in the sandbox, to take in place of the sandbox's disk.
+	DockerImage string            `json:"docker_image"`
+	ImageConfig ImageConfigChange `json:"image_config"`
+	// StartupCommand, if it is nil, is the sandbox's, or with DockerImage none.
+	StartupCommand *warren.StartupCommand `json:"startup_command"`
 	// Include names the sandbox's settings that become the snapshot's defaults.
 	Include        []string `json:"include"`
 	ConfirmSecrets bool     `json:"confirm_allow_snapshot_secret_values"`
@@ -67,13 +72,15 @@ func (c *Captures) Create(ctx context.Context, caller Caller, ref string, n NewC
 		return warren.Snapshot{}, err
 	}
 	draft, err := c.drafts.describe(caller, NewSnapshot{
-		Name:        n.Name,
-		Tag:         n.Tag,
-		Description: n.Description,
-		Shared:      n.Shared,
-		Throwaway:   n.Throwaway,
-		Labels:      n.Labels,
-		RunConfig:   n.RunConfig,
+		Name:            n.Name,
+		Tag:             n.Tag,
+		Description:     n.Description,
+		Shared:          n.Shared,
+		Throwaway:       n.Throwaway,
+		Labels:          n.Labels,
+		RunConfig:       n.RunConfig,
+		FSCapacityBytes: n.FSCapacityBytes,
+		StartupCommand:  *cmp.Or(n.StartupCommand, &warren.StartupCommand{}),
 	})
 	if err != nil {
 		return warren.Snapshot{}, err
@@ -81,6 +88,9 @@ func (c *Captures) Create(ctx context.Context, caller Caller, ref string, n NewC
 	record, err := c.catalog.Sandbox(sb.ID)
 	if err != nil {
 		return warren.Snapshot{}, err
+	}
+	if n.DockerImage != "" {
+		return c.export(ctx, caller, draft, record, n)
 	}
 	early, err := c.describe(draft, record, n)
 	if err != nil {
@@ -175,93 +185,4 @@ func (c *Captures) capture(
 		markReady(&s)
 		return commit(s)
 	})
-}
-
-// describe adds to a new snapshot what it takes from a sandbox.
-func (c *Captures) describe(s catalog.Snapshot, sb sandbox.Record, n NewCapture) (_ catalog.Snapshot, err error) {
-	source, err := c.catalog.Snapshot(sb.SnapshotID)
-	if err != nil {
-		return s, err
-	}
-	for _, setting := range n.Include {
-		if !slices.Contains(includable, setting) {
-			return s, warren.Invalidf("include",
-				"include takes all, env_vars, resources, lifecycle, labels and proxy_config, and not %.40q", setting)
-		}
-	}
-	s.SourceSandboxID, s.FSCapacityBytes = sb.ID, sb.FSCapacityBytes
-	s.Image = source.Image
-	s.DockerImage = source.DockerImage
-	s.ImageDigest = source.ImageDigest
-	s.ImageConfig = source.ImageConfig
-	set(&s.FSCapacityBytes, n.FSCapacityBytes)
-	switch {
-	case !sb.Persistent:
-		return s, warren.Errorf(warren.ErrConflict,
-			"sandbox %q has persistent set to false, so nothing of it is stored; fork it, or capture a persistent one", sb.Name)
-	case s.FSCapacityBytes < sb.FSCapacityBytes, s.FSCapacityBytes > sb.FSCapacityBytes && n.IncludeMemory:
-		return s, warren.Invalidf("fs_capacity_bytes",
-			"fs_capacity_bytes can't be below the sandbox's %d, or above it with include_memory", sb.FSCapacityBytes)
-	case n.includes("env_vars") && !n.ConfirmSecrets && len(ownRunConfig(sb, source).EnvVars) > 0:
-		return s, warren.Invalidf("confirm_allow_snapshot_secret_values",
-			"every sandbox made from the snapshot would get this one's env_vars; set confirm_allow_snapshot_secret_values to allow that")
-	case n.includes("proxy_config") && !n.ConfirmSecrets && len(sb.Opaque.Data) > 0:
-		return s, warren.Invalidf("confirm_allow_snapshot_secret_values",
-			"your sandboxes made from the snapshot would use this one's opaque values; set confirm_allow_snapshot_secret_values to allow that")
-	case n.FSCapacityBytes != nil:
-		shape, err := c.shapes.check(c.shapes.defaultFor(s))
-		s.FSCapacityBytes = shape.FSCapacityBytes
-		if err != nil {
-			return s, err
-		}
-	}
-	run := sb.RunConfig
-	if !n.includes("env_vars") {
-		run.EnvVars = source.RunConfig.EnvVars
-	}
-	s.RunConfig = run.With(s.RunConfig)
-	if n.includes("resources") || n.IncludeMemory {
-		s.VCPUs = sb.VCPUs
-		s.CPUMillicores = sb.CPUMillicores
-		s.MemBytes = sb.MemBytes
-	}
-	if n.IncludeMemory {
-		s.Startup = source.Startup
-	}
-	if n.includes("lifecycle") {
-		s.Lifecycle = catalog.Lifecycle{
-			Carried:                true,
-			IdleTTLSeconds:         sb.IdleTTLSeconds,
-			DeleteAfterStopSeconds: sb.DeleteAfterStopSeconds,
-			PreserveMemoryOnStop:   sb.PreserveMemoryOnStop,
-		}
-	}
-	s.Sensitive = c.egress.Marked(sb)
-	if n.includes("proxy_config") {
-		s.ProxyConfig, s.Opaque = sb.ProxyConfig, sb.Opaque
-	}
-	if c.egress.UsesApprovals(sb) {
-		s.ProxyConfig = new(*cmp.Or(s.ProxyConfig, limitsOf(sb.ProxyConfig), &warren.ProxyConfig{}))
-		s.ProxyConfig.Approvals = true
-	}
-	if n.includes("labels") {
-		s.Labels, err = layLabels(sb.Labels, s.Labels)
-	}
-	return s, errors.Join(err, checkRunConfig(s.RunConfig))
-}
-
-// ownRunConfig returns what a sandbox has laid over its snapshot's settings.
-func ownRunConfig(sb sandbox.Record, source catalog.Snapshot) warren.RunConfig {
-	own, under := warren.RunConfig{}.With(sb.RunConfig), source.RunConfig
-	maps.DeleteFunc(own.EnvVars, func(name, value string) bool {
-		inherited, ok := under.EnvVars[name]
-		return ok && inherited == value
-	})
-	if own.User == under.User {
-		own.User = ""
-	}
-	if own.WorkDir == under.WorkDir {
-		own.WorkDir = ""
-	}
-	return own
 }

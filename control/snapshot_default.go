@@ -92,7 +92,7 @@ func (d *defaultSnapshot) publish(ctx context.Context) (_ catalog.Snapshot, err 
 	}()
 	if i < 0 || offer != offerOf(family[i].Image, family[i].FSCapacityBytes) && (!shared || last != "" && last != offer) {
 		snapshot, err := d.drafts.describe(Caller{User: systemUser}, NewSnapshot{
-			Name: warren.DefaultSnapshot, Shared: true, Description: "Debian, with Python, pip, git and curl",
+			Name: warren.DefaultSnapshot, Shared: true, Description: "Debian, with Python, git, a C compiler and Docker",
 		})
 		if err != nil {
 			return snapshot, err

@@ -65,7 +65,7 @@ func (d *snapshotDrafts) describeVersion(caller Caller, n NewSnapshot) (s catalo
 	s.Snapshot = warren.Snapshot{
 		ID: uuid.NewString(), Name: name, Status: warren.SnapshotBuilding, Description: n.Description, Shared: n.Shared, Throwaway: n.Throwaway,
 		Architecture: runtime.GOARCH, DockerImage: n.DockerImage, RegistryID: n.RegistryID, FSCapacityBytes: shape.FSCapacityBytes,
-		Labels: labels, RunConfig: n.RunConfig, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User,
+		Labels: labels, RunConfig: n.RunConfig, StartupCommand: n.StartupCommand, CreatedAt: now, UpdatedAt: now, CreatedBy: caller.User,
 	}
 	if err := cmp.Or(shapeErr, labelsErr); err != nil {
 		return s, err
@@ -74,6 +74,9 @@ func (d *snapshotDrafts) describeVersion(caller Caller, n NewSnapshot) (s catalo
 		return s, err
 	}
 	if err := checkRunConfig(n.RunConfig); err != nil {
+		return s, err
+	}
+	if err := checkStartupCommand(n.StartupCommand); err != nil {
 		return s, err
 	}
 	return s, d.roomForSnapshot(caller.User)

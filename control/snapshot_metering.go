@@ -1,9 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -44,6 +46,51 @@ func (m *metering) loadImage(
 			return image, release, err
 		}
 	}
+}
+
+// importFrom loads the image whose archive write produces, as it comes. write may close the archive before it returns.
+func (m *metering) importFrom(
+	ctx context.Context, meter *catalog.Meter, write func(context.Context, *io.PipeWriter) error,
+) (images.Image, func(), error) {
+	writing, stop := context.WithCancel(ctx)
+	defer stop()
+	r, w := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := write(writing, w)
+		_ = w.CloseWithError(err)
+		written <- err
+	}()
+	archive := &watchedReader{r: r}
+	image, release, loadErr := m.loadImage(ctx, node.ImageSource{Archive: archive}, meter, nil)
+	if loadErr != nil && !archive.broken.Load() {
+		stop()
+		_ = r.Close()
+		<-written
+		return images.Image{}, nil, loadErr
+	}
+	// An archive can have padding after its end, though not without bound.
+	_, _ = io.CopyN(io.Discard, r, 1<<20)
+	_ = r.Close()
+	writeErr := <-written
+	if writeErr != nil && loadErr == nil {
+		release()
+	}
+	return image, release, cmp.Or(writeErr, loadErr)
+}
+
+// watchedReader notes that its source has failed, which then explains any failure of what reads it.
+type watchedReader struct {
+	r      io.Reader
+	broken atomic.Bool
+}
+
+func (w *watchedReader) Read(p []byte) (int, error) {
+	n, err := w.r.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		w.broken.Store(true)
+	}
+	return n, err
 }
 
 // meteredReader takes storage for all that is read from it.

@@ -41,18 +41,19 @@ type snapshotNode interface {
 
 // NewSnapshot is what a snapshot is made from an image with.
 type NewSnapshot struct {
-	Name            string            `json:"name"`
-	Tag             string            `json:"tag"`
-	DockerImage     string            `json:"docker_image"`
-	RegistryID      string            `json:"registry_id"`
-	FSCapacityBytes *int64            `json:"fs_capacity_bytes"`
-	Architecture    string            `json:"architecture"`
-	Description     string            `json:"description"`
-	Shared          bool              `json:"shared"`
-	Labels          map[string]string `json:"labels"`
-	RunConfig       warren.RunConfig  `json:"run_config"`
-	Evictable       *bool             `json:"evictable"`
-	Throwaway       bool              `json:"throwaway"`
+	Name            string                `json:"name"`
+	Tag             string                `json:"tag"`
+	DockerImage     string                `json:"docker_image"`
+	RegistryID      string                `json:"registry_id"`
+	FSCapacityBytes *int64                `json:"fs_capacity_bytes"`
+	Architecture    string                `json:"architecture"`
+	Description     string                `json:"description"`
+	Shared          bool                  `json:"shared"`
+	Labels          map[string]string     `json:"labels"`
+	RunConfig       warren.RunConfig      `json:"run_config"`
+	StartupCommand  warren.StartupCommand `json:"startup_command"`
+	Evictable       *bool                 `json:"evictable"`
+	Throwaway       bool                  `json:"throwaway"`
 }
 
 // Create returns a snapshot whose image is being pulled.

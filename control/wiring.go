@@ -39,9 +39,14 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 		builder: s.builder,
 	}
 	proxyConfigs := &proxyConfigs{vault: cfg.EgressPolicy.Vault, secrets: s.Secrets}
+	imageBuilder := &imageBuilder{
+		catalog: cat, node: cfg.Node, egress: cfg.EgressPolicy, shapes: s.shapes, snapshotFinder: snapshotFinder,
+		proxyConfigs: proxyConfigs, metering: metering,
+	}
+	s.Builds = &Builds{catalog: cat, node: cfg.Node, drafts: drafts, metering: metering, imageBuilder: imageBuilder, snapshots: s.Snapshots}
 	s.Blueprints = &Blueprints{
 		catalog: cat, cluster: cfg.Cluster, node: cfg.Node, egress: cfg.EgressPolicy, shapes: s.shapes, registries: s.Registries,
-		snapshotFinder: snapshotFinder, drafts: drafts, metering: metering, proxyConfigs: proxyConfigs,
+		snapshotFinder: snapshotFinder, drafts: drafts, metering: metering, proxyConfigs: proxyConfigs, imageBuilder: imageBuilder,
 	}
 
 	orders := &orders{catalog: cat, node: cfg.Node, auditor: auditor}

@@ -115,7 +115,7 @@ func (n *Node) cached() []lru.Entry {
 		s, _ := n.cfg.Catalog.Snapshot(t.SnapshotID)
 		return s.Name == warren.DefaultSnapshot
 	})
-	return slices.Concat(templates, n.tenants.Cached(), n.builder.Cached(), n.replicas.Cached(),
+	return slices.Concat(templates, n.tenants.Cached(), n.steps.Cached(), n.replicas.Cached(),
 		n.images.Cached(n.evictableImages, n.snapshots.Obtainable))
 }
 

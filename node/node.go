@@ -24,6 +24,7 @@ import (
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/dockerfile"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/migrate"
@@ -31,9 +32,11 @@ import (
 	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/node/replica"
 	"github.com/warren-sandbox/warren/node/snapshot"
+	"github.com/warren-sandbox/warren/node/stepcache"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // What the data directory holds.
@@ -77,7 +80,9 @@ type Config struct {
 	// Egress lets guests out, and Trust returns the CAs that they need for that.
 	Egress reconcile.Egress
 	Trust  func() wire.Trust
-	Log    *slog.Logger
+	// RunConfig returns what the commands of a sandbox start from, given its snapshot.
+	RunConfig func(sandbox.Record, catalog.Snapshot) warren.RunConfig
+	Log       *slog.Logger
 	// OpenHost returns what runs the node's machines. Nil means [machine.Open], for real ones.
 	OpenHost func(vmm.Config) (machine.Host, error)
 	// Faults is called at each fault point. It is nil except in tests.
@@ -87,18 +92,20 @@ type Config struct {
 // Node runs this machine's sandboxes.
 type Node struct {
 	*reconcile.Reconciler
-	cfg       Config
-	host      machine.Host
-	ledger    *capacity.Ledger
-	images    *images.Store
-	captures  *capture.Store
-	snapshots *snapshot.Store
-	templates *template.Cache
-	tenants   *tenant.Store
-	builder   *blueprint.Builder
-	pools     *pool.Pools
-	replicas  *replica.Store
-	migrator  *migrate.Migrator
+	cfg         Config
+	host        machine.Host
+	ledger      *capacity.Ledger
+	images      *images.Store
+	captures    *capture.Store
+	snapshots   *snapshot.Store
+	templates   *template.Cache
+	tenants     *tenant.Store
+	steps       *stepcache.Cache
+	blueprints  *blueprint.Builder
+	dockerfiles *dockerfile.Builder
+	pools       *pool.Pools
+	replicas    *replica.Store
+	migrator    *migrate.Migrator
 	// ownReleases are those of the machines and saved memory that the node had when it started.
 	ownReleases []string
 
@@ -171,7 +178,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.host, err = cfg.OpenHost(vmm.Config{
 		Driver: cfg.Driver, Older: older, RootDevice: cfg.RootDevice, Settings: cfg.Settings,
-		Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, Log: cfg.Log,
+		Scope: cfg.Dir, Kernel: p.kernel, Initramfs: p.initramfs, Tools: p.tools, WithholdTools: n.withholdsTools, Log: cfg.Log,
 	})
 	if err != nil {
 		return err
@@ -187,7 +194,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.captures.OmitsCPUID = n.awaitsUpgrades
 	n.replicas, err = replica.Open(ctx, replica.Config{
 		Dir: n.in(replicasDir), QuarantineDir: n.in(quarantineDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
-		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs},
+		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs, vmm.ToolsFile: p.tools},
 		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
 	})
 	if err != nil {
@@ -213,16 +220,14 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
 		Dir: n.in(sandboxesDir), QuarantineDir: n.in(quarantineDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
-		Replicas: n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: restored,
+		RunConfig: cfg.RunConfig,
+		Replicas:  n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: restored,
 	})
 	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Reconciler.Close)
-	n.builder, err = blueprint.Open(blueprint.Config{
-		Dir: n.in(stepsDir), Sandboxes: n.Reconciler, Snapshots: n.snapshots, Captures: n.captures, Ledger: n.ledger, Grew: n.cacheGrew,
-	})
-	return err
+	return n.openBuilders()
 }
 
 // Close leaves the sandboxes running.

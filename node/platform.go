@@ -16,13 +16,14 @@ import (
 
 // platform is what every machine of a node boots.
 type platform struct {
-	kernel, initramfs string
+	// tools is empty if the assets have no tools disk.
+	kernel, initramfs, tools string
 	// digest covers them, the hypervisor and the processor: all that a saved
 	// machine depends on besides its own settings.
 	digest string
 }
 
-// installPlatform keeps the kernel and initramfs in the data directory, where
+// installPlatform keeps those files in the data directory, where
 // machines can link to them, and where a later `warren setup` can't change them.
 func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 	var initramfs bytes.Buffer
@@ -32,7 +33,11 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 	dir := filepath.Join(cfg.Dir, "boot")
 	agent := digest.FromBytes(initramfs.Bytes()).Encoded()
 	p := platform{kernel: filepath.Join(dir, "kernel-"+cfg.Assets.KernelDigest), initramfs: filepath.Join(dir, "initramfs-"+agent)}
-	inputs := fmt.Sprintf("%s %s %+v %s", cfg.Assets.KernelDigest, agent, cfg.Driver.Traits(), hostcheck.Processor())
+	if cfg.Assets.Tools != "" {
+		p.tools = filepath.Join(dir, "tools-"+cfg.Assets.ToolsDigest)
+	}
+	assets := cfg.Assets.KernelDigest + " " + cfg.Assets.ToolsDigest
+	inputs := fmt.Sprintf("%s %s %+v %s", assets, agent, cfg.Driver.Traits(), hostcheck.Processor())
 	p.digest = digest.FromString(inputs).Encoded()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return p, err
@@ -42,7 +47,7 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 		return p, err
 	}
 	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name()); path != p.kernel && path != p.initramfs {
+		if path := filepath.Join(dir, entry.Name()); path != p.kernel && path != p.initramfs && path != p.tools {
 			if err := os.RemoveAll(path); err != nil {
 				return p, err
 			}
@@ -54,15 +59,25 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 			return p, err
 		}
 	}
-	if _, err := os.Stat(p.kernel); err == nil {
+	if err := keepAsset(ctx, cfg.Assets.Kernel, p.kernel); err != nil {
+		return p, err
+	}
+	if p.tools == "" {
 		return p, nil
 	}
-	staged := p.kernel + ".new"
-	if err := cowfs.Share(ctx, cfg.Assets.Kernel, staged); err != nil {
-		return p, err
+	return p, keepAsset(ctx, cfg.Assets.Tools, p.tools)
+}
+
+func keepAsset(ctx context.Context, asset, path string) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	staged := path + ".new"
+	if err := cowfs.Share(ctx, asset, staged); err != nil {
+		return err
 	}
 	if err := durable.Sync(staged); err != nil {
-		return p, err
+		return err
 	}
-	return p, durable.Rename(staged, p.kernel)
+	return durable.Rename(staged, path)
 }

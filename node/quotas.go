@@ -18,8 +18,8 @@ func (n *Node) keepQuotas(ctx context.Context) {
 	for {
 		select {
 		case <-changed:
-			if n.builder.ChargesStale() {
-				n.builder.Charge(ctx)
+			if n.steps.ChargesStale() {
+				n.steps.Charge(ctx)
 			}
 		case <-tick.C:
 			n.reviewQuotas(ctx)
@@ -30,7 +30,7 @@ func (n *Node) keepQuotas(ctx context.Context) {
 }
 
 func (n *Node) reviewQuotas(ctx context.Context) {
-	n.builder.Charge(ctx)
+	n.steps.Charge(ctx)
 	if err := n.cfg.Catalog.DropStaleReservations(ctx); err != nil && ctx.Err() == nil {
 		n.cfg.Log.Warn("free what is no longer held of users' quotas", "error", err)
 	}

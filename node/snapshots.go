@@ -8,7 +8,6 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/images"
-	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/tenant"
@@ -46,6 +45,11 @@ func (n *Node) HoldImage(id string) (release func(), err error) {
 		return nil, warren.Errorf(warren.ErrConflict, "the image was removed from the node meanwhile; try again")
 	}
 	return release, nil
+}
+
+// ImageOf returns a snapshot's image, which it gets from another node if need be, and keeps until release.
+func (n *Node) ImageOf(ctx context.Context, snapshot catalog.Snapshot) (_ images.Image, release func(), _ error) {
+	return n.snapshots.Image(ctx, snapshot)
 }
 
 // Check refuses a snapshot that is damaged, or whose memory is wanted and can't be
@@ -133,14 +137,4 @@ func (n *Node) Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture
 		return commit()
 	})
 	return n.ledger.Explain(err)
-}
-
-// PlanBlueprint reads the tar of a blueprint's files, which may be nil.
-func (n *Node) PlanBlueprint(spec warren.BlueprintSpec, files io.Reader) (*blueprint.Plan, error) {
-	return n.builder.Plan(spec, files)
-}
-
-// BuildBlueprint returns a staged capture for [Node.Keep].
-func (n *Node) BuildBlueprint(ctx context.Context, p *blueprint.Plan, j blueprint.Job) (*capture.Capture, error) {
-	return n.builder.Build(ctx, p, j)
 }

@@ -1,6 +1,9 @@
 package sandbox
 
 import (
+	"maps"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -47,16 +50,41 @@ type Spec struct {
 	Throwaway                 bool
 	FailoverCheckpointSeconds int
 
-	NodeLabels  map[string]string
-	Labels      map[string]string
-	RunConfig   warren.RunConfig
-	ProxyConfig *warren.ProxyConfig
+	NodeLabels     map[string]string
+	Labels         map[string]string
+	RunConfig      warren.RunConfig
+	StartupCommand warren.StartupCommand
+	ProxyConfig    *warren.ProxyConfig
 	// Opaque holds the opaque values of ProxyConfig, which has them empty.
 	Opaque Sealed
 }
 
 // HasFailover reports whether the sandbox restarts from a checkpoint when its node is lost.
 func (s Spec) HasFailover() bool { return s.FailoverCheckpointSeconds > 0 }
+
+var notInHostname = regexp.MustCompile(`[^a-z0-9]+`)
+
+// Hostname is the name that the sandbox's guest is given at each start.
+func (s Spec) Hostname() string {
+	hostname := notInHostname.ReplaceAllString(strings.ToLower(s.Name), "-")
+	return strings.Trim(hostname[:min(len(hostname), 63)], "-")
+}
+
+// OwnRunConfig returns what the sandbox has laid over its snapshot's settings.
+func (s Spec) OwnRunConfig(under warren.RunConfig) warren.RunConfig {
+	own := warren.RunConfig{}.With(s.RunConfig)
+	maps.DeleteFunc(own.EnvVars, func(name, value string) bool {
+		inherited, ok := under.EnvVars[name]
+		return ok && inherited == value
+	})
+	if own.User == under.User {
+		own.User = ""
+	}
+	if own.WorkDir == under.WorkDir {
+		own.WorkDir = ""
+	}
+	return own
+}
 
 // Access says who may use a sandbox, besides its creator.
 type Access struct {

@@ -27,6 +27,7 @@ func (r Record) View() warren.Sandbox {
 		SharedWith:                r.SharedWith,
 		Labels:                    r.Labels,
 		RunConfig:                 r.RunConfig,
+		StartupCommand:            r.StartupCommand,
 		ProxyConfig:               r.ProxyConfig,
 		CreatedAt:                 r.CreatedAt,
 		UpdatedAt:                 r.UpdatedAt,

@@ -88,6 +88,7 @@ func (s *server) openNode(ctx context.Context) error {
 	cfg.Catalog = s.parts.Cluster.Catalog
 	cfg.Egress = s.parts.EgressPolicy
 	cfg.Trust = s.parts.EgressPolicy.Trust
+	cfg.RunConfig = outbound.RunConfigOf
 	cfg.Capacity.DefaultDisk = s.cfg.Control.Default.FSCapacityBytes
 	cfg.Log = s.cfg.Log
 	n, err := node.Open(ctx, cfg)

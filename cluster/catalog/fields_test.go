@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
@@ -18,7 +17,7 @@ func fieldsOf(t reflect.Type, path string, since int, fields map[string]int) {
 	switch {
 	case t.Kind() == reflect.Pointer, t.Kind() == reflect.Slice:
 		fieldsOf(t.Elem(), path, since, fields)
-	case t.Kind() == reflect.Struct && t != reflect.TypeFor[time.Time]():
+	case t.Kind() == reflect.Struct && !t.Implements(reflect.TypeFor[json.Marshaler]()):
 		for field := range t.Fields() {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 			tagged, _ := strconv.Atoi(field.Tag.Get("since"))

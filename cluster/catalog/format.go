@@ -15,10 +15,13 @@ import (
 // Version 4 has proxy configs, secrets, approvals, and keys that can't approve.
 // Version 5 has quotas and idempotency keys. Version 6 has nodes, the cluster's own
 // record, copies, and the proposal that each command belongs to. Version 7 has interpreters.
-// Version 8 has the cluster version, and the fields that are tagged since:"8".
-const FormatVersion = 8
+// Version 8 has the cluster version, and the fields that are tagged since:"8". Version 9 has startup commands and build keys.
+const FormatVersion = 9
 
-// OldestWritten is the version that the previous release reads. It is written until every node has been upgraded.
+// ToolsSince is the version from which every node can resume a machine that has a tools disk.
+const ToolsSince = 9
+
+// OldestWritten is the version of the oldest release that this one can share a cluster with. A cluster starts out at it.
 const OldestWritten = 7
 
 // Unreadable returns a [warren.ErrUnavailable] once the catalog has something that

@@ -32,39 +32,40 @@ type StoredSandbox struct {
 	CheckpointAt              time.Time         `json:"checkpoint_at,omitzero"`
 	LastFailover              warren.Failover   `json:"last_failover,omitzero"`
 	warren.Shape
-	CPUMillicores          int                 `json:"cpu_millicores"`
-	IdleTTLSeconds         int                 `json:"idle_ttl_seconds"`
-	DeleteAfterStopSeconds int                 `json:"delete_after_stop_seconds"`
-	Persistent             bool                `json:"persistent"`
-	PreserveMemoryOnStop   bool                `json:"preserve_memory_on_stop,omitempty"`
-	Paused                 bool                `json:"paused,omitempty"`
-	SharedWith             []string            `json:"shared_with,omitempty"`
-	Labels                 map[string]string   `json:"labels"`
-	RunConfig              warren.RunConfig    `json:"run_config"`
-	ProxyConfig            *warren.ProxyConfig `json:"proxy_config,omitempty"`
-	RuleOfTwo              *warren.RuleOfTwo   `json:"rule_of_two,omitempty"`
-	CreatedAt              time.Time           `json:"created_at"`
-	UpdatedAt              time.Time           `json:"updated_at"`
-	StoppedAt              *time.Time          `json:"stopped_at"`
-	CreatedBy              string              `json:"created_by"`
-	UpdatedBy              string              `json:"updated_by"`
-	Epoch                  uint64              `json:"epoch"`
-	ColdBoot               bool                `json:"cold_boot,omitempty"`
-	Pausing                bool                `json:"pausing,omitempty"`
-	SavedMemory            string              `json:"saved,omitempty"`
-	Links                  []sandbox.Link      `json:"links,omitempty"`
-	Opaque                 Sealed              `json:"opaque,omitzero"`
-	AllocatedShape         warren.Shape        `json:"held,omitzero"`
-	Idempotency            sandbox.Idempotency `json:"idempotency,omitzero"`
-	Ticket                 string              `json:"ticket,omitempty"`
-	Replicas               []sandbox.Replica   `json:"copies,omitempty"`
-	Migrating              bool                `json:"leaving,omitempty"`
-	Replaced               bool                `json:"restoring,omitempty"`
-	Remote                 bool                `json:"arriving,omitempty"`
-	Cause                  string              `json:"cause,omitempty" since:"8"`
-	Stalled                bool                `json:"stalled,omitempty" since:"8"`
-	MigratingTo            string              `json:"migrating_to,omitempty" since:"8"`
-	Revision               uint64              `json:"revision"`
+	CPUMillicores          int                   `json:"cpu_millicores"`
+	IdleTTLSeconds         int                   `json:"idle_ttl_seconds"`
+	DeleteAfterStopSeconds int                   `json:"delete_after_stop_seconds"`
+	Persistent             bool                  `json:"persistent"`
+	PreserveMemoryOnStop   bool                  `json:"preserve_memory_on_stop,omitempty"`
+	Paused                 bool                  `json:"paused,omitempty"`
+	SharedWith             []string              `json:"shared_with,omitempty"`
+	Labels                 map[string]string     `json:"labels"`
+	RunConfig              warren.RunConfig      `json:"run_config"`
+	ProxyConfig            *warren.ProxyConfig   `json:"proxy_config,omitempty"`
+	RuleOfTwo              *warren.RuleOfTwo     `json:"rule_of_two,omitempty"`
+	CreatedAt              time.Time             `json:"created_at"`
+	UpdatedAt              time.Time             `json:"updated_at"`
+	StoppedAt              *time.Time            `json:"stopped_at"`
+	CreatedBy              string                `json:"created_by"`
+	UpdatedBy              string                `json:"updated_by"`
+	Epoch                  uint64                `json:"epoch"`
+	ColdBoot               bool                  `json:"cold_boot,omitempty"`
+	Pausing                bool                  `json:"pausing,omitempty"`
+	SavedMemory            string                `json:"saved,omitempty"`
+	Links                  []sandbox.Link        `json:"links,omitempty"`
+	Opaque                 Sealed                `json:"opaque,omitzero"`
+	AllocatedShape         warren.Shape          `json:"held,omitzero"`
+	Idempotency            sandbox.Idempotency   `json:"idempotency,omitzero"`
+	Ticket                 string                `json:"ticket,omitempty"`
+	Replicas               []sandbox.Replica     `json:"copies,omitempty"`
+	Migrating              bool                  `json:"leaving,omitempty"`
+	Replaced               bool                  `json:"restoring,omitempty"`
+	Remote                 bool                  `json:"arriving,omitempty"`
+	Cause                  string                `json:"cause,omitempty" since:"8"`
+	Stalled                bool                  `json:"stalled,omitempty" since:"8"`
+	MigratingTo            string                `json:"migrating_to,omitempty" since:"8"`
+	StartupCommand         warren.StartupCommand `json:"startup_command,omitzero" since:"9"`
+	Revision               uint64                `json:"revision"`
 }
 
 // causesSince is the first version with Cause, Stalled and MigratingTo. In an earlier one a suspended
@@ -101,6 +102,7 @@ func (s StoredSandbox) Record() sandbox.Record {
 			NodeLabels:                s.NodeLabels,
 			Labels:                    s.Labels,
 			RunConfig:                 s.RunConfig,
+			StartupCommand:            s.StartupCommand,
 			ProxyConfig:               s.ProxyConfig,
 			Opaque:                    s.Opaque,
 		},
@@ -206,6 +208,7 @@ func encodeSandbox(r sandbox.Record, version int) StoredSandbox {
 		SharedWith:                r.SharedWith,
 		Labels:                    r.Labels,
 		RunConfig:                 r.RunConfig,
+		StartupCommand:            r.StartupCommand,
 		ProxyConfig:               r.ProxyConfig,
 		CreatedAt:                 r.CreatedAt,
 		UpdatedAt:                 r.UpdatedAt,

@@ -55,6 +55,7 @@ func (s StoredSandbox) clone() StoredSandbox {
 		s.Replicas[i].Holders = slices.Clone(s.Replicas[i].Holders)
 	}
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
+	s.StartupCommand.Argv = slices.Clone(s.StartupCommand.Argv)
 	s.ProxyConfig = CloneProxyConfig(s.ProxyConfig)
 	s.Opaque.Data = slices.Clone(s.Opaque.Data)
 	s.StoppedAt = clonePointer(s.StoppedAt)

@@ -29,6 +29,8 @@ type Snapshot struct {
 	Blueprint Blueprint `json:"blueprint,omitzero"`
 	// Startup is what was left running in its memory, and runs again after a boot.
 	Startup Startup `json:"startup,omitzero" since:"8"`
+	// BuildKey covers all that went into its image, if that was built from a Dockerfile, and another build would give the same.
+	BuildKey string `json:"build_key,omitempty" since:"9"`
 	// Builder is the node that makes it ready. Empty means the only one that there was.
 	Builder string `json:"builder,omitempty"`
 	// Holders are the nodes that have all its files. Before it is in a cluster, it may name none.
@@ -109,6 +111,7 @@ func (s Snapshot) clone() Snapshot {
 	s.Tags, s.Holders = slices.Clone(s.Tags), slices.Clone(s.Holders)
 	s.Labels = maps.Clone(s.Labels)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
+	s.StartupCommand.Argv = slices.Clone(s.StartupCommand.Argv)
 	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)
 	if c := s.ImageConfig; c != nil {
 		s.ImageConfig = &warren.ImageConfig{
@@ -194,6 +197,13 @@ func (c *Catalog) SnapshotsNamed(user, name string) []Snapshot {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
 	return c.state.snapshots.find(named(user, name))
+}
+
+// SnapshotsOf returns all the user's snapshots.
+func (c *Catalog) SnapshotsOf(user string) []Snapshot {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.snapshots.find(createdBy(user))
 }
 
 // SnapshotsShared returns every user's shared snapshots of that name.

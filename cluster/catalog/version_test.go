@@ -63,6 +63,14 @@ func allowNothing(sb *StoredSandbox) error {
 	return nil
 }
 
+func TestFormatVersion9OpensWhole(t *testing.T) {
+	s := opensWhole(t, 9, func(s *state) []command {
+		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]}}
+	})
+	testenv.Equal(t, "the cluster version", s.version, 9)
+	testenv.Equal(t, "the command", s.sandboxes.all()[0].Record().StartupCommand.Argv, []string{"serve", "--port", "80"})
+}
+
 func TestFormatVersion8OpensWhole(t *testing.T) {
 	s := opensWhole(t, 8, func(s *state) []command {
 		return []command{

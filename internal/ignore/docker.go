@@ -27,19 +27,27 @@ func (t *Tree) dockerRulesFor(source string) (all []dockerRules, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		patterns, err := ignorefile.ReadAll(strings.NewReader(text))
+		rules, err := parseDockerRules(dir, t.shown(file), text)
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", t.shown(file), err)
+			return nil, err
 		}
-		matcher, err := patternmatcher.New(patterns)
-		if err != nil {
-			return nil, fmt.Errorf("%s has a bad pattern: %w", t.shown(file), err)
-		}
-		all = append(all, dockerRules{dir: dir, origin: t.shown(file), matcher: matcher})
+		all = append(all, rules)
 		if _, inTree := below(t.dir, dir); !inTree || dir == t.dir {
 			return all, nil
 		}
 	}
+}
+
+func parseDockerRules(dir, origin, text string) (dockerRules, error) {
+	patterns, err := ignorefile.ReadAll(strings.NewReader(text))
+	if err != nil {
+		return dockerRules{}, fmt.Errorf("read %s: %w", origin, err)
+	}
+	matcher, err := patternmatcher.New(patterns)
+	if err != nil {
+		return dockerRules{}, fmt.Errorf("%s has a bad pattern: %w", origin, err)
+	}
+	return dockerRules{dir: dir, origin: origin, matcher: matcher}, nil
 }
 
 // excludes reports whether the rules exclude a path. A directory is not excluded while an exception may be for a file in it.

@@ -4,86 +4,62 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/cluster/catalog"
-	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/command"
 	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/node/snapshot"
+	"github.com/warren-sandbox/warren/node/stepcache"
 )
 
 // stepLimit ends a command that would otherwise hold a machine for ever.
 const stepLimit = 2 * time.Hour
 
-// Config is what blueprints are built with.
-type Config struct {
-	// Dir holds the results of steps.
-	Dir       string
+// Builder builds blueprints, and caches their steps.
+type Builder struct {
+	Cache     *stepcache.Cache
 	Sandboxes *reconcile.Reconciler
 	Snapshots *snapshot.Store
 	Captures  *capture.Store
 	Ledger    *capacity.Ledger
-	// Grew is called when the cache has.
-	Grew func()
-}
-
-// Builder builds blueprints, and caches their steps.
-type Builder struct {
-	cfg        Config
-	finalizing turn.Lock
-	shares     shares
-
-	mu sync.Mutex
-	// held counts the builds that need each step's result.
-	held map[string]int
-}
-
-// Open makes the cache's directory.
-func Open(cfg Config) (*Builder, error) {
-	b := &Builder{cfg: cfg, held: map[string]int{}, shares: shares{holds: map[string]*catalog.Hold{}}}
-	return b, os.MkdirAll(cfg.Dir, 0o700)
 }
 
 // Build returns a staged capture of the blueprint's machine, ready. It leaves
 // nothing else behind but the results of its steps.
 func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, error) {
-	image, release, err := b.cfg.Snapshots.Image(ctx, j.Base)
+	image, release, err := b.Snapshots.Image(ctx, j.Base)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 	keys := p.keys(j)
-	defer b.cfg.Grew()
-	defer b.shares.outdated.Store(true)
-	needed := b.pin(keys)
-	defer needed.releaseAll()
+	needed := b.Cache.Pin(keys...)
+	defer needed.Release()
 
 	var disk *capture.Capture
 	done := len(p.steps)
 	for ; done > 0; done-- {
 		if !j.Fresh {
-			disk = b.recall(ctx, keys[done])
+			disk = b.Cache.Recall(ctx, keys[done])
 		}
 		if disk != nil {
 			break
 		}
 	}
 	if disk != nil {
-		b.claim(keys[done], j)
+		b.Cache.Claim(keys[done], j.Sandbox.CreatedBy, j.Base.Image)
 	}
-	needed.releaseBefore(done)
+	needed.ReleaseBefore(done)
 	for i := range done {
 		fmt.Fprintf(j.Log, "%s (reused)\n", p.heading(i))
 	}
 	if disk == nil {
-		if disk, err = b.cfg.Snapshots.Capture(ctx, j.Base, false); err != nil {
+		if disk, err = b.Snapshots.Capture(ctx, j.Base, false); err != nil {
 			return nil, err
 		}
 	}
@@ -112,7 +88,7 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 func (b *Builder) boot(ctx context.Context, j Job, user, root string, disk *capture.Capture) (*reconcile.PendingVM, error) {
 	sb := j.Sandbox
 	sb.ID, sb.RunConfig.User = uuid.NewString(), user
-	m, err := b.cfg.Sandboxes.StartPending(ctx, sb, root, disk)
+	m, err := b.Sandboxes.StartPending(ctx, sb, root, disk)
 	if err == nil {
 		m.Connect()
 	}
@@ -125,7 +101,7 @@ func (p *Plan) heading(i int) string {
 
 // runSteps runs all but the steps that are done, and returns the disk that the last leaves.
 func (b *Builder) runSteps(
-	ctx context.Context, p *Plan, j Job, root string, disk *capture.Capture, done int, needed *pins,
+	ctx context.Context, p *Plan, j Job, root string, disk *capture.Capture, done int, needed *stepcache.Pins,
 ) (*capture.Capture, error) {
 	// The blueprint's user may be one that a step makes.
 	m, err := b.boot(ctx, j, "", root, disk)
@@ -143,14 +119,14 @@ func (b *Builder) runSteps(
 			return nil, failed(ctx, p.heading(i), err)
 		}
 		if disk, err = m.Capture(ctx, capture.DiskOnly); err == nil {
-			disk, err = b.remember(ctx, keys[i+1], disk, j.Fresh)
+			disk, err = b.Cache.Remember(ctx, keys[i+1], disk, j.Fresh)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("keep the result of %s: %w", p.heading(i), b.cfg.Ledger.Explain(err))
+			return nil, fmt.Errorf("keep the result of %s: %w", p.heading(i), b.Ledger.Explain(err))
 		}
-		b.claim(keys[i+1], j)
-		needed.releaseBefore(i + 1)
-		b.Charge(ctx)
+		b.Cache.Claim(keys[i+1], j.Sandbox.CreatedBy, j.Base.Image)
+		needed.ReleaseBefore(i + 1)
+		b.Cache.Charge(ctx)
 	}
 	return disk, nil
 }
@@ -166,7 +142,7 @@ func (s step) do(ctx context.Context, m *reconcile.PendingVM, run warren.RunConf
 		return nil
 	}
 	// As in a script with set -e, a line that fails ends the step.
-	return follow(ctx, m.Agent(), shell("set -e\n"+s.run, run, stepLimit), log)
+	return command.Run(ctx, m.Agent(), shell("set -e\n"+s.run, run, stepLimit), log)
 }
 
 // failed blames a part of the blueprint, unless the build was cut short.

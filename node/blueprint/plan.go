@@ -10,10 +10,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/node/stepcache"
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
@@ -34,7 +33,7 @@ type step struct {
 // Plan reads the tar of a blueprint's files, which may be nil.
 func (b *Builder) Plan(spec warren.BlueprintSpec, archive io.Reader) (_ *Plan, err error) {
 	p := &Plan{spec: spec}
-	if p.scratch, err = b.cfg.Captures.Scratch(); err != nil {
+	if p.scratch, err = b.Captures.Scratch(); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -44,7 +43,7 @@ func (b *Builder) Plan(spec warren.BlueprintSpec, archive io.Reader) (_ *Plan, e
 	}()
 	var sent map[string]file
 	if archive != nil {
-		if sent, err = spool(archive, p.scratch, b.cfg.Ledger); err != nil {
+		if sent, err = spool(archive, p.scratch, b.Ledger); err != nil {
 			return nil, err
 		}
 	}
@@ -101,28 +100,26 @@ type Job struct {
 // since a step can hold secrets and need not give the same bytes twice.
 func (p *Plan) keys(j Job) []string {
 	run := j.Sandbox.RunConfig
-	keys := []string{sum(j.Sandbox.CreatedBy, j.Base.Image, j.Base.Capture, j.Sandbox.FSCapacityBytes, run.WorkDir, run.EnvVars)}
+	keys := []string{stepcache.Key(j.Sandbox.CreatedBy, j.Base.Image, j.Base.Capture, j.Sandbox.FSCapacityBytes, run.WorkDir, run.EnvVars)}
 	if j.Sensitive {
-		keys[0] = sum(keys[0], "sensitive")
+		keys[0] = stepcache.Key(keys[0], "sensitive")
 	}
 	for _, s := range p.steps {
 		inputs := []any{keys[len(keys)-1], s.run}
 		for _, f := range s.files {
 			inputs = append(inputs, f.path, f.mode, f.digest)
 		}
-		keys = append(keys, sum(inputs...))
+		keys = append(keys, stepcache.Key(inputs...))
 	}
 	return keys
 }
 
 // agentGeneration rises when a frozen agent lacks something that users need, so that
 // applying a blueprint again gives it a new one.
-const agentGeneration = 2
+const agentGeneration = 3
 
 // Key covers all that goes into the snapshot.
 func (p *Plan) Key(j Job) string {
-	return sum(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready,
+	return stepcache.Key(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready,
 		agentGeneration)
 }
-
-func sum(inputs ...any) string { return digest.FromString(fmt.Sprintf("%#v", inputs)).Encoded() }

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -26,7 +24,7 @@ type upFunc func(context.Context, vmm.Spec) (machine.Machine, error)
 // up returns the usual one, which gives the guest the sandbox's identity and thaws it.
 func (w *worker) up(sb sandbox.Record) upFunc {
 	return func(ctx context.Context, spec vmm.Spec) (machine.Machine, error) {
-		return w.cfg.Booter.Up(ctx, spec, identity(sb))
+		return w.cfg.Booter.Up(ctx, spec, w.identity(sb))
 	}
 }
 
@@ -121,11 +119,8 @@ func syncAll(paths ...string) error {
 	return nil
 }
 
-var notInHostname = regexp.MustCompile(`[^a-z0-9]+`)
-
 // identity is what tells a sandbox's guest from the others of its template.
-func identity(sb sandbox.Record) wire.Identity {
-	hostname := notInHostname.ReplaceAllString(strings.ToLower(sb.Name), "-")
+func (w *worker) identity(sb sandbox.Record) wire.Identity {
 	var trust wire.Trust
 	for _, name := range append(wire.BundleVariables(), wire.ExtraCAsVariable) {
 		if bundle := sb.RunConfig.EnvVars[name]; filepath.IsAbs(bundle) && len(bundle) < 4096 {
@@ -134,8 +129,9 @@ func identity(sb sandbox.Record) wire.Identity {
 	}
 	return wire.Identity{
 		Trust:     trust,
-		Hostname:  strings.Trim(hostname[:min(len(hostname), 63)], "-"),
+		Hostname:  sb.Hostname(),
 		MachineID: sb.ID,
+		Startup:   w.startupOf(sb),
 		Run:       warren.RunConfig{User: sb.RunConfig.User, WorkDir: sb.RunConfig.WorkDir},
 	}
 }

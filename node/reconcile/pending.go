@@ -95,7 +95,10 @@ func (p *PendingVM) Assign(ctx context.Context, sb sandbox.Record) error {
 	defer cancel()
 	sb.ID = w.id
 	p.Sandbox = sb
-	if err := w.cfg.Booter.Identify(ctx, w.machine, identity(sb)); err != nil {
+	if w.ignoresStartup(ctx, sb) {
+		return errors.New("its agent is too old for a startup command")
+	}
+	if err := w.cfg.Booter.Identify(ctx, w.machine, w.identity(sb)); err != nil {
 		return err
 	}
 	return w.machine.CapCPU(sb.CPUMillicores)

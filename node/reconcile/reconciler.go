@@ -52,6 +52,8 @@ type Config struct {
 	Capacity      *capacity.Ledger
 	Egress        Egress
 	Replicas      Replicas
+	// RunConfig returns what the commands of a sandbox start from, given its snapshot.
+	RunConfig func(sandbox.Record, catalog.Snapshot) warren.RunConfig
 	// Leased reports whether the node holds its lease.
 	Leased func() bool
 	// CatalogIsCurrent says that the catalog can't be older than the files.

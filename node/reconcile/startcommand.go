@@ -31,7 +31,15 @@ func resumesMemory(sb sandbox.Record, snapshot catalog.Snapshot) bool {
 // come up for sb, unless it is running. The sandbox starts even if the command doesn't.
 func (w *worker) runStartCommand(ctx context.Context, sb sandbox.Record) {
 	snapshot, err := w.cfg.Catalog.Snapshot(sb.SnapshotID)
-	if err != nil || snapshot.Startup.Command == "" || resumesMemory(sb, snapshot) {
+	if err != nil {
+		return
+	}
+	if resumesMemory(sb, snapshot) {
+		ignored := w.ignoresStartup(ctx, sb)
+		w.locked(func() { w.warming = ignored })
+		return
+	}
+	if snapshot.Startup.Command == "" {
 		return
 	}
 	w.locked(func() { w.warming = true })
@@ -51,6 +59,9 @@ func (w *worker) runStartCommand(ctx context.Context, sb sandbox.Record) {
 // That follows the commit, since the program may need the network.
 func (w *worker) awaitStartCommand(sb sandbox.Record) error {
 	defer w.locked(func() { w.warming = false })
+	if w.ignoresStartup(w.parent.ctx, sb) {
+		return w.warnOfStartup(sb)
+	}
 	snapshot, err := w.cfg.Catalog.Snapshot(sb.SnapshotID)
 	if err != nil {
 		return err

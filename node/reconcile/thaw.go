@@ -83,7 +83,7 @@ func (w *worker) mayAskAgain() bool {
 
 // thawResumed thaws a guest that has just come from saved memory.
 func (w *worker) thawResumed(ctx context.Context, sb sandbox.Record) error {
-	id := identity(sb)
+	id := w.identity(sb)
 	id.HangUp = true
 	// With failover, the same saved memory can run more than once, and then its generators must differ.
 	id.Resumed = !sb.HasFailover()

@@ -29,18 +29,19 @@ type File struct {
 }
 
 // Read checks a file's form. The node checks what its values mean: see [File.Locate].
-func Read(path string) (*File, error) {
-	top, text, err := yamlfile.Read(path, "blueprint")
+func Read(name string) (*File, error) {
+	top, text, err := yamlfile.Read(name, "blueprint")
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path, text: strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n"), lines: map[string]int{}}
+	f := &File{path: name, text: strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n"), lines: map[string]int{}}
 	s := &f.Spec
 	f.mapping("the blueprint", top, keys{
 		"name":        f.into("name", f.str(&s.Name)),
 		"description": f.into("description", f.str(&s.Description)),
 		"image":       f.into("image", f.str(&s.Image)),
 		"snapshot":    f.into("snapshot", f.str(&s.Snapshot)),
+		"dockerfile":  f.into("dockerfile", f.dockerfile),
 		"registry":    f.into("registry", f.str(&s.Registry)),
 		"resources": f.nested(keys{
 			"vcpus":  f.into("vcpus", f.count(&s.VCPUs, 1)),
@@ -49,7 +50,7 @@ func Read(path string) (*File, error) {
 		}),
 		"user":         f.into("run_config.user", f.str(&s.RunConfig.User)),
 		"work_dir":     f.into("run_config.work_dir", f.str(&s.RunConfig.WorkDir)),
-		"env":          f.into("run_config.env_vars", f.env),
+		"env":          f.into("run_config.env_vars", f.variables(&s.RunConfig.EnvVars)),
 		"proxy_config": f.proxyConfig,
 		"files": f.list(func(i int, item *yaml.Node) {
 			s.Files = append(s.Files, f.file(fmt.Sprintf("files.%d", i), item))
@@ -97,14 +98,31 @@ func (f *File) file(field string, item *yaml.Node) (file warren.BlueprintFile) {
 	return file
 }
 
-func (f *File) env(key string, n *yaml.Node) {
-	vars := map[string]string{}
-	f.entries(key, n, func(name, value *yaml.Node) {
-		var text string
-		f.str(&text)(name.Value, value)
-		vars[name.Value] = text
-	})
-	f.Spec.RunConfig.EnvVars = vars
+func (f *File) variables(to *map[string]string) reader {
+	return func(key string, n *yaml.Node) {
+		*to = map[string]string{}
+		f.entries(key, n, func(name, value *yaml.Node) {
+			var text string
+			f.str(&text)(name.Value, value)
+			(*to)[name.Value] = text
+		})
+	}
+}
+
+// dockerfile takes a path, or keys like those of a build in Compose.
+func (f *File) dockerfile(key string, n *yaml.Node) {
+	d := &warren.Dockerfile{}
+	f.Spec.Dockerfile = d
+	if n.Kind == yaml.MappingNode {
+		f.mapping(key, n, keys{
+			"file":    f.into("dockerfile", f.str(&d.Source)),
+			"context": f.into("dockerfile.context", f.str(&d.Context)),
+			"args":    f.into("dockerfile.args", f.variables(&d.Args)),
+			"target":  f.into("dockerfile.target", f.str(&d.Target)),
+		})
+	} else {
+		f.str(&d.Source)(key, n)
+	}
 }
 
 func (f *File) proxyConfig(_ string, n *yaml.Node) {

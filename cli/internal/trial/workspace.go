@@ -23,7 +23,7 @@ const (
 	// lockWait leaves the node of a killed run time to end.
 	lockWait = 5 * time.Second
 	// minFreeDisk covers a copy of the default image and the saved memory, and leaves the real node its own floor.
-	minFreeDisk = 2 << 30
+	minFreeDisk = 3 << 30
 )
 
 // workspace is the trial's directory. It is inside the real node's, which may be the top of its filesystem.

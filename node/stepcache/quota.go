@@ -1,4 +1,4 @@
-package blueprint
+package stepcache
 
 import (
 	"context"
@@ -41,21 +41,21 @@ type shares struct {
 	holds map[string]*catalog.Hold
 }
 
-// claim has a step's result count for the job's user.
-func (b *Builder) claim(key string, j Job) {
-	data, _ := json.Marshal(owner{User: j.Sandbox.CreatedBy, Image: j.Base.Image})
-	path := filepath.Join(b.cfg.Dir, key, ownerFile)
+// Claim has a result count for a user. image is the id of the one that it lies on.
+func (c *Cache) Claim(key, user, image string) {
+	data, _ := json.Marshal(owner{User: user, Image: image})
+	path := filepath.Join(c.cfg.Dir, key, ownerFile)
 	if stored, _ := os.ReadFile(path); !slices.Equal(stored, data) {
 		_ = os.WriteFile(path, data, 0o600)
 	}
 }
 
 // results lists each user's, the least recently used first.
-func (b *Builder) results() map[string][]result {
+func (c *Cache) results() map[string][]result {
 	byUser := map[string][]result{}
-	entries, _ := os.ReadDir(b.cfg.Dir)
+	entries, _ := os.ReadDir(c.cfg.Dir)
 	for _, entry := range entries {
-		r, dir := result{key: entry.Name()}, filepath.Join(b.cfg.Dir, entry.Name())
+		r, dir := result{key: entry.Name()}, filepath.Join(c.cfg.Dir, entry.Name())
 		data, _ := os.ReadFile(filepath.Join(dir, ownerFile))
 		info, err := entry.Info()
 		if err != nil || json.Unmarshal(data, &r.owner) != nil {
@@ -84,32 +84,32 @@ func usageOf(cat *catalog.Catalog, results []result) (u warren.Usage) {
 	return u
 }
 
-// ChargesStale reports whether [Builder.Charge] has work to do. It is quick.
-func (b *Builder) ChargesStale() bool {
-	b.shares.mu.Lock()
-	defer b.shares.mu.Unlock()
-	for _, hold := range b.shares.holds {
+// ChargesStale reports whether [Cache.Charge] has work to do. It is quick.
+func (c *Cache) ChargesStale() bool {
+	c.shares.mu.Lock()
+	defer c.shares.mu.Unlock()
+	for _, hold := range c.shares.holds {
 		if hold.Exceeded() {
 			return true
 		}
 	}
-	return b.shares.outdated.Load()
+	return c.shares.outdated.Load()
 }
 
 // Charge has each user's quota count their cached steps, and drops those that it has no room for.
-func (b *Builder) Charge(ctx context.Context) {
-	s, cat := &b.shares, b.cfg.Snapshots.Catalog()
+func (c *Cache) Charge(ctx context.Context) {
+	s, cat := &c.shares, c.cfg.Catalog
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.outdated.Store(false)
-	byUser := b.results()
+	byUser := c.results()
 	for user := range byUser {
 		if s.holds[user] == nil {
 			s.holds[user] = cat.Hold("steps/"+cat.Self()+"/"+user, user, warren.UsageSteps)
 		}
 	}
 	for user, hold := range s.holds {
-		if len(b.fit(ctx, hold, byUser[user])) == 0 {
+		if len(c.fit(ctx, hold, byUser[user])) == 0 {
 			hold.Release(ctx)
 			delete(s.holds, user)
 		}
@@ -117,14 +117,14 @@ func (b *Builder) Charge(ctx context.Context) {
 }
 
 // fit drops a user's results, in order, until their quota has room for the rest. It returns those.
-func (b *Builder) fit(ctx context.Context, hold *catalog.Hold, results []result) []result {
+func (c *Cache) fit(ctx context.Context, hold *catalog.Hold, results []result) []result {
 	next := 0
 	for {
-		err := hold.Set(ctx, usageOf(b.cfg.Snapshots.Catalog(), results))
+		err := hold.Set(ctx, usageOf(c.cfg.Catalog, results))
 		if next == len(results) || err == nil && !hold.Exceeded() {
 			return results
 		}
-		if b.drop(results[next].key) {
+		if c.drop(results[next].key) {
 			results = slices.Delete(results, next, next+1)
 		} else {
 			next++
