@@ -44,16 +44,20 @@ func (b *backend) url() string { return fmt.Sprintf("https://%s:%d/", backendNam
 
 // startBackend serves the page to requests that have that Authorization.
 func startBackend(secure bool, authorization string) (*backend, error) {
-	b, err := listen()
-	if err != nil {
-		return nil, err
-	}
-	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != authorization {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_, _ = w.Write(page)
-	})
+	}), secure)
+}
+
+// serve starts a backend with any handler.
+func serve(handler http.Handler, secure bool) (*backend, error) {
+	b, err := listen()
+	if err != nil {
+		return nil, err
+	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 	if secure {
 		certificate, err := selfSigned()
@@ -78,7 +82,7 @@ func selfSigned() (tls.Certificate, error) {
 		SerialNumber: big.NewInt(1),
 		Subject:      pkix.Name{CommonName: backendName},
 		DNSNames:     []string{backendName},
-		IPAddresses:  []net.IP{net.IPv4(127, 0, 0, 1)},
+		IPAddresses:  []net.IP{net.IPv4(127, 0, 0, 1), net.ParseIP(registryIP)},
 		NotBefore:    time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
@@ -97,7 +101,7 @@ func startSource() (*backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	serve := func(conn net.Conn) {
+	answer := func(conn net.Conn) {
 		defer conn.Close()
 		var way string
 		if _, err := fmt.Fscanln(conn, &way); err != nil {
@@ -115,7 +119,7 @@ func startSource() (*backend, error) {
 			if err != nil {
 				return
 			}
-			go serve(conn)
+			go answer(conn)
 		}
 	}()
 	return b, nil

@@ -45,7 +45,7 @@ var measures = []measure{
 	{"kernel", measureKernel}, {"root", measureRootDevice}, {"reclaim", measureReclaim},
 	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
 	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},
-	{"image", measureImage}, {"relatives", measureRelatives},
+	{"image", measureImage}, {"relatives", measureRelatives}, {"build", measureBuild},
 	{"interpreter", measureInterpreter}, {"election", measureElection}, {"scale", measureScale},
 }
 

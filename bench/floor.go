@@ -76,6 +76,12 @@ func newFloor(ctx context.Context, r *rig, node *nodeproc.Node, like warren.Sand
 	if err != nil {
 		return nil, err
 	}
+	if _, missing := os.Stat(filepath.Join(origin, vmm.ToolsFile)); missing == nil {
+		config.Tools = filepath.Join(f.dir, vmm.ToolsFile)
+		if err := os.Link(filepath.Join(origin, vmm.ToolsFile), config.Tools); err != nil {
+			return nil, err
+		}
+	}
 	// The handshake carries the node's CA.
 	ca, err := node.Admin.Download(ctx, like.ID, "/etc/warren/ca.pem")
 	if err != nil {

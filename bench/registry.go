@@ -36,15 +36,10 @@ type registry struct {
 }
 
 func startRegistry() (*registry, error) {
-	b, err := listen()
-	if err != nil {
-		return nil, err
-	}
-	r := &registry{backend: b, content: map[string][]byte{}, sent: map[string]int64{}}
-	server := &http.Server{Handler: r, ReadHeaderTimeout: time.Minute}
-	b.close = func() { _ = server.Close() }
-	go server.Serve(b) //nolint:errcheck // It ends when it is closed.
-	return r, nil
+	r := &registry{content: map[string][]byte{}, sent: map[string]int64{}}
+	var err error
+	r.backend, err = serve(r, false)
+	return r, err
 }
 
 func (r *registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
@@ -94,10 +89,10 @@ func (r *registry) addLayer(seed uint64, size int) layer {
 	for i := range words {
 		words[i] = byte(random.Uint32())
 	}
-	var packed bytes.Buffer
-	unpacked := digest.SHA256.Digester()
-	compressed := gzip.NewWriter(&packed)
-	archive := tar.NewWriter(io.MultiWriter(compressed, unpacked.Hash()))
+	return r.pack(func(archive *tar.Writer) { writeGenerated(archive, random, words, seed, size) })
+}
+
+func writeGenerated(archive *tar.Writer, random *rand.Rand, words []byte, seed uint64, size int) {
 	// Writes to memory don't fail.
 	for i := 0; size > 0; i++ {
 		var body []byte
@@ -114,6 +109,23 @@ func (r *registry) addLayer(seed uint64, size int) layer {
 		_, _ = archive.Write(body)
 		size -= len(body)
 	}
+}
+
+// addProgram makes a layer of one program.
+func (r *registry) addProgram(name string, program []byte) layer {
+	return r.pack(func(archive *tar.Writer) {
+		_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(program))})
+		_, _ = archive.Write(program)
+	})
+}
+
+// pack adds the layer that write fills.
+func (r *registry) pack(write func(*tar.Writer)) layer {
+	var packed bytes.Buffer
+	unpacked := digest.SHA256.Digester()
+	compressed := gzip.NewWriter(&packed)
+	archive := tar.NewWriter(io.MultiWriter(compressed, unpacked.Hash()))
+	write(archive)
 	_ = archive.Close()
 	_ = compressed.Close()
 	return layer{r.add(ocispec.MediaTypeImageLayerGzip, packed.Bytes()), unpacked.Digest()}

@@ -100,7 +100,11 @@ func (f *floor) fillStockDir(spec vmm.Spec) error {
 	if err := os.Rename(spec.Disk, in(vmm.DiskFile)); err != nil {
 		return err
 	}
-	return linkAll(map[string]string{in(vmm.RootFile): f.root, in(vmm.KernelFile): f.Kernel, in(vmm.InitramfsFile): f.Initramfs})
+	links := map[string]string{in(vmm.RootFile): f.root, in(vmm.KernelFile): f.Kernel, in(vmm.InitramfsFile): f.Initramfs}
+	if f.Tools != "" {
+		links[in(vmm.ToolsFile)] = f.Tools
+	}
+	return linkAll(links)
 }
 
 // restoreStock is [floor.restore] for a stock snapshot. It runs as root and with no jail, which denies what OnDemand needs.
