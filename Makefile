@@ -20,6 +20,7 @@ SIM_OPERATIONS ?= 100000
 FUZZ_TIME ?= 1m
 
 TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WARREN_TEST_SDK=$(CACHE)/sdk
+CONTAINERS_ENV := WARREN_TEST_CONTAINERS=$(CACHE)/containers
 LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --
 SYSTEM := timeout 1h $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --system $(CACHE)/system/disk --
 BENCH := bin/warren bench --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
@@ -33,7 +34,7 @@ LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSur
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
 
-.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-browser test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-browser test-containers test-lab-containers test-harbor test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -63,7 +64,7 @@ test: test-qemu
 # Emulated guests want whole cores, so their packages take turns.
 test-qemu: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 20m $$($(GO) list ./... | grep -vE '/(e2e|node/vmm)$$')
-	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)' ./node/vmm ./e2e
+	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)|^TestBuilds' ./node/vmm ./e2e
 
 test-long: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 1h -v -run '$(LONG_TESTS)' ./e2e
@@ -92,6 +93,19 @@ test-browser: test-parts
 	@scripts/tools.sh browser
 	$(TEST_ENV) WARREN_TEST_BROWSER=$(CACHE)/browser $(GO) test -count=1 -timeout 30m -v -run '^TestBrowser' ./e2e
 
+test-containers: test-parts
+	@scripts/tools.sh containers
+	$(TEST_ENV) $(CONTAINERS_ENV) $(GO) test -count=1 -timeout 1h -v -run '^Test(Containers|Builds|Chromium)' ./e2e
+
+test-lab-containers:
+	@scripts/tools.sh containers
+	@$(CONTAINERS_ENV) $(MAKE) --no-print-directory test-lab LAB_TESTS='^TestContainersOfACompose'
+
+test-harbor: test-parts
+	@scripts/tools.sh containers
+	@scripts/tools.sh harbor
+	$(TEST_ENV) $(CONTAINERS_ENV) WARREN_TEST_HARBOR=$(CACHE)/harbor/bin/harbor $(GO) test -count=1 -timeout 1h -v -run '^TestHarbor' ./e2e
+
 test-chaos: test-parts
 	$(TEST_ENV) WARREN_TEST_CHAOS=5m $(GO) test -count=1 -timeout 30m -v -run '^TestChaos' ./e2e
 
@@ -100,7 +114,7 @@ test-sim:
 
 test-kernel: kernel test-parts
 	@scripts/tools.sh containers
-	$(TEST_ENV) WARREN_TEST_CONTAINERS=$(CACHE)/containers.tar.gz $(GO) test -count=1 -p 1 -timeout 1h -v -run '^TestDriver|^TestContainers' ./node/vmm ./e2e
+	$(TEST_ENV) $(CONTAINERS_ENV) $(GO) test -count=1 -p 1 -timeout 1h -v -run '^TestDriver|^TestContainers' ./node/vmm ./e2e
 
 test-system: lab-parts
 	@scripts/tools.sh system
@@ -129,7 +143,7 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel root sharing capture transfer image relatives election scale)
+	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel root sharing capture transfer image relatives build election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies
@@ -150,7 +164,7 @@ lint:
 	$(CACHE)/sdk/venv/bin/mypy --strict --cache-dir $(CACHE)/mypy sdk/python/src sdk/python/examples
 	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(LINTED_SCRIPTS) $(CACHE)/sdk/js/
 	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(LINTED_SCRIPTS)
-	shellcheck scripts/*.sh .ci/run images/assets/*.sh systemd/debian/p* e2e/system/*.sh
+	shellcheck scripts/*.sh .ci/run images/assets/*.sh systemd/debian/p* e2e/system/*.sh e2e/harbor/*/*/*.sh
 
 test-parts:
 	@scripts/packages.sh test

@@ -54,10 +54,13 @@ func (u *user) remove(all ...warren.Sandbox) {
 	}
 }
 
-// nodeOn starts a node on a filesystem of its own.
+// assetBytes is about what a node copies to its filesystem for the tools disk, and for the default image's compiler.
+const assetBytes = 768 << 20
+
+// nodeOn starts a node on a filesystem of its own, which has that size besides assetBytes.
 func nodeOn(t *testing.T, kind string, size int64, args ...string) *nodeproc.Node {
 	t.Helper()
-	n := ownNode(t, filepath.Dir(testenv.Filesystem(t, kind, size)), args...)
+	n := ownNode(t, filepath.Dir(testenv.Filesystem(t, kind, size+assetBytes)), args...)
 	must(t, n.AwaitReady(t.Context()))
 	return n
 }

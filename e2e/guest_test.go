@@ -53,8 +53,7 @@ func TestTheAgentSurvivesItsWorkload(t *testing.T) {
 
 	t.Run("shared memory that is full can be emptied", func(t *testing.T) {
 		u := u.in(t)
-		// The default image has no mount(8), so this makes the system call.
-		u.sh(sb, `mkdir /unbounded; perl -e '@a = ("tmpfs", "/unbounded"); exit !!syscall(165, @a, $a[0], 0, 0)'`)
+		u.sh(sb, "mkdir /unbounded; mount -t tmpfs tmpfs /unbounded")
 		for _, file := range []string{"/dev/shm/x", "/unbounded/x"} {
 			result, err := u.Run(t.Context(), sb.ID, client.Command{Line: "exec cat /dev/zero >" + file})
 			if err != nil || result.ExitCode == 0 {

@@ -190,7 +190,9 @@ func (u *user) nowhere(sb warren.Sandbox, secrets ...string) {
 	u.sh(sb, "echo "+canary+" | tee /dev/shm/canary >/canary")
 	must(t, u.PauseSandbox(t.Context(), sb.ID))
 	// These were made before the secrets were.
-	older := func(name string) bool { return strings.HasPrefix(name, "root") || strings.HasPrefix(name, "kernel") }
+	older := func(name string) bool {
+		return strings.HasPrefix(name, "root") || strings.HasPrefix(name, "kernel") || strings.HasPrefix(name, "tools")
+	}
 	var found []string
 	for _, path := range holders(t, filepath.Join(u.node.DataDir(), "sandboxes", sb.ID, "saved"), older, canary) {
 		found = append(found, strings.Replace(filepath.Base(path), "diff", "memory", 1))

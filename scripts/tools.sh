@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, containers, system, peer, proxies or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, containers, harbor, system, peer, proxies or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -7,6 +7,7 @@ sdk=$root/.cache/sdk
 golangci=2.15.0
 versitygw=1.8.0
 quickjs_rs=0.2.6
+harbor=0.26.0
 
 # unpack PACKAGE PROGRAM: installing these packages would start their services.
 unpack() {
@@ -31,6 +32,17 @@ wheels() {
 	shift
 	"$sdk/venv/bin/pip" download --quiet --disable-pip-version-check "$@" --dest "$dir" --only-binary :all: \
 		--python-version 3.11 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
+}
+
+# debian NAME OPTION...: a root filesystem for the tests of containers.
+debian() {
+	archive=$containers/$1.tar.gz
+	shift
+	if [ ! -e "$archive" ]; then
+		mmdebstrap --quiet "$@" bookworm "$containers/new.tar"
+		gzip -1 "$containers/new.tar"
+		mv "$containers/new.tar.gz" "$archive"
+	fi
 }
 
 mkdir -p "$tools" "$sdk/js"
@@ -72,9 +84,20 @@ elif [ "$1" = browser ]; then
 		(cd "$browser" && npm install --no-audit --no-fund --no-package-lock --loglevel=error && tar -czf vite.tar.gz node_modules)
 	fi
 elif [ "$1" = containers ]; then
-	if [ ! -e "$root/.cache/containers.tar.gz" ]; then
-		mmdebstrap --quiet --variant=essential --include=docker.io,busybox-static bookworm "$root/.cache/new.tar.gz"
-		mv "$root/.cache/new.tar.gz" "$root/.cache/containers.tar.gz"
+	containers=$root/.cache/containers
+	mkdir -p "$containers"
+	[ -e "$containers/programs.tar.gz" ] || "$root/scripts/small-root.sh" "$containers/programs.tar.gz"
+	debian docker --variant=essential --include=docker.io,busybox-static
+	debian chromium --variant=essential --include=chromium
+	exit 0
+elif [ "$1" = harbor ]; then
+	if [ ! -x "$root/.cache/harbor/bin/harbor" ]; then
+		if ! command -v micromamba >/dev/null; then
+			echo "install micromamba first: Harbor needs Python 3.12, which the tests get with it" >&2
+			exit 1
+		fi
+		micromamba create --quiet --yes --prefix "$root/.cache/harbor" --override-channels --channel conda-forge python=3.12 pip
+		"$root/.cache/harbor/bin/pip" install --quiet --disable-pip-version-check "harbor[langsmith]==$harbor"
 	fi
 	exit 0
 elif [ "$1" = system ]; then

@@ -190,16 +190,13 @@ def test_the_main_client_has_no_create_sandbox_as_the_docs_say():
     assert not hasattr(Client, "create_sandbox")
 
 
-def test_refusals_name_the_cause(client, tmp_path):
+def test_refusals_name_the_cause(client):
     with pytest.raises(SandboxAuthenticationError):
         SandboxClient(api_key="wrong").list_sandboxes()
     with pytest.raises(ValidationError, match="too big for the node"):
         client.create_sandbox(mem_bytes=1 << 50)
     with pytest.raises(ValidationError, match="access_delegation is not supported"):
         client.create_sandbox(access_delegation={"mode": "EXPLICIT", "permissions": ["runs:read"]})
-    (tmp_path / "Dockerfile").write_text("FROM scratch\n")
-    with pytest.raises(ValidationError, match="Dockerfile builds are not supported"):
-        client.create_snapshot_from_dockerfile("built", "Dockerfile", context=tmp_path)
 
 
 def test_a_captured_snapshot_starts_sandboxes_by_name(client):

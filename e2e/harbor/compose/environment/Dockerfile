@@ -1,0 +1,2 @@
+FROM IMAGE
+WORKDIR /app

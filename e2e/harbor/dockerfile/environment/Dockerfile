@@ -1,0 +1,4 @@
+FROM IMAGE
+WORKDIR /app
+COPY numbers .
+RUN echo 1 >>numbers

@@ -1,0 +1,60 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+func TestHarborScoresItsOracleOnEachKindOfTask(t *testing.T) {
+	harbor := os.Getenv("WARREN_TEST_HARBOR")
+	if harbor == "" {
+		t.Skip("needs Harbor; run `sudo make test-harbor`")
+	}
+	n, registry := commonNode(t), newPublicRegistry(t)
+	image := registry.publish(t, "programs:1", debianImage(t, "programs", v1.Config{}))
+	tasks, err := os.ReadDir("harbor")
+	must(t, err)
+	for _, task := range tasks {
+		t.Run(task.Name(), func(t *testing.T) {
+			dir := t.TempDir()
+			// The node pulls the image of task.toml itself, from loopback.
+			copyTask(t, filepath.Join("harbor", task.Name()), filepath.Join(dir, "task"), map[string]string{
+				"task.toml":                       strings.Replace(image, registry.name, registry.Host, 1),
+				"environment/Dockerfile":          image,
+				"environment/docker-compose.yaml": image,
+			})
+			runSDKAs(newUser(t, n), []string{"HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True"},
+				harbor, "run", "-a", "oracle", "-e", "langsmith", "--path", filepath.Join(dir, "task"), "--jobs-dir", filepath.Join(dir, "jobs"))
+			testenv.Equal(t, "the reward", trialFile(t, dir, "verifier/reward.txt"), "1")
+			testenv.Equal(t, "the exception", trialFile(t, dir, "exception.txt"), "")
+		})
+	}
+}
+
+// copyTask puts an image in place of the word IMAGE in each of the files.
+func copyTask(t *testing.T, from, to string, images map[string]string) {
+	must(t, os.CopyFS(to, os.DirFS(from)))
+	for name, image := range images {
+		if text, err := os.ReadFile(filepath.Join(to, name)); err == nil {
+			must(t, os.WriteFile(filepath.Join(to, name), []byte(strings.ReplaceAll(string(text), "IMAGE", image)), 0o644))
+		}
+	}
+}
+
+// trialFile is empty if the one trial has no such file.
+func trialFile(t *testing.T, dir, name string) string {
+	paths, err := filepath.Glob(filepath.Join(dir, "jobs/*/*", name))
+	must(t, err)
+	if len(paths) == 0 {
+		return ""
+	}
+	text, err := os.ReadFile(paths[0])
+	must(t, err)
+	return strings.TrimSpace(string(text))
+}
