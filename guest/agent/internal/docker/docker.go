@@ -93,10 +93,23 @@ func serve(s *socket, load command.Workload, env func() map[string]string) {
 			s.answerAll(refusal(errOwnDaemon), 100*time.Millisecond)
 			continue
 		}
-		if err := runDaemon(s, load, env()); err != nil {
+		if err := runPatiently(s, load, env()); err != nil {
 			s.answerAll(refusal(err), refusalTime)
 		}
 	}
+}
+
+// runPatiently starts the daemon again if it has only given up on containerd. It allows that
+// 15 seconds, which a busy guest can miss when it first reads those programs from its disk.
+func runPatiently(s *socket, load command.Workload, env map[string]string) (err error) {
+	const tries = 5
+	for range tries {
+		err = runDaemon(s, load, env)
+		if err == nil || !strings.Contains(err.Error(), "timeout waiting for containerd") {
+			break
+		}
+	}
+	return err
 }
 
 // runDaemon returns when the daemon has ended.

@@ -83,10 +83,23 @@ func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (in
 	if err := sync(staged); err != nil {
 		return 0, err
 	}
-	if err := replace(staged, path, mode, old); err == nil {
+	err = replace(staged, path, mode, old)
+	if err == nil {
 		return size, nil
 	}
+	if errors.Is(err, syscall.ENOSPC) || !hasRoomToGrow(staged, size, old) {
+		return 0, &fs.PathError{Err: syscall.ENOSPC}
+	}
 	return overwrite(path, mode, io.NewSectionReader(staged, 0, size), sync)
+}
+
+// hasRoomToGrow reports whether the old file could be written in place, while the staged one still takes its space.
+func hasRoomToGrow(staged *os.File, size int64, old *syscall.Stat_t) bool {
+	var disk unix.Statfs_t
+	if old == nil || unix.Fstatfs(int(staged.Fd()), &disk) != nil || disk.Blocks == 0 {
+		return true
+	}
+	return size <= old.Blocks*512+int64(disk.Bavail)*disk.Bsize
 }
 
 // replace renames the staged file into place, unless that would lose the old

@@ -47,11 +47,11 @@ func (s *System) mountTools() error {
 	if _, missing := os.Stat(modules); missing != nil {
 		return nil
 	}
-	if err := linkModules(modules); err != nil {
+	makeModuleDevices(modules)
+	if err := os.WriteFile("/proc/sys/kernel/modprobe", []byte(wire.ToolsLibexec+"/modprobe"), 0); err != nil {
 		return err
 	}
-	makeModuleDevices(modules)
-	return os.WriteFile("/proc/sys/kernel/modprobe", []byte(wire.ToolsLibexec+"/modprobe"), 0)
+	return linkModules(modules)
 }
 
 // linkModules puts the kernel's modules where modprobe looks, in place of those of an earlier boot's kernel.

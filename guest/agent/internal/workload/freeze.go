@@ -120,7 +120,7 @@ func (w *Workload) startFreezing() ([]string, error) {
 func (w *Workload) freezeStrays() {
 	top, _, _ := strings.Cut(cgroupOf("self"), "/")
 	for _, dir := range w.findStrays() {
-		if filepath.Base(dir) == top || event(dir, "frozen 1") || event(dir, "populated 0") {
+		if filepath.Base(dir) == top || event(dir, "frozen 1") {
 			continue
 		}
 		if err := set(dir, "cgroup.freeze", 1); err == nil {

@@ -184,6 +184,9 @@ func (w *Workload) End() {
 func await(dir, state string, limit time.Duration) bool {
 	deadline := time.Now().Add(limit)
 	for !event(dir, state) {
+		if _, gone := os.Stat(dir); gone != nil {
+			return true
+		}
 		if time.Now().After(deadline) {
 			return false
 		}
