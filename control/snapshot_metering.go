@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"sync/atomic"
 
 	"github.com/warren-sandbox/warren"
@@ -55,24 +56,26 @@ func (m *metering) importFrom(
 	writing, stop := context.WithCancel(ctx)
 	defer stop()
 	r, w := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := write(writing, w)
-		_ = w.CloseWithError(err)
-		written <- err
-	}()
+	var (
+		writer   sync.WaitGroup
+		writeErr error
+	)
+	writer.Go(func() {
+		writeErr = write(writing, w)
+		_ = w.CloseWithError(writeErr)
+	})
 	archive := &watchedReader{r: r}
 	image, release, loadErr := m.loadImage(ctx, node.ImageSource{Archive: archive}, meter, nil)
 	if loadErr != nil && !archive.broken.Load() {
 		stop()
 		_ = r.Close()
-		<-written
+		writer.Wait()
 		return images.Image{}, nil, loadErr
 	}
 	// An archive can have padding after its end, though not without bound.
 	_, _ = io.CopyN(io.Discard, r, 1<<20)
 	_ = r.Close()
-	writeErr := <-written
+	writer.Wait()
 	if writeErr != nil && loadErr == nil {
 		release()
 	}

@@ -2,6 +2,7 @@ package dockerfile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func (k buildKit) build(ctx context.Context, p *Plan, fresh bool, archive, log i
 	daemon.Go(func() {
 		// It runs on once nothing follows it, so that it can finish with its cache.
 		err := command.Run(running, k.agent, k.exec("sh", "-c", startDaemon), io.Discard)
-		stop(fmt.Errorf("%w: %v", errDaemonEnded, err))
+		stop(fmt.Errorf("%w: %w", errDaemonEnded, cmp.Or(err, errors.New("it exited with code 0"))))
 	})
 	err := k.sendInputs(running, p)
 	if err != nil {
