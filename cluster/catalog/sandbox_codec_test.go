@@ -41,6 +41,7 @@ func (w walk) spec() sandbox.Spec {
 		NodeLabels:                map[string]string{"zone": "a"},
 		Labels:                    map[string]string{"team": "b"},
 		RunConfig:                 warren.RunConfig{EnvVars: map[string]string{"A": "1"}},
+		StartupCommand:            warren.StartupCommand{Argv: []string{"serve", "a b"}},
 		ProxyConfig:               &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{"example.com"}}},
 		Opaque:                    sandbox.Sealed{KeyID: "key", Data: []byte{1}},
 	}
@@ -166,8 +167,20 @@ func compareRecords(got, want sandbox.Record) error {
 	return nil
 }
 
+func TestEveryReachableSandboxSurvivesVersion9(t *testing.T) {
+	checkReachableRecords(t, func(r sandbox.Record) error {
+		got, err := throughLog(r, 9)
+		if err != nil {
+			return err
+		}
+		return compareRecords(got, r)
+	})
+}
+
 func TestEveryReachableSandboxSurvivesVersion8(t *testing.T) {
 	checkReachableRecords(t, func(r sandbox.Record) error {
+		// The catalog refuses a startup command until it is at version 9.
+		r.StartupCommand = warren.StartupCommand{}
 		got, err := throughLog(r, 8)
 		if err != nil {
 			return err
@@ -178,6 +191,7 @@ func TestEveryReachableSandboxSurvivesVersion8(t *testing.T) {
 
 func TestEveryReachableSandboxKeepsAllThatVersion7CanHold(t *testing.T) {
 	checkReachableRecords(t, func(r sandbox.Record) error {
+		r.StartupCommand = warren.StartupCommand{}
 		got, err := throughLog(r, 7)
 		if err != nil {
 			return err
@@ -195,7 +209,7 @@ func TestEveryReachableSandboxKeepsAllThatVersion7CanHold(t *testing.T) {
 			return err
 		}
 		// What was read at version 7 is written again as it is, before the version is raised and after.
-		for _, version := range []int{7, 8} {
+		for _, version := range []int{7, 8, 9} {
 			again, err := throughLog(got, version)
 			if err != nil {
 				return err

@@ -107,7 +107,7 @@ func TestTheVersionWaitsForEveryNode(t *testing.T) {
 	reads.Store(FormatVersion)
 	_, err = c.editStored(ctx, "sandbox-chosen", allowNothing)
 	testenv.Must(t, err)
-	testenv.Equal(t, "the version, and that of a Raft snapshot", []int{c.Version(), throughRaftSnapshot(t, c.state).version}, []int{8, 8})
+	testenv.Equal(t, "the version, and that of a Raft snapshot", []int{c.Version(), throughRaftSnapshot(t, c.state).version}, []int{9, 9})
 }
 
 func TestANodeThatJoinsMeanwhileHoldsTheVersionBack(t *testing.T) {

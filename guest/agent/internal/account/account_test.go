@@ -12,9 +12,9 @@ func TestUsersResolveAsInAContainer(t *testing.T) {
 	for spec, want := range map[string]Account{
 		"":          {Name: "root", Home: "/", Groups: []uint32{0}},
 		"root:root": {Name: "root", Home: "/", Groups: []uint32{0}},
-		"app":       {Name: "app", Home: "/home/app", UID: 1000, GID: 100, Groups: []uint32{100, 50}},
-		"1000":      {Name: "app", Home: "/home/app", UID: 1000, GID: 100, Groups: []uint32{100, 50}},
-		"app:staff": {Name: "app", Home: "/home/app", UID: 1000, GID: 50, Groups: []uint32{50}},
+		"app":       {Name: "app", Home: "/home/app", Shell: "/bin/sh", UID: 1000, GID: 100, Groups: []uint32{100, 50}},
+		"1000":      {Name: "app", Home: "/home/app", Shell: "/bin/sh", UID: 1000, GID: 100, Groups: []uint32{100, 50}},
+		"app:staff": {Name: "app", Home: "/home/app", Shell: "/bin/sh", UID: 1000, GID: 50, Groups: []uint32{50}},
 		"7:8":       {Home: "/", UID: 7, GID: 8, Groups: []uint32{8}},
 	} {
 		got, err := find(spec, users, groups)
