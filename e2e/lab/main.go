@@ -84,7 +84,9 @@ func run(ctx context.Context, assetsDir, memory, system string, argv []string) (
 	}
 	defer stopSharing()
 
-	kernelArgs := "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off loglevel=3 " + systemArgs + jobVariable + "=" + in("job")
+	// With cmpxchg16b, QEMU's emulation can give the kernel wrong flags, and so a double fault.
+	const steadyArgs = "no_timer_check mitigations=off clearcpuid=cx16 "
+	kernelArgs := "console=ttyS0 quiet panic=-1 loglevel=3 " + steadyArgs + systemArgs + jobVariable + "=" + in("job")
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
 		// A second emulated processor can run kernel code that the first is patching,
 		// as KVM does for each new machine, and the kernel then crashes.
