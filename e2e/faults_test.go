@@ -115,7 +115,7 @@ func TestAFullDisk(t *testing.T) {
 	dir := t.TempDir()
 	data := filepath.Join(dir, "data")
 	must(t, os.Mkdir(data, 0o700))
-	must(t, cowfs.NewDisk(t.Context(), data+".disk", 700<<20))
+	must(t, cowfs.NewDisk(t.Context(), data+".disk", 700<<20+assetBytes))
 	if output, err := exec.Command("mount", "-o", "loop", data+".disk", data).CombinedOutput(); err != nil {
 		t.Fatalf("mount: %v: %s", err, output)
 	}
