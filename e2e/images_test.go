@@ -40,7 +40,8 @@ func TestCoreAPulledImageShowsWhatAContainerWould(t *testing.T) {
 			"uid=1000(app) gid=1000(app) groups=1000(app),2000(extra)\n/not/in/the/image\n/home/app image snapshot sandbox")
 		testenv.Equal(t, "files", u.sh(sb, "echo /data/* /opaque/* /tmp/*; cat /data/link /data/replaced; stat -c ' %u %g %a %F' /owned /fifo"),
 			"/data/link /data/replaced /opaque/shown /tmp/*\nlinkednew 1000 2000 4750 regular empty file\n 0 0 600 fifo")
-		testenv.Equal(t, "the root", u.sh(sb, "echo /*"), "/bin /data /dev /etc /fifo /not /opaque /owned /proc /sys /tmp")
+		testenv.Equal(t, "the root", u.sh(sb, "echo /*"), "/bin /data /dev /etc /fifo /lib /not /opaque /owned /proc /sys /tmp /var")
+		testenv.Equal(t, "what the agent has added there", u.sh(sb, "echo /lib/* /var/*"), "/lib/modules /var/lib /var/run")
 		must(t, u.DeleteSandbox(t.Context(), sb.ID))
 		must(t, u.DeleteSnapshot(t.Context(), "app"))
 	})

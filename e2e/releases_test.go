@@ -124,9 +124,10 @@ func TestCoreASandboxGetsNoRootDeviceWithAKnownFlaw(t *testing.T) {
 	nodes, err := u.Nodes(t.Context())
 	must(t, err)
 	flawed := nodes[0].VMM == chrelease.Program && chrelease.PmemFlaw(nodes[0].VMMVersion) != ""
-	want := "/dev/pmem0"
+	// The last disk is the tools disk.
+	want := "/dev/pmem0 /dev/vda /dev/vdb"
 	if device := testenv.RootDevice(); device == "block" || device == "auto" && flawed {
-		want = "/dev/vdb"
+		want = "/dev/vda /dev/vdb /dev/vdc"
 	}
-	testenv.Equal(t, "its root devices", u.sh(u.create(client.SandboxSpec{}), "ls /dev/pmem0 /dev/vdb 2>/dev/null; true"), want)
+	testenv.Equal(t, "its disks", u.sh(u.create(client.SandboxSpec{}), "shopt -s nullglob; echo /dev/pmem? /dev/vd?"), want)
 }
