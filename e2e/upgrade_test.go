@@ -63,7 +63,9 @@ func TestUpgradeOpensAllThatWasStored(t *testing.T) {
 			u.look(stopped).DeleteAfterStopSeconds / day, brief.look().DeleteAfterIdleSeconds / day,
 		}
 	}
-	testenv.Equal(t, "three default timers and two chosen ones", days(), []int{14, 14, 30, 7, 7})
+	if atCatalog7(running) {
+		testenv.Equal(t, "three default timers and two chosen ones", days(), []int{14, 14, 30, 7, 7})
+	}
 	n.Bin = testenv.Bin(t)
 	must(t, n.Restart(ctx))
 	testenv.Equal(t, "the timers after the upgrade", days(), []int{0, 0, 0, 7, 7})
@@ -85,6 +87,10 @@ func TestUpgradeOpensAllThatWasStored(t *testing.T) {
 	must(t, n.Restart(ctx))
 	testenv.Equal(t, "the timers once a user has chosen 14 days", days(), []int{0, 14, 0, 7, 7})
 }
+
+// atCatalog7 reports whether a sandbox with default settings was made by a release of catalog version 7 or less.
+// Only those gave it a timer.
+func atCatalog7(created warren.Sandbox) bool { return created.DeleteAfterStopSeconds != 0 }
 
 // outages records when each node was restarting, to judge the requests that fail.
 type outages struct {
@@ -185,6 +191,10 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 	cutOff := client.SandboxUpdate{ProxyConfig: &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{}}}}
 	for _, m := range f.nodes {
 		if m == c {
+			_, err := u.UpdateSandbox(t.Context(), sleeper.ID, client.SandboxUpdate{StartupCommand: &warren.StartupCommand{Line: "true"}})
+			fails(t, err, warren.ErrConflict, "node c runs an older")
+		}
+		if m == c && atCatalog7(sleeper) {
 			_, err := u.UpdateSandbox(t.Context(), sleeper.ID, cutOff)
 			fails(t, err, warren.ErrConflict, "node c runs an older")
 			testenv.Equal(t, "the default timer, beside an old node", u.look(sleeper).DeleteAfterStopSeconds, 14*day)
