@@ -49,7 +49,7 @@ func inNewStore(ctx context.Context, r *rig, work func(pull func(ref string) (ti
 	return work(func(ref string) (time.Duration, error) {
 		syscall.Sync()
 		began := time.Now()
-		_, release, err := store.Pull(ctx, ref, nil, nil)
+		_, release, err := store.Pull(ctx, "bench", ref, nil, nil)
 		if err == nil {
 			release()
 		}

@@ -38,6 +38,7 @@ type serveFlags struct {
 	coreScheduling bool
 	mirrors        []string
 	pauseOnExit    string
+	shareFiles     bool
 	printEnv       bool
 	listen         listenFlags
 	egress         egressFlags
@@ -93,10 +94,14 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 		"the `count` of such reads and writes in a second (default: no limit)")
 	flags.Var((*bytesize.Size)(&cfg.Node.Capacity.MinFreeDisk), "min-free-disk", "start no sandbox while less than this is free")
 	flags.Var((*bytesize.Size)(&cfg.Node.CacheBytes), "cache-size",
-		"the bound on layers, unused root disks, templates and build steps (default: half the filesystem)")
+		"the bound on unused root disks, templates and build steps (default: half the filesystem)")
 	flags.Var((*bytesize.Size)(&cfg.Node.Capacity.PoolMinFreeMemory), "pool-min-free-memory",
 		"warm pools shrink while the host has less than this available")
 	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil, "try a mirror before a registry: `HOST=URL` (repeatable)")
+	flags.StringToStringVar(&cfg.Node.Images.Helpers, "credential-helper", nil,
+		"get a registry's login from docker-credential-NAME, for every user: `HOST=NAME` (repeatable)")
+	flags.BoolVar(&f.shareFiles, "share-files", true,
+		"let a user's images share files across different layers; with false, a guest can read only its own image's layers")
 	flags.StringArrayVar(&cfg.Node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
 	flags.StringVar(&cfg.Node.Images.Containerd, "containerd", "",
 		"look for images in the containerd at this `socket` first; every user can use them")
@@ -112,6 +117,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 // serverConfig checks the flags, and returns the settings that they stand for.
 func (f *serveFlags) serverConfig() (cfg server.Config, err error) {
 	cfg = f.config
+	cfg.Node.Images.OwnLayersOnly = !f.shareFiles
 	cfg.Node.Images.Mirrors, err = parseMirrors(f.mirrors)
 	if err != nil {
 		return cfg, err

@@ -128,6 +128,7 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 	}
 	defer release()
 	s.Image = base.Image
+	s.Packs = base.Packs
 	s.DockerImage = base.DockerImage
 	s.ImageDigest = base.ImageDigest
 	s.ImageConfig = base.ImageConfig
@@ -160,10 +161,8 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 	if err := holdBuilder(); err != nil {
 		return warren.Blueprint{}, err
 	}
-	if !bs.catalog.ImageCounted(caller.User, base.Image) {
-		if err := imageMeter.Reach(ctx, base.ImageBytes()); err != nil {
-			return warren.Blueprint{}, err
-		}
+	if err := imageMeter.Reach(ctx, bs.catalog.ImageAdds(caller.User, base)); err != nil {
+		return warren.Blueprint{}, err
 	}
 	staged, err := bs.node.BuildBlueprint(ctx, plan, job)
 	if err == nil {

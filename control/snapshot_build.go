@@ -97,9 +97,9 @@ func (b *snapshotBuilder) run(ctx context.Context, id string, progress func(stri
 	if err != nil {
 		return err
 	}
-	progress("booting the image to make its template")
+	progress("preparing a template")
 	if err := b.node.Prepare(ctx, snapshot, b.shapes.defaultFor(snapshot)); err != nil {
-		return fmt.Errorf("boot the image: %w", err)
+		return fmt.Errorf("prepare a template: %w", err)
 	}
 	return nil
 }

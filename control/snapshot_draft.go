@@ -86,6 +86,10 @@ func takeImage(s *catalog.Snapshot, image images.Image) {
 	s.Image = image.ID
 	s.ImageDigest = image.Digest
 	s.FSUsedBytes = image.Bytes
+	s.Packs = nil
+	for _, share := range image.Packs {
+		s.Packs = append(s.Packs, catalog.PackShare(share))
+	}
 	s.ImageConfig = &image.Config
 	s.RunConfig = image.Run.With(s.RunConfig)
 }

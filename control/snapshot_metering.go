@@ -36,17 +36,12 @@ func (m *metering) holdFor(s catalog.Snapshot) *catalog.Hold {
 	return m.catalog.Hold(s.ID, s.CreatedBy, warren.UsageBuilds)
 }
 
-// loadImage has the node load an image, and stops once the meter is refused.
+// loadImage has the node load an image for the meter's user, and stops once the meter is refused.
 func (m *metering) loadImage(
 	ctx context.Context, src node.ImageSource, meter *catalog.Meter, progress func(string),
 ) (images.Image, func(), error) {
-	for {
-		image, release, err := m.node.LoadImage(images.WithMeter(ctx, meter.Reach), src, progress)
-		// This pull may have joined another user's, which that user's quota has ended.
-		if src.Archive != nil || !errors.Is(err, warren.ErrOverQuota) || meter.Refusal() != nil {
-			return image, release, err
-		}
-	}
+	src.Owner = meter.User()
+	return m.node.LoadImage(images.WithMeter(ctx, meter.Reach), src, progress)
 }
 
 // importFrom loads the image whose archive write produces, as it comes. write may close the archive before it returns.

@@ -16,6 +16,7 @@ func (c *Captures) describe(s catalog.Snapshot, sb sandbox.Record, n NewCapture)
 		return s, err
 	}
 	s.Image = source.Image
+	s.Packs = source.Packs
 	s.DockerImage = source.DockerImage
 	s.ImageDigest = source.ImageDigest
 	s.ImageConfig = n.ImageConfig.over(source.ImageConfig)

@@ -32,7 +32,6 @@ func TestCoreAPulledImageShowsWhatAContainerWould(t *testing.T) {
 		u := u.in(t)
 		snapshot, err := u.snapshot(client.SnapshotSpec{Name: "app", Image: ref, RunConfig: warren.RunConfig{EnvVars: map[string]string{"B": "snapshot", "C": "snapshot"}}})
 		must(t, err)
-		contains(t, n.Log(), `"built a template" snapshot=`+snapshot.ID)
 		testenv.Equal(t, "entrypoint", snapshot.ImageConfig.Entrypoint, config.Entrypoint)
 
 		sb := u.create(client.SandboxSpec{Snapshot: "app", RunConfig: warren.RunConfig{EnvVars: map[string]string{"C": "sandbox"}}})

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/containerd/containerd/v2/core/content"
 	ctrimages "github.com/containerd/containerd/v2/core/images"
@@ -22,11 +21,14 @@ import (
 	"github.com/warren-sandbox/warren/images/internal/flatten"
 	"github.com/warren-sandbox/warren/images/internal/meter"
 	"github.com/warren-sandbox/warren/images/internal/space"
+	"github.com/warren-sandbox/warren/images/packs"
 )
 
-// Import takes the one image in an OCI layout or `docker save` archive: plain,
-// gzip or zstd.
-func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) (_ Image, release func(), err error) {
+// fromArchive is the origin of an imported image.
+const fromArchive = "from an archive"
+
+// Import takes for a user the one image in an OCI layout or `docker save` archive: plain, gzip or zstd.
+func (s *Store) Import(ctx context.Context, owner string, r io.Reader, progress func(string)) (_ Image, release func(), err error) {
 	defer func() {
 		if errdefs.IsNotFound(err) {
 			err = warren.Errorf(warren.ErrInvalid, "the archive is incomplete or corrupt: %w", err)
@@ -38,7 +40,7 @@ func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) 
 	if progress == nil {
 		progress = func(string) {}
 	}
-	stage, err := os.MkdirTemp(filepath.Join(s.dir, stageDir), "archive-")
+	stage, err := os.MkdirTemp(s.in(stageDir), "archive-")
 	if err != nil {
 		return Image{}, nil, space.Explain(err)
 	}
@@ -49,20 +51,23 @@ func (s *Store) Import(ctx context.Context, r io.Reader, progress func(string)) 
 		return Image{}, nil, err
 	}
 	progress("reading the archive")
-	root, err := unpack(ctx, blobs, r, s.floor.Writer(space.Writer(io.Discard, stage)))
+	root, err := unpack(ctx, blobs, r, s.cfg.Floor.Writer(space.Writer(io.Discard, stage)))
 	if err != nil {
 		return Image{}, nil, err
 	}
-	p, err := readPlan(ctx, sourceOf(blobs), root, "from an archive")
+	p, err := readPlan(ctx, sourceOf(blobs), root)
 	if err != nil {
 		return Image{}, nil, err
 	}
+	// An archive gets a cached layer or image only if it has the same itself.
 	for _, blob := range p.blobs {
 		if _, err := blobs.Info(ctx, blob.Digest); err != nil {
 			return Image{}, nil, err
 		}
 	}
-	return s.obtain(p.record.ID, func() error { return s.build(ctx, p, sourceOf(blobs), progress) })
+	o := order{root: root, open: sourceOf(blobs), origin: fromArchive, pool: packs.Pool{Owner: owner, Source: "archives"}}
+	o.flatten = s.mustFlatten()
+	return s.fill(ctx, o, progress)
 }
 
 // unpack puts an archive's blobs in a store, and returns its one image. All that it reads is written to guard, which can end it.

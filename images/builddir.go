@@ -49,7 +49,7 @@ func BuildDir(ctx context.Context, dir string, rootTar io.Reader, run warren.Run
 		return Image{}, err
 	}
 	sum := hash.Digest().String()
-	r := record{ID: newID(sum, string(settings)), Digest: sum, Run: run}
+	r := record{ID: newID(flattenedRecipe, sum, string(settings)), Digest: sum, Run: run}
 	if err := r.write(stage); err != nil {
 		return Image{}, err
 	}

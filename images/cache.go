@@ -1,59 +1,59 @@
 package images
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/lru"
 )
 
 // Hold keeps an image, if the store has it or gets it, until release. It counts as a use.
 func (s *Store) Hold(id string) (release func()) {
 	if validID(id) {
-		touch(filepath.Join(s.dir, disksDir, id))
+		_ = os.Chtimes(s.in(disksDir, id), time.Time{}, time.Now())
 	}
 	return s.hold(id)
 }
 
-// touch records a use in the time of an image's directory, or of a layer's file.
-func touch(path string) { _ = os.Chtimes(path, time.Time{}, time.Now()) }
-
-func pulled(dir string) bool {
-	image, _ := ReadDir(dir)
-	return image.Pulled
+// Weigh returns an image's part of the space that the store takes.
+func (s *Store) Weigh(image Image) int64 {
+	return cowfs.Allocated(filepath.Dir(image.RootDisk)) + s.Packs.Apportion(image.Packs)
 }
 
-// Cached lists every layer, and the root disks of the pulled images that evictable names.
-// That is asked again, under the store's lock, before one is dropped. Just before that,
-// obtainable must confirm that the image could be had again.
+// Contents measures what an image has in packs.
+func (s *Store) Contents(id string) cowfs.Usage {
+	d, _ := packs.Describe(s.in(disksDir, id, PackedRootFile))
+	return s.Packs.Measure(d)
+}
+
+// Cached lists the pulled images that evictable names. That is asked again, under the store's
+// lock, before one is dropped. Just before that, obtainable must confirm that the image could be had again.
 func (s *Store) Cached(evictable func() map[string]bool, obtainable func(id string) bool) (entries []lru.Entry) {
-	candidates := evictable()
-	for _, dir := range []string{layersDir, disksDir} {
-		files, _ := os.ReadDir(filepath.Join(s.dir, dir))
-		for _, file := range files {
-			info, err := file.Info()
-			path := filepath.Join(s.dir, dir, file.Name())
-			if err != nil || dir == disksDir && (!candidates[file.Name()] || !pulled(path)) {
-				continue
-			}
-			entries = append(entries, lru.Entry{Bytes: cowfs.Allocated(path), Used: info.ModTime(), Drop: func() bool {
-				if dir == disksDir && !obtainable(file.Name()) {
-					return false
-				}
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				if s.held[file.Name()] != 0 || dir == disksDir && !evictable()[file.Name()] {
-					return false
-				}
-				return os.RemoveAll(path) == nil
-			}})
+	for id, isEvictable := range evictable() {
+		if !isEvictable {
+			continue
 		}
+		image, err := s.Get(id)
+		info, statErr := os.Stat(s.in(disksDir, id))
+		if err != nil || statErr != nil || !image.Pulled {
+			continue
+		}
+		entries = append(entries, lru.Entry{Bytes: s.Weigh(image), Used: info.ModTime(), Drop: func() bool {
+			if !obtainable(id) {
+				return false
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.held[id] != 0 || !evictable()[id] {
+				return false
+			}
+			return os.RemoveAll(s.in(disksDir, id)) == nil
+		}})
 	}
 	return entries
 }
@@ -74,8 +74,15 @@ func (s *Store) hold(names ...string) (release func()) {
 }
 
 // Collect removes each image that is neither held nor among the ids that keep
-// returns, and each layer that no image left was made from.
+// returns. It then removes the listings and the contents that nothing needs any more.
 func (s *Store) Collect(keep func() []string) error {
+	if err := s.collectImages(keep); err != nil {
+		return fmt.Errorf("collect images: %w", err)
+	}
+	return s.Packs.Collect()
+}
+
+func (s *Store) collectImages(keep func() []string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	live := map[string]bool{}
@@ -85,21 +92,21 @@ func (s *Store) Collect(keep func() []string) error {
 	for name := range s.held {
 		live[name] = true
 	}
-	for _, dir := range []string{disksDir, layersDir} {
-		entries, err := os.ReadDir(filepath.Join(s.dir, dir))
+	for _, dir := range []string{disksDir, listingsDir} {
+		entries, err := os.ReadDir(s.in(dir))
 		if err != nil {
 			return err
 		}
 		for _, entry := range entries {
-			path := filepath.Join(s.dir, dir, entry.Name())
+			path := s.in(dir, entry.Name())
 			if !live[entry.Name()] {
-				if err := os.RemoveAll(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-					return fmt.Errorf("collect images: %w", err)
+				if err := os.RemoveAll(path); err != nil {
+					return err
 				}
 			} else if dir == disksDir {
 				r, _ := readRecord(path)
-				for _, layer := range r.Layers {
-					live[layer.Encoded()] = true
+				for _, key := range r.Listings {
+					live[key] = true
 				}
 			}
 		}

@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/images/packs"
 )
 
 var errNotInDaemon = errors.New("containerd has no such image")
@@ -44,7 +45,9 @@ func dialDaemon(socket, namespace string) (*daemon, error) {
 	return &daemon{conn, socket, cmp.Or(namespace, namespaces.Default)}, nil
 }
 
-func (s *Store) fromDaemon(ctx context.Context, named reference.Named, progress func(string)) (_ Image, release func(), err error) {
+func (s *Store) fromDaemon(
+	ctx context.Context, owner string, named reference.Named, progress func(string),
+) (_ Image, release func(), err error) {
 	d := s.daemon
 	ctx = namespaces.WithNamespace(ctx, d.namespace)
 	lookup, cancel := context.WithTimeout(ctx, stall)
@@ -71,12 +74,7 @@ func (s *Store) fromDaemon(ctx context.Context, named reference.Named, progress 
 	open := func(ctx context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
 		return blobs(namespaces.WithNamespace(ctx, d.namespace), desc)
 	}
-	p, err := readPlan(ctx, open, root, "from containerd")
-	if err != nil {
-		return Image{}, nil, err
-	}
-	return s.share(ctx, p, progress, func(ctx context.Context, report func(string)) error {
-		report("reading layers from containerd")
-		return s.build(ctx, p, open, report)
-	})
+	o := order{root: root, open: open, origin: "from containerd", pool: packs.Pool{Owner: owner, Source: "containerd"}}
+	o.flatten = s.mustFlatten()
+	return s.fill(ctx, o, progress)
 }

@@ -16,10 +16,10 @@ import (
 	ctrimages "github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/warren-sandbox/warren"
-	"github.com/warren-sandbox/warren/images/internal/flatten"
 	"github.com/warren-sandbox/warren/internal/bytesize"
 )
 
@@ -92,14 +92,14 @@ func (document) Close() error { return nil }
 
 // plan is an image's manifest and configuration, for this processor.
 type plan struct {
-	record record
-	blobs  []ocispec.Descriptor
-	config ocispec.Image
+	record       record
+	blobs        []ocispec.Descriptor
+	config       ocispec.Image
+	configDigest digest.Digest
 }
 
-// readPlan finds this processor's image under root. origin says where root was
-// found, and keeps the result apart from an image that only claims its digest.
-func readPlan(ctx context.Context, open source, root ocispec.Descriptor, origin string) (*plan, error) {
+// readPlan finds this processor's image under root. Its record has no ID yet.
+func readPlan(ctx context.Context, open source, root ocispec.Descriptor) (*plan, error) {
 	docs := &documents{open: open}
 	manifest, err := ctrimages.Manifest(ctx, docs, root, platforms.Only(platform))
 	switch {
@@ -116,12 +116,11 @@ func readPlan(ctx context.Context, open source, root ocispec.Descriptor, origin 
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{blobs: manifest.Layers}
+	p := &plan{blobs: manifest.Layers, configDigest: manifest.Config.Digest}
 	if err := json.Unmarshal(data, &p.config); err != nil {
 		return nil, warren.Errorf(warren.ErrInvalid, "its configuration is malformed: %w", err)
 	}
 	p.record = settings(p.config.Config)
-	p.record.ID = newID(origin, root.Digest.String(), manifest.Config.Digest.String())
 	p.record.Digest = root.Digest.String()
 	return p, p.check()
 }
@@ -173,24 +172,4 @@ func settings(c ocispec.ImageConfig) record {
 		}
 	}
 	return r
-}
-
-// build flattens the plan's layers into the store.
-func (s *Store) build(ctx context.Context, p *plan, open source, report func(string)) error {
-	if err := p.reportLayers(ctx); err != nil {
-		return err
-	}
-	layers := make([]flatten.Layer, len(p.blobs))
-	for i, blob := range p.blobs {
-		layers[i] = flatten.Layer{
-			Name:   fmt.Sprintf("layer %d (%.19s)", i+1, blob.Digest),
-			DiffID: p.config.RootFS.DiffIDs[i],
-			Open:   func(ctx context.Context) (io.ReadCloser, error) { return open(ctx, blob) },
-		}
-	}
-	return s.add(p.record, func(disk string) error {
-		return s.floor.AboveFloor(ctx, func(ctx context.Context) error {
-			return flatten.Write(ctx, disk, layers, flatten.DefaultLimits(), func() { report("writing the root disk") })
-		})
-	})
 }

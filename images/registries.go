@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os/exec"
 	"path"
 	"slices"
 	"strings"
@@ -66,10 +67,16 @@ func RegistryHost(address string) (string, error) {
 	}
 	host := strings.ToLower(u.Host)
 	// Docker Hub's API has hosts of its own, which references leave out.
-	if hub, _ := CheckRef("library"); strings.HasSuffix(host, "."+hub) {
-		return hub, nil
+	if strings.HasSuffix(host, "."+hubHost()) {
+		return hubHost(), nil
 	}
 	return host, nil
+}
+
+// hubHost is the registry of a reference that names none.
+func hubHost() string {
+	host, _ := CheckRef("library")
+	return host
 }
 
 // registries knows how to reach each registry.
@@ -78,6 +85,8 @@ type registries struct {
 	client, adminClient *http.Client
 	mirrors             map[string][]*url.URL
 	insecure            []string
+	// helpers has the name of a program, by its registry.
+	helpers map[string]string
 }
 
 func dialRegistry(ctx context.Context, network, address string) (net.Conn, error) {
@@ -88,9 +97,9 @@ func dialRegistry(ctx context.Context, network, address string) (net.Conn, error
 	return stallConn{conn}, nil
 }
 
-func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) (*registries, error) {
+func newRegistries(c Config) (*registries, error) {
 	transport := &guardedTransport{
-		guard: reach.Guard, named: map[string]bool{},
+		guard: c.Reach.Guard, named: map[string]bool{},
 		unchecked: docker.DefaultHTTPTransport(nil), checked: docker.DefaultHTTPTransport(nil),
 	}
 	transport.unchecked.DialContext = dialRegistry
@@ -98,16 +107,16 @@ func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) 
 	transport.checked.Proxy = nil
 	r := &registries{
 		client: &http.Client{Transport: transport}, adminClient: &http.Client{Transport: transport.unchecked},
-		mirrors: map[string][]*url.URL{},
+		mirrors: map[string][]*url.URL{}, helpers: map[string]string{},
 	}
-	for _, address := range reach.Private {
+	for _, address := range c.Reach.Private {
 		host, err := RegistryHost(address)
 		if err != nil {
 			return nil, warren.Invalidf("private-registry", "--private-registry %s: %w", address, err)
 		}
 		transport.name(host)
 	}
-	for _, address := range insecure {
+	for _, address := range c.Insecure {
 		host, err := RegistryHost(address)
 		if err != nil {
 			return nil, warren.Invalidf("insecure-registry", "--insecure-registry %s: %w", address, err)
@@ -115,7 +124,19 @@ func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) 
 		r.insecure = append(r.insecure, host)
 		transport.name(host)
 	}
-	for address, urls := range mirrors {
+	for address, name := range c.Helpers {
+		host, err := RegistryHost(address)
+		program := helperPrefix + strings.TrimPrefix(name, helperPrefix)
+		if err == nil {
+			_, err = exec.LookPath(program)
+		}
+		if err != nil {
+			return nil, warren.Invalidf("credential-helper", "--credential-helper %s=%s: %w", address, name, err)
+		}
+		r.helpers[host] = program
+		transport.name(host)
+	}
+	for address, urls := range c.Mirrors {
 		host, err := RegistryHost(address)
 		if err != nil {
 			return nil, warren.Invalidf("registry-mirror", "--registry-mirror %s: %w", address, err)
@@ -135,14 +156,23 @@ func newRegistries(mirrors map[string][]string, insecure []string, reach Reach) 
 }
 
 // resolver returns a resolver for one caller, because it keeps the tokens that it is given.
-func (r *registries) resolver(login *Credentials) remotes.Resolver {
+func (r *registries) resolver(ctx context.Context, login *Credentials) remotes.Resolver {
+	// A pull that others have joined outlasts its caller.
+	ctx = context.WithoutCancel(ctx)
+	known := map[string][]docker.RegistryHost{}
 	return docker.NewResolver(docker.ResolverOptions{
 		Headers: http.Header{"User-Agent": {"warren"}},
-		Hosts:   func(host string) ([]docker.RegistryHost, error) { return r.hosts(host, login) },
+		// The fetcher gets the same hosts as the resolver, and so its tokens.
+		Hosts: func(name string) (_ []docker.RegistryHost, err error) {
+			if known[name] == nil {
+				known[name], err = r.hosts(ctx, name, login)
+			}
+			return known[name], err
+		},
 	})
 }
 
-func (r *registries) hosts(name string, login *Credentials) ([]docker.RegistryHost, error) {
+func (r *registries) hosts(ctx context.Context, name string, login *Credentials) ([]docker.RegistryHost, error) {
 	var hosts []docker.RegistryHost
 	add := func(client *http.Client, scheme, host, prefix string, options ...docker.AuthorizerOpt) {
 		if !strings.HasSuffix(path.Clean(prefix), "/v2") && !strings.Contains(prefix, "/v2/") {
@@ -165,16 +195,29 @@ func (r *registries) hosts(name string, login *Credentials) ([]docker.RegistryHo
 	if err != nil {
 		return nil, err
 	}
+	transport := client.Transport
 	if docker.IsLocalhost(host) || slices.Contains(r.insecure, strings.ToLower(name)) {
-		client = &http.Client{Transport: docker.NewHTTPFallback(client.Transport)}
+		transport = docker.NewHTTPFallback(transport)
 	}
-	add(client, "https", host, "", docker.WithAuthCreds(func(asker string) (string, string, error) {
-		if login == nil || !strings.EqualFold(login.Host, name) || asker != host {
+	// A mirror that fails is not tried again, since its registry stands behind it.
+	add(&http.Client{Transport: retrying{transport}}, "https", host, "", docker.WithAuthCreds(func(asker string) (string, string, error) {
+		if asker != host {
 			return "", "", nil
 		}
-		return login.Username, login.Password, nil
+		return r.loginTo(ctx, name, login)
 	}))
 	return hosts, nil
+}
+
+// loginTo returns what a pull has to log in to a registry with, which may be nothing.
+func (r *registries) loginTo(ctx context.Context, name string, login *Credentials) (username, secret string, _ error) {
+	if helper := r.helperFor(name, login); helper != "" {
+		return askHelper(ctx, helper, name)
+	}
+	if login == nil || !strings.EqualFold(login.Host, name) {
+		return "", "", nil
+	}
+	return login.Username, login.Password, nil
 }
 
 // stallConn is a connection that gives up on a silent peer.

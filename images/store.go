@@ -6,28 +6,37 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/images/internal/space"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/internal/flight"
 )
 
-// A store's directories.
+// A store's directories, besides those of its packs.
 const (
-	disksDir  = "disks"
-	layersDir = "layers"
+	disksDir    = "disks"
+	listingsDir = "listings"
 	// stageDir holds work in progress, and is emptied at each start.
 	stageDir = "stage"
+	// layersDir is a cache of whole layers, which earlier releases leave behind.
+	layersDir = "layers"
 )
 
 // Config says where a store is, and where it looks for images.
 type Config struct {
 	Dir string
+	// Roots lists the root disks outside Dir, on its filesystem. The store removes any file's content that no root needs.
+	Roots []string
 	// Mirrors holds, by a registry's host, the URLs to try before it.
 	Mirrors map[string][]string
+	// Helpers holds, by a registry's host, the name of the Docker credential helper for pulls that have no login.
+	Helpers map[string]string
 	// Insecure lists the registries that speak plain HTTP. Those on loopback may anyway.
 	Insecure []string
 	// Containerd is the socket of a daemon to look in before any registry.
@@ -37,45 +46,70 @@ type Config struct {
 	Reach Reach
 	// Floor, if set, bounds pulls and imports.
 	Floor Floor
+	// Flatten, if set, says when a new image must be flattened.
+	Flatten func() bool
+	// OwnLayersOnly is that of [packs.Image], for new images.
+	OwnLayersOnly bool
 }
 
 // Store holds images. Those that it returns are safe from [Store.Collect] until
 // they are released.
 type Store struct {
-	dir        string
+	// Packs has the contents of the packed images.
+	Packs *packs.Store
+	// Peers, if it is set before the first pull, is asked for a layer before its registry is.
+	Peers Peers
+
+	cfg        Config
 	registries *registries
 	daemon     *daemon
-	floor      Floor
 	builds     flight.Group[struct{}]
-	downloads  flight.Group[struct{}]
+	turns      turns
 
 	mu sync.Mutex
-	// held counts the uses of images and layers, by their names on disk.
+	// held counts the uses of images and listings, by their names on disk.
 	held map[string]int
 }
 
 // Open makes or opens a store. Only one process may have it open.
 func Open(c Config) (_ *Store, err error) {
-	s := &Store{dir: c.Dir, floor: c.Floor, held: map[string]int{}}
-	if s.floor == nil {
-		s.floor = noFloor{}
+	if c.Floor == nil {
+		c.Floor = noFloor{}
 	}
-	if s.registries, err = newRegistries(c.Mirrors, c.Insecure, c.Reach); err != nil {
+	s := &Store{cfg: c, held: map[string]int{}}
+	if s.registries, err = newRegistries(c); err != nil {
 		return nil, err
 	}
-	if err := os.RemoveAll(filepath.Join(c.Dir, stageDir)); err != nil {
-		return nil, err
-	}
-	for _, dir := range []string{disksDir, layersDir, stageDir} {
-		if err := os.MkdirAll(filepath.Join(c.Dir, dir), 0o700); err != nil {
+	for _, dir := range []string{stageDir, layersDir} {
+		if err := os.RemoveAll(s.in(dir)); err != nil {
 			return nil, err
 		}
+	}
+	for _, dir := range []string{disksDir, listingsDir, stageDir} {
+		if err := os.MkdirAll(s.in(dir), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	disks, err := os.ReadDir(s.in(disksDir))
+	if err != nil {
+		return nil, err
+	}
+	roots := slices.Clone(c.Roots)
+	for _, disk := range disks {
+		if disk.IsDir() {
+			roots = append(roots, s.in(disksDir, disk.Name(), PackedRootFile))
+		}
+	}
+	if s.Packs, err = packs.Open(c.Dir, roots); err != nil {
+		return nil, err
 	}
 	if c.Containerd != "" {
 		s.daemon, err = dialDaemon(c.Containerd, c.ContainerdNamespace)
 	}
 	return s, err
 }
+
+func (s *Store) in(names ...string) string { return filepath.Join(s.cfg.Dir, filepath.Join(names...)) }
 
 // Close drops the store's connections.
 func (s *Store) Close() {
@@ -90,7 +124,16 @@ func (s *Store) Get(id string) (Image, error) {
 	if !validID(id) {
 		return Image{}, warren.Errorf(warren.ErrNotFound, "%q is no image id", id)
 	}
-	return ReadDir(filepath.Join(s.dir, disksDir, id))
+	image, err := ReadDir(s.in(disksDir, id))
+	if err != nil {
+		return Image{}, err
+	}
+	for _, share := range image.Packs {
+		if !s.Packs.Has(share.Pack) {
+			return Image{}, warren.Errorf(warren.ErrNotFound, "%s is missing or cut short; pull the image again", s.Packs.Path(share.Pack))
+		}
+	}
+	return image, nil
 }
 
 // Link adds the image that [BuildDir] made in dir. The store's copy stays when
@@ -100,16 +143,16 @@ func (s *Store) Link(ctx context.Context, dir string) (_ Image, release func(), 
 	if err != nil {
 		return Image{}, nil, err
 	}
-	return s.obtain(r.ID, func() error {
-		return s.add(r, func(disk string) error { return cowfs.Share(ctx, filepath.Join(dir, rootDiskFile), disk) })
-	})
+	return s.obtain(ctx, r.ID, func() error { return s.addFrom(ctx, r, dir) })
 }
 
 // obtain holds an image, and calls build if the store lacks it.
-func (s *Store) obtain(id string, build func() error) (Image, func(), error) {
+func (s *Store) obtain(ctx context.Context, id string, build func() error) (Image, func(), error) {
 	release := s.Hold(id)
 	image, err := s.Get(id)
 	if errors.Is(err, warren.ErrNotFound) {
+		// What is left of a damaged one must not be taken for sound.
+		_ = s.Packs.Verify(ctx, s.in(disksDir, id, PackedRootFile), time.Now())
 		if err = build(); err == nil {
 			image, err = s.Get(id)
 		}
@@ -121,43 +164,58 @@ func (s *Store) obtain(id string, build func() error) (Image, func(), error) {
 	return image, release, nil
 }
 
-// add puts an image in the store, whole or not at all.
-func (s *Store) add(r record, writeDisk func(path string) error) error {
-	stage, err := os.MkdirTemp(filepath.Join(s.dir, stageDir), "image-")
+// add puts an image in the store, whole or not at all. writeDisk makes its root disk in a directory, and returns its record.
+func (s *Store) add(writeDisk func(dir string) (record, error)) error {
+	stage, err := os.MkdirTemp(s.in(stageDir), "image-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(stage)
-	disk := filepath.Join(stage, rootDiskFile)
-	if err := writeDisk(disk); err != nil {
+	r, err := writeDisk(stage)
+	if err != nil {
 		return err
 	}
-	if err := durable.Sync(disk); err != nil {
+	if err := s.Packs.Keep(filepath.Join(stage, r.rootFile())); err != nil {
 		return err
 	}
 	if err := r.write(stage); err != nil {
 		return err
 	}
+	return s.install(stage, r.ID)
+}
+
+func (s *Store) install(stage, id string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.Get(r.ID); err == nil {
+	if _, err := s.Get(id); err == nil {
 		return nil
 	}
-	dir := filepath.Join(s.dir, disksDir, r.ID)
-	if err := os.RemoveAll(dir); err != nil {
+	if err := os.RemoveAll(s.in(disksDir, id)); err != nil {
 		return err
 	}
-	return durable.Rename(stage, dir)
+	return durable.Rename(stage, s.in(disksDir, id))
+}
+
+// addFrom adds the image in a directory.
+func (s *Store) addFrom(ctx context.Context, r record, dir string) error {
+	return s.add(func(stage string) (record, error) {
+		disk := filepath.Join(stage, r.rootFile())
+		if err := cowfs.Share(ctx, filepath.Join(dir, r.rootFile()), disk); err != nil {
+			return r, err
+		}
+		return r, durable.Sync(disk)
+	})
 }
 
 // Files returns the directory of an image that the store holds, and the names in it. The root disk is last.
 func (s *Store) Files(id string) (dir string, names []string, _ error) {
 	image, err := s.Get(id)
-	return filepath.Dir(image.RootDisk), []string{recordFile, rootDiskFile}, err
+	return filepath.Dir(image.RootDisk), []string{recordFile, filepath.Base(image.RootDisk)}, err
 }
 
 // Receive adds the image of that id from a directory on the same filesystem that has its [Store.Files].
-func (s *Store) Receive(ctx context.Context, id, dir string) error {
+// The caller has completed its packs. from is the node that it came from.
+func (s *Store) Receive(ctx context.Context, id, dir string, from Peer) error {
 	r, err := readRecord(dir)
 	if err != nil {
 		return err
@@ -165,7 +223,10 @@ func (s *Store) Receive(ctx context.Context, id, dir string) error {
 	if r.ID != id {
 		return fmt.Errorf("%s holds image %s, not %s", dir, r.ID, id)
 	}
-	return s.add(r, func(disk string) error { return cowfs.Share(ctx, filepath.Join(dir, rootDiskFile), disk) })
+	release := s.hold(r.Listings...)
+	defer release()
+	s.copyListings(ctx, r.Listings, from)
+	return s.addFrom(ctx, r, dir)
 }
 
 // Drop removes an image that is not held. Machines that run on it carry on.
@@ -175,5 +236,5 @@ func (s *Store) Drop(id string) bool {
 	if !validID(id) || s.held[id] != 0 {
 		return false
 	}
-	return os.RemoveAll(filepath.Join(s.dir, disksDir, id)) == nil
+	return os.RemoveAll(s.in(disksDir, id)) == nil
 }

@@ -59,7 +59,9 @@ func (n *Node) Facts() catalog.Facts {
 func (n *Node) Hints() membership.Hints {
 	h := membership.Hints{Capacity: n.ledger.Report(), Warm: map[string]int{}}
 	for _, id := range n.templates.Snapshots() {
-		h.Cached = append(h.Cached, membership.Mark(id))
+		if id != "" {
+			h.Cached = append(h.Cached, membership.Mark(id))
+		}
 	}
 	slices.Sort(h.Cached)
 	h.Cached = slices.Compact(h.Cached)

@@ -9,12 +9,17 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/template"
 )
 
-// maintainEvery is how soon the node notices what a deleted sandbox was keeping.
-const maintainEvery = time.Minute
+const (
+	// maintainEvery is how soon the node notices what a deleted sandbox was keeping.
+	maintainEvery = time.Minute
+	// The templates that packed images can do without take no more than those images do, or than this.
+	leastOptionalTemplates = 512 << 20
+)
 
 // Collect removes the old versions of blueprints that no sandbox uses, and then
 // the captures, templates, images and layers that no snapshot needs.
@@ -23,6 +28,9 @@ func (n *Node) Collect() {
 	n.dropSuperseded()
 	n.pools.Changed()
 	n.templates.Evict(func(t *template.Template) bool {
+		if t.SnapshotID == "" {
+			return false
+		}
 		snapshot, err := cat.Snapshot(t.SnapshotID)
 		if err == nil {
 			_, err = n.images.Get(snapshot.Image)
@@ -92,11 +100,22 @@ func (n *Node) trim(ctx context.Context) {
 			return
 		}
 		n.tenants.Collect(n.mappable)
+		n.trimOptionalTemplates()
+		if err := n.images.Packs.Collect(); err != nil {
+			n.cfg.Log.Warn("collect", "error", err)
+		}
 		trimmed := lru.Trim(n.cached(), n.cacheLimit())
 		dropped := n.dropSuperseded()
 		if dropped || trimmed {
 			n.Collect()
 		}
+	}
+}
+
+func (n *Node) trimOptionalTemplates() {
+	optional := n.templates.Optional()
+	if lru.Size(optional) > leastOptionalTemplates {
+		lru.Trim(optional, max(cowfs.Allocated(n.images.Packs.Dir()), leastOptionalTemplates))
 	}
 }
 

@@ -156,12 +156,11 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 
 func (n *Node) open(ctx context.Context) (err error) {
 	cfg := n.cfg
-	cfg.Capacity.Dir, cfg.Images.Dir = cfg.Dir, n.in(imagesDir)
+	cfg.Capacity.Dir = cfg.Dir
 	if n.ledger, err = capacity.New(cfg.Capacity); err != nil {
 		return err
 	}
-	cfg.Images.Floor = n.ledger
-	if n.images, err = images.Open(cfg.Images); err != nil {
+	if err := n.openImages(); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.images.Close)
@@ -188,7 +187,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	booter := boot.Booter{Host: n.host, Timeout: cfg.BootTimeout, Trust: cfg.Trust, Log: cfg.Log, Faults: cfg.Faults}
-	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger); err != nil {
+	if n.captures, err = capture.Open(n.in(stageDir), booter, n.ledger, n.images.Packs); err != nil {
 		return err
 	}
 	n.captures.OmitsCPUID = n.awaitsUpgrades
@@ -201,6 +200,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.replicas.Close)
+	n.images.Peers = n.replicas
 	restored := cfg.Cluster.RestoredFromBackup()
 	current := cfg.Catalog.Clustered() && !restored
 	n.snapshots, err = snapshot.Open(ctx, snapshot.Config{
@@ -214,9 +214,14 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := n.openTenants(); err != nil {
 		return err
 	}
-	if n.templates, err = template.Open(ctx, n.in(templatesDir), booter, n.captures, n.tenants, p.digest, n.cacheGrew); err != nil {
+	n.templates, err = template.Open(ctx, template.Config{
+		Dir: n.in(templatesDir), Booter: booter, Captures: n.captures, Tenants: n.tenants,
+		Platform: p.digest, Pressure: n.ledger.Pressure, Grew: n.cacheGrew,
+	})
+	if err != nil {
 		return err
 	}
+	n.closers = append(n.closers, n.templates.Close)
 	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
 		Dir: n.in(sandboxesDir), QuarantineDir: n.in(quarantineDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,

@@ -2,55 +2,15 @@ package node
 
 import (
 	"context"
-	"io"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
-	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
-
-// ImageSource says where an image is. With no Ref and no Archive it is the default image.
-type ImageSource struct {
-	Ref     string
-	Login   *images.Credentials
-	Archive io.Reader
-}
-
-// LoadImage brings an image to the node. After release, only a snapshot that
-// names it keeps it there.
-func (n *Node) LoadImage(ctx context.Context, src ImageSource, progress func(string)) (_ images.Image, release func(), _ error) {
-	defer n.cacheGrew()
-	switch {
-	case src.Archive != nil:
-		return n.images.Import(ctx, src.Archive, progress)
-	case src.Ref != "":
-		return n.images.Pull(ctx, src.Ref, src.Login, progress)
-	case n.cfg.Assets.DefaultImage == "":
-		return images.Image{}, nil, warren.Errorf(warren.ErrNotFound,
-			"the node has no default image; name a snapshot, or run `sudo warren setup` and restart the node")
-	}
-	return n.images.Link(ctx, n.cfg.Assets.DefaultImage)
-}
-
-// HoldImage keeps an image that the node has until release.
-func (n *Node) HoldImage(id string) (release func(), err error) {
-	release = n.images.Hold(id)
-	if _, err := n.images.Get(id); err != nil {
-		release()
-		return nil, warren.Errorf(warren.ErrConflict, "the image was removed from the node meanwhile; try again")
-	}
-	return release, nil
-}
-
-// ImageOf returns a snapshot's image, which it gets from another node if need be, and keeps until release.
-func (n *Node) ImageOf(ctx context.Context, snapshot catalog.Snapshot) (_ images.Image, release func(), _ error) {
-	return n.snapshots.Image(ctx, snapshot)
-}
 
 // Check refuses a snapshot that is damaged, or whose memory is wanted and can't be
 // resumed here, or whose disk there is no room to clone. It pulls an image that was evicted.
@@ -98,8 +58,10 @@ func (n *Node) PrepareFor(ctx context.Context, user string, snapshot catalog.Sna
 	if snapshot.Name == warren.DefaultSnapshot {
 		n.defaultRecipe.CompareAndSwap(nil, &recipe)
 	}
-	if err := n.templates.Prepare(ctx, recipe); err != nil {
-		return n.ledger.Explain(err)
+	if required, ok := recipe.Required(); ok {
+		if err := n.templates.Prepare(ctx, required); err != nil {
+			return n.ledger.Explain(err)
+		}
 	}
 	if id == "" {
 		return nil
@@ -122,7 +84,7 @@ func (n *Node) prepareFiles(ctx context.Context, id tenant.ID, spec vmm.Spec) er
 func (n *Node) Keep(ctx context.Context, s *catalog.Snapshot, c *capture.Capture, commit func() error) error {
 	err := n.snapshots.Keep(ctx, s.ID, c, func() error {
 		s.Needs = c.Needs()
-		s.Capture, s.FSUsedBytes = c.Digest, cowfs.Allocated(c.Root())+cowfs.Allocated(c.Disk())
+		s.Capture, s.FSUsedBytes = c.Digest, cowfs.Allocated(c.Root())+s.PackedBytes()+cowfs.Allocated(c.Disk())
 		if c.Memory != nil {
 			shape := c.Memory.Shape
 			if s.VCPUs != shape.VCPUs {

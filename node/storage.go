@@ -47,7 +47,7 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 	var paths []string
 	for _, place := range []struct{ kind, dir string }{
 		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir},
-		{"template", templatesDir}, {"step", stepsDir}, {"image", imagesDir + "/disks"}, {"layer", imagesDir + "/layers"},
+		{"template", templatesDir}, {"step", stepsDir}, {"image", imagesDir + "/disks"}, {"layer", imagesDir + "/listings"},
 		{"interpreter", InterpretersDir}, {"set-aside", quarantineDir}, {"user-copy", tenantsDir},
 	} {
 		entries, _ := os.ReadDir(n.in(place.dir))
@@ -59,8 +59,14 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 			s.Items, paths = append(s.Items, item), append(paths, filepath.Join(n.in(place.dir), entry.Name()))
 		}
 	}
-	each, together := cowfs.Measure(paths)
-	for i, usage := range each {
+	each, together := cowfs.Measure(append(paths, n.images.Packs.Dir()))
+	for i, item := range s.Items {
+		usage := each[i]
+		if item.Kind == "image" {
+			contents := n.images.Contents(item.ID)
+			usage.Bytes += contents.Bytes
+			usage.Shared += contents.Shared
+		}
 		s.Items[i].Bytes, s.Items[i].SharedBytes = usage.Bytes, usage.Shared
 	}
 	s.UsedBytes = together

@@ -9,7 +9,9 @@ import (
 )
 
 func (n *Node) openTenants() (err error) {
-	n.tenants, err = tenant.Open(tenant.Config{Dir: n.in(tenantsDir), Cloner: n.captures, ShareDefault: n.cfg.ShareDefault, Grew: n.cacheGrew})
+	n.tenants, err = tenant.Open(tenant.Config{
+		Dir: n.in(tenantsDir), Cloner: n.captures, Packs: n.images.Packs, ShareDefault: n.cfg.ShareDefault, Grew: n.cacheGrew,
+	})
 	if err != nil {
 		return err
 	}

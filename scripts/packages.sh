@@ -58,6 +58,7 @@ run | test)
 		need libnss3-tools tstclnt
 		need xfsprogs mkfs.xfs
 		need btrfs-progs mkfs.btrfs
+		need erofs-utils fsck.erofs
 		need_python
 		# HAProxy is only unpacked, and runs on these. A new machine may have no lists of packages yet.
 		apt-cache show haproxy >/dev/null 2>&1 || apt-get update -qq 2>/dev/null || true

@@ -150,9 +150,9 @@ func (m *Meter) Reach(ctx context.Context, bytes int64) error {
 	return m.refusal
 }
 
-// Refusal returns the error that [Meter.Reach] has given, if any.
-func (m *Meter) Refusal() error {
+// User is whose quota it takes from.
+func (m *Meter) User() string {
 	m.hold.mu.Lock()
 	defer m.hold.mu.Unlock()
-	return m.refusal
+	return m.hold.wanted.User
 }

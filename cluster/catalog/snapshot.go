@@ -15,6 +15,8 @@ type Snapshot struct {
 	warren.Snapshot
 	// Image is the id of its image in the node's store. The node sets it.
 	Image string `json:"image,omitempty"`
+	// Packs says how much of its image's contents is in each pack, if the image is packed. FSUsedBytes includes all of that.
+	Packs []PackShare `json:"packs,omitempty" since:"10"`
 	// BuildTag is the tag that it takes once it is ready.
 	BuildTag string `json:"build_tag,omitempty"`
 	// Capture is the digest of the disk, and any memory, that it holds besides its image.
@@ -35,7 +37,7 @@ type Snapshot struct {
 	Builder string `json:"builder,omitempty"`
 	// Holders are the nodes that have all its files. Before it is in a cluster, it may name none.
 	Holders []string `json:"holders,omitempty"`
-	// RootDigest is that of its image's root disk, once a holder has read that.
+	// RootDigest is that of its image's root disk, once a holder has read that. For a packed image it is the image's id.
 	RootDigest string `json:"root_digest,omitempty"`
 	// Needs is what its memory resumes on.
 	Needs Platform `json:"needs,omitzero"`
@@ -109,6 +111,7 @@ func onImage(id string) indexKey    { return indexKey{"image", "", id} }
 
 func (s Snapshot) clone() Snapshot {
 	s.Tags, s.Holders = slices.Clone(s.Tags), slices.Clone(s.Holders)
+	s.Packs = slices.Clone(s.Packs)
 	s.Labels = maps.Clone(s.Labels)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
 	s.StartupCommand.Argv = slices.Clone(s.StartupCommand.Argv)
@@ -227,11 +230,11 @@ func (c *Catalog) SnapshotInUse(id string) bool {
 	return len(c.state.sandboxes.index[usesSnapshot(id)]) > 0
 }
 
-// ImageCounted reports whether a user's quota already counts an image, for one of their snapshots.
-func (c *Catalog) ImageCounted(user, image string) bool {
+// ImageAdds is how much a snapshot's image would add to a user's storage, given the snapshots that they have.
+func (c *Catalog) ImageAdds(user string, snap Snapshot) int64 {
 	c.state.mu.RLock()
 	defer c.state.mu.RUnlock()
-	return len(c.state.accounts.images[userImage{user, image}]) > 0
+	return c.state.accounts.imageGrowth(user, snap)
 }
 
 // ImageInUse reports whether any snapshot lies on an image.

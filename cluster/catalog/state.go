@@ -88,8 +88,9 @@ type state struct {
 	clusters     *table[Cluster]
 	interpreters *table[Interpreter]
 	reservations *table[Reservation]
-	// accounts is derived from the tables.
-	accounts accounts
+	// These are derived from the tables.
+	accounts    accounts
+	packHolders packHolders
 	// used and load are derived from the sandboxes, by user and by node.
 	used, load map[string]warren.Usage
 	// index is that of the last command.

@@ -76,7 +76,9 @@ func (s Snapshot) ImageBytes() int64 {
 // accounts has what each user has, by kind, so that no commit has to add up their records.
 type accounts struct {
 	byUser map[string]map[warren.UsageKind]warren.Usage
+	// images has what each image takes outside packs.
 	images map[userImage]imageSizes
+	packs  map[userPack]*packAccount
 }
 
 type userImage struct{ user, image string }
@@ -90,6 +92,23 @@ func (sizes imageSizes) largest() (most int64) {
 		most = max(most, size)
 	}
 	return most
+}
+
+// countSize counts a size among those of a key, and returns how much their largest has grown.
+func countSize[K comparable](all map[K]imageSizes, key K, size, times int64) (grown int64) {
+	if all[key] == nil {
+		all[key] = imageSizes{}
+	}
+	sizes := all[key]
+	before := sizes.largest()
+	sizes[size] += times
+	if sizes[size] == 0 {
+		delete(sizes, size)
+	}
+	if len(sizes) == 0 {
+		delete(all, key)
+	}
+	return sizes.largest() - before
 }
 
 func addTo[K comparable](sums map[K]warren.Usage, key K, u warren.Usage, times int64) {
@@ -133,31 +152,30 @@ func (a *accounts) against(user string, kind warren.UsageKind) (sum warren.Usage
 
 func (a *accounts) countSnapshot(snap Snapshot, times int64) {
 	a.add(snap.CreatedBy, warren.UsageSnapshots, storage(snap.capturedBytes()), times)
-	size := snap.ImageBytes()
-	if size == 0 {
+	if snap.ImageBytes() == 0 {
 		return
 	}
-	key := userImage{snap.CreatedBy, snap.Image}
-	if a.images[key] == nil {
-		a.images[key] = imageSizes{}
+	grown := countSize(a.images, userImage{snap.CreatedBy, snap.Image}, snap.unpackedBytes(), times)
+	for _, share := range snap.Packs {
+		grown += a.countPack(snap, share, times)
 	}
-	sizes := a.images[key]
-	before := sizes.largest()
-	sizes[size] += times
-	if sizes[size] == 0 {
-		delete(sizes, size)
-	}
-	a.add(snap.CreatedBy, warren.UsageSnapshots, storage(sizes.largest()-before), 1)
-	if len(sizes) == 0 {
-		delete(a.images, key)
-	}
+	a.add(snap.CreatedBy, warren.UsageSnapshots, storage(grown), 1)
 }
 
 // growth is how much more storage a user has once a snapshot has changed from old, which is zero for a new one.
 func (a *accounts) growth(old, snap Snapshot) int64 {
-	sizes := a.images[userImage{snap.CreatedBy, snap.Image}]
-	image := max(snap.ImageBytes()-sizes.largest(), 0)
-	return snap.capturedBytes() - old.capturedBytes() + image
+	return snap.capturedBytes() - old.capturedBytes() + a.imageGrowth(snap.CreatedBy, snap)
+}
+
+func (a *accounts) imageGrowth(user string, snap Snapshot) int64 {
+	if snap.ImageBytes() == 0 {
+		return 0
+	}
+	growth := max(snap.unpackedBytes()-a.images[userImage{user, snap.Image}].largest(), 0)
+	for _, share := range snap.Packs {
+		growth += a.packs[userPack{user, share.Pack}].growth(snap.Image, share)
+	}
+	return growth
 }
 
 func (s *state) countSandbox(sb StoredSandbox, times int64) {
@@ -170,9 +188,15 @@ func (s *state) countSandbox(sb StoredSandbox, times int64) {
 // recount derives the sums from the tables, and has the tables keep them up to date.
 func (s *state) recount() {
 	s.used, s.load = map[string]warren.Usage{}, map[string]warren.Usage{}
-	s.accounts = accounts{byUser: map[string]map[warren.UsageKind]warren.Usage{}, images: map[userImage]imageSizes{}}
+	s.accounts = accounts{
+		byUser: map[string]map[warren.UsageKind]warren.Usage{}, images: map[userImage]imageSizes{}, packs: map[userPack]*packAccount{},
+	}
+	s.packHolders = packHolders{}
 	countWith(s.sandboxes, s.countSandbox)
-	countWith(s.snapshots, s.accounts.countSnapshot)
+	countWith(s.snapshots, func(snap Snapshot, times int64) {
+		s.accounts.countSnapshot(snap, times)
+		s.packHolders.count(snap, times)
+	})
 	countWith(s.interpreters, func(i Interpreter, times int64) {
 		s.accounts.add(i.CreatedBy, warren.UsageInterpreters, storage(i.StateBytes), times)
 	})

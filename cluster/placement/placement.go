@@ -21,6 +21,8 @@ const (
 	warmBonus   = 1.0
 	holderBonus = 0.1
 	cachedBonus = 0.1
+	// imageBonus is for a node that has all the files of a packed image, and one that has some gets a part of it.
+	imageBonus = 0.2
 	// A sandbox's own copy can be large, and is needed before it runs.
 	copyBonus = 1.0
 	// jitter keeps nodes that place at the same moment from all choosing alike.
@@ -60,7 +62,7 @@ func WantOf(cat *catalog.Catalog, sb sandbox.Record) Want {
 	w := Want{
 		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(),
 		Resting:    sb.Resting() && !sb.Migrating() && sb.Phase != sandbox.Pausing && !sb.Suspended(),
-		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders,
+		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders, ImageHeld: cat.ImageHeld(snapshot),
 	}
 	if sb.InSync() {
 		w.ReplicaHolders = sb.Replicas[0].Holders
@@ -82,6 +84,8 @@ type Want struct {
 	SnapshotID       string
 	// SnapshotHolders have its snapshot's files, and ReplicaHolders its own.
 	SnapshotHolders, ReplicaHolders []string
+	// ImageHeld is [catalog.Catalog.ImageHeld].
+	ImageHeld map[string]float64
 }
 
 // ranked bounds the nodes that are tried.
@@ -182,6 +186,7 @@ func (w Want) score(c *Candidate) float64 {
 	free, mark := c.Hints.Capacity, membership.Mark(w.SnapshotID)
 	score := 0.3*left(c.Load.VCPUs, int64(c.Host.VCPUs)) + 0.3*left(c.Load.MemBytes, c.Host.MemBytes) +
 		0.3*share(free.FreeMemBytes, c.Host.MemBytes) + 0.1*share(free.FreeDiskBytes, c.Host.FSCapacityBytes) + jitter*mrand.Float64()
+	score += imageBonus * w.ImageHeld[c.Name]
 	for _, term := range []struct {
 		holds bool
 		worth float64

@@ -48,38 +48,50 @@ type call struct {
 	hello []byte
 }
 
+func newCall(serial uint64, conn io.ReadWriteCloser) *call {
+	hello := wire.Hello{Version: wire.Version, Capabilities: capabilities}.Append(nil)
+	return &call{serial: serial, conn: conn, in: wire.NewReader(conn), hello: hello}
+}
+
+// open reads the host's hello, and returns which call follows.
+func (c *call) open() (wire.Type, error) {
+	hello, err := c.in.Hello()
+	if err != nil {
+		return 0, err
+	}
+	if hello.Version > wire.Version || hello.Capabilities&^capabilities != 0 {
+		return 0, errTooOld
+	}
+	return c.in.Next()
+}
+
+// hangUpLast closes a call once the host has. Closing with input unread would reset the connection, and the host could lose the answer.
+func (c *call) hangUpLast() {
+	if c.ownsInput != nil {
+		<-c.ownsInput
+	} else {
+		_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.conn})
+	}
+	_ = c.conn.Close()
+}
+
 func (s *server) serve(serial uint64, conn io.ReadWriteCloser) {
-	defer conn.Close()
-	c := &call{serial: serial, conn: conn, in: wire.NewReader(conn)}
+	c := newCall(serial, conn)
 	s.calls.Store(c, nil)
 	defer s.calls.Delete(c)
-	c.hello = wire.Hello{Version: wire.Version, Capabilities: capabilities}.Append(nil)
 	if err := s.dispatch(c); err != nil {
 		_ = c.send(wire.TypeError, refusal(err))
 	}
-	// Closing with input unread would reset the connection, and the host could
-	// lose the answer. So the host hangs up first.
-	if c.ownsInput != nil {
-		<-c.ownsInput
-		return
-	}
-	_, _ = io.Copy(io.Discard, struct{ io.Reader }{conn})
+	c.hangUpLast()
 }
 
 func (s *server) dispatch(c *call) error {
-	hello, err := c.in.Hello()
-	if err != nil {
-		return err
-	}
-	if hello.Version > wire.Version || hello.Capabilities&^capabilities != 0 {
-		return errTooOld
-	}
-	t, err := c.in.Next()
+	t, err := c.open()
 	if err != nil {
 		return err
 	}
 	switch t {
-	case wire.CallHello:
+	case wire.CallHello, wire.CallMountRoot:
 		return c.reply(nil, nil)
 	case wire.CallFreeze:
 		return with(c, func(c *call, f wire.Freeze) error {

@@ -36,7 +36,7 @@ func New(dial func(context.Context) (net.Conn, error)) *Client {
 	return &Client{dial: dial, ports: new(atomic.Int32), followers: new(atomic.Int32), pulse: newPulse()}
 }
 
-// Hello makes one try to reach the agent, which answers only once the guest is fully up.
+// Hello makes one try to reach the agent, which answers only once the guest is fully up, or is blank and waits for its root.
 func (c *Client) Hello(ctx context.Context) (wire.Hello, error) {
 	k, err := c.start(ctx, wire.CallHello, 0, nil)
 	if err != nil {
@@ -47,6 +47,11 @@ func (c *Client) Hello(ctx context.Context) (wire.Hello, error) {
 		return wire.Hello{}, err
 	}
 	return k.hello, nil
+}
+
+// MountRoot has a blank guest finish its boot, on the root that it has been given. It is safe to repeat.
+func (c *Client) MountRoot(ctx context.Context) error {
+	return c.do(ctx, wire.CallMountRoot, wire.CapMachine, nil, nil)
 }
 
 // Freeze stops the workload and syncs the disk. Once the guest has run for

@@ -46,6 +46,7 @@ const (
 	CallGlob         Type = 44 // [Glob]; replies [Searched]
 	CallGrep         Type = 45 // [Grep]; replies [Searched]
 	CallDial         Type = 46 // [Dial]; then data and an end both ways. A second reply says that the host's end was passed on
+	CallMountRoot    Type = 47 // replies once a guest that was blank is fully up
 )
 
 // Sizes, in bytes.

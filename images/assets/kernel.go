@@ -26,7 +26,8 @@ func (s *setup) ensureKernel(ctx context.Context) error {
 		return s.install(ctx, "kernel", &s.manifest.Kernel, s.buildOwnKernel)
 	}
 	kept := s.manifest.Kernel
-	lacksModules := kept != nil && strings.HasPrefix(kept.Source, kernelPackagePrefix) && !kept.has(treeFile) && s.Tools == ToolsAuto
+	isDebians := kept != nil && strings.HasPrefix(kept.Source, kernelPackagePrefix)
+	lacksModules := isDebians && (!kept.has(treeFile) && s.Tools == ToolsAuto || !hasEROFS(kept.list(s.Dir, guestModuleDir)))
 	if kept != nil && !s.Refresh && !lacksModules {
 		return nil
 	}
@@ -36,7 +37,8 @@ func (s *setup) ensureKernel(ctx context.Context) error {
 	case err == nil:
 		return nil
 	case kept != nil && !s.Refresh && ctx.Err() == nil:
-		s.Log.Warn("containers have no network, because the kernel's modules couldn't be had; run setup again to retry", "error", err)
+		s.Log.Warn("some of the kernel's modules couldn't be had, so containers may have no network "+
+			"and images may share no files; run setup again to retry", "error", err)
 		return nil
 	}
 	return warren.Errorf(warren.ErrUnavailable,

@@ -21,7 +21,7 @@ const (
 	// guestDrivers are what a guest can't do without. Each adds to a cold boot.
 	guestDrivers = "virtio_pci virtio_blk virtio_net vmw_vsock_virtio_transport virtio_pmem nd_pmem ext4 overlay"
 	// guestExtras are loaded if the kernel has them as modules.
-	guestExtras = "crc32c_generic virtio_console virtio_balloon vmgenid"
+	guestExtras = "crc32c_generic virtio_console virtio_balloon vmgenid erofs"
 	// labDrivers make the kernel a host for guests on an emulated AMD processor, with reflinks
 	// and with what egress and its tests need.
 	labDrivers = "virtio_blk kvm_amd tun loop crc32c_generic xfs nf_tables nft_tproxy veth"

@@ -42,13 +42,21 @@ type Booter struct {
 // in id. On error nothing is left of the machine.
 func (b Booter) Up(ctx context.Context, spec vmm.Spec, id wire.Identity) (machine.Machine, error) {
 	id.HangUp = true
-	if spec.Origin != vmm.Clone && b.Trust != nil {
+	isFirstBoot := spec.Origin != vmm.Clone || spec.Blank
+	if isFirstBoot && b.Trust != nil {
 		id.Trust.Roots = b.Trust().Roots
 	}
-	return b.start(ctx, spec, func(m machine.Machine) error { return b.Identify(ctx, m, id) })
+	return b.start(ctx, spec, func(m machine.Machine) error {
+		if spec.Blank {
+			if err := b.callUntilAnswered(ctx, m, client.New(m.Dial).MountRoot); err != nil {
+				return err
+			}
+		}
+		return b.Identify(ctx, m, id)
+	})
 }
 
-// UpFrozen is [Booter.Up] for a clone that stays frozen until [Booter.Identify].
+// UpFrozen is [Booter.Up] for a guest that is to run nothing yet: a clone that stays frozen until [Booter.Identify], or a blank template.
 func (b Booter) UpFrozen(ctx context.Context, spec vmm.Spec) (machine.Machine, error) {
 	return b.start(ctx, spec, func(m machine.Machine) error {
 		return b.callUntilAnswered(ctx, m, func(ctx context.Context) error {

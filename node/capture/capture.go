@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/cpuid"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/capacity"
@@ -61,6 +62,7 @@ type Store struct {
 	stage    string
 	booter   boot.Booter
 	ledger   *capacity.Ledger
+	packs    *packs.Store
 	features []string
 	// OmitsCPUID, if it is set, says when saved memory must not name CPUID registers, which other nodes would not know.
 	OmitsCPUID func() bool
@@ -71,7 +73,7 @@ type Store struct {
 }
 
 // Open empties the staging directory, or makes it.
-func Open(stage string, booter boot.Booter, ledger *capacity.Ledger) (*Store, error) {
+func Open(stage string, booter boot.Booter, ledger *capacity.Ledger, contents *packs.Store) (*Store, error) {
 	if err := os.MkdirAll(stage, 0o700); err != nil {
 		return nil, err
 	}
@@ -79,7 +81,7 @@ func Open(stage string, booter boot.Booter, ledger *capacity.Ledger) (*Store, er
 	for _, entry := range left {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(stage, entry.Name())))
 	}
-	s := &Store{stage: stage, booter: booter, ledger: ledger}
+	s := &Store{stage: stage, booter: booter, ledger: ledger, packs: contents}
 	if booter.Hypervisor().Isolates {
 		features, hostErr := cpuid.Host()
 		s.features = features
@@ -101,13 +103,21 @@ func (s *Store) Scratch() (*os.File, error) {
 
 // Clone is [cowfs.Clone], unless that would fill the disk that running guests write to.
 func (s *Store) Clone(ctx context.Context, src, dst string) error {
-	if err := s.Room(src); err != nil {
+	return s.CloneWith(ctx, s.CloneBytes(src), func(ctx context.Context) error { return cowfs.Clone(ctx, src, dst) })
+}
+
+// CloneWith runs a copy of that many bytes, which takes no space if there are reflinks, unless it would fill the disk.
+func (s *Store) CloneWith(ctx context.Context, bytes int64, clone func(context.Context) error) error {
+	if s.Reflinks {
+		bytes = 0
+	}
+	if err := s.ledger.DiskRoom(bytes); err != nil {
 		return err
 	}
 	if s.Reflinks {
-		return cowfs.Clone(ctx, src, dst)
+		return clone(ctx)
 	}
-	return s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return cowfs.Clone(ctx, src, dst) })
+	return s.ledger.AboveFloor(ctx, clone)
 }
 
 // DiskFrom is [cowfs.DiskFrom], unless that would fill the disk that running guests write to.

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -26,8 +27,8 @@ const (
 	manifestFile  = "manifest.json"
 )
 
-// ErrDamaged means that a capture is not as it was finalized.
-var ErrDamaged = errors.New("is damaged")
+// ErrDamaged means that a capture is not as it was finalized, or that the contents of its packed root are not.
+var ErrDamaged = packs.ErrDamaged
 
 // manifest is the stored description of a finalized capture.
 type manifest struct {
@@ -162,7 +163,7 @@ func (s *Store) check(ctx context.Context, c *Capture, withMemory bool, oldest t
 			return fmt.Errorf("%w: its file %q doesn't match its digest", ErrDamaged, name)
 		}
 	}
-	return nil
+	return s.packs.Verify(ctx, c.Root(), oldest)
 }
 
 // Names lists a finalized capture's files, its manifest too.

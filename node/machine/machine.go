@@ -87,6 +87,8 @@ type Machine interface {
 
 	// PID is that of the hypervisor's process.
 	PID() int
+	// PackedRoot is the path of its root disk if that is packed, and otherwise empty.
+	PackedRoot() string
 	// Flaw describes a known flaw in one of its devices. It is empty if there is none.
 	Flaw() string
 	Shape() warren.Shape

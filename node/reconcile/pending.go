@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -74,7 +75,7 @@ func (p *PendingVM) While(ctx context.Context) (context.Context, context.CancelF
 
 // Capture stages a capture of it. After a [capture.Final] one it can only be discarded.
 func (p *PendingVM) Capture(ctx context.Context, kind capture.Kind) (*capture.Capture, error) {
-	c, err := p.worker.captureWithNames(ctx, p.root, kind)
+	c, err := p.worker.captureWithNames(ctx, cmp.Or(p.worker.machine.PackedRoot(), p.root), kind)
 	if err != nil || kind == capture.Final {
 		return c, err
 	}

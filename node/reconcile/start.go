@@ -117,9 +117,13 @@ func (w *worker) bootSnapshot(ctx context.Context, sb sandbox.Record, s catalog.
 	case sb.ColdBoot:
 		return w.coldBoot(ctx, sb, image.RootDisk, from)
 	}
-	w.note("restoring a template")
 	recipe := template.Recipe{SnapshotID: sb.SnapshotID, Tenant: w.parent.tenantOf(sb), Image: image, Shape: sb.Shape, Disk: from.Disk()}
-	return w.cloneTemplate(ctx, sb, recipe)
+	recipe, hasTemplate := w.cfg.Templates.Choose(recipe)
+	if !hasTemplate {
+		return w.coldBoot(ctx, sb, image.RootDisk, from)
+	}
+	w.note("restoring a template")
+	return w.cloneTemplate(ctx, sb, image.RootDisk, recipe)
 }
 
 // takesMemoryOf reports whether a sandbox can start from its snapshot's memory. One that has been resized since can't.
@@ -155,9 +159,10 @@ func (w *worker) cloneCapture(ctx context.Context, sb sandbox.Record, from *capt
 }
 
 // cloneTemplate tries a second time, with a new template, if the first may be damaged.
-func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, recipe template.Recipe) (machine.Machine, error) {
-	spec := w.spec(sb, recipe.Image.RootDisk)
+func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, root string, recipe template.Recipe) (machine.Machine, error) {
+	spec := w.spec(sb, root)
 	spec.Origin = vmm.Clone
+	spec.Blank = recipe.Blank()
 	for retried := false; ; retried = true {
 		t, release, err := w.cfg.Templates.Get(ctx, recipe)
 		if err != nil {
@@ -185,8 +190,11 @@ func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, recipe te
 	}
 }
 
-// root returns the disk of a sandbox's image, which its record keeps on the node.
+// root returns the disk of a sandbox's image, which its record or its machine keeps on the node.
 func (w *worker) root(ctx context.Context, sb sandbox.Record) (string, error) {
+	if w.machine != nil && w.machine.PackedRoot() != "" {
+		return w.machine.PackedRoot(), nil
+	}
 	_, image, err := w.origin(ctx, sb)
 	return image.RootDisk, err
 }

@@ -36,9 +36,11 @@ func (s *Store) Cached() (entries []lru.Entry) {
 		add(dir, bytes, []catalog.Snapshot{snap}, func() bool { return os.RemoveAll(dir) == nil })
 	}
 	for id, all := range byImage {
-		dir, _, err := s.cfg.Images.Files(id)
-		if err == nil && !slices.ContainsFunc(all, needed) {
-			add(dir, cowfs.Allocated(dir), all, func() bool { return s.cfg.Images.Drop(id) })
+		if slices.ContainsFunc(all, needed) {
+			continue
+		}
+		if image, err := s.cfg.Images.Get(id); err == nil {
+			add(filepath.Dir(image.RootDisk), s.cfg.Images.Weigh(image), all, func() bool { return s.cfg.Images.Drop(id) })
 		}
 	}
 	return entries

@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/replication"
+	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -68,8 +69,8 @@ type download struct {
 	of      string
 	holders []string
 	basis   func(name string) replication.Basis
-	// install checks what has arrived in dir, and moves it to its place.
-	install func(ctx context.Context, dir string) error
+	// install checks what has arrived in dir, gets the contents that its root disk needs, and moves it to its place.
+	install func(ctx context.Context, dir string, from images.Peer) error
 }
 
 // fetch gets the files from the first holder that has good ones. It goes on if its caller gives up, so that a later request can succeed.
@@ -100,16 +101,17 @@ func (s *Store) tryHolders(ctx context.Context, d download, dir string) error {
 			return err
 		}
 		failure = s.transport.Fetch(ctx, node, d.item, dir, d.basis)
+		if failure == nil {
+			failure = d.install(ctx, dir, remoteStore{s, node})
+			// The next try goes on with the contents that have arrived, which the root keeps.
+			if ctx.Err() == nil && !errors.Is(failure, errIncomplete) {
+				_ = os.RemoveAll(dir)
+			}
+		}
 		if errors.Is(failure, warren.ErrNoCapacity) {
 			removeErr := os.RemoveAll(dir)
+			s.cfg.Grew()
 			return errors.Join(failure, removeErr)
-		}
-		if failure != nil {
-			continue
-		}
-		failure = d.install(ctx, dir)
-		if ctx.Err() == nil {
-			_ = os.RemoveAll(dir)
 		}
 		if failure == nil {
 			s.cfg.Grew()
@@ -118,6 +120,16 @@ func (s *Store) tryHolders(ctx context.Context, d download, dir string) error {
 		}
 	}
 	return warren.Errorf(warren.ErrUnavailable, "%s", failure.Error())
+}
+
+var errIncomplete = errors.New("copy the files of its image")
+
+// complete gives the node the contents of a root that has arrived.
+func (s *Store) complete(ctx context.Context, root string, from images.Peer) error {
+	if err := s.cfg.Images.Packs.Complete(ctx, root, from, s.cfg.Room); err != nil {
+		return fmt.Errorf("%w: %w", errIncomplete, err)
+	}
+	return nil
 }
 
 // sources returns the other holders in a random order, but with those that answer first.
@@ -155,7 +167,10 @@ func (s *Store) fetchCapture(ctx context.Context, item replication.Item, holders
 		}
 		return b
 	}
-	install := func(ctx context.Context, dir string) error {
+	install := func(ctx context.Context, dir string, from images.Peer) error {
+		if err := s.complete(ctx, filepath.Join(dir, vmm.RootFile), from); err != nil {
+			return err
+		}
 		c, err := s.cfg.Captures.Verify(ctx, dir, item.Digest, time.Time{})
 		if err != nil {
 			return fmt.Errorf("what arrived %w", err)

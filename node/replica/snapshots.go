@@ -11,6 +11,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/replication"
 	"github.com/warren-sandbox/warren/images"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -43,27 +44,39 @@ func (s *Store) FetchImage(ctx context.Context, snap catalog.Snapshot) error {
 		}
 		return b
 	}
-	install := func(ctx context.Context, dir string) error {
+	install := func(ctx context.Context, dir string, from images.Peer) error {
 		image, err := images.ReadDir(dir)
 		if err != nil {
+			return err
+		}
+		if err := s.complete(ctx, image.RootDisk, from); err != nil {
 			return err
 		}
 		if _, err := s.checkRoot(ctx, snap, image); err != nil {
 			return err
 		}
-		return s.cfg.Images.Receive(ctx, snap.Image, dir)
+		return s.cfg.Images.Receive(ctx, snap.Image, dir, from)
 	}
 	item := replication.Item{Kind: imageFiles, ID: snap.Image}
 	return s.fetch(ctx, download{item: item, of: snap.ID, holders: slices.Compact(holders), basis: basis, install: install})
 }
 
-// checkRoot returns the digest of an image's root disk, and an error if the snapshot has another.
+// checkRoot returns what stands for an image's root disk in a snapshot's record, and an error if the disk is not as it should be.
 func (s *Store) checkRoot(ctx context.Context, snap catalog.Snapshot, image images.Image) (string, error) {
 	sum, err := s.cfg.Captures.Digests.Since(ctx, image.RootDisk, scrubbedSince())
-	if err == nil && snap.RootDigest != "" && sum != snap.RootDigest {
+	want := cmp.Or(image.RootDigest, snap.RootDigest)
+	if err == nil && want != "" && sum != want {
 		err = errDamagedImage
 	}
-	return sum, err
+	if err != nil || !image.Packed() {
+		return sum, err
+	}
+	err = s.cfg.Images.Packs.Verify(ctx, image.RootDisk, scrubbedSince())
+	if errors.Is(err, packs.ErrDamaged) {
+		err = errDamagedImage
+	}
+	// Nodes that each pulled the image have packed it in their own ways.
+	return image.ID, err
 }
 
 // FetchCapture gets a snapshot's disk and memory from another node.

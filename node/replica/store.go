@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -88,7 +89,9 @@ func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 
 // Start begins to follow the catalog, and to answer other nodes.
 func (s *Store) Start() {
-	for method, handler := range s.transport.Handlers() {
+	handlers := s.transport.Handlers()
+	maps.Copy(handlers, s.imageHandlers())
+	for method, handler := range handlers {
 		s.cfg.Cluster.Handle(method, handler)
 	}
 	s.unwatch = s.catalog.Watch(s.changed)

@@ -144,13 +144,10 @@ func (s *Store) pullAgain(ctx context.Context, snapshot catalog.Snapshot) error 
 	if err != nil {
 		return err
 	}
+	former := images.Former{Ref: snapshot.DockerImage, ID: snapshot.Image, Digest: snapshot.ImageDigest, Packed: len(snapshot.Packs) > 0}
 	done := make(chan error, 1)
 	go func() {
-		_, release, err := s.cfg.Images.PullAgain(s.ctx, snapshot.DockerImage, snapshot.ImageDigest, login)
-		// It may have joined another user's pull, which that user's quota has ended.
-		for errors.Is(err, warren.ErrOverQuota) {
-			_, release, err = s.cfg.Images.PullAgain(s.ctx, snapshot.DockerImage, snapshot.ImageDigest, login)
-		}
+		_, release, err := s.cfg.Images.PullAgain(s.ctx, snapshot.CreatedBy, former, login)
 		if err == nil {
 			release()
 			s.cfg.Grew()

@@ -12,6 +12,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/rollback"
 	"github.com/warren-sandbox/warren/node/boot"
+	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -20,7 +21,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	began := time.Now()
 	// All of this is one phase of the creates that wait for it.
 	ctx = phase.Watch(ctx, func(string) {})
-	dir, err := os.MkdirTemp(c.dir, m.Key[:16]+"-")
+	dir, err := os.MkdirTemp(c.Dir, m.Key[:16]+"-")
 	if err != nil {
 		return nil, err
 	}
@@ -29,11 +30,12 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	undo := rollback.Stack{func(context.Context) error { return os.RemoveAll(dir) }}
 	defer undo.RunOnError(ctx, &err)
 
-	if err := c.captures.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
+	if err := c.Captures.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
 		return nil, err
 	}
 	spec := vmm.Spec{
-		Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Disk: t.Disk, Console: t.console(),
+		Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Blank: r.Blank(),
+		Disk: t.Disk, Console: t.console(),
 	}
 	if r.Tenant != "" {
 		var release func()
@@ -43,19 +45,15 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 		}
 		defer release()
 	}
-	// With the files for its names already there, a clone only overwrites them.
-	machine, err := c.booter.Up(ctx, spec, wire.Identity{Hostname: "template", MachineID: strings.Repeat("0", 32)})
+	machine, err := c.up(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
 	undo.Push(machine.Destroy)
-	agent := client.New(machine.Dial)
-	err = c.booter.Call(ctx, machine, func(ctx context.Context) error {
-		boot.WarmUp(ctx, agent, r.Image.Run)
-		return agent.Freeze(ctx, wire.Never)
-	})
-	if err != nil {
-		return nil, err
+	if !r.Blank() {
+		if err := c.warmUp(ctx, machine, r); err != nil {
+			return nil, err
+		}
 	}
 	if err := machine.SaveTemplate(ctx, dir); err != nil {
 		return nil, err
@@ -75,10 +73,27 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := m.write(dir); err != nil {
 		return nil, err
 	}
-	if err := durable.Sync(c.dir); err != nil {
+	if err := durable.Sync(c.Dir); err != nil {
 		return nil, err
 	}
-	c.booter.Log.Info("built a template", "snapshot", r.SnapshotID, "tenant", r.Tenant,
+	c.Booter.Log.Info("built a template", "snapshot", r.SnapshotID, "tenant", r.Tenant,
 		"vcpus", r.Shape.VCPUs, "mem_bytes", r.Shape.MemBytes, "took", time.Since(began).Round(time.Millisecond))
 	return t, nil
+}
+
+func (c *Cache) up(ctx context.Context, spec vmm.Spec) (machine.Machine, error) {
+	if spec.Blank {
+		return c.Booter.UpFrozen(ctx, spec)
+	}
+	// With the files for its names already there, a clone only overwrites them.
+	return c.Booter.Up(ctx, spec, wire.Identity{Hostname: "template", MachineID: strings.Repeat("0", 32)})
+}
+
+// warmUp leaves the guest frozen.
+func (c *Cache) warmUp(ctx context.Context, m machine.Machine, r Recipe) error {
+	agent := client.New(m.Dial)
+	return c.Booter.Call(ctx, m, func(ctx context.Context) error {
+		boot.WarmUp(ctx, agent, r.Image.Run)
+		return agent.Freeze(ctx, wire.Never)
+	})
 }

@@ -35,7 +35,7 @@ const (
 	manifestFile  = "template.json"
 )
 
-// Recipe is what a template is made from.
+// Recipe is what a template is made from. With no snapshot and no image, it is that of a blank template.
 type Recipe struct {
 	SnapshotID string
 	// Tenant keeps a template from other users, since clones share memory and their kernel's secrets.
@@ -46,6 +46,9 @@ type Recipe struct {
 	Disk string
 }
 
+// Blank reports whether the template has no root. Its clones can be given any packed one.
+func (r Recipe) Blank() bool { return r.SnapshotID == "" }
+
 // manifest is the stored description of a template. It is written last, and so marks the template as complete.
 type manifest struct {
 	Version    int          `json:"version"`
@@ -55,6 +58,8 @@ type manifest struct {
 	Shape      warren.Shape `json:"shape"`
 	// Tenant is empty until the template is first needed. It then never changes.
 	Tenant tenant.ID `json:"tenant,omitempty"`
+	// Optional says that its sandboxes can start without it.
+	Optional bool `json:"optional,omitempty"`
 }
 
 func (m manifest) write(dir string) error {
@@ -81,39 +86,50 @@ type Template struct {
 	bytes int64
 }
 
-// Cache builds templates and keeps them.
-type Cache struct {
+// Config is what a cache is made of.
+type Config struct {
+	Dir      string
+	Booter   boot.Booter
+	Captures *capture.Store
 	// Tenants has the files that a template's machine and its clones map.
 	Tenants *tenant.Store
+	// Platform stands for all that every template depends on.
+	Platform string
+	// Pressure says why the node should do no work that can wait, if it shouldn't.
+	Pressure func() error
+	// Grew is called after each build.
+	Grew func()
+}
 
-	dir      string
-	booter   boot.Booter
-	captures *capture.Store
-	platform string
-	// grew is called after each build.
-	grew   func()
+// Cache builds templates and keeps them.
+type Cache struct {
+	Config
 	builds flight.Group[struct{}]
 	// slots bounds the builds that run at once.
 	slots chan struct{}
+	// open ends at [Cache.Close], and the background builds with it.
+	open       context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
 
 	mu sync.Mutex
 	// templates holds each recipe's, by its key and then by tenant.
 	templates map[string]map[tenant.ID]*Template
+	// creates counts those that have gone without an optional template.
+	creates map[wanted]int
 }
 
-// Open loads the templates in dir. platform stands for all that every template
-// depends on; those of another, and builds that were cut short, are removed.
-func Open(
-	ctx context.Context, dir string, booter boot.Booter, captures *capture.Store, tenants *tenant.Store, platform string, grew func(),
-) (*Cache, error) {
+// Open loads the templates in a directory. Those of another platform, and builds that were cut short, are removed.
+func Open(ctx context.Context, cfg Config) (*Cache, error) {
 	c := &Cache{
-		Tenants: tenants, dir: dir, booter: booter, captures: captures, platform: platform, grew: grew,
-		slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)), templates: map[string]map[tenant.ID]*Template{},
+		Config: cfg, slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)),
+		templates: map[string]map[tenant.ID]*Template{}, creates: map[wanted]int{},
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	c.open, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(dir)
+	entries, err := os.ReadDir(c.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -121,17 +137,17 @@ func Open(
 		if !entry.IsDir() {
 			continue
 		}
-		t := at(filepath.Join(dir, entry.Name()))
+		t := at(filepath.Join(c.Dir, entry.Name()))
 		data, _ := os.ReadFile(filepath.Join(t.Dir, manifestFile))
 		complete := json.Unmarshal(data, &t.manifest) == nil
-		if complete && t.Version == formatVersion && t.Platform == platform && c.templates[t.Key][t.Tenant] == nil {
+		if complete && t.Version == formatVersion && t.Platform == c.Platform && c.templates[t.Key][t.Tenant] == nil {
 			if info, err := entry.Info(); err == nil {
 				t.used = info.ModTime()
 			}
 			c.enter(t)
 			continue
 		}
-		m, err := booter.Adopt(ctx, t.machineDir(), t.console())
+		m, err := c.Booter.Adopt(ctx, t.machineDir(), t.console())
 		if m != nil {
 			err = m.Destroy(ctx)
 		}
@@ -143,6 +159,14 @@ func Open(
 		}
 	}
 	return c, nil
+}
+
+// Close ends the builds that nobody waits for.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.background.Wait()
 }
 
 func at(dir string) *Template { return &Template{Dir: dir, Disk: filepath.Join(dir, vmm.DiskFile)} }
@@ -186,11 +210,11 @@ func (c *Cache) release(t *Template) {
 	manifestErr := os.Remove(filepath.Join(t.Dir, manifestFile))
 	dirErr := os.RemoveAll(t.Dir)
 	if err := errors.Join(manifestErr, dirErr); err != nil {
-		c.booter.Log.Warn("remove a template", "error", err)
+		c.Booter.Log.Warn("remove a template", "error", err)
 	}
 }
 
-// Snapshots returns each template's snapshot, by the name of its directory.
+// Snapshots returns each template's snapshot, by the name of its directory. A blank one's is empty.
 func (c *Cache) Snapshots() map[string]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -202,15 +226,20 @@ func (c *Cache) Snapshots() map[string]string {
 }
 
 // Cached lists the templates, less the most recently used one of each recipe that keep picks.
-func (c *Cache) Cached(keep func(*Template) bool) (entries []lru.Entry) {
+func (c *Cache) Cached(keep func(*Template) bool) []lru.Entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	kept := map[string]bool{}
-	for _, t := range c.all() {
-		if !kept[t.Key] && keep(t) {
-			kept[t.Key] = true
-			continue
-		}
+	return c.entries(slices.DeleteFunc(c.all(), func(t *Template) bool {
+		keeps := !kept[t.Key] && keep(t)
+		kept[t.Key] = kept[t.Key] || keeps
+		return keeps
+	}))
+}
+
+// entries needs the cache's lock.
+func (c *Cache) entries(templates []*Template) (entries []lru.Entry) {
+	for _, t := range templates {
 		if t.bytes == 0 {
 			t.bytes = cowfs.Allocated(t.Dir)
 		}

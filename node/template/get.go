@@ -29,14 +29,14 @@ func (c *Cache) Get(ctx context.Context, r Recipe) (_ *Template, release func(),
 			return t, sync.OnceFunc(func() {
 				c.release(t)
 				if built {
-					c.grew()
+					c.Grew()
 				}
 			}), nil
 		}
 		// A recipe's first template is built for no tenant, so that a create
-		// joins the build that the node began as it started.
+		// joins the build that the node began as it started. A packed image's packs depend on the tenant.
 		owner := r.Tenant
-		if !c.has(key, "") {
+		if !c.has(key, "") && !r.Image.Packed() {
 			owner = ""
 		}
 		if err := c.ensure(ctx, r, key, owner); err != nil {
@@ -60,22 +60,25 @@ func (c *Cache) Prepare(ctx context.Context, r Recipe) error {
 	if err != nil {
 		return err
 	}
-	defer c.grew()
+	defer c.Grew()
 	return c.ensure(ctx, r, key, "")
 }
 
 // key covers all of a recipe but its tenant.
 func (c *Cache) key(r Recipe) (string, error) {
-	plan, err := c.booter.Plan(vmm.Spec{Shape: r.Shape, Root: r.Image.RootDisk})
+	plan, err := c.Booter.Plan(vmm.Spec{Shape: r.Shape, Root: r.Image.RootDisk, Blank: r.Blank()})
 	if err != nil {
 		return "", err
+	}
+	if r.Blank() {
+		return digest.FromString(fmt.Sprintf("%s %+v", c.Platform, plan)).Encoded(), nil
 	}
 	// A guest's memory holds parts of its root disk, so one that was pulled again gets a new template.
 	root, err := os.Stat(r.Image.RootDisk)
 	if err != nil {
 		return "", err
 	}
-	inputs := fmt.Sprintf("%s %s %s %d %+v", c.platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)
+	inputs := fmt.Sprintf("%s %s %s %d %+v", c.Platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)
 	return digest.FromString(inputs).Encoded(), nil
 }
 
@@ -130,7 +133,10 @@ func (c *Cache) ensure(ctx context.Context, r Recipe, key string, owner tenant.I
 		if c.has(key, owner) {
 			return struct{}{}, nil
 		}
-		m := manifest{Version: formatVersion, Key: key, Platform: c.platform, SnapshotID: r.SnapshotID, Shape: r.Shape, Tenant: owner}
+		m := manifest{
+			Version: formatVersion, Key: key, Platform: c.Platform, SnapshotID: r.SnapshotID, Shape: r.Shape,
+			Tenant: owner, Optional: r.optional(),
+		}
 		return struct{}{}, c.add(ctx, r, m)
 	})
 	return err

@@ -2,35 +2,87 @@ package tenant
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 // Isolate returns a spec for the same machine, in which every file that its guest
 // maps is the tenant's own. Call release once the machine has started.
 func (s *Store) Isolate(ctx context.Context, id ID, spec vmm.Spec) (_ vmm.Spec, release func(), err error) {
-	root, releaseRoot, err := s.File(ctx, id, spec.Root)
+	var held releases
+	defer func() {
+		if err != nil {
+			held.run()
+		}
+	}()
+	if spec.Root != "" {
+		if spec.Packed, err = s.packsOf(ctx, id, spec.Root, &held); err != nil {
+			return spec, nil, err
+		}
+		if spec.Root, release, err = s.File(ctx, id, spec.Root); err != nil {
+			return spec, nil, err
+		}
+		held = append(held, release)
+	}
+	if spec.Origin == vmm.Clone {
+		if spec.Template, release, err = s.savedMachine(ctx, id, spec.Template); err != nil {
+			return spec, nil, err
+		}
+		held = append(held, release)
+	}
+	return spec, held.run, nil
+}
+
+type releases []func()
+
+func (r releases) run() {
+	for _, release := range r {
+		release()
+	}
+}
+
+// packsOf returns nil for a flattened root. A guest can read all of a pack, so only the
+// user whose pool it is gets the pack itself. Any other tenant gets a copy of what this root shows.
+func (s *Store) packsOf(ctx context.Context, id ID, root string, held *releases) (*vmm.Packed, error) {
+	d, err := packs.Describe(root)
+	if err != nil || !d.Packed() {
+		return nil, err
+	}
+	info, err := os.Stat(root)
 	if err != nil {
-		return spec, nil, err
+		return nil, err
 	}
-	spec.Root = root
-	if spec.Origin != vmm.Clone {
-		return spec, releaseRoot, nil
+	packed := &vmm.Packed{Original: root}
+	for i, use := range d.Uses[:d.Devices] {
+		if id == ID(d.Owner) {
+			packed.Packs = append(packed.Packs, s.cfg.Packs.Path(use.Pack))
+			continue
+		}
+		path, release, err := s.copyOf(ctx, fmt.Sprint(identify(info), partMark, i), id, func(ctx context.Context, staged string) error {
+			return s.copyVisible(ctx, root, use, staged)
+		})
+		if err != nil {
+			return nil, fmt.Errorf("copy the files of another user's image: %w", err)
+		}
+		*held = append(*held, release)
+		packed.Packs = append(packed.Packs, path)
 	}
-	saved, releaseSaved, err := s.savedMachine(ctx, id, spec.Template)
-	if err != nil {
-		releaseRoot()
-		return spec, nil, err
+	return packed, nil
+}
+
+func (s *Store) copyVisible(ctx context.Context, root string, use packs.Use, path string) error {
+	// A copy would keep any damage after the pack is mended.
+	if err := s.cfg.Packs.Verify(ctx, root, time.Time{}); err != nil {
+		return fmt.Errorf("the image %w", err)
 	}
-	spec.Template = saved
-	return spec, func() {
-		releaseSaved()
-		releaseRoot()
-	}, nil
+	return s.cfg.Cloner.CloneWith(ctx, use.Bytes, func(ctx context.Context) error { return s.cfg.Packs.CopyVisible(ctx, use, path) })
 }
 
 // savedMachine returns a directory like that of a saved machine, whose memory file is the tenant's own.

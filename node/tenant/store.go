@@ -13,18 +13,25 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/internal/flight"
 	"github.com/warren-sandbox/warren/internal/lru"
 )
 
-// stagePrefix begins the names of work in progress. A copy's name begins with a hex digit.
-const stagePrefix = "stage-"
+const (
+	// stagePrefix begins the names of work in progress. A copy's name begins with a hex digit.
+	stagePrefix = "stage-"
+	// partMark follows the name of a root in that of a copy of one of its packs.
+	partMark = "."
+)
 
 // Cloner copies files on the data disk.
 type Cloner interface {
 	// Clone fails if the disk has no room.
 	Clone(ctx context.Context, src, dst string) error
+	// CloneWith runs a copy of that many bytes, unless the disk has no room.
+	CloneWith(ctx context.Context, bytes int64, clone func(context.Context) error) error
 	// CloneBytes is the space that a clone of a file takes.
 	CloneBytes(path string) int64
 }
@@ -34,6 +41,7 @@ type Config struct {
 	// Dir holds the copies, on the filesystem of the machines.
 	Dir    string
 	Cloner Cloner
+	Packs  *packs.Store
 	// ShareDefault makes one tenant of all sandboxes of the default snapshot.
 	ShareDefault bool
 	// Grew is called after each copy.
@@ -83,15 +91,31 @@ func (s *Store) File(ctx context.Context, id ID, source string) (path string, re
 	if s.claim(id, source) {
 		return source, func() {}, nil
 	}
-	name := identify(info) + "-" + string(id)
+	path, release, err = s.copyOf(ctx, identify(info), id, func(ctx context.Context, staged string) error {
+		if err := s.cfg.Cloner.Clone(ctx, source, staged); err != nil {
+			return err
+		}
+		return os.Chmod(staged, info.Mode())
+	})
+	if err != nil {
+		return "", nil, fmt.Errorf("copy a file that another user's sandboxes map: %w", err)
+	}
+	return path, release, nil
+}
+
+// copyOf holds a tenant's copy of a source. If there is none, write makes one.
+func (s *Store) copyOf(
+	ctx context.Context, source string, id ID, write func(ctx context.Context, path string) error,
+) (path string, release func(), _ error) {
+	name := source + "-" + string(id)
 	path = filepath.Join(s.cfg.Dir, name)
 	release = s.hold(name)
-	_, err = s.copying.Do(ctx, name, nil, func(ctx context.Context, _ func(string)) (struct{}, error) {
-		return struct{}{}, s.ensureCopy(ctx, id, source, path, info.Mode())
+	_, err := s.copying.Do(ctx, name, nil, func(ctx context.Context, _ func(string)) (struct{}, error) {
+		return struct{}{}, s.ensureCopy(ctx, id, path, write)
 	})
 	if err != nil {
 		release()
-		return "", nil, fmt.Errorf("copy a file that another user's sandboxes map: %w", err)
+		return "", nil, err
 	}
 	return path, release, nil
 }
@@ -103,20 +127,17 @@ func identify(info fs.FileInfo) string {
 	return fmt.Sprintf("%x", sum[:12])
 }
 
-func (s *Store) ensureCopy(ctx context.Context, id ID, source, path string, mode fs.FileMode) error {
+func (s *Store) ensureCopy(ctx context.Context, id ID, path string, write func(ctx context.Context, path string) error) error {
 	if _, err := os.Stat(path); err == nil {
 		return nil
 	}
 	staged := filepath.Join(s.cfg.Dir, stagePrefix+filepath.Base(path))
 	defer os.Remove(staged)
-	if err := s.cfg.Cloner.Clone(ctx, source, staged); err != nil {
+	if err := write(ctx, staged); err != nil {
 		return err
 	}
 	// Saved memory links to the copy, and must find it the tenant's when it resumes.
 	s.claim(id, staged)
-	if err := os.Chmod(staged, mode); err != nil {
-		return err
-	}
 	if err := durable.Sync(staged); err != nil {
 		return err
 	}
@@ -199,6 +220,7 @@ func (s *Store) Collect(sources func() []string) {
 	}
 	for name := range copies {
 		source, _, _ := strings.Cut(name, "-")
+		source, _, _ = strings.Cut(source, partMark)
 		if !live[source] {
 			s.drop(name)
 		}

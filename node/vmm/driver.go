@@ -33,6 +33,9 @@ const (
 	DiffFile = "diff"
 )
 
+// PackFile is the name of one of a packed root's packs, by its position.
+func PackFile(i int) string { return fmt.Sprint(RootFile, "-", i) }
+
 // Driver is one kind of hypervisor. It keeps no state, so a machine that an
 // earlier run of the node started is driven like any other.
 type Driver interface {
@@ -87,6 +90,8 @@ type Traits struct {
 	Isolates bool
 	// Vsock says that the agent is reached by vsock, and not over the tap.
 	Vsock bool
+	// AnnouncesDevices says that a clone's guest hears of the devices that its template lacked.
+	AnnouncesDevices bool
 	// WaitsForRoom says that it pauses its guest when a write finds the disk full, until [Driver.Resume].
 	WaitsForRoom bool
 	// OverheadBytes is the memory that it needs besides the guest's.
@@ -113,17 +118,29 @@ const (
 
 // Plan is the machine that a driver is to make.
 type Plan struct {
-	Origin     Origin
-	Shape      warren.Shape
-	Cmdline    string
+	Origin  Origin
+	Shape   warren.Shape
+	Cmdline string
+	// Image has the read-only devices of its image: [RootFile], and then any packs.
+	Image      []ImageDevice
 	RootOnPmem bool
-	RootBytes  int64
-	// Tools gives it [ToolsFile] as its last block device, read-only.
+	// Packed says that its root is packed, or will be. Blank is [Spec.Blank].
+	Packed, Blank bool
+	// Tools gives it [ToolsFile] as a read-only block device: after a flattened root's, and before a packed one's.
 	Tools bool
 	// MapsMemory is [Loading.MapsMemory].
 	MapsMemory bool
 	Settings
 }
+
+// ImageDevice is a file in the hypervisor's working directory.
+type ImageDevice struct {
+	File  string
+	Bytes int64
+}
+
+// MostPmemBytes bounds the size of a machine's pmem devices together.
+func (p Plan) MostPmemBytes() int64 { return pmemShare * p.Shape.MemBytes }
 
 // Settings are the node's choices for a machine. They are no part of a saved one.
 type Settings struct {

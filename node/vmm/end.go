@@ -49,7 +49,7 @@ func (r record) end(ctx context.Context, dir string) (err error) {
 	if r.Process != nil {
 		process, err = jail.Find(*r.Process)
 	} else {
-		process, err = jail.FindIn(filepath.Join(dir, workDir), r.UID)
+		process, err = jail.FindIn(filepath.Join(dir, WorkDir), r.UID)
 	}
 	if err == nil {
 		defer process.Release()

@@ -52,7 +52,7 @@ func (h *Host) aboveFloor(ctx context.Context, bytes int64, write func(context.C
 
 // guarded describes a machine to a guard.
 func guarded(traits Traits, process *jail.Process, dir string) diskguard.Machine {
-	work := filepath.Join(dir, workDir)
+	work := filepath.Join(dir, WorkDir)
 	return diskguard.Machine{
 		Process: process, Files: []string{filepath.Join(work, DiskFile)},
 		WaitsForRoom: traits.WaitsForRoom, Untrusted: traits.Isolates,

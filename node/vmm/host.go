@@ -126,7 +126,30 @@ type Spec struct {
 	CPUMillicores int
 	// Root is the image's disk, and Disk the writable one, on Dir's filesystem.
 	Root, Disk string
-	Console    Console
+	// Packed is set if Root is packed.
+	Packed *Packed
+	// Blank makes a [TemplateBoot] with no Root. For a [Clone] it says that Template is such a one, and that a packed Root is to be added.
+	Blank   bool
+	Console Console
+}
+
+// Packed is what a machine needs besides a packed root.
+type Packed struct {
+	// Packs are the files of its devices, in order. Any user can read them.
+	Packs []string
+	// Original is the root that keeps their contents stored. [Spec.Root] may be a copy of it.
+	Original string
+}
+
+// imageFiles returns the paths of the files that are the devices of its image.
+func (s Spec) imageFiles() []string {
+	switch {
+	case s.Packed != nil:
+		return append([]string{s.Root}, s.Packed.Packs...)
+	case s.Blank:
+		return nil
+	}
+	return []string{s.Root}
 }
 
 func (s Spec) diff() cowfs.Diff {
@@ -138,18 +161,41 @@ func (s Spec) diff() cowfs.Diff {
 
 // Plan returns what the driver would be asked to make.
 func (h *Host) Plan(s Spec) (Plan, error) {
-	root, err := os.Stat(s.Root)
-	if err != nil {
-		return Plan{}, err
+	p := Plan{Origin: s.Origin, Shape: s.Shape, Packed: s.Packed != nil || s.Blank, Blank: s.Blank}
+	var imageBytes int64
+	for i, path := range s.imageFiles() {
+		info, err := os.Stat(path)
+		if err != nil {
+			return Plan{}, err
+		}
+		device := ImageDevice{File: RootFile, Bytes: info.Size()}
+		if i > 0 {
+			device.File = PackFile(i - 1)
+		}
+		p.Image = append(p.Image, device)
+		imageBytes += device.Bytes
 	}
-	p := Plan{Origin: s.Origin, Shape: s.Shape, RootBytes: root.Size(), RootOnPmem: h.putsOnPmem(root.Size(), s.Shape)}
+	p.RootOnPmem = len(p.Image) > 0 && h.RootDevice.On(h.Traits) == RootPmem && imageBytes <= p.MostPmemBytes()
 	p.Tools = h.Tools != "" && (h.WithholdTools == nil || !h.WithholdTools())
 	if s.Saved != nil {
 		p.RootOnPmem = s.Saved.RootOnPmem
 		p.Tools = s.Saved.Tools
 	}
-	p.Cmdline = kernelArgs + " " + wire.Boot{RootOnPmem: p.RootOnPmem, Vsock: h.Vsock, Tools: p.Tools}.Args()
+	boot := wire.Boot{Root: p.root(), Vsock: h.Vsock, Tools: p.Tools, Rescan: p.Blank && !h.AnnouncesDevices}
+	p.Cmdline = kernelArgs + " " + boot.Args()
 	return p, nil
+}
+
+func (p Plan) root() wire.Root {
+	switch {
+	case p.Blank:
+		return wire.RootLater
+	case p.Packed:
+		return wire.RootPacked
+	case p.RootOnPmem:
+		return wire.RootOnPmem
+	}
+	return wire.RootOnBlock
 }
 
 // Start returns a machine that runs, although its agent may not answer yet. On
@@ -212,7 +258,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 		m.booted = time.Now()
 	}
 	if plan.RootOnPmem && h.Isolates {
-		err := m.protectRoot(ctx)
+		err := m.protectRoot(ctx, plan.Image)
 		// Saved memory can have no other device, so it resumes all the same.
 		if err != nil && s.Saved == nil {
 			return nil, err

@@ -23,7 +23,7 @@ func (h *Host) prepareJailDir(ctx context.Context, m *Machine, s Spec, state Loa
 			return err
 		}
 	}
-	if err := cowfs.Share(ctx, s.Root, m.workPath(RootFile)); err != nil {
+	if err := m.linkImage(ctx, s); err != nil {
 		return err
 	}
 	if err := os.Link(s.Disk, m.workPath(DiskFile)); err != nil {
@@ -50,6 +50,31 @@ func (h *Host) prepareJailDir(ctx context.Context, m *Machine, s Spec, state Loa
 		}
 	}
 	return nil
+}
+
+func (m *Machine) linkImage(ctx context.Context, s Spec) error {
+	if len(s.imageFiles()) == 0 {
+		return nil
+	}
+	if err := cowfs.Share(ctx, s.Root, m.workPath(RootFile)); err != nil || s.Packed == nil {
+		return err
+	}
+	for i, pack := range s.Packed.Packs {
+		if err := cowfs.Link(ctx, pack, m.workPath(PackFile(i))); err != nil {
+			return err
+		}
+	}
+	return os.Link(s.Packed.Original, m.originPath(RootFile))
+}
+
+// PackedRoot returns the path of the machine's root disk if that is packed, and otherwise "".
+// Its memory resumes on no other, since the same image can be packed in different ways.
+func (m *Machine) PackedRoot() string {
+	path := m.originPath(RootFile)
+	if _, err := os.Lstat(path); err != nil {
+		return ""
+	}
+	return path
 }
 
 // linkBootFiles gives a machine the node's kernel, initramfs and tools disk, or those that its saved memory was booted with.

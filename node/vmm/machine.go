@@ -19,7 +19,8 @@ import (
 
 const (
 	jailDir = "jail"
-	workDir = "vm"
+	// WorkDir is the part of a machine's directory that its hypervisor runs in.
+	WorkDir = "vm"
 	// originDir has second names, out of the hypervisor's reach, for the files that a capture shares.
 	originDir = "origin"
 	// driverWait bounds any one request to a hypervisor.
@@ -81,7 +82,7 @@ func (m *Machine) Failure(format string, args ...any) error {
 	return warren.Errorf(warren.ErrBootFailed, format, args...)
 }
 
-func (m *Machine) workDir() Dir { return Dir(filepath.Join(m.dir, workDir)) }
+func (m *Machine) workDir() Dir { return Dir(filepath.Join(m.dir, WorkDir)) }
 
 // LastWords is [Console.LastWords] of the machine's console.
 func (m *Machine) LastWords() string { return m.console.LastWords() }
@@ -106,7 +107,7 @@ func (m *Machine) Ending() error {
 	words := m.console.LastWords()
 	// That is EFAULT, with which KVM refuses a write to a read-only mapping.
 	if m.record.Saved.RootOnPmem && strings.Contains(words, "VCPU error Error(14)") {
-		words = ", probably because its guest wrote to /dev/pmem0, which is read-only" + words
+		words = ", probably because its guest wrote to a /dev/pmem device, which is read-only" + words
 	}
 	return m.Failure("%s %s%s", m.host.Name, m.process.Ending(), words)
 }

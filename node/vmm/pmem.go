@@ -2,6 +2,7 @@ package vmm
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 // the other threads. Its seccomp filter has to allow mprotect for that.
 const mappingThread = "vmm"
 
-// protectRoot makes the hypervisor's mapping of a pmem root read-only.
+// protectRoot makes the hypervisor's mappings of an image's pmem devices read-only.
 //
 // Cloud Hypervisor maps the file privately and for writing. When a guest reads a page that is
 // not in the page cache, KVM fetches it in the background with write access, which copies it into
@@ -22,39 +23,45 @@ const mappingThread = "vmm"
 // that fetch fails, and KVM then reads the page as the guest asked.
 //
 // A guest that writes to the device ends its own machine. The agent marks it read-only, so none does by accident.
-func (m *Machine) protectRoot(ctx context.Context) error {
+func (m *Machine) protectRoot(ctx context.Context, image []ImageDevice) error {
 	return m.drive(ctx, func(ctx context.Context, _ Dir) error {
-		if err := m.makeRootReadOnly(ctx); err != nil {
+		if err := m.makeReadOnly(ctx, image); err != nil {
 			return fmt.Errorf("make its mapping of the root disk read-only: %w", err)
 		}
 		return nil
 	})
 }
 
-func (m *Machine) makeRootReadOnly(ctx context.Context) error {
-	maps, err := os.Open(fmt.Sprintf("/proc/%d/maps", m.PID()))
+func (m *Machine) makeReadOnly(ctx context.Context, image []ImageDevice) error {
+	f, err := os.Open(fmt.Sprintf("/proc/%d/maps", m.PID()))
 	if err != nil {
 		return err
 	}
-	defer maps.Close()
-	writable, err := findWritableRoot(io.LimitReader(maps, maxMapsBytes))
+	defer f.Close()
+	maps, err := io.ReadAll(io.LimitReader(f, maxMapsBytes))
 	if err != nil {
 		return err
 	}
-	for _, part := range writable {
-		if err := m.process.MakeReadOnly(ctx, mappingThread, uint64(part.address), uint64(part.length)); err != nil {
+	for _, device := range image {
+		writable, err := findWritable(bytes.NewReader(maps), device.File)
+		if err != nil {
 			return err
+		}
+		for _, part := range writable {
+			if err := m.process.MakeReadOnly(ctx, mappingThread, uint64(part.address), uint64(part.length)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// findWritableRoot returns the writable mappings of [RootFile]. It is an error if the file is not mapped at all.
-func findWritableRoot(maps io.Reader) (writable []mapping, err error) {
+// findWritable returns the writable mappings of a file in the working directory. It is an error if the file is not mapped at all.
+func findWritable(maps io.Reader, file string) (writable []mapping, err error) {
 	mapped := false
 	lines := bufio.NewScanner(maps)
 	for lines.Scan() {
-		if !strings.HasSuffix(strings.TrimSuffix(lines.Text(), " (deleted)"), "/"+workDir+"/"+RootFile) {
+		if !strings.HasSuffix(strings.TrimSuffix(lines.Text(), " (deleted)"), "/"+WorkDir+"/"+file) {
 			continue
 		}
 		var (

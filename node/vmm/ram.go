@@ -29,7 +29,7 @@ const (
 )
 
 // mapsMemory matches the memory file, under its own name or one that a [Loader] gave it.
-var mapsMemory = regexp.MustCompile(`/` + workDir + `/(` + MemoryFile + `|` + StateDir + `/[^/]+)( \(deleted\))?$`)
+var mapsMemory = regexp.MustCompile(`/` + WorkDir + `/(` + MemoryFile + `|` + StateDir + `/[^/]+)( \(deleted\))?$`)
 
 // ram is a guest's memory inside its hypervisor, addressed as in [MemoryFile].
 type ram struct {

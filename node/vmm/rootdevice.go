@@ -1,10 +1,6 @@
 package vmm
 
-import (
-	"fmt"
-
-	"github.com/warren-sandbox/warren"
-)
+import "fmt"
 
 // pmemShare bounds a pmem root as a multiple of the guest's memory. Mapping
 // it costs the guest a 64th of its size.
@@ -40,10 +36,6 @@ func (d RootDevice) On(t Traits) RootDevice {
 		return RootPmem
 	}
 	return RootBlock
-}
-
-func (h *Host) putsOnPmem(rootBytes int64, shape warren.Shape) bool {
-	return h.RootDevice.On(h.Traits) == RootPmem && rootBytes <= pmemShare*shape.MemBytes
 }
 
 // Flaw describes a known flaw in a device that the machine has. It is empty if there is none.

@@ -2,6 +2,7 @@ package flatten
 
 import (
 	"archive/tar"
+	"crypto/sha256"
 	"math"
 	"os"
 	"path"
@@ -25,9 +26,10 @@ type inode struct {
 	link         string
 	major, minor uint32
 
-	// A regular file's content is in a spool.
+	// A regular file's content is in a spool, or is known by its hash.
 	spool        *os.File
 	offset, size int64
+	sum          [sha256.Size]byte
 
 	children map[string]child
 	// clearedIn is the last layer that hid all that lower ones put in this directory.

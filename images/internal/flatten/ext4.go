@@ -2,6 +2,7 @@ package flatten
 
 import (
 	"context"
+	"errors"
 	"io"
 	"iter"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/images/internal/space"
 )
 
@@ -21,7 +23,7 @@ const (
 )
 
 // writeExt4 writes a tree to f. It stores no data inline in inodes, because DAX maps only whole blocks.
-func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
+func writeExt4(ctx context.Context, f *os.File, tree *Tree) (err error) {
 	// tar2ext4 panics at shapes that it can't lay out. No image may end the node.
 	defer func() {
 		if p := recover(); p != nil {
@@ -31,7 +33,7 @@ func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
 	next, stop := iter.Pull2(tree.all())
 	defer stop()
 	in := &stream{ctx: ctx, next: next}
-	file := &sparseFile{f: f}
+	file := &sparseFile{cowfs.SparseWriter{File: f}}
 	out := struct {
 		io.ReadSeeker
 		io.Writer
@@ -43,7 +45,7 @@ func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
 		return refuse("the image can't be stored as ext4: %w", err)
 	}
 	// tar2ext4 leaves the position at the filesystem's end.
-	if err := f.Truncate((file.pos + alignment - 1) &^ (alignment - 1)); err != nil {
+	if err := f.Truncate((file.Offset + alignment - 1) &^ (alignment - 1)); err != nil {
 		return err
 	}
 	d := &disk{f: f}
@@ -54,4 +56,21 @@ func writeExt4(ctx context.Context, f *os.File, tree *tree) (err error) {
 		d.sortXattrs()
 	}
 	return d.err
+}
+
+// sparseFile is a new file, for tar2ext4. Nothing may be written twice.
+type sparseFile struct{ cowfs.SparseWriter }
+
+func (s *sparseFile) Read(p []byte) (int, error) {
+	n, err := s.File.ReadAt(p, s.Offset)
+	s.Offset += int64(n)
+	return n, err
+}
+
+func (s *sparseFile) Seek(offset int64, whence int) (int64, error) {
+	if whence != io.SeekStart {
+		return 0, errors.ErrUnsupported
+	}
+	s.Offset = offset
+	return offset, nil
 }

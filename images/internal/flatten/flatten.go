@@ -1,9 +1,10 @@
-// Package flatten turns an image's layers into one read-only ext4 root disk.
+// Package flatten turns an image's layers into one tree of files, for a root disk.
 //
-// Layers are hostile, so no name in one ever reaches the host's filesystem.
-// Each layer is read once, several at a time: its headers go to memory and its
-// file contents to an unnamed spool file. The headers are then applied in order
-// to a tree in memory, and what is left of the tree is written as ext4.
+// Layers are hostile, so no name in one ever reaches the host's filesystem. Each layer
+// is read once: its headers go to memory, and the contents of its files elsewhere. The
+// headers are then applied in order to a tree in memory.
+//
+// [Write] stores such a tree as ext4, with its contents. [List] and [Merge] give one whose contents are in packs.
 //
 // It is implementation, and no part of Warren's Go API.
 package flatten
@@ -42,19 +43,20 @@ type Layer struct {
 // same bytes. Spools go beside it. A fault in a layer is [warren.ErrInvalid].
 // On error nothing is left. writing, if set, is called once all layers are read.
 func Write(ctx context.Context, path string, layers []Layer, limits Limits, writing func()) error {
-	budget := &budget{limits: limits}
-	scans := make([]scan, len(layers))
+	budget := NewBudget(limits)
+	listings := make([]*Listing, len(layers))
+	spools := make([]spool, len(layers))
 	defer func() {
-		for _, s := range scans {
+		for _, s := range spools {
 			s.close()
 		}
 	}()
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(Parallel)
 	for i, layer := range layers {
-		group.Go(func() error {
-			err := scans[i].read(groupCtx, layer, filepath.Dir(path), budget)
-			return layer.wrap(err)
+		group.Go(func() (err error) {
+			listings[i], err = spools[i].read(groupCtx, layer, filepath.Dir(path), budget)
+			return layer.Wrap(err)
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -63,18 +65,27 @@ func Write(ctx context.Context, path string, layers []Layer, limits Limits, writ
 	if writing != nil {
 		writing()
 	}
-	tree := newTree(budget)
-	for i, layer := range layers {
-		if err := tree.apply(ctx, scans[i].entries); err != nil {
-			return layer.wrap(err)
-		}
-		scans[i].entries = nil
+	tree, err := Merge(ctx, layers, listings, budget)
+	if err != nil {
+		return err
 	}
-	err := writeFile(ctx, path, tree)
+	err = writeFile(ctx, path, tree)
 	return space.Explain(err)
 }
 
-func writeFile(ctx context.Context, path string, tree *tree) error {
+// Merge applies the listing of each layer, lowest first. It uses the listings up.
+func Merge(ctx context.Context, layers []Layer, listings []*Listing, budget *Budget) (*Tree, error) {
+	tree := newTree(budget)
+	for i, layer := range layers {
+		if err := tree.apply(ctx, listings[i].entries); err != nil {
+			return nil, layer.Wrap(err)
+		}
+		listings[i].entries = nil
+	}
+	return tree, nil
+}
+
+func writeFile(ctx context.Context, path string, tree *Tree) error {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -88,7 +99,7 @@ func writeFile(ctx context.Context, path string, tree *tree) error {
 }
 
 // fillFile writes the root disk to f, and makes it read-only and durable.
-func fillFile(ctx context.Context, f *os.File, tree *tree) error {
+func fillFile(ctx context.Context, f *os.File, tree *Tree) error {
 	if err := writeExt4(ctx, f, tree); err != nil {
 		return err
 	}
@@ -98,8 +109,8 @@ func fillFile(ctx context.Context, f *os.File, tree *tree) error {
 	return f.Sync()
 }
 
-// wrap names the layer in an error.
-func (l Layer) wrap(err error) error {
+// Wrap names the layer in an error.
+func (l Layer) Wrap(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -57,7 +57,7 @@ func FuzzTree(f *testing.F) {
 	f.Add("2 up ../../..\n0 up/etc/x\n1 h up/etc/x\n\n0 .wh.etc\n2 l l\n0 l/x")
 	f.Add("0 ../x")
 	f.Fuzz(func(t *testing.T, script string) {
-		tree := newTree(&budget{limits: small})
+		tree := newTree(NewBudget(small))
 		for layer := range strings.SplitSeq(script, "\n\n") {
 			var entries []entry
 			for line := range strings.Lines(layer) {

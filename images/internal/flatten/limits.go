@@ -45,21 +45,31 @@ const (
 	maxWindow = 128 << 20
 )
 
-// budget counts one image's use of its limits.
-type budget struct {
+// Budget counts one image's use of its limits. It is safe for concurrent use.
+type Budget struct {
 	limits                          Limits
 	tarBytes, fileBytes             atomic.Int64
 	entries, metadata, resolveSteps atomic.Int64
 }
 
-func (b *budget) spendBytes(used *atomic.Int64, n int64) error {
+// NewBudget returns one of which nothing is spent.
+func NewBudget(limits Limits) *Budget { return &Budget{limits: limits} }
+
+func (b *Budget) spendBytes(used *atomic.Int64, n int64) error {
 	if used.Add(n) > b.limits.Bytes {
 		return refuse("the image unpacks to more than the limit of %s", bytesize.Size(b.limits.Bytes))
 	}
 	return nil
 }
 
-func (b *budget) spendEntry(metadata int) error {
+func (b *Budget) spendOn(e entry) error {
+	if err := b.spendEntry(e.metadataSize()); err != nil {
+		return err
+	}
+	return b.spendBytes(&b.fileBytes, e.size)
+}
+
+func (b *Budget) spendEntry(metadata int) error {
 	if b.entries.Add(1) > b.limits.Entries {
 		return refuse("the image has more than the limit of %d entries", b.limits.Entries)
 	}
@@ -69,7 +79,7 @@ func (b *budget) spendEntry(metadata int) error {
 	return nil
 }
 
-func (b *budget) spendSteps(n int) error {
+func (b *Budget) spendSteps(n int) error {
 	if b.resolveSteps.Add(int64(n)) > b.limits.Entries*stepsPerEntry {
 		return refuse("the image writes through too many symbolic links")
 	}

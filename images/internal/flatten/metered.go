@@ -8,7 +8,7 @@ import (
 )
 
 // reportFiles reports the size of the files that have been met so far in all the layers.
-func (b *budget) reportFiles(ctx context.Context) error { return sizes.Report(ctx, b.fileBytes.Load()) }
+func (b *Budget) reportFiles(ctx context.Context) error { return sizes.Report(ctx, b.fileBytes.Load()) }
 
 // meteredDisk reports how far the root disk will reach, before each write to it.
 type meteredDisk struct {
@@ -18,7 +18,7 @@ type meteredDisk struct {
 }
 
 func (d meteredDisk) Write(p []byte) (int, error) {
-	if err := sizes.Report(d.ctx, d.file.pos+int64(len(p))); err != nil {
+	if err := sizes.Report(d.ctx, d.file.Offset+int64(len(p))); err != nil {
 		return 0, err
 	}
 	return d.w.Write(p)

@@ -18,7 +18,7 @@ type step struct {
 
 // resolve follows the symbolic links in p as the guest would: an absolute
 // target starts at the image's root, and ".." stops there.
-func (t *tree) resolve(p string) ([]step, error) {
+func (t *Tree) resolve(p string) ([]step, error) {
 	steps := make([]step, 0, 16)
 	for links := 0; p != ""; {
 		var name string
@@ -59,7 +59,7 @@ func (t *tree) resolve(p string) ([]step, error) {
 }
 
 // lookup returns what is called name at the end of steps, or nil.
-func (t *tree) lookup(steps []step, name string) *inode {
+func (t *Tree) lookup(steps []step, name string) *inode {
 	dir := t.root
 	if len(steps) > 0 {
 		dir = steps[len(steps)-1].inode

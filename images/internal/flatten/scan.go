@@ -2,50 +2,30 @@ package flatten
 
 import (
 	"archive/tar"
-	"bufio"
 	"context"
 	"errors"
 	"io"
-	"os"
 
 	"github.com/opencontainers/go-digest"
-
-	"github.com/warren-sandbox/warren/images/internal/space"
 )
 
-// scan is what one pass over a layer leaves.
-type scan struct {
-	entries []entry
-	// spool holds the contents of the layer's files, end to end.
-	spool *os.File
-}
+// keeper takes the content of a file that is not empty, and notes in its inode where that is.
+type keeper func(n *inode, content io.Reader) error
 
-func (s *scan) close() {
-	if s.spool != nil {
-		_ = s.spool.Close()
-	}
-}
-
-func (s *scan) read(ctx context.Context, layer Layer, dir string, budget *budget) error {
+// scan reads a layer.
+func scan(ctx context.Context, layer Layer, budget *Budget, keep keeper) (*Listing, error) {
 	if err := ctx.Err(); err != nil {
-		return err
+		return nil, err
 	}
 	blob, err := layer.Open(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer blob.Close()
-	if s.spool, err = os.CreateTemp(dir, ".spool-*"); err != nil {
-		return err
-	}
-	if err := os.Remove(s.spool.Name()); err != nil {
-		return err
-	}
-
 	source := &meter{r: blob, count: func(int) error { return ctx.Err() }}
 	plain, err := Decompress(source)
 	if err != nil {
-		return corrupt(err, source)
+		return nil, corrupt(err, source)
 	}
 	defer plain.Close()
 	algorithm := digest.Canonical
@@ -53,25 +33,26 @@ func (s *scan) read(ctx context.Context, layer Layer, dir string, budget *budget
 		algorithm = layer.DiffID.Algorithm()
 	}
 	hash := algorithm.Digester()
+	l := &Listing{}
 	stream := &meter{r: io.TeeReader(plain, hash.Hash()), count: func(n int) error {
+		l.tarBytes += int64(n)
 		return budget.spendBytes(&budget.tarBytes, int64(n))
 	}}
-	if err := s.readTar(ctx, stream, dir, budget); err != nil {
-		return corrupt(err, source)
+	if err := l.readTar(ctx, stream, budget, keep); err != nil {
+		return nil, corrupt(err, source)
 	}
-	if layer.DiffID != "" && hash.Digest() != layer.DiffID {
-		return refuse("corrupt: it unpacks to %s, but the image's config says %s", hash.Digest(), layer.DiffID)
+	// A source that checks its bytes does so at its end, which a decoder needn't reach.
+	if _, err := io.Copy(io.Discard, source); err != nil {
+		return nil, err
 	}
-	return nil
+	l.diffID = hash.Digest()
+	return l, l.checkIs(layer)
 }
 
-func (s *scan) readTar(ctx context.Context, stream io.Reader, dir string, budget *budget) error {
-	file := &sparseFile{f: s.spool}
-	spool := bufio.NewWriterSize(space.Writer(file, dir), bufferSize)
+func (l *Listing) readTar(ctx context.Context, stream io.Reader, budget *Budget, keep keeper) error {
 	archive := tar.NewReader(stream)
 	// Holes and runs of zeros yield much without a read of the source.
 	content := &meter{r: archive, count: func(int) error { return ctx.Err() }}
-	var offset int64
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -84,34 +65,21 @@ func (s *scan) readTar(ctx context.Context, stream io.Reader, dir string, budget
 		if err != nil {
 			return err
 		}
-		if err := budget.spendEntry(e.metadataSize()); err != nil {
+		if err := budget.spendOn(e); err != nil {
 			return err
 		}
 		if e.size > 0 {
-			if err := budget.spendBytes(&budget.fileBytes, e.size); err != nil {
+			if err := keep(e.inode, content); err != nil {
 				return err
 			}
-			if err := budget.reportFiles(ctx); err != nil {
-				return err
-			}
-			if _, err := spool.ReadFrom(content); err != nil {
-				return err
-			}
-			e.spool, e.offset = s.spool, offset
-			offset += e.size
 		}
 		if header.Typeflag != tar.TypeXGlobalHeader {
-			s.entries = append(s.entries, e)
+			l.entries = append(l.entries, e)
 		}
 	}
 	// The digest and the compressor's checksum cover what follows the last entry.
-	if _, err := io.Copy(io.Discard, stream); err != nil {
-		return err
-	}
-	if err := spool.Flush(); err != nil {
-		return err
-	}
-	return s.spool.Truncate(offset)
+	_, err := io.Copy(io.Discard, stream)
+	return err
 }
 
 // corrupt blames the layer for err, unless its source or this machine failed.

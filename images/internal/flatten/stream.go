@@ -72,7 +72,7 @@ func (s *stream) advance() error {
 		Mode: int64(n.mode), Uid: int(n.uid), Gid: int(n.gid),
 		ModTime: mtime, AccessTime: mtime, ChangeTime: mtime,
 		Devmajor: int64(n.major), Devminor: int64(n.minor),
-		PAXRecords: diskXattrs(n), Format: tar.FormatPAX,
+		PAXRecords: ext4Xattrs(n), Format: tar.FormatPAX,
 	})
 }
 
@@ -87,7 +87,7 @@ func diskTime(nanos int64) time.Time {
 }
 
 // all yields every name below the root, in a fixed order.
-func (t *tree) all() iter.Seq2[string, *inode] {
+func (t *Tree) all() iter.Seq2[string, *inode] {
 	return func(yield func(string, *inode) bool) { t.root.walk("", yield) }
 }
 

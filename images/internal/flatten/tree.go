@@ -16,11 +16,11 @@ const (
 	opaqueMarker   = ".wh..wh..opq"
 )
 
-// tree is the filesystem that the layers applied so far amount to.
-type tree struct {
+// Tree is the filesystem that the layers applied so far amount to.
+type Tree struct {
 	root   *inode
 	layer  int // the one being applied, from 1
-	budget *budget
+	budget *Budget
 }
 
 // child is a name in a directory.
@@ -30,15 +30,15 @@ type child struct {
 	layer int
 }
 
-func newTree(budget *budget) *tree {
-	return &tree{root: newDir(attributes{mode: 0o755}), budget: budget}
+func newTree(budget *Budget) *Tree {
+	return &Tree{root: newDir(attributes{mode: 0o755}), budget: budget}
 }
 
 func newDir(a attributes) *inode {
 	return &inode{kind: tar.TypeDir, attributes: a, children: map[string]child{}}
 }
 
-func (t *tree) apply(ctx context.Context, entries []entry) error {
+func (t *Tree) apply(ctx context.Context, entries []entry) error {
 	t.layer++
 	for _, e := range entries {
 		if err := ctx.Err(); err != nil {
@@ -55,7 +55,7 @@ func (t *tree) apply(ctx context.Context, entries []entry) error {
 	return nil
 }
 
-func (t *tree) place(e entry) error {
+func (t *Tree) place(e entry) error {
 	parent, name := path.Split(e.name)
 	hidden, isWhiteout := strings.CutPrefix(name, whiteoutPrefix)
 	dir, err := t.makeParents(parent, hidden, e.mtime)
@@ -104,7 +104,7 @@ func (n *inode) update(a attributes) {
 
 // hideLower empties dir of what lower layers put there. The marker that asks
 // for it may come after entries of its own layer, and those stay.
-func (t *tree) hideLower(dir *inode) {
+func (t *Tree) hideLower(dir *inode) {
 	if dir.clearedIn == t.layer {
 		return
 	}
@@ -122,7 +122,7 @@ var errParentNotDir = errors.New("one of its parents is not a directory")
 
 // makeParents returns the directory at parent, in which name will go, making
 // it and those above it where they are missing.
-func (t *tree) makeParents(parent, name string, mtime int64) (*inode, error) {
+func (t *Tree) makeParents(parent, name string, mtime int64) (*inode, error) {
 	steps, err := t.resolve(parent)
 	if err != nil {
 		return nil, err
@@ -152,7 +152,7 @@ func (t *tree) makeParents(parent, name string, mtime int64) (*inode, error) {
 	return dir, nil
 }
 
-func (t *tree) linkTarget(target string) (*inode, error) {
+func (t *Tree) linkTarget(target string) (*inode, error) {
 	parent, name := path.Split(target)
 	steps, err := t.resolve(parent)
 	if err != nil {

@@ -41,29 +41,42 @@ func readXattrs(h *tar.Header) (map[string]string, error) {
 	return xattrs, nil
 }
 
-// diskXattrs returns, as PAX records, the attributes that Linux allows on n's
-// kind of file, in the form in which ext4 stores them.
-func diskXattrs(n *inode) map[string]string {
+// allowedXattrs returns the attributes that Linux allows on n's kind of file, as getxattr would.
+func (n *inode) allowedXattrs() map[string]string {
 	if len(n.xattrs) == 0 {
 		return nil
 	}
-	records := map[string]string{}
+	allowed := map[string]string{}
 	for name, value := range n.xattrs {
 		keep := true
 		switch {
 		case name == accessACL:
 			// Without a named user or group and a mask, it says no more than the mode.
 			keep = n.kind != tar.TypeSymlink && len(value) > aclHeader+3*aclEntry
-			value = diskACL(value, &n.mode)
+			value = chmodACL(value, n.mode)
 		case name == defaultACL:
 			keep = n.kind == tar.TypeDir && len(value) > aclHeader
-			value = diskACL(value, nil)
 		case strings.HasPrefix(name, "user."):
 			keep = n.kind == tar.TypeReg || n.kind == tar.TypeDir
 		}
 		if keep {
-			records[paxXattr+name] = value
+			allowed[name] = value
 		}
+	}
+	return allowed
+}
+
+// ext4Xattrs returns those as PAX records, in the form in which ext4 stores them.
+func ext4Xattrs(n *inode) map[string]string {
+	if len(n.xattrs) == 0 {
+		return nil
+	}
+	records := map[string]string{}
+	for name, value := range n.allowedXattrs() {
+		if name == accessACL || name == defaultACL {
+			value = ext4ACL(value)
+		}
+		records[paxXattr+name] = value
 	}
 	return records
 }
@@ -94,20 +107,27 @@ func validACL(acl string) bool {
 	return seen == 0 || seen == required || seen&(required|aclMask) == required|aclMask
 }
 
-// diskACL converts a valid ACL to ext4's form, in which only named entries have
-// an id. mode, if set, overrides the entries that chmod does.
-func diskACL(acl string, mode *uint16) string {
+// chmodACL gives a valid ACL the permissions of a mode, as chmod does.
+func chmodACL(acl string, mode uint16) string {
+	changed := []byte(acl)
+	for e := changed[aclHeader:]; len(e) > 0; e = e[aclEntry:] {
+		tag := binary.LittleEndian.Uint16(e)
+		if shift, ok := map[uint16]int{aclOwner: 6, aclMask: 3, aclOther: 0}[tag]; ok {
+			binary.LittleEndian.PutUint16(e[2:], mode>>shift&7)
+		}
+	}
+	return string(changed)
+}
+
+// ext4ACL converts a valid ACL to ext4's form, in which only named entries have an id.
+func ext4ACL(acl string) string {
 	disk := []byte{1, 0, 0, 0}
 	for e := []byte(acl[aclHeader:]); len(e) > 0; e = e[aclEntry:] {
-		tag := binary.LittleEndian.Uint16(e)
-		if tag == aclUser || tag == aclGroup {
+		if tag := binary.LittleEndian.Uint16(e); tag == aclUser || tag == aclGroup {
 			disk = append(disk, e[:aclEntry]...)
-			continue
+		} else {
+			disk = append(disk, e[:4]...)
 		}
-		if shift, ok := map[uint16]int{aclOwner: 6, aclMask: 3, aclOther: 0}[tag]; ok && mode != nil {
-			binary.LittleEndian.PutUint16(e[2:], *mode>>shift&7)
-		}
-		disk = append(disk, e[:4]...)
 	}
 	return string(disk)
 }

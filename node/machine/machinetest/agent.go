@@ -66,7 +66,7 @@ func (c *call) dispatch() error {
 		return err
 	}
 	switch kind {
-	case wire.CallHello:
+	case wire.CallHello, wire.CallMountRoot:
 		return c.answer("guest.Hello", nil, func() error { return nil })
 	case wire.CallActivity:
 		return c.answer("guest.Activity", wire.Activity{IdleFor: 24 * time.Hour}, func() error { return nil })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -52,6 +53,14 @@ func (m *handle) request(ctx context.Context, point string, act func() error) er
 		return context.Cause(vm.unstalled)
 	}
 	return act()
+}
+
+func (m *handle) PackedRoot() string {
+	path := filepath.Join(m.dir, vmm.RootFile)
+	if _, err := os.Stat(path); err != nil {
+		return ""
+	}
+	return path
 }
 
 func (m *handle) Dial(ctx context.Context) (net.Conn, error) {

@@ -110,6 +110,9 @@ func (h *host) linkFiles(ctx context.Context, spec vmm.Spec) error {
 	files := map[string]string{
 		vmm.DiskFile: spec.Disk, vmm.RootFile: spec.Root, vmm.KernelFile: h.cfg.Kernel, vmm.InitramfsFile: h.cfg.Initramfs,
 	}
+	if spec.Root == "" {
+		delete(files, vmm.RootFile)
+	}
 	if spec.Saved != nil {
 		files[vmm.KernelFile] = filepath.Join(spec.Template, vmm.KernelFile)
 		files[vmm.InitramfsFile] = filepath.Join(spec.Template, vmm.InitramfsFile)
@@ -125,7 +128,10 @@ func (h *host) linkFiles(ctx context.Context, spec vmm.Spec) error {
 			return err
 		}
 	}
-	return nil
+	if spec.Packed == nil {
+		return nil
+	}
+	return os.Link(spec.Packed.Original, filepath.Join(spec.Dir, vmm.RootFile))
 }
 
 // checkDiskIsFree refuses a disk that another machine runs on.
@@ -154,11 +160,7 @@ func (h *host) Adopt(_ context.Context, dir string, console vmm.Console) (machin
 }
 
 func (h *host) Plan(spec vmm.Spec) (vmm.Plan, error) {
-	root, err := os.Stat(spec.Root)
-	if err != nil {
-		return vmm.Plan{}, err
-	}
-	return vmm.Plan{Origin: spec.Origin, Shape: spec.Shape, RootBytes: root.Size()}, nil
+	return vmm.Plan{Origin: spec.Origin, Shape: spec.Shape, Blank: spec.Blank}, nil
 }
 
 func (h *host) CanResume(saved vmm.Saved) error {

@@ -59,7 +59,7 @@ func Parts(d vmm.Driver) (Build, Methods, bool) {
 func (d driver) Traits() vmm.Traits {
 	traits := vmm.Traits{
 		Name: Name, Version: d.build.Version, Build: d.build.Digest, Unrecorded: chrelease.Unrecorded, Methods: d.methods.String(),
-		Isolates: true, Vsock: true, OverheadBytes: 128 << 20,
+		Isolates: true, Vsock: true, AnnouncesDevices: true, OverheadBytes: 128 << 20,
 		PmemFlaw: chrelease.PmemFlaw(d.build.Version), PmemWorks: d.methods.Pmem,
 	}
 	if d.methods.Reclaim == ReclaimBySkippingHoles {
@@ -82,7 +82,11 @@ func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 		if p.MapsMemory {
 			mode = copyOnWrite
 		}
-		return check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: &mode, Resume: new(true)}))
+		err := check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: &mode, Resume: new(true)}))
+		if err != nil || !p.Blank {
+			return err
+		}
+		return addImage(ctx, c, p)
 	}
 	request := vmConfig{VmConfig: config(p)}
 	if d.methods.GenerationID {
@@ -96,6 +100,22 @@ func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 		return err
 	}
 	return check(c.BootVM(ctx))
+}
+
+// addImage gives the clone of a blank template its image's devices.
+func addImage(ctx context.Context, c *api.Client, p vmm.Plan) error {
+	for _, device := range p.Image {
+		var err error
+		if p.RootOnPmem {
+			err = check(c.AddPmem(ctx, pmem(device.File)))
+		} else {
+			err = check(c.AddDisk(ctx, readOnlyDisk(device.File)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // These are newer than the API description that the client is generated from.
@@ -130,16 +150,25 @@ func config(p vmm.Plan) api.VmConfig {
 		Serial:  &api.SerialConfig{Mode: api.ConsoleModeTty},
 		Console: &api.ConsoleConfig{Mode: api.ConsoleModeOff},
 	}
-	if p.RootOnPmem {
-		c.Pmem = &[]api.PmemConfig{{File: vmm.RootFile, DiscardWrites: new(true)}}
-	} else {
-		disks = append(disks, readOnlyDisk(vmm.RootFile))
+	if p.Tools && p.Packed {
+		disks = append(disks, readOnlyDisk(vmm.ToolsFile))
 	}
-	if p.Tools {
+	var mapped []api.PmemConfig
+	for _, device := range p.Image {
+		if p.RootOnPmem {
+			mapped = append(mapped, pmem(device.File))
+			c.Pmem = &mapped
+		} else {
+			disks = append(disks, readOnlyDisk(device.File))
+		}
+	}
+	if p.Tools && !p.Packed {
 		disks = append(disks, readOnlyDisk(vmm.ToolsFile))
 	}
 	return c
 }
+
+func pmem(path string) api.PmemConfig { return api.PmemConfig{File: path, DiscardWrites: new(true)} }
 
 func readOnlyDisk(path string) api.DiskConfig {
 	return api.DiskConfig{Path: &path, ImageType: new(api.Raw), Readonly: new(true)}

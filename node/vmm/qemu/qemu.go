@@ -30,6 +30,8 @@ const (
 	program        = "qemu-system-x86_64"
 	incomingSocket = "incoming.sock"
 	stateFile      = "devices"
+	// firstPackedSlot is the PCI slot of a packed root, which its packs follow.
+	firstPackedSlot = 0x10
 )
 
 type driver struct{ path, version string }
@@ -59,12 +61,6 @@ func (d driver) Traits() vmm.Traits {
 func (d driver) Command(p vmm.Plan) (string, []string) {
 	memory := fmt.Sprintf("memory-backend-file,id=ram,size=%d,mem-path=%s,share=%t",
 		p.Shape.MemBytes, vmm.MemoryFile, p.Origin == vmm.TemplateBoot)
-	drive := func(id, options string) []string {
-		return []string{
-			"-drive", "if=none,format=raw,werror=enospc,id=" + id + ",file=" + id + options,
-			"-device", "virtio-blk-pci,drive=" + id,
-		}
-	}
 	args := []string{
 		"-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
@@ -72,7 +68,7 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		"-M", "q35,suppress-vmdesc=on,memory-backend=ram,smm=off,sata=off,smbus=off", "-global", "migration.send-configuration=off",
 		// With a thread for each processor, a guest can crash while its kernel patches itself.
 		"-accel", "tcg,thread=single,tb-size=64", "-cpu", "max,la57=off,svm=off", "-smp", strconv.Itoa(p.Shape.VCPUs),
-		"-object", memory, "-m", fmt.Sprintf("%dM,slots=1,maxmem=%dM", p.Shape.MemBytes>>20, (p.Shape.MemBytes+p.RootBytes)>>20),
+		"-object", memory, "-m", fmt.Sprintf("%dM,slots=1,maxmem=%dM", p.Shape.MemBytes>>20, (p.Shape.MemBytes+pmemRoom(p))>>20),
 		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", p.Cmdline + emulationArgs + noCmpxchg16b,
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-qmp", "unix:" + monitorSocket + ",server=on,wait=off",
@@ -80,21 +76,48 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + network.GuestMAC,
 	}
 	diskOptions := fmt.Sprintf(",discard=unmap,throttling.bps-total=%d,throttling.iops-total=%d", p.DiskRate.Bytes, p.DiskRate.Operations)
-	args = append(args, drive(vmm.DiskFile, diskOptions)...)
-	if p.RootOnPmem {
-		args = append(args,
-			"-object", fmt.Sprintf("memory-backend-file,id=pmem,size=%d,mem-path=%s,share=on,readonly=on", p.RootBytes, vmm.RootFile),
-			"-device", "virtio-pmem-pci,memdev=pmem")
-	} else {
-		args = append(args, drive(vmm.RootFile, ",readonly=on")...)
+	args = append(args, drive(vmm.DiskFile, diskOptions, "")...)
+	if !p.Packed {
+		args = append(args, imageDevice(p, p.Image[0], "pmem", "")...)
 	}
 	if p.Tools {
-		args = append(args, drive(vmm.ToolsFile, ",readonly=on")...)
+		args = append(args, drive(vmm.ToolsFile, ",readonly=on", "")...)
+	}
+	if p.Packed {
+		// A clone of a blank template starts with devices that the saved state lacks, so the others must keep their slots.
+		for i, device := range p.Image {
+			args = append(args, imageDevice(p, device, device.File, fmt.Sprintf(",addr=%#x", firstPackedSlot+i))...)
+		}
 	}
 	if p.Origin == vmm.Clone {
 		args = append(args, "-incoming", "unix:"+incomingSocket)
 	}
 	return d.path, args
+}
+
+// pmemRoom is the address space for pmem devices. A blank template and its clones must have the same.
+func pmemRoom(p vmm.Plan) int64 {
+	if p.Packed {
+		return p.MostPmemBytes()
+	}
+	return p.Image[0].Bytes
+}
+
+func drive(file, options, slot string) []string {
+	return []string{
+		"-drive", "if=none,format=raw,werror=enospc,id=" + file + ",file=" + file + options,
+		"-device", "virtio-blk-pci,drive=" + file + slot,
+	}
+}
+
+func imageDevice(p vmm.Plan, device vmm.ImageDevice, memoryID, slot string) []string {
+	if !p.RootOnPmem {
+		return drive(device.File, ",readonly=on", slot)
+	}
+	return []string{
+		"-object", fmt.Sprintf("memory-backend-file,id=%s,size=%d,mem-path=%s,share=on,readonly=on", memoryID, device.Bytes, device.File),
+		"-device", "virtio-pmem-pci,memdev=" + memoryID + slot,
+	}
 }
 
 func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {

@@ -24,8 +24,8 @@ type System struct {
 	disk, image *os.File
 }
 
-// Boot loads the drivers, moves to the image's root and brings up the network.
-func Boot() (*System, error) {
+// Start does the part of a boot that needs no disk: it loads the drivers and brings up the network.
+func Start() (*System, error) {
 	// The console's descriptors are all that the kernel provides.
 	if err := mountAll("/", kernelMounts); err != nil {
 		return nil, err
@@ -34,19 +34,24 @@ func Boot() (*System, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &System{Boot: wire.ParseBoot(string(cmdline))}
-	for _, step := range []step{
+	err = runSteps([]step{
 		{"load the drivers", loadModules},
+		{"bring up the network", bringUpNetwork},
+		{"set limits", setLimits},
+	})
+	return &System{Boot: wire.ParseBoot(string(cmdline))}, err
+}
+
+// EnterRoot does the rest: it mounts the disks, and moves to the image's root.
+func (s *System) EnterRoot() error {
+	err := runSteps([]step{
 		{"mount the disks", s.mountRoot},
 		{"show the agent's program", showAgent},
 		{"move to the image's root", switchRoot},
 		{"set the boot id", showGeneration},
-		{"bring up the network", bringUpNetwork},
-		{"set limits", setLimits},
-	} {
-		if err := step.do(); err != nil {
-			return nil, fmt.Errorf("%s: %w", step.what, err)
-		}
+	})
+	if err != nil {
+		return err
 	}
 	// A full disk, or what a user did to these files, must not keep a guest from starting.
 	for _, step := range []step{
@@ -61,13 +66,22 @@ func Boot() (*System, error) {
 			fmt.Printf("the guest starts, but couldn't %s: %v\n", step.what, err)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // step is one part of a boot.
 type step struct {
 	what string
 	do   func() error
+}
+
+func runSteps(steps []step) error {
+	for _, step := range steps {
+		if err := step.do(); err != nil {
+			return fmt.Errorf("%s: %w", step.what, err)
+		}
+	}
+	return nil
 }
 
 func loadModules() error {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 	"unsafe"
 
 	"github.com/moby/sys/mountinfo"
@@ -30,23 +29,17 @@ const (
 
 // mountRoot lays the writable disk over the image, at newRoot.
 func (s *System) mountRoot() error {
-	image := mount{"/dev/vdb", "/image", "ext4", unix.MS_RDONLY, ""}
-	if s.RootOnPmem {
-		image.source, image.options = "/dev/pmem0", "dax"
+	image, err := s.findImage()
+	if err != nil {
+		return err
 	}
-	for _, device := range []string{image.source, writableDevice} {
-		if err := awaitDevice(device); err != nil {
-			return err
-		}
-	}
-	if err := markReadOnly(image.source); err != nil {
-		return fmt.Errorf("make %s read-only: %w", image.source, err)
+	if err := awaitDevice(writableDevice); err != nil {
+		return err
 	}
 	// Zeroing the inode tables would fill in the sparse file, and discard gives
 	// the host back what the guest deletes.
 	writable := mount{writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}
-	err := mountAll("/", []mount{image, writable})
-	if err != nil {
+	if err := mountAll("/", []mount{image, writable}); err != nil {
 		return err
 	}
 	if s.disk, err = os.Open("/disk"); err != nil {
@@ -94,32 +87,6 @@ func makeUpper() error {
 		return err
 	}
 	return unix.Chmod("/disk/upper", root.Mode&0o7777)
-}
-
-// awaitDevice waits for a driver that probes in the background.
-func awaitDevice(path string) error {
-	deadline := time.Now().Add(time.Minute)
-	for {
-		f, err := os.Open(path)
-		if err == nil {
-			return f.Close()
-		}
-		if time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-// markReadOnly makes writes to a device fail. virtio-pmem can't say that it is
-// read-only, and a write that reached the host's mapping would end the machine.
-func markReadOnly(path string) error {
-	device, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	return unix.IoctlSetPointerInt(int(device.Fd()), unix.BLKROSET, 1)
 }
 
 // grow makes the filesystem fill its device, which the host may have enlarged.

@@ -29,9 +29,9 @@ func (s *System) mountTools() error {
 	if !s.Tools {
 		return nil
 	}
-	device := "/dev/vdc"
-	if s.RootOnPmem {
-		device = "/dev/vdb"
+	device := "/dev/vdb"
+	if s.Root == wire.RootOnBlock {
+		device = "/dev/vdc"
 	}
 	if err := awaitDevice(device); err != nil {
 		return err

@@ -377,6 +377,12 @@ type PayloadConfig struct {
 	Kernel    *string `json:"kernel,omitempty"`
 }
 
+// PciDeviceInfo defines model for PciDeviceInfo.
+type PciDeviceInfo struct {
+	Bdf string `json:"bdf"`
+	Id  string `json:"id"`
+}
+
 // PciSegmentConfig defines model for PciSegmentConfig.
 type PciSegmentConfig struct {
 	Mmio32ApertureWeight *int32 `json:"mmio32_aperture_weight,omitempty"`
@@ -557,6 +563,12 @@ type VsockConfig struct {
 	Socket      string  `json:"socket"`
 }
 
+// AddDiskJSONRequestBody defines body for AddDisk for application/json ContentType.
+type AddDiskJSONRequestBody = DiskConfig
+
+// AddPmemJSONRequestBody defines body for AddPmem for application/json ContentType.
+type AddPmemJSONRequestBody = PmemConfig
+
 // CreateVMJSONRequestBody defines body for CreateVM for application/json ContentType.
 type CreateVMJSONRequestBody = VmConfig
 
@@ -640,6 +652,22 @@ func WithRequestEditorFn(fn RequestEditorFn) ClientOption {
 // The interface specification for the client above.
 type ClientInterface interface {
 
+	// AddDiskWithBody performs a PUT /vm.add-disk (the `AddDisk` operationId) request,
+	// with any type of body and a specified content type.
+	AddDiskWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AddDisk performs a PUT /vm.add-disk (the `AddDisk` operationId) request.
+	// Takes a body of the `application/json` content type.
+	AddDisk(ctx context.Context, body AddDiskJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AddPmemWithBody performs a PUT /vm.add-pmem (the `AddPmem` operationId) request,
+	// with any type of body and a specified content type.
+	AddPmemWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AddPmem performs a PUT /vm.add-pmem (the `AddPmem` operationId) request.
+	// Takes a body of the `application/json` content type.
+	AddPmem(ctx context.Context, body AddPmemJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// BootVM performs a PUT /vm.boot (the `BootVM` operationId) request.
 	BootVM(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
@@ -675,6 +703,62 @@ type ClientInterface interface {
 	// SnapshotVM performs a PUT /vm.snapshot (the `SnapshotVM` operationId) request.
 	// Takes a body of the `application/json` content type.
 	SnapshotVM(ctx context.Context, body SnapshotVMJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+}
+
+// AddDiskWithBody performs a PUT /vm.add-disk (the `AddDisk` operationId) request,
+// with any type of body and a specified content type.
+func (c *Client) AddDiskWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddDiskRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AddDisk performs a PUT /vm.add-disk (the `AddDisk` operationId) request.
+// Takes a body of the `application/json` content type.
+func (c *Client) AddDisk(ctx context.Context, body AddDiskJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddDiskRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AddPmemWithBody performs a PUT /vm.add-pmem (the `AddPmem` operationId) request,
+// with any type of body and a specified content type.
+func (c *Client) AddPmemWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddPmemRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AddPmem performs a PUT /vm.add-pmem (the `AddPmem` operationId) request.
+// Takes a body of the `application/json` content type.
+func (c *Client) AddPmem(ctx context.Context, body AddPmemJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddPmemRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
 }
 
 // BootVM performs a PUT /vm.boot (the `BootVM` operationId) request.
@@ -811,6 +895,86 @@ func (c *Client) SnapshotVM(ctx context.Context, body SnapshotVMJSONRequestBody,
 		return nil, err
 	}
 	return c.Client.Do(req)
+}
+
+// NewAddDiskRequest calls the generic AddDisk builder with application/json body
+func NewAddDiskRequest(server string, body AddDiskJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewAddDiskRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewAddDiskRequestWithBody constructs an http.Request for the AddDisk method, with any body, and a specified content type
+func NewAddDiskRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/vm.add-disk"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewAddPmemRequest calls the generic AddPmem builder with application/json body
+func NewAddPmemRequest(server string, body AddPmemJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewAddPmemRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewAddPmemRequestWithBody constructs an http.Request for the AddPmem method, with any body, and a specified content type
+func NewAddPmemRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/vm.add-pmem"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
 }
 
 // NewBootVMRequest constructs an http.Request for the BootVM method
@@ -1085,6 +1249,26 @@ func WithBaseURL(baseURL string) ClientOption {
 // ClientWithResponsesInterface is the interface specification for the client with responses above.
 type ClientWithResponsesInterface interface {
 
+	// AddDiskWithBodyWithResponse performs a PUT /vm.add-disk (the `AddDisk` operationId) request,
+	// with any type of body and a specified content type.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	AddDiskWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddDiskResponse, error)
+
+	// AddDiskWithResponse performs a PUT /vm.add-disk (the `AddDisk` operationId) request.
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	AddDiskWithResponse(ctx context.Context, body AddDiskJSONRequestBody, reqEditors ...RequestEditorFn) (*AddDiskResponse, error)
+
+	// AddPmemWithBodyWithResponse performs a PUT /vm.add-pmem (the `AddPmem` operationId) request,
+	// with any type of body and a specified content type.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	AddPmemWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddPmemResponse, error)
+
+	// AddPmemWithResponse performs a PUT /vm.add-pmem (the `AddPmem` operationId) request.
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	AddPmemWithResponse(ctx context.Context, body AddPmemJSONRequestBody, reqEditors ...RequestEditorFn) (*AddPmemResponse, error)
+
 	// BootVMWithResponse performs a PUT /vm.boot (the `BootVM` operationId) request.
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -1134,6 +1318,88 @@ type ClientWithResponsesInterface interface {
 	// SnapshotVMWithResponse performs a PUT /vm.snapshot (the `SnapshotVM` operationId) request.
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	SnapshotVMWithResponse(ctx context.Context, body SnapshotVMJSONRequestBody, reqEditors ...RequestEditorFn) (*SnapshotVMResponse, error)
+}
+
+type AddDiskResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *PciDeviceInfo
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r AddDiskResponse) GetJSON200() *PciDeviceInfo {
+	return r.JSON200
+}
+
+// GetBody returns the raw response body bytes
+func (r AddDiskResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r AddDiskResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r AddDiskResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r AddDiskResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type AddPmemResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *PciDeviceInfo
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r AddPmemResponse) GetJSON200() *PciDeviceInfo {
+	return r.JSON200
+}
+
+// GetBody returns the raw response body bytes
+func (r AddPmemResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r AddPmemResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r AddPmemResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r AddPmemResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
 }
 
 type BootVMResponse struct {
@@ -1381,6 +1647,50 @@ func (r SnapshotVMResponse) ContentType() string {
 	return ""
 }
 
+// AddDiskWithBodyWithResponse performs a PUT /vm.add-disk (the `AddDisk` operationId) request,
+// with any type of body and a specified content type.
+//
+// Returns a wrapper object for the known response body format(s).
+func (c *ClientWithResponses) AddDiskWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddDiskResponse, error) {
+	rsp, err := c.AddDiskWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddDiskResponse(rsp)
+}
+
+// AddDiskWithResponse performs a PUT /vm.add-disk (the `AddDisk` operationId) request.
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+func (c *ClientWithResponses) AddDiskWithResponse(ctx context.Context, body AddDiskJSONRequestBody, reqEditors ...RequestEditorFn) (*AddDiskResponse, error) {
+	rsp, err := c.AddDisk(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddDiskResponse(rsp)
+}
+
+// AddPmemWithBodyWithResponse performs a PUT /vm.add-pmem (the `AddPmem` operationId) request,
+// with any type of body and a specified content type.
+//
+// Returns a wrapper object for the known response body format(s).
+func (c *ClientWithResponses) AddPmemWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddPmemResponse, error) {
+	rsp, err := c.AddPmemWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddPmemResponse(rsp)
+}
+
+// AddPmemWithResponse performs a PUT /vm.add-pmem (the `AddPmem` operationId) request.
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+func (c *ClientWithResponses) AddPmemWithResponse(ctx context.Context, body AddPmemJSONRequestBody, reqEditors ...RequestEditorFn) (*AddPmemResponse, error) {
+	rsp, err := c.AddPmem(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddPmemResponse(rsp)
+}
+
 // BootVMWithResponse performs a PUT /vm.boot (the `BootVM` operationId) request.
 //
 // Returns a wrapper object for the known response body format(s).
@@ -1489,6 +1799,70 @@ func (c *ClientWithResponses) SnapshotVMWithResponse(ctx context.Context, body S
 		return nil, err
 	}
 	return ParseSnapshotVMResponse(rsp)
+}
+
+// ParseAddDiskResponse parses an HTTP response from a AddDiskWithResponse call
+func ParseAddDiskResponse(rsp *http.Response) (*AddDiskResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &AddDiskResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest PciDeviceInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case rsp.StatusCode == 500:
+		break // No content-type
+
+	}
+
+	return response, nil
+}
+
+// ParseAddPmemResponse parses an HTTP response from a AddPmemWithResponse call
+func ParseAddPmemResponse(rsp *http.Response) (*AddPmemResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &AddPmemResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest PciDeviceInfo
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case rsp.StatusCode == 500:
+		break // No content-type
+
+	}
+
+	return response, nil
 }
 
 // ParseBootVMResponse parses an HTTP response from a BootVMWithResponse call

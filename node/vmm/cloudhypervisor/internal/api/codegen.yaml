@@ -4,6 +4,6 @@ generate:
   client: true
   models: true
 output-options:
-  include-operation-ids: [createVM, bootVM, pauseVM, resumeVM, infoVM, snapshotVM, restoreVM]
+  include-operation-ids: [createVM, bootVM, pauseVM, resumeVM, infoVM, snapshotVM, restoreVM, addDisk, addPmem]
   overlay:
     path: overlay.yaml

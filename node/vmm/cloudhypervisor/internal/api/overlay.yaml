@@ -13,3 +13,7 @@ actions:
     update: {operationId: snapshotVM}
   - target: $.paths['/vm.restore'].put
     update: {operationId: restoreVM}
+  - target: $.paths['/vm.add-disk'].put
+    update: {operationId: addDisk}
+  - target: $.paths['/vm.add-pmem'].put
+    update: {operationId: addPmem}

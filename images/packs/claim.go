@@ -1,0 +1,213 @@
+package packs
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Claim keeps the contents that a piece of work has found or made, until it is released. It is safe for concurrent use.
+type Claim struct {
+	store *Store
+
+	// The store's lock guards these.
+	held  map[*pack]entrySet
+	files map[*pack]*os.File
+	// found has a sound copy of each content that was asked for.
+	found map[Content]place
+}
+
+// Claim returns one that holds nothing yet.
+func (s *Store) Claim() *Claim {
+	return &Claim{store: s, held: map[*pack]entrySet{}, files: map[*pack]*os.File{}, found: map[Content]place{}}
+}
+
+// Release ends the claim.
+func (c *Claim) Release() {
+	s := c.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range c.files {
+		_ = f.Close()
+	}
+	for p, entries := range c.held {
+		p.count(entries, -1)
+		if p.spool != nil && p.users == 0 {
+			s.forget(p)
+			_ = p.spool.Close()
+		}
+	}
+	clear(c.files)
+	clear(c.held)
+}
+
+// holdPack and hold need the store's lock.
+func (c *Claim) holdPack(p *pack) {
+	if _, held := c.held[p]; !held {
+		c.held[p] = nil
+		p.users++
+	}
+}
+
+func (c *Claim) hold(p place) {
+	c.holdPack(p.pack)
+	entries := c.held[p.pack]
+	if !entries.has(p.entry) {
+		entries.add(p.entry)
+		c.held[p.pack] = entries
+		p.refs[p.entry]++
+	}
+}
+
+// Find holds a copy of each content that the store has, in any pool, and returns the others.
+func (c *Claim) Find(ctx context.Context, contents []Content) (missing []Content, _ error) {
+	seen := map[Content]bool{}
+	for _, content := range contents {
+		if seen[content] {
+			continue
+		}
+		seen[content] = true
+		found, err := c.find(ctx, content, func(*pack) bool { return true })
+		if err != nil {
+			return nil, err
+		}
+		if !found {
+			missing = append(missing, content)
+		}
+	}
+	return missing, nil
+}
+
+// find holds a sound copy of a content in a pack that suits, and reports whether the claim has one.
+func (c *Claim) find(ctx context.Context, content Content, suits func(*pack) bool) (bool, error) {
+	s := c.store
+	s.mu.Lock()
+	_, found := c.found[content]
+	places := s.placesOf(content)
+	// Those that need no reading come first.
+	slices.SortStableFunc(places, func(a, b place) int { return int(min(b.checked[b.entry], 1)) - int(min(a.checked[a.entry], 1)) })
+	s.mu.Unlock()
+	if found {
+		return true, nil
+	}
+	for _, p := range places {
+		if !suits(p.pack) || !c.holdIfUsed(p) {
+			continue
+		}
+		sound, err := c.isSound(ctx, p, time.Time{})
+		if err != nil {
+			return false, err
+		}
+		if sound {
+			s.mu.Lock()
+			c.found[content] = p
+			s.mu.Unlock()
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// holdIfUsed holds an entry unless it is a hole, or about to be one.
+func (c *Claim) holdIfUsed(p place) bool {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	if p.refs[p.entry] == 0 {
+		return false
+	}
+	c.hold(p)
+	return true
+}
+
+// isSound reports whether an entry that the claim holds matches its hash. It reads it unless that was done after oldest.
+func (c *Claim) isSound(ctx context.Context, p place, oldest time.Time) (bool, error) {
+	s := c.store
+	s.mu.Lock()
+	checked := p.checked[p.entry]
+	s.mu.Unlock()
+	if checked != 0 && int64(checked) > oldest.Unix() {
+		return true, nil
+	}
+	hash := sha256.New()
+	err := c.copyOut(ctx, hash, p)
+	if ctx.Err() != nil {
+		return false, context.Cause(ctx)
+	}
+	if err != nil && !isDamage(err) {
+		return false, err
+	}
+	sound := err == nil && [sha256.Size]byte(hash.Sum(nil)) == p.content().Sum
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.checked[p.entry] = 0
+	if sound {
+		p.checked[p.entry] = now()
+	}
+	return sound, nil
+}
+
+// isDamage tells a pack that is missing, short or on bad sectors from a node that is out of descriptors or memory.
+func isDamage(err error) bool {
+	failed, _ := errors.AsType[*fs.PathError](err)
+	return failed == nil || failed.Op != "open" || errors.Is(err, fs.ErrNotExist)
+}
+
+func now() uint32 { return uint32(time.Now().Unix()) }
+
+// file returns a pack's file, for reading until the claim is released.
+func (c *Claim) file(p *pack) (*os.File, error) {
+	if p.spool != nil {
+		return p.spool, nil
+	}
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	if c.files[p] == nil {
+		f, err := os.Open(c.store.Path(p.id))
+		if err != nil {
+			return nil, err
+		}
+		c.files[p] = f
+	}
+	return c.files[p], nil
+}
+
+const bufferBytes = 256 << 10
+
+var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
+
+func (c *Claim) copyOut(ctx context.Context, w io.Writer, p place) error {
+	f, err := c.file(p.pack)
+	if err != nil {
+		return err
+	}
+	return copyExactly(ctx, w, io.NewSectionReader(f, p.offset(), p.content().Size), p.content().Size)
+}
+
+// copyExactly writes whole buffers, but for the last.
+func copyExactly(ctx context.Context, w io.Writer, r io.Reader, size int64) error {
+	buffer := buffers.Get().(*[bufferBytes]byte)
+	defer buffers.Put(buffer)
+	for ; size > 0; size -= bufferBytes {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		piece := buffer[:min(size, bufferBytes)]
+		_, err := io.ReadFull(r, piece)
+		if errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return err
+		}
+		if _, err := w.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+package packs
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+const (
+	packsDir = "packs"
+	// rootsDir has the store's own link to each root, named for its inode. It is made afresh at each start.
+	rootsDir    = "roots"
+	indexSuffix = ".index"
+)
+
+// Store holds a node's packs. It is safe for concurrent use.
+type Store struct {
+	dir string
+
+	mu    sync.Mutex
+	packs map[string]*pack
+	// places has every entry of every pack and spool, by the start of its hash.
+	places map[uint64][]place
+	// roots has the names in [rootsDir], each with the hash of the description that was counted.
+	roots map[string][sha256.Size]byte
+}
+
+// Open makes or opens a store in dir. roots must have every root on the node, or
+// [Store.Collect] removes their contents. Flattened disks and damaged roots among them are passed over.
+func Open(dir string, roots []string) (*Store, error) {
+	s := &Store{dir: dir, packs: map[string]*pack{}, places: map[uint64][]place{}, roots: map[string][sha256.Size]byte{}}
+	for _, name := range []string{packsDir, rootsDir} {
+		if err := os.MkdirAll(filepath.Join(dir, name), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.loadPacks(); err != nil {
+		return nil, err
+	}
+	for _, root := range roots {
+		if err := s.Keep(root); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return s, s.removeStrayLinks()
+}
+
+// loadPacks takes every pack as shrunk, since the last run may have ended before a collection.
+func (s *Store) loadPacks() error {
+	files, err := os.ReadDir(filepath.Join(s.dir, packsDir))
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		id, isIndex := strings.CutSuffix(file.Name(), indexSuffix)
+		p := s.packOf(id)
+		p.shrunk = true
+		if !isIndex {
+			continue
+		}
+		data, err := os.ReadFile(s.indexPath(id))
+		if err != nil {
+			return err
+		}
+		// One whose index is damaged can get it again from another node.
+		if pool, contents, err := parseIndex(id, data); err == nil {
+			s.index(p, pool, contents)
+		}
+	}
+	return nil
+}
+
+func (s *Store) removeStrayLinks() error {
+	links, err := os.ReadDir(filepath.Join(s.dir, rootsDir))
+	for _, link := range links {
+		if _, kept := s.roots[link.Name()]; !kept {
+			err = errors.Join(err, os.Remove(s.rootPath(link.Name())))
+		}
+	}
+	return err
+}
+
+// Path returns that of a pack's file. Its mode lets any user read it.
+func (s *Store) Path(id string) string { return filepath.Join(s.dir, packsDir, id) }
+
+// Has reports whether the store has a pack's index, and a file of its size.
+func (s *Store) Has(id string) bool {
+	info, err := os.Stat(s.Path(id))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.packs[id]
+	return err == nil && p != nil && p.indexed && p.bytes == info.Size()
+}
+
+func (s *Store) indexPath(id string) string  { return s.Path(id) + indexSuffix }
+func (s *Store) rootPath(name string) string { return filepath.Join(s.dir, rootsDir, name) }
+
+// Keep keeps the contents of a root, which is on the store's filesystem, for as long as its file has a name.
+func (s *Store) Keep(root string) error {
+	info, err := os.Stat(root)
+	if err != nil {
+		return err
+	}
+	name := fmt.Sprint(info.Sys().(*syscall.Stat_t).Ino)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, kept := s.roots[name]; kept {
+		return nil
+	}
+	d, err := Describe(root)
+	if err != nil || !d.Packed() {
+		return err
+	}
+	if err := linkOver(root, info, s.rootPath(name)); err != nil {
+		return err
+	}
+	s.roots[name] = d.hash()
+	s.countRoot(d, 1)
+	return nil
+}
+
+// linkOver leaves a link that is already right, so that a node starts on a full disk.
+func linkOver(root string, info fs.FileInfo, link string) error {
+	if old, err := os.Stat(link); err == nil && os.SameFile(old, info) {
+		return nil
+	}
+	if err := os.RemoveAll(link); err != nil {
+		return err
+	}
+	return os.Link(root, link)
+}
+
+// The methods below need the store's lock.
+
+func (s *Store) packOf(id string) *pack {
+	if s.packs[id] == nil {
+		s.packs[id] = &pack{id: id}
+	}
+	return s.packs[id]
+}
+
+func (s *Store) countRoot(d Description, by int32) {
+	for _, use := range d.Uses {
+		s.packOf(use.Pack).count(use.Entries, by)
+	}
+}
+
+// count adds a user of some entries, or with -1 takes one away.
+func (p *pack) count(entries entrySet, by int32) {
+	p.users += int(by)
+	p.grow(entries.end())
+	for entry := range entries.all() {
+		p.refs[entry] += by
+		p.shrunk = p.shrunk || p.refs[entry] == 0
+	}
+}
+
+func (c Content) prefix() uint64 { return binary.LittleEndian.Uint64(c.Sum[:]) }
+
+// index gives a pack its index, unless it has that, and lets its contents be found.
+func (s *Store) index(p *pack, pool poolKey, contents []Content) {
+	if p.indexed {
+		return
+	}
+	p.setIndex(pool, contents)
+	for entry, c := range contents {
+		s.places[c.prefix()] = append(s.places[c.prefix()], place{p, entry})
+	}
+}
+
+func (s *Store) forget(p *pack) {
+	delete(s.packs, p.id)
+	for _, c := range p.contents {
+		rest := slices.DeleteFunc(s.places[c.prefix()], func(other place) bool { return other.pack == p })
+		s.places[c.prefix()] = rest
+		if len(rest) == 0 {
+			delete(s.places, c.prefix())
+		}
+	}
+}
+
+// placesOf returns every entry for a content, whether or not it is stored there.
+func (s *Store) placesOf(c Content) []place {
+	return slices.DeleteFunc(slices.Clone(s.places[c.prefix()]), func(p place) bool { return p.content() != c })
+}
