@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -28,8 +29,8 @@ type prefetched struct {
 
 func prefetchCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "prefetch [IMAGE...]", Short: "Pull images and build their templates, ahead of their first sandboxes",
-		Long: `Pull images and build their templates, and print the snapshot of each. Those that
+		Use: "prefetch [IMAGE...]", Short: "Pull images ahead of their first sandboxes",
+		Long: `Pull images, several at a time, and print the snapshot of each. Those that
 the node already has cost nothing, and one that fails doesn't stop the rest.`,
 		Example: "  warren prefetch python:3.13 node:22\n  warren prefetch --file images.txt --registry work",
 	}
@@ -57,26 +58,33 @@ the node already has cost nothing, and one that fails doesn't stop the rest.`,
 		}
 		results := []*prefetched{}
 		seen := map[string]bool{}
-		var fetches errgroup.Group
-		fetches.SetLimit(*jobs)
 		for _, image := range images {
-			if seen[image] || ctx.Err() != nil {
-				continue
+			if !seen[image] {
+				results = append(results, &prefetched{Image: image})
 			}
-			r := &prefetched{Image: image}
-			results = append(results, r)
 			seen[image] = true
+		}
+		var (
+			fetches errgroup.Group
+			done    atomic.Int64
+		)
+		fetches.SetLimit(*jobs)
+		for _, r := range results {
 			fetches.Go(func() error {
-				s, err := snapshotOf(ctx, cmd, c, image, login.ID)
+				s, err := snapshotOf(ctx, cmd, c, r.Image, login.ID)
 				if err == nil {
 					err = prefetchSnapshot(ctx, c, s.ID, *evictable, *nodes)
 				}
+				outcome := "is ready"
 				if err != nil {
-					r.Error = err.Error()
-					return err
+					r.Error, outcome = err.Error(), "failed"
+				} else {
+					r.Snapshot = s.Name
 				}
-				r.Snapshot = s.Name
-				return nil
+				if ctx.Err() == nil {
+					cmd.PrintErrf("[%d/%d] %s %s\n", done.Add(1), len(results), printable(r.Image), outcome)
+				}
+				return err
 			})
 		}
 		failure := fetches.Wait()

@@ -80,11 +80,11 @@ func TestAPullReachesAClosedAddressOnlyIfTheOperatorNamesItOrForAnAdmin(t *testi
 
 	for _, host := range []string{inner, redirects, delegates} {
 		ref, store := host+"/app:1", open(images.Config{})
-		image, _, err := store.Pull(t.Context(), ref, &images.Credentials{Admin: true}, nil)
+		image, _, err := store.Pull(t.Context(), "ann", ref, &images.Credentials{Admin: true}, nil)
 		testenv.Must(t, err)
 		// Neither what the admin's pull cached nor the connections that it left are of use to a member.
 		calls.Store(0)
-		_, _, err = store.Pull(t.Context(), ref, nil, nil)
+		_, _, err = store.Pull(t.Context(), "ann", ref, nil, nil)
 		testenv.Fails(t, err, warren.ErrForbidden, inner, "a loopback address", "--private-registry")
 		_, _, err = store.PullAgain(t.Context(), ref, image.Digest, nil)
 		testenv.Fails(t, err, warren.ErrForbidden)
@@ -96,7 +96,7 @@ func TestAPullReachesAClosedAddressOnlyIfTheOperatorNamesItOrForAnAdmin(t *testi
 			open(images.Config{Insecure: []string{inner}}),
 			open(images.Config{Mirrors: map[string][]string{registry.Host: {"http://" + inner}}}),
 		} {
-			_, _, err := store.Pull(t.Context(), ref, nil, nil)
+			_, _, err := store.Pull(t.Context(), "ann", ref, nil, nil)
 			testenv.Must(t, err)
 		}
 	}

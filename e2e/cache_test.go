@@ -35,11 +35,11 @@ func TestTheCacheIsBoundedAndWhatItDropsComesBack(t *testing.T) {
 	c.run(0, testimage.Password, "registry", "add", "work", registry.Host, testimage.Username)
 	c.write("images.txt", "\ufeff# to fetch\r\n"+push("idle", "idle")+"\r\n\r\n"+push("used", "used")+" # in use\r\n"+registry.Host+"/absent:1\r\n")
 	stdout, stderr := c.run(1, "", "prefetch", "--file", "images.txt", "--registry", "work", "--evictable", "--json")
-	contains(t, stderr, "1 of 3 images failed")
+	contains(t, stderr, "[1/3] ", "[3/3] ", "1 of 3 images failed")
 	fetched := decode[[]struct{ Snapshot, Error string }](t, stdout)
 	idle, used := fetched[0].Snapshot, fetched[1].Snapshot
 	contains(t, fetched[2].Error, "the registry doesn't have it")
-	testenv.Equal(t, "after a prefetch", held(idle), []string{"image", "template"})
+	testenv.Equal(t, "after a prefetch", held(idle), []string{"image"})
 	c.ok("snapshot", "create", "kept", "--image", push("kept", "kept"), "--registry", "work")
 	c.run(0, testimage.Password, "registry", "add", "brief", registry.Host, testimage.Username)
 	c.ok("snapshot", "create", "orphan", "--image", push("orphan", "orphan"), "--registry", "brief", "--evictable")
@@ -56,7 +56,7 @@ func TestTheCacheIsBoundedAndWhatItDropsComesBack(t *testing.T) {
 	testenv.Eventually(t, "the cache holds only the image that can't be pulled again", func() bool {
 		storage := decode[warren.Storage](t, admin.ok("df", "--json"))
 		i := slices.IndexFunc(storage.Items, func(item warren.StorageItem) bool { return item.Name == "orphan" && item.Kind == "image" })
-		return i >= 0 && storage.CacheBytes == storage.Items[i].Bytes
+		return i >= 0 && storage.CacheBytes > 0 && storage.CacheBytes < storage.Items[i].Bytes
 	})
 	testenv.Equal(t, "what is left", [][]string{held(idle), held(used), held("kept"), held(warren.DefaultSnapshot)}, [][]string{nil, {"image"}, {"image"}, {"image", "template"}})
 

@@ -251,9 +251,15 @@ func belongings(n *nodeproc.Node) []string {
 	held = append(held, cgroups(n)...)
 	for _, pattern := range []string{"sandboxes/*", "sandboxes/*/saved", "snapshots/*", "stage/*", "templates/*", "images/*/*"} {
 		files, _ := filepath.Glob(filepath.Join(n.DataDir(), pattern))
-		held = append(held, files...)
+		held = append(held, slices.DeleteFunc(files, isBlankTemplate)...)
 	}
 	return held
+}
+
+// isBlankTemplate reports whether a path is that of a template which belongs to no snapshot, and so stays in the cache.
+func isBlankTemplate(path string) bool {
+	manifest, _ := os.ReadFile(filepath.Join(path, "template.json"))
+	return strings.Contains(string(manifest), `"snapshot_id":""`)
 }
 
 // isDiskGuard reports whether a pidfd, named by its path in /proc, is that of the one helper process that every node has.

@@ -71,7 +71,7 @@ func FuzzManifest(f *testing.F) {
 				t.Fatalf("read %d is of %q", reads, desc.Digest)
 			}
 			return io.NopCloser(strings.NewReader(blobs[desc.Digest])), nil
-		}, ocispec.Descriptor{MediaType: ocispec.MediaTypeImageIndex, Digest: digest.FromString(index), Size: int64(len(index))}, "a test")
+		}, ocispec.Descriptor{MediaType: ocispec.MediaTypeImageIndex, Digest: digest.FromString(index), Size: int64(len(index))})
 		if err != nil {
 			testenv.Fails(t, err, warren.ErrInvalid)
 			return
@@ -80,7 +80,7 @@ func FuzzManifest(f *testing.F) {
 		for i, blob := range p.blobs {
 			testenv.Must(t, errors.Join(blob.Digest.Validate(), p.config.RootFS.DiffIDs[i].Validate()))
 		}
-		if dir := p.record.Run.WorkDir; !validID(p.record.ID) || dir != "" && !path.IsAbs(dir) {
+		if dir := p.record.Run.WorkDir; dir != "" && !path.IsAbs(dir) {
 			t.Errorf("got the record %+v", p.record)
 		}
 	})

@@ -19,7 +19,7 @@ func TestFormatVersion1OpensAndANewerOneIsRefused(t *testing.T) {
 	testenv.Equal(t, "the image", image, images.Image{
 		ID: id, Digest: "d", RootDisk: dir + "/root.ext4", Bytes: 4, Run: warren.RunConfig{User: "u"}, Config: warren.ImageConfig{Cmd: []string{"c"}},
 	})
-	testenv.Must(t, os.WriteFile(dir+"/image.json", []byte(`{"version":2}`), 0o644))
+	testenv.Must(t, os.WriteFile(dir+"/image.json", []byte(`{"version":3}`), 0o644))
 	_, err = images.ReadDir(dir)
-	testenv.Fails(t, err, warren.ErrUnsupported, "format version 2")
+	testenv.Fails(t, err, warren.ErrUnsupported, "format version 3")
 }

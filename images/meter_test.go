@@ -3,6 +3,7 @@ package images_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -27,7 +28,7 @@ func TestAMeterStopsAnImageInWhicheverFormItIsTooLarge(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	var crumbs []testimage.Entry
 	for i := range 2 * room / 4096 {
-		crumbs = append(crumbs, testimage.File(strings.Repeat("f", 1+i%100)+string(rune('a'+i/100)), "."))
+		crumbs = append(crumbs, testimage.File(strings.Repeat("f", 1+i%100)+string(rune('a'+i/100)), fmt.Sprint(i)))
 	}
 	registry := testimage.NewRegistry(t, false)
 	host, blobBytes := proxy(t, registry, nil)
@@ -40,9 +41,9 @@ func TestAMeterStopsAnImageInWhicheverFormItIsTooLarge(t *testing.T) {
 	} {
 		image := testimage.Image(t, v1.Config{}, testimage.Gzip(t, entries...))
 		registry.Push(t, name+":1", image)
-		_, _, err := store.Pull(ctx, host+"/"+name+":1", nil, nil)
+		_, _, err := store.Pull(ctx, "ann", host+"/"+name+":1", nil, nil)
 		testenv.Fails(t, err, warren.ErrOverQuota, "no room")
-		_, _, err = store.Import(ctx, bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"app:1": image})), nil)
+		_, _, err = store.Import(ctx, "ann", bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"app:1": image})), nil)
 		testenv.Fails(t, err, warren.ErrOverQuota, "no room")
 	}
 	testenv.Equal(t, "whether the large layer was downloaded", blobBytes.Load() > room, false)
@@ -50,7 +51,7 @@ func TestAMeterStopsAnImageInWhicheverFormItIsTooLarge(t *testing.T) {
 	testenv.Equal(t, "files left", files(), 0)
 
 	registry.Push(t, "small:1", tiny(t, "small"))
-	_, release, err := store.Pull(ctx, host+"/small:1", nil, nil)
+	_, release, err := store.Pull(ctx, "ann", host+"/small:1", nil, nil)
 	testenv.Must(t, err)
 	release()
 }

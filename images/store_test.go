@@ -59,6 +59,8 @@ func proxy(t *testing.T, registry *testimage.Registry, intercept func(http.Respo
 
 func TestPullsShareLayersAndWorkInFlight(t *testing.T) {
 	const size = 4 << 20
+	// Its directory, the store's link to its root, and for each of two layers a listing, a pack and its index.
+	const filesOfOne = 2 + 2*3
 	noise := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	registry, base := testimage.NewRegistry(t, false), testimage.Gzip(t, testimage.File("large", string(noise)))
@@ -74,7 +76,7 @@ func TestPullsShareLayersAndWorkInFlight(t *testing.T) {
 	)
 	for _, name := range []string{"aa", "bb", "aa", "bb", "aa", "bb"} {
 		pulls.Go(func() {
-			image, release, err := store.Pull(t.Context(), host+"/"+name+":1", nil, func(news string) {
+			image, release, err := store.Pull(t.Context(), "ann", host+"/"+name+":1", nil, func(news string) {
 				progress.CompareAndSwap(false, strings.Contains(news, "of 4 MiB"))
 			})
 			if err != nil || image.Run.EnvVars["NAME"] != name {
@@ -92,11 +94,11 @@ func TestPullsShareLayersAndWorkInFlight(t *testing.T) {
 
 	a, _ := ids.Load("aa")
 	testenv.Must(t, store.Collect(func() []string { return []string{a.(string)} }))
-	testenv.Equal(t, "one disk and its two layers", files(), 3)
-	_, release, err := store.Pull(t.Context(), host+"/aa:1", nil, nil)
+	testenv.Equal(t, "files for one image", files(), filesOfOne)
+	_, release, err := store.Pull(t.Context(), "ann", host+"/aa:1", nil, nil)
 	testenv.Must(t, err)
 	testenv.Must(t, store.Collect(func() []string { return nil }))
-	testenv.Equal(t, "files while the image is held", files(), 3)
+	testenv.Equal(t, "files while the image is held", files(), filesOfOne)
 	release()
 	testenv.Must(t, store.Collect(func() []string { return nil }))
 	testenv.Equal(t, "files", files(), 0)
@@ -125,11 +127,11 @@ func TestACachedLayerGoesOnlyToWhoCouldDownloadIt(t *testing.T) {
 		return strings.HasSuffix(r.URL.Path, digest.String())
 	})
 	store, _ := open(t, images.Config{})
-	_, _, err = store.Pull(t.Context(), host+"/private:1", nil, nil)
+	_, _, err = store.Pull(t.Context(), "ann", host+"/private:1", nil, nil)
 	testenv.Must(t, err)
-	_, _, err = store.Pull(t.Context(), host+"/claim:1", nil, nil)
+	_, _, err = store.Pull(t.Context(), "ann", host+"/claim:1", nil, nil)
 	testenv.Fails(t, err, warren.ErrNotFound, "layer 1")
-	_, _, err = store.Pull(t.Context(), liar+"/claim:1", nil, nil)
+	_, _, err = store.Pull(t.Context(), "ann", liar+"/claim:1", nil, nil)
 	testenv.Fails(t, err, warren.ErrInvalid, "corrupt")
 }
 
@@ -151,7 +153,7 @@ func TestAMirrorIsTriedFirstAndNeverGetsTheLogin(t *testing.T) {
 	store, _ := open(t, images.Config{Mirrors: map[string][]string{origin.Host: {"http://" + mirror}}})
 	login := &images.Credentials{Host: origin.Host, Username: testimage.Username, Password: testimage.Password}
 	for name, from := range map[string]string{"both": "mirror", "unmirrored": "origin"} {
-		image, _, err := store.Pull(t.Context(), origin.Host+"/"+name+":1", login, nil)
+		image, _, err := store.Pull(t.Context(), "ann", origin.Host+"/"+name+":1", login, nil)
 		testenv.Must(t, err)
 		testenv.Equal(t, name, image.Run.EnvVars["NAME"], from)
 	}
@@ -170,7 +172,7 @@ func TestAPullThatCantWorkSaysWhy(t *testing.T) {
 		closed.Listener.Addr().String() + "/a:1":           "connection refused",
 		"Not A Reference":                                  "not an image reference",
 	} {
-		_, _, err := store.Pull(t.Context(), ref, &images.Credentials{Host: private.Host, Username: testimage.Username, Password: "wrong"}, nil)
+		_, _, err := store.Pull(t.Context(), "ann", ref, &images.Credentials{Host: private.Host, Username: testimage.Username, Password: "wrong"}, nil)
 		testenv.Fails(t, err, nil, says)
 	}
 }
@@ -189,12 +191,12 @@ func TestImportTakesBothKindsOfArchive(t *testing.T) {
 		"isn't a whole": bytes.NewReader(saved[:len(saved)/2]),
 		"holds 2":       bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"example.com/one:1": image, "example.com/two:1": tiny(t, "b")})),
 	} {
-		_, _, err := store.Import(t.Context(), archive, nil)
+		_, _, err := store.Import(t.Context(), "ann", archive, nil)
 		testenv.Fails(t, err, warren.ErrInvalid, says)
 		testenv.Equal(t, "files", files(), 0)
 	}
 	for _, archive := range [][]byte{saved, compressed.Bytes(), layout} {
-		got, _, err := store.Import(t.Context(), bytes.NewReader(archive), nil)
+		got, _, err := store.Import(t.Context(), "ann", bytes.NewReader(archive), nil)
 		testenv.Must(t, err)
 		testenv.Equal(t, "settings", got.Run, warren.RunConfig{User: "app", WorkDir: "/srv"})
 	}
@@ -207,11 +209,11 @@ func TestWhatContainerdLacksComesFromTheRegistry(t *testing.T) {
 	socket := testimage.Containerd(t, testimage.DockerSave(t, map[string]v1.Image{both: local}))
 	store, _ := open(t, images.Config{Containerd: socket})
 	for ref, from := range map[string]string{both: "containerd", remote: "registry"} {
-		image, _, err := store.Pull(t.Context(), ref, nil, nil)
+		image, _, err := store.Pull(t.Context(), "ann", ref, nil, nil)
 		testenv.Must(t, err)
 		testenv.Equal(t, ref, image.Run.EnvVars["NAME"], from)
 	}
 	store, _ = open(t, images.Config{Containerd: socket + "-absent"})
-	_, _, err := store.Pull(t.Context(), both, nil, nil)
+	_, _, err := store.Pull(t.Context(), "ann", both, nil, nil)
 	testenv.Fails(t, err, warren.ErrUnavailable, "containerd at "+socket+"-absent")
 }

@@ -22,6 +22,7 @@ func (n *Node) openImages() error {
 		n.cfg.Log.Warn("new images will share no files, because the guest kernel lacks EROFS or PCI hotplug; " +
 			"run `sudo warren setup`, or build that kernel again")
 	}
+	n.bootsPacked = bootsPacked
 	cfg := n.cfg.Images
 	cfg.Dir, cfg.Floor = n.in(imagesDir), n.ledger
 	cfg.Flatten = func() bool { return !bootsPacked || n.cfg.Catalog.Version() < catalog.PacksSince }
@@ -30,6 +31,18 @@ func (n *Node) openImages() error {
 	}
 	n.images, err = images.Open(cfg)
 	return err
+}
+
+// canBoot refuses a snapshot that another node has packed, if this one's guest kernel can't mount that.
+func (n *Node) canBoot(snapshotID string) error {
+	if n.bootsPacked {
+		return nil
+	}
+	if snapshot, _ := n.cfg.Catalog.Snapshot(snapshotID); len(snapshot.Packs) == 0 {
+		return nil
+	}
+	return warren.Errorf(warren.ErrNoCapacity,
+		"the guest kernel of node %s can't boot this image; run `sudo warren setup` there, and restart it", n.cfg.Catalog.Self())
 }
 
 // findRoots lists the root disks of all captures and machines, even those that are set aside.

@@ -108,6 +108,8 @@ type Node struct {
 	migrator    *migrate.Migrator
 	// ownReleases are those of the machines and saved memory that the node had when it started.
 	ownReleases []string
+	// bootsPacked says that its guest kernel can have a packed root.
+	bootsPacked bool
 
 	defaultRecipe atomic.Pointer[template.Recipe]
 	// grew asks for the cache to be trimmed, stale for a collection, and clusterChanged for a look at the cluster.

@@ -63,6 +63,14 @@ func allowNothing(sb *StoredSandbox) error {
 	return nil
 }
 
+func TestFormatVersion10OpensWhole(t *testing.T) {
+	s := opensWhole(t, 10, func(s *state) []command {
+		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutSnapshot: &s.snapshots.all()[0]}}
+	})
+	testenv.Equal(t, "the cluster version", s.version, 10)
+	testenv.Equal(t, "the packs", s.snapshots.all()[0].Packs, []PackShare{{Pack: "p", PackBytes: 9, Bytes: 5}})
+}
+
 func TestFormatVersion9OpensWhole(t *testing.T) {
 	s := opensWhole(t, 9, func(s *state) []command {
 		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutSnapshot: &s.snapshots.all()[0]}, {PutSandbox: &s.sandboxes.all()[0]}}
@@ -107,7 +115,7 @@ func TestTheVersionWaitsForEveryNode(t *testing.T) {
 	reads.Store(FormatVersion)
 	_, err = c.editStored(ctx, "sandbox-chosen", allowNothing)
 	testenv.Must(t, err)
-	testenv.Equal(t, "the version, and that of a Raft snapshot", []int{c.Version(), throughRaftSnapshot(t, c.state).version}, []int{9, 9})
+	testenv.Equal(t, "the version, and that of a Raft snapshot", []int{c.Version(), throughRaftSnapshot(t, c.state).version}, []int{FormatVersion, FormatVersion})
 }
 
 func TestANodeThatJoinsMeanwhileHoldsTheVersionBack(t *testing.T) {

@@ -35,6 +35,7 @@ func TestEachThingThatIsWeighedDecidesBetweenEqualNodes(t *testing.T) {
 		"readiness":   func(c, _ *Candidate, _ *Want) { c.Hints.Stage = membership.Serving },
 		"a template":  func(_, c *Candidate, _ *Want) { c.Hints.Cached = []string{"snapsh"} },
 		"a snapshot":  func(_, c *Candidate, w *Want) { w.SnapshotHolders = []string{c.Name} },
+		"most files":  func(a, b *Candidate, w *Want) { w.ImageHeld = map[string]float64{a.Name: 0.2, b.Name: 0.9} },
 		"a copy":      func(_, c *Candidate, w *Want) { w.ReplicaHolders, c.Load.VCPUs = []string{c.Name}, 12 },
 		"a pool":      func(_, c *Candidate, _ *Want) { c.Hints.Warm, c.Load.VCPUs = map[string]int{"snapsh": 1}, 12 },
 		"being full":  func(c, _ *Candidate, _ *Want) { c.Hints.Warm, c.Load.VCPUs = map[string]int{"snapsh": 1}, 16 },

@@ -2,7 +2,9 @@ package testenv
 
 import (
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -43,4 +45,23 @@ func Fails(t testing.TB, err, class error, parts ...string) {
 		t.Errorf("got %q, want an error of the class %q", err, class)
 	}
 	Contains(t, err.Error(), parts...)
+}
+
+// SameLines is [Equal] for long lists in any order. It shows only the lines that differ.
+func SameLines(t testing.TB, what string, got, want []string) {
+	t.Helper()
+	surplus := map[string]int{}
+	for _, line := range got {
+		surplus[line]++
+	}
+	for _, line := range want {
+		surplus[line]--
+	}
+	for _, line := range slices.Sorted(maps.Keys(surplus)) {
+		if surplus[line] > 0 {
+			t.Errorf("%s has %s", what, line)
+		} else if surplus[line] < 0 {
+			t.Errorf("%s lacks %s", what, line)
+		}
+	}
 }

@@ -4,7 +4,9 @@ package testimage
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/binary"
 	"io"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"runtime"
@@ -161,4 +163,13 @@ func BusyBox(t testing.TB, applets ...string) []Entry {
 		entries = append(entries, Symlink("bin/"+applet, "busybox"))
 	}
 	return entries
+}
+
+// Noise returns bytes that don't compress, and that depend only on the seed.
+func Noise(seed uint64, size int) string {
+	var key [32]byte
+	binary.BigEndian.PutUint64(key[:], seed)
+	noise := make([]byte, size)
+	_, _ = rand.NewChaCha8(key).Read(noise)
+	return string(noise)
 }

@@ -54,17 +54,17 @@ func TestASnapshotIsReadyOnlyWhileItsImageCanBeHad(t *testing.T) {
 	for _, name := range names {
 		registry.Push(t, name+":1", testimage.Image(t, v1.Config{}, testimage.Gzip(t, testimage.File("name", name))))
 		ref := front.Listener.Addr().String() + "/" + name + ":1"
-		image, release, err := disks.Pull(ctx, ref, nil, nil)
+		image, release, err := disks.Pull(ctx, "ann", ref, nil, nil)
 		testenv.Must(t, err)
 		release()
 		disks.Drop(image.ID)
-		testenv.Must(t, cat.CreateSnapshot(ctx, catalog.Snapshot{Image: image.ID, Snapshot: warren.Snapshot{
+		testenv.Must(t, cat.CreateSnapshot(ctx, catalog.Snapshot{Image: image.ID, Packs: []catalog.PackShare{catalog.PackShare(image.Packs[0])}, Snapshot: warren.Snapshot{
 			ID: name, Name: name, Status: warren.SnapshotReady, DockerImage: ref, ImageDigest: image.Digest, Evictable: name == "evictable",
 		}}))
 	}
 	// This capture's node was lost before it was stored, so it has only the image that it was to lie on.
 	base := registry.Push(t, "base:1", testimage.Image(t, v1.Config{}, testimage.Gzip(t, testimage.File("name", "base"))))
-	image, release, err := disks.Pull(ctx, base, nil, nil)
+	image, release, err := disks.Pull(ctx, "ann", base, nil, nil)
 	testenv.Must(t, err)
 	release()
 	testenv.Must(t, cat.CreateSnapshot(ctx, catalog.Snapshot{Image: image.ID, BuildTag: "latest", Snapshot: warren.Snapshot{

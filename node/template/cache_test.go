@@ -21,7 +21,7 @@ func stored(t *testing.T, version string) string {
 }
 
 func open(t *testing.T, dir, platform string) *Cache {
-	c, err := Open(t.Context(), dir, boot.Booter{Host: machine.Real(&vmm.Host{})}, nil, nil, platform, nil)
+	c, err := Open(t.Context(), Config{Dir: dir, Booter: boot.Booter{Host: machine.Real(&vmm.Host{})}, Platform: platform})
 	testenv.Must(t, err)
 	return c
 }

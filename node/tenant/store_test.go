@@ -25,6 +25,10 @@ type cloner struct{}
 func (cloner) Clone(ctx context.Context, src, dst string) error { return cowfs.Clone(ctx, src, dst) }
 func (cloner) CloneBytes(path string) int64                     { return cowfs.Allocated(path) }
 
+func (cloner) CloneWith(ctx context.Context, _ int64, clone func(context.Context) error) error {
+	return clone(ctx)
+}
+
 func open(t *testing.T, dir string) *tenant.Store {
 	s, err := tenant.Open(tenant.Config{Dir: dir, Cloner: cloner{}, Grew: func() {}})
 	must(t, err)

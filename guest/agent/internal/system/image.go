@@ -43,6 +43,9 @@ func flattenedImage(device, options string) (mount, error) {
 }
 
 func packedImage() (mount, error) {
+	if known, _ := os.ReadFile("/proc/filesystems"); !strings.Contains(string(known), "erofs") {
+		return mount{}, errors.New("the guest kernel lacks EROFS; run `sudo warren setup` on the node, and restart it")
+	}
 	found := labelled{seen: map[string]bool{}, packs: map[string]string{}}
 	if err := await(found.look); err != nil {
 		return mount{}, err
