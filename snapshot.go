@@ -57,7 +57,7 @@ type Snapshot struct {
 
 	// FSCapacityBytes is the default, and the least, writable disk of its sandboxes.
 	FSCapacityBytes int64 `json:"fs_capacity_bytes"`
-	// FSUsedBytes is the size of the root disk, and of what a captured disk holds.
+	// FSUsedBytes is the size of the image as if it shared nothing, and of what a captured disk holds.
 	FSUsedBytes int64 `json:"fs_used_bytes"`
 
 	Labels map[string]string `json:"labels"`

@@ -2197,7 +2197,7 @@ components:
               type: array
               items: {type: string}
         fs_capacity_bytes: {type: integer, format: int64}
-        fs_used_bytes: {type: integer, format: int64, description: 'The size of the root disk, and of what a captured disk holds.'}
+        fs_used_bytes: {type: integer, format: int64, description: 'The size of the image as if it shared nothing, and of what a captured disk holds.'}
         replicated: {type: boolean, description: It has all the copies that it should.}
         throwaway: {type: boolean}
         evictable: {type: boolean, description: 'The node may drop the image while nothing uses it, and pull it again by its digest.'}

@@ -25,7 +25,9 @@ type Config struct {
 	// Rounds scales the number of samples.
 	Rounds int
 	// Idle is how many sandboxes stand by, in the measure of that name.
-	Idle     int
+	Idle int
+	// Images is how many the node pulls, in the measure called thousand.
+	Images   int
 	FileSize int64
 	// Python is one that has quickjs-rs.
 	Python  string
@@ -45,7 +47,8 @@ var measures = []measure{
 	{"kernel", measureKernel}, {"root", measureRootDevice}, {"reclaim", measureReclaim},
 	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
 	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},
-	{"image", measureImage}, {"relatives", measureRelatives}, {"build", measureBuild},
+	{"image", measureImage}, {"relatives", measureRelatives}, {"thousand", measureThousand},
+	{"pages", measureRelativesMemory}, {"reading", measureReading}, {"build", measureBuild},
 	{"interpreter", measureInterpreter}, {"election", measureElection}, {"scale", measureScale},
 }
 

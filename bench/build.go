@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing/fstest"
@@ -48,23 +47,15 @@ type buildBench struct {
 
 // measureBuild compares a build, up to a snapshot that is ready, with buildctl alone in a default sandbox.
 func measureBuild(ctx context.Context, r *rig, m *Measure) (err error) {
-	busyBox, err := exec.LookPath("busybox")
-	if err != nil {
-		return skipped("it needs the busybox of Debian's busybox-static on PATH")
-	}
 	if a, err := assets.Load(r.AssetsDir); err == nil && !a.Builds {
 		return skipped("the assets have no BuildKit")
 	}
-	registry, err := startRegistry()
+	registry, shell, err := registryWithShell()
 	if err != nil {
 		return err
 	}
 	defer registry.close()
-	program, err := os.ReadFile(busyBox)
-	if err != nil {
-		return err
-	}
-	registry.addImage("base", registry.addLayer(1, baseBytes), registry.addProgram("busybox", program))
+	registry.addImage("base", registry.addLayer(1, baseBytes), shell)
 	registry.addImage("package", registry.addLayer(2, packageBytes))
 	b := &buildBench{
 		files: buildContext(fmt.Sprintf(benchDockerfile, registryIP)),

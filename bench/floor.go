@@ -193,17 +193,15 @@ func runFirst(ctx context.Context, agent *client.Client, run warren.RunConfig) e
 }
 
 // runLine sends the guest what the API does for a command.
-func runLine(ctx context.Context, agent *client.Client, run warren.RunConfig, line string) (output string, err error) {
-	cmd, err := agent.Exec(ctx, wire.Exec{
-		ID:          uuid.NewString(),
-		Command:     line,
-		Shell:       "/bin/bash",
-		Run:         run,
-		Raw:         true,
-		CloseStdin:  true,
-		IdleTimeout: 5 * time.Minute,
-		TTL:         10 * time.Minute,
-	})
+func runLine(ctx context.Context, agent *client.Client, run warren.RunConfig, line string) (string, error) {
+	return runExec(ctx, agent, wire.Exec{Command: line, Shell: "/bin/bash", Run: run})
+}
+
+func runExec(ctx context.Context, agent *client.Client, exec wire.Exec) (output string, _ error) {
+	exec.ID = uuid.NewString()
+	exec.Raw, exec.CloseStdin = true, true
+	exec.IdleTimeout, exec.TTL = 5*time.Minute, 10*time.Minute
+	cmd, err := agent.Exec(ctx, exec)
 	if err != nil {
 		return "", err
 	}

@@ -9,6 +9,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"os/exec"
 	"path"
 	"strings"
 	"sync"
@@ -30,13 +32,12 @@ type layer struct {
 type registry struct {
 	*backend
 	mu sync.Mutex
-	// content is by digest, and a manifest by its tag too. sent counts the bytes of each.
+	// content is by digest, and a manifest by its tag too.
 	content map[string][]byte
-	sent    map[string]int64
 }
 
 func startRegistry() (*registry, error) {
-	r := &registry{content: map[string][]byte{}, sent: map[string]int64{}}
+	r := &registry{content: map[string][]byte{}}
 	var err error
 	r.backend, err = serve(r, false)
 	return r, err
@@ -56,22 +57,7 @@ func (r *registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Content-Type", ocispec.MediaTypeImageManifest)
 		w.Header().Set("Docker-Content-Digest", digest.FromBytes(data).String())
 	}
-	content := &counting{ReadSeeker: bytes.NewReader(data)}
-	http.ServeContent(w, req, "", time.Time{}, content)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sent[name] += content.read
-}
-
-type counting struct {
-	io.ReadSeeker
-	read int64
-}
-
-func (c *counting) Read(p []byte) (int, error) {
-	n, err := c.ReadSeeker.Read(p)
-	c.read += int64(n)
-	return n, err
+	http.ServeContent(w, req, "", time.Time{}, bytes.NewReader(data))
 }
 
 func (r *registry) add(mediaType string, data []byte) ocispec.Descriptor {
@@ -82,18 +68,19 @@ func (r *registry) add(mediaType string, data []byte) ocispec.Descriptor {
 	return d
 }
 
-// addLayer makes files of 100 bytes to 1 MiB, most of them small, which compress about as programs do.
-func (r *registry) addLayer(seed uint64, size int) layer {
+// generated is a file of a layer.
+type generated struct {
+	name string
+	body []byte
+}
+
+// generate makes files of 100 bytes to 1 MiB, most of them small, which compress about as programs do.
+func generate(seed uint64, size int) (files []generated) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	words := make([]byte, 16<<10)
 	for i := range words {
 		words[i] = byte(random.Uint32())
 	}
-	return r.pack(func(archive *tar.Writer) { writeGenerated(archive, random, words, seed, size) })
-}
-
-func writeGenerated(archive *tar.Writer, random *rand.Rand, words []byte, seed uint64, size int) {
-	// Writes to memory don't fail.
 	for i := 0; size > 0; i++ {
 		var body []byte
 		want := int(100 * math.Pow(1e4, random.Float64()*random.Float64()))
@@ -101,22 +88,54 @@ func writeGenerated(archive *tar.Writer, random *rand.Rand, words []byte, seed u
 			at := random.IntN(len(words)/16) * 16
 			body = append(body, words[at:at+4+random.IntN(12)]...)
 		}
-		dir := fmt.Sprintf("layer-%d/%d/", seed, i/20)
-		if i%20 == 0 {
-			_ = archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755})
-		}
-		_ = archive.WriteHeader(&tar.Header{Name: fmt.Sprint(dir, i), Mode: 0o644, Size: int64(len(body))})
-		_, _ = archive.Write(body)
+		files = append(files, generated{fmt.Sprintf("layer-%d/%d/%d", seed, i/20, i), body})
 		size -= len(body)
 	}
+	return files
 }
 
-// addProgram makes a layer of one program.
-func (r *registry) addProgram(name string, program []byte) layer {
+// under moves files into a directory.
+func under(dir string, files []generated) []generated {
+	for i := range files {
+		files[i].name = dir + files[i].name
+	}
+	return files
+}
+
+func (r *registry) addLayer(seed uint64, size int) layer { return r.addFiles(generate(seed, size)) }
+
+func (r *registry) addFiles(files []generated) layer {
+	// Writes to memory don't fail.
 	return r.pack(func(archive *tar.Writer) {
-		_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(program))})
-		_, _ = archive.Write(program)
+		for i, f := range files {
+			if dir := path.Dir(f.name); i == 0 || dir != path.Dir(files[i-1].name) {
+				_ = archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: 0o755})
+			}
+			_ = archive.WriteHeader(&tar.Header{Name: f.name, Mode: 0o644, Size: int64(len(f.body))})
+			_, _ = archive.Write(f.body)
+		}
 	})
+}
+
+// registryWithShell returns a registry that has a layer of /busybox, and /bin/sh.
+func registryWithShell() (*registry, layer, error) {
+	busyBox, err := exec.LookPath("busybox")
+	if err != nil {
+		return nil, layer{}, skipped("it needs the busybox of Debian's busybox-static on PATH")
+	}
+	program, err := os.ReadFile(busyBox)
+	if err != nil {
+		return nil, layer{}, err
+	}
+	r, err := startRegistry()
+	if err != nil {
+		return nil, layer{}, err
+	}
+	return r, r.pack(func(archive *tar.Writer) {
+		_ = archive.WriteHeader(&tar.Header{Name: "busybox", Mode: 0o755, Size: int64(len(program))})
+		_, _ = archive.Write(program)
+		_ = archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/sh", Linkname: "/busybox"})
+	}), nil
 }
 
 // pack adds the layer that write fills.
@@ -147,17 +166,4 @@ func (r *registry) addImage(tag string, layers ...layer) string {
 	defer r.mu.Unlock()
 	r.content[tag] = data
 	return fmt.Sprintf("%s/bench:%s", r.address, tag)
-}
-
-// downloads returns how many times over the layers have been sent.
-func (r *registry) downloads(layers []layer) float64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var sent, size int64
-	for _, l := range layers {
-		sent += r.sent[l.Digest.String()]
-		size += l.Size
-	}
-	// A pull of a cached layer reads one byte of it, to show that it may.
-	return math.Round(100*float64(sent)/float64(size)) / 100
 }

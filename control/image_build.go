@@ -174,7 +174,7 @@ func (ib *imageBuilder) image(ctx context.Context, b *imageBuild, meter *catalog
 	}
 	b.job.Log = log
 	var result dockerfile.Result
-	image, release, err := ib.metering.importFrom(ctx, meter, func(ctx context.Context, archive *io.PipeWriter) (err error) {
+	image, release, err := ib.metering.importFrom(ctx, meter, b.job.Sensitive, func(ctx context.Context, archive *io.PipeWriter) (err error) {
 		result, err = ib.node.BuildDockerfile(ctx, b.plan, b.job, archive)
 		return err
 	})

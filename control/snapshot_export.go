@@ -58,7 +58,9 @@ func (c *Captures) export(
 func (c *Captures) takeExported(ctx context.Context, s catalog.Snapshot, sb sandbox.Record, n NewCapture) error {
 	hold := c.metering.holdFor(s)
 	defer hold.Release(ctx)
-	image, release, err := c.metering.importFrom(ctx, hold.Meter(), func(ctx context.Context, archive *io.PipeWriter) error {
+	// It can hold anything that the sandbox has seen.
+	const private = true
+	image, release, err := c.metering.importFrom(ctx, hold.Meter(), private, func(ctx context.Context, archive *io.PipeWriter) error {
 		return c.dockerSave(ctx, sb, n.DockerImage, archive)
 	})
 	if err != nil {

@@ -45,8 +45,9 @@ func (m *metering) loadImage(
 }
 
 // importFrom loads the image whose archive write produces, as it comes. write may close the archive before it returns.
+// private is that of [images.Archive].
 func (m *metering) importFrom(
-	ctx context.Context, meter *catalog.Meter, write func(context.Context, *io.PipeWriter) error,
+	ctx context.Context, meter *catalog.Meter, private bool, write func(context.Context, *io.PipeWriter) error,
 ) (images.Image, func(), error) {
 	writing, stop := context.WithCancel(ctx)
 	defer stop()
@@ -60,7 +61,7 @@ func (m *metering) importFrom(
 		_ = w.CloseWithError(writeErr)
 	})
 	archive := &watchedReader{r: r}
-	image, release, loadErr := m.loadImage(ctx, node.ImageSource{Archive: archive}, meter, nil)
+	image, release, loadErr := m.loadImage(ctx, node.ImageSource{Archive: archive, Private: private}, meter, nil)
 	if loadErr != nil && !archive.broken.Load() {
 		stop()
 		_ = r.Close()

@@ -27,8 +27,17 @@ import (
 // fromArchive is the origin of an imported image.
 const fromArchive = "from an archive"
 
-// Import takes for a user the one image in an OCI layout or `docker save` archive: plain, gzip or zstd.
-func (s *Store) Import(ctx context.Context, owner string, r io.Reader, progress func(string)) (_ Image, release func(), err error) {
+// Archive is an OCI layout or a `docker save` archive that has one image: plain, gzip or zstd.
+type Archive struct {
+	io.Reader
+	// Owner is the user who is to have the image.
+	Owner string
+	// Private keeps its files from the guests of the owner's other images, unless those have them too.
+	Private bool
+}
+
+// Import takes the image in an archive.
+func (s *Store) Import(ctx context.Context, a Archive, progress func(string)) (_ Image, release func(), err error) {
 	defer func() {
 		if errdefs.IsNotFound(err) {
 			err = warren.Errorf(warren.ErrInvalid, "the archive is incomplete or corrupt: %w", err)
@@ -51,7 +60,7 @@ func (s *Store) Import(ctx context.Context, owner string, r io.Reader, progress 
 		return Image{}, nil, err
 	}
 	progress("reading the archive")
-	root, err := unpack(ctx, blobs, r, s.cfg.Floor.Writer(space.Writer(io.Discard, stage)))
+	root, err := unpack(ctx, blobs, a, s.cfg.Floor.Writer(space.Writer(io.Discard, stage)))
 	if err != nil {
 		return Image{}, nil, err
 	}
@@ -65,7 +74,10 @@ func (s *Store) Import(ctx context.Context, owner string, r io.Reader, progress 
 			return Image{}, nil, err
 		}
 	}
-	o := order{root: root, open: sourceOf(blobs), origin: fromArchive, pool: packs.Pool{Owner: owner, Source: "archives"}}
+	o := order{root: root, open: sourceOf(blobs), origin: fromArchive, pool: packs.Pool{Owner: a.Owner, Source: "archives"}}
+	if a.Private {
+		o.pool.Source, o.ownLayersOnly = "private archives", true
+	}
 	o.flatten = s.mustFlatten()
 	return s.fill(ctx, o, progress)
 }

@@ -26,7 +26,9 @@ type order struct {
 	// registry is the host of a pulled image's registry, and is otherwise empty.
 	registry string
 	pool     packs.Pool
-	flatten  bool
+	// ownLayersOnly is that of [packs.Image], whatever the store's setting.
+	ownLayersOnly bool
+	flatten       bool
 	// id, if it is set, is the one that the image had before.
 	id string
 }

@@ -32,7 +32,7 @@ func TestAnArchivePastALimitIsRefusedBeforeItIsStored(t *testing.T) {
 		for i := range parts {
 			parts[i] = bytes.NewReader(member.Bytes())
 		}
-		_, _, err := s.Import(t.Context(), "ann", io.MultiReader(parts...), nil)
+		_, _, err := s.Import(t.Context(), Archive{Owner: "ann", Reader: io.MultiReader(parts...)}, nil)
 		testenv.Fails(t, err, warren.ErrInvalid, says)
 	}
 }

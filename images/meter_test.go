@@ -43,7 +43,7 @@ func TestAMeterStopsAnImageInWhicheverFormItIsTooLarge(t *testing.T) {
 		registry.Push(t, name+":1", image)
 		_, _, err := store.Pull(ctx, "ann", host+"/"+name+":1", nil, nil)
 		testenv.Fails(t, err, warren.ErrOverQuota, "no room")
-		_, _, err = store.Import(ctx, "ann", bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"app:1": image})), nil)
+		_, _, err = store.Import(ctx, images.Archive{Owner: "ann", Reader: bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"app:1": image}))}, nil)
 		testenv.Fails(t, err, warren.ErrOverQuota, "no room")
 	}
 	testenv.Equal(t, "whether the large layer was downloaded", blobBytes.Load() > room, false)

@@ -37,7 +37,7 @@ func (s *Store) pack(ctx context.Context, o order, p *plan, layers []flatten.Lay
 	defer release()
 
 	listings := make([]*flatten.Listing, len(layers))
-	image := packs.Image{Pool: o.pool, Layers: make([][]packs.Content, len(layers)), OwnLayersOnly: s.cfg.OwnLayersOnly}
+	image := packs.Image{Pool: o.pool, Layers: make([][]packs.Content, len(layers)), OwnLayersOnly: s.cfg.OwnLayersOnly || o.ownLayersOnly}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(flatten.Parallel)
 	for i, layer := range layers {

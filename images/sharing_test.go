@@ -1,6 +1,7 @@
 package images_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
@@ -124,6 +127,18 @@ func TestWithOwnLayersOnlyRelativesShareLayersAndNoOtherFile(t *testing.T) {
 	other, _ := mustImport(t, store, "ann", base, layerOf("task", 5, 6, 7))
 	testenv.Equal(t, "whether the other task's file can be read", canRead(t, devices(t, store, other.RootDisk), 8), false)
 	testenv.Equal(t, "MiB", storedMiB(store), 4+4+3)
+}
+
+func TestAPrivateImagesFilesAreOnNoOtherImagesDevices(t *testing.T) {
+	store, _ := open(t, images.Config{})
+	add := func(private bool, seeds ...uint64) []string {
+		saved := testimage.DockerSave(t, map[string]v1.Image{"app:1": imageOf(t, layerOf("app", seeds...))})
+		image, _, err := store.Import(t.Context(), images.Archive{Owner: "ann", Private: private, Reader: bytes.NewReader(saved)}, nil)
+		testenv.Must(t, err)
+		return devices(t, store, image.RootDisk)
+	}
+	add(true, 1, 2, 3, 4)
+	testenv.Equal(t, "whether its own file can be read", []bool{canRead(t, add(false, 1, 2, 3), 4), canRead(t, add(true, 1, 2), 4)}, []bool{false, false})
 }
 
 func TestEachLoginHasPacksOfItsOwn(t *testing.T) {

@@ -191,12 +191,12 @@ func TestImportTakesBothKindsOfArchive(t *testing.T) {
 		"isn't a whole": bytes.NewReader(saved[:len(saved)/2]),
 		"holds 2":       bytes.NewReader(testimage.DockerSave(t, map[string]v1.Image{"example.com/one:1": image, "example.com/two:1": tiny(t, "b")})),
 	} {
-		_, _, err := store.Import(t.Context(), "ann", archive, nil)
+		_, _, err := store.Import(t.Context(), images.Archive{Owner: "ann", Reader: archive}, nil)
 		testenv.Fails(t, err, warren.ErrInvalid, says)
 		testenv.Equal(t, "files", files(), 0)
 	}
 	for _, archive := range [][]byte{saved, compressed.Bytes(), layout} {
-		got, _, err := store.Import(t.Context(), "ann", bytes.NewReader(archive), nil)
+		got, _, err := store.Import(t.Context(), images.Archive{Owner: "ann", Reader: bytes.NewReader(archive)}, nil)
 		testenv.Must(t, err)
 		testenv.Equal(t, "settings", got.Run, warren.RunConfig{User: "app", WorkDir: "/srv"})
 	}

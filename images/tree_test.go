@@ -228,7 +228,7 @@ func imageOf(t *testing.T, layers ...[]testimage.Entry) v1.Image {
 
 func importAs(t *testing.T, store *images.Store, owner string, layers ...[]testimage.Entry) (images.Image, func(), error) {
 	saved := testimage.DockerSave(t, map[string]v1.Image{"app:1": imageOf(t, layers...)})
-	return store.Import(t.Context(), owner, bytes.NewReader(saved), nil)
+	return store.Import(t.Context(), images.Archive{Owner: owner, Reader: bytes.NewReader(saved)}, nil)
 }
 
 // All the images are in one store, and some are collected meanwhile, so most of them point into others' packs.

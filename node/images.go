@@ -77,6 +77,8 @@ type ImageSource struct {
 	Ref     string
 	Login   *images.Credentials
 	Archive io.Reader
+	// Private is that of [images.Archive].
+	Private bool
 }
 
 // LoadImage brings an image to the node. After release, only a snapshot that
@@ -85,7 +87,7 @@ func (n *Node) LoadImage(ctx context.Context, src ImageSource, progress func(str
 	defer n.cacheGrew()
 	switch {
 	case src.Archive != nil:
-		return n.images.Import(ctx, src.Owner, src.Archive, progress)
+		return n.images.Import(ctx, images.Archive{Reader: src.Archive, Owner: src.Owner, Private: src.Private}, progress)
 	case src.Ref != "":
 		return n.images.Pull(ctx, src.Owner, src.Ref, src.Login, progress)
 	case n.cfg.Assets.DefaultImage == "":

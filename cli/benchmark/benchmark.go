@@ -31,6 +31,7 @@ func NewRoot() *cobra.Command {
 	flags.StringSliceVar(&cfg.Only, "only", nil, "take only these `measures`: "+strings.Join(bench.Names(), ", "))
 	flags.IntVar(&cfg.Rounds, "rounds", 5, "scale the number of samples")
 	flags.IntVar(&cfg.Idle, "idle", 100, "how many sandboxes stand by in the measure idle")
+	flags.IntVar(&cfg.Images, "images", 1000, "how many images the node pulls in the measure thousand")
 	flags.Var((*bytesize.Size)(&cfg.FileSize), "file-size", "the size of the file to send in and out; 0 skips that")
 	flags.StringVar(&cfg.VMM, "vmm", server.AutoDriver, "the `driver` to measure")
 	flags.StringVar(&cfg.AssetsDir, "assets-dir", assets.DefaultDir, "a `directory` that warren setup has filled")
