@@ -76,7 +76,7 @@ func (k *packing) write(ctx context.Context, r record, tree *flatten.Tree, layou
 		if err := layout.WriteRoot(root, r.ID, tree.EROFS(layout.Extent)); err != nil {
 			return r, err
 		}
-		r.Packs = layout.Description().Shares()
+		r.Packs = layout.Description.Shares()
 		// A filesystem that has yet to count the file's blocks must not make this zero.
 		r.RootBytes = max(cowfs.Allocated(root), 1)
 		if r.RootDigest, err = cowfs.Digest(ctx, root); err != nil {

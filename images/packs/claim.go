@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"sync"
 	"time"
 )
@@ -67,18 +66,18 @@ func (c *Claim) hold(p place) {
 
 // Find holds a copy of each content that the store has, in any pool, and returns the others.
 func (c *Claim) Find(ctx context.Context, contents []Content) (missing []Content, _ error) {
-	seen := map[Content]bool{}
+	isMissing := map[Content]bool{}
 	for _, content := range contents {
-		if seen[content] {
+		if isMissing[content] {
 			continue
 		}
-		seen[content] = true
 		found, err := c.find(ctx, content, func(*pack) bool { return true })
 		if err != nil {
 			return nil, err
 		}
 		if !found {
 			missing = append(missing, content)
+			isMissing[content] = true
 		}
 	}
 	return missing, nil
@@ -86,18 +85,13 @@ func (c *Claim) Find(ctx context.Context, contents []Content) (missing []Content
 
 // find holds a sound copy of a content in a pack that suits, and reports whether the claim has one.
 func (c *Claim) find(ctx context.Context, content Content, suits func(*pack) bool) (bool, error) {
-	s := c.store
-	s.mu.Lock()
-	_, found := c.found[content]
-	places := s.placesOf(content)
-	// Those that need no reading come first.
-	slices.SortStableFunc(places, func(a, b place) int { return int(min(b.checked[b.entry], 1)) - int(min(a.checked[a.entry], 1)) })
-	s.mu.Unlock()
+	found, unchecked := c.findChecked(content, suits)
 	if found {
 		return true, nil
 	}
-	for _, p := range places {
-		if !suits(p.pack) || !c.holdIfUsed(p) {
+	s := c.store
+	for _, p := range unchecked {
+		if !c.holdIfUsed(p) {
 			continue
 		}
 		sound, err := c.isSound(ctx, p, time.Time{})
@@ -112,6 +106,27 @@ func (c *Claim) find(ctx context.Context, content Content, suits func(*pack) boo
 		}
 	}
 	return false, nil
+}
+
+// findChecked is [Claim.find] among the copies that need no reading. If there is none, it returns the others.
+func (c *Claim) findChecked(content Content, suits func(*pack) bool) (found bool, unchecked []place) {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	if _, found := c.found[content]; found {
+		return true, nil
+	}
+	for p := range c.store.placesOf(content) {
+		switch {
+		case p.refs[p.entry] == 0 || !suits(p.pack):
+		case p.checked[p.entry] == 0:
+			unchecked = append(unchecked, p)
+		default:
+			c.hold(p)
+			c.found[content] = p
+			return true, nil
+		}
+	}
+	return false, unchecked
 }
 
 // holdIfUsed holds an entry unless it is a hole, or about to be one.

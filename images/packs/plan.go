@@ -36,6 +36,9 @@ type Image struct {
 
 // Layout says where the contents of an image are.
 type Layout struct {
+	// Description is that of its root.
+	Description Description
+
 	claim *Claim
 	owner string
 	// packs begins with the devices.
@@ -49,14 +52,15 @@ type Layout struct {
 func (c *Claim) Plan(image Image) *Layout {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
-	p := planner{Image: image, store: c.store, all: map[Content]bool{}}
-	p.Layout = &Layout{claim: c, owner: image.Pool.Owner, places: map[Content]place{}}
+	p := planner{Image: image, store: c.store, all: make(map[Content]bool, len(image.Visible))}
+	p.Layout = &Layout{claim: c, owner: image.Pool.Owner, places: make(map[Content]place, len(image.Visible))}
 	p.dropRepeats()
 	p.shareVisible()
 	p.packVisible()
 	p.devices = len(p.packs)
 	p.shareHidden()
 	p.packHidden()
+	p.Description = p.describe()
 	return p.Layout
 }
 
@@ -112,7 +116,7 @@ func (p *planner) offers(visible bool, suits func(place) bool) map[*pack][]int {
 		if p.Visible[content] != visible {
 			continue
 		}
-		for _, at := range p.store.placesOf(content) {
+		for at := range p.store.placesOf(content) {
 			if suits(at) {
 				offers[at.pack] = append(offers[at.pack], at.entry)
 			}

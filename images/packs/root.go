@@ -15,8 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/images/internal/space"
 )
 
-// Description returns that of the layout's root.
-func (l *Layout) Description() Description {
+func (l *Layout) describe() Description {
 	d := Description{Version: formatVersion, Owner: l.owner, Devices: l.devices, Uses: make([]Use, len(l.packs))}
 	uses := map[*pack]*Use{}
 	for i, p := range l.packs {
@@ -36,7 +35,7 @@ func (l *Layout) Description() Description {
 // Store writes what the packs lack. First it tells room how much that is.
 func (l *Layout) Store(ctx context.Context, room func(bytes int64) error) error {
 	var written int64
-	for i, use := range l.Description().Uses {
+	for i, use := range l.Description.Uses {
 		err := l.claim.fill(ctx, l.packs[i], use.Entries, func(f *filler, lacking []place) error {
 			written += spaceOf(lacking)
 			if err := room(written); err != nil {
@@ -79,7 +78,7 @@ func (l *Layout) writeRoot(f *os.File, name string, tree *erofs.Node) error {
 	if err != nil {
 		return fmt.Errorf("write the root disk: %w", err)
 	}
-	description, err := json.Marshal(l.Description())
+	description, err := json.Marshal(l.Description)
 	if err != nil {
 		return err
 	}

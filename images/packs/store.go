@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -187,7 +188,13 @@ func (s *Store) forget(p *pack) {
 	}
 }
 
-// placesOf returns every entry for a content, whether or not it is stored there.
-func (s *Store) placesOf(c Content) []place {
-	return slices.DeleteFunc(slices.Clone(s.places[c.prefix()]), func(p place) bool { return p.content() != c })
+// placesOf yields every entry for a content, whether or not it is stored there.
+func (s *Store) placesOf(c Content) iter.Seq[place] {
+	return func(yield func(place) bool) {
+		for _, p := range s.places[c.prefix()] {
+			if p.content() == c && !yield(p) {
+				return
+			}
+		}
+	}
 }

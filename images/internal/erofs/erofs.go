@@ -35,7 +35,7 @@ const (
 	incompatDeviceTable = 0x8
 )
 
-// Node is a file. One that has several names is in several directories.
+// Node is a file.
 type Node struct {
 	// Mode has the type and the permissions, as st_mode does.
 	Mode     uint16
@@ -44,6 +44,9 @@ type Node struct {
 	Mtime int64
 	// Xattrs holds values as getxattr returns them. The names are under "user." or "security.", or are those of ACLs.
 	Xattrs map[string]string
+
+	// Linked says that it may be in several directories.
+	Linked bool
 
 	// Size and Content are those of a regular file.
 	Size    int64

@@ -1,6 +1,7 @@
 package erofs
 
 import (
+	"encoding/binary"
 	"math/bits"
 
 	"golang.org/x/sys/unix"
@@ -37,19 +38,35 @@ type inode struct {
 
 // record is struct erofs_inode_extended. The compact form has no time of its own.
 type record struct {
-	Format, XattrCount, Mode, _ uint16
-	Size                        int64
+	Format, XattrCount, Mode uint16
+	Size                     int64
 	// Where is the first block, the device's number or the chunk format.
 	Where, Serial, UID, GID uint32
 	Seconds                 int64
 	Nanoseconds, Links      uint32
-	_                       [16]byte
 }
 
-// chunk is struct erofs_inode_chunk_index.
-type chunk struct {
-	_, Device uint16
-	Block     uint32
+// appendTo spells the fields out, since an image can have millions of inodes and reflection is slow.
+func (r record) appendTo(b []byte) []byte {
+	le := binary.LittleEndian
+	for _, field := range [...]uint16{r.Format, r.XattrCount, r.Mode, 0} {
+		b = le.AppendUint16(b, field)
+	}
+	b = le.AppendUint64(b, uint64(r.Size))
+	for _, field := range [...]uint32{r.Where, r.Serial, r.UID, r.GID} {
+		b = le.AppendUint32(b, field)
+	}
+	b = le.AppendUint64(b, uint64(r.Seconds))
+	for _, field := range [...]uint32{r.Nanoseconds, r.Links, 0, 0, 0, 0} {
+		b = le.AppendUint32(b, field)
+	}
+	return b
+}
+
+// appendChunk adds a struct erofs_inode_chunk_index, in which device 0 is the filesystem's own.
+func appendChunk(b []byte, e Extent) []byte {
+	b = binary.LittleEndian.AppendUint16(append(b, 0, 0), uint16(e.Device+1))
+	return binary.LittleEndian.AppendUint32(b, e.Block)
 }
 
 func (n *Node) kind() uint16 { return n.Mode & unix.S_IFMT }
@@ -95,11 +112,11 @@ func (n *inode) write(out *output, serial uint32) {
 	case n.kind() == unix.S_IFCHR, n.kind() == unix.S_IFBLK:
 		r.Where = uint32(unix.Mkdev(n.Major, n.Minor))
 	}
-	out.value(r)
+	out.bytes(r.appendTo(out.w.AvailableBuffer()))
 	out.bytes(n.xattrs)
 	if n.hasContent() {
 		out.skipTo(roundUp(out.offset, chunkBytes))
-		out.value(chunk{Device: uint16(n.Content.Device + 1), Block: n.Content.Block})
+		out.bytes(appendChunk(out.w.AvailableBuffer(), n.Content))
 	}
 	if n.tailBytes > 0 {
 		out.bytes(n.data()[n.dataBytes-n.tailBytes:])

@@ -19,13 +19,13 @@ func layOut(root *Node) (layout, error) {
 	top := &inode{Node: root}
 	top.parent = top
 	l := layout{inodes: []*inode{top}}
-	known := map[*Node]*inode{}
+	linked := map[*Node]*inode{}
 	for i := 0; i < len(l.inodes); i++ {
 		dir := l.inodes[i]
 		if dir.kind() != unix.S_IFDIR {
 			continue
 		}
-		dir.entries = []entry{{".", dir}, {"..", dir.parent}}
+		dir.entries = append(make([]entry, 0, 2+len(dir.Children)), entry{".", dir}, entry{"..", dir.parent})
 		for name := range dir.Children {
 			dir.entries = append(dir.entries, entry{name: name})
 		}
@@ -33,13 +33,17 @@ func layOut(root *Node) (layout, error) {
 		for j, e := range dir.entries {
 			if e.inode == nil {
 				child := dir.Children[e.name]
-				if known[child] == nil {
-					known[child] = &inode{Node: child, parent: dir}
-					l.inodes = append(l.inodes, known[child])
+				e.inode = linked[child]
+				if e.inode == nil {
+					e.inode = &inode{Node: child, parent: dir}
+					l.inodes = append(l.inodes, e.inode)
 				}
-				dir.entries[j].inode = known[child]
+				if child.Linked {
+					linked[child] = e.inode
+				}
 			}
-			dir.entries[j].inode.links++
+			e.inode.links++
+			dir.entries[j] = e
 		}
 	}
 	return l, l.place()

@@ -16,7 +16,7 @@ var fileTypes = map[byte]uint16{
 
 // Contents returns those that the tree's files have.
 func (t *Tree) Contents() map[packs.Content]bool {
-	contents := map[packs.Content]bool{}
+	contents := make(map[packs.Content]bool, t.budget.entries.Load())
 	t.root.addContents(contents)
 	return contents
 }
@@ -47,7 +47,7 @@ func (c converter) convert(n *inode) *erofs.Node {
 	}
 	node := &erofs.Node{
 		Mode: fileTypes[n.kind] | n.mode, UID: n.uid, GID: n.gid, Mtime: n.mtime, Xattrs: n.allowedXattrs(),
-		Size: n.size, Major: n.major, Minor: n.minor,
+		Size: n.size, Major: n.major, Minor: n.minor, Linked: n.linked,
 	}
 	switch {
 	case n.size > 0:

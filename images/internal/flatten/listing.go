@@ -39,7 +39,8 @@ func List(
 func (n *inode) content() packs.Content { return packs.Content{Sum: n.sum, Size: n.size} }
 
 // Contents returns those of its files, in order.
-func (l *Listing) Contents() (contents []packs.Content) {
+func (l *Listing) Contents() []packs.Content {
+	contents := make([]packs.Content, 0, len(l.entries))
 	for _, e := range l.entries {
 		if e.size > 0 {
 			contents = append(contents, e.content())
