@@ -42,11 +42,17 @@ func (c containerd) pull(ctx context.Context, ref string) error {
 	return c.images(ctx, "pull", "--plain-http", ref)
 }
 
+// timePull leaves out the time that ctr takes to start and to connect, which it finds with a command that does nothing.
 func (c containerd) timePull(ctx context.Context, ref string) (time.Duration, error) {
 	syscall.Sync()
 	began := time.Now()
+	if err := c.images(ctx, "ls", "name==none"); err != nil {
+		return 0, err
+	}
+	idle := time.Since(began)
+	began = time.Now()
 	err := c.pull(ctx, ref)
-	return time.Since(began), err
+	return time.Since(began) - idle, err
 }
 
 // unpackedBytes is what its overlay snapshotter takes. That leaves out the compressed layers, which it keeps too.

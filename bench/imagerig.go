@@ -26,19 +26,19 @@ type imageRig struct {
 	pulled     int
 }
 
-// onEachFilesystem lends work a new rig on each.
-func onEachFilesystem(ctx context.Context, r *rig, m *Measure, work func(*imageRig) error) error {
+// onEachFilesystem lends work a new rig on each. args are for its node.
+func onEachFilesystem(ctx context.Context, r *rig, m *Measure, work func(*imageRig) error, args ...string) error {
 	for _, filesystem := range filesystems {
-		if err := withImageRig(ctx, r, m.Name+"-"+filesystem, filesystem, work); err != nil {
+		if err := withImageRig(ctx, r, m.Name+"-"+filesystem, filesystem, args, work); err != nil {
 			return fmt.Errorf("on %s: %w", filesystem, err)
 		}
 	}
 	return nil
 }
 
-func withImageRig(ctx context.Context, r *rig, name, filesystem string, work func(*imageRig) error) (err error) {
+func withImageRig(ctx context.Context, r *rig, name, filesystem string, args []string, work func(*imageRig) error) (err error) {
 	g := &imageRig{filesystem: filesystem}
-	if g.node, err = r.newNode(name); err != nil {
+	if g.node, err = r.newNode(name, args...); err != nil {
 		return err
 	}
 	theirs := filepath.Join(g.node.Dir, "containerd")

@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/images/packs"
+	"github.com/warren-sandbox/warren/internal/loopfs"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -41,13 +42,28 @@ func measureReading(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	defer f.close()
-	booter, _, err := booterOf(ctx, r, a)
+	for _, filesystem := range filesystems {
+		if err := compareReading(ctx, *r, m, a, filesystem, f.relative()); err != nil {
+			return fmt.Errorf("on %s: %w", filesystem, err)
+		}
+	}
+	return nil
+}
+
+// compareReading takes a rig of its own, whose directory is then on a new filesystem.
+func compareReading(ctx context.Context, r rig, m *Measure, a *assets.Assets, filesystem, ref string) (err error) {
+	r.Dir = filepath.Join(r.Dir, "reading-"+filesystem)
+	unmount, err := loopfs.Mount(r.Dir, filesystem, 8<<30)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, unmount()) }()
+	booter, _, err := booterOf(ctx, &r, a)
 	if err != nil {
 		return err
 	}
 	defer booter.Close()
 	var sides []func() (time.Duration, error)
-	ref := f.relative()
 	for _, flatten := range []bool{false, true} {
 		spec, err := pullRoot(ctx, filepath.Join(booter.Scope, fmt.Sprint("images-", flatten)), ref, flatten)
 		if err != nil {
@@ -60,9 +76,9 @@ func measureReading(ctx context.Context, r *rig, m *Measure) error {
 		if err != nil {
 			return err
 		}
-		on := fmt.Sprintf("On %s: ", booter.RootDevice)
-		packed := m.times(on+"reading every file of a packed image", times[0]...)
-		flattened := m.times(on+"the same of a flattened one", times[1]...)
+		on := fmt.Sprintf("On %s and %s: ", filesystem, booter.RootDevice)
+		packed := m.times(on+"reading a packed image", times[0]...)
+		flattened := m.times(on+"reading a flattened one", times[1]...)
 		m.atMost(on+"packed against flattened", packed/flattened, 1.1, ratio)
 	}
 	return nil
@@ -113,6 +129,7 @@ func timeReading(ctx context.Context, booter booter, spec vmm.Spec) (_ time.Dura
 }
 
 // measureRelativesMemory compares sandboxes of as many relatives with sandboxes of one image, which has its own template.
+// They are on pmem, since on a block device each guest has its own copy of what it reads, whatever its image shares.
 func measureRelativesMemory(ctx context.Context, r *rig, m *Measure) error {
 	f, err := newFamily()
 	if err != nil {
@@ -143,7 +160,7 @@ func measureRelativesMemory(ctx context.Context, r *rig, m *Measure) error {
 		one := m.values(g.named("20 sandboxes of one image"), mib, inMiB(ofOne))
 		m.atMost(g.named("host memory for relatives against one image"), relatives/one, 1.2, ratio)
 		return nil
-	})
+	}, "--root-device", string(vmm.RootPmem))
 }
 
 // earnTemplate uses a snapshot until the node has a template of it.

@@ -101,7 +101,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringToStringVar(&cfg.Node.Images.Helpers, "credential-helper", nil,
 		"get a registry's login from docker-credential-NAME, for every user: `HOST=NAME` (repeatable)")
 	flags.BoolVar(&f.shareFiles, "share-files", true,
-		"let a user's images share files across different layers; with false, a guest can read only its own image's layers")
+		"let a user's images share files across different layers; with false, a new image's guests can read only its own layers")
 	flags.StringArrayVar(&cfg.Node.Images.Insecure, "insecure-registry", nil, "let this registry `HOST` speak plain HTTP (repeatable)")
 	flags.StringVar(&cfg.Node.Images.Containerd, "containerd", "",
 		"look for images in the containerd at this `socket` first; every user can use them")

@@ -87,7 +87,7 @@ func takeImage(s *catalog.Snapshot, image images.Image) {
 	s.ImageDigest = image.Digest
 	s.FSUsedBytes = image.Bytes
 	s.Packs = nil
-	for _, share := range image.Packs {
+	for _, share := range image.Shares() {
 		s.Packs = append(s.Packs, catalog.PackShare(share))
 	}
 	s.ImageConfig = &image.Config

@@ -19,7 +19,10 @@ func TestWhatADistributionProvidesIsThere(t *testing.T) {
 		{"a compiler", `cd /tmp; echo 'int main() { return 42; }' >a.c; make -s a; ./a; echo $?; patch --version >/dev/null`, "42"},
 		{"watches", `perl -e 'my $fd = syscall(253); mkdir "/dev/shm/w"; for (1..20000) {
 			my $dir = "/dev/shm/w/$_"; mkdir $dir; syscall(254, $fd, $dir, 2) > 0 or die "$_: $!" } print "all"'`, "all"},
-		{"limits", "sysctl -n vm.max_map_count kernel.pid_max", "1048576\n4194304"},
+		{"limits", "sysctl -n vm.max_map_count kernel.pid_max net.unix.max_dgram_qlen", "1048576\n4194304\n512"},
+		{"locked memory", "echo $(($(ulimit -l) > 32768))", "1"},
+		{"the kernel's interfaces", "stat -fc %T /sys/fs/bpf /sys/fs/fuse/connections", "bpf_fs\nfusectl"},
+		{"time zones", "TZ=Asia/Tokyo date -d @0 +%H; readlink /etc/localtime", "09\n/usr/share/zoneinfo/Etc/UTC"},
 		{"devices that load their modules", "stat -c '%a %G' /dev/fuse /dev/net/tun /dev/tty; su user -c ': </dev/fuse </dev/net/tun'", "666 root\n666 root\n666 tty"},
 		{"/etc/mtab", "grep -c '^proc /proc ' /etc/mtab; findmnt -no PROPAGATION /", "1\nshared"},
 		{"overlays", `for top in /var/lib/docker /var/lib/ext4; do

@@ -113,8 +113,10 @@ func TestLongAnImageThatIsUsedAgainGetsATemplateAndSurvivesRestarts(t *testing.T
 	const sums = "cat /part-* | sha256sum"
 	first := u.create(client.SandboxSpec{Snapshot: "app"})
 	want := u.sh(first, "echo upper >>/dir/kept; "+sums)
-	u.remove(u.create(client.SandboxSpec{Snapshot: "app"}), u.create(client.SandboxSpec{Snapshot: "app"}))
-	testenv.Eventually(t, "the image has a template", func() bool { return strings.Contains(n.Log(), `"built a template" snapshot=`+s.ID) })
+	testenv.Eventually(t, "the image has a template", func() bool {
+		u.remove(u.create(client.SandboxSpec{Snapshot: "app"}))
+		return strings.Contains(n.Log(), `"built a template" snapshot=`+s.ID)
+	})
 	cloned := u.create(client.SandboxSpec{Snapshot: "app"})
 	testenv.Equal(t, "a clone of that", u.sh(cloned, sums), want)
 

@@ -40,10 +40,10 @@ func (s *Store) packedID(o order) string {
 	return newID(packedRecipe, o.pool.Owner, o.pool.Source, o.origin, o.root.Digest.String(), fmt.Sprint(s.cfg.OwnLayersOnly))
 }
 
-// layerKey names a layer in the cache. It holds the registry's host, because anyone
-// can run a registry that claims to have any digest.
-func (o order) layerKey(blob ocispec.Descriptor) digest.Digest {
-	return digest.FromString(o.registry + "@" + blob.Digest.String())
+// listingKey names a layer in the cache. It has the registry's host, because anyone can run a registry that
+// claims to have any digest. It has all else that a manifest claims too, so that a false claim finds nothing and spoils nothing.
+func (o order) listingKey(layer flatten.Layer, blob ocispec.Descriptor) string {
+	return digest.FromString(fmt.Sprintln(o.registry, blob.Digest, blob.Size, layer.DiffID)).Encoded()
 }
 
 // fill returns the image of an order, and builds it if the store lacks it.
@@ -92,7 +92,7 @@ func (s *Store) build(ctx context.Context, o order, p *plan, report func(string)
 	for i, blob := range p.blobs {
 		t.total += blob.Size
 		if o.registry != "" {
-			p.record.Layers = append(p.record.Layers, o.layerKey(blob))
+			p.record.Layers = append(p.record.Layers, blob.Digest)
 		}
 		layers[i] = flatten.Layer{
 			Name:   fmt.Sprintf("layer %d (%.19s)", i+1, blob.Digest),

@@ -58,19 +58,23 @@ func (s *Store) Cached(evictable func() map[string]bool, obtainable func(id stri
 	return entries
 }
 
-func (s *Store) hold(names ...string) (release func()) {
-	count := func(by int) {
+func (s *Store) hold(name string) (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held[name]++
+	return sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for _, name := range names {
-			s.held[name] += by
-			if s.held[name] == 0 {
-				delete(s.held, name)
-			}
+		s.held[name]--
+		if s.held[name] > 0 {
+			return
 		}
-	}
-	count(1)
-	return sync.OnceFunc(func() { count(-1) })
+		delete(s.held, name)
+		if s.pending[name] {
+			delete(s.pending, name)
+			_ = os.Remove(s.in(listingsDir, name))
+		}
+	})
 }
 
 // Collect removes each image that is neither held nor among the ids that keep
@@ -105,8 +109,8 @@ func (s *Store) collectImages(keep func() []string) error {
 				}
 			} else if dir == disksDir {
 				r, _ := readRecord(path)
-				for _, key := range r.Listings {
-					live[key] = true
+				for _, listing := range r.Listings {
+					live[listing.Pack] = true
 				}
 			}
 		}

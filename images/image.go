@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -45,6 +46,8 @@ type Image struct {
 	// Packs says where a packed image's contents are, and RootDigest is the cowfs digest of its root disk.
 	Packs      []packs.Share
 	RootDigest string
+	// Listings has the size of each of its layers' listings, which related images have in common as they do packs.
+	Listings []packs.Share
 	// Run holds the image's USER, WORKDIR and ENV.
 	Run    warren.RunConfig
 	Config warren.ImageConfig
@@ -55,6 +58,9 @@ type Image struct {
 // Packed reports whether the image's contents are in packs.
 func (i Image) Packed() bool { return len(i.Packs) > 0 }
 
+// Shares lists the parts of the image that others may have too.
+func (i Image) Shares() []packs.Share { return slices.Concat(i.Packs, i.Listings) }
+
 // record is an image's image.json.
 type record struct {
 	Version int    `json:"version"`
@@ -64,11 +70,11 @@ type record struct {
 	Bytes  int64              `json:"bytes"`
 	Run    warren.RunConfig   `json:"run"`
 	Config warren.ImageConfig `json:"config"`
-	// Layers has the keys of a pulled image's layers.
+	// Layers has a digest for each layer of a pulled image.
 	Layers []digest.Digest `json:"layers,omitempty"`
 
 	// The rest are a packed image's. Listings stay in the cache no longer than an image that names them.
-	Listings   []string      `json:"listings,omitempty"`
+	Listings   []packs.Share `json:"listings,omitempty"`
 	Packs      []packs.Share `json:"packs,omitempty"`
 	RootDigest string        `json:"root_digest,omitempty"`
 	// RootBytes is how much of the root disk's file is not a hole.
@@ -98,9 +104,9 @@ func ReadDir(dir string) (Image, error) {
 	}
 	image := Image{
 		ID: r.ID, Digest: r.Digest, RootDisk: disk, Bytes: cmp.Or(r.RootBytes, r.Bytes), Packs: r.Packs, RootDigest: r.RootDigest,
-		Run: r.Run, Config: r.Config, Pulled: len(r.Layers) > 0,
+		Listings: r.Listings, Run: r.Run, Config: r.Config, Pulled: len(r.Layers) > 0,
 	}
-	for _, share := range r.Packs {
+	for _, share := range image.Shares() {
 		image.Bytes += share.Bytes
 	}
 	return image, nil

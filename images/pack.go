@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -29,30 +30,39 @@ type packing struct {
 func (s *Store) pack(ctx context.Context, o order, p *plan, layers []flatten.Layer, t *transfer) error {
 	k := &packing{store: s, order: o, claim: s.Packs.Claim(), budget: flatten.NewBudget(flatten.DefaultLimits()), transfer: t}
 	defer k.claim.Release()
-	r := p.record
-	for _, blob := range p.blobs {
-		r.Listings = append(r.Listings, o.layerKey(blob).Encoded())
-	}
-	release := s.hold(r.Listings...)
-	defer release()
-
-	listings := make([]*flatten.Listing, len(layers))
-	image := packs.Image{Pool: o.pool, Layers: make([][]packs.Content, len(layers)), OwnLayersOnly: s.cfg.OwnLayersOnly || o.ownLayersOnly}
+	found := make([]*listed, len(layers))
+	defer func() {
+		for _, l := range found {
+			if l != nil {
+				l.release()
+			}
+		}
+	}()
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(flatten.Parallel)
 	for i, layer := range layers {
 		group.Go(func() (err error) {
-			if listings[i], err = k.list(groupCtx, layer, p.blobs[i]); err != nil {
-				return layer.Wrap(err)
-			}
-			image.Layers[i] = listings[i].Contents()
-			return nil
+			found[i], err = k.list(groupCtx, layer, p.blobs[i])
+			return layer.Wrap(err)
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	t.writing()
+
+	r := p.record
+	image := packs.Image{Pool: o.pool, OwnLayersOnly: s.cfg.OwnLayersOnly || o.ownLayersOnly}
+	var listings []*flatten.Listing
+	for i, l := range found {
+		listings = append(listings, l.Listing)
+		image.Layers = append(image.Layers, l.Contents())
+		key := o.listingKey(layers[i], p.blobs[i])
+		// An image can have one layer twice.
+		if !slices.ContainsFunc(r.Listings, func(other packs.Share) bool { return other.Pack == key }) {
+			r.Listings = append(r.Listings, packs.Share{Pack: key, PackBytes: l.bytes, Bytes: l.bytes})
+		}
+	}
 	tree, err := flatten.Merge(ctx, layers, listings, k.budget)
 	if err != nil {
 		return err
@@ -87,14 +97,15 @@ func (k *packing) write(ctx context.Context, r record, tree *flatten.Tree, layou
 }
 
 // list returns a layer's listing once the claim has all its contents: from this node, from another, or from the layer itself.
-func (k *packing) list(ctx context.Context, layer flatten.Layer, blob ocispec.Descriptor) (*flatten.Listing, error) {
-	key := k.order.layerKey(blob).Encoded()
-	listing, err := k.recall(ctx, key)
+// The caller releases a result that is not nil, even with an error.
+func (k *packing) list(ctx context.Context, layer flatten.Layer, blob ocispec.Descriptor) (*listed, error) {
+	key := k.order.listingKey(layer, blob)
+	known, err := k.recall(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	if listing != nil {
-		return listing, k.admit(ctx, listing, layer, blob)
+	if known != nil {
+		return known, k.admit(ctx, known.Listing, layer, blob)
 	}
 	turn, err := k.store.turns.take(ctx, key)
 	if err != nil {
@@ -102,35 +113,40 @@ func (k *packing) list(ctx context.Context, layer flatten.Layer, blob ocispec.De
 	}
 	defer turn.end()
 	// Whoever had the turn before may have got it.
-	listing, err = k.recall(ctx, key)
+	known, err = k.recall(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	if listing != nil {
+	if known != nil {
 		turn.end()
-		return listing, k.admit(ctx, listing, layer, blob)
+		return known, k.admit(ctx, known.Listing, layer, blob)
 	}
-	listing, err = k.fromPeers(ctx, turn, layer, blob)
+	listing, err := k.fromPeers(ctx, turn, layer, blob)
 	if err == nil && listing == nil {
 		listing, err = k.read(ctx, layer, blob)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return listing, k.store.keepListing(key, listing)
+	kept, err := k.store.keepListing(key, listing)
+	if err != nil {
+		return nil, err
+	}
+	return kept, meter.Report(ctx, k.spooled.Add(kept.bytes))
 }
 
 // recall returns a listing that the store has with all its contents, or else nil.
-func (k *packing) recall(ctx context.Context, key string) (*flatten.Listing, error) {
-	listing := k.store.listing(key)
-	if listing == nil {
+func (k *packing) recall(ctx context.Context, key string) (*listed, error) {
+	known := k.store.listing(key)
+	if known == nil {
 		return nil, nil
 	}
-	missing, err := k.claim.Find(ctx, listing.Contents())
+	missing, err := k.claim.Find(ctx, known.Contents())
 	if err != nil || len(missing) > 0 {
+		known.release()
 		return nil, err
 	}
-	return listing, nil
+	return known, nil
 }
 
 // admit lets the image have a layer that it doesn't read.
@@ -149,6 +165,7 @@ func prove(ctx context.Context, open source, blob ocispec.Descriptor) error {
 		return err
 	}
 	defer body.Close()
+	// Anyone may have a layer that really is empty.
 	if blob.Size == 0 {
 		return nil
 	}

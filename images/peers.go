@@ -16,8 +16,8 @@ import (
 
 // Peers are the other nodes of a cluster.
 type Peers interface {
-	// WithLayer returns those whose [Store.AwaitLayer] finds a layer.
-	WithLayer(ctx context.Context, key string) []Peer
+	// WithLayer returns one whose [Store.AwaitLayer] finds a layer, or nil if none does.
+	WithLayer(ctx context.Context, key string) Peer
 }
 
 // Peer is another node's store.
@@ -57,7 +57,7 @@ func (k *packing) fromPeers(ctx context.Context, t *turn, layer flatten.Layer, b
 		return nil, nil
 	}
 	for {
-		for _, peer := range k.store.Peers.WithLayer(ctx, t.key) {
+		if peer := k.store.Peers.WithLayer(ctx, t.key); peer != nil {
 			// The caller shows that it may have the layer before anything is copied for it.
 			if err := prove(ctx, k.order.open, blob); err != nil {
 				return nil, err

@@ -73,8 +73,14 @@ func (s *Store) CanPullAgain(ctx context.Context, ref, sum string, login *Creden
 	if err != nil {
 		return err
 	}
-	_, _, err = s.registries.resolver(ctx, login).Resolve(ctx, named.String())
+	_, err = resolve(ctx, s.registries.resolver(ctx, login), named)
 	return err
+}
+
+func resolve(ctx context.Context, resolver remotes.Resolver, named reference.Named) (ocispec.Descriptor, error) {
+	ctx, outcome := withOutcome(ctx)
+	_, root, err := resolver.Resolve(ctx, named.String())
+	return root, outcome.explain(err)
 }
 
 func pin(ref, sum string) (reference.Named, error) {
@@ -85,7 +91,8 @@ func pin(ref, sum string) (reference.Named, error) {
 	return reference.WithDigest(reference.TrimNamed(named), digest.Digest(sum))
 }
 
-// orderFrom gives each registry and login a pool of its own, so that code from a public image can't read a private one's files.
+// orderFrom gives each registry, and each user name there, a pool of its own,
+// so that code from a public image can't read a private one's files.
 func orderFrom(owner string, named reference.Named, login *Credentials) order {
 	host := reference.Domain(named)
 	o := order{origin: named.Name(), registry: host, pool: packs.Pool{Owner: owner, Source: "registry " + host}}
@@ -104,7 +111,7 @@ func (s *Store) fromRegistry(
 		}
 	}()
 	resolver := s.registries.resolver(ctx, login)
-	if _, o.root, err = resolver.Resolve(ctx, named.String()); err != nil {
+	if o.root, err = resolve(ctx, resolver, named); err != nil {
 		return Image{}, nil, err
 	}
 	fetcher, err := resolver.Fetcher(ctx, named.String())

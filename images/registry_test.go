@@ -1,6 +1,8 @@
 package images_test
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -13,6 +15,10 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images"
@@ -234,4 +240,80 @@ func TestAHelpersIdentityTokenIsExchangedForAnAccessToken(t *testing.T) {
 	_, _, err := store.Pull(t.Context(), "ann", host+"/app:1", nil, nil)
 	testenv.Must(t, err)
 	testenv.Equal(t, "exchanges", exchanges.Load(), 2)
+}
+
+// forgery serves, as forged:1, an image of one layer with that descriptor and diff ID. The rest comes from the registry.
+func forgery(t *testing.T, registry *testimage.Registry, layer ocispec.Descriptor, diffID digest.Digest) (host string) {
+	config := fmt.Sprintf(`{"rootfs":{"type":"layers","diff_ids":[%q]}}`, diffID)
+	manifest, err := json.Marshal(ocispec.Manifest{
+		MediaType: ocispec.MediaTypeImageManifest, Layers: []ocispec.Descriptor{layer},
+		Config: ocispec.Descriptor{MediaType: ocispec.MediaTypeImageConfig, Digest: digest.FromString(config), Size: int64(len(config))},
+	})
+	testenv.Must(t, err)
+	host, _ = proxy(t, registry, func(w http.ResponseWriter, r *http.Request) bool {
+		switch {
+		case strings.HasPrefix(r.URL.Path, "/v2/forged/manifests/"):
+			w.Header().Set("Content-Type", ocispec.MediaTypeImageManifest)
+			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(manifest))
+		case strings.HasSuffix(r.URL.Path, digest.FromString(config).String()):
+			fmt.Fprint(w, config)
+		default:
+			return false
+		}
+		return true
+	})
+	return host
+}
+
+func describeLayer(t *testing.T, layer v1.Layer) ocispec.Descriptor {
+	sum, err := layer.Digest()
+	testenv.Must(t, err)
+	size, err := layer.Size()
+	testenv.Must(t, err)
+	return ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayerGzip, Digest: digest.Digest(sum.String()), Size: size}
+}
+
+func TestAManifestThatCallsACachedLayerEmptyDoesNotGetIt(t *testing.T) {
+	registry, entries := testimage.NewRegistry(t, false), layerOf("secret", 1)
+	registry.Push(t, "private:1", imageOf(t, entries))
+	emptied := describeLayer(t, testimage.Gzip(t, entries...))
+	emptied.Size = 0
+	host := forgery(t, registry, emptied, digest.FromBytes(testimage.Tar(t, entries...)))
+	store, _ := open(t, images.Config{})
+	_, _, err := store.Pull(t.Context(), "ann", host+"/private:1", nil, nil)
+	testenv.Must(t, err)
+	_, _, err = store.Pull(t.Context(), "bob", host+"/forged:1", nil, nil)
+	testenv.Fails(t, err, warren.ErrInvalid, "corrupt")
+}
+
+func TestAnImageWithAnotherKindOfDiffIDSpoilsNoLayerForOthers(t *testing.T) {
+	registry, entries := testimage.NewRegistry(t, false), layerOf("base", 1)
+	registry.Push(t, "public:1", imageOf(t, entries))
+	registry.Push(t, "forged:blobs", imageOf(t, entries))
+	host := forgery(t, registry, describeLayer(t, testimage.Gzip(t, entries...)), digest.SHA512.FromBytes(testimage.Tar(t, entries...)))
+	store, _ := open(t, images.Config{})
+	for _, name := range []string{"forged", "public"} {
+		image, _, err := store.Pull(t.Context(), name, host+"/"+name+":1", nil, nil)
+		testenv.Must(t, err)
+		holds(t, store, image.RootDisk, entries)
+	}
+}
+
+func TestABusyRegistryIsNotReportedAsLackingTheImage(t *testing.T) {
+	registry := testimage.NewRegistry(t, false)
+	mirror := httptest.NewServer(http.NotFoundHandler())
+	defer mirror.Close()
+	host, _ := proxy(t, registry, func(w http.ResponseWriter, r *http.Request) bool {
+		isManifest := strings.Contains(r.URL.Path, "/manifests/")
+		if isManifest {
+			w.Header().Set("Retry-After", "3600")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+		return isManifest
+	})
+	store, _ := open(t, images.Config{Mirrors: map[string][]string{host: {mirror.URL}}})
+	for _, ref := range []string{"/app:1", "/app@" + digest.FromString("any").String()} {
+		_, _, err := store.Pull(t.Context(), "ann", host+ref, nil, nil)
+		testenv.Fails(t, err, warren.ErrUnavailable, "429")
+	}
 }

@@ -29,8 +29,9 @@ type resumer struct {
 	desc ocispec.Descriptor
 
 	// body is nil until a read needs it.
-	body   io.ReadCloser
-	offset int64
+	body    io.ReadCloser
+	outcome *outcome
+	offset  int64
 	// failures counts those since the last byte that arrived.
 	failures int
 }
@@ -49,6 +50,7 @@ func (r *resumer) Read(p []byte) (int, error) {
 			return n, nil
 		}
 		r.failures++
+		err = r.outcome.explain(err)
 		if !r.mayGoOn(err) {
 			return 0, err
 		}
@@ -61,7 +63,9 @@ func (r *resumer) Read(p []byte) (int, error) {
 
 func (r *resumer) readOnce(p []byte) (_ int, err error) {
 	if r.body == nil {
-		if r.body, err = r.open(r.ctx, r.desc); err != nil {
+		var ctx context.Context
+		ctx, r.outcome = withOutcome(r.ctx)
+		if r.body, err = r.open(ctx, r.desc); err != nil {
 			return 0, err
 		}
 		if _, err := r.body.(io.Seeker).Seek(r.offset, io.SeekStart); err != nil {

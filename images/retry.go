@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +21,8 @@ const (
 	// A request is tried up to maxTries times. The wait between two doubles from firstWait, unless the server names one.
 	maxTries  = 7
 	firstWait = 250 * time.Millisecond
+	// A host that can't be reached at all has more often been mistyped, so it gets fewer.
+	unreachableTries = 3
 	// patience bounds the time from a request's first try to its last.
 	patience = 3 * time.Minute
 )
@@ -39,14 +42,49 @@ type serverFailure struct {
 
 func (f *serverFailure) Error() string { return f.message }
 
+// outcome remembers why a registry has failed one piece of work. containerd would go on to other
+// requests, and might report the answer to one of those, or a mirror's, in its place.
+type outcome struct{ failure atomic.Pointer[error] }
+
+type outcomeKey struct{}
+
+// withOutcome returns a context for one piece of work's requests.
+func withOutcome(ctx context.Context) (context.Context, *outcome) {
+	o := &outcome{}
+	return context.WithValue(ctx, outcomeKey{}, o), o
+}
+
+// explain returns the cause of the work's error.
+func (o *outcome) explain(err error) error {
+	if failure := o.failure.Load(); err != nil && failure != nil {
+		return *failure
+	}
+	return err
+}
+
 // retrying repeats a request that finds its server busy, or whose connection breaks.
 type retrying struct{ next http.RoundTripper }
 
 func (t retrying) RoundTrip(r *http.Request) (*http.Response, error) {
+	o, ok := r.Context().Value(outcomeKey{}).(*outcome)
+	if !ok {
+		return t.repeat(r)
+	}
+	if failure := o.failure.Load(); failure != nil {
+		return nil, *failure
+	}
+	resp, err := t.repeat(r)
+	if err != nil {
+		o.failure.Store(&err)
+	}
+	return resp, err
+}
+
+func (t retrying) repeat(r *http.Request) (*http.Response, error) {
 	deadline := time.Now().Add(patience)
 	for try := 1; ; try++ {
 		resp, err := t.next.RoundTrip(r)
-		if err != nil && (r.Context().Err() != nil || isLasting(err)) {
+		if err != nil && (r.Context().Err() != nil || isLasting(err) || isUnreachable(err) && try >= unreachableTries) {
 			return nil, err
 		}
 		if err == nil && !slices.Contains(busyStatuses, resp.StatusCode) {
@@ -78,14 +116,21 @@ func isLasting(err error) bool {
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	lookup, _ := errors.AsType[*net.DNSError](err)
-	unreachable := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH)
-	return classed || badCertificate || notTLS || unreachable || lookup != nil && !lookup.IsTimeout
+	return classed || badCertificate || notTLS || lookup != nil && lookup.IsNotFound
+}
+
+func isUnreachable(err error) bool {
+	_, lookupFailed := errors.AsType[*net.DNSError](err)
+	return lookupFailed || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH)
 }
 
 // checkStorage keeps the refusal of a server that a registry redirects to from being taken for a bad login.
 func checkStorage(r *http.Request, resp *http.Response) (*http.Response, error) {
-	redirected := r.Response != nil && r.Response.Request.URL.Host != r.URL.Host
-	if !redirected || resp.StatusCode != http.StatusForbidden {
+	first := r
+	for first.Response != nil {
+		first = first.Response.Request
+	}
+	if first.URL.Host == r.URL.Host || resp.StatusCode != http.StatusForbidden {
 		return resp, nil
 	}
 	_ = resp.Body.Close()

@@ -207,6 +207,40 @@ func TestDamagedContentsAreNeverSharedAndAreMendedByThePullThatBringsThem(t *tes
 	}
 }
 
+func TestAnImageStaysLostWhenARelativeBringsBackPartOfItsPack(t *testing.T) {
+	config, base := images.Config{Dir: t.TempDir()}, layerOf("base", 1, 2, 3, 4)
+	store, err := images.Open(config)
+	testenv.Must(t, err)
+	first, _ := mustImport(t, store, "ann", base)
+	testenv.Must(t, os.Remove(devices(t, store, first.RootDisk)[0]))
+	store, err = images.Open(config)
+	testenv.Must(t, err)
+	second, _ := mustImport(t, store, "ann", base[:3])
+	testenv.Equal(t, "their packs", second.Packs[0].Pack, first.Packs[0].Pack)
+
+	store, err = images.Open(config)
+	testenv.Must(t, err)
+	_, err = store.Get(first.ID)
+	testenv.Fails(t, err, warren.ErrNotFound, "damaged")
+	_, err = store.Get(second.ID)
+	testenv.Must(t, err)
+}
+
+func TestAnImagesSizeCoversItsListingsAndAFailedOneLeavesNone(t *testing.T) {
+	store, files := open(t, images.Config{})
+	var noted []testimage.Entry
+	for i := range uint64(40) {
+		e := file(fmt.Sprint("dir/", i), "")
+		e.PAXRecords = map[string]string{"SCHILY.xattr.user.note": testimage.Noise(i, 32<<10)}
+		noted = append(noted, e)
+	}
+	_, _, err := importAs(t, store, "ann", noted, []testimage.Entry{testimage.Link("a", "absent")})
+	testenv.Fails(t, err, warren.ErrInvalid, "missing")
+	testenv.Equal(t, "files, before any collection", files(), 0)
+	image, _ := mustImport(t, store, "ann", noted, []testimage.Entry{file(".wh.dir", "")})
+	testenv.Equal(t, "whether it counts as over a MiB", image.Bytes > mib, true)
+}
+
 // A copy of the directory, taken at each report of an image's size, is what a crash at that moment leaves.
 func TestACrashAtAnyStepLeavesOtherImagesWholeAndNoWaste(t *testing.T) {
 	dir := t.TempDir()
@@ -288,13 +322,13 @@ type node struct {
 	sent int64
 }
 
-func (n *node) WithLayer(ctx context.Context, key string) (holders []images.Peer) {
+func (n *node) WithLayer(ctx context.Context, key string) images.Peer {
 	for _, other := range n.others {
 		if has, _ := other.AwaitLayer(ctx, key, n.name < other.name); has {
-			holders = append(holders, other)
+			return other
 		}
 	}
-	return holders
+	return nil
 }
 
 func (n *node) Listing(_ context.Context, key string) ([]byte, error) { return n.Store.Listing(key) }

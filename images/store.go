@@ -69,6 +69,8 @@ type Store struct {
 	mu sync.Mutex
 	// held counts the uses of images and listings, by their names on disk.
 	held map[string]int
+	// pending has the listings that pulls have stored, and that no image names yet.
+	pending map[string]bool
 }
 
 // Open makes or opens a store. Only one process may have it open.
@@ -76,7 +78,7 @@ func Open(c Config) (_ *Store, err error) {
 	if c.Floor == nil {
 		c.Floor = noFloor{}
 	}
-	s := &Store{cfg: c, held: map[string]int{}}
+	s := &Store{cfg: c, held: map[string]int{}, pending: map[string]bool{}}
 	if s.registries, err = newRegistries(c); err != nil {
 		return nil, err
 	}
@@ -128,12 +130,11 @@ func (s *Store) Get(id string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	for _, share := range image.Packs {
-		if !s.Packs.Has(share.Pack) {
-			return Image{}, warren.Errorf(warren.ErrNotFound, "%s is missing or cut short; pull the image again", s.Packs.Path(share.Pack))
-		}
+	err = s.Packs.Check(image.RootDisk, image.Packs)
+	if errors.Is(err, packs.ErrDamaged) {
+		return Image{}, warren.Errorf(warren.ErrNotFound, "the image %w; pull it again", err)
 	}
-	return image, nil
+	return image, err
 }
 
 // Link adds the image that [BuildDir] made in dir. The store's copy stays when
@@ -181,19 +182,22 @@ func (s *Store) add(writeDisk func(dir string) (record, error)) error {
 	if err := r.write(stage); err != nil {
 		return err
 	}
-	return s.install(stage, r.ID)
+	return s.install(stage, r)
 }
 
-func (s *Store) install(stage, id string) error {
+func (s *Store) install(stage string, r record) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.Get(id); err == nil {
+	for _, listing := range r.Listings {
+		delete(s.pending, listing.Pack)
+	}
+	if _, err := s.Get(r.ID); err == nil {
 		return nil
 	}
-	if err := os.RemoveAll(s.in(disksDir, id)); err != nil {
+	if err := os.RemoveAll(s.in(disksDir, r.ID)); err != nil {
 		return err
 	}
-	return durable.Rename(stage, s.in(disksDir, id))
+	return durable.Rename(stage, s.in(disksDir, r.ID))
 }
 
 // addFrom adds the image in a directory.
@@ -223,9 +227,11 @@ func (s *Store) Receive(ctx context.Context, id, dir string, from Peer) error {
 	if r.ID != id {
 		return fmt.Errorf("%s holds image %s, not %s", dir, r.ID, id)
 	}
-	release := s.hold(r.Listings...)
-	defer release()
-	s.copyListings(ctx, r.Listings, from)
+	for _, listing := range r.Listings {
+		release := s.hold(listing.Pack)
+		defer release()
+		s.copyListing(ctx, listing.Pack, from)
+	}
 	return s.addFrom(ctx, r, dir)
 }
 

@@ -57,7 +57,7 @@ func (n *Node) Facts() catalog.Facts {
 
 // Hints say what the node has free, and at hand.
 func (n *Node) Hints() membership.Hints {
-	h := membership.Hints{Capacity: n.ledger.Report(), Warm: map[string]int{}}
+	h := membership.Hints{Capacity: n.ledger.Report(), Warm: map[string]int{}, BootsNoPacked: !n.bootsPacked}
 	for _, id := range n.templates.Snapshots() {
 		if id != "" {
 			h.Cached = append(h.Cached, membership.Mark(id))

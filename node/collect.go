@@ -22,7 +22,7 @@ const (
 )
 
 // Collect removes the old versions of blueprints that no sandbox uses, and then
-// the captures, templates, images and layers that no snapshot needs.
+// the captures, templates and images that no snapshot needs.
 func (n *Node) Collect() {
 	cat := n.cfg.Catalog
 	n.dropSuperseded()

@@ -22,9 +22,6 @@ func (n *Node) Create(ctx context.Context, sb sandbox.Record) (sandbox.Record, e
 	if err := n.admits(sb.Shape); err != nil {
 		return sb, err
 	}
-	if err := n.canBoot(sb.SnapshotID); err != nil {
-		return sb, err
-	}
 	if clone := n.takeWarm(ctx, sb); clone != nil {
 		records, err := n.Commit(ctx, clone)
 		if err != nil {

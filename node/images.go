@@ -33,18 +33,6 @@ func (n *Node) openImages() error {
 	return err
 }
 
-// canBoot refuses a snapshot that another node has packed, if this one's guest kernel can't mount that.
-func (n *Node) canBoot(snapshotID string) error {
-	if n.bootsPacked {
-		return nil
-	}
-	if snapshot, _ := n.cfg.Catalog.Snapshot(snapshotID); len(snapshot.Packs) == 0 {
-		return nil
-	}
-	return warren.Errorf(warren.ErrNoCapacity,
-		"the guest kernel of node %s can't boot this image; run `sudo warren setup` there, and restart it", n.cfg.Catalog.Self())
-}
-
 // findRoots lists the root disks of all captures and machines, even those that are set aside.
 func (n *Node) findRoots() (roots []string, _ error) {
 	for _, dir := range []string{sandboxesDir, snapshotsDir, stepsDir, replicasDir, incomingDir, quarantineDir} {

@@ -1,6 +1,6 @@
 package catalog
 
-// PackShare is how much of a pack a snapshot's image uses. Related images have packs in common.
+// PackShare is how much of a pack a snapshot's image uses. Related images have packs in common. A layer's listing counts as one too.
 type PackShare struct {
 	Pack string `json:"pack"`
 	// PackBytes is what all the pack's contents take, and Bytes what the image's do.

@@ -41,6 +41,8 @@ type Hints struct {
 	Format int
 	// LowOnReserve says that its disk is full, and its catalog has little of its reserve left.
 	LowOnReserve bool
+	// BootsNoPacked says that its guest kernel can't have a packed root.
+	BootsNoPacked bool
 	// Capacity has no bounds, which are in the catalog.
 	Capacity warren.NodeCapacity
 	// Cached has the snapshots that it has templates of, and Warm its pools' sizes. Read them by [Mark].
@@ -67,6 +69,9 @@ func (h Hints) tags() map[string]string {
 	if h.LowOnReserve {
 		tags["r"] = "low"
 	}
+	if h.BootsNoPacked {
+		tags["p"] = "no"
+	}
 	return tags
 }
 
@@ -74,6 +79,7 @@ func hintsOf(tags map[string]string) Hints {
 	h := Hints{Address: tags["a"], Cached: strings.Fields(tags["c"]), Warm: map[string]int{}}
 	h.Format, _ = strconv.Atoi(tags["f"])
 	h.LowOnReserve = tags["r"] == "low"
+	h.BootsNoPacked = tags["p"] == "no"
 	c := &h.Capacity
 	_, _ = fmt.Sscan(tags["n"], &h.Stage, &c.Machines, &c.VCPUs, &c.MemBytes, &c.FreeMemBytes, &c.FreeDiskBytes)
 	c.MemBytes <<= 20

@@ -62,7 +62,7 @@ func WantOf(cat *catalog.Catalog, sb sandbox.Record) Want {
 	w := Want{
 		Shape: sb.Shape, Labels: sb.NodeLabels, Needs: sb.Needs(),
 		Resting:    sb.Resting() && !sb.Migrating() && sb.Phase != sandbox.Pausing && !sb.Suspended(),
-		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders, ImageHeld: cat.ImageHeld(snapshot),
+		SnapshotID: sb.SnapshotID, SnapshotHolders: snapshot.Holders, Packed: len(snapshot.Packs) > 0, ImageHeld: cat.ImageHeld(snapshot),
 	}
 	if sb.InSync() {
 		w.ReplicaHolders = sb.Replicas[0].Holders
@@ -84,7 +84,8 @@ type Want struct {
 	SnapshotID       string
 	// SnapshotHolders have its snapshot's files, and ReplicaHolders its own.
 	SnapshotHolders, ReplicaHolders []string
-	// ImageHeld is [catalog.Catalog.ImageHeld].
+	// Packed says that its image is, and ImageHeld is then [catalog.Catalog.ImageHeld].
+	Packed    bool
 	ImageHeld map[string]float64
 }
 
@@ -125,6 +126,7 @@ const (
 	unlabelled
 	small
 	incompatible
+	oldKernel
 	away
 	cordoned
 	full
@@ -141,6 +143,8 @@ func (w Want) objection(c *Candidate) objection {
 		return small
 	case c.Lacks(w.Needs) != "":
 		return incompatible
+	case w.Packed && c.Hints.BootsNoPacked:
+		return oldKernel
 	case !c.Up():
 		return away
 	case c.Cordoned:
@@ -228,6 +232,9 @@ func (w Want) explain(nodes []Candidate) error {
 		return warren.Errorf(warren.ErrConflict,
 			"its memory needs %s, which node %s lacks, as do all that it could go to; set restore_memory to false to boot from its disk",
 			closest.Lacks(w.Needs), closest.Name)
+	case oldKernel:
+		return warren.Errorf(warren.ErrConflict,
+			"the guest kernel of node %s can't boot its image; run `sudo warren setup` there, and restart it", closest.Name)
 	}
 	state := map[objection]string{away: "doesn't answer", cordoned: "is cordoned", full: "is full"}[why]
 	return warren.Errorf(warren.ErrNoCapacity, "no node can take the sandbox now: %s would suit it, and %s", closest.Name, state)

@@ -57,6 +57,7 @@ func TestARefusalNamesWhatIsInTheWay(t *testing.T) {
 		"too big":                func(_ *Candidate, w *Want) { w.Shape.VCPUs = 9 },
 		"processor with avx512f": func(_ *Candidate, w *Want) { w.Needs = catalog.Platform{VMM: "ch 53.0", CPU: "Intel avx512f"} },
 		"needs ch 54.0":          func(_ *Candidate, w *Want) { w.Needs = catalog.Platform{VMM: "ch 54.0"} },
+		"warren setup":           func(c *Candidate, w *Want) { c.Hints.BootsNoPacked, w.Packed = true, true },
 		"doesn't answer":         func(c *Candidate, _ *Want) { c.Lost = true },
 		"is cordoned":            func(c *Candidate, _ *Want) { c.Cordoned = true },
 		"is full":                func(c *Candidate, w *Want) { c.Load.VCPUs, w.Certain = 16, true },

@@ -82,6 +82,9 @@ type transfer struct {
 func (t *transfer) run(ctx context.Context, basis Basis) (err error) {
 	var st unix.Stat_t
 	if unix.Lstat(t.path, &st) == nil && st.Nlink > 1 {
+		if sum, _ := t.cfg.Digests.Of(ctx, t.path); basis.Link && sum == t.file.Digest {
+			return nil
+		}
 		// An earlier try linked it, so it must not be written.
 		if err := os.Remove(t.path); err != nil {
 			return err

@@ -23,7 +23,7 @@ const (
 	// include bash, coreutils, grep, findutils, sed and tar.
 	imagePackages = "ca-certificates,curl,gawk,git,netbase,procps,python-is-python3,python3,python3-pip,python3-venv," +
 		"sudo,make,gcc,libc6-dev,patch,pkgconf,mount,kmod,iproute2,psmisc,less,nano,file,jq,wget,openssh-client,rsync," +
-		"unzip,zip,xz-utils,bzip2,e2fsprogs"
+		"unzip,zip,xz-utils,bzip2,e2fsprogs,tzdata"
 )
 
 //go:embed customize.sh

@@ -163,6 +163,8 @@ func (c *Claim) isSound(ctx context.Context, p place, oldest time.Time) (bool, e
 	p.checked[p.entry] = 0
 	if sound {
 		p.checked[p.entry] = now()
+	} else if checked != 0 {
+		s.doubts++
 	}
 	return sound, nil
 }

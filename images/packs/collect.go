@@ -3,7 +3,9 @@ package packs
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -12,10 +14,18 @@ import (
 // Collect gives back the space of every content that nothing uses.
 func (s *Store) Collect() error {
 	s.mu.Lock()
+	names := slices.Collect(maps.Keys(s.roots))
+	s.mu.Unlock()
+	// Most roots are in use, and there can be thousands, so this first look holds no lock.
+	names = slices.DeleteFunc(names, s.isUsed)
+
+	s.mu.Lock()
 	defer s.mu.Unlock()
 	var failures []error
-	for name := range s.roots {
-		failures = append(failures, s.dropIfUnused(name))
+	for _, name := range names {
+		if s.roots[name] != nil && !s.isUsed(name) {
+			failures = append(failures, s.drop(name))
+		}
 	}
 	for _, p := range s.packs {
 		switch {
@@ -28,12 +38,13 @@ func (s *Store) Collect() error {
 	return errors.Join(failures...)
 }
 
-// dropIfUnused lets go of a root that has no other name. It can't get another, since only the store knows this one.
-func (s *Store) dropIfUnused(name string) error {
+// isUsed reports whether a root has a name besides the store's. Once it has none it can't get one, since only the store knows that.
+func (s *Store) isUsed(name string) bool {
 	var st syscall.Stat_t
-	if err := syscall.Stat(s.rootPath(name), &st); err != nil || st.Nlink > 1 {
-		return err
-	}
+	return syscall.Stat(s.rootPath(name), &st) != nil || st.Nlink > 1
+}
+
+func (s *Store) drop(name string) error {
 	d, err := Describe(s.rootPath(name))
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		return err
@@ -42,7 +53,7 @@ func (s *Store) dropIfUnused(name string) error {
 		return err
 	}
 	// The contents of one that has been damaged stay until the next start.
-	if d.hash() == s.roots[name] {
+	if d.hash() == s.roots[name].hash {
 		s.countRoot(d, -1)
 	}
 	delete(s.roots, name)
@@ -51,7 +62,7 @@ func (s *Store) dropIfUnused(name string) error {
 
 func (s *Store) remove(p *pack) error {
 	clear(p.checked)
-	for _, path := range []string{s.Path(p.id), s.indexPath(p.id)} {
+	for _, path := range []string{s.Path(p.id), s.indexPath(p.id), s.Path(p.id) + remadeSuffix} {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}

@@ -24,8 +24,10 @@ type filler struct {
 
 // fill has write store those of the entries that the pack lacks, and makes them all durable. The claim holds them.
 func (c *Claim) fill(ctx context.Context, p *pack, entries entrySet, write func(f *filler, lacking []place) error) error {
-	p.writing.Lock()
-	defer p.writing.Unlock()
+	if p.writing.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer p.writing.Release(1)
 	file, isNew, err := c.store.openForWriting(p)
 	if err != nil {
 		return err
@@ -76,11 +78,31 @@ func (s *Store) openForWriting(p *pack) (_ *os.File, isNew bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	s.doubt(p)
+	if s.wasStored(p) {
+		if err := s.noteRemade(p); err != nil {
+			return nil, false, err
+		}
+	}
 	if err := p.frame(f); err != nil {
 		return nil, false, err
 	}
 	return f, info.Size() == 0, durable.Sync(filepath.Dir(f.Name()))
+}
+
+// wasStored reports whether the pack may have had contents that a root relies on.
+func (s *Store) wasStored(p *pack) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return p.relied
+}
+
+// noteRemade comes before a pack's file is given its size, which would hide from [Store.Check] that contents are missing.
+func (s *Store) noteRemade(p *pack) error {
+	s.doubt(p)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.remade = true
+	return durable.WriteFile(s.Path(p.id)+remadeSuffix, nil, 0o600)
 }
 
 // frame gives a file the pack's label, size and mode.
@@ -170,6 +192,6 @@ func (f *filler) markSound(entries ...place) {
 	f.claim.store.mu.Lock()
 	defer f.claim.store.mu.Unlock()
 	for _, p := range entries {
-		p.checked[p.entry] = now()
+		p.checked[p.entry], p.relied = now(), true
 	}
 }

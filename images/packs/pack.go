@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/warren-sandbox/warren/images/internal/erofs"
 )
@@ -83,7 +84,7 @@ type pack struct {
 	// spool is the file of a pack that lasts only while it is claimed.
 	spool *os.File
 	// writing is held to write its files.
-	writing sync.Mutex
+	writing *semaphore.Weighted
 
 	// These are set once, under the store's lock. Until then it is only known that a root wants the pack.
 	indexed  bool
@@ -95,6 +96,8 @@ type pack struct {
 	// The store's lock guards these. users counts the roots and claims that use the pack, and refs those that use each entry.
 	users int
 	refs  []int32
+	// relied says that it has been written, or that a root named it when the store was opened. remade is as [remadeSuffix] says.
+	relied, remade bool
 	// checked has the Unix time at which each entry last matched its hash, or zero.
 	checked []uint32
 	// shrunk says that an entry may have lost its last user since the last collection.

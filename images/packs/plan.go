@@ -225,7 +225,8 @@ func (p *planner) addPack(pool poolKey, contents []Content, visible bool) {
 func (p *planner) shareHidden() {
 	key := p.Pool.hiddenKey()
 	offers := p.offers(false, func(at place) bool { return at.pool == key })
-	p.takeBest(offers, maxForHidden, func(*pack, int64) bool { return true })
+	// A use of a pack keeps its whole index.
+	p.takeBest(offers, maxForHidden, func(pack *pack, saved int64) bool { return saved >= int64(len(pack.contents))*blockBytes/minShare })
 }
 
 func (p *planner) packHidden() {

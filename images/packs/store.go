@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -20,6 +22,8 @@ const (
 	// rootsDir has the store's own link to each root, named for its inode. It is made afresh at each start.
 	rootsDir    = "roots"
 	indexSuffix = ".index"
+	// A file with remadeSuffix says that its pack was lost or cut short while roots used it, and has been made again.
+	remadeSuffix = ".remade"
 )
 
 // Store holds a node's packs. It is safe for concurrent use.
@@ -30,14 +34,26 @@ type Store struct {
 	packs map[string]*pack
 	// places has every entry of every pack and spool, by the start of its hash.
 	places map[uint64][]place
-	// roots has the names in [rootsDir], each with the hash of the description that was counted.
-	roots map[string][sha256.Size]byte
+	// roots has the names in [rootsDir].
+	roots map[string]*keptRoot
+	// doubts counts the times that a content which was taken as sound has turned out not to be.
+	doubts int
+}
+
+// keptRoot is what the store knows of a root.
+type keptRoot struct {
+	// hash is that of the description that was counted.
+	hash   [sha256.Size]byte
+	shares []Share
+	// verified is the Unix time since which all its contents have matched, or zero. It holds while the store has no more doubts than then.
+	verified int64
+	doubts   int
 }
 
 // Open makes or opens a store in dir. roots must have every root on the node, or
 // [Store.Collect] removes their contents. Flattened disks and damaged roots among them are passed over.
 func Open(dir string, roots []string) (*Store, error) {
-	s := &Store{dir: dir, packs: map[string]*pack{}, places: map[uint64][]place{}, roots: map[string][sha256.Size]byte{}}
+	s := &Store{dir: dir, packs: map[string]*pack{}, places: map[uint64][]place{}, roots: map[string]*keptRoot{}}
 	for _, name := range []string{packsDir, rootsDir} {
 		if err := os.MkdirAll(filepath.Join(dir, name), 0o700); err != nil {
 			return nil, err
@@ -51,6 +67,9 @@ func Open(dir string, roots []string) (*Store, error) {
 			return nil, err
 		}
 	}
+	for _, p := range s.packs {
+		p.relied = p.users > 0
+	}
 	return s, s.removeStrayLinks()
 }
 
@@ -61,10 +80,12 @@ func (s *Store) loadPacks() error {
 		return err
 	}
 	for _, file := range files {
-		id, isIndex := strings.CutSuffix(file.Name(), indexSuffix)
+		suffix := filepath.Ext(file.Name())
+		id := strings.TrimSuffix(file.Name(), suffix)
 		p := s.packOf(id)
 		p.shrunk = true
-		if !isIndex {
+		p.remade = p.remade || suffix == remadeSuffix
+		if suffix != indexSuffix {
 			continue
 		}
 		data, err := os.ReadFile(s.indexPath(id))
@@ -92,15 +113,6 @@ func (s *Store) removeStrayLinks() error {
 // Path returns that of a pack's file. Its mode lets any user read it.
 func (s *Store) Path(id string) string { return filepath.Join(s.dir, packsDir, id) }
 
-// Has reports whether the store has a pack's index, and a file of its size.
-func (s *Store) Has(id string) bool {
-	info, err := os.Stat(s.Path(id))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := s.packs[id]
-	return err == nil && p != nil && p.indexed && p.bytes == info.Size()
-}
-
 func (s *Store) indexPath(id string) string  { return s.Path(id) + indexSuffix }
 func (s *Store) rootPath(name string) string { return filepath.Join(s.dir, rootsDir, name) }
 
@@ -110,7 +122,7 @@ func (s *Store) Keep(root string) error {
 	if err != nil {
 		return err
 	}
-	name := fmt.Sprint(info.Sys().(*syscall.Stat_t).Ino)
+	name := nameOf(info)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, kept := s.roots[name]; kept {
@@ -123,10 +135,12 @@ func (s *Store) Keep(root string) error {
 	if err := linkOver(root, info, s.rootPath(name)); err != nil {
 		return err
 	}
-	s.roots[name] = d.hash()
+	s.roots[name] = &keptRoot{hash: d.hash(), shares: d.Shares()}
 	s.countRoot(d, 1)
 	return nil
 }
+
+func nameOf(root fs.FileInfo) string { return fmt.Sprint(root.Sys().(*syscall.Stat_t).Ino) }
 
 // linkOver leaves a link that is already right, so that a node starts on a full disk.
 func linkOver(root string, info fs.FileInfo, link string) error {
@@ -143,7 +157,7 @@ func linkOver(root string, info fs.FileInfo, link string) error {
 
 func (s *Store) packOf(id string) *pack {
 	if s.packs[id] == nil {
-		s.packs[id] = &pack{id: id}
+		s.packs[id] = &pack{id: id, writing: semaphore.NewWeighted(1)}
 	}
 	return s.packs[id]
 }

@@ -101,6 +101,9 @@ func (s *Store) Scratch() (*os.File, error) {
 	return f, os.Remove(f.Name())
 }
 
+// KeepContents follows each [cowfs.Link] of a root disk. One that had too many names has been copied, and a copy keeps nothing by itself.
+func (s *Store) KeepContents(root string) error { return s.packs.Keep(root) }
+
 // Clone is [cowfs.Clone], unless that would fill the disk that running guests write to.
 func (s *Store) Clone(ctx context.Context, src, dst string) error {
 	return s.CloneWith(ctx, s.CloneBytes(src), func(ctx context.Context) error { return cowfs.Clone(ctx, src, dst) })

@@ -188,6 +188,9 @@ func (s *Store) HardLink(ctx context.Context, c *Capture, dir string) error {
 			return err
 		}
 	}
+	if err := s.KeepContents(filepath.Join(staged, vmm.RootFile)); err != nil {
+		return err
+	}
 	return Install(staged, dir)
 }
 

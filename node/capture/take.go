@@ -42,8 +42,7 @@ func (s *Store) newStaged(ctx context.Context, root string, fill func(*Capture) 
 	c := &Capture{Dir: dir}
 	err = cowfs.Link(ctx, root, c.Root())
 	if err == nil {
-		// A root with too many names has been copied.
-		err = s.packs.Keep(c.Root())
+		err = s.KeepContents(c.Root())
 	}
 	if err == nil {
 		err = fill(c)

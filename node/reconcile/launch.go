@@ -56,10 +56,18 @@ func (w *worker) launch(ctx context.Context, sb sandbox.Record, spec vmm.Spec, u
 	}
 	defer release()
 	m, err := up(ctx, spec)
-	if err == nil && spec.Saved != nil && m.Flaw() != "" {
+	if err != nil {
+		return nil, err
+	}
+	if root := m.PackedRoot(); root != "" {
+		if err := w.cfg.Captures.KeepContents(root); err != nil {
+			return nil, errors.Join(err, w.destroyMachine(m))
+		}
+	}
+	if spec.Saved != nil && m.Flaw() != "" {
 		w.note("its memory was saved with the image on pmem, and %s; a boot from its disk gives it the node's present root device", m.Flaw())
 	}
-	return m, err
+	return m, nil
 }
 
 // launchOnNewDisk has makeDisk make the sandbox's disk, and syncs that while the machine starts.

@@ -185,9 +185,25 @@ func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, root stri
 				return nil, err
 			}
 		}
+		if recipe.Blank() {
+			return w.bootInPlaceOf(ctx, sb, root, t, err)
+		}
 		w.log.Warn("building the template again", "error", err)
 		w.cfg.Templates.Evict(func(other *template.Template) bool { return other == t })
 	}
+}
+
+// bootInPlaceOf boots an image whose clone of a blank template has failed. All its owner's
+// images need that template, so it is dropped only if the boot shows that the image is not to blame.
+func (w *worker) bootInPlaceOf(
+	ctx context.Context, sb sandbox.Record, root string, blank *template.Template, cause error,
+) (machine.Machine, error) {
+	w.log.Warn("booting, since a clone of the blank template failed", "error", cause)
+	m, err := w.coldBoot(ctx, sb, root, nil)
+	if err == nil {
+		w.cfg.Templates.Evict(func(other *template.Template) bool { return other == blank })
+	}
+	return m, err
 }
 
 // root returns the disk of a sandbox's image, which its record or its machine keeps on the node.

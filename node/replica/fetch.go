@@ -92,6 +92,9 @@ func (s *Store) fetch(ctx context.Context, d download) error {
 }
 
 func (s *Store) tryHolders(ctx context.Context, d download, dir string) error {
+	// What arrives for a packed root goes elsewhere, so the directory can look abandoned meanwhile.
+	s.fetching.Store(dir, nil)
+	defer s.fetching.Delete(dir)
 	failure := errors.New("no node that is present has a copy")
 	for _, node := range s.sources(d.holders) {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -201,7 +204,8 @@ func (s *Store) sweepIncoming() {
 	entries, _ := os.ReadDir(s.cfg.IncomingDir)
 	for _, entry := range entries {
 		dir := filepath.Join(s.cfg.IncomingDir, entry.Name())
-		if !s.wantsIncoming(entry.Name()) || !changedWithin(dir, abandonedAfter) {
+		_, inFlight := s.fetching.Load(dir)
+		if !s.wantsIncoming(entry.Name()) || !inFlight && !changedWithin(dir, abandonedAfter) {
 			_ = os.RemoveAll(dir)
 		}
 	}

@@ -23,8 +23,14 @@ const (
 	callContents   = "images/1/contents"
 )
 
-// askedAtOnce bounds the nodes that one pull is asking about a layer.
-const askedAtOnce = 32
+const (
+	// askedAtOnce bounds the nodes that one pull is asking about a layer.
+	askedAtOnce = 32
+	// layerWait is how long a pull waits for another node's download of a layer, before it makes its own.
+	layerWait = 15 * time.Minute
+	// silenceLimit is how long a node may send nothing of an answer. It may have to read and hash a large file first.
+	silenceLimit = 3 * time.Minute
+)
 
 func (s *Store) imageHandlers() map[string]http.Handler {
 	store := s.cfg.Images
@@ -53,10 +59,12 @@ func (s *Store) sendContents(ctx context.Context, list []byte, w io.Writer) erro
 	return compressor.Close()
 }
 
-// WithLayer returns the other nodes that have a layer, once those that were getting it are done.
-func (s *Store) WithLayer(ctx context.Context, key string) (holders []images.Peer) {
+// WithLayer returns the first node to say that it has a layer. One that is getting it answers once it is done.
+func (s *Store) WithLayer(ctx context.Context, key string) (holder images.Peer) {
+	ctx, cancel := context.WithTimeout(ctx, layerWait)
+	defer cancel()
 	var (
-		mu    sync.Mutex
+		first sync.Once
 		calls errgroup.Group
 	)
 	calls.SetLimit(askedAtOnce)
@@ -65,21 +73,20 @@ func (s *Store) WithLayer(ctx context.Context, key string) (holders []images.Pee
 			continue
 		}
 		calls.Go(func() error {
-			ctx, cancel := s.whileAnswers(ctx, member.Name)
-			defer cancel()
-			if has, _ := peer.Call[bool](ctx, s.cfg.Cluster.Calls, member.Name, callAwaitLayer, key); has {
-				mu.Lock()
-				defer mu.Unlock()
-				holders = append(holders, remoteStore{s, member.Name})
+			answering, stop := s.whileAnswers(ctx, member.Name)
+			defer stop()
+			if has, _ := peer.Call[bool](answering, s.cfg.Cluster.Calls, member.Name, callAwaitLayer, key); has {
+				first.Do(func() { holder = remoteStore{s, member.Name} })
+				cancel()
 			}
 			return nil
 		})
 	}
 	_ = calls.Wait()
-	return holders
+	return holder
 }
 
-// whileAnswers returns a context that ends once gossip has lost a node. The calls here can take as long as a download.
+// whileAnswers returns a context that ends once gossip has lost a node.
 func (s *Store) whileAnswers(ctx context.Context, node string) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
@@ -106,34 +113,43 @@ func (r remoteStore) Index(ctx context.Context, pack string) ([]byte, error) {
 }
 
 func (r remoteStore) bytesOf(ctx context.Context, call, name string) ([]byte, error) {
-	ctx, cancel := r.store.whileAnswers(ctx, r.node)
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
 	return peer.Call[[]byte](ctx, r.store.cfg.Cluster.Calls, r.node, call, name)
 }
 
 func (r remoteStore) Contents(ctx context.Context, contents []packs.Content) (io.ReadCloser, error) {
 	ctx, cancel := r.store.whileAnswers(ctx, r.node)
+	reply := &contentsReply{cancel: cancel, silence: time.AfterFunc(silenceLimit, cancel)}
 	body, err := peer.Post(ctx, r.store.cfg.Cluster.Calls, r.node, callContents, packs.AppendContents(nil, contents))
-	if err != nil {
-		cancel()
-		return nil, err
+	if err == nil {
+		reply.body = body
+		reply.plain, err = zstd.NewReader(r.store.transport.CountReceived(body), zstd.WithDecoderConcurrency(1))
 	}
-	reply := &contentsReply{body: body, cancel: cancel}
-	if reply.Decoder, err = zstd.NewReader(r.store.transport.CountReceived(body), zstd.WithDecoderConcurrency(1)); err != nil {
+	if err != nil {
+		reply.silence.Stop()
 		cancel()
 		return nil, err
 	}
 	return reply, nil
 }
 
+// contentsReply ends if its node falls silent.
 type contentsReply struct {
-	*zstd.Decoder
-	body   io.Closer
-	cancel context.CancelFunc
+	plain   *zstd.Decoder
+	body    io.Closer
+	cancel  context.CancelFunc
+	silence *time.Timer
+}
+
+func (r *contentsReply) Read(p []byte) (int, error) {
+	r.silence.Reset(silenceLimit)
+	return r.plain.Read(p)
 }
 
 func (r *contentsReply) Close() error {
 	defer r.cancel()
-	r.Decoder.Close()
+	r.silence.Stop()
+	r.plain.Close()
 	return r.body.Close()
 }

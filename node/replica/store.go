@@ -47,6 +47,8 @@ type Store struct {
 	transport            *replication.Transport
 	fetches              flight.Group[struct{}]
 	snapshots, sandboxes *Replicator
+	// fetching has the directory of each fetch that is under way.
+	fetching sync.Map
 
 	ctx     context.Context
 	cancel  context.CancelFunc

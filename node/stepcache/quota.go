@@ -12,6 +12,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -62,7 +63,7 @@ func (c *Cache) results() map[string][]result {
 			continue
 		}
 		r.used = info.ModTime()
-		r.diskBytes, r.rootBytes = cowfs.Allocated(filepath.Join(dir, vmm.DiskFile)), cowfs.Allocated(filepath.Join(dir, vmm.RootFile))
+		r.diskBytes, r.rootBytes = cowfs.Allocated(filepath.Join(dir, vmm.DiskFile)), imageBytes(filepath.Join(dir, vmm.RootFile))
 		byUser[r.User] = append(byUser[r.User], r)
 	}
 	for _, results := range byUser {
@@ -71,7 +72,17 @@ func (c *Cache) results() map[string][]result {
 	return byUser
 }
 
-// usageOf includes each root disk that only steps keep on the node.
+// imageBytes is the size of a root disk, with the contents that it keeps in packs.
+func imageBytes(root string) int64 {
+	bytes := cowfs.Allocated(root)
+	d, _ := packs.Describe(root)
+	for _, use := range d.Uses {
+		bytes += use.Bytes
+	}
+	return bytes
+}
+
+// usageOf includes each image that only steps keep on the node.
 func usageOf(cat *catalog.Catalog, results []result) (u warren.Usage) {
 	counted := map[string]bool{}
 	for _, r := range results {

@@ -115,15 +115,16 @@ type Cache struct {
 	mu sync.Mutex
 	// templates holds each recipe's, by its key and then by tenant.
 	templates map[string]map[tenant.ID]*Template
-	// creates counts those that have gone without an optional template.
-	creates map[wanted]int
+	uses      map[wanted]occasions
+	// buildsOptional is set during the build of an optional template.
+	buildsOptional bool
 }
 
 // Open loads the templates in a directory. Those of another platform, and builds that were cut short, are removed.
 func Open(ctx context.Context, cfg Config) (*Cache, error) {
 	c := &Cache{
 		Config: cfg, slots: make(chan struct{}, max(runtime.NumCPU()/2, 2)),
-		templates: map[string]map[tenant.ID]*Template{}, creates: map[wanted]int{},
+		templates: map[string]map[tenant.ID]*Template{}, uses: map[wanted]occasions{},
 	}
 	c.open, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {

@@ -2,17 +2,26 @@ package template
 
 import (
 	"slices"
+	"time"
 
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/tenant"
 )
 
 const (
-	// createsForTemplate is the create at which a packed image has shown that it is worth a template of its own.
-	createsForTemplate = 3
-	// maxCounted bounds the recipes whose creates are counted.
+	// A packed image has shown that it is worth a template of its own once it has been used on that many occasions.
+	// Creates within occasionTime of the first are one, since a burst is over before a template could serve it.
+	occasionsForTemplate = 3
+	occasionTime         = 5 * time.Second
+	// maxCounted bounds the recipes whose uses are counted.
 	maxCounted = 1 << 16
 )
+
+// occasions counts the uses that have gone without an optional template.
+type occasions struct {
+	count  int
+	latest time.Time
+}
 
 // wanted stands for one tenant's template of a recipe.
 type wanted struct {
@@ -47,16 +56,22 @@ func (c *Cache) Choose(r Recipe) (Recipe, bool) {
 	return r.Required()
 }
 
+// countCreate builds one optional template at a time, so that those which creates wait for always find a slot.
 func (c *Cache) countCreate(w wanted, r Recipe) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.creates) >= maxCounted {
-		clear(c.creates)
+	if len(c.uses) >= maxCounted {
+		clear(c.uses)
 	}
-	c.creates[w]++
-	if c.creates[w] != createsForTemplate || c.open.Err() != nil {
+	uses := c.uses[w]
+	if time.Since(uses.latest) >= occasionTime {
+		uses = occasions{count: uses.count + 1, latest: time.Now()}
+		c.uses[w] = uses
+	}
+	if uses.count < occasionsForTemplate || c.buildsOptional || c.open.Err() != nil {
 		return
 	}
+	c.buildsOptional = true
 	c.background.Go(func() {
 		err := c.Pressure()
 		if err == nil {
@@ -67,7 +82,8 @@ func (c *Cache) countCreate(w wanted, r Recipe) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.creates, w)
+		delete(c.uses, w)
+		c.buildsOptional = false
 	})
 }
 

@@ -64,7 +64,7 @@ func (m *Machine) linkImage(ctx context.Context, s Spec) error {
 			return err
 		}
 	}
-	return os.Link(s.Packed.Original, m.originPath(RootFile))
+	return cowfs.Link(ctx, s.Packed.Original, m.originPath(RootFile))
 }
 
 // PackedRoot returns the path of the machine's root disk if that is packed, and otherwise "".

@@ -38,6 +38,7 @@ func Start() (*System, error) {
 		{"load the drivers", loadModules},
 		{"bring up the network", bringUpNetwork},
 		{"set limits", setLimits},
+		{"mount the kernel's interfaces", mountInterfaces},
 	})
 	return &System{Boot: wire.ParseBoot(string(cmdline))}, err
 }

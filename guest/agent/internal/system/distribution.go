@@ -3,6 +3,8 @@ package system
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +27,36 @@ var sysctls = map[string]string{
 	"fs/file-max":                   "9223372036854775807",
 	"kernel/pid_max":                "4194304",
 	"vm/max_map_count":              "1048576",
+	// With the kernel's 10, a program that logs to a socket soon blocks.
+	"net/unix/max_dgram_qlen": "512",
+}
+
+// minLockedBytes is the kernel's own limit on a user's locked memory, which Debian raises to an eighth of all.
+const minLockedBytes = 8 << 20
+
+// interfaceMounts are where tracers, BPF programs, databases and FUSE's tools expect the kernel's interfaces.
+var interfaceMounts = []mount{
+	{"tracefs", "/sys/kernel/tracing", "tracefs", inert, ""},
+	{"debugfs", "/sys/kernel/debug", "debugfs", inert, ""},
+	{"securityfs", "/sys/kernel/security", "securityfs", inert, ""},
+	{"bpf", "/sys/fs/bpf", "bpf", inert, "mode=700"},
+	{"fusectl", "/sys/fs/fuse/connections", "fusectl", inert, ""},
+	{"hugetlbfs", "/dev/hugepages", "hugetlbfs", unix.MS_NOSUID | unix.MS_NODEV, ""},
+}
+
+// mountInterfaces mounts those that the kernel has.
+func mountInterfaces() error {
+	known, err := os.ReadFile("/proc/filesystems")
+	if err != nil {
+		return err
+	}
+	for _, m := range interfaceMounts {
+		if slices.Contains(strings.Fields(string(known)), m.kind) {
+			// One that is built in can still be turned off.
+			_ = mountAll("/", []mount{m})
+		}
+	}
+	return nil
 }
 
 // The groups that nearly all distributions give these numbers.
@@ -56,6 +88,14 @@ func setLimits() error {
 		if err != nil && !os.IsNotExist(err) {
 			return err
 		}
+	}
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return err
+	}
+	locked := max(system.Totalram*uint64(system.Unit)/8, minLockedBytes)
+	if err := syscall.Setrlimit(unix.RLIMIT_MEMLOCK, &syscall.Rlimit{Cur: locked, Max: locked}); err != nil {
+		return err
 	}
 	// Package syscall's call also makes this the limit of child processes.
 	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
