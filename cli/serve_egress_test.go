@@ -80,7 +80,7 @@ func TestAPullReachesAClosedAddressOnlyIfTheOperatorNamesItOrForAnAdmin(t *testi
 
 	for _, host := range []string{inner, redirects, delegates} {
 		ref, store := host+"/app:1", open(images.Config{})
-		image, _, err := store.Pull(t.Context(), "ann", ref, &images.Credentials{Admin: true}, nil)
+		image, _, err := store.Pull(t.Context(), "admin", ref, &images.Credentials{Admin: true}, nil)
 		testenv.Must(t, err)
 		// Neither what the admin's pull cached nor the connections that it left are of use to a member.
 		calls.Store(0)

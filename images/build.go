@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -152,7 +153,7 @@ func (r *layerReader) Read(p []byte) (int, error) {
 		_, _ = r.verifier.Write(p[:n])
 		r.transfer.advance(int64(n))
 	}
-	if err == io.EOF && !r.verifier.Verified() {
+	if errors.Is(err, io.EOF) && !r.verifier.Verified() {
 		err = warren.Errorf(warren.ErrInvalid, "it is corrupt: what arrived doesn't match its digest")
 	}
 	return n, err

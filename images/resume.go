@@ -82,8 +82,9 @@ func (r *resumer) mayGoOn(err error) bool {
 	}
 	_, classed := errors.AsType[*warren.Error](err)
 	_, refused := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
-	// A blob that simply ends early is not the one that the manifest describes.
-	final := classed || refused || isDenial(err) || err == io.EOF || errdefs.IsNotFound(err) || errdefs.IsFailedPrecondition(err)
+	// A blob that simply ends early, or goes on, is not the one that the manifest describes.
+	wrongSize := errors.Is(err, io.EOF) || errdefs.IsFailedPrecondition(err)
+	final := classed || refused || wrongSize || isDenial(err) || errdefs.IsNotFound(err)
 	return !final && r.ctx.Err() == nil && r.failures < maxTries
 }
 
