@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/warren-sandbox/warren/images/packs"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/node/boot"
 	"github.com/warren-sandbox/warren/node/machine"
@@ -20,10 +21,12 @@ type named struct {
 
 func (n named) Traits() vmm.Traits { return n.traits }
 
-func storeOn(name, version string, features ...string) *Store {
+func storeOn(t *testing.T, name, version string, features ...string) *Store {
 	traits := vmm.Traits{Name: name, Version: version}
 	host := &vmm.Host{Config: vmm.Config{Driver: named{traits: traits}}, Traits: traits}
-	return &Store{booter: boot.Booter{Host: machine.Real(host)}, features: features}
+	contents, err := packs.Open(t.TempDir(), nil)
+	testenv.Must(t, err)
+	return &Store{booter: boot.Booter{Host: machine.Real(host)}, packs: contents, features: features}
 }
 
 func copyOfV1(t *testing.T) string {
@@ -33,7 +36,7 @@ func copyOfV1(t *testing.T) string {
 }
 
 func TestFormatVersion1OpensWholeAndIsFinalizedAlike(t *testing.T) {
-	s := storeOn("qemu", "7.2.9 (b)", "avx", "avx2")
+	s := storeOn(t, "qemu", "7.2.9 (b)", "avx", "avx2")
 	c, err := s.Load(t.Context(), "testdata/v1", "", true)
 	testenv.Must(t, err)
 	again := &Capture{Dir: copyOfV1(t), Memory: c.Memory}
@@ -44,9 +47,9 @@ func TestFormatVersion1OpensWholeAndIsFinalizedAlike(t *testing.T) {
 
 func TestMemoryResumesOnlyWhereItCanAndTheDiskAnywhere(t *testing.T) {
 	for says, s := range map[string]*Store{
-		"needs qemu 7.2.1 (a), and the node runs cloud-hypervisor": storeOn("cloud-hypervisor", "v7.2", "avx2"),
-		"the node runs qemu 10.0.2":                                storeOn("qemu", "10.0.2", "avx2"),
-		"a processor with avx2, which the node lacks":              storeOn("qemu", "7.2.1", "avx"),
+		"needs qemu 7.2.1 (a), and the node runs cloud-hypervisor": storeOn(t, "cloud-hypervisor", "v7.2", "avx2"),
+		"the node runs qemu 10.0.2":                                storeOn(t, "qemu", "10.0.2", "avx2"),
+		"a processor with avx2, which the node lacks":              storeOn(t, "qemu", "7.2.1", "avx"),
 	} {
 		_, err := s.Load(t.Context(), "testdata/v1", "", true)
 		testenv.Fails(t, err, nil, says)
@@ -57,7 +60,7 @@ func TestMemoryResumesOnlyWhereItCanAndTheDiskAnywhere(t *testing.T) {
 }
 
 func TestAnyFileThatIsChangedOrMissingIsNamed(t *testing.T) {
-	s := storeOn("qemu", "7.2", "avx2")
+	s := storeOn(t, "qemu", "7.2", "avx2")
 	whole, err := s.Load(t.Context(), "testdata/v1", "", true)
 	testenv.Must(t, err)
 	for name := range whole.files {
