@@ -86,7 +86,7 @@ func TestAPullReachesAClosedAddressOnlyIfTheOperatorNamesItOrForAnAdmin(t *testi
 		calls.Store(0)
 		_, _, err = store.Pull(t.Context(), "ann", ref, nil, nil)
 		testenv.Fails(t, err, warren.ErrForbidden, inner, "a loopback address", "--private-registry")
-		_, _, err = store.PullAgain(t.Context(), "ann", images.Former{Ref: ref, ID: image.ID, Digest: image.Digest, Packed: true}, nil)
+		_, _, err = store.PullAgain(t.Context(), "ann", images.Former{Ref: ref, ID: strings.Repeat("a", 64), Digest: image.Digest, Packed: true}, nil)
 		testenv.Fails(t, err, warren.ErrForbidden)
 		testenv.Equal(t, "calls", calls.Load(), 0)
 

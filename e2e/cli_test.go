@@ -109,7 +109,7 @@ func TestCLI(t *testing.T) {
 		c.run(0, testimage.Password+"\n", "registry", "add", "work", registry.Host, testimage.Username)
 		stdout, progress := c.run(0, "", "snapshot", "create", "tiny:v1", "--image", ref, "--registry", "work")
 		testenv.Equal(t, "the snapshot", stdout, "tiny:v1\n")
-		contains(t, progress, "booting the image")
+		contains(t, progress, "preparing a template")
 		testenv.Equal(t, "output", c.ok("run", "--snapshot", "tiny:v1", "echo", "small"), "small")
 		contains(t, c.ok("snapshot", "ls"), "tiny", "system/default")
 		c.ok("snapshot", "rm", "tiny:v1")
