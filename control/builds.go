@@ -66,7 +66,7 @@ func (bs *Builds) Build(ctx context.Context, caller Caller, n NewBuild) (warren.
 		fmt.Fprintln(log, "the snapshot is up to date")
 		return bs.snapshots.show(caller, same), nil
 	}
-	fmt.Fprintln(log, "booting the image to make its template")
+	fmt.Fprintln(log, "preparing a template")
 	return bs.publish(ctx, caller, s)
 }
 

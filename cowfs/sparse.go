@@ -44,6 +44,14 @@ func (s *SparseWriter) Write(p []byte) (int, error) {
 // and the two share their blocks where the filesystem can. It depends on neither file's position.
 func CopyRange(ctx context.Context, dst *os.File, to int64, src *os.File, from, length int64) error {
 	shift, end := to-from, from+length
+	info, err := src.Stat()
+	if err != nil {
+		return err
+	}
+	// What is past its end would look like a hole.
+	if info.Size() < end && length > 0 {
+		return &os.PathError{Op: "copy from", Path: src.Name(), Err: io.ErrUnexpectedEOF}
+	}
 	for from < end {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -28,6 +28,11 @@ type packing struct {
 }
 
 func (s *Store) pack(ctx context.Context, o order, p *plan, layers []flatten.Layer, t *transfer) error {
+	if s.cfg.OwnLayersOnly {
+		// With a pool of their own, such images stay apart from those that are made elsewhere or later.
+		o.pool.Source += ", own layers only"
+		o.ownLayersOnly = true
+	}
 	k := &packing{store: s, order: o, claim: s.Packs.Claim(), budget: flatten.NewBudget(flatten.DefaultLimits()), transfer: t}
 	defer k.claim.Release()
 	found := make([]*listed, len(layers))
@@ -52,7 +57,7 @@ func (s *Store) pack(ctx context.Context, o order, p *plan, layers []flatten.Lay
 	t.writing()
 
 	r := p.record
-	image := packs.Image{Pool: o.pool, OwnLayersOnly: s.cfg.OwnLayersOnly || o.ownLayersOnly}
+	image := packs.Image{Pool: o.pool, OwnLayersOnly: o.ownLayersOnly}
 	var listings []*flatten.Listing
 	for i, l := range found {
 		listings = append(listings, l.Listing)

@@ -16,8 +16,8 @@ import (
 
 // Peers are the other nodes of a cluster.
 type Peers interface {
-	// WithLayer returns one whose [Store.AwaitLayer] finds a layer, or nil if none does.
-	WithLayer(ctx context.Context, key string) Peer
+	// WithLayer returns one whose [Store.AwaitLayer] finds a layer, besides those that were tried, or nil if none does.
+	WithLayer(ctx context.Context, key string, tried []Peer) Peer
 }
 
 // Peer is another node's store.
@@ -56,24 +56,28 @@ func (k *packing) fromPeers(ctx context.Context, t *turn, layer flatten.Layer, b
 	if k.store.Peers == nil || k.order.registry == "" {
 		return nil, nil
 	}
+	var tried []Peer
 	for {
-		if peer := k.store.Peers.WithLayer(ctx, t.key); peer != nil {
-			// The caller shows that it may have the layer before anything is copied for it.
-			if err := prove(ctx, k.order.open, blob); err != nil {
-				return nil, err
-			}
-			listing, err := k.copyFrom(ctx, peer, t.key)
-			if err == nil {
-				k.transfer.advance(blob.Size)
-				return listing, listing.Admit(layer, k.budget)
-			}
-			if errors.Is(err, warren.ErrOverQuota) || errors.Is(err, warren.ErrNoCapacity) {
-				return nil, err
-			}
-		}
-		if t.beginDownload() {
+		peer := k.store.Peers.WithLayer(ctx, t.key, tried)
+		if peer == nil && t.beginDownload() {
 			return nil, nil
 		}
+		if peer == nil {
+			continue
+		}
+		// The caller shows that it may have the layer before anything is copied for it.
+		if err := prove(ctx, k.order.open, blob); err != nil {
+			return nil, err
+		}
+		listing, err := k.copyFrom(ctx, peer, t.key)
+		if err == nil {
+			k.transfer.advance(blob.Size)
+			return listing, listing.Admit(layer, k.budget)
+		}
+		if errors.Is(err, warren.ErrOverQuota) || errors.Is(err, warren.ErrNoCapacity) {
+			return nil, err
+		}
+		tried = append(tried, peer)
 	}
 }
 

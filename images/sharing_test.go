@@ -121,12 +121,19 @@ func TestAGuestsDevicesHoldNothingOfAnotherUserOrThatALayerDeleted(t *testing.T)
 }
 
 func TestWithOwnLayersOnlyRelativesShareLayersAndNoOtherFile(t *testing.T) {
-	store, _ := open(t, images.Config{OwnLayersOnly: true})
+	dir := t.TempDir()
+	store, err := images.Open(images.Config{Dir: dir, OwnLayersOnly: true})
+	testenv.Must(t, err)
 	base := layerOf("base", 1, 2, 3, 4)
 	mustImport(t, store, "ann", base, layerOf("task", 5, 6, 7, 8))
 	other, _ := mustImport(t, store, "ann", base, layerOf("task", 5, 6, 7))
 	testenv.Equal(t, "whether the other task's file can be read", canRead(t, devices(t, store, other.RootDisk), 8), false)
 	testenv.Equal(t, "MiB", storedMiB(store), 4+4+3)
+
+	store, err = images.Open(images.Config{Dir: dir})
+	testenv.Must(t, err)
+	later, _ := mustImport(t, store, "ann", layerOf("task", 5, 6))
+	testenv.Equal(t, "whether an image that shares can read it", canRead(t, devices(t, store, later.RootDisk), 7), false)
 }
 
 func TestAPrivateImagesFilesAreOnNoOtherImagesDevices(t *testing.T) {
@@ -205,6 +212,51 @@ func TestDamagedContentsAreNeverSharedAndAreMendedByThePullThatBringsThem(t *tes
 			holds(t, store, first.RootDisk, base)
 		})
 	}
+}
+
+func TestAPackThatIsDamagedWhileTheNodeRunsSpoilsNoOtherImage(t *testing.T) {
+	for _, damage := range []func(string) error{os.Remove, func(pack string) error { return os.Truncate(pack, 2*mib) }} {
+		store, _ := open(t, images.Config{})
+		base := layerOf("base", 1, 2, 3, 4)
+		first, _ := mustImport(t, store, "ann", base)
+		testenv.Must(t, damage(devices(t, store, first.RootDisk)[0]))
+		for _, owner := range []string{"bob", "ann"} {
+			other, _ := mustImport(t, store, owner, base, layerOf("own", 5))
+			holds(t, store, other.RootDisk, base, layerOf("own", 5))
+		}
+	}
+}
+
+func TestStrayFilesAmongThePacksGoAndTakeNothingWithThem(t *testing.T) {
+	config, layer := images.Config{Dir: t.TempDir()}, layerOf("app", 1)
+	store, err := images.Open(config)
+	testenv.Must(t, err)
+	image, _ := mustImport(t, store, "ann", layer)
+	id := image.Packs[0].Pack
+	for _, name := range []string{".keep", ".index", id + ".index.bak", "." + id + ".index.123"} {
+		testenv.Must(t, os.WriteFile(store.Packs.Path(name), nil, 0o600))
+	}
+	store, err = images.Open(config)
+	testenv.Must(t, err)
+	testenv.Must(t, store.Collect(func() []string { return []string{image.ID} }))
+	left, _ := filepath.Glob(store.Packs.Dir() + "/*")
+	testenv.Equal(t, "the files", left, []string{store.Packs.Path(id), store.Packs.Path(id) + ".index"})
+	holds(t, store, image.RootDisk, layer)
+}
+
+func TestALayerComesFromTheNextNodeIfOnesCopyIsDamaged(t *testing.T) {
+	registry, base, nodes := testimage.NewRegistry(t, false), layerOf("base", 1, 2), cluster(t, 3)
+	registry.Push(t, "app:1", imageOf(t, base))
+	host, blobBytes := proxy(t, registry, nil)
+	for i, n := range nodes {
+		image, _, err := n.Pull(t.Context(), "ann", host+"/app:1", nil, nil)
+		testenv.Must(t, err)
+		holds(t, n.Store, image.RootDisk, base)
+		if i == 1 {
+			testenv.Must(t, os.Remove(nodes[0].Packs.Path(image.Packs[0].Pack)))
+		}
+	}
+	testenv.Equal(t, "MiB from the registry", blobBytes.Load()/mib, 2)
 }
 
 func TestAnImageStaysLostWhenARelativeBringsBackPartOfItsPack(t *testing.T) {
@@ -322,9 +374,9 @@ type node struct {
 	sent int64
 }
 
-func (n *node) WithLayer(ctx context.Context, key string) images.Peer {
+func (n *node) WithLayer(ctx context.Context, key string, tried []images.Peer) images.Peer {
 	for _, other := range n.others {
-		if has, _ := other.AwaitLayer(ctx, key, n.name < other.name); has {
+		if has, _ := other.AwaitLayer(ctx, key, n.name < other.name); has && !slices.Contains(tried, images.Peer(other)) {
 			return other
 		}
 	}

@@ -186,6 +186,8 @@ func (s *Store) add(writeDisk func(dir string) (record, error)) error {
 }
 
 func (s *Store) install(stage string, r record) error {
+	// A look at a damaged image can take long, and so comes first without the lock.
+	_, _ = s.Get(r.ID)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, listing := range r.Listings {

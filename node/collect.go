@@ -27,16 +27,16 @@ func (n *Node) Collect() {
 	cat := n.cfg.Catalog
 	n.dropSuperseded()
 	n.pools.Changed()
-	n.templates.Evict(func(t *template.Template) bool {
-		if t.SnapshotID == "" {
-			return false
-		}
-		snapshot, err := cat.Snapshot(t.SnapshotID)
+	gone := map[string]bool{}
+	for _, id := range n.templates.Snapshots() {
+		snapshot, err := cat.Snapshot(id)
 		if err == nil {
 			_, err = n.images.Get(snapshot.Image)
 		}
-		return err != nil
-	})
+		// A blank template is no snapshot's.
+		gone[id] = err != nil && id != ""
+	}
+	n.templates.Evict(func(t *template.Template) bool { return gone[t.SnapshotID] })
 	capturesErr := n.snapshots.Collect()
 	imagesErr := n.images.Collect(func() (ids []string) {
 		for _, snapshot := range cat.Snapshots() {

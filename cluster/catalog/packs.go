@@ -24,21 +24,26 @@ type userPack struct{ user, pack string }
 type packAccount struct {
 	images map[string]imageSizes
 	sum    int64
+	// sizes has those that they give the pack. Two nodes' listings of a layer can differ by a few bytes.
+	sizes imageSizes
 }
+
+func (p *packAccount) bytes() int64 { return min(p.sum, p.sizes.largest()) }
 
 // countPack counts a snapshot's share of a pack, and returns how much its owner's storage has grown.
 func (a *accounts) countPack(snap Snapshot, share PackShare, times int64) (grown int64) {
 	key := userPack{snap.CreatedBy, share.Pack}
 	if a.packs[key] == nil {
-		a.packs[key] = &packAccount{images: map[string]imageSizes{}}
+		a.packs[key] = &packAccount{images: map[string]imageSizes{}, sizes: imageSizes{}}
 	}
 	p := a.packs[key]
-	before := p.sum
+	before := p.bytes()
 	p.sum += countSize(p.images, snap.Image, share.Bytes, times)
+	p.sizes.count(share.PackBytes, times)
 	if len(p.images) == 0 {
 		delete(a.packs, key)
 	}
-	return min(p.sum, share.PackBytes) - min(before, share.PackBytes)
+	return p.bytes() - before
 }
 
 // growth is how much an image's share would add to the account, which may be nil.
@@ -46,8 +51,8 @@ func (p *packAccount) growth(image string, share PackShare) int64 {
 	if p == nil {
 		return share.Bytes
 	}
-	after := p.sum + max(share.Bytes-p.images[image].largest(), 0)
-	return min(after, share.PackBytes) - min(p.sum, share.PackBytes)
+	sum := p.sum + max(share.Bytes-p.images[image].largest(), 0)
+	return min(sum, max(p.sizes.largest(), share.PackBytes)) - p.bytes()
 }
 
 // packHolders counts, for each pack and node, the snapshots that use the pack and that the node holds.

@@ -45,7 +45,7 @@ func TestPacksAreCountedAlikeInAnyOrderAndNeverPastAQuota(t *testing.T) {
 		id, image := fmt.Sprint(random.IntN(12)), random.IntN(8)
 		var shares []PackShare
 		for _, pack := range random.Perm(4)[:1+random.IntN(3)] {
-			shares = append(shares, PackShare{fmt.Sprint(pack), 20, 1 + random.Int64N(12)})
+			shares = append(shares, PackShare{fmt.Sprint(pack), 20 + random.Int64N(2), 1 + random.Int64N(12)})
 		}
 		snap := packedSnapshot(id, "ann", fmt.Sprint(image), shares...)
 		cmd := command{PutSnapshot: &snap}

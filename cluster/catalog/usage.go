@@ -94,6 +94,13 @@ func (sizes imageSizes) largest() (most int64) {
 	return most
 }
 
+func (sizes imageSizes) count(size, times int64) {
+	sizes[size] += times
+	if sizes[size] == 0 {
+		delete(sizes, size)
+	}
+}
+
 // countSize counts a size among those of a key, and returns how much their largest has grown.
 func countSize[K comparable](all map[K]imageSizes, key K, size, times int64) (grown int64) {
 	if all[key] == nil {
@@ -101,10 +108,7 @@ func countSize[K comparable](all map[K]imageSizes, key K, size, times int64) (gr
 	}
 	sizes := all[key]
 	before := sizes.largest()
-	sizes[size] += times
-	if sizes[size] == 0 {
-		delete(sizes, size)
-	}
+	sizes.count(size, times)
 	if len(sizes) == 0 {
 		delete(all, key)
 	}

@@ -16,15 +16,19 @@ type Claim struct {
 	store *Store
 
 	// The store's lock guards these.
-	held  map[*pack]entrySet
-	files map[*pack]*os.File
+	held map[*pack]entrySet
+	// files has the packs that it has found to be whole, and broken why others are not.
+	files  map[*pack]*os.File
+	broken map[*pack]error
 	// found has a sound copy of each content that was asked for.
 	found map[Content]place
 }
 
 // Claim returns one that holds nothing yet.
 func (s *Store) Claim() *Claim {
-	return &Claim{store: s, held: map[*pack]entrySet{}, files: map[*pack]*os.File{}, found: map[Content]place{}}
+	return &Claim{
+		store: s, held: map[*pack]entrySet{}, files: map[*pack]*os.File{}, broken: map[*pack]error{}, found: map[Content]place{},
+	}
 }
 
 // Release ends the claim.
@@ -118,7 +122,7 @@ func (c *Claim) findChecked(content Content, suits func(*pack) bool) (found bool
 	for p := range c.store.placesOf(content) {
 		switch {
 		case p.refs[p.entry] == 0 || !suits(p.pack):
-		case p.checked[p.entry] == 0:
+		case p.checked[p.entry] == 0, p.spool == nil && c.files[p.pack] == nil:
 			unchecked = append(unchecked, p)
 		default:
 			c.hold(p)
@@ -142,6 +146,13 @@ func (c *Claim) holdIfUsed(p place) bool {
 
 // isSound reports whether an entry that the claim holds matches its hash. It reads it unless that was done after oldest.
 func (c *Claim) isSound(ctx context.Context, p place, oldest time.Time) (bool, error) {
+	f, err := c.file(p.pack)
+	if errors.Is(err, ErrDamaged) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
 	s := c.store
 	s.mu.Lock()
 	checked := p.checked[p.entry]
@@ -150,12 +161,10 @@ func (c *Claim) isSound(ctx context.Context, p place, oldest time.Time) (bool, e
 		return true, nil
 	}
 	hash := sha256.New()
-	err := c.copyOut(ctx, hash, p)
+	// An error in reading is taken for bad sectors.
+	err = p.copyOut(ctx, hash, f)
 	if ctx.Err() != nil {
 		return false, context.Cause(ctx)
-	}
-	if err != nil && !isDamage(err) {
-		return false, err
 	}
 	sound := err == nil && [sha256.Size]byte(hash.Sum(nil)) == p.content().Sum
 	s.mu.Lock()
@@ -169,40 +178,48 @@ func (c *Claim) isSound(ctx context.Context, p place, oldest time.Time) (bool, e
 	return sound, nil
 }
 
-// isDamage tells a pack that is missing, short or on bad sectors from a node that is out of descriptors or memory.
-func isDamage(err error) bool {
-	failed, _ := errors.AsType[*fs.PathError](err)
-	return failed == nil || failed.Op != "open" || errors.Is(err, fs.ErrNotExist)
-}
-
 func now() uint32 { return uint32(time.Now().Unix()) }
 
-// file returns a pack's file, for reading until the claim is released.
+// file returns a pack's file, for reading until the claim is released. The error is [ErrDamaged] if that is missing or cut short.
 func (c *Claim) file(p *pack) (*os.File, error) {
 	if p.spool != nil {
 		return p.spool, nil
 	}
+	s := c.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.files[p] != nil || c.broken[p] != nil {
+		return c.files[p], c.broken[p]
+	}
+	f, err := os.Open(s.Path(p.id))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err == nil && p.isFramed(f) {
+		c.files[p] = f
+		return f, nil
+	}
+	if err == nil {
+		_ = f.Close()
+	}
+	s.doubt(p)
+	c.broken[p] = errMissing(p.id)
+	return nil, c.broken[p]
+}
+
+// mended says that a pack's file is whole now.
+func (c *Claim) mended(p *pack) {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
-	if c.files[p] == nil {
-		f, err := os.Open(c.store.Path(p.id))
-		if err != nil {
-			return nil, err
-		}
-		c.files[p] = f
-	}
-	return c.files[p], nil
+	delete(c.broken, p)
 }
 
 const bufferBytes = 256 << 10
 
 var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
 
-func (c *Claim) copyOut(ctx context.Context, w io.Writer, p place) error {
-	f, err := c.file(p.pack)
-	if err != nil {
-		return err
-	}
+// copyOut reads the entry from its pack's file.
+func (p place) copyOut(ctx context.Context, w io.Writer, f *os.File) error {
 	return copyExactly(ctx, w, io.NewSectionReader(f, p.offset(), p.content().Size), p.content().Size)
 }
 

@@ -8,8 +8,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images/internal/erofs"
@@ -103,7 +101,7 @@ func readDescription(root io.ReaderAt) (d Description, _ error) {
 		return d, fmt.Errorf("it names %d devices", d.Devices)
 	}
 	for _, use := range d.Uses {
-		if digest.SHA256.Validate(use.Pack) != nil {
+		if !isID(use.Pack) {
 			return d, fmt.Errorf("%.80q is no pack's id", use.Pack)
 		}
 	}

@@ -42,7 +42,12 @@ func (s *Store) Send(ctx context.Context, w io.Writer, contents []Content) error
 		return warren.Errorf(warren.ErrNotFound, "it lacks %d of the files", len(missing))
 	}
 	for _, content := range contents {
-		if err := c.copyOut(ctx, w, c.found[content]); err != nil {
+		at := c.found[content]
+		f, err := c.file(at.pack)
+		if err != nil {
+			return err
+		}
+		if err := at.copyOut(ctx, w, f); err != nil {
 			return err
 		}
 	}

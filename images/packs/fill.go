@@ -33,6 +33,7 @@ func (c *Claim) fill(ctx context.Context, p *pack, entries entrySet, write func(
 		return err
 	}
 	defer file.Close()
+	c.mended(p)
 	var lacking []place
 	for entry := range entries.all() {
 		sound := false
@@ -78,10 +79,8 @@ func (s *Store) openForWriting(p *pack) (_ *os.File, isNew bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	if s.wasStored(p) {
-		if err := s.noteRemade(p); err != nil {
-			return nil, false, err
-		}
+	if err := s.noteRemade(p); err != nil {
+		return nil, false, err
 	}
 	if err := p.frame(f); err != nil {
 		return nil, false, err
@@ -89,18 +88,14 @@ func (s *Store) openForWriting(p *pack) (_ *os.File, isNew bool, err error) {
 	return f, info.Size() == 0, durable.Sync(filepath.Dir(f.Name()))
 }
 
-// wasStored reports whether the pack may have had contents that a root relies on.
-func (s *Store) wasStored(p *pack) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return p.relied
-}
-
 // noteRemade comes before a pack's file is given its size, which would hide from [Store.Check] that contents are missing.
 func (s *Store) noteRemade(p *pack) error {
-	s.doubt(p)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !p.relied {
+		return nil
+	}
+	s.doubt(p)
 	p.remade = true
 	return durable.WriteFile(s.Path(p.id)+remadeSuffix, nil, 0o600)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/warren-sandbox/warren/images/internal/erofs"
@@ -149,5 +150,7 @@ func parseIndex(id string, data []byte) (poolKey, []Content, error) {
 }
 
 func idOf(index []byte) string { return fmt.Sprintf("%x", sha256.Sum256(index)) }
+
+func isID(name string) bool { return digest.SHA256.Validate(name) == nil }
 
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }

@@ -82,6 +82,10 @@ func (s *Store) loadPacks() error {
 	for _, file := range files {
 		suffix := filepath.Ext(file.Name())
 		id := strings.TrimSuffix(file.Name(), suffix)
+		if suffix != indexSuffix && suffix != remadeSuffix || !isID(id) {
+			// It is a pack, or else something that no root names, and that the next collection removes.
+			id, suffix = file.Name(), ""
+		}
 		p := s.packOf(id)
 		p.shrunk = true
 		p.remade = p.remade || suffix == remadeSuffix

@@ -94,13 +94,8 @@ func (s *Store) checkedSince(p *pack, entries entrySet) int64 {
 }
 
 func (c *Claim) verify(ctx context.Context, p *pack, entries entrySet, oldest time.Time) error {
-	f, err := c.file(p)
-	if err != nil && !isDamage(err) {
+	if _, err := c.file(p); err != nil {
 		return err
-	}
-	if err != nil || !p.isFramed(f) {
-		c.store.doubt(p)
-		return errMissing(p.id)
 	}
 	for _, entry := range c.store.unchecked(p, entries, oldest) {
 		sound, err := c.isSound(ctx, place{p, entry}, oldest)
@@ -114,12 +109,12 @@ func (c *Claim) verify(ctx context.Context, p *pack, entries entrySet, oldest ti
 	return nil
 }
 
-// doubt has every entry of a pack read before it is next relied on.
+// doubt has every entry of a pack read before it is next relied on. It needs the store's lock.
 func (s *Store) doubt(p *pack) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	clear(p.checked)
-	s.doubts++
+	if slices.ContainsFunc(p.checked, func(when uint32) bool { return when != 0 }) {
+		clear(p.checked)
+		s.doubts++
+	}
 }
 
 func (s *Store) unchecked(p *pack, entries entrySet, oldest time.Time) (unchecked []int) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -60,7 +61,7 @@ func (s *Store) sendContents(ctx context.Context, list []byte, w io.Writer) erro
 }
 
 // WithLayer returns the first node to say that it has a layer. One that is getting it answers once it is done.
-func (s *Store) WithLayer(ctx context.Context, key string) (holder images.Peer) {
+func (s *Store) WithLayer(ctx context.Context, key string, tried []images.Peer) (holder images.Peer) {
 	ctx, cancel := context.WithTimeout(ctx, layerWait)
 	defer cancel()
 	var (
@@ -69,7 +70,8 @@ func (s *Store) WithLayer(ctx context.Context, key string) (holder images.Peer) 
 	)
 	calls.SetLimit(askedAtOnce)
 	for _, member := range s.catalog.Members() {
-		if member.Name == s.self || !member.Present() || !s.cfg.Cluster.Answers(member.Name) {
+		wasTried := slices.Contains(tried, images.Peer(remoteStore{s, member.Name}))
+		if wasTried || member.Name == s.self || !member.Present() || !s.cfg.Cluster.Answers(member.Name) {
 			continue
 		}
 		calls.Go(func() error {

@@ -31,6 +31,8 @@ type result struct {
 	key                  string
 	used                 time.Time
 	diskBytes, rootBytes int64
+	// shares has what its root keeps in packs.
+	shares []packs.Share
 }
 
 // shares has the part of each user's quota that their cached steps take on this node.
@@ -63,7 +65,9 @@ func (c *Cache) results() map[string][]result {
 			continue
 		}
 		r.used = info.ModTime()
-		r.diskBytes, r.rootBytes = cowfs.Allocated(filepath.Join(dir, vmm.DiskFile)), imageBytes(filepath.Join(dir, vmm.RootFile))
+		r.diskBytes, r.rootBytes = cowfs.Allocated(filepath.Join(dir, vmm.DiskFile)), cowfs.Allocated(filepath.Join(dir, vmm.RootFile))
+		root, _ := packs.Describe(filepath.Join(dir, vmm.RootFile))
+		r.shares = root.Shares()
 		byUser[r.User] = append(byUser[r.User], r)
 	}
 	for _, results := range byUser {
@@ -72,25 +76,21 @@ func (c *Cache) results() map[string][]result {
 	return byUser
 }
 
-// imageBytes is the size of a root disk, with the contents that it keeps in packs.
-func imageBytes(root string) int64 {
-	bytes := cowfs.Allocated(root)
-	d, _ := packs.Describe(root)
-	for _, use := range d.Uses {
-		bytes += use.Bytes
-	}
-	return bytes
-}
-
 // usageOf includes each image that only steps keep on the node.
 func usageOf(cat *catalog.Catalog, results []result) (u warren.Usage) {
-	counted := map[string]bool{}
+	counted, packed := map[string]bool{}, map[string]int64{}
 	for _, r := range results {
 		u.FSCapacityBytes += r.diskBytes
 		if !counted[r.Image] && !cat.ImageInUse(r.Image) {
 			u.FSCapacityBytes += r.rootBytes
+			for _, share := range r.shares {
+				packed[share.Pack] = min(packed[share.Pack]+share.Bytes, share.PackBytes)
+			}
 		}
 		counted[r.Image] = true
+	}
+	for _, bytes := range packed {
+		u.FSCapacityBytes += bytes
 	}
 	return u
 }
