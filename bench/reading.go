@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -179,24 +182,33 @@ func earnTemplate(ctx context.Context, node *nodeproc.Node, s warren.Snapshot) e
 
 // weighReaders has a sandbox of each snapshot read its base, and returns the PSS of their hypervisors.
 func weighReaders(ctx context.Context, node *nodeproc.Node, snapshots []warren.Snapshot) (bytes int64, _ error) {
-	var all []warren.Sandbox
-	for _, s := range snapshots {
-		sb, err := node.Admin.CreateSandbox(ctx, client.SandboxSpec{Snapshot: s.ID, IdleTTLSeconds: new(7200)})
-		if err != nil {
-			return 0, err
-		}
-		result, err := node.Admin.Run(ctx, sb.ID, client.Command{Line: readBase, Timeout: 30 * time.Minute})
-		if err != nil {
-			return 0, err
-		}
-		if result.Stdout != "done\n" {
-			return 0, fmt.Errorf("the reading gave %+v", result)
-		}
-		all = append(all, sb)
+	all := make([]warren.Sandbox, len(snapshots))
+	var reads errgroup.Group
+	reads.SetLimit(runtime.NumCPU())
+	for i, s := range snapshots {
+		reads.Go(func() (err error) {
+			all[i], err = startReader(ctx, node.Admin, s)
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return 0, err
 	}
 	for _, sb := range all {
 		bytes += readFields(hypervisorOf(node, sb) + "/smaps_rollup").bytes("Pss")
 	}
 	remove(ctx, node.Admin, all...)
 	return bytes, awaitNoMachines(ctx, node)
+}
+
+func startReader(ctx context.Context, c *client.Client, s warren.Snapshot) (warren.Sandbox, error) {
+	sb, err := c.CreateSandbox(ctx, client.SandboxSpec{Snapshot: s.ID, IdleTTLSeconds: new(7200)})
+	if err != nil {
+		return sb, err
+	}
+	result, err := c.Run(ctx, sb.ID, client.Command{Line: readBase, Timeout: 30 * time.Minute})
+	if err == nil && result.Stdout != "done\n" {
+		err = fmt.Errorf("the reading gave %+v", result)
+	}
+	return sb, err
 }
