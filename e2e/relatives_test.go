@@ -206,7 +206,7 @@ func TestClusterPullsALayerOnceAndSendsOnlyNewFiles(t *testing.T) {
 
 // listTree describes all of a root but what the agent adds or mounts. The archive's hash covers contents, hard links and attributes.
 const listTree = `cd / && export LC_ALL=C && find bin boot etc home lib lib64 opt root sbin srv usr var special \
-  \( -path usr/lib/modules -o -path usr/local/share/ca-certificates -o -path etc/ssl -o -path etc/pki -o -path etc/firefox -o -path etc/hosts -o -path etc/hostname \
+  \( -path usr/lib/modules -o -path usr/local/share/ca-certificates -o -path etc/ssl -o -path etc/pki -o -path etc/firefox -o -path etc/warren -o -path etc/skel/.pki -o -path etc/hosts -o -path etc/hostname \
   -o -path etc/resolv.conf -o -path etc/machine-id -o -path etc/mtab -o -path root/.pki -o -path var/lib/docker -o -path var/lib/containerd \
   -o -path var/lib/buildkit -o -path var/lib/containers -o -path var/lib/rancher -o -path var/lib/ext4 \) -prune -o -print | sort >/tmp/names
 while read -r name; do [ -d "$name" ] && [ ! -L "$name" ] || printf '%s\0' "$name"; done </tmp/names | xargs -0 stat -c '%n %y %h %s'

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -137,6 +141,13 @@ func (o *outages) excuse(began time.Time, via, owner *member, err error) bool {
 	return false
 }
 
+// hasStartupCommands reports whether the release in a directory is at catalog 9 or later.
+func hasStartupCommands(t *testing.T, bin string) bool {
+	help, err := exec.Command(filepath.Join(bin, "warren"), "run", "--help").Output()
+	must(t, err)
+	return strings.Contains(string(help), "--run-entrypoint")
+}
+
 func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 	old := previousRelease(t)
 	f := newFleet(t)
@@ -191,6 +202,14 @@ func TestUpgradeRollsOneNodeAtATimeUnderLoad(t *testing.T) {
 	cutOff := client.SandboxUpdate{ProxyConfig: &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{}}}}
 	for _, m := range f.nodes {
 		if m == c {
+			must(t, u.importImage("mixed", busyBoxImage(t, v1.Config{})))
+			_, err := u.WaitSnapshot(t.Context(), "mixed", nil)
+			must(t, err)
+			sb := u.create(client.SandboxSpec{Snapshot: "mixed", Node: "c"})
+			testenv.Equal(t, "a new node's image, on an old node", u.sh(sb, "echo boots"), "boots")
+			u.remove(sb)
+		}
+		if m == c && !hasStartupCommands(t, old) {
 			_, err := u.UpdateSandbox(t.Context(), sleeper.ID, client.SandboxUpdate{StartupCommand: &warren.StartupCommand{Line: "true"}})
 			fails(t, err, warren.ErrConflict, "node c runs an older")
 		}
