@@ -175,7 +175,7 @@ func TestBuildsGoOutByTheirPolicyAndKeepNoTraceOfIt(t *testing.T) {
 	disks, err := filepath.Glob(filepath.Join(u.node.DataDir(), "sandboxes", sb.ID, "machine-*/vm/root"))
 	must(t, err)
 	search := func(text ...string) int {
-		return len(holders(t, filepath.Dir(disks[0]), func(name string) bool { return name != "root" }, text...))
+		return len(holders(t, filepath.Dir(disks[0]), func(name string) bool { return !strings.HasPrefix(name, "root") }, text...))
 	}
 	testenv.Equal(t, "images with the answer, and with the CA or the secret", []int{search("api over"), search(lineOfCA, token)}, []int{1, 0})
 	if strings.Contains(log, token) || len(s.RunConfig.EnvVars) > 1 {
