@@ -260,10 +260,7 @@ func TestContainersImageOfDebianIsInAGuestAsContainerdUnpacksIt(t *testing.T) {
 }
 
 func TestUpgradeKeepsFlattenedImagesWithTheirSavedMemory(t *testing.T) {
-	old := os.Getenv("WARREN_TEST_OLD_BIN")
-	if old == "" {
-		t.Skip("needs WARREN_TEST_OLD_BIN; run `sudo make test-upgrade FROM=REVISION`")
-	}
+	old := previousRelease(t)
 	n := describeNode(t, t.TempDir(), small...)
 	n.Bin = old
 	t.Cleanup(func() { must(t, n.Close()) })
