@@ -74,7 +74,7 @@ test-lab: lab-parts
 	$(TEST_ENV) $(LAB) sh -ec '$(CACHE)/bin/hostcheck.test; $(CACHE)/bin/jail.test; cd node/vmm; $(CACHE)/bin/vmm.test -test.v -test.timeout 30m; cd ../../e2e; $(CACHE)/bin/e2e.test -test.v -test.timeout 3h -test.run "$(LAB_TESTS)"'
 
 test-lab-captures:
-	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause'
+	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause|^TestLongImagesWithALargePack'
 
 test-lab-releases: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./internal/cpuid ./node/drivers ./e2e

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/v2/pkg/archive"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -133,6 +134,44 @@ func TestLongAnImageThatIsUsedAgainGetsATemplateAndSurvivesRestarts(t *testing.T
 	recall(u)
 	testenv.Equal(t, "a resumed sandbox", u.sh(cloned, sums), want)
 	testenv.Equal(t, "a boot of a disk on the image, pulled again", u.sh(first, "cat /dir/kept; "+sums), "lowerupper\n"+want)
+}
+
+func TestLongImagesWithALargePackShareATemplateThatHasItsDevice(t *testing.T) {
+	if testenv.VMM() != "cloud-hypervisor" {
+		t.Skip("only Cloud Hypervisor has such templates; `make test-lab-captures` runs this")
+	}
+	n := ownNode(t, t.TempDir(), "--root-device", "pmem")
+	u, registry := newUser(t, n), testimage.NewRegistry(t, false)
+	base := shellBase(t, testimage.File("zeros", string(make([]byte, 128<<20))))
+	relative := func(name string) warren.Sandbox {
+		u.pull(registry, name, base, testimage.Gzip(t, testimage.File("own", name)))
+		return u.create(client.SandboxSpec{Snapshot: name})
+	}
+	blanks := func() (paths []string) {
+		templates, _ := filepath.Glob(filepath.Join(n.DataDir(), "templates/*"))
+		return slices.DeleteFunc(templates, func(path string) bool { return !isBlankTemplate(path) })
+	}
+	for _, name := range []string{"first", "second"} {
+		u.remove(relative(name))
+		time.Sleep(5 * time.Second)
+	}
+	plain := blanks()
+	testenv.Equal(t, "blank templates after two images", len(plain), 1)
+	u.remove(relative("third"))
+	testenv.Eventually(t, "there is a second", func() bool { return strings.Count(n.Log(), `"built a template" snapshot=""`) == 2 })
+
+	sb := relative("fourth")
+	withPack := slices.DeleteFunc(blanks(), func(path string) bool { return path == plain[0] })[0]
+	want, err := os.Stat(filepath.Join(withPack, "memory"))
+	must(t, err)
+	got, err := os.Stat(filepath.Join(n.DataDir(), "sandboxes", sb.ID, "machine-1/origin/memory"))
+	must(t, err)
+	testenv.Equal(t, "whether it is a clone of that", os.SameFile(got, want), true)
+	recall := u.remember(sb)
+	u.pauseAndResume(sb)
+	recall(u)
+	u.readsLarge(sb, "/large")
+	testenv.Equal(t, "its own file", u.sh(sb, "cat /own"), "fourth")
 }
 
 func TestLongAGuestsRootFindsNothingThatItsOwnerCouldNotPull(t *testing.T) {

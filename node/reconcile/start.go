@@ -163,6 +163,7 @@ func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, root stri
 	spec := w.spec(sb, root)
 	spec.Origin = vmm.Clone
 	spec.Blank = recipe.Blank()
+	spec.BlankPackBytes = recipe.PackBytes
 	for retried := false; ; retried = true {
 		t, release, err := w.cfg.Templates.Get(ctx, recipe)
 		if err != nil {

@@ -35,7 +35,7 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	}
 	spec := vmm.Spec{
 		Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Blank: r.Blank(),
-		Disk: t.Disk, Console: t.console(),
+		BlankPackBytes: r.PackBytes, Disk: t.Disk, Console: t.console(),
 	}
 	if r.Tenant != "" {
 		var release func()

@@ -44,6 +44,8 @@ type Recipe struct {
 	Shape  warren.Shape
 	// Disk is the writable disk that a captured snapshot holds. Empty means a new one.
 	Disk string
+	// PackBytes, for a blank template, is [vmm.Spec.BlankPackBytes].
+	PackBytes int64
 }
 
 // Blank reports whether the template has no root. Its clones can be given any packed one.

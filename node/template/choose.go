@@ -4,8 +4,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/internal/lru"
 	"github.com/warren-sandbox/warren/node/tenant"
+	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 const (
@@ -13,6 +15,9 @@ const (
 	// Creates within occasionTime of the first are one, since a burst is over before a template could serve it.
 	occasionsForTemplate = 3
 	occasionTime         = 5 * time.Second
+	// A guest keeps a table of a 64th of each pmem device's size, which clones share only if their template had the device.
+	// So images whose first pack is at least that large can earn a blank template with a device of its size.
+	minBlankPackBytes = 128 << 20
 	// maxCounted bounds the recipes whose uses are counted.
 	maxCounted = 1 << 16
 )
@@ -52,24 +57,68 @@ func (c *Cache) Choose(r Recipe) (Recipe, bool) {
 	if err != nil || c.has(key, r.Tenant) {
 		return r, true
 	}
-	c.countCreate(wanted{key, r.Tenant}, r)
-	return r.Required()
+	isFirstUse := c.countCreate(wanted{key, r.Tenant}, r)
+	blank, clones := r.Required()
+	if !clones {
+		return blank, false
+	}
+	return c.chooseBlank(blank, r.Image.RootDisk, isFirstUse), true
 }
 
-// countCreate builds one optional template at a time, so that those which creates wait for always find a slot.
-func (c *Cache) countCreate(w wanted, r Recipe) {
+// chooseBlank returns the blank recipe that has a device for a root's first pack, if that has been built, and otherwise plain.
+// Only an image's first use counts towards that, since an image that is used again earns a template of its own.
+func (c *Cache) chooseBlank(plain Recipe, root string, isFirstUse bool) Recipe {
+	withPack := plain
+	withPack.PackBytes = c.firstPackBytes(plain.Shape, root)
+	if withPack.PackBytes < minBlankPackBytes {
+		return plain
+	}
+	key, err := c.key(withPack)
+	if err != nil {
+		return plain
+	}
+	if c.has(key, plain.Tenant) {
+		return withPack
+	}
+	if isFirstUse {
+		c.countCreate(wanted{key, plain.Tenant}, withPack)
+	}
+	return plain
+}
+
+// firstPackBytes returns the size of a root's first pack, or 0 if no template could have a pmem device for that.
+func (c *Cache) firstPackBytes(shape warren.Shape, root string) int64 {
+	// A hypervisor that can't add devices gives a clone all of them at fixed places.
+	if !c.Booter.Hypervisor().AnnouncesDevices {
+		return 0
+	}
+	packs, err := c.Tenants.PacksOf(root)
+	if err != nil || len(packs) == 0 {
+		return 0
+	}
+	plan, err := c.Booter.Plan(vmm.Spec{Shape: shape, Root: root, Packed: &vmm.Packed{Packs: packs}})
+	if err != nil || !plan.RootOnPmem {
+		return 0
+	}
+	return plan.Image[1].Bytes
+}
+
+// countCreate reports whether the create is the first that wanted the template. It builds one
+// optional template at a time, so that those which creates wait for always find a slot.
+func (c *Cache) countCreate(w wanted, r Recipe) (isFirst bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.uses) >= maxCounted {
 		clear(c.uses)
 	}
 	uses := c.uses[w]
+	isFirst = uses.count == 0
 	if time.Since(uses.latest) >= occasionTime {
 		uses = occasions{count: uses.count + 1, latest: time.Now()}
 		c.uses[w] = uses
 	}
 	if uses.count < occasionsForTemplate || c.buildsOptional || c.open.Err() != nil {
-		return
+		return isFirst
 	}
 	c.buildsOptional = true
 	c.background.Go(func() {
@@ -78,13 +127,14 @@ func (c *Cache) countCreate(w wanted, r Recipe) {
 			err = c.Prepare(c.open, r)
 		}
 		if err != nil && c.open.Err() == nil {
-			c.Booter.Log.Warn("an image goes on without a template of its own", "snapshot", r.SnapshotID, "error", err)
+			c.Booter.Log.Warn("creates go on without an optional template", "snapshot", r.SnapshotID, "error", err)
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.uses, w)
 		c.buildsOptional = false
 	})
+	return isFirst
 }
 
 // Optional lists the templates that their sandboxes can start without.

@@ -66,7 +66,7 @@ func (c *Cache) Prepare(ctx context.Context, r Recipe) error {
 
 // key covers all of a recipe but its tenant.
 func (c *Cache) key(r Recipe) (string, error) {
-	plan, err := c.Booter.Plan(vmm.Spec{Shape: r.Shape, Root: r.Image.RootDisk, Blank: r.Blank()})
+	plan, err := c.Booter.Plan(vmm.Spec{Shape: r.Shape, Root: r.Image.RootDisk, Blank: r.Blank(), BlankPackBytes: r.PackBytes})
 	if err != nil {
 		return "", err
 	}
@@ -135,7 +135,7 @@ func (c *Cache) ensure(ctx context.Context, r Recipe, key string, owner tenant.I
 		}
 		m := manifest{
 			Version: formatVersion, Key: key, Platform: c.Platform, SnapshotID: r.SnapshotID, Shape: r.Shape,
-			Tenant: owner, Optional: r.optional(),
+			Tenant: owner, Optional: r.optional() || r.PackBytes > 0,
 		}
 		return struct{}{}, c.add(ctx, r, m)
 	})

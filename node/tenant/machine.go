@@ -48,6 +48,18 @@ func (r releases) run() {
 	}
 }
 
+// PacksOf returns the paths of the packs that are a root's devices, as their owner gets them. Any tenant's have the same sizes.
+func (s *Store) PacksOf(root string) (paths []string, _ error) {
+	d, err := packs.Describe(root)
+	if err != nil {
+		return nil, err
+	}
+	for _, use := range d.Uses[:d.Devices] {
+		paths = append(paths, s.cfg.Packs.Path(use.Pack))
+	}
+	return paths, nil
+}
+
 // packsOf returns nil for a flattened root. A guest can read all of a pack, so only the
 // user whose pool it is gets the pack itself. Any other tenant gets a copy of what this root shows.
 func (s *Store) packsOf(ctx context.Context, id ID, root string, held *releases) (*vmm.Packed, error) {

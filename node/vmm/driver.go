@@ -126,6 +126,8 @@ type Plan struct {
 	RootOnPmem bool
 	// Packed says that its root is packed, or will be. Blank is [Spec.Blank].
 	Packed, Blank bool
+	// BlankPack is the one device of Image that a blank template already has, if any.
+	BlankPack ImageDevice
 	// Tools gives it [ToolsFile] as a read-only block device: after a flattened root's, and before a packed one's.
 	Tools bool
 	// MapsMemory is [Loading.MapsMemory].

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -129,8 +130,10 @@ type Spec struct {
 	// Packed is set if Root is packed.
 	Packed *Packed
 	// Blank makes a [TemplateBoot] with no Root. For a [Clone] it says that Template is such a one, and that a packed Root is to be added.
-	Blank   bool
-	Console Console
+	Blank bool
+	// BlankPackBytes is the size of a pmem device that the blank template has. In a clone, that device is the root's first pack.
+	BlankPackBytes int64
+	Console        Console
 }
 
 // Packed is what a machine needs besides a packed root.
@@ -175,11 +178,20 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 		p.Image = append(p.Image, device)
 		imageBytes += device.Bytes
 	}
+	if s.BlankPackBytes > 0 {
+		p.BlankPack = ImageDevice{File: PackFile(0), Bytes: s.BlankPackBytes}
+	}
+	if s.BlankPackBytes > 0 && s.Root == "" {
+		p.Image = []ImageDevice{p.BlankPack}
+	}
 	p.RootOnPmem = len(p.Image) > 0 && h.RootDevice.On(h.Traits) == RootPmem && imageBytes <= p.MostPmemBytes()
 	p.Tools = h.Tools != "" && (h.WithholdTools == nil || !h.WithholdTools())
 	if s.Saved != nil {
 		p.RootOnPmem = s.Saved.RootOnPmem
 		p.Tools = s.Saved.Tools
+	}
+	if s.BlankPackBytes > 0 && !(p.RootOnPmem && slices.Contains(p.Image, p.BlankPack)) {
+		return Plan{}, fmt.Errorf("the template is for an image on pmem whose first pack has %d bytes", s.BlankPackBytes)
 	}
 	boot := wire.Boot{Root: p.root(), Vsock: h.Vsock, Tools: p.Tools, Rescan: p.Blank && !h.AnnouncesDevices}
 	p.Cmdline = kernelArgs + " " + boot.Args()

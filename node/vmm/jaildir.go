@@ -54,7 +54,7 @@ func (h *Host) prepareJailDir(ctx context.Context, m *Machine, s Spec, state Loa
 
 func (m *Machine) linkImage(ctx context.Context, s Spec) error {
 	if len(s.imageFiles()) == 0 {
-		return nil
+		return m.makeBlankPack(s.BlankPackBytes)
 	}
 	if err := cowfs.Share(ctx, s.Root, m.workPath(RootFile)); err != nil || s.Packed == nil {
 		return err
@@ -65,6 +65,18 @@ func (m *Machine) linkImage(ctx context.Context, s Spec) error {
 		}
 	}
 	return cowfs.Link(ctx, s.Packed.Original, m.originPath(RootFile))
+}
+
+// makeBlankPack makes the zeros that a blank template has in place of a pack, if it has such a device.
+func (m *Machine) makeBlankPack(size int64) error {
+	if size == 0 {
+		return nil
+	}
+	path := m.workPath(PackFile(0))
+	if err := makeSparseFile(path, size); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o444)
 }
 
 // PackedRoot returns the path of the machine's root disk if that is packed, and otherwise "".

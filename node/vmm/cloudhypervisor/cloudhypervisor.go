@@ -102,9 +102,12 @@ func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 	return check(c.BootVM(ctx))
 }
 
-// addImage gives the clone of a blank template its image's devices.
+// addImage gives the clone of a blank template those of its image's devices that it lacks.
 func addImage(ctx context.Context, c *api.Client, p vmm.Plan) error {
 	for _, device := range p.Image {
+		if device == p.BlankPack {
+			continue
+		}
 		var err error
 		if p.RootOnPmem {
 			err = check(c.AddPmem(ctx, pmem(device.File)))

@@ -24,7 +24,7 @@ type System struct {
 	disk, image *os.File
 }
 
-// Start does the part of a boot that needs no disk: it loads the drivers and brings up the network.
+// Start does the part of a boot that needs no image: it loads the drivers, brings up the network and mounts the writable disk.
 func Start() (*System, error) {
 	// The console's descriptors are all that the kernel provides.
 	if err := mountAll("/", kernelMounts); err != nil {
@@ -34,19 +34,21 @@ func Start() (*System, error) {
 	if err != nil {
 		return nil, err
 	}
+	s := &System{Boot: wire.ParseBoot(string(cmdline))}
 	err = runSteps([]step{
 		{"load the drivers", loadModules},
 		{"bring up the network", bringUpNetwork},
 		{"set limits", setLimits},
 		{"mount the kernel's interfaces", mountInterfaces},
+		{"mount the writable disk", s.mountDisk},
 	})
-	return &System{Boot: wire.ParseBoot(string(cmdline))}, err
+	return s, err
 }
 
-// EnterRoot does the rest: it mounts the disks, and moves to the image's root.
+// EnterRoot does the rest: it mounts the image, and moves to its root.
 func (s *System) EnterRoot() error {
 	err := runSteps([]step{
-		{"mount the disks", s.mountRoot},
+		{"mount the image", s.mountRoot},
 		{"show the agent's program", showAgent},
 		{"move to the image's root", switchRoot},
 		{"set the boot id", showGeneration},

@@ -27,30 +27,38 @@ const (
 	ioctlFreezeFS   = 0xc0045877
 )
 
-// mountRoot lays the writable disk over the image, at newRoot.
-func (s *System) mountRoot() error {
-	image, err := s.findImage()
-	if err != nil {
-		return err
-	}
+// mountDisk mounts the writable disk. That needs no image, so the clones of a blank template share what it takes.
+func (s *System) mountDisk() (err error) {
 	if err := awaitDevice(writableDevice); err != nil {
 		return err
 	}
 	// Zeroing the inode tables would fill in the sparse file, and discard gives
 	// the host back what the guest deletes.
 	writable := mount{writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}
-	if err := mountAll("/", []mount{image, writable}); err != nil {
+	if err := mountAll("/", []mount{writable}); err != nil {
 		return err
 	}
 	if s.disk, err = os.Open("/disk"); err != nil {
 		return err
 	}
-	if s.image, err = os.Open("/image"); err != nil {
-		return err
-	}
 	if err := s.grow(); err != nil {
 		// ext4 won't grow once it has seen an error, and the files must stay reachable.
 		fmt.Println("the writable disk keeps its old size, because it can't be grown:", err)
+	}
+	return nil
+}
+
+// mountRoot lays the writable disk over the image, at newRoot.
+func (s *System) mountRoot() error {
+	image, err := s.findImage()
+	if err != nil {
+		return err
+	}
+	if err := mountAll("/", []mount{image}); err != nil {
+		return err
+	}
+	if s.image, err = os.Open("/image"); err != nil {
+		return err
 	}
 	if err := os.Remove(ballast); err == nil {
 		// Freed blocks can be used only once the journal has them.
