@@ -19,7 +19,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/containerd/containerd/v2/pkg/archive"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -153,7 +152,6 @@ func TestLongImagesWithALargePackShareATemplateThatHasItsDevice(t *testing.T) {
 	}
 	for _, name := range []string{"first", "second"} {
 		u.remove(relative(name))
-		time.Sleep(5 * time.Second)
 	}
 	plain := blanks()
 	testenv.Equal(t, "blank templates after two images", len(plain), 1)

@@ -120,6 +120,16 @@ func (s *Store) Path(id string) string { return filepath.Join(s.dir, packsDir, i
 func (s *Store) indexPath(id string) string  { return s.Path(id) + indexSuffix }
 func (s *Store) rootPath(name string) string { return filepath.Join(s.dir, rootsDir, name) }
 
+// Users returns the number of roots, and of pulls under way, that use a pack.
+func (s *Store) Users(id string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p, found := s.packs[id]; found {
+		return p.users
+	}
+	return 0
+}
+
 // Keep keeps the contents of a root, which is on the store's filesystem, for as long as its file has a name.
 func (s *Store) Keep(root string) error {
 	info, err := os.Stat(root)

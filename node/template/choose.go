@@ -16,8 +16,9 @@ const (
 	occasionsForTemplate = 3
 	occasionTime         = 5 * time.Second
 	// A guest keeps a table of a 64th of each pmem device's size, which clones share only if their template had the device.
-	// So images whose first pack is at least that large can earn a blank template with a device of its size.
-	minBlankPackBytes = 128 << 20
+	// So a first pack that is this large, and in this many images, earns a blank template with a device of its size.
+	minBlankPackBytes  = 128 << 20
+	minBlankPackImages = 3
 	// maxCounted bounds the recipes whose uses are counted.
 	maxCounted = 1 << 16
 )
@@ -66,7 +67,7 @@ func (c *Cache) Choose(r Recipe) (Recipe, bool) {
 }
 
 // chooseBlank returns the blank recipe that has a device for a root's first pack, if that has been built, and otherwise plain.
-// Only an image's first use counts towards that, since an image that is used again earns a template of its own.
+// Only an image's first use begins that build, since an image that is used again earns a template of its own.
 func (c *Cache) chooseBlank(plain Recipe, root string, isFirstUse bool) Recipe {
 	withPack := plain
 	withPack.PackBytes = c.firstPackBytes(plain.Shape, root)
@@ -81,19 +82,21 @@ func (c *Cache) chooseBlank(plain Recipe, root string, isFirstUse bool) Recipe {
 		return withPack
 	}
 	if isFirstUse {
-		c.countCreate(wanted{key, plain.Tenant}, withPack)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.buildOptional(wanted{key, plain.Tenant}, withPack)
 	}
 	return plain
 }
 
-// firstPackBytes returns the size of a root's first pack, or 0 if no template could have a pmem device for that.
+// firstPackBytes returns the size of a root's first pack, or 0 if too few images have it, or no template could have its device.
 func (c *Cache) firstPackBytes(shape warren.Shape, root string) int64 {
 	// A hypervisor that can't add devices gives a clone all of them at fixed places.
 	if !c.Booter.Hypervisor().AnnouncesDevices {
 		return 0
 	}
-	packs, err := c.Tenants.PacksOf(root)
-	if err != nil || len(packs) == 0 {
+	packs, images, err := c.Tenants.PacksOf(root)
+	if err != nil || images < minBlankPackImages {
 		return 0
 	}
 	plan, err := c.Booter.Plan(vmm.Spec{Shape: shape, Root: root, Packed: &vmm.Packed{Packs: packs}})
@@ -103,8 +106,7 @@ func (c *Cache) firstPackBytes(shape warren.Shape, root string) int64 {
 	return plan.Image[1].Bytes
 }
 
-// countCreate reports whether the create is the first that wanted the template. It builds one
-// optional template at a time, so that those which creates wait for always find a slot.
+// countCreate reports whether the create is the first that wanted the template.
 func (c *Cache) countCreate(w wanted, r Recipe) (isFirst bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -117,8 +119,16 @@ func (c *Cache) countCreate(w wanted, r Recipe) (isFirst bool) {
 		uses = occasions{count: uses.count + 1, latest: time.Now()}
 		c.uses[w] = uses
 	}
-	if uses.count < occasionsForTemplate || c.buildsOptional || c.open.Err() != nil {
-		return isFirst
+	if uses.count >= occasionsForTemplate {
+		c.buildOptional(w, r)
+	}
+	return isFirst
+}
+
+// buildOptional needs the cache's lock. It builds one template at a time, so that those which creates wait for always find a slot.
+func (c *Cache) buildOptional(w wanted, r Recipe) {
+	if c.buildsOptional || c.open.Err() != nil {
+		return
 	}
 	c.buildsOptional = true
 	c.background.Go(func() {
@@ -134,7 +144,6 @@ func (c *Cache) countCreate(w wanted, r Recipe) (isFirst bool) {
 		delete(c.uses, w)
 		c.buildsOptional = false
 	})
-	return isFirst
 }
 
 // Optional lists the templates that their sandboxes can start without.

@@ -48,16 +48,17 @@ func (r releases) run() {
 	}
 }
 
-// PacksOf returns the paths of the packs that are a root's devices, as their owner gets them. Any tenant's have the same sizes.
-func (s *Store) PacksOf(root string) (paths []string, _ error) {
+// PacksOf returns the paths of the packs that are a root's devices, as their owner gets them, and how many roots have the first.
+// Any tenant's have the same sizes.
+func (s *Store) PacksOf(root string) (paths []string, firstUsers int, _ error) {
 	d, err := packs.Describe(root)
-	if err != nil {
-		return nil, err
+	if err != nil || d.Devices == 0 {
+		return nil, 0, err
 	}
 	for _, use := range d.Uses[:d.Devices] {
 		paths = append(paths, s.cfg.Packs.Path(use.Pack))
 	}
-	return paths, nil
+	return paths, s.cfg.Packs.Users(d.Uses[0].Pack), nil
 }
 
 // packsOf returns nil for a flattened root. A guest can read all of a pack, so only the
