@@ -34,7 +34,7 @@ LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSur
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
 
-.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-browser test-containers test-lab-containers test-harbor test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-mounts test-lab-volumes test-browser test-containers test-lab-containers test-harbor test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -64,7 +64,7 @@ test: test-qemu
 # Emulated guests want whole cores, so their packages take turns.
 test-qemu: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 20m $$($(GO) list ./... | grep -vE '/(e2e|node/vmm)$$')
-	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)|^TestBuilds' ./node/vmm ./e2e
+	$(TEST_ENV) $(GO) test -count=1 -p 1 -timeout 20m -skip '$(LONG_TESTS)|^TestBuilds|^TestMounts' ./node/vmm ./e2e
 
 test-long: test-parts
 	$(TEST_ENV) $(GO) test -count=1 -timeout 1h -v -run '$(LONG_TESTS)' ./e2e
@@ -75,6 +75,9 @@ test-lab: lab-parts
 
 test-lab-captures:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause|^TestLongImagesWithALargePack'
+
+test-lab-volumes:
+	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestLongVolumesThroughTheSDK|^TestVolumes'
 
 test-lab-releases: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./internal/cpuid ./node/drivers ./e2e
@@ -87,6 +90,10 @@ test-examples: test-parts
 test-network: test-parts
 	@scripts/tools.sh network
 	$(TEST_ENV) WARREN_TEST_NETWORK=$(CACHE)/network $(GO) test -count=1 -timeout 1h -v -run '^TestNetwork' ./e2e
+
+test-mounts: test-parts
+	@scripts/tools.sh mounts
+	$(TEST_ENV) WARREN_TEST_MINIO=$(CACHE)/mounts/bin/minio $(GO) test -count=1 -timeout 30m -v -run '^TestMounts' ./e2e
 
 test-browser: test-parts
 	@scripts/tools.sh examples

@@ -17,6 +17,7 @@ type Event struct {
 	SandboxID   string `json:"sandbox_id,omitempty"`
 	SandboxName string `json:"sandbox_name,omitempty"`
 	SnapshotID  string `json:"snapshot_id,omitempty"`
+	VolumeID    string `json:"volume_id,omitempty"`
 	ApprovalID  string `json:"approval_id,omitempty"`
 	KeyID       string `json:"key_id,omitempty"`
 

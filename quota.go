@@ -47,6 +47,8 @@ const (
 	UsageSavedMemory UsageKind = "saved_memory"
 	// UsageSnapshots is what snapshots have captured, and each of their images once.
 	UsageSnapshots UsageKind = "snapshots"
+	// UsageVolumes is the sizes of volumes, and of each earlier version that a sandbox still reads.
+	UsageVolumes UsageKind = "volumes"
 	// UsageInterpreters is the states of interpreters.
 	UsageInterpreters UsageKind = "interpreters"
 	// UsageBuilds is the pulls, imports, captures and builds of blueprints that are under way.

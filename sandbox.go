@@ -72,6 +72,10 @@ type Sandbox struct {
 	// StartupCommand is kept running in the background. A change applies from the next start.
 	StartupCommand StartupCommand `json:"startup_command,omitzero"`
 
+	// Volumes and MountConfig are fixed at its create. Only its creator sees MountConfig.
+	Volumes     []SandboxVolume `json:"volumes,omitempty"`
+	MountConfig *MountConfig    `json:"mount_config,omitempty"`
+
 	// ProxyConfig is nil if the sandbox has none, and to all but its creator.
 	ProxyConfig *ProxyConfig `json:"proxy_config,omitempty"`
 	// RuleOfTwo is filled in by the API.

@@ -18,10 +18,10 @@ type Storage struct {
 
 // StorageItem is one thing on a node's data disk.
 type StorageItem struct {
-	// Kind is sandbox, spare, snapshot, replica, incoming, template, step, image, user-copy, layer, interpreter or set-aside.
+	// Kind is sandbox, spare, snapshot, volume, replica, incoming, template, step, image, user-copy, layer, interpreter or set-aside.
 	Kind string `json:"kind"`
 	ID   string `json:"id"`
-	// Name is that of the sandbox or snapshot that it belongs to, if any. A user-copy has its user's.
+	// Name is that of the sandbox, snapshot or volume that it belongs to, if any. A user-copy has its user's.
 	Name string `json:"name,omitempty"`
 	// Bytes is what it would take alone, and SharedBytes how much of that other items hold too.
 	Bytes       int64 `json:"bytes"`

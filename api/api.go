@@ -93,7 +93,8 @@ func New(cfg Config) http.Handler {
 		mount := func(mux *http.ServeMux, pattern string, handler http.Handler) {
 			mux.Handle(strings.Replace(pattern, "/", base+"/", 1), handler)
 		}
-		for _, routes := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.registryRoutes(), s.refusedRoutes()} {
+		collections := []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.volumeRoutes(), s.registryRoutes(), s.refusedRoutes()}
+		for _, routes := range collections {
 			for pattern, op := range routes {
 				mount(s.control, pattern, s.authenticated(op))
 			}

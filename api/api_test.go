@@ -11,8 +11,7 @@ import (
 func TestWhatWarrenLacksIsRefusedByNameWithAnAlternative(t *testing.T) {
 	c := newAdmin(t, "")
 	for field, value := range map[string]string{
-		"access_delegation": `{"mode":"EXPLICIT"}`, "mount_config": `{"mounts":[{}]}`, "volumes": `[{}]`,
-		"nested_virtualization": "true", "tag_value_ids": `["x"]`,
+		"access_delegation": `{"mode":"EXPLICIT"}`, "nested_virtualization": "true", "tag_value_ids": `["x"]`,
 	} {
 		c.expect(422, "POST boxes", fmt.Sprintf(`{%q:%s}`, field, value), `"body","`+field+`"`, field+" is not supported: "+alternatives[field], "value_error")
 	}
@@ -21,7 +20,7 @@ func TestWhatWarrenLacksIsRefusedByNameWithAnAlternative(t *testing.T) {
 	c.expect(422, "PATCH boxes/a", `{"proxy_config":{"rules":[{"name":"a","type":"aws","aws":{"role_arn":"r"}}]}}`, "role_arn is not supported: store a key")
 	c.expect(422, "GET boxes?tag_value_id=x", "", `"query","tag_value_id"`, "labels")
 	c.expect(422, "POST registries", `{"name":"a","url":"a.example.com","auth_type":"AWS_ROLE"}`, "username and password")
-	for _, route := range []string{"POST volumes", "GET volumes/v", "GET usage", "GET " + id + "/commands/x"} {
+	for _, route := range []string{"GET usage", "GET " + id + "/commands/x"} {
 		c.expect(501, route, "", "not supported: ")
 	}
 	c.expect(404, "GET templates", "", "no route")

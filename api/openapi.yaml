@@ -141,6 +141,12 @@ paths:
     delete:
       operationId: deleteSandbox
       summary: Delete a sandbox and its disk
+      description: It is 409 if that would lose what the sandbox has written to a volume or a bucket.
+      parameters:
+      - name: force
+        in: query
+        schema: {type: boolean}
+        description: Delete it even so.
       responses:
         '204': {description: Done.}
         default: {$ref: '#/components/responses/Error'}
@@ -873,6 +879,256 @@ paths:
                       properties:
                         tag: {type: string}
                         snapshot_id: {type: string, format: uuid}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes:
+    post:
+      operationId: createVolume
+      summary: Create an empty volume
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+              - {$ref: '#/components/schemas/VolumeSettings'}
+              - type: object
+                required: [name, size_bytes]
+                properties:
+                  name: {type: string}
+                  size_bytes: {type: integer, format: int64, minimum: 1, description: Rounded up to a whole GiB.}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Volume'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      operationId: listVolumes
+      summary: List your volumes
+      parameters:
+      - {$ref: '#/components/parameters/name_contains'}
+      - {$ref: '#/components/parameters/sort_by'}
+      - {$ref: '#/components/parameters/sort_order'}
+      - {$ref: '#/components/parameters/sort_direction'}
+      - {$ref: '#/components/parameters/page_size'}
+      - {$ref: '#/components/parameters/cursor'}
+      - {$ref: '#/components/parameters/limit'}
+      - {$ref: '#/components/parameters/offset'}
+      - {$ref: '#/components/parameters/status'}
+      - {$ref: '#/components/parameters/label'}
+      - {$ref: '#/components/parameters/created_by'}
+      - {$ref: '#/components/parameters/all'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items:
+                    type: array
+                    items: {$ref: '#/components/schemas/Volume'}
+                  volumes:
+                    type: array
+                    items: {$ref: '#/components/schemas/Volume'}
+                  next_cursor: {type: string, nullable: true, description: Null on the last page.}
+                  offset: {type: integer, description: 'The next offset, or 0 on the last page.'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    get:
+      operationId: getVolume
+      summary: Get a volume
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Volume'}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      operationId: updateVolume
+      summary: Change a volume's description, or replace its labels
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/VolumeSettings'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Volume'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: deleteVolume
+      summary: Delete a volume and its files
+      description: It is 409 while a sandbox has it.
+      responses:
+        '204': {description: Done.}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}/clone:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    post:
+      operationId: cloneVolume
+      summary: Make a volume that has all that this has now
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+              - {$ref: '#/components/schemas/VolumeSettings'}
+              - type: object
+                required: [name]
+                properties:
+                  name: {type: string}
+      responses:
+        '201':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Volume'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}/content:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    - {$ref: '#/components/parameters/volume_path'}
+    get:
+      operationId: downloadFromVolume
+      summary: Read a file
+      description: It takes Range and the conditional headers.
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      operationId: uploadToVolume
+      summary: Write a file, and make its parents
+      description: It returns once the file is on disk. If it fails, a file that was there is unchanged.
+      parameters:
+      - {$ref: '#/components/parameters/uid'}
+      - {$ref: '#/components/parameters/gid'}
+      - {$ref: '#/components/parameters/mode'}
+      - {$ref: '#/components/parameters/exclusive'}
+      requestBody:
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/VolumeFile'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}/files:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    - {$ref: '#/components/parameters/volume_path'}
+    get:
+      operationId: listVolumeFiles
+      summary: List a directory
+      parameters:
+      - name: depth
+        in: query
+        schema: {type: integer, minimum: 1, maximum: 1000, default: 1}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  files:
+                    type: array
+                    items: {$ref: '#/components/schemas/VolumeFile'}
+                  truncated: {type: boolean}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      operationId: changeVolumeFile
+      summary: Change a file's owner or mode
+      parameters:
+      - {$ref: '#/components/parameters/uid'}
+      - {$ref: '#/components/parameters/gid'}
+      - {$ref: '#/components/parameters/mode'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/VolumeFile'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      operationId: removeFromVolume
+      summary: Remove a file, or a directory with all that is in it
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/VolumeFile'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}/stat:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    - {$ref: '#/components/parameters/volume_path'}
+    get:
+      operationId: getVolumeFile
+      summary: Describe a file, or a link itself
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/VolumeFile'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}/dirs:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    - {$ref: '#/components/parameters/volume_path'}
+    post:
+      operationId: makeVolumeDir
+      summary: Make a directory and its parents
+      parameters:
+      - {$ref: '#/components/parameters/uid'}
+      - {$ref: '#/components/parameters/gid'}
+      - {$ref: '#/components/parameters/mode'}
+      - {$ref: '#/components/parameters/exclusive'}
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/VolumeFile'}
+        default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/volumes/{volume}/links:
+    parameters:
+    - {$ref: '#/components/parameters/volume'}
+    - {$ref: '#/components/parameters/volume_path'}
+    post:
+      operationId: makeVolumeLink
+      summary: Make a symbolic link
+      parameters:
+      - {$ref: '#/components/parameters/uid'}
+      - {$ref: '#/components/parameters/gid'}
+      - {$ref: '#/components/parameters/exclusive'}
+      - name: target
+        in: query
+        schema: {type: string}
+        required: true
+      responses:
+        '200':
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/VolumeFile'}
         default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/registries:
     post:
@@ -1923,6 +2179,37 @@ components:
       in: path
       schema: {type: string}
       required: true
+    volume:
+      name: volume
+      in: path
+      schema: {type: string}
+      required: true
+      description: The name or the id.
+    volume_path:
+      name: path
+      in: query
+      schema: {type: string, maxLength: 4096}
+      required: true
+      description: From the top of the volume. It can't have "..", or pass through a link that is absolute or leads out.
+    uid:
+      name: uid
+      in: query
+      schema: {type: integer, minimum: 0}
+      description: By default that of the file that is there, or else of its directory.
+    gid:
+      name: gid
+      in: query
+      schema: {type: integer, minimum: 0}
+    mode:
+      name: mode
+      in: query
+      schema: {type: string, example: '0644'}
+      description: In octal.
+    exclusive:
+      name: exclusive
+      in: query
+      schema: {type: boolean}
+      description: Answer 409 if something has the name.
     name_contains:
       name: name_contains
       in: query
@@ -1952,7 +2239,7 @@ components:
       name: page_size
       in: query
       schema: {type: integer, minimum: 1, maximum: 500}
-      description: 50 for snapshots and registries, and otherwise no limit.
+      description: 50 for snapshots, volumes and registries, and otherwise no limit.
     node:
       name: name
       in: path
@@ -2050,6 +2337,11 @@ components:
       - type: object
         properties:
           snapshot_id: {type: string, format: uuid}
+          volumes:
+            type: array
+            maxItems: 4
+            items: {$ref: '#/components/schemas/VolumeMount'}
+          mount_config: {$ref: '#/components/schemas/MountConfig'}
           snapshot_name: {type: string, description: 'name[:tag]. With no snapshot, it is system/default.'}
           snapshot: {type: string, description: 'An id, or name[:tag].'}
           architecture:
@@ -2113,6 +2405,10 @@ components:
           additionalProperties: {type: string}
         run_config: {$ref: '#/components/schemas/RunConfig'}
         startup_command: {$ref: '#/components/schemas/StartupCommand'}
+        volumes:
+          type: array
+          items: {$ref: '#/components/schemas/SandboxVolume'}
+        mount_config: {$ref: '#/components/schemas/MountConfig'}
         stopped_at: {type: string, format: date-time, nullable: true}
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
@@ -2365,11 +2661,144 @@ components:
       properties:
         kind:
           type: string
-          enum: [sandbox, spare, snapshot, replica, incoming, template, step, image, layer, user-copy, interpreter, set-aside]
+          enum: [sandbox, spare, snapshot, volume, replica, incoming, template, step, image, layer, user-copy, interpreter, set-aside]
         id: {type: string}
         name: {type: string}
         bytes: {type: integer, format: int64, description: What it would take alone.}
         shared_bytes: {type: integer, format: int64, description: The part of that which other items hold too.}
+    VolumeSettings:
+      type: object
+      properties:
+        description: {type: string, maxLength: 1024}
+        labels:
+          type: object
+          additionalProperties: {type: string}
+    Volume:
+      type: object
+      properties:
+        id: {type: string, format: uuid}
+        name: {type: string}
+        status:
+          type: string
+          enum: [ready, unreachable, failed]
+        status_message: {type: string}
+        size_bytes: {type: integer, format: int64}
+        description: {type: string}
+        labels:
+          type: object
+          additionalProperties: {type: string}
+        source_volume_id: {type: string, format: uuid, description: The volume that it is a clone of.}
+        deleted_with: {type: string, format: uuid, description: The fork whose copy it is.}
+        sensitive: {type: boolean, description: A sensitive sandbox has written it. It marks every sandbox that has it.}
+        attachments:
+          type: array
+          items: {$ref: '#/components/schemas/VolumeAttachment'}
+        saved_at: {type: string, format: date-time}
+        replicas: {type: integer, description: The nodes that have its last save.}
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time}
+        created_by: {type: string}
+        updated_by: {type: string}
+    VolumeAttachment:
+      type: object
+      properties:
+        sandbox_id: {type: string, format: uuid}
+        sandbox_name: {type: string}
+        mount_path: {type: string}
+        read_only: {type: boolean}
+    VolumeMount:
+      type: object
+      required: [volume, mount_path]
+      properties:
+        volume: {type: string, description: Its name or id.}
+        mount_path: {type: string}
+        read_only: {type: boolean, description: One sandbox can write a volume. Another is refused with 409.}
+    SandboxVolume:
+      type: object
+      properties:
+        volume_id: {type: string, format: uuid}
+        volume_name: {type: string}
+        mount_path: {type: string}
+        read_only: {type: boolean}
+    VolumeFile:
+      type: object
+      properties:
+        path: {type: string}
+        type:
+          type: string
+          enum: [file, directory, symlink, other]
+        size_bytes: {type: integer, format: int64}
+        mode: {type: integer}
+        uid: {type: integer}
+        gid: {type: integer}
+        target: {type: string, description: Where a link leads.}
+        modified_at: {type: string, format: date-time}
+        accessed_at: {type: string, format: date-time}
+        changed_at: {type: string, format: date-time}
+    MountConfig:
+      type: object
+      description: The buckets and repositories that a sandbox shows as directories. It is fixed at the create, and only the creator sees it.
+      properties:
+        auth:
+          type: object
+          description: The node uses these only within each mount's bucket, prefix and mode. An aws rule in proxy_config can stand in for aws.
+          properties:
+            aws: {$ref: '#/components/schemas/AWSAuth'}
+            gcp: {$ref: '#/components/schemas/GCPAuth'}
+        mounts:
+          type: array
+          maxItems: 8
+          items: {$ref: '#/components/schemas/Mount'}
+    Mount:
+      type: object
+      required: [id, type, mount_path]
+      properties:
+        id: {type: string, pattern: '^[A-Za-z0-9_-]{1,64}$'}
+        type:
+          type: string
+          enum: [s3, gcs, git]
+          description: It names the one block that the mount has.
+        mount_path: {type: string}
+        read_only: {type: boolean, description: A repository always is.}
+        refresh_interval_seconds: {type: integer, default: 300, description: The longest time before another client's change to a bucket shows.}
+        cache:
+          type: object
+          properties:
+            max_size_bytes: {type: integer, format: int64, description: By default the mounts share a quarter of the disk.}
+            writeback_seconds: {type: integer, default: 5, description: From when a file is closed until it is uploaded.}
+        s3: {$ref: '#/components/schemas/S3Mount'}
+        gcs: {$ref: '#/components/schemas/GCSMount'}
+        git: {$ref: '#/components/schemas/GitMount'}
+    S3Mount:
+      type: object
+      required: [bucket]
+      properties:
+        bucket: {type: string}
+        region: {type: string, default: us-east-1}
+        prefix: {type: string}
+        endpoint_url: {type: string, description: AWS's by default.}
+        path_style: {type: boolean}
+    GCSMount:
+      type: object
+      required: [bucket]
+      properties:
+        bucket: {type: string}
+        prefix: {type: string}
+        location: {type: string, description: The region whose endpoint is used.}
+    GitMount:
+      type: object
+      required: [remote_url]
+      properties:
+        remote_url: {type: string, description: An https URL with no login.}
+        ref:
+          type: object
+          description: The default branch if it is left out.
+          properties:
+            type:
+              type: string
+              enum: [branch, tag]
+            name: {type: string}
+        refresh_interval_seconds: {type: integer, description: Without it there is one fetch at each boot.}
     RegistrySettings:
       type: object
       properties:
@@ -2572,6 +3001,7 @@ components:
         sandbox_id: {type: string}
         sandbox_name: {type: string}
         snapshot_id: {type: string}
+        volume_id: {type: string}
         approval_id: {type: string}
         key_id: {type: string}
         interpreter_id: {type: string}
@@ -2785,7 +3215,7 @@ components:
         used_by:
           type: object
           description: >-
-            Splits used by kind: sandboxes, saved_memory, snapshots, interpreters, builds, pools and steps.
+            Splits used by kind: sandboxes, saved_memory, snapshots, volumes, interpreters, builds, pools and steps.
             The last two give way to the others, so they never have a request refused.
           additionalProperties: {$ref: '#/components/schemas/Usage'}
     QuotaLimits:

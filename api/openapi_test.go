@@ -29,7 +29,7 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 	add("", slices.Collect(maps.Keys(s.ownRoutes()))...)
 	add("", slices.Collect(maps.Keys(s.interpreterRoutes()))...)
 	add(prefix+"/{id}", slices.Collect(maps.Keys(s.dataRoutes()))...)
-	for _, routes := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.registryRoutes()} {
+	for _, routes := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.registryRoutes(), s.volumeRoutes()} {
 		add(prefix, slices.Collect(maps.Keys(routes))...)
 	}
 	var described []string
@@ -50,6 +50,8 @@ func TestTheDescriptionIsValidAndMatchesTheServer(t *testing.T) {
 		warren.BasicAuth{}, warren.AWSAuth{}, warren.GCPAuth{}, warren.Quota{}, warren.QuotaLimits{}, warren.Usage{}, warren.NodeCapacity{},
 		warren.UsageReport{}, warren.SandboxUsage{}, warren.JoinToken{}, warren.Failover{}, warren.Interpreter{}, warren.InterpreterSpec{}, warren.Tool{}, warren.Capabilities{},
 		warren.FetchCapability{}, warren.SandboxCapability{}, warren.InterpreterLimits{}, warren.Evaluation{}, warren.ToolCall{}, warren.ToolResult{}, warren.ScriptError{},
+		warren.Volume{}, warren.VolumeAttachment{}, warren.VolumeMount{}, warren.SandboxVolume{}, warren.VolumeFile{},
+		warren.MountConfig{}, warren.Mount{}, warren.S3Mount{}, warren.GCSMount{}, warren.GitMount{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(object)) {

@@ -12,7 +12,6 @@ import (
 
 const (
 	useLabels  = "Warren has no resource tags; use labels"
-	useFiles   = "upload the files, or put them in an image"
 	useService = "a linked file never runs scripts; serve a page that needs them at a service URL"
 )
 
@@ -20,8 +19,6 @@ const (
 var alternatives = map[string]string{
 	"tag_value_id":          useLabels,
 	"tag_value_ids":         useLabels,
-	"volumes":               useFiles,
-	"mount_config":          useFiles,
 	"access_delegation":     "call the API from outside the sandbox",
 	"nested_virtualization": "create another sandbox in place of a machine inside one",
 	"access":                "Warren has no logins for browsers; leave it out, and open the browser_url",
@@ -67,10 +64,8 @@ func decodeRefusing(w http.ResponseWriter, r *http.Request, request any) error {
 // refusedRoutes are LangSmith's routes that Warren doesn't serve.
 func (s *server) refusedRoutes() map[string]operation {
 	return map[string]operation{
-		"/volumes":           s.refusing("volumes", useFiles),
-		"/volumes/{rest...}": s.refusing("volumes", useFiles),
-		"GET /usage":         s.refusing("usage reports", "list the sandboxes, or read /metrics"),
-		"GET /usage/costs":   s.refusing("usage reports", "list the sandboxes, or read /metrics"),
+		"GET /usage":       s.refusing("usage reports", "list the sandboxes, or read /metrics"),
+		"GET /usage/costs": s.refusing("usage reports", "list the sandboxes, or read /metrics"),
 	}
 }
 

@@ -85,25 +85,25 @@ func (s *server) located(r *http.Request, sb warren.Sandbox) warren.Sandbox {
 
 type createRequest struct {
 	control.Settings
-	SnapshotID    string            `json:"snapshot_id"`
-	SnapshotName  string            `json:"snapshot_name"`
-	Snapshot      string            `json:"snapshot"`
-	Architecture  string            `json:"architecture"`
-	Node          string            `json:"node"`
-	EnvVars       map[string]string `json:"env_vars"`
-	Labels        map[string]string `json:"labels"`
-	Persistent    *bool             `json:"persistent"`
-	RestoreMemory *bool             `json:"restore_memory"`
-	RunEntrypoint bool              `json:"run_entrypoint"`
-	WaitForReady  *bool             `json:"wait_for_ready"`
-	Timeout       float64           `json:"timeout"`
-	Proxy         proxyConfig       `json:"proxy_config"`
+	SnapshotID    string               `json:"snapshot_id"`
+	SnapshotName  string               `json:"snapshot_name"`
+	Snapshot      string               `json:"snapshot"`
+	Architecture  string               `json:"architecture"`
+	Node          string               `json:"node"`
+	EnvVars       map[string]string    `json:"env_vars"`
+	Labels        map[string]string    `json:"labels"`
+	Persistent    *bool                `json:"persistent"`
+	RestoreMemory *bool                `json:"restore_memory"`
+	RunEntrypoint bool                 `json:"run_entrypoint"`
+	WaitForReady  *bool                `json:"wait_for_ready"`
+	Timeout       float64              `json:"timeout"`
+	Proxy         proxyConfig          `json:"proxy_config"`
+	Volumes       []warren.VolumeMount `json:"volumes"`
+	Mounts        mountConfig          `json:"mount_config"`
 
 	AccessDelegation     unsupported `json:"access_delegation"`
-	MountConfig          unsupported `json:"mount_config"`
 	NestedVirtualization unsupported `json:"nested_virtualization"`
 	TagValueIDs          unsupported `json:"tag_value_ids"`
-	Volumes              unsupported `json:"volumes"`
 }
 
 func isFalse(b *bool) bool { return b != nil && !*b }
@@ -143,6 +143,8 @@ func (s *server) createSandbox(w http.ResponseWriter, r *http.Request, caller co
 		Architecture:   req.Architecture,
 		Node:           req.Node,
 		Labels:         req.Labels,
+		Volumes:        req.Volumes,
+		MountConfig:    req.Mounts.config,
 		Ephemeral:      isFalse(req.Persistent),
 		RestoreMemory:  req.RestoreMemory,
 		RunEntrypoint:  req.RunEntrypoint,
@@ -239,10 +241,18 @@ func (s *server) stopSandbox(w http.ResponseWriter, r *http.Request, caller cont
 }
 
 func (s *server) deleteSandbox(w http.ResponseWriter, r *http.Request, caller control.Caller, sb warren.Sandbox) error {
-	if err := decode(w, r, &struct{}{}); err != nil {
+	q, err := reply.Query(r, "force")
+	if err != nil {
 		return err
 	}
-	return done(w, s.Control.Lifecycle.Delete(r.Context(), caller, sb.ID))
+	force, err := boolean(q, "force")
+	if err != nil {
+		return err
+	}
+	if err := reply.Decode(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	return done(w, s.Control.Lifecycle.Delete(r.Context(), caller, sb.ID, force))
 }
 
 func (s *server) deleteSandboxes(w http.ResponseWriter, r *http.Request, caller control.Caller) error {

@@ -46,3 +46,11 @@ func snapshotNames(ctx context.Context, c *client.Client) (names []string) {
 	}
 	return names
 }
+
+func volumeNames(ctx context.Context, c *client.Client) (names []string) {
+	volumes, _ := c.Volumes(ctx, client.Filter{})
+	for _, v := range volumes {
+		names = append(names, v.Name)
+	}
+	return names
+}

@@ -93,32 +93,46 @@ func (r remote) put(ctx context.Context, local string) error {
 }
 
 func (r remote) get(ctx context.Context, local string) error {
-	name := path.Base(r.path)
-	info, err := os.Stat(local)
-	intoDir := err == nil && info.IsDir() || strings.HasSuffix(local, "/")
-	if local != "-" && name != ".." && intoDir {
-		local = filepath.Join(local, name)
-	}
+	local = destination(r.path, local)
 	if local != "-" && r.isDir(ctx) {
-		return r.getDir(ctx, local)
+		return unpackFrom(local, func(w io.Writer) error {
+			return r.run(ctx, client.Command{Argv: []string{"tar", "-cf", "-", "-C", r.path, "."}, Stdout: w})
+		})
 	}
 	f, err := r.client.Download(ctx, r.sandbox, r.path)
 	if err != nil {
 		return err
 	}
+	return save(f, local)
+}
+
+// destination returns where a copy of source goes, which is inside local if that is a directory.
+func destination(source, local string) string {
+	name := path.Base(source)
+	info, err := os.Stat(local)
+	intoDir := err == nil && info.IsDir() || strings.HasSuffix(local, "/")
+	if local != "-" && name != ".." && intoDir {
+		return filepath.Join(local, name)
+	}
+	return local
+}
+
+// save writes a download to a file here, or to stdout, and closes it.
+func save(f *client.File, local string) error {
 	defer f.Close()
 	if local == "-" {
-		_, err = io.Copy(os.Stdout, f)
+		_, err := io.Copy(os.Stdout, f)
 		return err
 	}
 	return tree.Save(local, f, cmp.Or(f.Mode, 0o666))
 }
 
-func (r remote) getDir(ctx context.Context, local string) error {
+// unpackFrom puts the tar that pack writes in a directory here.
+func unpackFrom(local string, pack func(io.Writer) error) error {
 	archive, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := r.run(ctx, client.Command{Argv: []string{"tar", "-cf", "-", "-C", r.path, "."}, Stdout: w})
+		err := pack(w)
 		w.CloseWithError(err)
 		packed <- err
 	}()

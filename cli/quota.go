@@ -46,7 +46,7 @@ func setQuotaCommand() *cobra.Command {
 	flags.String("sandboxes", "", "the `count` of sandboxes, running or not, or none")
 	flags.String("vcpus", "", "the `count` of processors of those that run, or none")
 	flags.String("memory", "", "the `size` of the memory of those that run, or none")
-	flags.String("disk", "", "the `size` of all that they store: disks, saved memory, snapshots and interpreters, or none")
+	flags.String("disk", "", "the `size` of all that they store: disks, saved memory, snapshots, volumes and interpreters, or none")
 	out := withOutput(cmd)
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, args []string) error {
 		q, err := c.Quota(ctx, args[0])

@@ -23,6 +23,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 	addGroup(root, "Sandboxes:",
 		runCommand(), execCommand(), shellCommand(), cpCommand(), urlCommand(), portForwardCommand(), lsCommand(), topCommand(),
 		forkCommand(), restoreCommand(), moveCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand())
+	addGroup(root, "Storage:", volumeCommand())
 	addGroup(root, "Interpreters:", jsCommand())
 	addGroup(root, "Agents:", mcpCommand())
 	addGroup(root, "Network:", networkCommand(), secretCommand(), approvalsCommand(), eventsCommand())

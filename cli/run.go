@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,6 +60,7 @@ name is printed.
 	out := withOutput(cmd)
 	f.addStreamFlags(cmd)
 	network := withNetworkFlags(cmd)
+	storage := withStorageFlags(cmd)
 
 	cmd.RunE = calling(func(ctx context.Context, c *client.Client, argv []string) (err error) {
 		switch {
@@ -68,6 +70,9 @@ name is printed.
 			return errors.New("--json describes the new sandbox, so it can't be used with a command")
 		case idle < 0 || failover < 0:
 			return errors.New("--idle-ttl and --failover can't be negative")
+		}
+		if err := storage.applyTo(&spec); err != nil {
+			return err
 		}
 		var carried warren.Snapshot
 		if spec.Snapshot != "" && network.given() {
@@ -106,13 +111,13 @@ name is printed.
 		}
 		sb, err := c.CreateSandbox(ctx, spec)
 		if err := network.report(sb, err); err != nil {
-			return err
+			return storage.mounts.Locate(err)
 		}
 		if len(argv) == 0 {
 			return out.value(sb, sb.Name)
 		}
 		if remove {
-			defer discard(ctx, cmd, c, sb)
+			defer func() { err = discard(ctx, cmd, c, sb, err) }()
 		} else if spec.Name == "" {
 			cmd.PrintErrln("warren: keeping sandbox", sb.Name)
 		}
@@ -121,11 +126,23 @@ name is printed.
 	return cmd
 }
 
-// discard deletes a sandbox even if ctx has ended, and says so if it can't.
-func discard(ctx context.Context, cmd *cobra.Command, c *client.Client, sb warren.Sandbox) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+// discard deletes a sandbox even if ctx has ended, and says so if it can't. outcome is that of its command, which it returns.
+// A command that succeeded fails after all if what it wrote to a volume or a bucket couldn't be kept.
+func discard(ctx context.Context, cmd *cobra.Command, c *client.Client, sb warren.Sandbox, outcome error) error {
+	keepsWrites := len(sb.Volumes) > 0 || sb.MountConfig != nil
+	patience := 30 * time.Second
+	if keepsWrites {
+		patience = time.Hour
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	if err := c.DeleteSandbox(ctx, sb.ID); err != nil && !errors.Is(err, warren.ErrNotFound) {
+	err := c.DeleteSandbox(ctx, sb.ID)
+	switch {
+	case err == nil || errors.Is(err, warren.ErrNotFound):
+	case keepsWrites && outcome == nil:
+		return fmt.Errorf("sandbox %s is left: %w", sb.Name, err)
+	default:
 		cmd.PrintErrf("warren: sandbox %s is left: %v\n", sb.Name, err)
 	}
+	return outcome
 }

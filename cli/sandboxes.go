@@ -87,7 +87,16 @@ func startCommand() *cobra.Command {
 }
 
 func rmCommand() *cobra.Command {
-	return onEach("rm SANDBOX...", "Delete sandboxes and their disks", completing(-1, sandboxNames), (*client.Client).DeleteSandbox)
+	var force bool
+	remove := func(c *client.Client, ctx context.Context, sandbox string) error {
+		if force {
+			return c.ForceDeleteSandbox(ctx, sandbox)
+		}
+		return c.DeleteSandbox(ctx, sandbox)
+	}
+	cmd := onEach("rm SANDBOX...", "Delete sandboxes and their disks", completing(-1, sandboxNames), remove)
+	cmd.Flags().BoolVar(&force, "force", false, "delete one even if that loses what it wrote to a volume or a bucket")
+	return cmd
 }
 
 func logsCommand() *cobra.Command {

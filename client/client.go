@@ -1,6 +1,6 @@
 // Package client is the Go client of Warren's API: sandboxes, the commands and
-// files in them, snapshots, blueprints, interpreters, secrets, approvals, audit events,
-// registry logins, keys, quotas and nodes.
+// files in them, snapshots, volumes, blueprints, interpreters, secrets, approvals,
+// audit events, registry logins, keys, quotas and nodes.
 //
 // A sandbox is given by its name or ID, and a snapshot by its ID or
 // name[:tag]. A refusal by the server is a [warren.Error] that holds the

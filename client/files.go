@@ -100,8 +100,12 @@ func (c *Client) DownloadFrom(ctx context.Context, sandbox, path string, offset 
 		_ = resp.Body.Close()
 		return nil, warren.Invalidf("offset", "the file is empty, or a proxy dropped the request's Range; download it from its start")
 	}
+	return fileIn(resp), nil
+}
+
+func fileIn(resp *http.Response) *File {
 	mode, _ := strconv.ParseUint(resp.Header.Get("X-Warren-Mode"), 8, 32)
-	return &File{ReadCloser: resp.Body, Size: resp.ContentLength, Mode: fs.FileMode(mode).Perm()}, nil
+	return &File{ReadCloser: resp.Body, Size: resp.ContentLength, Mode: fs.FileMode(mode).Perm()}
 }
 
 // GlobQuery asks for files by name.

@@ -41,7 +41,9 @@ type SandboxSpec struct {
 	StartupCommand *warren.StartupCommand `json:"startup_command,omitempty"`
 	RunEntrypoint  bool                   `json:"run_entrypoint,omitempty"`
 	// ProxyConfig replaces any that the snapshot carries.
-	ProxyConfig *warren.ProxyConfig `json:"proxy_config,omitempty"`
+	ProxyConfig *warren.ProxyConfig  `json:"proxy_config,omitempty"`
+	Volumes     []warren.VolumeMount `json:"volumes,omitempty"`
+	MountConfig *warren.MountConfig  `json:"mount_config,omitempty"`
 
 	// Node is the one to start on. NodeLabels are those that any node must have to own it, for as long as it exists.
 	Node       string            `json:"node,omitempty"`
@@ -166,13 +168,23 @@ func (c *Client) StopSandbox(ctx context.Context, sandbox string) error {
 	return err
 }
 
-// DeleteSandbox removes a sandbox with its disk, and returns once it is gone.
+// DeleteSandbox removes a sandbox with its disk, and returns once it is gone. It is a
+// [warren.ErrConflict] if that would lose what the sandbox has written to a volume or a bucket.
 func (c *Client) DeleteSandbox(ctx context.Context, sandbox string) error {
+	return c.deleteSandbox(ctx, sandbox, "")
+}
+
+// ForceDeleteSandbox is [Client.DeleteSandbox] even if such writes are lost.
+func (c *Client) ForceDeleteSandbox(ctx context.Context, sandbox string) error {
+	return c.deleteSandbox(ctx, sandbox, "?force=true")
+}
+
+func (c *Client) deleteSandbox(ctx context.Context, sandbox, query string) error {
 	id, err := c.sandboxID(ctx, sandbox)
 	if err != nil {
 		return err
 	}
-	if _, err := callItem[none](ctx, c, http.MethodDelete, boxes, id, "", nil); err != nil {
+	if _, err := callItem[none](ctx, c, http.MethodDelete, boxes, id, query, nil); err != nil {
 		return err
 	}
 	return poll(ctx, func() (bool, error) {

@@ -18,6 +18,9 @@ func (c *Cluster) failover(ctx context.Context, sb sandbox.Record) error {
 	checkpoint, safe := c.Catalog.Checkpoint(sb)
 	sb = sb.WithResumeCancelled(time.Now())
 	switch {
+	case sb.Deleting() && sb.Contents.UnsavedVolumes && c.Catalog.MayReturn(sb.Node):
+		// Only its node can save them.
+		return nil
 	case sb.Deleting():
 		return c.Catalog.DeleteSandbox(ctx, sb.ID)
 	case c.Movable(sb) && sb.Suspended():

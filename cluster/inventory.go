@@ -15,6 +15,7 @@ const (
 	sandboxesDir    = "sandboxes"
 	snapshotsDir    = "snapshots"
 	interpretersDir = "interpreters"
+	volumesDir      = "volumes/versions"
 	diskFile        = "disk"
 )
 
@@ -23,14 +24,15 @@ func takeInventory(dir string) (catalog.Inventory, error) {
 	sandboxes, sandboxesErr := namesIn(filepath.Join(dir, sandboxesDir))
 	snapshots, snapshotsErr := namesIn(filepath.Join(dir, snapshotsDir))
 	interpreters, interpretersErr := namesIn(filepath.Join(dir, interpretersDir))
-	files := catalog.Inventory{Sandboxes: map[string]time.Time{}, Snapshots: snapshots, Interpreters: interpreters}
+	volumes, volumesErr := namesIn(filepath.Join(dir, volumesDir))
+	files := catalog.Inventory{Sandboxes: map[string]time.Time{}, Snapshots: snapshots, Interpreters: interpreters, Volumes: volumes}
 	for _, id := range sandboxes {
 		files.Sandboxes[id] = time.Time{}
 		if disk, err := os.Stat(filepath.Join(dir, sandboxesDir, id, diskFile)); err == nil {
 			files.Sandboxes[id] = disk.ModTime()
 		}
 	}
-	return files, errors.Join(sandboxesErr, snapshotsErr, interpretersErr)
+	return files, errors.Join(sandboxesErr, snapshotsErr, interpretersErr, volumesErr)
 }
 
 func namesIn(dir string) (names []string, _ error) {

@@ -162,6 +162,12 @@ func (c *Cluster) Burden(name string) string {
 	for _, i := range interpreters {
 		needed(i.Holders, c.Catalog.Replicas(false))
 	}
+	for _, v := range c.Catalog.Volumes() {
+		if v.Editor == name {
+			return "it has files of a volume that are yet to be saved"
+		}
+		needed(v.Newest().Holders, c.Catalog.Replicas(false))
+	}
 	if short > 0 {
 		return fmt.Sprintf("it has copies that too few other nodes do (%d)", short)
 	}

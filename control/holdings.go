@@ -8,6 +8,7 @@ const (
 	maxKeys       = 10_000
 	maxRegistries = 10_000
 	maxSnapshots  = 100_000
+	maxVolumes    = 10_000
 )
 
 // maxBuilds bounds the snapshots that a node is making for one user, most of which then wait for their turn to boot.

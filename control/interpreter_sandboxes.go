@@ -84,7 +84,7 @@ func (s *scriptSandboxes) Create(ctx context.Context, i catalog.Interpreter, sna
 }
 
 func (s *scriptSandboxes) Delete(ctx context.Context, i catalog.Interpreter, id string) error {
-	return s.lifecycle.Delete(ctx, callerOf(i), id)
+	return s.lifecycle.Delete(ctx, callerOf(i), id, false)
 }
 
 func (s *scriptSandboxes) Fork(ctx context.Context, i catalog.Interpreter, id string, count int) ([]warren.Sandbox, error) {

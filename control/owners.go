@@ -106,8 +106,10 @@ func (o *Owners) wait(ctx context.Context, id string) (sandbox.Record, error) {
 			return sb.Node == o.catalog.Self() || !o.cluster.Answers(sb.Node) || sb.Ready() || atRest || sb.Phase == sandbox.Failed
 		})
 		switch {
-		case err != nil, sb.Node != o.catalog.Self() && sb.Ready():
+		case err != nil:
 			return sb, err
+		case sb.Node != o.catalog.Self() && sb.Ready():
+			return o.awaitMounts(ctx, sb)
 		case sb.Node == o.catalog.Self():
 			sb, err = o.node.Wait(ctx, id)
 			if !errors.Is(err, reconcile.ErrMoved) {
@@ -128,4 +130,23 @@ func (o *Owners) wait(ctx context.Context, id string) (sandbox.Record, error) {
 			}
 		}
 	}
+}
+
+const callAwaitMounts = "mounts/1/await"
+
+// awaitMounts returns a sandbox that is ready on another node once it has its mounts, which only that node can tell.
+func (o *Owners) awaitMounts(ctx context.Context, sb sandbox.Record) (sandbox.Record, error) {
+	if sb.Mounts == nil {
+		return sb, nil
+	}
+	_, err := peer.Call[struct{}](ctx, o.cluster.Calls, sb.Node, callAwaitMounts, sb.ID)
+	if ctx.Err() != nil {
+		return sb, context.Cause(ctx)
+	}
+	return sb, err
+}
+
+func (o *Owners) awaitMountsForPeer(ctx context.Context, id string) (struct{}, error) {
+	_, err := o.node.Wait(ctx, id)
+	return struct{}{}, err
 }

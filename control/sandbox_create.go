@@ -34,6 +34,7 @@ type Creator struct {
 	owners         *Owners
 	lifecycle      *Lifecycle
 	placer         *placer
+	saver          *volumeSaver
 }
 
 // NewSandbox is what a sandbox is created with.
@@ -43,8 +44,10 @@ type NewSandbox struct {
 	Snapshot     string
 	Architecture string
 	// Node, if it is set, is the one to start on.
-	Node   string
-	Labels map[string]string
+	Node        string
+	Labels      map[string]string
+	Volumes     []warren.VolumeMount
+	MountConfig *warren.MountConfig
 	// Ephemeral drops the sandbox's writes at each stop.
 	Ephemeral bool
 	// RestoreMemory insists on the snapshot's memory, or with false on a boot.
@@ -118,6 +121,9 @@ func (c *Creator) commitNew(ctx context.Context, caller Caller, n NewSandbox, re
 	if err := c.catalog.Allows(sb, 1); err != nil {
 		return sb, err
 	}
+	if err := c.prepareVolumes(ctx, sb); err != nil {
+		return sb, err
+	}
 	return c.placer.place(ctx, sb, n.Node)
 }
 
@@ -184,6 +190,9 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 		return sb, err
 	}
 	if err := checkGuard(caller, snapshot, sb.ProxyConfig); err != nil {
+		return sb, err
+	}
+	if err := c.setStorage(caller, &sb, n); err != nil {
 		return sb, err
 	}
 	return sb, c.egress.CheckRuleOfTwo(sb)

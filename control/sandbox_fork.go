@@ -11,7 +11,11 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-const maxForks = 256
+const (
+	maxForks = 256
+	// forkMark comes before the random part of a fork's name.
+	forkMark = "-fork-"
+)
 
 // Forks clones sandboxes that this node owns.
 type Forks struct {
@@ -72,14 +76,17 @@ func childOf(parent sandbox.Record) sandbox.Record {
 	spec := parent.Spec
 	// A fork of a fork replaces its parent's suffix, so that names don't grow.
 	stem := parent.Name
-	if before, _, found := strings.Cut(stem, "-fork-"); found && parent.ForkedFrom != "" {
+	if before, _, found := strings.Cut(stem, forkMark); found && parent.ForkedFrom != "" {
 		stem = before
 	}
 	// The suffix must fit in a hostname.
-	spec.Name = stem[:min(len(stem), 49)] + "-fork-" + strings.ToLower(rand.Text()[:8])
+	suffix := forkMark + strings.ToLower(rand.Text()[:8])
+	spec.Name = stem[:min(len(stem), 49)] + suffix
+	spec.Volumes = volumesOfFork(parent, suffix)
 	child := sandbox.New("", spec, parent.Node, parent.CreatedBy, time.Now().UTC())
 	child.ForkedFrom = parent.ID
 	child.Architecture = parent.Architecture
 	child.AllocatedShape = parent.AllocatedShape
+	child.ReadVersions = parent.ReadVersions
 	return child
 }

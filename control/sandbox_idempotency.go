@@ -29,24 +29,35 @@ func (n NewSandbox) idempotency() (sandbox.Idempotency, error) {
 	}
 	config := catalog.CloneProxyConfig(n.ProxyConfig)
 	if config != nil {
-		for slot := range credential.Slots(config) {
-			// A short secret could be found from its digest.
-			if slot.Type == warren.Opaque {
-				slot.Value = ""
-			}
-		}
+		dropOpaqueValues(config)
+	}
+	var mounts *warren.MountConfig
+	if n.MountConfig != nil {
+		mounts = &catalog.CloneMounts(&sandbox.Mounts{MountConfig: *n.MountConfig}).MountConfig
+		dropOpaqueValues(&warren.ProxyConfig{Rules: []warren.ProxyRule{{AWS: mounts.Auth.AWS, GCP: mounts.Auth.GCP}}})
 	}
 	data, err := json.Marshal(struct {
-		Settings      Settings            `json:"settings"`
-		ProxyConfig   *warren.ProxyConfig `json:"proxy_config,omitempty"`
-		Snapshot      string              `json:"snapshot,omitempty"`
-		Labels        map[string]string   `json:"labels,omitempty"`
-		Ephemeral     bool                `json:"ephemeral,omitempty"`
-		RestoreMemory *bool               `json:"restore_memory,omitempty"`
-		Node          string              `json:"node,omitempty"`
-		RunEntrypoint bool                `json:"run_entrypoint,omitempty"`
-	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node, n.RunEntrypoint})
+		Settings      Settings             `json:"settings"`
+		ProxyConfig   *warren.ProxyConfig  `json:"proxy_config,omitempty"`
+		Snapshot      string               `json:"snapshot,omitempty"`
+		Labels        map[string]string    `json:"labels,omitempty"`
+		Ephemeral     bool                 `json:"ephemeral,omitempty"`
+		RestoreMemory *bool                `json:"restore_memory,omitempty"`
+		Node          string               `json:"node,omitempty"`
+		RunEntrypoint bool                 `json:"run_entrypoint,omitempty"`
+		Volumes       []warren.VolumeMount `json:"volumes,omitempty"`
+		MountConfig   *warren.MountConfig  `json:"mount_config,omitempty"`
+	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node, n.RunEntrypoint, n.Volumes, mounts})
 	return sandbox.Idempotency{Key: n.IdempotencyKey, Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
+}
+
+// dropOpaqueValues keeps a short secret from being found from its digest.
+func dropOpaqueValues(config *warren.ProxyConfig) {
+	for slot := range credential.Slots(config) {
+		if slot.Type == warren.Opaque {
+			slot.Value = ""
+		}
+	}
 }
 
 // answerRetry answers a try with what it or an earlier one made, as that is now. It never

@@ -41,6 +41,7 @@ type lifecycleNode interface {
 	Pause(ctx context.Context, id string) error
 	Restore(ctx context.Context, id string, plan reconcile.RestorePlan) error
 	Delete(ctx context.Context, id string) error
+	WriteBack(ctx context.Context, id string) error
 	Stopped(ctx context.Context, id string, epoch uint64) (sandbox.Record, error)
 	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
 	PrepareFor(ctx context.Context, user string, snapshot catalog.Snapshot, shape warren.Shape) error
@@ -134,55 +135,4 @@ func (l *Lifecycle) Move(ctx context.Context, caller Caller, ref, node string) (
 		err = fmt.Errorf("the sandbox was moved, and then: %s", err.Error())
 	}
 	return l.views.seenBy(caller, moved), err
-}
-
-// Delete removes a sandbox and its disk.
-func (l *Lifecycle) Delete(ctx context.Context, caller Caller, ref string) error {
-	sb, err := l.sandboxFinder.findOwnOrAsAdmin(caller, ref, "sandbox.delete_requested")
-	if err != nil {
-		return err
-	}
-	return l.remove(ctx, sb.ID)
-}
-
-// DeleteMany removes several at once, and returns an error or nil for each.
-func (l *Lifecycle) DeleteMany(ctx context.Context, caller Caller, refs []string) []error {
-	errs := make([]error, len(refs))
-	var ids []string
-	for i, ref := range refs {
-		sb, err := l.sandboxFinder.findOwnOrAsAdmin(caller, ref, "sandbox.delete_requested")
-		if err != nil {
-			errs[i] = err
-			continue
-		}
-		errs[i] = l.delete(ctx, sb.ID)
-		ids = append(ids, sb.ID)
-	}
-	l.settle(ctx, ids...)
-	return errs
-}
-
-// delete drops the record itself if no node ever will.
-func (l *Lifecycle) delete(ctx context.Context, id string) error {
-	if sb, err := l.catalog.Sandbox(id); err == nil && sb.Node != l.catalog.Self() && !l.catalog.Member(sb.Node).Present() {
-		return l.catalog.DeleteSandbox(ctx, id)
-	}
-	return l.node.Delete(ctx, id)
-}
-
-func (l *Lifecycle) remove(ctx context.Context, id string) error {
-	err := l.delete(ctx, id)
-	if err == nil {
-		l.settle(ctx, id)
-	}
-	return err
-}
-
-func (l *Lifecycle) settle(ctx context.Context, ids ...string) {
-	ctx, cancel := context.WithTimeout(ctx, settleWait)
-	defer cancel()
-	for _, id := range ids {
-		// The change is committed, and will happen whatever this says.
-		_, _ = l.owners.wait(ctx, id)
-	}
 }

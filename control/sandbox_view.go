@@ -22,6 +22,7 @@ func (v *sandboxViews) seenBy(caller Caller, sb sandbox.Record) warren.Sandbox {
 	if sb.CreatedBy != caller.User {
 		view.RunConfig.EnvVars = nil
 		view.ProxyConfig = nil
+		view.MountConfig = nil
 	}
 	return view
 }

@@ -34,10 +34,12 @@ type Node interface {
 	orderNode
 	ownerNode
 	placementNode
+	savingNode
 	shapeNode
 	snapshotNode
 	storageNode
 	usageNode
+	volumeNode
 	// DiskRoom is for the interpreters' saved states.
 	DiskRoom(bytes int64) error
 }
@@ -91,11 +93,14 @@ type Services struct {
 	URLs         *URLs
 	Usage        *Usage
 	Visits       *Visits
+	VolumeFiles  *VolumeFiles
+	Volumes      *Volumes
 
 	// New and Close start and stop these.
 	builder         *snapshotBuilder
 	defaultSnapshot *defaultSnapshot
 	placer          *placer
+	saver           *volumeSaver
 	scriptSandboxes *scriptSandboxes
 	shapes          *shapes
 	scripts         *script.Service
@@ -142,6 +147,9 @@ func (s *Services) servePeers(members *cluster.Cluster) {
 	members.Handle(callUsage, peer.Handler(s.Usage.usageHere))
 	members.Handle(callPrefetch, peer.Handler(s.Storage.prefetchHere))
 	members.Handle(callScripted, peer.Handler(s.scriptSandboxes.serve))
+	members.Handle(callSaveVolume, peer.Handler(s.saver.saveForPeer))
+	members.Handle(callAwaitMounts, peer.Handler(s.Owners.awaitMountsForPeer))
+	members.Handle(callWriteBack, peer.Handler(s.Lifecycle.writeBackForPeer))
 }
 
 // Close ends the background work. The next start takes it up again.

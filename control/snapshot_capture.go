@@ -57,7 +57,7 @@ type NewCapture struct {
 }
 
 // includable has the settings that a snapshot can take from its sandbox.
-// It also has mounts, which LangSmith's sandboxes can have, and Warren's never do.
+// It also has mounts, which LangSmith's snapshots can carry, and Warren's never do.
 var includable = []string{"all", "env_vars", "resources", "lifecycle", "labels", "mounts", "proxy_config"}
 
 func (n NewCapture) includes(setting string) bool {

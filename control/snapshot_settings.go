@@ -25,6 +25,11 @@ func (c *Captures) describe(s catalog.Snapshot, sb sandbox.Record, n NewCapture)
 	case !sb.Persistent:
 		return s, warren.Errorf(warren.ErrConflict,
 			"sandbox %q has persistent set to false, so nothing of it is stored; fork it, or capture a persistent one", sb.Name)
+	case n.IncludeMemory && sb.HasStorage():
+		return s, warren.Invalidf("include_memory",
+			"the memory of sandbox %q has its volumes and mounts, which are no part of a snapshot; capture its disk alone, or fork it", sb.Name)
+	case slices.Contains(n.Include, "mounts") && sb.Mounts != nil:
+		return s, warren.Invalidf("include", "a snapshot can't carry mounts; give mount_config in each create")
 	case asked < sb.FSCapacityBytes, asked > sb.FSCapacityBytes && n.IncludeMemory:
 		return s, warren.Invalidf("fs_capacity_bytes",
 			"fs_capacity_bytes can't be below the sandbox's %d, or above it with include_memory", sb.FSCapacityBytes)

@@ -62,10 +62,11 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 		sandboxFinder: sandboxFinder, views: views, owners: s.Owners, sandboxes: s.Sandboxes,
 	}
 	s.placer = &placer{catalog: cat, cluster: cfg.Cluster, node: cfg.Node}
+	s.saver = &volumeSaver{catalog: cat, cluster: cfg.Cluster, node: cfg.Node}
 	s.Creator = &Creator{
 		catalog: cat, egress: cfg.EgressPolicy, defaultIdleTTL: cfg.DefaultIdleTTL, defaultDeleteAfter: cfg.DefaultDeleteAfter,
 		shapes: s.shapes, snapshotFinder: snapshotFinder, proxyConfigs: proxyConfigs, views: views, owners: s.Owners,
-		lifecycle: s.Lifecycle, placer: s.placer,
+		lifecycle: s.Lifecycle, placer: s.placer, saver: s.saver,
 	}
 	s.Forks = &Forks{catalog: cat, node: cfg.Node, sandboxFinder: sandboxFinder, views: views}
 	s.Captures = &Captures{
@@ -75,6 +76,8 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 	s.Sharing = &Sharing{catalog: cat, sandboxFinder: sandboxFinder, views: views}
 	s.Guests = &Guests{catalog: cat, node: cfg.Node, endings: s.endings, sandboxFinder: sandboxFinder}
 	s.Visits = &Visits{catalog: cat, fence: cfg.EgressPolicy, ends: map[string]map[*context.CancelCauseFunc]bool{}}
+	s.Volumes = &Volumes{catalog: cat, cluster: cfg.Cluster, saver: s.saver}
+	s.VolumeFiles = &VolumeFiles{catalog: cat, cluster: cfg.Cluster, node: cfg.Node, saver: s.saver, owners: s.Owners, visits: s.Visits}
 
 	tokens := &tokenSigner{catalog: cat, vault: cfg.EgressPolicy.Vault, keys: s.Keys}
 	s.URLs = &URLs{catalog: cat, auditor: auditor, keys: s.Keys, sandboxFinder: sandboxFinder, tokens: tokens}

@@ -51,7 +51,8 @@ func (n *Node) admits(shape warren.Shape) error {
 func (n *Node) Room(shape warren.Shape) error { return n.ledger.Room("", shape) }
 
 func (n *Node) takeWarm(ctx context.Context, sb sandbox.Record) *reconcile.PendingVM {
-	if sb.ColdBoot {
+	// A clone that is already running has its devices.
+	if sb.ColdBoot || sb.HasStorage() {
 		return nil
 	}
 	clone := n.pools.Take(sb.SnapshotID)

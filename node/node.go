@@ -36,6 +36,7 @@ import (
 	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/tenant"
 	"github.com/warren-sandbox/warren/node/vmm"
+	"github.com/warren-sandbox/warren/node/volume"
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
@@ -44,6 +45,7 @@ const (
 	sandboxesDir  = "sandboxes"
 	snapshotsDir  = "snapshots"
 	templatesDir  = "templates"
+	volumesDir    = "volumes"
 	tenantsDir    = "tenants"
 	stepsDir      = "steps"
 	imagesDir     = "images"
@@ -99,6 +101,8 @@ type Node struct {
 	captures    *capture.Store
 	snapshots   *snapshot.Store
 	templates   *template.Cache
+	versions    *volume.Versions
+	volumes     *volume.Store
 	tenants     *tenant.Store
 	steps       *stepcache.Cache
 	blueprints  *blueprint.Builder
@@ -124,7 +128,7 @@ func (n *Node) in(dir string) string { return filepath.Join(n.cfg.Dir, dir) }
 func Open(ctx context.Context, cfg Config) (*Node, error) {
 	n := &Node{cfg: cfg, grew: make(chan struct{}, 1), stale: make(chan struct{}, 1), clusterChanged: make(chan struct{}, 1)}
 	// A catalog that has ever been used has an admin key. One that hasn't would have everything collected.
-	for _, kept := range []string{sandboxesDir, imagesDir + "/disks"} {
+	for _, kept := range []string{sandboxesDir, imagesDir + "/disks", volumesDir + "/versions"} {
 		if entries, _ := os.ReadDir(n.in(kept)); len(entries) > 0 && len(cfg.Catalog.Keys()) == 0 {
 			return nil, warren.Errorf(warren.ErrConflict,
 				"the catalog in %s is empty, and %s there is not; restore catalog/ from a backup, or use another --data-dir",
@@ -193,10 +197,14 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.captures.OmitsCPUID = n.awaitsUpgrades
+	if n.versions, err = volume.OpenVersions(n.in(volumesDir), &n.captures.Digests); err != nil {
+		return err
+	}
 	n.replicas, err = replica.Open(ctx, replica.Config{
 		Dir: n.in(replicasDir), QuarantineDir: n.in(quarantineDir), IncomingDir: n.in(incomingDir), SnapshotsDir: n.in(snapshotsDir),
 		Boot:    map[string]string{vmm.KernelFile: p.kernel, vmm.InitramfsFile: p.initramfs, vmm.ToolsFile: p.tools},
-		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
+		Cluster: cfg.Cluster, Images: n.images, Captures: n.captures, Volumes: n.versions,
+		Room: n.ledger.DiskRoom, Grew: n.cacheGrew, Log: cfg.Log,
 	})
 	if err != nil {
 		return err
@@ -224,11 +232,14 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.templates.Close)
+	if err := n.openVolumes(ctx, booter, current); err != nil {
+		return err
+	}
 	n.Reconciler, err = reconcile.Open(ctx, reconcile.Config{
 		Dir: n.in(sandboxesDir), QuarantineDir: n.in(quarantineDir), Catalog: cfg.Catalog,
 		Snapshots: n.snapshots, Captures: n.captures, Templates: n.templates, Booter: booter, Capacity: n.ledger, Egress: cfg.Egress,
-		RunConfig: cfg.RunConfig,
-		Replicas:  n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: restored,
+		RunConfig: cfg.RunConfig, Volumes: n.volumes,
+		Replicas: n.replicas, Leased: cfg.Cluster.Leased, CatalogIsCurrent: current, RestoredFromBackup: restored,
 	})
 	if err != nil {
 		return err

@@ -35,6 +35,12 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 			names[snapshot.Image] = snapshot.Name
 		}
 	}
+	for _, v := range cat.Volumes() {
+		names[v.ID] = v.Name
+		for _, version := range v.Versions {
+			names[version.Digest] = v.Name
+		}
+	}
 	for dir, snapshotID := range n.templates.Snapshots() {
 		names[dir] = names[snapshotID]
 	}
@@ -49,6 +55,7 @@ func (n *Node) Storage() (s warren.Storage, err error) {
 		{"sandbox", sandboxesDir}, {"snapshot", snapshotsDir}, {"replica", replicasDir}, {"incoming", incomingDir},
 		{"template", templatesDir}, {"step", stepsDir}, {"image", imagesDir + "/disks"}, {"layer", imagesDir + "/listings"},
 		{"interpreter", InterpretersDir}, {"set-aside", quarantineDir}, {"user-copy", tenantsDir},
+		{"volume", volumesDir + "/versions"}, {"volume", volumesDir + "/edits"},
 	} {
 		entries, _ := os.ReadDir(n.in(place.dir))
 		for _, entry := range entries {

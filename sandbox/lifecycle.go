@@ -30,6 +30,8 @@ type Lifecycle struct {
 	Replicas []Replica
 	// AllocatedShape has the vCPUs and memory from before a resize, which its memory keeps until it boots.
 	AllocatedShape warren.Shape
+	// ReadVersions has, for each of its volumes that is read-only, the digest of the version that it last booted with.
+	ReadVersions [warren.MaxVolumes]string
 }
 
 // Desired is what is wanted of a sandbox. Requests change it.
@@ -111,6 +113,10 @@ type Contents struct {
 	// Replaced says that a restore has dropped the earlier contents, and the sandbox
 	// has not been ready since. So its old machine may still run.
 	Replaced bool
+	// UnsavedVolumes says that its own copies of the volumes that it writes may be ahead of those.
+	UnsavedVolumes bool
+	// UnsentWrites says that its cache may have files that its buckets lack.
+	UnsentWrites bool
 }
 
 // Ready reports whether the sandbox has a machine that has been handed to its user.

@@ -67,12 +67,18 @@ var table = []row{
 	{FoundAfterBackup{}, states{StateResumeFailed}, states{StateFailed}},
 	{FoundAfterBackup{}, all, inPlace},
 
+	// Volumes and mounts.
+	{VolumesSaved{}, slices.Concat(atRest, states{StateStarting, StateDeleting}), inPlace},
+	{WroteBack{}, slices.Concat(resting, states{StateStarting, StateDeleting}), inPlace},
+	{MountFailed{}, ready, states{StateFailed}},
+	{Abandon{}, states{StateDeleting}, inPlace},
+
 	// Replicas.
 	{Replicated{}, live, inPlace},
 	{ReplicasStale{}, states{StateStarting}, inPlace},
 	{HoldersChanged{}, all, inPlace},
 	{FilesMissing{}, states{StateStarting}, inPlace},
-	{Fetched{}, live, inPlace},
+	{Fetched{}, all, inPlace},
 
 	// Changes of owner.
 	{BeginMigration{}, ready, states{StatePausing}},

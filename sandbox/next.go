@@ -31,6 +31,8 @@ type Machine struct {
 	Stalled, StallReported bool
 	// Warming says that its blueprint's program has yet to get ready after a boot.
 	Warming bool
+	// Mounting says that its buckets and repositories may not be there yet.
+	Mounting bool
 }
 
 // Action is one step that a node takes for a sandbox.
@@ -48,6 +50,7 @@ const (
 	StartMachine      Action = "start a machine"
 	ThawMachine       Action = "thaw the machine"
 	AwaitStartCommand Action = "await the start command"
+	AwaitMounts       Action = "await the mounts"
 	// SaveMachine captures the machine for a pause.
 	SaveMachine Action = "save the machine"
 	// HaltMachine stops the processors, for [OrderHalt].
@@ -62,6 +65,8 @@ const (
 	FetchFiles      Action = "fetch the files"
 	MakeReplica     Action = "make a replica"
 	DropSavedMemory Action = "drop the saved memory"
+	// SaveVolumes makes the sandbox's own copies of volumes their newest versions.
+	SaveVolumes Action = "save the volumes"
 	// RemoveSandbox removes the files and then the record. RemoveOrphan clears away a sandbox that the node doesn't own.
 	RemoveSandbox Action = "remove the sandbox"
 	RemoveOrphan  Action = "remove the orphan"
@@ -89,7 +94,7 @@ func Next(r Record, o Observed) Action {
 	case !r.Exists() || r.Node != o.Node:
 		return RemoveOrphan
 	case r.Deleting():
-		return RemoveSandbox
+		return nextToDelete(r, o)
 	case len(o.Orders) > 0:
 		return nextForOrders(o)
 	case o.RestoreWaits:
@@ -99,6 +104,23 @@ func Next(r Record, o Observed) Action {
 		return nextWithMachine(r, o)
 	}
 	return nextWithoutMachine(r, o)
+}
+
+// nextToDelete first keeps what the sandbox has written to volumes and buckets.
+func nextToDelete(r Record, o Observed) Action {
+	switch m := o.Machine; {
+	case !r.Contents.WritesElsewhere():
+		return RemoveSandbox
+	case m != nil && (m.Ended || r.Contents.Remote || r.Paused()):
+		return DestroyMachine
+	case m != nil:
+		return ShutDownMachine
+	case r.Contents.UnsavedVolumes && r.Contents.Remote:
+		return FetchFiles
+	case r.Contents.UnsavedVolumes:
+		return SaveVolumes
+	}
+	return RemoveSandbox
 }
 
 // nextForOrders carries orders out first, since the commit may have to wait for a quorum.
@@ -127,6 +149,8 @@ func nextWithMachine(r Record, o Observed) Action {
 		return ReportExit
 	case m.Ended:
 		return TearDownMachine
+	case !current && !r.Contents.Disk && !r.Paused() && r.Contents.WritesElsewhere():
+		return ShutDownMachine
 	case !current && !r.Contents.Disk:
 		// Nothing that the machine holds is kept.
 		return DestroyMachine
@@ -149,6 +173,8 @@ func nextWithMachine(r Record, o Observed) Action {
 		return ReportStarted
 	case m.Stalled && (r.Phase != Stalled || !m.StallReported):
 		return ReportStall
+	case m.Mounting && !m.Stalled:
+		return AwaitMounts
 	case m.Warming && !m.Stalled:
 		return AwaitStartCommand
 	case o.CaptureWaits:
@@ -173,6 +199,8 @@ func nextWithoutMachine(r Record, o Observed) Action {
 		return nextToStart(r, o)
 	case r.Ready():
 		return ReportMachineMissing
+	case r.Contents.UnsavedVolumes:
+		return SaveVolumes
 	case o.SavedMemory && !r.Paused():
 		return DropSavedMemory
 	case o.CaptureWaits:
@@ -187,6 +215,9 @@ func nextToStart(r Record, o Observed) Action {
 	switch {
 	case r.InSync() && !o.Disk:
 		return ReportFilesMissing
+	case r.Contents.UnsavedVolumes && !r.Paused():
+		// A boot begins from the volumes' newest versions.
+		return SaveVolumes
 	case r.InSync() && !r.Paused():
 		// A boot writes to the disk at once, so no other node may take the sandbox from here on.
 		// A resumed machine is frozen until it is reported, and that report does the same.

@@ -15,7 +15,9 @@ func (l Lifecycle) NeverStarted() bool {
 	return l.Provisioning() && !l.hasContents() && !l.Contents.Replaced
 }
 
-func (l Lifecycle) hasContents() bool { return l.Contents.Disk || l.Paused() || l.Phase == Pausing }
+func (l Lifecycle) hasContents() bool {
+	return l.Contents.Disk || l.Contents.UnsavedVolumes || l.Paused() || l.Phase == Pausing
+}
 
 // Portable reports whether another node can take the sandbox with nothing lost, whatever its owner is doing.
 func (l Lifecycle) Portable() bool { return l.InSync() || l.Empty() || l.NeverStarted() }

@@ -57,6 +57,10 @@ type Spec struct {
 	ProxyConfig    *warren.ProxyConfig
 	// Opaque holds the opaque values of ProxyConfig, which has them empty.
 	Opaque Sealed
+
+	// Volumes and Mounts never change. Mounts is nil if it has none.
+	Volumes []Volume
+	Mounts  *Mounts
 }
 
 // HasFailover reports whether the sandbox restarts from a checkpoint when its node is lost.

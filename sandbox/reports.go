@@ -3,15 +3,24 @@ package sandbox
 import (
 	"fmt"
 	"time"
+
+	"github.com/warren-sandbox/warren"
 )
 
 // This file has the events by which a sandbox's owner says what has happened.
 
 // Started reports a machine that answers. A resumed one is still frozen, so
 // that the saved memory is never behind what has run.
-type Started struct{}
+type Started struct {
+	// ReadVersions is nil unless the machine has just been given its volumes.
+	ReadVersions *[warren.MaxVolumes]string
+}
 
-func (Started) apply(r *Record, _ time.Time) error {
+func (e Started) apply(r *Record, _ time.Time) error {
+	if e.ReadVersions != nil {
+		r.ReadVersions = *e.ReadVersions
+	}
+	r.expectWrites()
 	if r.Reason == ForHostShutdown {
 		r.setReason(ByRequest, "")
 	}
@@ -91,6 +100,7 @@ func (e PauseFailed) apply(r *Record, _ time.Time) error {
 	r.State = StateRunning
 	r.setReason(ByRequest, e.Why)
 	r.StoppedAt = nil
+	r.expectWrites()
 	return nil
 }
 
@@ -173,6 +183,8 @@ func (e FoundAfterBackup) apply(r *Record, _ time.Time) error {
 		// It may have run since, so it boots from its disk and is not made afresh.
 		r.Contents.Disk = true
 	}
+	// Whatever copies of volumes its owner has are the latest.
+	r.Contents.UnsavedVolumes = r.WritesVolumes()
 	return nil
 }
 

@@ -152,7 +152,9 @@ type Restore struct {
 func (e Restore) apply(r *Record, _ time.Time) error {
 	r.Spec = e.Spec
 	r.UpdatedBy = e.By
-	r.Contents = Contents{Replaced: true}
+	// Volumes and buckets are no part of what is replaced.
+	old := r.Contents
+	r.Contents = Contents{Replaced: true, UnsavedVolumes: old.UnsavedVolumes && !old.Remote, UnsentWrites: old.UnsentWrites}
 	r.Replicas = nil
 	r.AllocatedShape = warren.Shape{}
 	r.Epoch++

@@ -46,6 +46,7 @@ func TestNoReachableStateLosesWritesLeaksOrHasTwoOwners(t *testing.T) {
 		"persistent":     {Persistent: true},
 		"not persistent": {},
 		"with failover":  {Persistent: true, FailoverCheckpointSeconds: 1, PreserveMemoryOnStop: true},
+		"with storage":   {Volumes: []Volume{{}}, Mounts: &Mounts{}},
 	} {
 		spec.IdleTTLSeconds, spec.DeleteAfterStopSeconds = 1, 1
 		t.Run(name, func(t *testing.T) {
@@ -188,6 +189,8 @@ func (s *search) checkSettled(w world) {
 		s.failf("it settles as %v", r.State)
 	case r.Ready() != (owner.vm.epoch == w.record.epoch) || !r.Ready() && owner.vm != vm{} || owner.vm.frozen:
 		s.failf("it settles with the wrong machine: %v", w)
+	case r.Resting() && r.Contents.UnsavedVolumes:
+		s.failf("it settles with its volumes unsaved: %v", w)
 	case r.Paused() != (owner.saved != capture{}):
 		s.failf("it settles with the wrong saved memory: %v", w)
 	case w.owesDisk && max(owner.disk, owner.saved.disk) != latest, w.owesMemory && max(owner.vm.memory, owner.saved.memory) != latest:
@@ -308,7 +311,7 @@ func (s *search) giveOrder(w *world, order Order) bool {
 func (s *search) write(w *world, i int) bool {
 	n, believed := &w.nodes[i], w.seenBy(i)
 	r := believed.expand(s.spec)
-	if !s.hasEffects(w, i) || n.vm.epoch != believed.epoch || w.record.Deleting() || w.record.Desired == "" {
+	if !s.hasEffects(w, i) || n.vm.mounting || n.vm.epoch != believed.epoch || w.record.Deleting() || w.record.Desired == "" {
 		return false
 	}
 	w.makeAllStale()

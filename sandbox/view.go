@@ -34,6 +34,12 @@ func (r Record) View() warren.Sandbox {
 		CreatedBy:                 r.CreatedBy,
 		UpdatedBy:                 r.UpdatedBy,
 	}
+	for _, v := range r.Volumes {
+		view.Volumes = append(view.Volumes, v.SandboxVolume)
+	}
+	if r.Mounts != nil {
+		view.MountConfig = &r.Mounts.MountConfig
+	}
 	if r.Contents.Disk {
 		view.Replicas = 1
 	}

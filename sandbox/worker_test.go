@@ -20,6 +20,8 @@ func (s *search) step(w *world, i int, fails bool) bool {
 		s.startMachine(n, believed, later)
 	case ThawMachine:
 		n.vm.frozen = false
+	case AwaitMounts:
+		n.vm.mounting = false
 	case HaltMachine:
 		n.vm.frozen = true
 	case SaveMachine:
@@ -76,6 +78,7 @@ func (s *search) observe(w *world, i int) Observed {
 		return o
 	}
 	o.Machine = &Machine{Epoch: uint64(n.vm.epoch), Ended: n.vm.ended, Frozen: n.vm.frozen, Stalled: n.vm.stalled, StallReported: true}
+	o.Machine.Mounting = n.vm.mounting
 	// A checkpoint is due once the last has reached the other node, and the machine has written since.
 	newest := believed.replicas[0]
 	behind := newest.heldBy[1-i] && newest.capture != capture{n.disk, n.vm.memory}
@@ -93,6 +96,7 @@ func (s *search) startMachine(n *node, believed facts, later pending) {
 		n.saved = capture{}
 	default:
 		n.disk, n.saved = stale, capture{}
+		n.vm.mounting = s.spec.Mounts != nil
 	}
 }
 
@@ -110,6 +114,8 @@ func (s *search) fail(w *world, n *node, tried pending) bool {
 		tried.action = startFailed
 	case SaveMachine:
 		tried.action = pauseFailed
+	case AwaitMounts:
+		tried.action = mountFailed
 	case ThawMachine:
 		if n.cutOff || n.vm.epoch != w.record.epoch {
 			return false
@@ -128,6 +134,7 @@ const (
 	startFailed Action = "report that the start failed"
 	pauseFailed Action = "report that the pause failed"
 	thawFailed  Action = "report that the thaw failed"
+	mountFailed Action = "report that a mount failed"
 )
 
 var reports = map[Action]Event{
@@ -144,6 +151,8 @@ var reports = map[Action]Event{
 	startFailed:            StartFailed{},
 	pauseFailed:            PauseFailed{},
 	thawFailed:             ThawFailed{},
+	mountFailed:            MountFailed{},
+	SaveVolumes:            VolumesSaved{},
 }
 
 // commit reports a node's pending event, unless that has been overtaken, and clears up as the worker does.

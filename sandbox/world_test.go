@@ -43,6 +43,7 @@ type facts struct {
 	node                   int8
 	epoch                  int8
 	disk, remote, replaced bool
+	unsaved                bool
 	memory                 capture
 	replicas               [2]replica
 }
@@ -74,7 +75,7 @@ func (f facts) expand(spec Spec) Record {
 	}
 	r := Record{ID: "id", Spec: spec}
 	r.State, r.Reason, r.Node, r.Epoch = f.State, f.reason, names[f.node], uint64(f.epoch)
-	r.Contents = Contents{Disk: f.disk, Memory: f.memory.digest(), Remote: f.remote, Replaced: f.replaced}
+	r.Contents = Contents{Disk: f.disk, Memory: f.memory.digest(), Remote: f.remote, Replaced: f.replaced, UnsavedVolumes: f.unsaved}
 	if f.Resting() {
 		r.StoppedAt = new(time.Time)
 	}
@@ -89,6 +90,7 @@ func (f facts) expand(spec Spec) Record {
 func factsOf(r Record) facts {
 	f := facts{State: r.State, reason: r.Reason, node: int8(r.Node[0] - 'a'), epoch: int8(r.Epoch), memory: captureOf(r.Contents.Memory)}
 	f.disk, f.remote, f.replaced = r.Contents.Disk, r.Contents.Remote, r.Contents.Replaced
+	f.unsaved = r.Contents.UnsavedVolumes
 	for i, held := range r.Replicas {
 		f.replicas[i] = replica{capture: captureOf(held.Digest), upToDate: held.UpToDate}
 		for _, name := range held.Holders {
@@ -100,9 +102,9 @@ func factsOf(r Record) facts {
 
 type vm struct {
 	// epoch is zero if there is no machine.
-	epoch                  int8
-	memory                 data
-	ended, frozen, stalled bool
+	epoch                            int8
+	memory                           data
+	ended, frozen, stalled, mounting bool
 }
 
 // pending is a report whose work is done, and which is yet to be committed. Requests and crashes can come between.

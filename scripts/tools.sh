@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, browser, containers, harbor, system, peer, proxies or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, mounts, browser, containers, harbor, system, peer, proxies or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -75,6 +75,15 @@ elif [ "$1" = network ]; then
 		mv "$network/new.tar.gz" "$network/runtimes.tar.gz"
 		rm -r "$network/root" "$network/uv"
 	fi
+elif [ "$1" = mounts ]; then
+	if [ ! -x "$root/.cache/mounts/bin/minio" ]; then
+		if ! command -v micromamba >/dev/null; then
+			echo "install micromamba first: the tests get MinIO with it" >&2
+			exit 1
+		fi
+		micromamba create --quiet --yes --prefix "$root/.cache/mounts" --override-channels --channel conda-forge minio-server
+	fi
+	exit 0
 elif [ "$1" = browser ]; then
 	"$root/scripts/packages.sh" browser
 	browser=$root/.cache/browser

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"path"
 	"strings"
+
+	"github.com/warren-sandbox/warren/guest/client"
 )
 
 // File says what to serve, and how.
@@ -37,6 +39,11 @@ func (s *server) serveFile(w http.ResponseWriter, r *http.Request, t Target, f F
 		explain(r.Context(), readError, err).write(w)
 		return
 	}
+	s.serveOpened(w, r, file, f)
+}
+
+// serveOpened closes the file.
+func (s *server) serveOpened(w http.ResponseWriter, r *http.Request, file *client.File, f File) {
 	defer file.Close()
 
 	// A guest's file must never run as a page on the API's origin.

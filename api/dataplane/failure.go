@@ -100,6 +100,8 @@ func refused(op string, e *wire.Error) *failure {
 		}
 	case wire.CodePermission:
 		f.status, f.kind = http.StatusForbidden, "PermissionDenied"
+	case wire.CodeExists:
+		f.status = http.StatusConflict
 	case wire.CodeNoSpace:
 		f.status = http.StatusInsufficientStorage
 	case wire.CodeInvalid:

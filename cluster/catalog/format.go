@@ -16,8 +16,8 @@ import (
 // Version 5 has quotas and idempotency keys. Version 6 has nodes, the cluster's own
 // record, copies, and the proposal that each command belongs to. Version 7 has interpreters.
 // Version 8 has the cluster version, and the fields that are tagged since:"8". Version 9 has startup commands and build keys.
-// Version 10 has the packs of snapshots.
-const FormatVersion = 10
+// Version 10 has the packs of snapshots. Version 11 has volumes and mounts.
+const FormatVersion = 11
 
 // PacksSince is the version from which every node can boot a packed image.
 const PacksSince = 10

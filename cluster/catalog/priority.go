@@ -55,6 +55,14 @@ func (s *state) priorityOf(cmd command) priority {
 		return priorityOfPut(s.approvals, *cmd.PutApproval, alwaysRoutine)
 	case cmd.PutReservation != nil:
 		return priorityOfPut(s.reservations, *cmd.PutReservation, alwaysRoutine)
+	case cmd.PutVolume != nil:
+		return priorityOfPut(s.volumes, *cmd.PutVolume, func(old, now Volume) priority {
+			return routineUnless(sizeOf(now.Description, now.Labels) > sizeOf(old.Description, old.Labels))
+		})
+	case cmd.DeleteVolume != nil && len(s.sandboxes.index[usesVolume(*cmd.DeleteVolume)]) > 0:
+		return routine
+	case cmd.DeleteVolume != nil:
+		return priorityOfDelete(s.volumes, *cmd.DeleteVolume)
 	case cmd.DeleteSandbox != nil:
 		return priorityOfDelete(s.sandboxes, *cmd.DeleteSandbox)
 	case cmd.DeleteSnapshot != nil && len(s.sandboxes.index[usesSnapshot(*cmd.DeleteSnapshot)]) > 0:

@@ -68,7 +68,7 @@ func fits(l warren.QuotaLimits, used, more warren.Usage) error {
 		return refuse("%s of memory, and this would make %s; stop or pause some sandboxes",
 			bytesize.Size(*l.MemBytes), bytesize.Size(after.MemBytes))
 	case over(more.FSCapacityBytes, after.FSCapacityBytes, l.FSCapacityBytes):
-		return refuse("%s of storage, and this would make at least %s; delete some sandboxes, snapshots or interpreters",
+		return refuse("%s of storage, and this would make at least %s; delete some sandboxes, snapshots, volumes or interpreters",
 			bytesize.Size(*l.FSCapacityBytes), bytesize.Size(after.FSCapacityBytes))
 	}
 	return nil

@@ -89,7 +89,7 @@ func Rebuild(dir, node string, exported []byte) (Cluster, error) {
 	// A Raft snapshot of an earlier format has no index, and the log must go on from above every revision.
 	snap := s.raftSnapshot()
 	snap.Index = 1 + max(snap.Index, s.sandboxes.newest(), s.snapshots.newest(), s.keys.newest(), s.registries.newest(),
-		s.systemKeys.newest(), s.approvals.newest())
+		s.systemKeys.newest(), s.approvals.newest(), s.volumes.newest())
 	// The clock puts it above any generation that has been made since that state.
 	old := s.clusters.rows[theCluster]
 	generation := max(old.Generation+1, int(time.Now().UnixMilli()))

@@ -15,8 +15,8 @@ import (
 type Inventory struct {
 	// Sandboxes has, by id, when each one's disk was last written. That is zero for one with no disk.
 	Sandboxes map[string]time.Time
-	// Snapshots and Interpreters have ids.
-	Snapshots, Interpreters []string
+	// Snapshots and Interpreters have ids, and Volumes has digests.
+	Snapshots, Interpreters, Volumes []string
 }
 
 // Exported is the result of [Catalog.Export], opened so that it can be fitted to the directory that it is restored in.
@@ -38,7 +38,8 @@ func (e *Exported) Bytes() ([]byte, error) { return json.Marshal(e.snap) }
 func (e *Exported) Knows(node string) bool {
 	return slices.ContainsFunc(e.snap.Nodes, func(n Node) bool { return n.Name == node }) ||
 		slices.ContainsFunc(e.snap.Sandboxes, func(sb StoredSandbox) bool { return sb.Node == node }) ||
-		slices.ContainsFunc(e.snap.Interpreters, func(i Interpreter) bool { return i.Node == node })
+		slices.ContainsFunc(e.snap.Interpreters, func(i Interpreter) bool { return i.Node == node }) ||
+		slices.ContainsFunc(e.snap.Volumes, func(v Volume) bool { return slices.Contains(v.Newest().Holders, node) })
 }
 
 // NodeWith names the node whose files those are, or returns "" if that can't be told.
@@ -66,6 +67,9 @@ func (e *Exported) NodeWith(files Inventory) string {
 	}
 	for _, i := range e.snap.Interpreters {
 		count(i.ID, files.Interpreters, i.Holders)
+	}
+	for _, v := range e.snap.Volumes {
+		count(v.Newest().Digest, files.Volumes, v.Newest().Holders)
 	}
 	return mostCounted(held)
 }
@@ -117,6 +121,12 @@ func (e *Exported) RenameNode(from, to string) {
 	for i := range e.snap.Interpreters {
 		rename(&e.snap.Interpreters[i].Node)
 		renameAll(e.snap.Interpreters[i].Holders)
+	}
+	for i := range e.snap.Volumes {
+		rename(&e.snap.Volumes[i].Editor)
+		for _, version := range e.snap.Volumes[i].Versions {
+			renameAll(version.Holders)
+		}
 	}
 	for i := range e.snap.Keys {
 		rename(&e.snap.Keys[i].Node)

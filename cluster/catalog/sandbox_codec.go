@@ -32,40 +32,45 @@ type StoredSandbox struct {
 	CheckpointAt              time.Time         `json:"checkpoint_at,omitzero"`
 	LastFailover              warren.Failover   `json:"last_failover,omitzero"`
 	warren.Shape
-	CPUMillicores          int                   `json:"cpu_millicores"`
-	IdleTTLSeconds         int                   `json:"idle_ttl_seconds"`
-	DeleteAfterStopSeconds int                   `json:"delete_after_stop_seconds"`
-	Persistent             bool                  `json:"persistent"`
-	PreserveMemoryOnStop   bool                  `json:"preserve_memory_on_stop,omitempty"`
-	Paused                 bool                  `json:"paused,omitempty"`
-	SharedWith             []string              `json:"shared_with,omitempty"`
-	Labels                 map[string]string     `json:"labels"`
-	RunConfig              warren.RunConfig      `json:"run_config"`
-	ProxyConfig            *warren.ProxyConfig   `json:"proxy_config,omitempty"`
-	RuleOfTwo              *warren.RuleOfTwo     `json:"rule_of_two,omitempty"`
-	CreatedAt              time.Time             `json:"created_at"`
-	UpdatedAt              time.Time             `json:"updated_at"`
-	StoppedAt              *time.Time            `json:"stopped_at"`
-	CreatedBy              string                `json:"created_by"`
-	UpdatedBy              string                `json:"updated_by"`
-	Epoch                  uint64                `json:"epoch"`
-	ColdBoot               bool                  `json:"cold_boot,omitempty"`
-	Pausing                bool                  `json:"pausing,omitempty"`
-	SavedMemory            string                `json:"saved,omitempty"`
-	Links                  []sandbox.Link        `json:"links,omitempty"`
-	Opaque                 Sealed                `json:"opaque,omitzero"`
-	AllocatedShape         warren.Shape          `json:"held,omitzero"`
-	Idempotency            sandbox.Idempotency   `json:"idempotency,omitzero"`
-	Ticket                 string                `json:"ticket,omitempty"`
-	Replicas               []sandbox.Replica     `json:"copies,omitempty"`
-	Migrating              bool                  `json:"leaving,omitempty"`
-	Replaced               bool                  `json:"restoring,omitempty"`
-	Remote                 bool                  `json:"arriving,omitempty"`
-	Cause                  string                `json:"cause,omitempty" since:"8"`
-	Stalled                bool                  `json:"stalled,omitempty" since:"8"`
-	MigratingTo            string                `json:"migrating_to,omitempty" since:"8"`
-	StartupCommand         warren.StartupCommand `json:"startup_command,omitzero" since:"9"`
-	Revision               uint64                `json:"revision"`
+	CPUMillicores          int                       `json:"cpu_millicores"`
+	IdleTTLSeconds         int                       `json:"idle_ttl_seconds"`
+	DeleteAfterStopSeconds int                       `json:"delete_after_stop_seconds"`
+	Persistent             bool                      `json:"persistent"`
+	PreserveMemoryOnStop   bool                      `json:"preserve_memory_on_stop,omitempty"`
+	Paused                 bool                      `json:"paused,omitempty"`
+	SharedWith             []string                  `json:"shared_with,omitempty"`
+	Labels                 map[string]string         `json:"labels"`
+	RunConfig              warren.RunConfig          `json:"run_config"`
+	ProxyConfig            *warren.ProxyConfig       `json:"proxy_config,omitempty"`
+	RuleOfTwo              *warren.RuleOfTwo         `json:"rule_of_two,omitempty"`
+	CreatedAt              time.Time                 `json:"created_at"`
+	UpdatedAt              time.Time                 `json:"updated_at"`
+	StoppedAt              *time.Time                `json:"stopped_at"`
+	CreatedBy              string                    `json:"created_by"`
+	UpdatedBy              string                    `json:"updated_by"`
+	Epoch                  uint64                    `json:"epoch"`
+	ColdBoot               bool                      `json:"cold_boot,omitempty"`
+	Pausing                bool                      `json:"pausing,omitempty"`
+	SavedMemory            string                    `json:"saved,omitempty"`
+	Links                  []sandbox.Link            `json:"links,omitempty"`
+	Opaque                 Sealed                    `json:"opaque,omitzero"`
+	AllocatedShape         warren.Shape              `json:"held,omitzero"`
+	Idempotency            sandbox.Idempotency       `json:"idempotency,omitzero"`
+	Ticket                 string                    `json:"ticket,omitempty"`
+	Replicas               []sandbox.Replica         `json:"copies,omitempty"`
+	Migrating              bool                      `json:"leaving,omitempty"`
+	Replaced               bool                      `json:"restoring,omitempty"`
+	Remote                 bool                      `json:"arriving,omitempty"`
+	Cause                  string                    `json:"cause,omitempty" since:"8"`
+	Stalled                bool                      `json:"stalled,omitempty" since:"8"`
+	MigratingTo            string                    `json:"migrating_to,omitempty" since:"8"`
+	StartupCommand         warren.StartupCommand     `json:"startup_command,omitzero" since:"9"`
+	Volumes                []sandbox.Volume          `json:"volumes,omitempty" since:"11"`
+	ReadVersions           [warren.MaxVolumes]string `json:"read_versions,omitzero" since:"11"`
+	UnsavedVolumes         bool                      `json:"unsaved_volumes,omitempty" since:"11"`
+	Mounts                 *sandbox.Mounts           `json:"mounts,omitempty" since:"11"`
+	UnsentWrites           bool                      `json:"unsent_writes,omitempty" since:"11"`
+	Revision               uint64                    `json:"revision"`
 }
 
 // causesSince is the first version with Cause, Stalled and MigratingTo. In an earlier one a suspended
@@ -105,20 +110,26 @@ func (s StoredSandbox) Record() sandbox.Record {
 			StartupCommand:            s.StartupCommand,
 			ProxyConfig:               s.ProxyConfig,
 			Opaque:                    s.Opaque,
+			Volumes:                   s.Volumes,
+			Mounts:                    s.Mounts,
 		},
 		Access: sandbox.Access{SharedWith: s.SharedWith, Links: s.Links},
 		Lifecycle: sandbox.Lifecycle{
-			State:          s.state(),
-			Reason:         s.reason(),
-			Message:        s.StatusMessage,
-			StoppedAt:      s.StoppedAt,
-			Node:           s.Node,
-			Epoch:          s.Epoch,
-			MigratingTo:    s.MigratingTo,
-			LastFailover:   s.LastFailover,
-			Contents:       sandbox.Contents{Disk: s.Disks > 0, Memory: s.SavedMemory, Remote: s.Remote, Replaced: s.Replaced},
+			State:        s.state(),
+			Reason:       s.reason(),
+			Message:      s.StatusMessage,
+			StoppedAt:    s.StoppedAt,
+			Node:         s.Node,
+			Epoch:        s.Epoch,
+			MigratingTo:  s.MigratingTo,
+			LastFailover: s.LastFailover,
+			Contents: sandbox.Contents{
+				Disk: s.Disks > 0, Memory: s.SavedMemory, Remote: s.Remote, Replaced: s.Replaced,
+				UnsavedVolumes: s.UnsavedVolumes, UnsentWrites: s.UnsentWrites,
+			},
 			Replicas:       s.Replicas,
 			AllocatedShape: s.AllocatedShape,
+			ReadVersions:   s.ReadVersions,
 		},
 		ForkedFrom:    s.ForkedFrom,
 		InterpreterID: s.InterpreterID,
@@ -228,6 +239,11 @@ func encodeSandbox(r sandbox.Record, version int) StoredSandbox {
 		Migrating:                 r.Migrating(),
 		Replaced:                  r.Contents.Replaced,
 		Remote:                    r.Contents.Remote,
+		Volumes:                   r.Volumes,
+		ReadVersions:              r.ReadVersions,
+		UnsavedVolumes:            r.Contents.UnsavedVolumes,
+		Mounts:                    r.Mounts,
+		UnsentWrites:              r.Contents.UnsentWrites,
 		Revision:                  r.Revision,
 	}
 	if r.Contents.Disk {

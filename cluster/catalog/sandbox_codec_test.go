@@ -44,6 +44,8 @@ func (w walk) spec() sandbox.Spec {
 		StartupCommand:            warren.StartupCommand{Argv: []string{"serve", "a b"}},
 		ProxyConfig:               &warren.ProxyConfig{AccessControl: warren.AccessControl{AllowList: []string{"example.com"}}},
 		Opaque:                    sandbox.Sealed{KeyID: "key", Data: []byte{1}},
+		Volumes:                   []sandbox.Volume{{SizeBytes: 1}},
+		Mounts:                    &sandbox.Mounts{MountConfig: warren.MountConfig{Mounts: []warren.Mount{{Type: warren.MountS3}}}},
 	}
 }
 
@@ -82,6 +84,7 @@ func (w walk) event(r sandbox.Record) sandbox.Event {
 		sandbox.PauseFailed{Why: "no pause"}, sandbox.PauseInterrupted{}, sandbox.MachineStalled{Why: "a full disk"}, sandbox.StallEnded{},
 		sandbox.Expired{AfterSeconds: r.DeleteAfterStopSeconds}, sandbox.Warned{Message: "a warning"},
 		sandbox.FoundAfterBackup{SavedMemory: w.flip()},
+		sandbox.Started{ReadVersions: &[warren.MaxVolumes]string{w.digest()}}, sandbox.VolumesSaved{}, sandbox.WroteBack{},
 
 		sandbox.Replicated{Replica: w.replica(), Checkpoint: w.replica()}, sandbox.ReplicasStale{}, sandbox.FilesMissing{}, sandbox.Fetched{},
 		sandbox.HoldersChanged{Digest: w.digest(), Node: w.node(), Holders: holders[:w.IntN(3)], Refetch: w.flip()},
@@ -167,8 +170,26 @@ func compareRecords(got, want sandbox.Record) error {
 	return nil
 }
 
+// withoutStorage leaves out what the catalog refuses until it is at version 11.
+func withoutStorage(r sandbox.Record) sandbox.Record {
+	r.Volumes, r.Mounts, r.ReadVersions = nil, nil, [warren.MaxVolumes]string{}
+	r.Contents.UnsavedVolumes, r.Contents.UnsentWrites = false, false
+	return r
+}
+
+func TestEveryReachableSandboxSurvivesVersion11(t *testing.T) {
+	checkReachableRecords(t, func(r sandbox.Record) error {
+		got, err := throughLog(r, 11)
+		if err != nil {
+			return err
+		}
+		return compareRecords(got, r)
+	})
+}
+
 func TestEveryReachableSandboxSurvivesVersion9(t *testing.T) {
 	checkReachableRecords(t, func(r sandbox.Record) error {
+		r = withoutStorage(r)
 		got, err := throughLog(r, 9)
 		if err != nil {
 			return err
@@ -181,6 +202,7 @@ func TestEveryReachableSandboxSurvivesVersion8(t *testing.T) {
 	checkReachableRecords(t, func(r sandbox.Record) error {
 		// The catalog refuses a startup command until it is at version 9.
 		r.StartupCommand = warren.StartupCommand{}
+		r = withoutStorage(r)
 		got, err := throughLog(r, 8)
 		if err != nil {
 			return err
@@ -192,6 +214,7 @@ func TestEveryReachableSandboxSurvivesVersion8(t *testing.T) {
 func TestEveryReachableSandboxKeepsAllThatVersion7CanHold(t *testing.T) {
 	checkReachableRecords(t, func(r sandbox.Record) error {
 		r.StartupCommand = warren.StartupCommand{}
+		r = withoutStorage(r)
 		got, err := throughLog(r, 7)
 		if err != nil {
 			return err

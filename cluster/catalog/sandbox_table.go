@@ -20,6 +20,13 @@ func (s StoredSandbox) indexKeys() []indexKey {
 	if len(s.Replicas) > 0 {
 		keys = append(keys, hasReplica)
 	}
+	// One that is being deleted has yet to save its volumes.
+	for _, v := range s.Volumes {
+		keys = append(keys, usesVolume(v.VolumeID))
+		if !v.ReadOnly {
+			keys = append(keys, writesVolume(v.VolumeID))
+		}
+	}
 	if s.Status == warren.SandboxDeleting {
 		return keys
 	}
@@ -59,10 +66,12 @@ func (s StoredSandbox) clone() StoredSandbox {
 	s.ProxyConfig = CloneProxyConfig(s.ProxyConfig)
 	s.Opaque.Data = slices.Clone(s.Opaque.Data)
 	s.StoppedAt = clonePointer(s.StoppedAt)
+	s.Volumes = slices.Clone(s.Volumes)
+	s.Mounts = CloneMounts(s.Mounts)
 	return s
 }
 
-func (s *state) putSandbox(sb StoredSandbox, index uint64) error {
+func (s *state) putSandbox(sb StoredSandbox, index uint64) (err error) {
 	if err := s.sandboxes.admit(sb); err != nil {
 		return err
 	}
@@ -75,6 +84,16 @@ func (s *state) putSandbox(sb StoredSandbox, index uint64) error {
 	old := s.sandboxes.rows[sb.ID]
 	if err := s.checkOwner(old, sb); err != nil {
 		return err
+	}
+	if old.ID == "" {
+		defer func() {
+			if err != nil {
+				s.removeCopiesOf(sb)
+			}
+		}()
+		if err := s.attachVolumes(sb, index); err != nil {
+			return err
+		}
 	}
 	if err := s.judgeSandbox(old, sb); err != nil {
 		return err
@@ -129,6 +148,7 @@ func (s *state) putSandboxes(all []StoredSandbox, index uint64) error {
 		if err := s.putSandbox(sb, index); err != nil {
 			for _, added := range all[:i] {
 				s.sandboxes.remove(added.ID)
+				s.removeCopiesOf(added)
 			}
 			return err
 		}
@@ -138,5 +158,6 @@ func (s *state) putSandboxes(all []StoredSandbox, index uint64) error {
 
 func (s *state) deleteSandbox(id string) {
 	s.deleteApprovalsOf(id)
+	s.removeCopiesOf(s.sandboxes.rows[id])
 	s.sandboxes.remove(id)
 }

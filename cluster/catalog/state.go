@@ -14,7 +14,7 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// command is one log entry, with exactly one field set beside Version and Proposal. It
+// command is one log entry, with exactly one field set beside Version, Proposal and VolumeWriter. It
 // carries every id and time, so applying it is deterministic.
 type command struct {
 	Version  int      `json:"version"`
@@ -40,6 +40,10 @@ type command struct {
 
 	PutReservation    *Reservation `json:"put_reservation,omitempty" since:"8"`
 	DeleteReservation *string      `json:"delete_reservation,omitempty" since:"8"`
+
+	PutVolume    *Volume `json:"put_volume,omitempty" since:"11"`
+	VolumeWriter Writer  `json:"volume_writer,omitzero" since:"11"`
+	DeleteVolume *string `json:"delete_volume,omitempty" since:"11"`
 
 	DeleteSandbox   *string  `json:"delete_sandbox,omitempty"`
 	DeleteSnapshot  *string  `json:"delete_snapshot,omitempty"`
@@ -69,6 +73,7 @@ type raftSnapshot struct {
 	// Interpreters came with version 7.
 	Interpreters []Interpreter `json:"interpreters,omitempty"`
 	Reservations []Reservation `json:"reservations,omitempty" since:"8"`
+	Volumes      []Volume      `json:"volumes,omitempty" since:"11"`
 	// Index is that of the last command in it.
 	Index uint64 `json:"index"`
 }
@@ -88,6 +93,7 @@ type state struct {
 	clusters     *table[Cluster]
 	interpreters *table[Interpreter]
 	reservations *table[Reservation]
+	volumes      *table[Volume]
 	// These are derived from the tables.
 	accounts    accounts
 	packHolders packHolders
@@ -185,6 +191,10 @@ func (s *state) apply(entry *raft.Log, cmd command) error {
 	case cmd.DeleteReservation != nil:
 		s.reservations.remove(*cmd.DeleteReservation)
 		return nil
+	case cmd.PutVolume != nil:
+		return s.putVolume(*cmd.PutVolume, cmd.VolumeWriter, entry.Index)
+	case cmd.DeleteVolume != nil:
+		return s.deleteVolume(*cmd.DeleteVolume)
 	case cmd.DeleteQuota != nil:
 		s.quotas.remove(*cmd.DeleteQuota)
 		return nil
@@ -235,6 +245,7 @@ func (s *state) raftSnapshot() raftSnapshot {
 		Clusters:     s.clusters.stored(),
 		Interpreters: s.interpreters.stored(),
 		Reservations: s.reservations.stored(),
+		Volumes:      s.volumes.stored(),
 		Index:        s.index,
 	}
 }
@@ -255,11 +266,12 @@ func (s *state) Restore(r io.ReadCloser) error {
 		return err
 	}
 	sandboxes, snapshots, approvals, nodes, interpreters := s.sandboxes, s.snapshots, s.approvals, s.nodes, s.interpreters
+	volumes := s.volumes
 	s.fill(snap)
 	var changes []Change
 	if s.watchers.any() {
 		changes = slices.Concat(s.nodes.since(nodes), s.snapshots.since(snapshots), s.sandboxes.since(sandboxes),
-			s.interpreters.since(interpreters), s.approvals.since(approvals))
+			s.interpreters.since(interpreters), s.approvals.since(approvals), s.volumes.since(volumes))
 	}
 	s.mu.Unlock()
 	s.watchers.skip(snap.Index, changes)
@@ -279,6 +291,7 @@ func (s *state) fill(snap raftSnapshot) {
 	s.clusters = tableOf(s, "cluster", snap.Clusters)
 	s.interpreters = tableOf(s, "interpreter", snap.Interpreters)
 	s.reservations = tableOf(s, "reservation", snap.Reservations)
+	s.volumes = tableOf(s, "volume", snap.Volumes)
 	s.version = max(snap.Version, OldestWritten)
 	s.index = snap.Index
 	s.recount()

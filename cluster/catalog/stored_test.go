@@ -13,7 +13,7 @@ import (
 
 // Each has one record of every kind, with every field set.
 func TestReleasedRaftSnapshotsOpenWhole(t *testing.T) {
-	for _, version := range []int{6, 7, 8, 9, 10} {
+	for _, version := range []int{6, 7, 8, 9, 10, 11} {
 		path, s := fmt.Sprintf("testdata/checkpoint-v%d.json", version), newState()
 		f, err := os.Open(path)
 		testenv.Must(t, err)

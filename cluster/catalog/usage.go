@@ -77,8 +77,9 @@ func (s Snapshot) ImageBytes() int64 {
 type accounts struct {
 	byUser map[string]map[warren.UsageKind]warren.Usage
 	// images has what each image takes outside packs.
-	images map[userImage]imageSizes
-	packs  map[userPack]*packAccount
+	images  map[userImage]imageSizes
+	packs   map[userPack]*packAccount
+	volumes map[volumeVersion]imageSizes
 }
 
 type userImage struct{ user, image string }
@@ -187,6 +188,7 @@ func (s *state) countSandbox(sb StoredSandbox, times int64) {
 	addTo(s.load, sb.Node, sb.usage(), times)
 	s.accounts.add(sb.CreatedBy, warren.UsageSandboxes, sb.usage(), times)
 	s.accounts.add(sb.CreatedBy, warren.UsageSavedMemory, storage(sb.memoryStorage()), times)
+	s.accounts.countReader(sb, times)
 }
 
 // recount derives the sums from the tables, and has the tables keep them up to date.
@@ -194,6 +196,7 @@ func (s *state) recount() {
 	s.used, s.load = map[string]warren.Usage{}, map[string]warren.Usage{}
 	s.accounts = accounts{
 		byUser: map[string]map[warren.UsageKind]warren.Usage{}, images: map[userImage]imageSizes{}, packs: map[userPack]*packAccount{},
+		volumes: map[volumeVersion]imageSizes{},
 	}
 	s.packHolders = packHolders{}
 	countWith(s.sandboxes, s.countSandbox)
@@ -204,6 +207,7 @@ func (s *state) recount() {
 	countWith(s.interpreters, func(i Interpreter, times int64) {
 		s.accounts.add(i.CreatedBy, warren.UsageInterpreters, storage(i.StateBytes), times)
 	})
+	countWith(s.volumes, s.accounts.countVolume)
 	countWith(s.reservations, func(r Reservation, times int64) { s.accounts.add(r.User, r.Kind, r.Usage, times) })
 }
 

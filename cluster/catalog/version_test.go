@@ -63,6 +63,13 @@ func allowNothing(sb *StoredSandbox) error {
 	return nil
 }
 
+func TestFormatVersion11OpensWhole(t *testing.T) {
+	s := opensWhole(t, 11, func(s *state) []command {
+		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutVolume: &s.volumes.all()[0]}}
+	})
+	testenv.Equal(t, "the cluster version", s.version, 11)
+}
+
 func TestFormatVersion10OpensWhole(t *testing.T) {
 	s := opensWhole(t, 10, func(s *state) []command {
 		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutSnapshot: &s.snapshots.all()[0]}}

@@ -69,6 +69,11 @@ func WantOf(cat *catalog.Catalog, sb sandbox.Record) Want {
 	} else if !sb.Contents.Disk && !sb.ColdBoot && snapshot.MemoryShape() == sb.Shape {
 		w.Needs = snapshot.Needs
 	}
+	if !sb.InSync() && len(sb.Volumes) > 0 {
+		largest := slices.MaxFunc(sb.Volumes, func(a, b sandbox.Volume) int { return cmp.Compare(a.SizeBytes, b.SizeBytes) })
+		v, _ := cat.Volume(largest.VolumeID)
+		w.ReplicaHolders = v.Newest().Holders
+	}
 	return w
 }
 
@@ -82,7 +87,7 @@ type Want struct {
 	// Resting says that no machine is to start yet. Certain leaves out the nodes that seem full.
 	Resting, Certain bool
 	SnapshotID       string
-	// SnapshotHolders have its snapshot's files, and ReplicaHolders its own.
+	// SnapshotHolders have its snapshot's files, and ReplicaHolders its own, or else its largest volume.
 	SnapshotHolders, ReplicaHolders []string
 	// Packed says that its image is, and ImageHeld is then [catalog.Catalog.ImageHeld].
 	Packed    bool

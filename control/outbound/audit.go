@@ -3,6 +3,7 @@ package outbound
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -26,6 +27,9 @@ func (ep *EgressPolicy) audit(change catalog.Change) {
 	}
 	if before, after, ok := catalog.Sides[catalog.Interpreter](change); ok {
 		ep.interpreterChanged(before, after)
+	}
+	if before, after, ok := catalog.Sides[catalog.Volume](change); ok {
+		ep.volumeChanged(before, after)
 	}
 	if before, after, ok := catalog.Sides[catalog.Node](change); ok {
 		ep.nodeChanged(before, after)
@@ -125,6 +129,10 @@ func (ep *EgressPolicy) auditEvent(before, after sandbox.Record, event sandbox.E
 		if !after.Migrating() {
 			ep.recordOf(after, "paused", "", "")
 		}
+	case sandbox.WroteBack:
+		if e.Unsent != "" {
+			ep.recordOf(after, "warning", "", e.Unsent)
+		}
 	case sandbox.HandOver:
 		ep.recordOf(after, "moved", "", fmt.Sprintf("from node %s to node %s", before.Node, e.To))
 	case sandbox.FailOver:
@@ -188,6 +196,23 @@ func (ep *EgressPolicy) snapshotChanged(before, after catalog.Snapshot) {
 			Message:     s.Name,
 		})
 	}
+}
+
+func (ep *EgressPolicy) volumeChanged(before, after catalog.Volume) {
+	v, what := after, ""
+	switch {
+	case after.ID == "":
+		v, what = before, "deleted"
+	case before.ID == "":
+		what = "created"
+	case after.Newest().SavedAt.After(before.Newest().SavedAt):
+		what = "saved"
+	case after.Description != before.Description || !maps.Equal(after.Labels, before.Labels):
+		what = "updated"
+	default:
+		return
+	}
+	ep.Events.Record(warren.Event{Type: "volume." + what, User: v.CreatedBy, VolumeID: v.ID, Message: v.Name})
 }
 
 func (ep *EgressPolicy) approvalChanged(before catalog.Approval, a warren.Approval) {

@@ -12,6 +12,7 @@ import (
 	"github.com/warren-sandbox/warren/node/reconcile"
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
+	"github.com/warren-sandbox/warren/proxy/egress/mount"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 	"github.com/warren-sandbox/warren/sandbox"
 )
@@ -148,20 +149,47 @@ func (ep *EgressPolicy) ownPolicy(sb sandbox.Record) (*egress.Policy, warren.Pro
 	access, accessErr := policy.NewAccess(config.AccessControl)
 	noProxy, noProxyErr := policy.NewNoProxy(config.NoProxy)
 	err := errors.Join(accessErr, noProxyErr)
-	p := &egress.Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(credential.Config{
-		ProxyConfig: config,
-		User:        sb.CreatedBy,
-		SandboxID:   sb.ID,
-		Client:      ep.proxy.Client(),
-		Sign:        ep.Vault.Signer(ep.cfg.Origin, callbackSubject),
-		Secret:      func(name string) (string, []string, error) { return ep.Vault.Secret(sb.CreatedBy, name) },
-	})}
+	p := &egress.Policy{Access: access, NoProxy: noProxy, Approvals: config.Approvals, Credentials: credential.New(ep.credentials(sb, config))}
+	p.Mounts = ep.mountsOf(sb, p.Credentials)
 	if ep.cfg.NoEgress {
 		p.Closed = policy.Refuse("no_egress", "the node runs with --no-egress")
 	} else if err != nil {
 		p.Closed = policy.Refuse("access_control", "%v", err)
 	}
 	return p, config
+}
+
+// credentials says how to add those of a config, which has its opaque values, for a sandbox.
+func (ep *EgressPolicy) credentials(sb sandbox.Record, config warren.ProxyConfig) credential.Config {
+	return credential.Config{
+		ProxyConfig: config,
+		User:        sb.CreatedBy,
+		SandboxID:   sb.ID,
+		Client:      ep.proxy.Client(),
+		Sign:        ep.Vault.Signer(ep.cfg.Origin, callbackSubject),
+		Secret:      func(name string) (string, []string, error) { return ep.Vault.Secret(sb.CreatedBy, name) },
+	}
+}
+
+// mountsOf returns a sandbox's buckets. own has its rules, which sign for a bucket that has no credentials of its own.
+func (ep *EgressPolicy) mountsOf(sb sandbox.Record, own *credential.Injector) map[int]*egress.Mount {
+	if sb.Mounts == nil {
+		return nil
+	}
+	auth, mounts := ep.Vault.RevealMounts(sb), map[int]*egress.Mount{}
+	for i, m := range sb.Mounts.Mounts {
+		bucket := mount.BucketOf(m)
+		if bucket == nil {
+			continue
+		}
+		mounts[i] = &egress.Mount{Bucket: bucket, Credentials: own}
+		if rule, ok := bucket.Rule(auth); ok {
+			config := ep.credentials(sb, warren.ProxyConfig{Rules: []warren.ProxyRule{rule}})
+			config.SignsPlainHTTP = true
+			mounts[i].Credentials = credential.New(config)
+		}
+	}
+	return mounts
 }
 
 func (ep *EgressPolicy) policyFor(sb sandbox.Record, building bool) *egress.Policy {

@@ -49,14 +49,8 @@ func breach(access policy.Access) string {
 
 func allThree(r warren.RuleOfTwo) bool { return r.SensitiveData && r.OpenAccess && r.NoPersonInLoop }
 
-// Marked reports whether a sandbox, or what its disk came from, is marked as sensitive.
-func (ep *EgressPolicy) Marked(sb sandbox.Record) bool {
-	if sb.ProxyConfig != nil && sb.ProxyConfig.Sensitive {
-		return true
-	}
-	snapshot, _ := ep.cfg.Catalog.Snapshot(sb.SnapshotID)
-	return snapshot.Sensitive
-}
+// Marked reports whether a sandbox, what its disk came from, or one of its volumes is marked as sensitive.
+func (ep *EgressPolicy) Marked(sb sandbox.Record) bool { return ep.cfg.Catalog.Marked(sb) }
 
 func accessOf(sb sandbox.Record) (access policy.Access) {
 	if sb.ProxyConfig != nil {
@@ -66,8 +60,9 @@ func accessOf(sb sandbox.Record) (access policy.Access) {
 }
 
 func (ep *EgressPolicy) properties(sb sandbox.Record, access policy.Access) warren.RuleOfTwo {
+	hasBucket := sb.Mounts != nil && sb.Mounts.Auth != (warren.MountAuth{})
 	return warren.RuleOfTwo{
-		SensitiveData: credential.Any(sb.ProxyConfig) || ep.Marked(sb),
+		SensitiveData: credential.Any(sb.ProxyConfig) || hasBucket || ep.Marked(sb),
 		OpenAccess:    access.Open() && !ep.cfg.NoEgress,
 		// Nobody is asked about what the allow list has.
 		NoPersonInLoop: sb.ProxyConfig == nil || !sb.ProxyConfig.Approvals || access.WideEntry() != "",

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/proxy/egress"
 	"github.com/warren-sandbox/warren/proxy/egress/credential"
+	"github.com/warren-sandbox/warren/proxy/egress/mount"
 	"github.com/warren-sandbox/warren/proxy/egress/policy"
 	"github.com/warren-sandbox/warren/sandbox"
 )
@@ -120,4 +121,21 @@ func (v *Vault) Conceal(sb *sandbox.Record, config *warren.ProxyConfig) error {
 	plain, err := json.Marshal(values)
 	sb.Opaque = v.sealer.Seal(plain, opaquePurpose(sb.CreatedBy))
 	return err
+}
+
+// ConcealMounts seals the opaque values of a user's mounts, which have been checked.
+func (v *Vault) ConcealMounts(user string, mounts *sandbox.Mounts) error {
+	holder := sandbox.Record{CreatedBy: user}
+	if err := v.Conceal(&holder, mount.Rules(&mounts.MountConfig)); err != nil {
+		return err
+	}
+	mounts.Auth = mount.AuthOf(*holder.ProxyConfig)
+	mounts.Opaque = holder.Opaque
+	return nil
+}
+
+// RevealMounts returns the credentials of a sandbox's mounts, with their opaque values.
+func (v *Vault) RevealMounts(sb sandbox.Record) warren.MountAuth {
+	sb.ProxyConfig, sb.Opaque = mount.Rules(&sb.Mounts.MountConfig), sb.Mounts.Opaque
+	return mount.AuthOf(v.Reveal(sb))
 }

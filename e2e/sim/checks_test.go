@@ -96,7 +96,7 @@ func (s *simulation) checkSettled(listed []warren.Sandbox) error {
 func (s *simulation) verify(sb *sandbox) {
 	h := s.hosts[0]
 	s.must(h.startSandbox(sb))
-	for _, path := range files {
+	for _, path := range sb.paths() {
 		s.must(h.read(sb, path))
 	}
 }
@@ -106,6 +106,7 @@ func (s *simulation) deleteAll() {
 	for _, sb := range s.model.all() {
 		s.must(h.delete(sb))
 	}
+	s.deleteVolumes()
 	snapshots, err := h.current.Snapshots(s.t.Context(), client.Filter{})
 	s.must(err)
 	for _, shown := range snapshots {
@@ -116,7 +117,9 @@ func (s *simulation) deleteAll() {
 }
 
 // leftovers match the files that a node with no sandboxes and no snapshots has no use for.
-var leftovers = []string{"sandboxes/*", "snapshots/*", "replicas/*", "incoming/*", "stage/*", "set-aside/*", "templates/*/machine"}
+var leftovers = []string{
+	"sandboxes/*", "snapshots/*", "replicas/*", "incoming/*", "stage/*", "set-aside/*", "templates/*/machine", "volumes/*/*",
+}
 
 func (s *simulation) checkNothingLeaks() {
 	s.eventually("nothing is left", func() error {

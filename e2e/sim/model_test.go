@@ -16,6 +16,8 @@ const (
 	onDisk   = "/kept"
 	unsynced = machinetest.UnsyncedDir + "kept"
 	inMemory = machinetest.MemoryDir + "kept"
+	// onVolume is only in a sandbox that writes a volume.
+	onVolume = volumeDir + inVolume
 )
 
 var files = []string{onDisk, unsynced, inMemory}
@@ -32,6 +34,10 @@ type register struct {
 	doubts map[string]time.Time
 	// past has, for each earlier value, the last moment at which it may have held that.
 	past map[string]time.Time
+}
+
+func newRegister() *register {
+	return &register{doubts: map[string]time.Time{}, past: map[string]time.Time{}}
 }
 
 func (r *register) possible() []string {
@@ -81,10 +87,19 @@ func (c contents) withoutMemory() contents {
 	return c
 }
 
+func (c contents) withoutVolume() contents {
+	c = maps.Clone(c)
+	delete(c, onVolume)
+	return c
+}
+
 // sandbox is the model of one sandbox. The model's lock guards it.
 type sandbox struct {
 	id    string
 	files map[string]*register
+	// volume is the id of the one that it writes, if any. That of a fork goes with it.
+	volume string
+	isFork bool
 	// exists says that its create was acknowledged, and no delete has been. mayBeDeleted says that a delete was sent.
 	exists, mayBeDeleted             bool
 	ephemeral, failsOver, stopPauses bool
@@ -100,6 +115,8 @@ type sandbox struct {
 }
 
 func (sb *sandbox) String() string { return sb.id[:8] }
+
+func (sb *sandbox) paths() []string { return slices.Sorted(maps.Keys(sb.files)) }
 
 func (sb *sandbox) contents() contents {
 	if sb.ending > 0 {
@@ -193,7 +210,7 @@ func (m *model) sandbox(id string) *sandbox {
 	if m.sandboxes[id] == nil {
 		sb := &sandbox{id: id, files: map[string]*register{}}
 		for _, path := range files {
-			sb.files[path] = &register{doubts: map[string]time.Time{}, past: map[string]time.Time{}}
+			sb.files[path] = newRegister()
 		}
 		m.sandboxes[id] = sb
 	}
@@ -209,7 +226,12 @@ func (m *model) add(began time.Time, shown warren.Sandbox, c contents) *sandbox 
 	sb.ephemeral = !shown.Persistent
 	sb.failsOver = shown.FailoverCheckpointSeconds > 0
 	sb.stopPauses = shown.PreserveMemoryOnStop
-	sb.origins = []contents{c}
+	sb.origins = []contents{c.withoutVolume()}
+	if len(shown.Volumes) > 0 {
+		sb.volume, sb.isFork = shown.Volumes[0].VolumeID, shown.ForkedFrom != ""
+		sb.files[onVolume] = newRegister()
+		sb.files[onVolume].set(began, "")
+	}
 	sb.set(began, c)
 	m.order = append(m.order, sb)
 	return sb
@@ -247,7 +269,8 @@ func (m *model) answered(vm *machinetest.VM) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	sb := m.sandbox(id)
-	if vm.Serial < sb.answering {
+	// A volume's helpers have no id.
+	if id != "" && vm.Serial < sb.answering {
 		return fmt.Errorf("machine %d answered for sandbox %s after the later machine %d had", vm.Serial, sb, sb.answering)
 	}
 	sb.answering = vm.Serial

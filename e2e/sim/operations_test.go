@@ -71,11 +71,17 @@ func (s snapshot) restored(coldBoot bool) contents {
 }
 
 func (h *host) write(sb *sandbox, path string) error {
+	return h.writeBy("write", sb, path, func(ctx context.Context, value io.Reader) error {
+		return h.api.Upload(ctx, sb.id, path, value, client.UploadOptions{})
+	})
+}
+
+func (h *host) writeBy(verb string, sb *sandbox, path string, upload func(context.Context, io.Reader) error) error {
 	m := &h.sim.model
 	value := m.newValue()
 	began := time.Now()
-	err := h.send(fmt.Sprintf("write %s to %s of %s", value, path, sb), func(ctx context.Context) error {
-		return h.api.Upload(ctx, sb.id, path, strings.NewReader(value), client.UploadOptions{})
+	err := h.send(fmt.Sprintf("%s %s to %s of %s", verb, value, path, sb), func(ctx context.Context) error {
+		return upload(ctx, strings.NewReader(value))
 	})
 	m.locked(func() {
 		if err != nil {
@@ -89,11 +95,15 @@ func (h *host) write(sb *sandbox, path string) error {
 
 // read fails the test if the file holds what the model doesn't allow.
 func (h *host) read(sb *sandbox, path string) error {
+	return h.readBy("read", sb, path, func(ctx context.Context) (string, error) { return download(ctx, h.api, sb.id, path) })
+}
+
+func (h *host) readBy(verb string, sb *sandbox, path string, fetch func(context.Context) (string, error)) error {
 	s := h.sim
 	began := time.Now()
 	var value string
-	err := h.send(fmt.Sprintf("read %s of %s", path, sb), func(ctx context.Context) (err error) {
-		value, err = download(ctx, h.api, sb.id, path)
+	err := h.send(fmt.Sprintf("%s %s of %s", verb, path, sb), func(ctx context.Context) (err error) {
+		value, err = fetch(ctx)
 		return err
 	})
 	if err != nil {
@@ -111,6 +121,10 @@ func (h *host) read(sb *sandbox, path string) error {
 // download returns "" for a file that is missing.
 func download(ctx context.Context, api *client.Client, id, path string) (string, error) {
 	file, err := api.Download(ctx, id, path)
+	return textOf(path, file, err)
+}
+
+func textOf(path string, file *client.File, err error) (string, error) {
 	if errors.Is(err, warren.ErrNotFound) && strings.Contains(err.Error(), path) {
 		return "", nil
 	}
@@ -197,7 +211,7 @@ func (h *host) capture(sb *sandbox, memory bool) (snapshot, error) {
 	if err != nil {
 		return snapshot{}, err
 	}
-	made := snapshot{id: shown.ID, contents: s.contentsOf(sb)}
+	made := snapshot{id: shown.ID, contents: s.contentsOf(sb).withoutVolume()}
 	if !memory {
 		made.contents = made.contents.withoutMemory()
 	}

@@ -40,7 +40,7 @@ func TestRandomOperationsUnderFaults(t *testing.T) {
 	var acknowledged sync.Map
 	t.Cleanup(func() {
 		t.Logf("%d operations ended after the fault of their episode, in %d episodes", faulted.Load(), episodes.Load())
-		for _, verb := range []string{"create", "write", "read", "fork", "pause", "start", "stop", "move", "delete"} {
+		for _, verb := range []string{"create", "write", "read", "fork", "pause", "start", "stop", "move", "delete", "put", "get"} {
 			if _, ok := acknowledged.Load(verb); !ok && operations >= defaultOperations {
 				t.Errorf("no %s ever succeeded", verb)
 			}
@@ -153,7 +153,12 @@ func (s *simulation) createAndUse(r chooser, lasts time.Duration) {
 	case 5:
 		from = s.anySnapshot(r)
 	}
-	sb, err := pick(r, s.hosts).create(spec, from)
+	via := pick(r, s.hosts)
+	if r.oneIn(3) {
+		// If that has failed, so may the create.
+		spec, _ = via.withNewVolume(spec)
+	}
+	sb, err := via.create(spec, from)
 	if err == nil {
 		s.use(r, sb, lasts)
 	}
@@ -177,10 +182,12 @@ func (s *simulation) anyOperation(r chooser, sb *sandbox) (err error) {
 	s.model.locked(func() { snapshots = len(s.model.snapshots) })
 	from := s.anySnapshot(r)
 	switch n := r.IntN(100); {
+	case sb.volume != "" && r.oneIn(4):
+		return s.anyVolumeOperation(r, sb)
 	case n < 25:
-		return via.write(sb, pick(r, files))
+		return via.write(sb, pick(r, sb.paths()))
 	case n < 45:
-		return via.read(sb, pick(r, files))
+		return via.read(sb, pick(r, sb.paths()))
 	case n < 51 && crowded:
 		return via.delete(sb)
 	case n < 51 && !sb.ephemeral:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
 	"github.com/warren-sandbox/warren/guest/agent/internal/docker"
+	"github.com/warren-sandbox/warren/guest/agent/internal/mounts"
 	"github.com/warren-sandbox/warren/guest/agent/internal/startup"
 	"github.com/warren-sandbox/warren/guest/agent/internal/system"
 	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
@@ -76,6 +77,7 @@ func newServer(sys *system.System) (*server, error) {
 	}
 	uploaded := system.ReportFreePages(load.Peak(), load.AwaitUse())
 	s := &server{commands: command.NewTable(load, outputBytes), machine: &machine{sys: sys, load: load}, uploaded: uploaded}
+	s.machine.mounts = mounts.New(load, s.machine.trust.Environment)
 	s.startup = startup.New(s.commands, s.machine.trust.Environment, os.Stdout)
 	if err := docker.Offer(load, s.machine.trust.Environment); err != nil {
 		fmt.Println("the guest starts without Docker:", err)

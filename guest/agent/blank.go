@@ -7,6 +7,7 @@ import (
 )
 
 // awaitMountRoot serves the host while the guest is blank. It returns the call that ends that, which has yet to be answered.
+// A guest that becomes a [helper] never gets there.
 func awaitMountRoot(accept func() *os.File) *call {
 	for {
 		c := newCall(0, accept())
@@ -18,9 +19,10 @@ func awaitMountRoot(accept func() *os.File) *call {
 			return c
 		case t == wire.CallHello:
 			c.finish()
+		case t == wire.CallAfterRestore:
+			runHelper(c, accept)
 		default:
-			_ = c.send(wire.TypeError, refusal(wire.Errorf(wire.CodeFailed, "the guest has no root yet")))
-			c.hangUpLast()
+			c.end(wire.Errorf(wire.CodeFailed, "the guest has no root yet"))
 		}
 	}
 }

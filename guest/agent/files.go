@@ -14,6 +14,11 @@ func open(c *call, o wire.Open) error {
 	if err != nil {
 		return err
 	}
+	return serveFile(c, f, info)
+}
+
+// serveFile answers the reads of a file until the host hangs up, and closes it.
+func serveFile(c *call, f files.File, info wire.FileInfo) error {
 	defer f.Close()
 	if err := c.reply(info, nil); err != nil {
 		return err

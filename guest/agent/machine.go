@@ -8,7 +8,9 @@ import (
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/clone"
 	"github.com/warren-sandbox/warren/guest/agent/internal/files"
+	"github.com/warren-sandbox/warren/guest/agent/internal/mounts"
 	"github.com/warren-sandbox/warren/guest/agent/internal/system"
+	"github.com/warren-sandbox/warren/guest/agent/internal/volumes"
 	"github.com/warren-sandbox/warren/guest/agent/internal/workload"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
@@ -18,7 +20,9 @@ type machine struct {
 	sys  *system.System
 	load *workload.Workload
 
-	trust system.Trust
+	trust   system.Trust
+	volumes volumes.Set
+	mounts  *mounts.Set
 
 	mu sync.Mutex
 	// resolver is the last that was set, so that a user's own outlasts a resume.
@@ -56,7 +60,10 @@ func (m *machine) freeze(serial uint64, f wire.Freeze) error {
 	if err := m.sys.Sync(); err != nil {
 		return m.abortFreeze(fmt.Errorf("sync the disk: %w", err))
 	}
-	m.open = system.FindConnections(m.load.Processes())
+	if err := m.volumes.Freeze(); err != nil {
+		return m.abortFreeze(err)
+	}
+	m.open = system.FindConnections(append(m.load.Processes(), m.mounts.Processes()...))
 	m.stopTimer()
 	if f.ThawAfter > 0 {
 		m.abandoned = time.AfterFunc(f.ThawAfter, func() { _ = m.thaw(serial) })
@@ -87,6 +94,7 @@ func (m *machine) thaw(serial uint64) error {
 // thawLocked thaws the workload. The caller holds the lock.
 func (m *machine) thawLocked() error {
 	m.plan = clone.Plan{}
+	m.volumes.Thaw()
 	return m.load.Thaw()
 }
 
@@ -108,6 +116,10 @@ func (m *machine) afterRestore(serial uint64, id wire.Identity) error {
 		m.open.Reset()
 	}
 	m.open = nil
+	m.volumes.Thaw()
+	if err := m.volumes.Mount(id.Volumes, id.Rescan, id.Run.User); err != nil {
+		return err
+	}
 	// A command reports a working directory that is still missing, and the
 	// user can then repair it.
 	_ = files.MakeWorkDir(id.Run)
@@ -136,8 +148,9 @@ func (m *machine) shutDown(serial uint64) error {
 		return err
 	}
 	m.load.End()
-	err := m.sys.CloseDisk()
+	diskErr := m.sys.CloseDisk()
+	volumesErr := m.volumes.Freeze()
 	// The host normally ends the machine as soon as it has the answer.
 	time.AfterFunc(2*time.Second, system.PowerOff)
-	return err
+	return errors.Join(diskErr, volumesErr)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
-const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts | wire.CapStartup
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts | wire.CapStartup | wire.CapStorage
 
 // maxMessage keeps a refusal that quotes a long argument within one frame.
 const maxMessage = 2000
@@ -79,7 +79,12 @@ func (s *server) serve(serial uint64, conn io.ReadWriteCloser) {
 	c := newCall(serial, conn)
 	s.calls.Store(c, nil)
 	defer s.calls.Delete(c)
-	if err := s.dispatch(c); err != nil {
+	c.end(s.dispatch(c))
+}
+
+// end closes a call, after its refusal if there is an error.
+func (c *call) end(err error) {
+	if err != nil {
 		_ = c.send(wire.TypeError, refusal(err))
 	}
 	c.hangUpLast()
@@ -126,8 +131,13 @@ func (s *server) dispatch(c *call) error {
 		return with(c, grep)
 	case wire.CallDial:
 		return with(c, dial)
+	case wire.CallAwaitMounts:
+		err := s.machine.mounts.Await()
+		return c.reply(nil, err)
+	case wire.CallWriteBack:
+		return with(c, s.writeBack)
 	}
-	return errTooOld
+	return serveVolumes(&s.machine.volumes, c, t)
 }
 
 func (s *server) afterRestore(c *call, id wire.Identity) error {
@@ -144,11 +154,16 @@ func (s *server) afterRestore(c *call, id wire.Identity) error {
 	if err := s.machine.afterRestore(c.serial, id); err != nil {
 		return err
 	}
+	if id.Mounts != nil {
+		s.machine.mounts.Start(*id.Mounts)
+	}
 	if id.Startup != nil {
 		s.machine.trust.NoteJava(id.Startup.Run.EnvVars)
-		s.startup.Keep(*id.Startup)
-		// A template's guest is told of no startup command, and must start nothing.
-		s.identified.Do(docker.RestartContainers)
+		s.machine.mounts.WhenUp(func() {
+			s.startup.Keep(*id.Startup)
+			// A template's guest is told of no startup command, and must start nothing.
+			s.identified.Do(docker.RestartContainers)
+		})
 	}
 	return c.reply(nil, nil)
 }

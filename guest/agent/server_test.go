@@ -17,13 +17,13 @@ func TestAnAgentRefusesWhatIsNewerThanItIs(t *testing.T) {
 		"call":       wire.Append(wire.Hello{Version: wire.Version}.Append(nil), 200, nil),
 	} {
 		host, guest := net.Pipe()
-		go new(server).serve(1, guest)
+		go (&server{machine: &machine{}}).serve(1, guest)
 		_, err := host.Write(opening)
 		testenv.Must(t, err)
 		in := wire.NewReader(host)
 		hello, err := in.Hello()
 		testenv.Must(t, err)
-		testenv.Equal(t, "its hello", hello, wire.Hello{Version: 1, Capabilities: 31})
+		testenv.Equal(t, "its hello", hello, wire.Hello{Version: 1, Capabilities: 63})
 		_, err = in.Next()
 		testenv.Must(t, err)
 		var refusal wire.Error

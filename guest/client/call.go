@@ -213,7 +213,8 @@ func sanitize(e wire.Error) error {
 	switch e.Code {
 	case wire.CodeNotFound, wire.CodeIsDirectory, wire.CodePermission, wire.CodeNoSpace,
 		wire.CodeInvalid, wire.CodeCommandNotFound, wire.CodeCommandExpired,
-		wire.CodeCommandTimeout, wire.CodeTooManyCommands, wire.CodeStdinClosed, wire.CodeUnsupported:
+		wire.CodeCommandTimeout, wire.CodeTooManyCommands, wire.CodeStdinClosed, wire.CodeUnsupported,
+		wire.CodeExists, wire.CodeMountFailed:
 	default:
 		e.Code = wire.CodeFailed
 	}

@@ -75,7 +75,11 @@ func (c *Client) Thaw(ctx context.Context) error {
 // thaws it. A cold boot needs it too. It is safe to repeat.
 func (c *Client) AfterRestore(ctx context.Context, id wire.Identity) error {
 	id.Time = id.Time.UTC()
-	return c.do(ctx, wire.CallAfterRestore, wire.CapMachine, id, nil)
+	needs := wire.CapMachine
+	if len(id.Volumes) > 0 || id.Mounts != nil {
+		needs |= wire.CapStorage
+	}
+	return c.do(ctx, wire.CallAfterRestore, needs, id, nil)
 }
 
 // Shutdown ends the workload and flushes the disk. The guest then powers off.

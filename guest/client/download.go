@@ -41,8 +41,11 @@ func (c *Client) Open(ctx context.Context, path string, run warren.RunConfig) (*
 	if err := checkText("the path", path); err != nil {
 		return nil, err
 	}
-	k, err := c.start(ctx, wire.CallOpen, wire.CapFiles, wire.Open{Path: path, Run: forFiles(run)},
-		wire.Range{Length: firstRead}.Append(nil)...)
+	return c.open(ctx, wire.CallOpen, wire.CapFiles, wire.Open{Path: path, Run: forFiles(run)})
+}
+
+func (c *Client) open(ctx context.Context, t wire.Type, needs wire.Capabilities, args any) (*File, error) {
+	k, err := c.start(ctx, t, needs, args, wire.Range{Length: firstRead}.Append(nil)...)
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,8 @@ const (
 	RootOnPmem Root = "pmem"
 	// RootPacked is a packed root and its packs, on devices of either kind that have their labels.
 	RootPacked Root = "packed"
-	// RootLater is [RootPacked] once the host has made a [CallMountRoot]. Until then the guest is blank, and takes only that and [CallHello].
+	// RootLater is [RootPacked] once the host has made a [CallMountRoot]. Until then the guest is blank, and takes only that,
+	// [CallHello], and the [CallAfterRestore] that makes it a helper.
 	RootLater Root = "later"
 )
 

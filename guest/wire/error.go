@@ -17,8 +17,10 @@ const (
 	CodeCommandTimeout  Code = "command_timeout"
 	CodeTooManyCommands Code = "too_many_commands" // there is no room for another, and it didn't start
 	CodeStdinClosed     Code = "stdin_closed"
-	CodeUnsupported     Code = "unsupported" // the agent is too old for the call
-	CodeFailed          Code = "failed"      // anything else
+	CodeUnsupported     Code = "unsupported"  // the agent is too old for the call
+	CodeExists          Code = "exists"       // a file has that name already
+	CodeMountFailed     Code = "mount_failed" // of a volume
+	CodeFailed          Code = "failed"       // anything else
 )
 
 // Error is what a guest refuses a call with.

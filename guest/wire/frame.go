@@ -47,6 +47,12 @@ const (
 	CallGrep         Type = 45 // [Grep]; replies [Searched]
 	CallDial         Type = 46 // [Dial]; then data and an end both ways. A second reply says that the host's end was passed on
 	CallMountRoot    Type = 47 // replies once a guest that was blank is fully up
+	CallVolumeOpen   Type = 48 // [VolumePath]; then as [CallOpen]
+	CallVolumeFile   Type = 49 // [VolumeFile]
+	CallVolumeList   Type = 50 // [VolumeList]; replies [Searched]
+	CallGenerations  Type = 51 // replies [Generations], as of the last freeze
+	CallAwaitMounts  Type = 52 // replies once each mount has been tried, and is refused if one failed
+	CallWriteBack    Type = 53 // [WriteBack]
 )
 
 // Sizes, in bytes.

@@ -19,6 +19,7 @@ const (
 	CapFiles                            // open, upload, glob and grep
 	CapPorts                            // dial
 	CapStartup                          // the startup command of an identity
+	CapStorage                          // volumes and mounts
 )
 
 // Hello opens each direction of a connection. Neither end waits for the other's.

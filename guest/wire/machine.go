@@ -37,6 +37,12 @@ type Identity struct {
 	Resumed bool `json:"resumed,omitempty"`
 	// Startup replaces the command that the agent keeps running. Nil leaves it as it is, and so does an agent without [CapStartup].
 	Startup *Startup `json:"startup,omitempty"`
+	// Volumes and Mounts count only the first time that a guest is given any. A blank guest that is
+	// given volumes becomes a helper, which has no image and serves only their files.
+	Volumes []Volume `json:"volumes,omitempty"`
+	Mounts  *Mounts  `json:"mounts,omitempty"`
+	// Rescan says that nothing announces the volumes' disks, so the guest must look for them.
+	Rescan bool `json:"rescan,omitempty"`
 }
 
 // Activity says whether a guest's commands keep it in use.

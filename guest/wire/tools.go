@@ -13,6 +13,10 @@ const (
 	ToolsXtables = ToolsLib + "/xtables"
 	// ToolsModules has a directory for the kernel's release, as /lib/modules does.
 	ToolsModules = ToolsLib + "/modules"
+	// ToolsGit has Git and its helpers, which only mounts use.
+	ToolsGit   = ToolsLibexec + "/git-core"
+	GitPath    = ToolsGit + "/git"
+	RclonePath = ToolsLibexec + "/rclone"
 )
 
 // AgentPath is the agent's own program. Under the name of one of the wrappers below, it

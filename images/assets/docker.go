@@ -13,12 +13,13 @@ const (
 	// toolsSuite is newer than the default image's, which has no Compose. It must be one that carriedKeys sign.
 	toolsSuite = "trixie"
 	// dockerSource names what [setup.buildDocker] makes. A change to that needs a new number, so that setup makes it again.
-	dockerSource = "Docker from Debian " + toolsSuite + ", recipe 3"
+	dockerSource = "Docker and Git from Debian " + toolsSuite + ", recipe 4"
 )
 
 var (
 	dockerPackages = []string{
 		"docker.io", "docker-cli", "docker-compose", "docker-buildx", "containerd", "runc", "tini", "iptables", "kmod", "liblzma5",
+		"git", "fuse3",
 	}
 	// dockerPrograms has each program's path in a guest, and its path in Debian.
 	dockerPrograms = map[string]string{
@@ -33,6 +34,9 @@ var (
 		wire.ToolsLibexec + "/runc":                    "usr/sbin/runc",
 		wire.ToolsLibexec + "/xtables-nft-multi":       "usr/sbin/xtables-nft-multi",
 		wire.ToolsLibexec + "/kmod":                    "usr/bin/kmod",
+		wire.ToolsLibexec + "/fusermount3":             "usr/bin/fusermount3",
+		wire.GitPath:                                   "usr/bin/git",
+		wire.ToolsGit + "/git-remote-https":            "usr/lib/git-core/git-remote-http",
 	}
 	dockerLinks = map[string]string{
 		wire.ToolsBin + "/" + wire.WrapDocker:       wire.AgentPath,
@@ -51,11 +55,11 @@ func (s *setup) ensureDocker(ctx context.Context) error {
 	if s.Tools != ToolsAuto {
 		return nil
 	}
-	return s.ensureOptional(ctx, "docker", &s.manifest.Docker, dockerSource, "sandboxes have no Docker and no builds", s.buildDocker)
+	return s.ensureOptional(ctx, "docker", &s.manifest.Docker, dockerSource, "sandboxes have no Docker, builds or mounts", s.buildDocker)
 }
 
 func (s *setup) buildDocker(ctx context.Context, out, scratch string) (string, error) {
-	s.Log.Info("downloading Docker from Debian's packages")
+	s.Log.Info("downloading Docker and Git from Debian's packages")
 	apt, err := s.openApt(ctx, scratch, toolsSuite)
 	if err != nil {
 		return "", err

@@ -17,7 +17,7 @@ const (
 )
 
 // partDir matches the name of a part's directory.
-var partDir = regexp.MustCompile(`^(kernel|tuned|image|hypervisor|docker|buildkit|tools)-[0-9a-f]{16}$`)
+var partDir = regexp.MustCompile(`^(kernel|tuned|image|hypervisor|docker|buildkit|rclone|tools)-[0-9a-f]{16}$`)
 
 // manifest says which parts are current. A nil part is absent.
 type manifest struct {
@@ -31,14 +31,15 @@ type manifest struct {
 	Chosen string `json:"chosen,omitempty"`
 	// Fallback is the hypervisor to use if that one fails its test.
 	Fallback *part `json:"fallback,omitempty"`
-	// Tools is the tools disk, which is made of Docker, BuildKit and the modules of Kernel.
+	// Tools is the tools disk, which is made of Docker (with Git), BuildKit, rclone and the modules of Kernel.
 	Docker   *part `json:"docker,omitempty"`
 	BuildKit *part `json:"buildkit,omitempty"`
+	Rclone   *part `json:"rclone,omitempty"`
 	Tools    *part `json:"tools,omitempty"`
 }
 
 func (m *manifest) slots() []**part {
-	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor, &m.Fallback, &m.Docker, &m.BuildKit, &m.Tools}
+	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor, &m.Fallback, &m.Docker, &m.BuildKit, &m.Rclone, &m.Tools}
 }
 
 // part is one directory of read-only files, named for their content.

@@ -91,7 +91,7 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	}
 	steps := []func(context.Context) error{
 		s.ensureKernel, s.ensureTuned, s.ensureImage, s.ensureHypervisor, s.ensureEngine, s.ensureTerminal,
-		s.ensureDocker, s.ensureBuildKit, s.ensureTools,
+		s.ensureDocker, s.ensureBuildKit, s.ensureRclone, s.ensureTools,
 	}
 	for _, step := range steps {
 		// After a failed step, s.manifest may not be the one on disk, so nothing can be swept by it.

@@ -44,7 +44,7 @@ func (s *setup) ensureTools(ctx context.Context) error {
 		return nil
 	}
 	var names, trees []string
-	for _, p := range []*part{s.manifest.Docker, s.manifest.BuildKit, s.manifest.Kernel} {
+	for _, p := range []*part{s.manifest.Docker, s.manifest.BuildKit, s.manifest.Rclone, s.manifest.Kernel} {
 		if p.has(treeFile) {
 			names = append(names, p.Dir)
 			trees = append(trees, filepath.Join(s.Dir, p.Dir, treeFile))

@@ -88,6 +88,7 @@ func (b Booter) start(ctx context.Context, spec vmm.Spec, greet func(machine.Mac
 // names in id, and thaws it.
 func (b Booter) Identify(ctx context.Context, m machine.Machine, id wire.Identity) error {
 	id.Resolver = wire.HostIP
+	id.Rescan = len(id.Volumes) > 0 && !b.Hypervisor().AnnouncesDevices
 	if b.Trust != nil {
 		id.Trust.CAs = b.Trust().CAs
 	}

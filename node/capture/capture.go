@@ -49,6 +49,14 @@ func (c *Capture) Disk() string {
 // Root is the path of the image's disk under it.
 func (c *Capture) Root() string { return c.in(vmm.RootFile) }
 
+// Volumes are those that its memory has mounted. Their disks are part of it.
+func (c *Capture) Volumes() []vmm.Volume {
+	if c.Memory == nil {
+		return nil
+	}
+	return c.Memory.Volumes
+}
+
 // MemoryBytes is the space that its memory takes.
 func (c *Capture) MemoryBytes() int64 {
 	return cowfs.Allocated(c.in(vmm.MemoryFile)) + cowfs.Allocated(c.in(vmm.DiffFile))

@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	formatVersion = 1
+	// formatVersion is the newest. Version 2 has volumes, and only a capture that has some is written in it.
+	formatVersion = 2
 	manifestFile  = "manifest.json"
 )
 
@@ -73,11 +74,18 @@ func (s *Store) Finalize(ctx context.Context, c *Capture, dir string) error {
 	if err := s.booter.Faults.Check("seal"); err != nil {
 		return err
 	}
-	// A hypervisor's uid may have owned it, and will go to another.
-	if err := os.Chown(c.Disk(), os.Geteuid(), os.Getegid()); err != nil {
-		return err
+	m := manifest{Version: 1, Files: map[string]string{}, Memory: c.Memory}
+	written := []string{vmm.DiskFile}
+	for i := range c.Volumes() {
+		m.Version = formatVersion
+		written = append(written, vmm.VolumeFile(i))
 	}
-	m := manifest{Version: formatVersion, Files: map[string]string{}, Memory: c.Memory}
+	// A hypervisor's uid may have owned them, and will go to another.
+	for _, name := range written {
+		if err := os.Chown(c.in(name), os.Geteuid(), os.Getegid()); err != nil {
+			return err
+		}
+	}
 	var mu sync.Mutex
 	tasks, ctx := errgroup.WithContext(ctx)
 	err := fs.WalkDir(os.DirFS(c.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -249,8 +257,8 @@ func read(dir, want string) (*Capture, error) {
 		head struct{ Version int }
 		m    manifest
 	)
-	if json.Unmarshal(data, &head) == nil && head.Version != formatVersion {
-		return nil, fmt.Errorf("has format version %d, and this release reads version %d, so it needs a later release",
+	if json.Unmarshal(data, &head) == nil && (head.Version < 1 || head.Version > formatVersion) {
+		return nil, fmt.Errorf("has format version %d, and this release reads up to version %d, so it needs a later release",
 			head.Version, formatVersion)
 	}
 	err = json.Unmarshal(data, &m)

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -45,6 +46,20 @@ func TestFormatVersion1OpensWholeAndIsFinalizedAlike(t *testing.T) {
 	testenv.Equal(t, "the digest", again.Digest, c.Digest)
 }
 
+func TestFormatVersion2OpensWholeAndIsFinalizedAlike(t *testing.T) {
+	s := storeOn(t, "qemu", "7.2.9 (b)", "avx", "avx2")
+	dir := copyOfV1(t)
+	testenv.Must(t, os.Remove(filepath.Join(dir, manifestFile)))
+	testenv.Must(t, os.CopyFS(dir, os.DirFS("testdata/v2")))
+	c, err := s.Load(t.Context(), dir, "", true)
+	testenv.Must(t, err)
+	testenv.Equal(t, "its volumes", c.Volumes(), []vmm.Volume{{}})
+	again := &Capture{Dir: dir, Memory: c.Memory}
+	testenv.Must(t, os.Remove(again.in(manifestFile)))
+	testenv.Must(t, s.Finalize(t.Context(), again, dir+".finalized"))
+	testenv.Equal(t, "the digest", again.Digest, c.Digest)
+}
+
 func TestMemoryResumesOnlyWhereItCanAndTheDiskAnywhere(t *testing.T) {
 	for says, s := range map[string]*Store{
 		"needs qemu 7.2.1 (a), and the node runs cloud-hypervisor": storeOn(t, "cloud-hypervisor", "v7.2", "avx2"),
@@ -74,10 +89,10 @@ func TestAnyFileThatIsChangedOrMissingIsNamed(t *testing.T) {
 		}
 	}
 	dir := copyOfV1(t)
-	newer, _ := json.Marshal(map[string]any{"version": 2, "files": []int{}})
+	newer, _ := json.Marshal(map[string]any{"version": formatVersion + 1, "files": []int{}})
 	testenv.Must(t, os.WriteFile(filepath.Join(dir, manifestFile), newer, 0o600))
 	_, err = s.Load(t.Context(), dir, "", true)
-	testenv.Fails(t, err, nil, "format version 2", "later release")
+	testenv.Fails(t, err, nil, fmt.Sprint("format version ", formatVersion+1), "later release")
 	_, err = s.Load(t.Context(), dir, whole.Digest, true)
 	testenv.Fails(t, err, ErrDamaged, "not the one in the catalog")
 }

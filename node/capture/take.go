@@ -146,6 +146,9 @@ func (s *Store) whilePaused(ctx context.Context, m machine.Machine, saving machi
 		if err != nil {
 			return err
 		}
+		if err := s.takeVolumes(ctx, m.Saved().Volumes, filepath.Dir(disk), filepath.Dir(to), kind); err != nil {
+			return fmt.Errorf("clone a volume: %w", err)
+		}
 	}
 	if kind == Final {
 		return os.Link(disk, to)
@@ -154,6 +157,20 @@ func (s *Store) whilePaused(ctx context.Context, m machine.Machine, saving machi
 		return fmt.Errorf("clone the disk: %w", err)
 	}
 	return m.Resume(ctx)
+}
+
+// takeVolumes gives a capture the disks of a paused machine's volumes. One that will never be written again needs no clone.
+func (s *Store) takeVolumes(ctx context.Context, volumes []vmm.Volume, from, to string, kind Kind) error {
+	for i, v := range volumes {
+		take := s.Clone
+		if v.ReadOnly || kind == Final {
+			take = cowfs.Link
+		}
+		if err := take(ctx, filepath.Join(from, vmm.VolumeFile(i)), filepath.Join(to, vmm.VolumeFile(i))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // OverDisk is [Store.FromDisk] with the disk itself. Nothing may write to that while the capture is wanted.

@@ -99,6 +99,7 @@ func (w *worker) captureRunning(ctx context.Context, sb sandbox.Record, memory b
 	if memory {
 		kind = capture.WithMemory
 	}
+	w.writeBackForCapture(ctx, sb)
 	c, err := w.captureMachine(ctx, sb, kind)
 	w.thaw()
 	w.locked(func() { w.lastUsed = time.Now() })

@@ -11,7 +11,7 @@ import (
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
-// A sandbox's directory holds its disk, its console, its orders, and these.
+// A sandbox's directory holds its disk, those of its volumes, its console, its orders, and these.
 const (
 	// machinePrefix, with an epoch, names a machine's directory.
 	machinePrefix = "machine-"
@@ -20,6 +20,8 @@ const (
 	// frozenMark is there while a machine may be paused or frozen, for adoption to
 	// undo. Whatever loses it ends the machine too, so it isn't synced.
 	frozenMark = "frozen"
+	// cleanMark says that its guest shut down with nothing in the journals of its volumes.
+	cleanMark = "volumes-clean"
 	// pendingMark is there until a [PendingVM] has a record.
 	pendingMark = "spare"
 	// orphanMark keeps [worker.orphaned] through a start of the node that is cut short.

@@ -30,7 +30,9 @@ func (w *worker) up(sb sandbox.Record) upFunc {
 
 // spec describes a machine that boots the sandbox's disk.
 func (w *worker) spec(sb sandbox.Record, root string) vmm.Spec {
+	volumes, _ := volumesOf(sb)
 	return vmm.Spec{
+		Volumes:       volumes,
 		Dir:           filepath.Join(w.home, machinePrefix+strconv.FormatUint(sb.Epoch, 10)),
 		Origin:        vmm.ColdBoot,
 		Shape:         sb.Shape,
@@ -135,11 +137,14 @@ func (w *worker) identity(sb sandbox.Record) wire.Identity {
 			trust.Bundles = append(trust.Bundles, bundle)
 		}
 	}
+	_, volumes := volumesOf(sb)
 	return wire.Identity{
 		Trust:     trust,
 		Hostname:  sb.Hostname(),
 		MachineID: sb.ID,
 		Startup:   w.startupOf(sb),
 		Run:       warren.RunConfig{User: sb.RunConfig.User, WorkDir: sb.RunConfig.WorkDir},
+		Volumes:   volumes,
+		Mounts:    mountsOf(sb),
 	}
 }

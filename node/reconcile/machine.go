@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -55,10 +56,14 @@ func (w *worker) hasEnded() bool {
 // shutDown lets the guest flush its disk, and then ends the machine.
 func (w *worker) shutDown(sb sandbox.Record) error {
 	w.thaw()
-	ctx, cancel := w.while(func(now sandbox.Record) bool { return !now.Deleting() })
+	ctx, cancel := w.while(func(now sandbox.Record) bool { return !now.Deleting() || now.Contents.WritesElsewhere() })
 	defer cancel()
+	if err := w.writeBack(ctx, sb, true); err != nil {
+		return err
+	}
+	keepsWrites := sb.Persistent || sb.WritesVolumes()
 	wait := shutdownWait
-	if !sb.Persistent {
+	if !keepsWrites {
 		wait = answerWait
 	}
 	bounded, cancel := context.WithTimeout(ctx, wait)
@@ -68,7 +73,11 @@ func (w *worker) shutDown(sb sandbox.Record) error {
 		// A delete takes over from here, or the node's next run does.
 		return nil
 	}
-	if err != nil && sb.Persistent {
+	if err == nil && sb.WritesVolumes() {
+		// Without it they are only checked once more.
+		_ = w.mark(cleanMark)
+	}
+	if err != nil && keepsWrites {
 		why := fmt.Sprintf("the guest didn't shut down, so its last writes may be lost: %v", err)
 		w.note("%s", why)
 		if err := w.report(sb, sandbox.Warned{Message: why}); err != nil {
@@ -94,6 +103,7 @@ func (w *worker) tearDown(sb sandbox.Record) error {
 	if err := w.destroy(); err != nil {
 		return err
 	}
+	w.removeVolumes(sb, false)
 	if !sb.Persistent {
 		return os.RemoveAll(w.disk())
 	}
@@ -117,8 +127,11 @@ func (w *worker) destroy() error {
 		w.agent = nil
 		w.needsIdentity = false
 		w.warming = false
+		w.mounting = false
 	})
 	w.frozen = false
+	w.readVersions = nil
+	w.savedGenerations = wire.Generations{}
 	w.refusedSince = time.Time{}
 	w.unmark(frozenMark)
 	w.cfg.Capacity.Release(w.id)

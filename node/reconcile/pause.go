@@ -39,6 +39,9 @@ func (w *worker) pause(sb sandbox.Record) error {
 }
 
 func (w *worker) save(ctx context.Context, sb sandbox.Record) error {
+	if err := w.writeBack(ctx, sb, false); err != nil {
+		return err
+	}
 	digest, err := w.saveMachine(ctx, sb)
 	if err != nil {
 		return err

@@ -26,6 +26,7 @@ import (
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/snapshot"
 	"github.com/warren-sandbox/warren/node/template"
+	"github.com/warren-sandbox/warren/node/volume"
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
@@ -48,6 +49,7 @@ type Config struct {
 	Snapshots     *snapshot.Store
 	Captures      *capture.Store
 	Templates     *template.Cache
+	Volumes       *volume.Store
 	Booter        boot.Booter
 	Capacity      *capacity.Ledger
 	Egress        Egress

@@ -135,7 +135,7 @@ func (w *worker) unshareDisk(ctx context.Context, sb sandbox.Record) error {
 // fetchFiles makes the files of a sandbox that has been handed to this node.
 func (w *worker) fetchFiles(sb sandbox.Record) error {
 	ctx, cancel := w.while(func(now sandbox.Record) bool {
-		return now.Contents.Remote && w.parent.owns(now) && !now.Deleting()
+		return now.Contents.Remote && w.parent.owns(now) && (!now.Deleting() || now.Contents.UnsavedVolumes)
 	})
 	defer cancel()
 	err := w.unpackReplica(ctx, sb)
@@ -172,6 +172,9 @@ func (w *worker) unpackReplica(ctx context.Context, sb sandbox.Record) error {
 		}
 	}
 	if err := cowfs.Link(ctx, c.Disk(), w.disk()); err != nil {
+		return err
+	}
+	if err := w.unpackVolumes(ctx, sb, c); err != nil {
 		return err
 	}
 	if sb.Paused() {

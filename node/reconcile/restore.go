@@ -70,7 +70,10 @@ func (w *worker) restore(request context.Context, sb sandbox.Record, plan Restor
 
 	trial := w.parent.newWorker(w.id)
 	trial.dir = w.path(trialName(next.Epoch))
-	m, err := trial.boot(ctx, next)
+	// The old machine still has the volumes and mounts, so a trial goes without them, and another machine follows it.
+	bare := next
+	bare.Volumes, bare.Mounts = nil, nil
+	m, err := trial.boot(ctx, bare)
 	switch {
 	case err != nil && w.parent.ctx.Err() != nil:
 		err = errClosing
@@ -91,7 +94,7 @@ func (w *worker) restore(request context.Context, sb sandbox.Record, plan Restor
 			return event, err
 		})
 	}
-	if err != nil {
+	if err != nil || next.HasStorage() {
 		return errors.Join(err, w.dropTrial(trial, m))
 	}
 	if err := w.takeTrial(trial); err != nil {

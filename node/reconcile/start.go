@@ -8,6 +8,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/node/boot"
@@ -30,10 +31,13 @@ func (w *worker) start(sb sandbox.Record) error {
 	m, err := w.boot(phase.Watch(ctx, w.phases.End), sb)
 	if err == nil {
 		w.attach(m, sb.Epoch)
+		w.expectMounts(sb)
 		w.runStartCommand(ctx, sb)
 		return nil
 	}
 	w.cfg.Capacity.Release(w.id)
+	w.readVersions = nil
+	w.removeVolumes(sb, !sb.Contents.UnsavedVolumes)
 	if !sb.Contents.Disk {
 		_ = os.Remove(w.disk())
 	}
@@ -50,7 +54,7 @@ func (w *worker) start(sb sandbox.Record) error {
 func (w *worker) reportStarted(sb sandbox.Record) error {
 	// A pause that was called off must not be blamed on an earlier one's failure.
 	w.locked(func() { w.failure = nil })
-	err := w.report(sb, sandbox.Started{})
+	err := w.report(sb, sandbox.Started{ReadVersions: w.readVersions})
 	if err == nil && w.phases != nil {
 		w.phases.End("commit")
 		w.log.Info("the sandbox is ready", w.phases.Phases()...)
@@ -85,6 +89,9 @@ func (w *worker) boot(ctx context.Context, sb sandbox.Record) (machine.Machine, 
 		return nil, err
 	}
 	w.unmark(frozenMark)
+	if err := w.attachVolumes(ctx, sb); err != nil {
+		return nil, err
+	}
 	if sb.Contents.Disk {
 		return w.bootOwnDisk(ctx, sb, image)
 	}
@@ -155,6 +162,9 @@ func (w *worker) cloneCapture(ctx context.Context, sb sandbox.Record, from *capt
 	if err := copyNames(from.Dir, w.dir); err != nil {
 		return nil, err
 	}
+	if err := w.takeVolumes(ctx, sb, from); err != nil {
+		return nil, err
+	}
 	return w.launchOnNewDisk(ctx, sb, spec, up, func(path string) error { return w.cfg.Captures.Clone(ctx, from.Disk(), path) })
 }
 
@@ -176,7 +186,9 @@ func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, root stri
 			t.Silences.Store(0)
 			return m, nil
 		}
-		if retried || ctx.Err() != nil || errors.Is(w.cfg.Capacity.Explain(err), warren.ErrNoCapacity) {
+		refusal, _ := errors.AsType[*wire.Error](err)
+		isOfVolume := refusal != nil && refusal.Code == wire.CodeMountFailed
+		if retried || isOfVolume || ctx.Err() != nil || errors.Is(w.cfg.Capacity.Explain(err), warren.ErrNoCapacity) {
 			return nil, err
 		}
 		if errors.Is(err, boot.ErrSilent) {

@@ -64,6 +64,7 @@ func (w *worker) observe(sb sandbox.Record) sandbox.Observed {
 			Stalled:       stall != nil,
 			StallReported: stall != nil && stall.Error() == w.reportedStall,
 			Warming:       w.warming,
+			Mounting:      w.mounting,
 		}
 	}
 	return observed
@@ -78,6 +79,8 @@ func (w *worker) act(action sandbox.Action, sb sandbox.Record) error {
 		return w.thawStep(sb)
 	case sandbox.AwaitStartCommand:
 		return w.awaitStartCommand(sb)
+	case sandbox.AwaitMounts:
+		return w.awaitMounts(sb)
 	case sandbox.SaveMachine:
 		return w.pause(sb)
 	case sandbox.HaltMachine:
@@ -96,6 +99,8 @@ func (w *worker) act(action sandbox.Action, sb sandbox.Record) error {
 		return nil
 	case sandbox.DropSavedMemory:
 		return w.dropSavedMemory(sb)
+	case sandbox.SaveVolumes:
+		return w.saveVolumes(sb)
 	case sandbox.RemoveSandbox:
 		return w.remove()
 	case sandbox.RemoveOrphan:

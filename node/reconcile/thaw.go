@@ -16,6 +16,17 @@ var errStillPaused = errors.New("the machine is still paused")
 // resumePatience is how long a hypervisor is asked again to start a machine's processors.
 const resumePatience = time.Minute
 
+// freeze stops the guest's processes and syncs its disks, until [worker.thaw] or for as long as it is told to wait for that.
+func (w *worker) freeze(ctx context.Context, thawAfter time.Duration) error {
+	if err := w.mark(frozenMark); err != nil {
+		return w.cfg.Capacity.Explain(err)
+	}
+	w.frozen = true
+	ctx, cancel := context.WithTimeout(ctx, shutdownWait)
+	defer cancel()
+	return w.agent.FreezeForDisk(ctx, thawAfter)
+}
+
 // thaw lets a machine carry on after a capture, with the right time and with
 // entropy that the capture doesn't hold. If it can't, the next step tries again.
 func (w *worker) thaw() {

@@ -78,7 +78,7 @@ func (w *worker) outcome(sb sandbox.Record) (settled bool, err error) {
 
 // serving reports whether users may get into the sandbox's machine.
 func (w *worker) serving(sb sandbox.Record) bool {
-	closed := w.goingIdle || w.needsIdentity || w.warming || w.orders.Stop()
+	closed := w.goingIdle || w.needsIdentity || w.warming || w.mounting || w.orders.Stop()
 	return w.machine != nil && w.epoch == sb.Epoch && !closed && !w.hasEnded()
 }
 

@@ -9,8 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/phase"
 	"github.com/warren-sandbox/warren/internal/turn"
 	"github.com/warren-sandbox/warren/node/machine"
@@ -62,6 +64,12 @@ type worker struct {
 	reportedStall string
 	// phases are those of a start, until it is committed.
 	phases *phase.Timer
+	// readVersions are those that a boot was given, until its start is committed.
+	readVersions *[warren.MaxVolumes]string
+	// savedGenerations are those of the machine's volumes at their last saves. Zero stands for none.
+	savedGenerations wire.Generations
+	// mountsRequired says that the machine is to end if a mount fails.
+	mountsRequired bool
 
 	// The reconciler's lock guards the rest. The worker's goroutine reads what only it writes without the lock.
 
@@ -78,6 +86,8 @@ type worker struct {
 	needsIdentity bool
 	// warming keeps them out until its blueprint's program is ready after a boot.
 	warming bool
+	// mounting keeps them out until it has its buckets and repositories.
+	mounting bool
 	// goingIdle keeps new users out while an idle pause is committed.
 	goingIdle bool
 	// failure is why the last start or pause failed, and replicaFailure why the last replica did.

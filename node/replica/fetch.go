@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/cluster/replication"
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node/capture"
@@ -26,6 +27,7 @@ const (
 	imageFiles    = "image"
 	snapshotFiles = "snapshot"
 	sandboxFiles  = "sandbox"
+	volumeFiles   = "volume"
 )
 
 const (
@@ -43,6 +45,9 @@ func (s *Store) offer(ctx context.Context, item replication.Item) (dir string, n
 	if item.Kind == imageFiles {
 		return s.cfg.Images.Files(item.ID)
 	}
+	if item.Kind == volumeFiles {
+		return s.offerVolume(ctx, item)
+	}
 	dir = s.copyDir(item.ID, item.Digest)
 	if item.Kind == snapshotFiles {
 		dir = s.snapshotDir(item.ID)
@@ -56,8 +61,11 @@ func (s *Store) offer(ctx context.Context, item replication.Item) (dir string, n
 }
 
 func (s *Store) replicatorOf(item replication.Item) *Replicator {
-	if item.Kind == sandboxFiles {
+	switch item.Kind {
+	case sandboxFiles:
 		return s.sandboxes
+	case volumeFiles:
+		return s.volumes
 	}
 	return s.snapshots
 }
@@ -165,6 +173,11 @@ func (s *Store) fetchCapture(ctx context.Context, item replication.Item, holders
 		} else if s.cfg.Boot[name] != "" {
 			b.Paths = []string{s.cfg.Boot[name]}
 		}
+		for i, v := range s.catalog.PeekSandbox(item.ID).Volumes {
+			if name == vmm.VolumeFile(i) {
+				b.Paths = s.disksLike(v.VolumeID)
+			}
+		}
 		for _, dir := range bases {
 			b.Paths = append(b.Paths, filepath.Join(dir, name))
 		}
@@ -217,6 +230,9 @@ func (s *Store) wantsIncoming(name string) bool {
 	id := rest[:max(strings.LastIndex(rest, "-"), 0)]
 	if _, err := s.catalog.Snapshot(id); err == nil || kind == imageFiles {
 		return true
+	}
+	if v, err := s.catalog.Volume(id); err == nil {
+		return slices.ContainsFunc(v.Versions, func(version catalog.VolumeVersion) bool { return incomingName(kind, id, version.Digest) == name })
 	}
 	sb, _ := s.catalog.Sandbox(id)
 	return slices.ContainsFunc(sb.Replicas, func(c sandbox.Replica) bool { return incomingName(sandboxFiles, id, c.Digest) == name })

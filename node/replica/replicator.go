@@ -3,7 +3,7 @@
 // what is no longer wanted.
 //
 // [Replicator] is that loop, and rules.go has its rules. It works on a [Kind]. [Store] has the kinds
-// for snapshots and sandboxes, and package script has the one for interpreters' states.
+// for snapshots, sandboxes and volumes, and package script has the one for interpreters' states.
 //
 // It is implementation, and no part of Warren's Go API.
 package replica

@@ -178,15 +178,18 @@ func (k sandboxKind) garbage(id string, sb sandbox.Record, dirs []string) (garba
 		}
 		_, named := k.replicaIn(sb, dir)
 		switch {
-		case k.busy[id] > 0, isWanted(dir) && !sb.Deleting():
+		case k.busy[id] > 0, isWanted(dir) && !isGoing(sb):
 			delete(k.unwantedSince, dir)
-		case !sb.Exists(), sb.Deleting(), !named && hasBetterBasis, time.Since(k.unwantedSince[dir]) > basisLife:
+		case !sb.Exists(), isGoing(sb), !named && hasBetterBasis, time.Since(k.unwantedSince[dir]) > basisLife:
 			delete(k.unwantedSince, dir)
 			garbage = append(garbage, dir)
 		}
 	}
 	return garbage
 }
+
+// isGoing reports whether a sandbox is being deleted, and has no volumes to save from a replica first.
+func isGoing(sb sandbox.Record) bool { return sb.Deleting() && !sb.Contents.UnsavedVolumes }
 
 // sandboxItem is one replica of a sandbox.
 type sandboxItem struct {

@@ -18,6 +18,7 @@ import (
 	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/internal/flight"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/volume"
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
@@ -32,6 +33,7 @@ type Config struct {
 	Cluster  *cluster.Cluster
 	Images   *images.Store
 	Captures *capture.Store
+	Volumes  *volume.Versions
 	// Room refuses to write that many bytes, if it must.
 	Room func(bytes int64) error
 	// Grew is called when the cache may have.
@@ -39,14 +41,16 @@ type Config struct {
 	Log  *slog.Logger
 }
 
-// Store holds this node's copies of snapshots and sandboxes, and exchanges them with other nodes. It is safe for concurrent use.
+// Store holds this node's copies of snapshots, sandboxes and volumes, and exchanges them with other nodes. It is safe for concurrent use.
 type Store struct {
-	cfg                  Config
-	catalog              *catalog.Catalog
-	self                 string
-	transport            *replication.Transport
-	fetches              flight.Group[struct{}]
-	snapshots, sandboxes *Replicator
+	cfg                           Config
+	catalog                       *catalog.Catalog
+	self                          string
+	transport                     *replication.Transport
+	fetches                       flight.Group[struct{}]
+	snapshots, sandboxes, volumes *Replicator
+	// volumesChanged asks for their versions to be collected.
+	volumesChanged chan struct{}
 	// fetching has the directory of each fetch that is under way.
 	fetching sync.Map
 
@@ -65,15 +69,17 @@ type Store struct {
 // Open returns a store that fetches when it is asked to, and does nothing else until [Store.Start].
 func Open(ctx context.Context, cfg Config) (_ *Store, err error) {
 	s := &Store{
-		cfg:           cfg,
-		catalog:       cfg.Cluster.Catalog,
-		self:          cfg.Cluster.Catalog.Self(),
-		unwatch:       func() {},
-		busy:          map[string]int{},
-		unwantedSince: map[string]time.Time{},
+		cfg:            cfg,
+		catalog:        cfg.Cluster.Catalog,
+		self:           cfg.Cluster.Catalog.Self(),
+		unwatch:        func() {},
+		busy:           map[string]int{},
+		unwantedSince:  map[string]time.Time{},
+		volumesChanged: make(chan struct{}, 1),
 	}
 	s.snapshots = NewReplicator(cfg.Cluster, snapshotKind{s}, cfg.Log)
 	s.sandboxes = NewReplicator(cfg.Cluster, sandboxKind{s}, cfg.Log)
+	s.volumes = NewReplicator(cfg.Cluster, volumeKind{s}, cfg.Log)
 	s.transport, err = replication.New(replication.Config{
 		Calls: cfg.Cluster.Calls, Digests: &cfg.Captures.Digests, Offer: s.offer, Room: cfg.Room,
 	})
@@ -99,6 +105,8 @@ func (s *Store) Start() {
 	s.unwatch = s.catalog.Watch(s.changed)
 	s.workers.Go(func() { s.snapshots.Run(s.ctx) })
 	s.workers.Go(func() { s.sandboxes.Run(s.ctx) })
+	s.workers.Go(func() { s.volumes.Run(s.ctx) })
+	s.workers.Go(s.keepCollectingVolumes)
 	s.workers.Go(func() {
 		for s.ctx.Err() == nil {
 			s.sweepIncoming()
@@ -107,9 +115,29 @@ func (s *Store) Start() {
 	})
 }
 
+func (s *Store) keepCollectingVolumes() {
+	var unwantedSince map[string]time.Time
+	for s.ctx.Err() == nil {
+		unwantedSince = s.collectVolumes(unwantedSince)
+		select {
+		case <-s.volumesChanged:
+			sleep(s.ctx, time.Second)
+		case <-time.After(auditEvery):
+		case <-s.ctx.Done():
+		}
+	}
+}
+
 func (s *Store) changed(change catalog.Change) {
 	if before, after, ok := catalog.Sides[catalog.Snapshot](change); ok {
 		s.snapshots.Enqueue(cmp.Or(after.ID, before.ID))
+	}
+	if before, after, ok := catalog.Sides[catalog.Volume](change); ok {
+		s.volumes.Enqueue(cmp.Or(after.ID, before.ID))
+		select {
+		case s.volumesChanged <- struct{}{}:
+		default:
+		}
 	}
 	before, after, ok := catalog.Sides[sandbox.Record](change)
 	if ok && (len(before.Replicas)+len(after.Replicas) > 0 || !after.Exists()) {

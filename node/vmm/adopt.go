@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	recordFile    = "machine.json"
-	recordVersion = 1
+	recordFile = "machine.json"
+	// recordVersion is the newest. Version 2 has volumes, and only a machine that has some is written in it.
+	recordVersion = 2
 )
 
 // record is what a later run of the node needs to adopt a machine or clear it
@@ -35,7 +36,10 @@ type record struct {
 
 // write syncs nothing: a crash that loses the file takes the machine with it.
 func (r record) write(dir string) error {
-	r.Version = recordVersion
+	r.Version = 1
+	if len(r.Saved.Volumes) > 0 {
+		r.Version = recordVersion
+	}
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -76,9 +80,9 @@ func (h *Host) Adopt(ctx context.Context, dir string, console Console) (*Machine
 	if err := json.Unmarshal(data, &m.record); err != nil && m.record.Version <= recordVersion {
 		return nil, os.RemoveAll(dir)
 	}
-	if m.record.Version != recordVersion {
+	if m.record.Version < 1 || m.record.Version > recordVersion {
 		return nil, warren.Errorf(warren.ErrUnsupported,
-			"the machine in %s has format version %d, and this Warren reads version %d; use the release that started it, or a later one",
+			"the machine in %s has format version %d, and this Warren reads up to version %d; use the release that started it, or a later one",
 			dir, m.record.Version, recordVersion)
 	}
 	if m.record.Process != nil {

@@ -130,6 +130,9 @@ type Plan struct {
 	BlankPack ImageDevice
 	// Tools gives it [ToolsFile] as a read-only block device: after a flattened root's, and before a packed one's.
 	Tools bool
+	// Volumes come after all other disks. AddsVolumes says that they are new to a clone.
+	Volumes     []Volume
+	AddsVolumes bool
 	// MapsMemory is [Loading.MapsMemory].
 	MapsMemory bool
 	Settings
@@ -146,7 +149,7 @@ func (p Plan) MostPmemBytes() int64 { return pmemShare * p.Shape.MemBytes }
 
 // Settings are the node's choices for a machine. They are no part of a saved one.
 type Settings struct {
-	// DiskRate is for the writable disk.
+	// DiskRate is for the writable disk, and for each volume.
 	DiskRate Rate
 	// ShareCores turns core scheduling off, so that two machines can run at once on the threads of one core.
 	ShareCores bool

@@ -52,9 +52,8 @@ func (h *Host) aboveFloor(ctx context.Context, bytes int64, write func(context.C
 
 // guarded describes a machine to a guard.
 func guarded(traits Traits, process *jail.Process, dir string) diskguard.Machine {
-	work := filepath.Join(dir, WorkDir)
 	return diskguard.Machine{
-		Process: process, Files: []string{filepath.Join(work, DiskFile)},
+		Process: process, Files: disksIn(filepath.Join(dir, WorkDir)),
 		WaitsForRoom: traits.WaitsForRoom, Untrusted: traits.Isolates,
 	}
 }
@@ -75,15 +74,15 @@ func (m *Machine) guardWrites(template bool) {
 	m.watch.Favour(template)
 }
 
-// limitFiles keeps the hypervisor from making any file much larger than its disk.
+// limitFiles keeps the hypervisor from making any file much larger than its disks.
 func (m *Machine) limitFiles() error {
 	// A hypervisor tries out hole punching just past its disk's end.
 	const slack = 1 << 20
-	disk, err := os.Lstat(filepath.Join(string(m.workDir()), DiskFile))
-	if err != nil {
-		return err
+	largest := int64(maxStateBytes)
+	for _, disk := range m.disks() {
+		largest = max(largest, disk.Size())
 	}
-	err = m.process.LimitFiles(max(disk.Size(), maxStateBytes) + slack)
+	err := m.process.LimitFiles(largest + slack)
 	// It takes CAP_SYS_RESOURCE, which a container may lack. The guard holds without it.
 	if errors.Is(err, unix.EPERM) {
 		return nil

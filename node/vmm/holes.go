@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
@@ -37,11 +38,11 @@ func (m *Machine) checkSkippedHoles(ctx context.Context) error {
 }
 
 func (m *Machine) opensAsKnown() (hasMemory bool) {
-	disk, _ := os.Stat(filepath.Join(string(m.workDir()), DiskFile))
+	disks := m.disks()
 	memory, _ := os.Stat(filepath.Join(string(m.workDir()), MemoryFile))
 	for fd := m.skipHoles.From; fd < m.skipHoles.To; fd++ {
 		open, err := os.Stat(fmt.Sprintf("/proc/%d/fd/%d", m.PID(), fd))
-		if err != nil || os.SameFile(open, disk) {
+		if err != nil || slices.ContainsFunc(disks, func(disk os.FileInfo) bool { return os.SameFile(open, disk) }) {
 			return false
 		}
 		hasMemory = hasMemory || os.SameFile(open, memory)

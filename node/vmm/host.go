@@ -127,6 +127,8 @@ type Spec struct {
 	CPUMillicores int
 	// Root is the image's disk, and Disk the writable one, on Dir's filesystem.
 	Root, Disk string
+	// Volumes are those of Saved, if it has any. A clone of a machine that had none is given them as new devices.
+	Volumes []Volume
 	// Packed is set if Root is packed.
 	Packed *Packed
 	// Blank makes a [TemplateBoot] with no Root. For a [Clone] it says that Template is such a one, and that a packed Root is to be added.
@@ -184,6 +186,8 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 	if s.BlankPackBytes > 0 && s.Root == "" {
 		p.Image = []ImageDevice{p.BlankPack}
 	}
+	p.Volumes = s.Volumes
+	p.AddsVolumes = s.Origin == Clone && (s.Saved == nil || len(s.Saved.Volumes) == 0)
 	p.RootOnPmem = len(p.Image) > 0 && h.RootDevice.On(h.Traits) == RootPmem && imageBytes <= p.MostPmemBytes()
 	p.Tools = h.Tools != "" && (h.WithholdTools == nil || !h.WithholdTools())
 	if s.Saved != nil {
@@ -238,6 +242,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	m.driver = driver
 	m.record = record{Driver: h.Name, UID: uid, Cgroup: h.cgroups.Child(strconv.Itoa(uid)), Saved: Saved{
 		Shape: s.Shape, RootOnPmem: plan.RootOnPmem, Tools: plan.Tools, VMM: traits.Name, VMMVersion: traits.Version, VMMBuild: traits.Build,
+		Volumes: s.Volumes,
 	}}
 	var undo rollback.Stack
 	undo.Push(m.Destroy)

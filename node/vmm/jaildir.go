@@ -29,6 +29,9 @@ func (h *Host) prepareJailDir(ctx context.Context, m *Machine, s Spec, state Loa
 	if err := os.Link(s.Disk, m.workPath(DiskFile)); err != nil {
 		return err
 	}
+	if err := m.linkVolumes(ctx, s); err != nil {
+		return err
+	}
 	if err := h.linkBootFiles(ctx, m, s); err != nil {
 		return err
 	}

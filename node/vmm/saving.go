@@ -29,7 +29,8 @@ type Saved struct {
 	Shape      warren.Shape `json:"shape"`
 	RootOnPmem bool         `json:"root_on_pmem"`
 	// Tools says that it has a tools disk.
-	Tools bool `json:"tools,omitempty"`
+	Tools   bool     `json:"tools,omitempty"`
+	Volumes []Volume `json:"volumes,omitempty"`
 	// Diff says what [DiffFile] lays over [MemoryFile].
 	Diff cowfs.Diff `json:"diff,omitempty"`
 	// These are the [Traits] of the hypervisor that ran it.

@@ -60,6 +60,10 @@ func (c *connection) serve() {
 	if err != nil {
 		return
 	}
+	if position, ok := p.mountPort(c.target); ok {
+		c.serveMount(p, position)
+		return
+	}
 	if !c.awaitSpeaker(p) {
 		return
 	}

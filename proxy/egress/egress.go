@@ -45,6 +45,8 @@ type Policy struct {
 	// Closed, if it is set, refuses everything.
 	Closed      *policy.Refusal
 	Credentials *credential.Injector
+	// Mounts has the principal's buckets, by their positions among its mounts.
+	Mounts map[int]*Mount
 }
 
 // Judge is [policy.Access.Judge] for the whole policy.

@@ -53,7 +53,12 @@ func (s *site) forward(w *watchedWriter, r *http.Request) {
 		w.unread.Store(true)
 		x.r.Body = readCloser{endWatcher{r.Body, func() { w.unread.Store(false) }}, r.Body}
 	}
-	if err := s.checkHost(r); err != nil {
+	admitted, err := s.mount.admit(x.r)
+	if err == nil {
+		x.r = admitted
+		err = s.checkHost(x.r)
+	}
+	if err != nil {
 		x.fail(err)
 		return
 	}
@@ -63,6 +68,7 @@ func (s *site) forward(w *watchedWriter, r *http.Request) {
 		return
 	}
 	defer release()
+	p = s.mount.policyUnder(p)
 	proxy := &httputil.ReverseProxy{
 		Rewrite:       x.rewrite,
 		Transport:     roundTripper(func(out *http.Request) (*http.Response, error) { return x.send(out, p) }),

@@ -38,6 +38,8 @@ type site struct {
 	protocol string
 	// origin connects to the server, if that is over TLS.
 	origin *origin
+	// mount is set if the guest dialled a bucket's port.
+	mount *siteMount
 
 	guestSpellings, serverSpellings spellings
 

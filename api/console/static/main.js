@@ -8,8 +8,12 @@ import { nodes } from "./nodes.js";
 import { sandbox } from "./sandbox.js";
 import { sandboxes } from "./sandboxes.js";
 import { snapshots } from "./snapshots.js";
+import { volume } from "./volume.js";
+import { volumes } from "./volumes.js";
 
-const VIEWS = new Map(Object.entries({ sandboxes, approvals, egress, snapshots, nodes }));
+const VIEWS = new Map(Object.entries({ sandboxes, approvals, egress, snapshots, volumes, nodes }));
+// The views of one item, by its list's.
+const ITEM_VIEWS = new Map(Object.entries({ sandboxes: sandbox, volumes: volume }));
 const INTERVAL = 2000;
 const BADGE_MOST = 99;
 
@@ -56,7 +60,7 @@ function route() {
   for (const a of document.querySelectorAll("nav a")) a.ariaCurrent = a.hash === `#/${name}` ? "page" : null;
 
   const all = me.role === "admin" && part("all").checked;
-  const view = (name === "sandboxes" && id ? sandbox : VIEWS.get(name))({ me, all, id, signal, refresh: () => hurry() });
+  const view = ((id && ITEM_VIEWS.get(name)) || VIEWS.get(name))({ me, all, id, signal, refresh: () => hurry() });
   fill(part("view"), view.content);
   say(part("problem"), null);
   const hurry = poll(() => Promise.all([view.load(), countWaiting(all)]), signal);

@@ -53,3 +53,25 @@ export function table(name, columns, whenEmpty, keyOf = (item) => item.id) {
   }
   return { element: el("div.card.table", el(`table.${name}`, head, body), note), show };
 }
+
+/** A field of a form. It is labelled for those who can't see its placeholder. */
+export const field = (label, properties) => Object.assign(el("input"), { placeholder: label, ariaLabel: label }, properties);
+
+/** A line that says why the last thing that was tried failed. Its attempt runs one, and then calls done. */
+export function outcome(done) {
+  const element = Object.assign(el("p.notice.bad"), { hidden: true, role: "alert" });
+  const attempt = async (act) => {
+    say(element, await act().then(() => null, (error) => error.message));
+    done();
+  };
+  return { element, attempt };
+}
+
+export function form(label, fields, submit) {
+  const element = el("form.inline", fields, el("button", label));
+  element.onsubmit = (event) => {
+    event.preventDefault();
+    submit(element);
+  };
+  return element;
+}

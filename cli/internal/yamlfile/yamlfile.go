@@ -1,4 +1,4 @@
-// Package yamlfile reads the YAML files that people type: the config file, blueprints and proxy configs.
+// Package yamlfile reads the YAML files that people type: the config file, blueprints, and proxy and mount configs.
 //
 // It is implementation, and no part of Warren's Go API.
 package yamlfile

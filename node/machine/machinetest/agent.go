@@ -25,7 +25,7 @@ const (
 // CommandsDir has a file for each command that runs in the background. It is named for the command's id, and holds its text.
 const CommandsDir = MemoryDir + "commands/"
 
-const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapStorage
 
 // powerOffAfter is how long a guest that has shut down waits for the node to end its machine.
 const powerOffAfter = 2 * time.Second
@@ -86,6 +86,12 @@ func (c *call) dispatch() error {
 		return withArguments(c, c.upload)
 	case wire.CallOpen:
 		return withArguments(c, c.open)
+	case wire.CallVolumeOpen:
+		return withArguments(c, c.openInVolume)
+	case wire.CallVolumeFile:
+		return withArguments(c, c.actInVolume)
+	case wire.CallGenerations:
+		return c.generations()
 	}
 	return wire.Errorf(wire.CodeUnsupported, "a fake guest has no call of type %d", kind)
 }
@@ -176,6 +182,9 @@ func (c *call) afterRestore(id wire.Identity) error {
 		if id.Resumed && vm.unstarted {
 			resumed = vm.memory.ID
 		}
+		if err := vm.mountVolumes(id.Volumes); err != nil {
+			return err
+		}
 		return c.thaw()
 	})
 	if resumed != 0 {
@@ -192,6 +201,9 @@ func (c *call) shutDown() error {
 
 // sync puts the guest's dirty files on its disk. The caller has the lock.
 func (vm *VM) sync() error {
+	if err := vm.emptyJournals(); err != nil {
+		return err
+	}
 	if len(vm.memory.Dirty) == 0 {
 		return nil
 	}
@@ -267,7 +279,10 @@ func (c *call) upload(u wire.Upload) error {
 	}
 	vm := c.vm
 	err = c.work("guest.Upload", func() error {
+		at, isInVolume := vm.inVolume(u.Path)
 		switch {
+		case isInVolume:
+			return vm.storeInVolume(at, content)
 		case strings.HasPrefix(u.Path, MemoryDir):
 			vm.memory.Files[u.Path] = content
 		case strings.HasPrefix(u.Path, UnsyncedDir), u.NoSync:
@@ -300,6 +315,9 @@ func (c *call) readBody() (string, error) {
 
 // load returns a file, wherever it is kept. The caller has the lock.
 func (vm *VM) load(path string) (string, error) {
+	if at, isInVolume := vm.inVolume(path); isInVolume {
+		return vm.loadFromVolume(at)
+	}
 	d, err := readDisk(vm.diskPath())
 	if err != nil {
 		return "", err
@@ -313,10 +331,14 @@ func (vm *VM) load(path string) (string, error) {
 }
 
 func (c *call) open(o wire.Open) error {
+	return c.serveFile(o.Path, func() (string, error) { return c.vm.load(o.Path) })
+}
+
+func (c *call) serveFile(path string, load func() (string, error)) error {
 	var content string
 	var loadErr error
 	err := c.work("guest.Open", func() error {
-		content, loadErr = c.vm.load(o.Path)
+		content, loadErr = load()
 		return nil
 	})
 	if err != nil {
@@ -326,7 +348,7 @@ func (c *call) open(o wire.Open) error {
 		return loadErr
 	}
 	size := int64(len(content))
-	info := wire.FileInfo{Path: o.Path, Size: size, ModTime: time.Now(), ETag: fmt.Sprintf(`"%d"`, serials.Add(1))}
+	info := wire.FileInfo{Path: path, Size: size, ModTime: time.Now(), ETag: fmt.Sprintf(`"%d"`, serials.Add(1))}
 	if err := c.send(wire.TypeReply, info); err != nil {
 		return err
 	}

@@ -98,6 +98,9 @@ func (h *host) prepare(ctx context.Context, vm *VM, spec vmm.Spec) error {
 		return h.misused(fmt.Errorf("the memory in %s goes with a disk of %d writes, and was given one of %d",
 			spec.Template, vm.memory.DiskWrites, d.Writes))
 	}
+	if err := vm.checkVolumes(); err != nil {
+		return h.misused(err)
+	}
 	return nil
 }
 
@@ -109,6 +112,9 @@ func (h *host) misused(err error) error {
 func (h *host) linkFiles(ctx context.Context, spec vmm.Spec) error {
 	files := map[string]string{
 		vmm.DiskFile: spec.Disk, vmm.RootFile: spec.Root, vmm.KernelFile: h.cfg.Kernel, vmm.InitramfsFile: h.cfg.Initramfs,
+	}
+	for i := range spec.Volumes {
+		files[vmm.VolumeFile(i)] = filepath.Join(filepath.Dir(spec.Disk), vmm.VolumeFile(i))
 	}
 	if spec.Root == "" {
 		delete(files, vmm.RootFile)

@@ -28,6 +28,8 @@ type disk struct {
 	// Writes counts the times that it has been written.
 	Writes int
 	Files  map[string]string
+	// Journal has the latest writes to a volume.
+	Journal map[string]string `json:",omitempty"`
 }
 
 // memory is what a guest keeps in its memory.
@@ -41,6 +43,7 @@ type memory struct {
 	ThawAfter  time.Duration
 	// Files are those under [MemoryDir], and Dirty those that have yet to be written to the disk.
 	Files, Dirty map[string]string
+	Volumes      []volume `json:",omitempty"`
 }
 
 func encodeRegion(v any) ([]byte, error) {
@@ -103,11 +106,15 @@ func writeDisk(path string, d disk) error {
 	return os.Chtimes(path, stamp, stamp)
 }
 
+func isNew(path string) bool {
+	magic, _ := readAt(path, ext4MagicOffset, len(ext4Magic))
+	return string(magic) == ext4Magic
+}
+
 // formatIfNew replaces the filesystem of a new disk with an empty [disk], which is far quicker to copy and hash.
 func formatIfNew(path string) error {
-	magic, err := readAt(path, ext4MagicOffset, len(ext4Magic))
-	if err != nil || string(magic) != ext4Magic {
-		return err
+	if !isNew(path) {
+		return nil
 	}
 	info, err := os.Stat(path)
 	if err != nil {

@@ -48,7 +48,7 @@ type VM struct {
 func (c *Computer) newVM(spec vmm.Spec) *VM {
 	vm := &VM{
 		Serial: serials.Add(1), computer: c, dir: spec.Dir, onStall: func() {},
-		saved:  vmm.Saved{Shape: spec.Shape, VMM: traits.Name, VMMVersion: traits.Version},
+		saved:  vmm.Saved{Shape: spec.Shape, VMM: traits.Name, VMMVersion: traits.Version, Volumes: spec.Volumes},
 		memory: memory{Files: map[string]string{}, Dirty: map[string]string{}},
 	}
 	vm.changed = sync.NewCond(&vm.mu)

@@ -83,10 +83,13 @@ func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 			mode = copyOnWrite
 		}
 		err := check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: &mode, Resume: new(true)}))
-		if err != nil || !p.Blank {
+		if err != nil {
 			return err
 		}
-		return addImage(ctx, c, p)
+		if err := addImage(ctx, c, p); err != nil {
+			return err
+		}
+		return addVolumes(ctx, c, p)
 	}
 	request := vmConfig{VmConfig: config(p)}
 	if d.methods.GenerationID {
@@ -104,6 +107,9 @@ func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
 
 // addImage gives the clone of a blank template those of its image's devices that it lacks.
 func addImage(ctx context.Context, c *api.Client, p vmm.Plan) error {
+	if !p.Blank {
+		return nil
+	}
 	for _, device := range p.Image {
 		if device == p.BlankPack {
 			continue
@@ -119,6 +125,29 @@ func addImage(ctx context.Context, c *api.Client, p vmm.Plan) error {
 		}
 	}
 	return nil
+}
+
+// addVolumes gives a clone those that its saved machine didn't have.
+func addVolumes(ctx context.Context, c *api.Client, p vmm.Plan) error {
+	if !p.AddsVolumes {
+		return nil
+	}
+	for _, disk := range volumes(p) {
+		if err := check(c.AddDisk(ctx, disk)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func volumes(p vmm.Plan) (disks []api.DiskConfig) {
+	for i, v := range p.Volumes {
+		disks = append(disks, api.DiskConfig{
+			Path: new(vmm.VolumeFile(i)), ImageType: new(api.Raw), Readonly: new(v.ReadOnly), Serial: new(wire.VolumeSerial(i)),
+			RateLimiterConfig: limiter(p.DiskRate),
+		})
+	}
+	return disks
 }
 
 // These are newer than the API description that the client is generated from.
@@ -168,6 +197,7 @@ func config(p vmm.Plan) api.VmConfig {
 	if p.Tools && !p.Packed {
 		disks = append(disks, readOnlyDisk(vmm.ToolsFile))
 	}
+	disks = append(disks, volumes(p)...)
 	return c
 }
 

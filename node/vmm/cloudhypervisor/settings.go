@@ -63,13 +63,15 @@ func applySettings(config map[string]any, s vmm.Settings) error {
 
 func setLimiter(config map[string]any, limit *api.RateLimiterConfig) error {
 	disks, _ := config["disks"].([]any)
+	limited := 0
 	for _, each := range disks {
-		if disk, _ := each.(map[string]any); disk["path"] == vmm.DiskFile {
+		// Only volumes have a serial number.
+		if disk, _ := each.(map[string]any); disk["path"] == vmm.DiskFile || disk["serial"] != nil {
 			disk["rate_limiter_config"] = limit
-			return nil
+			limited++
 		}
 	}
-	if limit != nil {
+	if limit != nil && limited == 0 {
 		return errors.New("the machine has no writable disk")
 	}
 	return nil

@@ -32,6 +32,8 @@ const (
 	stateFile      = "devices"
 	// firstPackedSlot is the PCI slot of a packed root, which its packs follow.
 	firstPackedSlot = 0x10
+	// firstVolumeSlot is above those that QEMU gives out by itself.
+	firstVolumeSlot = firstPackedSlot - warren.MaxVolumes
 )
 
 type driver struct{ path, version string }
@@ -88,6 +90,13 @@ func (d driver) Command(p vmm.Plan) (string, []string) {
 		for i, device := range p.Image {
 			args = append(args, imageDevice(p, device, device.File, fmt.Sprintf(",addr=%#x", firstPackedSlot+i))...)
 		}
+	}
+	for i, v := range p.Volumes {
+		options := diskOptions
+		if v.ReadOnly {
+			options += ",readonly=on"
+		}
+		args = append(args, drive(vmm.VolumeFile(i), options, fmt.Sprintf(",addr=%#x,serial=%s", firstVolumeSlot+i, wire.VolumeSerial(i)))...)
 	}
 	if p.Origin == vmm.Clone {
 		args = append(args, "-incoming", "unix:"+incomingSocket)

@@ -95,6 +95,12 @@ func (in *Injector) signForAWS(r Request, auth *warren.AWSAuth, done *Injection)
 	return nil
 }
 
+// AskForSignature marks a request as a guest's library would, for an AWS rule to sign it.
+func AskForSignature(h http.Header, region, service string) {
+	const format = "AWS4-HMAC-SHA256 Credential=%s/20060102/%s/%s/aws4_request, SignedHeaders=host, Signature=0"
+	h.Set("Authorization", fmt.Sprintf(format, placeholderKeyID, region, service))
+}
+
 // signable returns the parts of a request that are signed, with the path as the service will check it.
 func signable(r Request, isS3 bool) *http.Request {
 	address := *r.URL

@@ -31,6 +31,8 @@ type Config struct {
 	Sign func(url string, body []byte) (string, error)
 	// Client calls callbacks and token servers. It follows no redirect, and dials no closed address.
 	Client *http.Client
+	// SignsPlainHTTP lets an AWS rule apply without TLS, to a server whose URL the user wrote that way. A signature holds no secret.
+	SignsPlainHTTP bool
 }
 
 // Injector adds one sandbox's credentials. It is safe for concurrent use.
@@ -89,6 +91,7 @@ func (in *Injector) Inject(r Request) (done Injection, err error) {
 		if !matches(rule, r.Target, r.Request) {
 			continue
 		}
+		secure := secure || in.cfg.SignsPlainHTTP && rule.Type == warren.RuleAWS
 		if !secure && rule.Type != warren.RuleHeaders {
 			return done, policy.Refuse(rule.Name, "credentials go only over TLS; use https://%s", r.Target.Host)
 		}

@@ -37,6 +37,11 @@ func covers(r warren.ProxyRule, t policy.Target) bool {
 	return enabled(r) && policy.Covers(hostsOf(r), t.Host) && (r.MatchPort == 0 || r.MatchPort == int(t.Port))
 }
 
+// SignsFor reports whether a config has an AWS rule for a target.
+func SignsFor(c *warren.ProxyConfig, t policy.Target) bool {
+	return c != nil && slices.ContainsFunc(c.Rules, func(r warren.ProxyRule) bool { return r.Type == warren.RuleAWS && covers(r, t) })
+}
+
 func matches(r warren.ProxyRule, t policy.Target, req *http.Request) bool {
 	if !covers(r, t) || !matchesPath(r.MatchPaths, req.URL.EscapedPath()) {
 		return false

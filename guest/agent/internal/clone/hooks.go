@@ -76,7 +76,7 @@ func runHook(path string, cgroup *os.File, deadline <-chan time.Time) error {
 	output := os.NewFile(uintptr(fd), "hook")
 	defer output.Close()
 
-	exit, err := command.Spawn([]string{path}, &syscall.ProcAttr{
+	_, exit, err := command.Spawn([]string{path}, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   []string{"PATH=" + command.DefaultPath, "HOME=/root"},
 		Files: []uintptr{input.Fd(), output.Fd(), output.Fd()},

@@ -60,7 +60,6 @@ func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int,
 
 // Spawn starts a program that is no command, and returns where its exit will come. Package
 // os/exec can't be used for that, because the reaper would take the exit first.
-func Spawn(argv []string, attr *syscall.ProcAttr) (<-chan syscall.WaitStatus, error) {
-	_, exit, err := theReaper().start(argv[0], argv, attr)
-	return exit, err
+func Spawn(argv []string, attr *syscall.ProcAttr) (pid int, exit <-chan syscall.WaitStatus, _ error) {
+	return theReaper().start(argv[0], argv, attr)
 }

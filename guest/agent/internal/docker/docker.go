@@ -139,7 +139,7 @@ func runDaemon(s *socket, load command.Workload, env map[string]string) error {
 	group, err := load.Enter(func(sys *syscall.SysProcAttr) (err error) {
 		sys.Setsid = true
 		attr.Sys = sys
-		exit, err = command.Spawn([]string{daemonPath, "--host", "fd://"}, attr)
+		_, exit, err = command.Spawn([]string{daemonPath, "--host", "fd://"}, attr)
 		return err
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package files
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"io"
@@ -49,9 +50,7 @@ func Open(o wire.Open) (File, wire.FileInfo, error) {
 	info := describe(path, stat)
 	var mount unix.Statfs_t
 	if unix.Fstatfs(int(f.Fd()), &mount) != nil || mount.Blocks > 0 {
-		sys := stat.Sys().(*syscall.Stat_t)
-		// Unlike the modification time, the change time can't be set back.
-		info.ETag = fmt.Sprintf(`"%x-%x-%x"`, sys.Ino, sys.Size, sys.Ctim.Nano())
+		info.ETag = etagOf(stat)
 		return f, info, nil
 	}
 	// Files in /proc and /sys are made as they are read.
@@ -65,6 +64,34 @@ func Open(o wire.Open) (File, wire.FileInfo, error) {
 	info.Size = int64(len(data))
 	info.ETag = fmt.Sprintf(`"%x"`, sum.Sum64())
 	return generated{bytes.NewReader(data)}, info, err
+}
+
+// OpenIn opens a regular file under a root. path is what the caller knows it by.
+func OpenIn(root *os.Root, name, path string) (File, wire.FileInfo, error) {
+	// A device or a pipe must not even be opened.
+	stat, err := root.Stat(name)
+	if err == nil {
+		err = checkRegular(path, stat)
+	}
+	if err != nil {
+		return nil, wire.FileInfo{}, err
+	}
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, wire.FileInfo{}, err
+	}
+	if stat, err = f.Stat(); err != nil {
+		return nil, wire.FileInfo{}, errors.Join(err, f.Close())
+	}
+	info := describe(path, stat)
+	info.ETag = etagOf(stat)
+	return f, info, nil
+}
+
+// etagOf goes by the change time, which unlike the modification time can't be set back.
+func etagOf(stat fs.FileInfo) string {
+	sys := stat.Sys().(*syscall.Stat_t)
+	return fmt.Sprintf(`"%x-%x-%x"`, sys.Ino, sys.Size, sys.Ctim.Nano())
 }
 
 type generated struct{ *bytes.Reader }

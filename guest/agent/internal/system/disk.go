@@ -18,6 +18,9 @@ import (
 const (
 	writableDevice = "/dev/vda"
 	blockBytes     = 4096
+	// DiskOptions are for a writable ext4. Zeroing the inode tables would fill in the
+	// sparse file, and discard gives the host back what the guest deletes.
+	DiskOptions = "noinit_itable,discard,no_prefetch_block_bitmaps"
 	// ballast holds room on the writable disk that the workload can't reach. It
 	// is let go while a boot needs it, so a guest that filled its disk still starts.
 	ballast      = "/disk/ballast"
@@ -32,9 +35,7 @@ func (s *System) mountDisk() (err error) {
 	if err := awaitDevice(writableDevice); err != nil {
 		return err
 	}
-	// Zeroing the inode tables would fill in the sparse file, and discard gives
-	// the host back what the guest deletes.
-	writable := mount{writableDevice, "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps"}
+	writable := mount{writableDevice, "/disk", "ext4", unix.MS_NOATIME, DiskOptions}
 	if err := mountAll("/", []mount{writable}); err != nil {
 		return err
 	}

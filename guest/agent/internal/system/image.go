@@ -6,17 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/guest/wire"
-)
-
-const (
-	// A driver probes in the background, so a device is looked for every devicePoll, for up to deviceWait.
-	devicePoll = 2 * time.Millisecond
-	deviceWait = time.Minute
 )
 
 // findImage returns the mount of the image, once its devices are there and are read-only.
@@ -28,7 +21,7 @@ func (s *System) findImage() (mount, error) {
 		return flattenedImage("/dev/pmem0", "dax")
 	}
 	if s.Rescan {
-		if err := os.WriteFile("/sys/bus/pci/rescan", []byte("1"), 0); err != nil {
+		if err := Rescan(); err != nil {
 			return mount{}, err
 		}
 	}
@@ -99,14 +92,18 @@ func (l *labelled) add(device string) error {
 	if err != nil {
 		return err
 	}
-	if err := markReadOnly(device); err != nil {
-		return err
+	wanted, pack := wire.ParseRootLabel(label), wire.ParsePackLabel(label)
+	// A volume has no label, since the host clears the start of its disk.
+	if wanted != nil || pack != "" {
+		if err := markReadOnly(device); err != nil {
+			return err
+		}
 	}
 	l.seen[device] = true
-	if wanted := wire.ParseRootLabel(label); wanted != nil {
+	if wanted != nil {
 		l.root, l.wanted = device, wanted
 	} else {
-		l.packs[wire.ParsePackLabel(label)] = device
+		l.packs[pack] = device
 	}
 	return nil
 }
@@ -122,28 +119,6 @@ func readLabel(device string) ([]byte, error) {
 	label := make([]byte, wire.LabelBytes)
 	_, err = f.ReadAt(label, 0)
 	return label, err
-}
-
-func awaitDevice(path string) error {
-	return await(func() error {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		return f.Close()
-	})
-}
-
-// await repeats a look for devices until it finds them.
-func await(look func() error) error {
-	deadline := time.Now().Add(deviceWait)
-	for {
-		err := look()
-		if err == nil || time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(devicePoll)
-	}
 }
 
 // markReadOnly makes writes to a device fail. virtio-pmem can't say that it is

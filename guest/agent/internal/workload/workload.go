@@ -181,6 +181,21 @@ func (w *Workload) End() {
 	}
 }
 
+// EndCommands is [Workload.End] for the workload's own processes. It spares those of the agent's, which serve mounts.
+func (w *Workload) EndCommands() {
+	w.mu.Lock()
+	w.frozen = true
+	w.mu.Unlock()
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		for _, pid := range w.Processes() {
+			if pid != os.Getpid() {
+				_ = syscall.Kill(pid, sig)
+			}
+		}
+		await(w.dir, "populated 0", endWait)
+	}
+}
+
 func await(dir, state string, limit time.Duration) bool {
 	deadline := time.Now().Add(limit)
 	for !event(dir, state) {

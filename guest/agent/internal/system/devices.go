@@ -1,0 +1,66 @@
+package system
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+const (
+	// A driver probes in the background, so a device is looked for every devicePoll, for up to deviceWait.
+	devicePoll = 2 * time.Millisecond
+	deviceWait = time.Minute
+)
+
+// Rescan has the kernel look for devices that nothing has announced.
+func Rescan() error { return os.WriteFile("/sys/bus/pci/rescan", []byte("1"), 0) }
+
+// AwaitDisk returns the device of the disk that has a serial number, once it is there.
+func AwaitDisk(serial string) (device string, _ error) {
+	// Each look at a serial number is a request to the hypervisor.
+	others := map[string]bool{"vda": true}
+	err := await(func() error {
+		disks, _ := filepath.Glob("/sys/block/vd*")
+		for _, disk := range slices.Backward(disks) {
+			name := filepath.Base(disk)
+			if others[name] {
+				continue
+			}
+			found, err := os.ReadFile(filepath.Join(disk, "serial"))
+			if string(found) == serial {
+				device = filepath.Join("/dev", name)
+				return nil
+			}
+			others[name] = err == nil
+		}
+		return fmt.Errorf("no disk has the serial number %s; the guest kernel may lack PCI hotplug", serial)
+	})
+	if err != nil {
+		return "", err
+	}
+	return device, awaitDevice(device)
+}
+
+func awaitDevice(path string) error {
+	return await(func() error {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return f.Close()
+	})
+}
+
+// await repeats a look for devices until it finds them.
+func await(look func() error) error {
+	deadline := time.Now().Add(deviceWait)
+	for {
+		err := look()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(devicePoll)
+	}
+}
