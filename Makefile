@@ -150,14 +150,14 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel root sharing capture transfer image relatives thousand pages reading build election scale)
+	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel root sharing capture transfer volume image relatives thousand pages reading build election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies
 	PATH="$(CACHE)/proxies/bin:$$PATH" $(BENCH) $(call only,service inject pass)
 
 bench-lab: lab-parts
-	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle kernel root reclaim sharing capture transfer reading)
+	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle kernel root reclaim sharing capture transfer volume reading)
 
 lint:
 	@scripts/tools.sh lint

@@ -45,7 +45,7 @@ type measure struct {
 var measures = []measure{
 	{"create", measureCreate}, {"stock", measureStock}, {"warm", measureWarm}, {"burst", measureBurst}, {"idle", measureIdle},
 	{"kernel", measureKernel}, {"root", measureRootDevice}, {"reclaim", measureReclaim},
-	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer},
+	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer}, {"volume", measureVolumes},
 	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},
 	{"image", measureImage}, {"relatives", measureRelatives}, {"thousand", measureThousand},
 	{"pages", measureRelativesMemory}, {"reading", measureReading}, {"build", measureBuild},

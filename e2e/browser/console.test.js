@@ -117,6 +117,43 @@ test("snapshots are listed, and a user's text stays text", async () => {
   await shoot("snapshots");
 });
 
+test("a volume is made, filled, cloned and deleted, and its files' names stay text", async () => {
+  const agree = () => page.evaluate(() => (window.confirm = () => true));
+  await open("Volumes");
+  await page.locator("[placeholder=Name]").fill("data");
+  await page.locator("[type=number]").fill("1");
+  await click("Create", "form.inline");
+  await shows(/data\s+ready\s+1 GiB/, "tbody");
+  await shoot("volumes");
+  await click("data", "tbody");
+  await shows(/It is empty/);
+  await page.$eval("[type=file]", (input) => {
+    const chosen = new window.DataTransfer();
+    chosen.items.add(new File(["12345"], "<img src=x>&path=a"));
+    input.files = chosen.files;
+  });
+  await click("Upload", "form.inline");
+  await shows(/<img src=x>&path=a\s+5 B/, "table.files");
+  assert.equal(await page.$("main img"), null);
+  await page.locator("[placeholder=Description]").fill("numbers");
+  await click("Save", "form.inline");
+  await shoot("volume");
+
+  await page.locator("[placeholder^='Name of']").fill("data");
+  await click("Clone", "form.inline");
+  await shows(/already have a volume/);
+  await page.locator("[placeholder^='Name of']").fill("copy");
+  await click("Clone", "form.inline");
+  await shows(/copy/, "h1 .name");
+  await shows(/5 B/, "table.files");
+  await agree();
+  await click("Remove", "table.files");
+  await shows(/It is empty/);
+  await click("Delete", ".forms");
+  await shows(/^data\s+numbers[^]*(now|ago)$/, "table.volumes tbody");
+  assert.doesNotMatch(await textOf("tbody"), /copy/);
+});
+
 test("a guest's text stays text in the inbox, where no card moves", async () => {
   await open("Approvals");
   await shows(/agent asks to send a request to paste\.\S+:80[^]*agent asks for a TLS connection/);
