@@ -21,6 +21,8 @@ func (c *Cluster) failover(ctx context.Context, sb sandbox.Record) error {
 	case sb.Deleting() && sb.Contents.UnsavedVolumes && c.Catalog.MayReturn(sb.Node):
 		// Only its node can save them.
 		return nil
+	case sb.Deleting() && sb.Contents.UnsavedVolumes && safe && sb.HasFailover():
+		// Another node saves them from the checkpoint.
 	case sb.Deleting():
 		return c.Catalog.DeleteSandbox(ctx, sb.ID)
 	case c.Movable(sb) && sb.Suspended():

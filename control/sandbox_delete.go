@@ -9,7 +9,10 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-const callWriteBack = "mounts/1/write-back"
+const (
+	callWriteBack = "mounts/1/write-back"
+	wayOut        = "to lose that, delete it with force (`warren rm --force`)"
+)
 
 // Delete removes a sandbox and its disk. It is refused if that would lose what the sandbox has written to a
 // volume or a bucket, unless force is set. With force, one that is already being deleted gives up on saving those.
@@ -31,7 +34,13 @@ func (l *Lifecycle) Delete(ctx context.Context, caller Caller, ref string, force
 	if err != nil {
 		return err
 	}
-	return l.remove(ctx, sb.ID)
+	if err := l.remove(ctx, sb.ID); err != nil || force {
+		return err
+	}
+	if why := l.catalog.PeekSandbox(sb.ID).SaveFailure(); why != "" {
+		return warren.Errorf(warren.ErrConflict, "sandbox %q goes once its volumes are saved: %s; %s", sb.Name, why, wayOut)
+	}
+	return nil
 }
 
 // DeleteMany removes several at once, and returns an error or nil for each.
@@ -56,8 +65,7 @@ func (l *Lifecycle) DeleteMany(ctx context.Context, caller Caller, refs []string
 
 // checkNothingIsLost has a sandbox upload its cache, and returns an error unless its owner can then keep all its writes.
 func (l *Lifecycle) checkNothingIsLost(ctx context.Context, sb sandbox.Record) error {
-	const wayOut = "to lose that, delete it with force (`warren rm --force`)"
-	if !sb.Contents.WritesElsewhere() || !l.catalog.MayReturn(sb.Node) {
+	if !sb.WritesOutlive() || !l.catalog.MayReturn(sb.Node) {
 		return nil
 	}
 	if l.isOwnerAbsent(sb) {
@@ -69,7 +77,7 @@ func (l *Lifecycle) checkNothingIsLost(ctx context.Context, sb sandbox.Record) e
 	}
 	var err error
 	if sb.Node == l.catalog.Self() {
-		err = l.node.WriteBack(ctx, sb.ID)
+		err = l.node.WriteBack(ctx, sb.ID, true)
 	} else {
 		_, err = peer.Call[struct{}](ctx, l.owners.cluster.Calls, sb.Node, callWriteBack, sb.ID)
 	}
@@ -81,7 +89,7 @@ func (l *Lifecycle) checkNothingIsLost(ctx context.Context, sb sandbox.Record) e
 }
 
 func (l *Lifecycle) writeBackForPeer(ctx context.Context, id string) (struct{}, error) {
-	return struct{}{}, l.node.WriteBack(ctx, id)
+	return struct{}{}, l.node.WriteBack(ctx, id, true)
 }
 
 func (l *Lifecycle) isOwnerAbsent(sb sandbox.Record) bool {

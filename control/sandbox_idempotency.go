@@ -69,7 +69,8 @@ func (c *Creator) answerRetry(
 		return warren.Sandbox{}, warren.Errorf(warren.ErrConflict,
 			"that Idempotency-Key made sandbox %q with other settings; repeat those, or use a new key", sb.Name)
 	}
-	if !n.NoWait && sb.Provisioning() {
+	// One that is ready may still wait for its mounts.
+	if !n.NoWait && (sb.Provisioning() || sb.Ready() && sb.Mounts != nil) {
 		waiting, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
 			"sandbox %s wasn't ready within the timeout of %s, and is still starting; send the request again to go on waiting", sb.ID, limit))
 		defer cancel()

@@ -41,7 +41,7 @@ type lifecycleNode interface {
 	Pause(ctx context.Context, id string) error
 	Restore(ctx context.Context, id string, plan reconcile.RestorePlan) error
 	Delete(ctx context.Context, id string) error
-	WriteBack(ctx context.Context, id string) error
+	WriteBack(ctx context.Context, id string, closeAll bool) error
 	Stopped(ctx context.Context, id string, epoch uint64) (sandbox.Record, error)
 	Check(ctx context.Context, snapshot catalog.Snapshot, memory bool) error
 	PrepareFor(ctx context.Context, user string, snapshot catalog.Snapshot, shape warren.Shape) error

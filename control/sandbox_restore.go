@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
@@ -31,6 +32,10 @@ func (l *Lifecycle) Restore(ctx context.Context, caller Caller, ref, snapshotRef
 		}
 		sb.SnapshotID = snapshot.ID
 		sb.ColdBoot = cold
+		if sb.Mounts != nil {
+			// The snapshot's cache may have files that are older than the bucket's.
+			sb.Mounts.CacheID = newCacheID()
+		}
 		if shape := snapshot.MemoryShape(); shape != (warren.Shape{}) && !cold {
 			if sb.VCPUs != shape.VCPUs {
 				sb.CPUMillicores = snapshot.CPUMillicores
@@ -50,6 +55,7 @@ func (l *Lifecycle) Restore(ctx context.Context, caller Caller, ref, snapshotRef
 	}
 
 	trial := sb
+	trial.Mounts = catalog.CloneMounts(sb.Mounts)
 	if err := move(&trial); err != nil {
 		return warren.Sandbox{}, err
 	}
@@ -59,6 +65,9 @@ func (l *Lifecycle) Restore(ctx context.Context, caller Caller, ref, snapshotRef
 	}
 	if err == nil {
 		err = l.node.Check(ctx, snapshot, !cold)
+	}
+	if err == nil {
+		err = l.readyStorageForRestore(ctx, sb)
 	}
 	if err == nil {
 		err = l.node.Restore(ctx, sb.ID, func(sb sandbox.Record) (sandbox.Restore, error) {
@@ -76,4 +85,26 @@ func (l *Lifecycle) Restore(ctx context.Context, caller Caller, ref, snapshotRef
 			"sandbox %q was rolled back, and then failed to start: %v; its next start is from the snapshot", restored.Name, err)
 	}
 	return l.views.show(restored), err
+}
+
+// readyStorageForRestore keeps what a restore would otherwise take from a sandbox's buckets and volumes: its cache, and its mark.
+func (l *Lifecycle) readyStorageForRestore(ctx context.Context, sb sandbox.Record) error {
+	if sb.Contents.UnsentWrites {
+		if err := l.node.WriteBack(ctx, sb.ID, false); err != nil {
+			return warren.Errorf(warren.ErrConflict, "sandbox %q may have files that its buckets lack: %s", sb.Name, err.Error())
+		}
+	}
+	for _, attached := range sb.Volumes {
+		if attached.ReadOnly || !l.egress.Marked(sb) {
+			continue
+		}
+		_, err := l.catalog.UpdateVolume(ctx, attached.VolumeID, func(v *catalog.Volume) error {
+			v.Sensitive = true
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -79,7 +79,7 @@ func (c *Creator) setStorage(caller Caller, sb *sandbox.Record, n NewSandbox) er
 	if n.MountConfig == nil || len(n.MountConfig.Mounts) == 0 && n.MountConfig.Auth == (warren.MountAuth{}) {
 		return nil
 	}
-	sb.Mounts = catalog.CloneMounts(&sandbox.Mounts{MountConfig: *n.MountConfig, CacheID: strings.ToLower(rand.Text()[:13])})
+	sb.Mounts = catalog.CloneMounts(&sandbox.Mounts{MountConfig: *n.MountConfig, CacheID: newCacheID()})
 	if err := mount.Check(&sb.Mounts.MountConfig, func(t policy.Target) bool { return credential.SignsFor(sb.ProxyConfig, t) }); err != nil {
 		return err
 	}
@@ -90,6 +90,8 @@ func (c *Creator) setStorage(caller Caller, sb *sandbox.Record, n NewSandbox) er
 	}
 	return mount.Blame(c.proxyConfigs.concealMounts(caller, sb.Mounts))
 }
+
+func newCacheID() string { return strings.ToLower(rand.Text()[:13]) }
 
 // concealMounts checks the credentials of a sandbox's mounts, and seals their opaque values.
 func (p *proxyConfigs) concealMounts(caller Caller, mounts *sandbox.Mounts) error {

@@ -89,6 +89,9 @@ func (c *Captures) Create(ctx context.Context, caller Caller, ref string, n NewC
 	if err != nil {
 		return warren.Snapshot{}, err
 	}
+	if n.Shared && c.hasMountedFiles(record) {
+		return warren.Snapshot{}, errMountedFiles
+	}
 	if n.DockerImage != "" {
 		return c.export(ctx, caller, draft, record, n)
 	}

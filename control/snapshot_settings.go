@@ -83,8 +83,18 @@ func (c *Captures) carrySettings(s *catalog.Snapshot, sb sandbox.Record, source 
 	return checkRunConfig(s.RunConfig)
 }
 
+// errMountedFiles refuses to give others what a sandbox has read with its creator's credentials, without being asked to copy it.
+var errMountedFiles = warren.Errorf(warren.ErrConflict,
+	"a snapshot of a sandbox with mounts has their cached files, so it can't be shared; capture a sandbox that has no mounts")
+
+func (c *Captures) hasMountedFiles(sb sandbox.Record) bool {
+	source, _ := c.catalog.Snapshot(sb.SnapshotID)
+	return sb.Mounts != nil || source.HasMountedFiles
+}
+
 func (c *Captures) carryMarks(s *catalog.Snapshot, sb sandbox.Record) {
 	s.Sensitive = s.Sensitive || c.egress.Marked(sb)
+	s.HasMountedFiles = c.hasMountedFiles(sb)
 	if c.egress.UsesApprovals(sb) {
 		s.ProxyConfig = new(*cmp.Or(s.ProxyConfig, limitsOf(sb.ProxyConfig), &warren.ProxyConfig{}))
 		s.ProxyConfig.Approvals = true

@@ -180,6 +180,9 @@ func (ss *Snapshots) Share(ctx context.Context, caller Caller, ref string, share
 		return warren.Snapshot{}, warren.Errorf(warren.ErrForbidden, "snapshot %q belongs to %s", snapshot.Name, snapshot.CreatedBy)
 	}
 	snapshot, err = ss.catalog.UpdateSnapshot(ctx, snapshot.ID, func(s *catalog.Snapshot) error {
+		if shared && s.HasMountedFiles {
+			return errMountedFiles
+		}
 		s.Shared = shared
 		return nil
 	})

@@ -32,14 +32,10 @@ type savingNode interface {
 
 // unsavedOn names the node that may have writes which a volume's newest version lacks, if any does.
 func (s *volumeSaver) unsavedOn(v catalog.Volume) string {
-	node := v.Editor
 	if writer := s.catalog.WriterOf(v.ID); writer.Contents.UnsavedVolumes {
-		node = writer.Node
+		return writer.Node
 	}
-	if !s.catalog.MayReturn(node) {
-		return ""
-	}
-	return node
+	return v.Editor
 }
 
 // save returns once a volume's newest version has all that was written before the call.
@@ -49,8 +45,11 @@ func (s *volumeSaver) save(ctx context.Context, id string) error {
 		return err
 	}
 	node := s.unsavedOn(v)
-	if node == "" {
+	if !s.catalog.MayReturn(node) {
 		return nil
+	}
+	if why := s.catalog.WriterOf(id).SaveFailure(); why != "" {
+		return warren.Errorf(warren.ErrUnavailable, "get the latest of volume %q: %s", v.Name, why)
 	}
 	tooSlow := warren.Errorf(warren.ErrUnavailable, "volume %q is still being saved on node %s; try again", v.Name, node)
 	ctx, cancel := context.WithTimeoutCause(ctx, saveWait, tooSlow)

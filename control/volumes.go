@@ -132,6 +132,9 @@ func (vs *Volumes) Clone(ctx context.Context, caller Caller, ref string, n NewVo
 	if err != nil {
 		return warren.Volume{}, err
 	}
+	if source.DeletedWith != "" && version.Digest == "" {
+		return warren.Volume{}, warren.Errorf(warren.ErrConflict, "volume %q is a fork's copy, and was never saved", source.Name)
+	}
 	v.SizeBytes, v.SourceVolumeID, v.Sensitive = source.SizeBytes, source.ID, source.Sensitive
 	if version.Digest != "" {
 		v.Versions = []catalog.VolumeVersion{version}
@@ -226,6 +229,10 @@ func (vs *Volumes) show(v catalog.Volume) warren.Volume {
 func (vs *Volumes) health(v catalog.Volume, current catalog.VolumeVersion) (_ warren.VolumeStatus, message string) {
 	const wayOut = "it comes back if the node does, and goes back to its last save that another node has if the node is removed"
 	switch node := vs.saver.unsavedOn(v); {
+	case v.DeletedWith != "" && current.Digest == "" && !vs.catalog.MayReturn(node):
+		return warren.VolumeFailed, "it is a fork's copy, and was never saved"
+	case node != "" && !vs.catalog.MayReturn(node):
+		return warren.VolumeReady, fmt.Sprintf("node %s was writing it, and has been removed, so it has only its last save", node)
 	case node != "" && !vs.cluster.Answers(node):
 		return warren.VolumeUnreachable, fmt.Sprintf("node %s was writing it, and doesn't answer; %s", node, wayOut)
 	case current.Digest != "" && !slices.ContainsFunc(current.Holders, vs.cluster.Answers):

@@ -126,7 +126,7 @@ func TestMountsOfS3ReadWriteAndRefreshWithNoKeyInTheGuest(t *testing.T) {
 	}
 	contains(t, u.curl(sb, gateway(0, "in/later")), "fresh")
 	for _, args := range []string{
-		gateway(1, "out-private/secret"), gateway(1, "out/../out-private/secret"), gateway(1, "?list-type=2"),
+		gateway(1, "out-private/secret"), gateway(1, "out/../out-private/secret"), gateway(1, "?prefix="),
 		"-X PUT -H 'X-Amz-Copy-Source: work/out-private/secret' " + gateway(1, "out/stolen"), "-X DELETE " + gateway(0, "in/later"),
 	} {
 		contains(t, u.curl(sb, args), "outside the mount")
@@ -146,6 +146,38 @@ func TestMountsOfS3ReadWriteAndRefreshWithNoKeyInTheGuest(t *testing.T) {
 	s.refusesWrites.Store(false)
 	u.remove(sb)
 	testenv.Equal(t, "after a delete", s.do("GET", "out/three", ""), "deleted")
+}
+
+func TestMountsLoseNoFileThatIsOpenLargeOrWrittenInAFork(t *testing.T) {
+	needMinIO(t)
+	u := newUser(t, commonNode(t))
+	s := u.objectStore()
+	for i := range 1100 {
+		s.do("PUT", fmt.Sprint("out/many/file%20", i), "")
+	}
+	s.do("PUT", "out/large", strings.Repeat("x", 201<<20))
+	out := s.mount("out", "out")
+	out.Cache.WritebackSeconds = new(0)
+	spec := s.spec(out)
+	parent := u.create(spec)
+	testenv.Equal(t, "a list of two pages", u.sh(parent, "ls /mnt/mounts/out/many | wc -l"), "1100")
+	_, err := u.CaptureSnapshot(t.Context(), parent.ID, client.CaptureSpec{Name: "shared", Shared: true})
+	fails(t, err, warren.ErrConflict, "cached files")
+
+	child := u.fork(parent, 1)[0]
+	u.sh(child, "echo end >> /mnt/mounts/out/large")
+	u.remove(child)
+	large := s.do("GET", "out/large", "")
+	testenv.Equal(t, "what was appended, and uploaded in parts", large[min(len(large), 201<<20):], "end")
+
+	s.refusesWrites.Store(true)
+	u.sh(parent, `python3 -c "import time; f = open('/mnt/mounts/out/log', 'w'); print('line', file=f, flush=True); open('/wrote', 'w'); time.sleep(1e6)" &>/dev/null &
+		until test -e /wrote; do sleep 0.1; done`)
+	fails(t, u.DeleteSandbox(t.Context(), parent.ID), warren.ErrConflict, "/mnt/mounts/out/log")
+	u.sh(parent, "pkill -9 rclone; sleep 0.5; ! touch /mnt/mounts/out/lost")
+	s.refusesWrites.Store(false)
+	u.remove(parent)
+	testenv.Equal(t, "the file that was open", s.do("GET", "out/log", ""), "line")
 }
 
 func TestMountsWithAWrongBucketOrKeyFailTheCreate(t *testing.T) {

@@ -89,9 +89,12 @@ func (e FailOver) apply(r *Record, now time.Time) error {
 	}
 	r.changeOwner(e.To)
 
-	if r.Resting() && !r.Migrating() {
+	switch {
+	case r.Deleting():
+		// Its new owner only saves its volumes.
+	case r.Resting() && !r.Migrating():
 		r.abandonPause()
-	} else {
+	default:
 		r.Phase = Starting
 		r.wantRunning()
 	}

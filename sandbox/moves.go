@@ -62,7 +62,7 @@ var table = []row{
 	{MachineStalled{}, ready, states{StateStalled}},
 	{StallEnded{}, states{StateStalled}, states{StateRunning}},
 	{Expired{}, atRest, states{StateDeleting}},
-	{Warned{}, live, inPlace},
+	{Warned{}, all, inPlace},
 	{FoundAfterBackup{}, states{StatePaused}, states{StateStopped}},
 	{FoundAfterBackup{}, states{StateResumeFailed}, states{StateFailed}},
 	{FoundAfterBackup{}, all, inPlace},
@@ -90,6 +90,7 @@ var table = []row{
 	{FailOver{}, wanted, states{StateStarting}},
 	{FailOver{}, states{StatePausing, StatePaused, StateStopped}, states{StatePaused, StateStopped, StateStarting}},
 	{FailOver{}, states{StateFailed, StateResumeFailed}, states{StateFailed, StateResumeFailed, StateStarting}},
+	{FailOver{}, states{StateDeleting}, inPlace},
 }
 
 // moves is the table by the type of the event, and then by the state that it comes in.

@@ -230,5 +230,5 @@ func nextToStart(r Record, o Observed) Action {
 
 // Ends reports whether the record, or an order, calls for the machine of an epoch to be shut down or saved.
 func (r Record) Ends(epoch uint64, orders Orders) bool {
-	return r.Resting() || epoch != r.Epoch || orders.Stop()
+	return r.Resting() || epoch != r.Epoch || orders.Stop() || r.Deleting() && r.Contents.WritesElsewhere()
 }

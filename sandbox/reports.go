@@ -160,7 +160,7 @@ func (e Expired) apply(r *Record, now time.Time) error {
 
 // ExpiresAt returns when a sandbox is to be deleted for having been at rest, if it is.
 func (r Record) ExpiresAt() (at time.Time, expires bool) {
-	if r.DeleteAfterStopSeconds == 0 || r.StoppedAt == nil || r.Migrating() || r.Suspended() {
+	if r.DeleteAfterStopSeconds == 0 || r.StoppedAt == nil || r.Migrating() || r.Suspended() || r.KeepsUnsentWrites() {
 		return time.Time{}, false
 	}
 	return r.StoppedAt.Add(time.Duration(r.DeleteAfterStopSeconds) * time.Second), true

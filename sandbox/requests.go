@@ -29,6 +29,9 @@ func (e Start) apply(r *Record, _ time.Time) error {
 		return nil
 	}
 	if e.DropMemory {
+		if err := r.checkMemoryMayGo(); err != nil {
+			return err
+		}
 		r.dropMemory()
 	}
 	if r.Phase != Pausing {
@@ -75,6 +78,9 @@ func (e Stop) apply(r *Record, now time.Time) error {
 	case !r.Resting():
 		r.comeToRest(AtRest, ByRequest, "", now)
 	case !keepsMemory && (r.Reason == ForIdleness || !r.Persistent):
+		if err := r.checkMemoryMayGo(); err != nil {
+			return err
+		}
 		// What a stop does must not depend on whether the sandbox had gone idle.
 		if r.Desired == WantPaused || r.Reason != ByRequest {
 			r.comeToRest(AtRest, ByRequest, "", now)
@@ -137,6 +143,7 @@ type Delete struct{}
 
 func (Delete) apply(r *Record, _ time.Time) error {
 	r.State = StateDeleting
+	r.Contents.UnsavedVolumes = r.Contents.UnsavedVolumes && !r.writesCopies()
 	r.setReason(ByRequest, "")
 	r.StoppedAt = nil
 	return nil
@@ -150,11 +157,14 @@ type Restore struct {
 }
 
 func (e Restore) apply(r *Record, _ time.Time) error {
-	r.Spec = e.Spec
-	r.UpdatedBy = e.By
 	// Volumes and buckets are no part of what is replaced.
 	old := r.Contents
-	r.Contents = Contents{Replaced: true, UnsavedVolumes: old.UnsavedVolumes && !old.Remote, UnsentWrites: old.UnsentWrites}
+	if old.UnsavedVolumes && old.Remote {
+		return warren.Errorf(warren.ErrConflict, "the volumes of sandbox %q are still on their way to its node; try again", r.Name)
+	}
+	r.Spec = e.Spec
+	r.UpdatedBy = e.By
+	r.Contents = Contents{Replaced: true, UnsavedVolumes: old.UnsavedVolumes, UnsentWrites: old.UnsentWrites}
 	r.Replicas = nil
 	r.AllocatedShape = warren.Shape{}
 	r.Epoch++

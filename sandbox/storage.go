@@ -50,6 +50,28 @@ func (s Spec) HasStorage() bool { return len(s.Volumes) > 0 || s.Mounts != nil }
 // WritesElsewhere reports whether the sandbox may hold writes that are meant to outlive it.
 func (c Contents) WritesElsewhere() bool { return c.UnsavedVolumes || c.UnsentWrites }
 
+// WritesOutlive reports whether a delete could lose writes that are meant to outlive the sandbox. A fork's volumes go with it.
+func (r Record) WritesOutlive() bool {
+	return r.Contents.UnsentWrites || r.Contents.UnsavedVolumes && !r.writesCopies()
+}
+
+func (s Spec) writesCopies() bool {
+	return slices.ContainsFunc(s.Volumes, func(v Volume) bool { return v.CopyOf != "" })
+}
+
+// KeepsUnsentWrites reports whether a sandbox's disk or saved memory may have files that its buckets lack.
+func (l Lifecycle) KeepsUnsentWrites() bool {
+	return l.Contents.UnsentWrites && (l.Contents.Disk || l.Paused())
+}
+
+// checkMemoryMayGo refuses to drop saved memory whose files go with it, if a bucket lacks some of those.
+func (r Record) checkMemoryMayGo() error {
+	if r.Persistent || !r.KeepsUnsentWrites() {
+		return nil
+	}
+	return warren.Errorf(warren.ErrConflict, "sandbox %q may have files that its buckets lack; start it, so that it uploads them", r.Name)
+}
+
 // expectWrites notes that the sandbox is about to run.
 func (r *Record) expectWrites() {
 	r.Contents.UnsavedVolumes = r.WritesVolumes()
@@ -73,6 +95,14 @@ const saveRetried = "; the node tries to save it again"
 // SaveFailed returns the report of a save of volumes that has failed.
 func SaveFailed(why error) Event { return Warned{Message: why.Error() + saveRetried} }
 
+// SaveFailure returns why the sandbox's volumes have yet to be saved, or "" if no save has failed.
+func (l Lifecycle) SaveFailure() string {
+	if !strings.HasSuffix(l.Message, saveRetried) {
+		return ""
+	}
+	return l.Message
+}
+
 // WroteBack reports that a machine which is about to be saved or ended has uploaded what it wrote to its buckets, or has tried.
 type WroteBack struct {
 	// Unsent says what it couldn't upload, and why. It is empty if nothing is left.
@@ -92,7 +122,8 @@ type MountFailed struct{ Why string }
 
 func (e MountFailed) apply(r *Record, now time.Time) error {
 	r.comeToRest(Failed, ByRequest, e.Why, now)
-	// Nobody has been let in.
+	// Nobody has been let in, so its next start is a first one again.
+	r.Contents.Disk = false
 	r.Contents.UnsentWrites = false
 	return nil
 }

@@ -103,6 +103,10 @@ func (s *state) allowSandbox(old, sb StoredSandbox) error {
 	if sb.runs() || sb.memoryStorage() < old.memoryStorage() {
 		more.FSCapacityBytes += sb.memoryStorage() - old.memoryStorage()
 	}
+	// A save is never refused, so readers of old versions can take a user past the quota. A restore must not then make another.
+	if sb.ReadVersions != [warren.MaxVolumes]string{} && sb.Replaced && sb.Epoch > old.Epoch && sb.Node == old.Node {
+		more.FSCapacityBytes = max(more.FSCapacityBytes, 1)
+	}
 	return s.allow(sb.CreatedBy, more)
 }
 

@@ -33,6 +33,8 @@ type Snapshot struct {
 	Startup Startup `json:"startup,omitzero" since:"8"`
 	// BuildKey covers all that went into its image, if that was built from a Dockerfile, and another build would give the same.
 	BuildKey string `json:"build_key,omitempty" since:"9"`
+	// HasMountedFiles says that its disk may have files that were cached from buckets or repositories.
+	HasMountedFiles bool `json:"has_mounted_files,omitempty" since:"11"`
 	// Builder is the node that makes it ready. Empty means the only one that there was.
 	Builder string `json:"builder,omitempty"`
 	// Holders are the nodes that have all its files. Before it is in a cluster, it may name none.

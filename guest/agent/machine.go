@@ -121,8 +121,10 @@ func (m *machine) afterRestore(serial uint64, id wire.Identity) error {
 		return err
 	}
 	// A command reports a working directory that is still missing, and the
-	// user can then repair it.
-	_ = files.MakeWorkDir(id.Run)
+	// user can then repair it. A look into a bucket would wait for the network, which a clone has yet to get.
+	if !m.mounts.Started() {
+		_ = files.MakeWorkDir(id.Run)
+	}
 	if id.HangUp && !id.Resumed {
 		if err := m.diverge(); err != nil {
 			return err

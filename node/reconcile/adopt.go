@@ -76,6 +76,7 @@ func (w *worker) adoptMachine(ctx context.Context, sb sandbox.Record, dir string
 	// It may have been resumed, and never thawed.
 	w.frozen = w.has(frozenMark)
 	w.needsIdentity = w.frozen
+	w.mounting = sb.Mounts != nil && sb.Ready()
 	w.cfg.Capacity.Hold(w.id, m.Shape())
 	w.log.Info("adopted the sandbox's machine", "pid", m.PID())
 	return nil

@@ -21,6 +21,8 @@ const (
 	maxMountWait = 30 * time.Minute
 	// writeBackWait is how long a guest has to upload its cache.
 	writeBackWait = 4 * time.Minute
+	// suspendWriteBackWait leaves a host's shutdown time for its other sandboxes.
+	suspendWriteBackWait = 15 * time.Second
 )
 
 // mountsOf describes a sandbox's mounts to its guest. A new sandbox starts only
@@ -95,17 +97,21 @@ func (w *worker) awaitMounts(sb sandbox.Record) error {
 // writeBack has a guest that is about to be saved or ended upload its cache, and commits what is left.
 func (w *worker) writeBack(ctx context.Context, sb sandbox.Record, final bool) error {
 	// With orders the sandbox has no network, and its node no quorum.
-	if !sb.Contents.UnsentWrites || len(w.parent.Orders(w.id)) > 0 {
+	if !sb.WritesBuckets() || len(w.parent.Orders(w.id)) > 0 {
 		return nil
 	}
 	running, cancel := w.machine.While(ctx)
 	defer cancel()
+	within := writeBackWait
+	if sb.Reason == sandbox.ForHostShutdown {
+		within = suspendWriteBackWait
+	}
 	var err error
 	if !final {
 		err = w.freeze(running, 2*writeBackWait)
 	}
 	if err == nil {
-		err = w.agent.WriteBack(running, wire.WriteBack{Within: writeBackWait, Final: final})
+		err = w.agent.WriteBack(running, wire.WriteBack{Within: within, Final: final})
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -141,16 +147,30 @@ func (w *worker) writeBackForCapture(ctx context.Context, sb sandbox.Record) {
 }
 
 // WriteBack returns nil once a sandbox's buckets have all the files that it has written and closed. It wakes no sandbox.
-func (r *Reconciler) WriteBack(ctx context.Context, id string) error {
+// With closeAll, it ends the sandbox's programs if they have any others open, and waits for those too.
+func (r *Reconciler) WriteBack(ctx context.Context, id string, closeAll bool) error {
 	var agent *client.Client
 	sb, err := r.await(ctx, id, func(w *worker) { agent = w.agent })
 	switch {
 	case agent != nil:
-		return agent.WriteBack(ctx, wire.WriteBack{Within: writeBackWait, IgnoreOpen: true})
+		return writeBackThrough(ctx, agent, closeAll)
 	case err != nil && sb.Phase != sandbox.Failed:
 		return err
-	case sb.Contents.UnsentWrites && (sb.Contents.Disk || sb.Paused()):
+	case sb.KeepsUnsentWrites():
 		return errors.New(cmp.Or(sb.Message, "it didn't shut down") + "; start it to upload what is left")
 	}
 	return nil
+}
+
+func writeBackThrough(ctx context.Context, agent *client.Client, closeAll bool) error {
+	if err := agent.WriteBack(ctx, wire.WriteBack{Within: writeBackWait, IgnoreOpen: true}); err != nil || !closeAll {
+		return err
+	}
+	if agent.WriteBack(ctx, wire.WriteBack{Within: writeBackWait}) == nil {
+		return nil
+	}
+	err := agent.WriteBack(ctx, wire.WriteBack{Within: writeBackWait, Final: true})
+	// That lets it take commands again.
+	thawErr := agent.Thaw(ctx)
+	return errors.Join(err, thawErr)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
@@ -111,6 +112,11 @@ func (w *worker) removeVolumes(sb sandbox.Record, copies bool) {
 func (w *worker) saveVolumes(sb sandbox.Record) error {
 	ctx, cancel := w.while(func(now sandbox.Record) bool { return now.Contents.UnsavedVolumes && w.parent.owns(now) })
 	defer cancel()
+	if sb.Deleting() {
+		// On a full disk, the save needs their room.
+		_ = os.RemoveAll(w.saved())
+		_ = os.Remove(w.disk())
+	}
 	for i, v := range sb.Volumes {
 		if v.ReadOnly || !w.hasToSave(sb, i) {
 			continue
@@ -150,11 +156,12 @@ func (w *worker) hasToSave(sb sandbox.Record, i int) bool {
 // SaveVolume returns once a volume has all that its writer, which is a sandbox of this node's, had written to it.
 func (r *Reconciler) SaveVolume(ctx context.Context, sandboxID, volumeID string) error {
 	done := make(chan error, 1)
+	asked := time.Now()
 	r.mu.Lock()
 	w := r.workerLocked(sandboxID)
 	w.captures = append(w.captures, func(sb sandbox.Record) {
 		if ctx.Err() == nil {
-			done <- w.saveWhileRunning(ctx, sb, volumeID)
+			done <- w.saveWhileRunning(ctx, sb, volumeID, asked)
 		}
 	})
 	w.wake()
@@ -174,11 +181,13 @@ func (r *Reconciler) SaveVolume(ctx context.Context, sandboxID, volumeID string)
 }
 
 // saveWhileRunning has nothing to do for a sandbox with no machine, since an earlier step has saved its volumes.
-func (w *worker) saveWhileRunning(ctx context.Context, sb sandbox.Record, volumeID string) error {
+func (w *worker) saveWhileRunning(ctx context.Context, sb sandbox.Record, volumeID string, asked time.Time) error {
 	i := sb.PositionOf(volumeID)
-	if w.machine == nil || i < 0 {
+	// Requests that waited together share one save.
+	if w.machine == nil || i < 0 || w.savesBegan[i].After(asked) {
 		return nil
 	}
+	began := time.Now()
 	if sb.HasFailover() && !w.cfg.Leased() {
 		return ErrCutOff
 	}
@@ -196,6 +205,7 @@ func (w *worker) saveWhileRunning(ctx context.Context, sb sandbox.Record, volume
 		return err
 	}
 	w.savedGenerations[i] = generation
+	w.savesBegan[i] = began
 	return nil
 }
 

@@ -68,6 +68,8 @@ type worker struct {
 	readVersions *[warren.MaxVolumes]string
 	// savedGenerations are those of the machine's volumes at their last saves. Zero stands for none.
 	savedGenerations wire.Generations
+	// savesBegan has when the last of those began.
+	savesBegan [warren.MaxVolumes]time.Time
 	// mountsRequired says that the machine is to end if a mount fails.
 	mountsRequired bool
 

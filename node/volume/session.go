@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	// A helper ends once it has had no request for that long. One that writes keeps others from saving or writing the volume.
+	// A helper ends once it has had no request for that long, or if it writes no change.
 	readerIdle = 30 * time.Second
 	editorIdle = 5 * time.Second
+	// maxEditTime is how long requests can put off a save.
+	maxEditTime = 5 * time.Minute
 	// maxHelpers bounds the helpers that serve one user's files on a node.
 	maxHelpers = 8
 )
@@ -71,10 +73,10 @@ func (s *Store) Use(ctx context.Context, id string, write bool) (_ *client.Clien
 			err = e.startErr
 		}
 		if err != nil {
-			s.leave(e)
+			s.leave(e, write)
 			return nil, nil, err
 		}
-		return e.agent, func() { s.leave(e) }, nil
+		return e.agent, func() { s.leave(e, write) }, nil
 	}
 }
 
@@ -119,11 +121,13 @@ func (s *Store) join(id string, write bool) (_ *session, joined bool, _ error) {
 	return e, true, nil
 }
 
-func (s *Store) leave(e *session) {
+func (s *Store) leave(e *session, wrote bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.users--
-	e.lastUsed = time.Now()
+	if wrote || !e.edits {
+		e.lastUsed = time.Now()
+	}
 	e.wake()
 }
 
@@ -227,13 +231,14 @@ func (s *Store) awaitIdle(e *session, h *helper) {
 	if e.edits {
 		idle = editorIdle
 	}
+	began := time.Now()
 	for {
 		s.mu.Lock()
 		wait := idle - time.Since(e.lastUsed)
 		if e.users > 0 {
 			wait = idle
 		}
-		e.ending = e.ending || wait <= 0
+		e.ending = e.ending || wait <= 0 || e.edits && time.Since(began) > maxEditTime
 		over := e.ending && e.users == 0
 		s.mu.Unlock()
 		if over {

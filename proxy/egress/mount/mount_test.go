@@ -36,7 +36,7 @@ func admit(t *testing.T, readOnly bool, text string) (*http.Request, error) {
 }
 
 var (
-	reads  = []string{"GET /work/logs/a", "HEAD /work/logs/a%20b/c", "GET /work?list-type=2&prefix=logs%2F&delimiter=%2F"}
+	reads  = []string{"GET /work/logs/a", "HEAD /work/logs/a%20b/c", "GET /work?marker=logs/a&prefix=logs%2F&delimiter=%2F"}
 	writes = []string{
 		"PUT /work/logs/a?x-id=PutObject", "DELETE /work/logs/a", "POST /work/logs/a?uploads", "PUT /work/logs/a?partNumber=1&uploadId=u",
 		"PUT /work/logs/b\nX-Amz-Copy-Source: work/logs/a",
@@ -45,6 +45,7 @@ var (
 		"GET /other/logs/a", "GET /work-2/logs/a", "GET /work/logs-private/a", "GET /work/logs/../a", "GET /work/logs/%2e%2e/a",
 		"GET /work/logs/%252E%252e/a", `GET /work/logs/..\a`, "GET /work/logs/..;/a", "GET /work/logs//a", "GET /", "GET /work",
 		"GET /work?prefix=logs", "GET /work?prefix=logs/&prefix=", "GET /work?prefix=logs/&versions", "GET /work?prefix=logs/&marker=../a",
+		"GET /work?list-type=2&prefix=logs/&continuation-token=secret/", "GET /work?prefix=logs/x&marker=logs/y",
 		"DELETE /work", "POST /work?delete", "PUT /work/logs/a?acl", "GET /work/logs/a?versionId=1", "DELETE /work/logs/a?uploadId=../x",
 		"PUT /work/logs/b\nX-Amz-Copy-Source: work/secret", "PUT /work/logs/b\nX-Amz-Copy-Source: work/logs/%2e%2e/secret",
 	}

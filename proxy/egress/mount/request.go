@@ -20,9 +20,8 @@ const (
 )
 
 var (
-	listParameters = []string{
-		"list-type", "prefix", "delimiter", "max-keys", "marker", "continuation-token", "start-after", "encoding-type", "fetch-owner",
-	}
+	// listParameters are those of the first version of a list. The second has an opaque token, which some servers take for any path.
+	listParameters = []string{"prefix", "delimiter", "max-keys", "marker", "encoding-type"}
 	// objectRequests has all that may be asked of an object: each method, with the sorted names of its parameters.
 	objectRequests = []string{"GET", "HEAD", "PUT", "DELETE", "POST uploads", "PUT partNumber uploadId", "POST uploadId", "DELETE uploadId"}
 	// passedHeaders leaves out those that would share, lock or redirect an object.
@@ -97,14 +96,14 @@ func (b *Bucket) checkList(method string, query url.Values) error {
 			return b.refuse("a list takes no parameter %.40q", name)
 		}
 	}
-	// Some servers take these for paths.
-	for _, name := range []string{"marker", "start-after"} {
-		if query.Get(name) != "" && !b.has(query.Get(name)) {
-			return b.refuse("its %s is not under %q", name, b.prefix)
-		}
-	}
-	if !b.has(query.Get("prefix")) {
+	prefix, marker := query.Get("prefix"), query.Get("marker")
+	if !b.has(prefix) {
 		return b.refuse("it has only what is under %q", b.prefix)
+	}
+	// Some servers walk the directories that a marker names.
+	isDirectory := prefix == "" || strings.HasSuffix(prefix, "/")
+	if marker != "" && (!isDirectory || !strings.HasPrefix(marker, prefix) || !isSafeKey(marker)) {
+		return b.refuse("its marker is not in the directory that it lists")
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ provider = %s
 endpoint = http://%s:%d
 force_path_style = true
 no_check_bucket = true
-list_version = 2
+list_version = 1
 directory_markers = true
 upload_concurrency = 2
 `
@@ -65,9 +65,7 @@ func (b *bucket) start() error {
 	probed := make(chan error, 1)
 	go func() { probed <- b.probe() }()
 	exit, err := b.mount()
-	if err == nil {
-		go b.keepMounted(exit)
-	}
+	go b.keepMounted(exit)
 	probeErr := <-probed
 	return cmp.Or(probeErr, err)
 }
@@ -79,6 +77,10 @@ func (b *bucket) prepare() error {
 	if err := os.MkdirAll(b.Path, 0o755); err != nil {
 		return err
 	}
+	// While rclone is down, a write must fail, and not land on the disk.
+	if err := unix.Mount("unmounted", b.Path, "tmpfs", unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
 	provider := "Other"
 	if b.Bucket.Google {
 		provider = "GCS"
@@ -88,7 +90,7 @@ func (b *bucket) prepare() error {
 
 // probe lists one object, which rclone wouldn't until the directory is first read.
 func (b *bucket) probe() error {
-	query := url.Values{"list-type": {"2"}, "max-keys": {"1"}, "prefix": {b.Bucket.Prefix}}
+	query := url.Values{"max-keys": {"1"}, "prefix": {b.Bucket.Prefix}}
 	node := &unix.SockaddrInet4{Addr: netip.MustParseAddr(wire.HostIP).As4(), Port: b.port}
 	status, answer, err := request(unix.AF_INET, node, "GET", "/"+b.Bucket.Name+"?"+query.Encode(), "", probeWait)
 	switch code := element(answer, "Code"); {
@@ -116,7 +118,8 @@ func (b *bucket) arguments() []string {
 		"--rc", "--rc-no-auth", "--rc-addr", "unix://" + b.in("rc"),
 		"--allow-other", "--allow-non-empty", "--umask", "0", fmt.Sprint("--read-only=", b.Bucket.ReadOnly),
 		"--vfs-cache-mode", "full", "--vfs-cache-max-size", fmt.Sprint(b.Bucket.CacheBytes, "B"), "--vfs-cache-poll-interval", "10s",
-		"--vfs-write-back", b.Bucket.WriteBack.String(), "--vfs-handle-caching", "0",
+		// With no delay, rclone would bypass its queue, and never try an upload again.
+		"--vfs-write-back", max(b.Bucket.WriteBack, time.Millisecond).String(), "--vfs-handle-caching", "0",
 		"--dir-cache-time", b.Refresh.String(), "--poll-interval", "0",
 		// A file's own time would take a request for each file in a listing.
 		"--use-server-modtime",
@@ -135,7 +138,7 @@ func (b *bucket) mount() (exit <-chan syscall.WaitStatus, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	for !b.isMounted() {
+	for !b.shows(unix.FUSE_SUPER_MAGIC) {
 		select {
 		case <-exit:
 			return nil, errors.New("rclone ended: " + b.cause())
@@ -146,9 +149,9 @@ func (b *bucket) mount() (exit <-chan syscall.WaitStatus, _ error) {
 	return exit, nil
 }
 
-func (b *bucket) isMounted() bool {
+func (b *bucket) shows(filesystem int64) bool {
 	var st unix.Statfs_t
-	return unix.Statfs(b.Path, &st) == nil && st.Type == unix.FUSE_SUPER_MAGIC
+	return unix.Statfs(b.Path, &st) == nil && st.Type == filesystem
 }
 
 // keepMounted starts rclone again whenever it ends. Its cache still has the files that it had yet to upload.
@@ -159,7 +162,9 @@ func (b *bucket) keepMounted(exit <-chan syscall.WaitStatus) {
 		}
 		b.pid.Store(0)
 		time.Sleep(restartWait)
-		_ = unix.Unmount(b.Path, unix.MNT_DETACH)
+		if !b.shows(unix.TMPFS_MAGIC) {
+			_ = unix.Unmount(b.Path, unix.MNT_DETACH)
+		}
 		exit, _ = b.mount()
 	}
 }

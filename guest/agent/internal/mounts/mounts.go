@@ -92,6 +92,13 @@ func prepareStateDir(cacheID string) error {
 	return err
 }
 
+// Started reports whether [Set.Start] has been called.
+func (s *Set) Started() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tried != nil
+}
+
 // Await returns once each mount has been tried, with the first failure. One that has failed goes on trying.
 func (s *Set) Await() error {
 	s.mu.Lock()
@@ -106,15 +113,12 @@ func (s *Set) Await() error {
 
 // WhenUp calls start once each mount has been tried, unless one that is required has failed. It doesn't wait for that.
 func (s *Set) WhenUp(start func()) {
-	s.mu.Lock()
-	hasMounts, required := s.tried != nil, s.required
-	s.mu.Unlock()
-	if !hasMounts {
+	if !s.Started() {
 		start()
 		return
 	}
 	go func() {
-		if err := s.Await(); err == nil || !required {
+		if err := s.Await(); err == nil || !s.required {
 			start()
 		}
 	}()

@@ -19,8 +19,6 @@ import (
 const (
 	// maxTries is how often one write-back tries to upload a file.
 	maxTries = 2
-	// closeWait allows for a file that has just been closed, which the kernel tells rclone in the background.
-	closeWait = 2 * time.Second
 	// maxNamed bounds the files that a message names.
 	maxNamed = 5
 )
@@ -65,7 +63,8 @@ func (b *bucket) writeBack(deadline time.Time, ignoreOpen bool) error {
 			if time.Since(lastQueued) > 10*restartWait {
 				return b.unsent("rclone doesn't answer: " + err.Error())
 			}
-		case time.Since(lastQueued) < closeWait:
+		case !allOpen(b.Path, b.dirty()):
+			// rclone has yet to hear of a close, or is downloading the rest of a file that was changed.
 		case ignoreOpen:
 			return nil
 		default:
