@@ -105,6 +105,27 @@ func TestLongVolumesThroughTheSDK(t *testing.T) {
 	contains(t, runSDKAs(u, nil, python(t), "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "sdk/test_volumes.py"), "1 passed")
 }
 
+func TestLongAVolumeJoinsASnapshotsMemoryAndIsNoPartOfARestore(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, commonNode(t))
+	u.volume("data")
+	source := u.create(client.SandboxSpec{})
+	pid := u.sh(source, "sleep 1000 &>/dev/null & echo $!")
+	_, err := u.CaptureSnapshot(t.Context(), source.ID, client.CaptureSpec{Name: "warm", Memory: true})
+	must(t, err)
+	spec := writing("data")
+	spec.Snapshot, spec.RunConfig.User = "warm", "nobody"
+	sb := u.create(spec)
+	u.sh(sb, "test -d /proc/"+pid+" && echo kept > /data/file && echo dropped > /tmp/file")
+	_, err = u.CaptureSnapshot(t.Context(), sb.ID, client.CaptureSpec{Name: "refused", Memory: true})
+	fails(t, err, warren.ErrInvalid, "volumes")
+	_, err = u.RestoreSandbox(t.Context(), sb.ID, client.RestoreSpec{Snapshot: "warm"})
+	must(t, err)
+	testenv.Equal(t, "after a restore", u.sh(sb, "test -d /proc/"+pid+" && cat /data/file /tmp/file; true"), "kept")
+	err = u.UploadToVolume(t.Context(), "data", "/file", strings.NewReader("x"), client.VolumeFileOptions{Exclusive: true})
+	fails(t, err, warren.ErrConflict, "already exists")
+}
+
 func TestLongVolumeFilesNeedNoSandbox(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, commonNode(t))
