@@ -1,16 +1,19 @@
 package system
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
-	// A driver probes in the background, so a device is looked for every devicePoll, for up to deviceWait.
-	devicePoll = 2 * time.Millisecond
+	// A driver probes in the background, so a device is looked for whenever the kernel announces one, and every devicePoll, for up to deviceWait.
+	devicePoll = 250 * time.Millisecond
 	deviceWait = time.Minute
 )
 
@@ -53,14 +56,39 @@ func awaitDevice(path string) error {
 	})
 }
 
-// await repeats a look for devices until it finds them.
+// await repeats a look for devices until it finds them. Looking more often would take the processor from the drivers.
 func await(look func() error) error {
+	if look() == nil {
+		return nil
+	}
+	events, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_KOBJECT_UEVENT)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(events)
+	if err := unix.Bind(events, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: 1}); err != nil {
+		return err
+	}
+	if err := unix.SetsockoptTimeval(events, unix.SOL_SOCKET, unix.SO_RCVTIMEO, new(unix.NsecToTimeval(int64(devicePoll)))); err != nil {
+		return err
+	}
 	deadline := time.Now().Add(deviceWait)
 	for {
 		err := look()
 		if err == nil || time.Now().After(deadline) {
 			return err
 		}
-		time.Sleep(devicePoll)
+		awaitBlockEvent(events)
+	}
+}
+
+// awaitBlockEvent returns once the kernel has announced a block device, or has been silent for a time.
+func awaitBlockEvent(events int) {
+	event := make([]byte, 4096)
+	for {
+		n, err := unix.Read(events, event)
+		if err != nil || bytes.Contains(event[:n], []byte("SUBSYSTEM=block")) {
+			return
+		}
 	}
 }
