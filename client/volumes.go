@@ -110,7 +110,8 @@ func (c *Client) DownloadFromVolume(ctx context.Context, volume, path string) (*
 	if err != nil {
 		return nil, err
 	}
-	resp, err := c.send(ctx, http.MethodGet, base+"/content?"+url.Values{"path": {path}}.Encode(), "", nil)
+	query := url.Values{"path": {path}}
+	resp, err := c.send(ctx, http.MethodGet, base+"/content?"+query.Encode(), "", nil) //nolint:bodyclose // The caller closes it.
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func TestBrowserConsoleShowsANodeAndTakesDecisions(t *testing.T) {
 	cmd.Env = append(c.env, "PATH="+os.Getenv("PATH"), "HOME="+c.dir, "TMPDIR="+os.TempDir(), "TEST_SCREENSHOTS="+os.Getenv("WARREN_TEST_SCREENSHOTS"),
 		"TEST_ADMIN_KEY="+admin.Secret, "TEST_STRANGER_KEY="+stranger.key, "TEST_GUEST_PAGE="+c.ok("url", "create", "build", "8000"))
 	output, err := cmd.CombinedOutput()
-	if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "pass 14") {
+	if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "pass 15") {
 		t.Fatal(err)
 	}
 

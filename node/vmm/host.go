@@ -194,7 +194,7 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 		p.RootOnPmem = s.Saved.RootOnPmem
 		p.Tools = s.Saved.Tools
 	}
-	if s.BlankPackBytes > 0 && !(p.RootOnPmem && slices.Contains(p.Image, p.BlankPack)) {
+	if s.BlankPackBytes > 0 && (!p.RootOnPmem || !slices.Contains(p.Image, p.BlankPack)) {
 		return Plan{}, fmt.Errorf("the template is for an image on pmem whose first pack has %d bytes", s.BlankPackBytes)
 	}
 	boot := wire.Boot{Root: p.root(), Vsock: h.Vsock, Tools: p.Tools, Rescan: p.Blank && !h.AnnouncesDevices}

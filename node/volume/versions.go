@@ -26,7 +26,7 @@ import (
 
 const (
 	formatVersion = 1
-	// A version's directory is named for the digest of its DiskFile.
+	// DiskFile is in a version's directory, which is named for its digest.
 	DiskFile  = "disk"
 	labelFile = "volume.json"
 

@@ -70,7 +70,7 @@ func (s *Set) mountAll(wanted wire.Mounts, starts []func() error) {
 	for i, start := range starts {
 		all.Go(func() {
 			if err := start(); err != nil {
-				failures[i] = fmt.Errorf("mount %q: %v", wanted.Mounts[i].ID, err)
+				failures[i] = fmt.Errorf("mount %q: %s", wanted.Mounts[i].ID, err.Error())
 			}
 		})
 	}
