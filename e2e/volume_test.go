@@ -232,6 +232,7 @@ func TestClusterVolumesFollowTheirSandboxesAndOutliveANode(t *testing.T) {
 	})
 	b.destroy(t)
 	a.awaitStatus(t, "b", warren.NodeUnreachable)
+	c.awaitStatus(t, "b", warren.NodeUnreachable)
 	testenv.Equal(t, "with its node gone", u.fileOf("data", "/file"), "uploaded\non a\non b")
 	u.sh(u.create(writing("data")), "echo again >> /data/file")
 }
