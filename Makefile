@@ -77,7 +77,7 @@ test-lab-captures:
 	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestCaptures|^TestPause|^TestLongImagesWithALargePack'
 
 test-lab-volumes:
-	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^TestLongVolumesThroughTheSDK|^TestVolumes'
+	@$(MAKE) --no-print-directory test-lab LAB_TESTS='^Test(Long)?Volumes'
 
 test-lab-releases: lab-parts
 	$(GO) test -c -o $(CACHE)/bin/ ./internal/cpuid ./node/drivers ./e2e

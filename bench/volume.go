@@ -2,11 +2,14 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/nodeproc"
 )
 
 const (
@@ -36,6 +39,11 @@ func measureVolumes(ctx context.Context, r *rig, m *Measure) error {
 	with := func(readOnly bool) client.SandboxSpec {
 		return client.SandboxSpec{Volumes: []warren.VolumeMount{{Volume: v.ID, MountPath: "/volume", ReadOnly: readOnly}}}
 	}
+	first, err := earnTemplates(ctx, node, with(false), with(true))
+	if err != nil {
+		return err
+	}
+	m.times("The first two creates of each kind, with no template for it", first...)
 	times, err := inTurn(6*r.Rounds,
 		creating(ctx, c, client.SandboxSpec{}, nil), creating(ctx, c, with(false), nil), creating(ctx, c, with(true), nil))
 	if err != nil {
@@ -53,6 +61,32 @@ func measureVolumes(ctx context.Context, r *rig, m *Measure) error {
 	}
 	defer remove(ctx, c, sb)
 	return compareWithOwnDisk(ctx, r, m, c, sb)
+}
+
+// earnTemplates uses each spec until the node has built it a template, and returns the times of the first two creates of each.
+func earnTemplates(ctx context.Context, node *nodeproc.Node, specs ...client.SandboxSpec) (first []time.Duration, _ error) {
+	built := func() int { return strings.Count(node.Log(), "built a template") }
+	// This one waits for the template that every create needs.
+	if _, err := creating(ctx, node.Admin, client.SandboxSpec{}, nil)(); err != nil {
+		return nil, err
+	}
+	for _, spec := range specs {
+		before := built()
+		for uses := 0; built() == before; uses++ {
+			took, err := creating(ctx, node.Admin, spec, nil)()
+			if err != nil {
+				return nil, err
+			}
+			if uses < 2 {
+				first = append(first, took)
+			}
+			if uses > 100 {
+				return nil, errors.New("the node built no template for a volume")
+			}
+			time.Sleep(5 * time.Second)
+		}
+	}
+	return first, nil
 }
 
 func compareWithOwnDisk(ctx context.Context, r *rig, m *Measure, c *client.Client, sb warren.Sandbox) error {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -103,6 +104,33 @@ func TestLongVolumesThroughTheSDK(t *testing.T) {
 	u := newUser(t, ownNode(t, t.TempDir()))
 	must(t, u.node.AwaitReady(t.Context()))
 	contains(t, runSDKAs(u, nil, python(t), "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "sdk/test_volumes.py"), "1 passed")
+}
+
+func TestLongVolumesThatAreUsedAgainGetATemplateWithTheirDevices(t *testing.T) {
+	n := ownNode(t, t.TempDir())
+	must(t, n.AwaitReady(t.Context()))
+	u := newUser(t, n)
+	u.volume("data")
+	u.volume("given")
+	spec := writing("data")
+	spec.Volumes = append(spec.Volumes, warren.VolumeMount{Volume: "given", MountPath: "/given", ReadOnly: true})
+	first := u.create(writing("given"))
+	u.sh(first, "echo given > /data/file")
+	u.remove(first)
+	for range 3 {
+		u.remove(u.create(spec))
+		time.Sleep(5 * time.Second)
+	}
+	testenv.Eventually(t, "there is a second template", func() bool { return strings.Count(n.Log(), "built a template") == 2 })
+
+	sb := u.create(spec)
+	// The kernel found both devices before it mounted the image.
+	testenv.Equal(t, "its devices", u.sh(sb, "dmesg | sed '/EXT4-fs/q' | grep -c '2097153 512-byte'"), "2")
+	u.sh(sb, "cp /given/file /data/ && ! mount -o remount,rw /given")
+	u.pauseAndResume(sb)
+	testenv.Equal(t, "a fork's files", u.sh(u.fork(sb, 1)[0], uncached+"cat /given/file /data/file"), "given\ngiven")
+	u.remove(sb)
+	testenv.Equal(t, "the next sandbox's", u.sh(u.create(spec), "cat /data/file"), "given")
 }
 
 func TestLongAVolumeJoinsASnapshotsMemoryAndIsNoPartOfARestore(t *testing.T) {

@@ -130,7 +130,7 @@ func (w *worker) bootSnapshot(ctx context.Context, sb sandbox.Record, s catalog.
 		return w.coldBoot(ctx, sb, image.RootDisk, from)
 	}
 	w.note("restoring a template")
-	return w.cloneTemplate(ctx, sb, image.RootDisk, recipe)
+	return w.cloneTemplate(ctx, sb, image.RootDisk, w.cfg.Templates.ChooseWithVolumes(recipe, devicesOf(sb)))
 }
 
 // takesMemoryOf reports whether a sandbox can start from its snapshot's memory. One that has been resized since can't.
@@ -174,6 +174,7 @@ func (w *worker) cloneTemplate(ctx context.Context, sb sandbox.Record, root stri
 	spec.Origin = vmm.Clone
 	spec.Blank = recipe.Blank()
 	spec.BlankPackBytes = recipe.PackBytes
+	spec.TemplateHasVolumes = len(recipe.Volumes) > 0
 	for retried := false; ; retried = true {
 		t, release, err := w.cfg.Templates.Get(ctx, recipe)
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
 	"github.com/warren-sandbox/warren/node/capture"
+	"github.com/warren-sandbox/warren/node/template"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/node/volume"
 	"github.com/warren-sandbox/warren/sandbox"
@@ -31,6 +32,13 @@ func volumesOf(sb sandbox.Record) (devices []vmm.Volume, mounts []wire.Volume) {
 		mounts = append(mounts, wire.Volume{Path: v.MountPath, ReadOnly: v.ReadOnly})
 	}
 	return devices, mounts
+}
+
+func devicesOf(sb sandbox.Record) (devices []template.VolumeDevice) {
+	for _, v := range sb.Volumes {
+		devices = append(devices, template.VolumeDevice{SizeBytes: v.SizeBytes, ReadOnly: v.ReadOnly})
+	}
+	return devices
 }
 
 // attachVolumes readies the disks for a machine that is to mount the volumes' current versions.

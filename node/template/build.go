@@ -33,9 +33,14 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := c.Captures.DiskFrom(ctx, r.Disk, t.Disk, r.Shape.FSCapacityBytes); err != nil {
 		return nil, err
 	}
+	volumes, err := makeStandIns(dir, r.Volumes)
+	if err != nil {
+		return nil, err
+	}
+	defer removeStandIns(dir, r.Volumes)
 	spec := vmm.Spec{
 		Dir: t.machineDir(), Origin: vmm.TemplateBoot, Shape: r.Shape, Root: r.Image.RootDisk, Blank: r.Blank(),
-		BlankPackBytes: r.PackBytes, Disk: t.Disk, Console: t.console(),
+		BlankPackBytes: r.PackBytes, Disk: t.Disk, Volumes: volumes, Console: t.console(),
 	}
 	if r.Tenant != "" {
 		var release func()

@@ -46,6 +46,8 @@ type Recipe struct {
 	Disk string
 	// PackBytes, for a blank template, is [vmm.Spec.BlankPackBytes].
 	PackBytes int64
+	// Volumes are devices that the template has and doesn't mount. Its clones have those of their volumes in their place.
+	Volumes []VolumeDevice
 }
 
 // Blank reports whether the template has no root. Its clones can be given any packed one.

@@ -36,7 +36,7 @@ func (c *Cache) Get(ctx context.Context, r Recipe) (_ *Template, release func(),
 		// A recipe's first template is built for no tenant, so that a create
 		// joins the build that the node began as it started. A packed image's packs depend on the tenant.
 		owner := r.Tenant
-		if !c.has(key, "") && !r.Image.Packed() {
+		if !c.has(key, "") && !r.Image.Packed() && len(r.Volumes) == 0 {
 			owner = ""
 		}
 		if err := c.ensure(ctx, r, key, owner); err != nil {
@@ -78,7 +78,7 @@ func (c *Cache) key(r Recipe) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	inputs := fmt.Sprintf("%s %s %s %d %+v", c.Platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan)
+	inputs := fmt.Sprintf("%s %s %s %d %+v %+v", c.Platform, r.SnapshotID, r.Image.ID, root.ModTime().UnixNano(), plan, r.Volumes)
 	return digest.FromString(inputs).Encoded(), nil
 }
 
@@ -135,7 +135,7 @@ func (c *Cache) ensure(ctx context.Context, r Recipe, key string, owner tenant.I
 		}
 		m := manifest{
 			Version: formatVersion, Key: key, Platform: c.Platform, SnapshotID: r.SnapshotID, Shape: r.Shape,
-			Tenant: owner, Optional: r.optional() || r.PackBytes > 0,
+			Tenant: owner, Optional: r.optional() || r.PackBytes > 0 || len(r.Volumes) > 0,
 		}
 		return struct{}{}, c.add(ctx, r, m)
 	})

@@ -133,6 +133,8 @@ type Spec struct {
 	Packed *Packed
 	// Blank makes a [TemplateBoot] with no Root. For a [Clone] it says that Template is such a one, and that a packed Root is to be added.
 	Blank bool
+	// TemplateHasVolumes says that a [Clone]'s template already has a device for each of Volumes.
+	TemplateHasVolumes bool
 	// BlankPackBytes is the size of a pmem device that the blank template has. In a clone, that device is the root's first pack.
 	BlankPackBytes int64
 	Console        Console
@@ -187,7 +189,7 @@ func (h *Host) Plan(s Spec) (Plan, error) {
 		p.Image = []ImageDevice{p.BlankPack}
 	}
 	p.Volumes = s.Volumes
-	p.AddsVolumes = s.Origin == Clone && (s.Saved == nil || len(s.Saved.Volumes) == 0)
+	p.AddsVolumes = s.Origin == Clone && !s.TemplateHasVolumes && (s.Saved == nil || len(s.Saved.Volumes) == 0)
 	p.RootOnPmem = len(p.Image) > 0 && h.RootDevice.On(h.Traits) == RootPmem && imageBytes <= p.MostPmemBytes()
 	p.Tools = h.Tools != "" && (h.WithholdTools == nil || !h.WithholdTools())
 	if s.Saved != nil {

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A driver probes in the background, so a device is looked for whenever the kernel announces one, and every devicePoll, for up to deviceWait.
+	// A driver probes in the background. A device is looked for at each event and every devicePoll, for up to deviceWait.
 	devicePoll = 250 * time.Millisecond
 	deviceWait = time.Minute
 )
