@@ -29,7 +29,7 @@ only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
 # The end-to-end tests that `make test-lab` runs.
 LAB_TESTS ?= ^TestReadme|^TestCore|^TestWatching|^TestMCP
 # The slower end-to-end tests, which `make test-long` runs.
-LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples|AHostileSandbox|CoreRatesAre|DeepAgentsStandardSuite|InterpretersInACluster|DoctorFull(Names|Clears|Reports|Runs)|Soak|CoreTheSDKUses|CoreAPausedSandboxResumes|AnAllowListHoldsInside|CapturesOutlast|ASandboxThatWorksInTheBackground|ARestoreOnAnotherHost|EgressGoesThrough|ANodeTakesImages)
+LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples|AHostileSandbox|CoreRatesAre|DeepAgentsStandardSuite|InterpretersInACluster|DoctorFull(Names|Clears|Reports|Runs)|Soak|CoreTheSDKUses|CoreAPausedSandboxResumes|AnAllowListHoldsInside|CapturesOutlast|ASandboxThatWorksInTheBackground|ARestoreOnAnotherHost|EgressGoesThrough|ANodeTakesImages|CoreAPersonDecides|ARunningSandboxMoves|WhatADistributionProvides)
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
 LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
