@@ -3,6 +3,7 @@ module github.com/warren-sandbox/warren
 go 1.26.8
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/Microsoft/hcsshim v0.15.0-rc.4
 	github.com/andybalholm/brotli v1.3.0
 	github.com/anishathalye/porcupine v1.3.1

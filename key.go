@@ -1,6 +1,10 @@
 package warren
 
-import "time"
+import (
+	"encoding/hex"
+	"strings"
+	"time"
+)
 
 // Role says what a key may do beyond using its user's own things.
 type Role string
@@ -26,4 +30,20 @@ type Key struct {
 	// Secret is set only in the reply that creates the key.
 	Secret    string    `json:"key,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
+}
+
+const e2bKeyPrefix = "e2b_"
+
+// KeyForE2B spells a key's secret in the only form that E2B's older SDKs accept. A node takes both spellings.
+func KeyForE2B(secret string) string {
+	return e2bKeyPrefix + hex.EncodeToString([]byte(KeyFromE2B(secret)))
+}
+
+// KeyFromE2B undoes [KeyForE2B]. Any other secret stays as it is.
+func KeyFromE2B(secret string) string {
+	digits, spelled := strings.CutPrefix(secret, e2bKeyPrefix)
+	if plain, err := hex.DecodeString(digits); spelled && err == nil {
+		return string(plain)
+	}
+	return secret
 }

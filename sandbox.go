@@ -56,6 +56,8 @@ type Sandbox struct {
 	IdleTTLSeconds int `json:"idle_ttl_seconds"`
 	// DeleteAfterStopSeconds deletes it that long after StoppedAt. Zero means never.
 	DeleteAfterStopSeconds int `json:"delete_after_stop_seconds"`
+	// Timeout is zero unless it was given one through E2B's protocol.
+	Timeout Timeout `json:"timeout,omitzero"`
 	// Persistent is false for a sandbox whose writes are dropped at each stop.
 	Persistent bool `json:"persistent"`
 	// PreserveMemoryOnStop makes every stop a pause.
@@ -65,6 +67,8 @@ type Sandbox struct {
 
 	// SharedWith names the other users who may use it, by its ID.
 	SharedWith []string `json:"shared_with,omitempty"`
+	// PublicPorts says that whoever knows its E2B address can reach its ports with no token.
+	PublicPorts bool `json:"public_ports,omitempty"`
 
 	Labels map[string]string `json:"labels"`
 	// RunConfig is the snapshot's with the sandbox's own laid over it.
@@ -88,6 +92,27 @@ type Sandbox struct {
 	CreatedBy string     `json:"created_by"`
 	UpdatedBy string     `json:"updated_by"`
 }
+
+// Timeout is a sandbox's deadline, which holds however busy it is.
+type Timeout struct {
+	Action TimeoutAction `json:"action"`
+	// At is zero while no time is being counted, as after a pause.
+	At time.Time `json:"at,omitzero"`
+	// Seconds, unless it is zero, sets At when the sandbox is next ready and has none.
+	Seconds int `json:"seconds,omitempty"`
+	// AutoResume lets E2B's traffic wake the sandbox from a pause.
+	AutoResume bool `json:"auto_resume,omitempty"`
+}
+
+// TimeoutAction is what is done to a sandbox at its [Timeout].
+type TimeoutAction string
+
+// The actions.
+const (
+	TimeoutDelete TimeoutAction = "delete"
+	TimeoutPause  TimeoutAction = "pause"
+	TimeoutStop   TimeoutAction = "stop"
+)
 
 // Failover is the restart of a sandbox whose node was lost.
 type Failover struct {

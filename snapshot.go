@@ -15,6 +15,9 @@ const (
 // DefaultSnapshot names the snapshot that a sandbox starts from when it asks for none.
 const DefaultSnapshot = "system/default"
 
+// JupyterSnapshot names the snapshot whose sandboxes can run code in Jupyter's kernels. It is built at its first use.
+const JupyterSnapshot = "system/jupyter"
+
 // Snapshot is immutable state that sandboxes start from.
 type Snapshot struct {
 	ID   string `json:"id"`

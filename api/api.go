@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/console"
 	"github.com/warren-sandbox/warren/api/dataplane"
+	"github.com/warren-sandbox/warren/api/e2b"
 	"github.com/warren-sandbox/warren/api/forward"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/api/mcp"
@@ -63,6 +64,7 @@ type server struct {
 	relay   *forward.Relay
 	ingress *ingress.Proxy
 	mcp     *mcp.Server
+	e2b     *e2b.Server
 	// handler serves every route.
 	handler http.Handler
 	// A sandbox's id stands where a collection's name does, so one mux can't hold both.
@@ -80,6 +82,7 @@ func New(cfg Config) http.Handler {
 	s.rates = userRates{perSecond: cfg.RequestRate, limiters: map[string]*rate.Limiter{}}
 	s.relay = newRelay(cfg, cfg.Control.Owners)
 	s.ingress = s.newIngress()
+	s.e2b = s.newE2B()
 	s.mcp = mcp.New(cfg.Version, cfg.Log)
 	for pattern, handler := range s.openRoutes() {
 		s.control.Handle(pattern, handler)
@@ -111,6 +114,9 @@ func New(cfg Config) http.Handler {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
+	if !s.ingress.IsOwnHost(r) && s.e2b.Serve(w, r) {
+		return
+	}
 	err := forward.Barrier(w, r, s.Cluster, s.freshness(r))
 	if err == nil && s.ingress.Serve(w, r) {
 		r.Pattern = servicePattern
@@ -180,7 +186,7 @@ func (s *server) authenticated(op operation) http.Handler {
 			return
 		}
 		checkKey := func() error { return s.Control.Keys.Check(caller) }
-		whileAllowed(w, r, checkKey, func(w http.ResponseWriter, r *http.Request) {
+		whileAllowed(w, r, checkKey, reply.Error, func(w http.ResponseWriter, r *http.Request) {
 			if err := op(w, r, caller); err != nil {
 				reply.Error(w, err)
 			}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/api/dataplane"
-	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/cluster/peer"
 )
 
@@ -26,12 +25,15 @@ func ConnContext(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(peer.ConnContext(ctx, conn), connKey{}, conn)
 }
 
+// refusal writes an error in the form of a dialect.
+type refusal = func(http.ResponseWriter, error)
+
 // whileAllowed serves a request for as long as check returns nil. Then the request's context ends, a reply that
 // has not begun is replaced by check's error, and the connection is closed, whatever the handler is waiting for.
-func whileAllowed(w http.ResponseWriter, r *http.Request, check func() error, serve http.HandlerFunc) {
+func whileAllowed(w http.ResponseWriter, r *http.Request, check func() error, refuse refusal, serve http.HandlerFunc) {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
-	g := &guard{ResponseWriter: w, check: check, cancel: cancel}
+	g := &guard{ResponseWriter: w, check: check, refuse: refuse, cancel: cancel}
 	g.conn, _ = ctx.Value(connKey{}).(net.Conn)
 	g.mu.Lock()
 	g.timer = time.AfterFunc(recheckEvery, func() { _ = g.recheck() })
@@ -44,6 +46,7 @@ func whileAllowed(w http.ResponseWriter, r *http.Request, check func() error, se
 type guard struct {
 	http.ResponseWriter
 	check  func() error
+	refuse refusal
 	cancel context.CancelCauseFunc
 	// conn is nil under a server that lacks [ConnContext].
 	conn net.Conn
@@ -124,7 +127,7 @@ func (g *guard) WriteHeader(status int) {
 		return
 	}
 	g.refusal = lost
-	reply.Error(g.ResponseWriter, lost)
+	g.refuse(g.ResponseWriter, lost)
 }
 
 func (g *guard) Write(p []byte) (int, error) {

@@ -61,7 +61,7 @@ func (s *server) toStart(op sandboxOperation) sandboxOperation { return s.owned(
 
 // visit serves a request that has been let inside a sandbox, until check fails. Each node that it passes through checks.
 func (s *server) visit(w http.ResponseWriter, r *http.Request, id string, check func() error, serve http.HandlerFunc) {
-	whileAllowed(w, r, check, func(w http.ResponseWriter, r *http.Request) {
+	whileAllowed(w, r, check, reply.Error, func(w http.ResponseWriter, r *http.Request) {
 		here, err := s.relay.ToOwner(w, r, id, true)
 		if err != nil {
 			reply.Error(w, err)

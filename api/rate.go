@@ -22,14 +22,21 @@ type userRates struct {
 
 // admit reports whether a user's request may go on, and answers it if not.
 func (u *userRates) admit(w http.ResponseWriter, r *http.Request, user string) bool {
+	err := u.take(w, r, user)
+	if err != nil {
+		reply.Typed(w, http.StatusTooManyRequests, reply.RateLimited, err.Error())
+	}
+	return err == nil
+}
+
+// take counts a request, or says that it is one too many, and when to try again.
+func (u *userRates) take(w http.ResponseWriter, r *http.Request, user string) error {
 	// The node that relayed a request has counted it.
 	if u.perSecond == 0 || peer.Caller(r.Context()) != "" || u.limiter(user).Allow() {
-		return true
+		return nil
 	}
 	w.Header().Set("Retry-After", "1")
-	reply.Typed(w, http.StatusTooManyRequests, reply.RateLimited,
-		fmt.Sprintf("user %q is past this node's limit of %d requests a second (--request-rate); try again", user, u.perSecond))
-	return false
+	return fmt.Errorf("user %q is past this node's limit of %d requests a second (--request-rate); try again", user, u.perSecond)
 }
 
 func (u *userRates) limiter(user string) *rate.Limiter {

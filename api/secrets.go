@@ -29,7 +29,7 @@ func (s *server) putSecret(w http.ResponseWriter, r *http.Request, caller contro
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	secret, err := s.Control.Secrets.Put(r.Context(), caller, r.PathValue("name"), req.Value, req.Hosts)
+	secret, err := s.Control.Secrets.Put(r.Context(), caller, control.NewSecret{Name: r.PathValue("name"), Value: req.Value, Hosts: req.Hosts})
 	return answer(w, http.StatusOK, secret, err)
 }
 

@@ -24,27 +24,35 @@ const (
 
 func localDataDir() string { return cmp.Or(os.Getenv("WARREN_DATA_DIR"), defaultDataDir) }
 
-// connect finds the node. The admin key on this machine goes only to the node that wrote it.
 func connect(dataDir string) (*client.Client, error) {
+	cfg, err := findNode(dataDir)
+	if err != nil {
+		return nil, err
+	}
+	return client.New(cfg)
+}
+
+// findNode finds the node. The admin key on this machine goes only to the node that wrote it.
+func findNode(dataDir string) (none client.Config, _ error) {
 	local, err := server.LocalEndpoint(dataDir)
 	endpoint := strings.TrimRight(strings.TrimSpace(os.Getenv("WARREN_ENDPOINT")), "/")
 	key := strings.TrimSpace(os.Getenv("WARREN_API_KEY"))
 	if key == "" && err == nil && (endpoint == "" || endpoint == local) {
 		data, err := os.ReadFile(filepath.Join(dataDir, control.AdminKeyFile))
 		if err != nil {
-			return nil, fmt.Errorf("%w; set WARREN_API_KEY, or restart the node to get a new admin key", err)
+			return none, fmt.Errorf("%w; set WARREN_API_KEY, or restart the node to get a new admin key", err)
 		}
 		key = strings.TrimSpace(string(data))
 	}
 	switch {
 	case key != "":
-		return client.New(client.Config{Endpoint: cmp.Or(endpoint, local, "http://"+defaultListen), APIKey: key})
+		return client.Config{Endpoint: cmp.Or(endpoint, local, "http://"+defaultListen), APIKey: key}, nil
 	case endpoint != "":
-		return nil, errors.New("WARREN_ENDPOINT is set and WARREN_API_KEY is not; an admin can make a key with `warren key create`")
+		return none, errors.New("WARREN_ENDPOINT is set and WARREN_API_KEY is not; an admin can make a key with `warren key create`")
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("only root can read the admin key in %s; use sudo, or set WARREN_API_KEY", dataDir)
+		return none, fmt.Errorf("only root can read the admin key in %s; use sudo, or set WARREN_API_KEY", dataDir)
 	}
-	return nil, fmt.Errorf("no node is running on %s; "+
+	return none, fmt.Errorf("no node is running on %s; "+
 		"start one with `sudo warren serve`, or set WARREN_ENDPOINT and WARREN_API_KEY, or WARREN_DATA_DIR", dataDir)
 }
 

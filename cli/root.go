@@ -25,7 +25,7 @@ Without them they use the node on this machine and its admin key, which needs ro
 		forkCommand(), restoreCommand(), moveCommand(), pauseCommand(), stopCommand(), startCommand(), rmCommand(), logsCommand())
 	addGroup(root, "Storage:", volumeCommand())
 	addGroup(root, "Interpreters:", jsCommand())
-	addGroup(root, "Agents:", mcpCommand())
+	addGroup(root, "Agents:", envCommand(), mcpCommand())
 	addGroup(root, "Network:", networkCommand(), secretCommand(), approvalsCommand(), eventsCommand())
 	addGroup(root, "Snapshots and users:",
 		snapshotCommand(), buildCommand(), blueprintCommand(), prefetchCommand(), registryCommand(),

@@ -94,5 +94,7 @@ func printSDKEnv(w io.Writer, dataDir, endpoint string, log *slog.Logger) {
 		log.Error("read the admin key", "error", err)
 		return
 	}
-	_, _ = fmt.Fprintf(w, "\nexport LANGSMITH_ENDPOINT=%s\nexport LANGSMITH_API_KEY=%s\n\n", endpoint, strings.TrimSpace(string(key)))
+	_, _ = fmt.Fprintln(w)
+	printExports(w, langSmithVariables(endpoint, strings.TrimSpace(string(key))))
+	_, _ = fmt.Fprintln(w)
 }

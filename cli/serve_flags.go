@@ -82,6 +82,8 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 		"pause a sandbox that asks for no timer once it has been idle this long; 0 for never")
 	flags.DurationVar(&cfg.Control.DefaultDeleteAfter, "default-delete-after", 0,
 		"delete a sandbox or interpreter that asks for no timer once it has been at rest this long (default: never)")
+	flags.BoolVar(&cfg.Control.PrivatePorts, "private-ports", false,
+		"require a token on every port of the sandboxes that E2B's SDKs make, which are otherwise public")
 	flags.BoolVar(&cfg.Node.ShareDefault, "share-default-snapshot", false,
 		"for users who trust each other: let their sandboxes of the default snapshot share a template and pages")
 	flags.Float64Var(&cfg.Node.Capacity.MemoryOvercommit, "memory-overcommit", 16,

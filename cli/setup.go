@@ -30,11 +30,11 @@ func withConfigFile(cmd *cobra.Command) {
 func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "setup", Short: "Get the guest kernel, the default image, Docker, Cloud Hypervisor and QuickJS", Args: arguments(0, 0),
-		Long: `Put the guest kernel, the default image, the tools disk with Docker and BuildKit,
-Cloud Hypervisor, the interpreters' engine and the web console's terminal in the
-assets directory. It is safe to repeat, and uses no network when nothing is
-missing. Nodes on one machine can share the directory, and it can be copied to a
-machine with no network.
+		Long: `Put the guest kernel, the default and Jupyter images, the tools disk with Docker
+and BuildKit, Cloud Hypervisor, the interpreters' engine and the web console's
+terminal in the assets directory. It is safe to repeat, and uses no network when
+nothing is missing. Nodes on one machine can share the directory, and it can be
+copied to a machine with no network.
 
 Where this machine can run Cloud Hypervisor, setup boots, clones, captures and
 restores a guest with it, and remembers which methods work.`,
@@ -50,12 +50,14 @@ restores a guest with it, and remembers which methods work.`,
 		"where to get the archive of "+assets.TerminalPackage+", for the web console: auto, which runs npm, none or a path")
 	flags.StringVar(&cfg.Tools, "tools", assets.ToolsAuto,
 		"where to get Docker and BuildKit, for sandboxes: auto, which uses Debian's packages and Go's modules, or none")
+	flags.StringVar(&cfg.Jupyter, "jupyter", assets.JupyterAuto,
+		"where to get Jupyter, numpy, pandas and matplotlib, for run_code: auto, which uses Debian's packages, or none")
 	flags.StringVar(&cfg.Kernel, "kernel", "", "use this kernel `file`, ELF or bzImage, in place of Debian's")
 	flags.StringVar(&cfg.KernelModules, "kernel-modules", "", "the `directory` of that kernel's modules")
 	flags.StringVar(&cfg.TunedKernel, "tuned-kernel", "auto",
 		"the kernel that \"make kernel\" builds: auto, which looks beside warren, none or a path")
 	flags.StringVar(&cfg.DebianMirror, "debian-mirror", "", "the `URL` of a Debian archive to use in place of Debian's own")
-	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel and Docker, and build the default image again")
+	flags.BoolVar(&cfg.Refresh, "refresh", false, "get the newest kernel and Docker, and build the images again")
 	withConfigFile(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg.Log = newLog(cmd)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/images"
 	"github.com/warren-sandbox/warren/node"
 )
 
@@ -24,6 +25,12 @@ func (bs *Blueprints) loadBase(
 	if err != nil {
 		return nil, err
 	}
+	return bs.pullBase(ctx, base, login, meter, log)
+}
+
+func (bs *Blueprints) pullBase(
+	ctx context.Context, base *catalog.Snapshot, login *images.Credentials, meter *catalog.Meter, log io.Writer,
+) (release func(), err error) {
 	fmt.Fprintln(log, "pulling", base.DockerImage)
 	image, release, err := bs.metering.loadImage(ctx, node.ImageSource{Ref: base.DockerImage, Login: login}, meter, nil)
 	if err == nil {

@@ -34,26 +34,29 @@ func (bs *Blueprints) describe(caller Caller, spec warren.BlueprintSpec) (s, bas
 	if err != nil {
 		return s, base, err
 	}
+	err = bs.size(&s, base, warren.Shape{VCPUs: spec.VCPUs, MemBytes: spec.MemBytes, FSCapacityBytes: spec.FSCapacityBytes})
+	return s, base, cmp.Or(err, bs.catalog.Room())
+}
+
+// size gives a snapshot the shape that is asked for. Where that is zero, it takes the base's or the node's.
+func (bs *Blueprints) size(s *catalog.Snapshot, base catalog.Snapshot, asked warren.Shape) error {
 	shape := bs.shapes.defaults
 	if base.ID != "" {
 		shape = bs.shapes.defaultFor(base)
 	}
-	shape, err = bs.shapes.check(warren.Shape{
-		VCPUs:           cmp.Or(spec.VCPUs, shape.VCPUs),
-		MemBytes:        cmp.Or(spec.MemBytes, shape.MemBytes),
-		FSCapacityBytes: cmp.Or(spec.FSCapacityBytes, shape.FSCapacityBytes),
+	shape, err := bs.shapes.check(warren.Shape{
+		VCPUs:           cmp.Or(asked.VCPUs, shape.VCPUs),
+		MemBytes:        cmp.Or(asked.MemBytes, shape.MemBytes),
+		FSCapacityBytes: cmp.Or(asked.FSCapacityBytes, shape.FSCapacityBytes),
 	})
 	if err == nil && base.Capture != "" && shape.FSCapacityBytes < base.FSCapacityBytes {
 		err = warren.Invalidf("fs_capacity_bytes", "the disk can't be below the %d bytes of snapshot %q", base.FSCapacityBytes, base.Name)
-	}
-	if err != nil {
-		return s, base, err
 	}
 	s.VCPUs = shape.VCPUs
 	s.CPUMillicores = 1000 * shape.VCPUs
 	s.MemBytes = shape.MemBytes
 	s.FSCapacityBytes = shape.FSCapacityBytes
-	return s, base, bs.catalog.Room()
+	return err
 }
 
 func (bs *Blueprints) findBase(caller Caller, spec warren.BlueprintSpec) (base catalog.Snapshot, err error) {

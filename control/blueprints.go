@@ -32,6 +32,7 @@ type Blueprints struct {
 	metering       *metering
 	proxyConfigs   *proxyConfigs
 	imageBuilder   *imageBuilder
+	jupyter        *jupyterSnapshot
 
 	// applying holds the user and name of each blueprint that is being built.
 	applying sync.Map
@@ -66,25 +67,17 @@ type Application struct {
 // that one commit nothing has changed, so a build that fails or is cut short leaves
 // the last version in use.
 func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (warren.Blueprint, error) {
+	if err := bs.jupyter.ensureFor(ctx, a.Spec.Snapshot); err != nil {
+		return warren.Blueprint{}, err
+	}
 	s, base, err := bs.describe(caller, a.Spec)
 	if err != nil {
 		return warren.Blueprint{}, err
 	}
-	spec := sandbox.Spec{Name: "blueprint", Shape: bs.shapes.defaultFor(s), SnapshotID: base.ID}
-	builder := sandbox.New("", spec, bs.catalog.Self(), caller.User, time.Now().UTC())
-	if base.ProxyConfig != nil && base.ProxyConfig.Approvals {
-		s.ProxyConfig, builder.ProxyConfig = limitsOf(base.ProxyConfig), limitsOf(base.ProxyConfig)
-	}
-	if err := checkGuard(caller, base, nil); err != nil {
+	builder, err := bs.builderFor(caller, &s, base, a.Spec.ProxyConfig)
+	if err != nil {
 		return warren.Blueprint{}, err
 	}
-	if err := bs.proxyConfigs.set(caller, &builder, a.Spec.ProxyConfig); err != nil {
-		return warren.Blueprint{}, err
-	}
-	if err := bs.egress.CheckRuleOfTwo(builder); err != nil {
-		return warren.Blueprint{}, err
-	}
-	s.Sensitive = bs.egress.Marked(builder)
 	claim := [2]string{caller.User, s.Name}
 	if _, taken := bs.applying.LoadOrStore(claim, true); taken {
 		return warren.Blueprint{}, warren.Errorf(warren.ErrConflict,
@@ -127,11 +120,7 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 		return warren.Blueprint{}, err
 	}
 	defer release()
-	s.Image = base.Image
-	s.Packs = base.Packs
-	s.DockerImage = base.DockerImage
-	s.ImageDigest = base.ImageDigest
-	s.ImageConfig = base.ImageConfig
+	layOn(&s, base)
 	s.RunConfig = base.RunConfig.With(s.RunConfig)
 	if err := checkRunConfig(s.RunConfig); err != nil {
 		return warren.Blueprint{}, err
@@ -141,7 +130,7 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 	job := blueprint.Job{Base: base, Fresh: a.Fresh, Sensitive: s.Sensitive, Log: log, Sandbox: builder}
 	s.Blueprint = catalog.Blueprint{Key: plan.Key(job), Pool: a.Spec.Pool}
 	if a.Spec.Start != "" && bs.catalog.Version() >= catalog.StartupSince {
-		s.Startup = catalog.Startup{Command: a.Spec.Start, Ready: a.Spec.Ready, ReadyTimeoutSeconds: a.Spec.ReadyTimeoutSeconds}
+		s.Startup = plan.Startup()
 	}
 
 	last, _ := bs.snapshotFinder.findBlueprint(caller, s.Name)
@@ -168,7 +157,7 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 	if err == nil {
 		err = bs.metering.keep(ctx, &s, staged, func() error {
 			now, _ := bs.snapshotFinder.findBlueprint(caller, s.Name)
-			s.Shared = now.Shared
+			s.Shared = now.Shared && !s.HasMountedFiles
 			if now.ID != "" && now.ID != last.ID {
 				return warren.Errorf(warren.ErrConflict,
 					"blueprint %q was applied through another node meanwhile; apply it again to replace that", s.Name)
@@ -178,6 +167,35 @@ func (bs *Blueprints) Apply(ctx context.Context, caller Caller, a Application) (
 		})
 	}
 	return bs.show(s), err
+}
+
+// builderFor returns the record of the machine that builds s, and gives s the marks that follow from it.
+func (bs *Blueprints) builderFor(
+	caller Caller, s *catalog.Snapshot, base catalog.Snapshot, config *warren.ProxyConfig,
+) (sandbox.Record, error) {
+	spec := sandbox.Spec{Name: "blueprint", Shape: bs.shapes.defaultFor(*s), SnapshotID: base.ID}
+	builder := sandbox.New("", spec, bs.catalog.Self(), caller.User, time.Now().UTC())
+	if base.ProxyConfig != nil && base.ProxyConfig.Approvals {
+		s.ProxyConfig, builder.ProxyConfig = limitsOf(base.ProxyConfig), limitsOf(base.ProxyConfig)
+	}
+	if err := checkGuard(caller, base, nil); err != nil {
+		return builder, err
+	}
+	if err := bs.proxyConfigs.set(caller, &builder, config); err != nil {
+		return builder, err
+	}
+	s.Sensitive = bs.egress.Marked(builder)
+	s.HasMountedFiles = base.HasMountedFiles
+	return builder, bs.egress.CheckRuleOfTwo(builder)
+}
+
+// layOn gives a snapshot the image of the one that it is built on.
+func layOn(s *catalog.Snapshot, base catalog.Snapshot) {
+	s.Image = base.Image
+	s.Packs = base.Packs
+	s.DockerImage = base.DockerImage
+	s.ImageDigest = base.ImageDigest
+	s.ImageConfig = base.ImageConfig
 }
 
 func (bs *Blueprints) show(s catalog.Snapshot) warren.Blueprint {

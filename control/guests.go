@@ -7,6 +7,7 @@ import (
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/sandbox"
 )
 
 // Guests gives callers the agent and the console of a sandbox that this node owns.
@@ -20,7 +21,7 @@ type Guests struct {
 
 // guestNode is what [Guests] needs of this node.
 type guestNode interface {
-	Use(ctx context.Context, id string) (agent *client.Client, release func(), err error)
+	UseIf(ctx context.Context, id string, mayWake func(sandbox.Record) error) (agent *client.Client, release func(), err error)
 	Console(id string, offset int64) (data []byte, next int64, err error)
 }
 
@@ -37,16 +38,24 @@ func (g *Guests) Use(ctx context.Context, caller Caller, ref string) (_ *client.
 	if err != nil {
 		return nil, warren.RunConfig{}, nil, err
 	}
-	record, err := g.catalog.Sandbox(sb.ID)
+	in, err := g.enter(ctx, sb.ID, func(sandbox.Record) error { return nil })
+	return in.Guest, in.Run, in.Release, err
+}
+
+func (g *Guests) enter(ctx context.Context, id string, mayWake func(sandbox.Record) error) (Inside, error) {
+	record, err := g.catalog.Sandbox(id)
 	if err != nil {
-		return nil, warren.RunConfig{}, nil, err
+		return Inside{}, err
 	}
 	snapshot, _ := g.catalog.Snapshot(record.SnapshotID)
-	agent, release, err := g.node.Use(ctx, sb.ID)
+	agent, release, err := g.node.UseIf(ctx, id, mayWake)
 	if err != nil {
-		return nil, warren.RunConfig{}, nil, err
+		return Inside{}, err
 	}
-	return agent.WithEndings(g.endings.of(sb.ID).Load), outbound.RunConfigOf(record, snapshot), release, nil
+	return Inside{
+		Guest: agent.WithEndings(g.endings.of(id).Load), Run: outbound.RunConfigOf(record, snapshot),
+		SnapshotName: snapshot.Name, Release: release,
+	}, nil
 }
 
 // Console returns what a sandbox's console has shown from offset on, and the next offset.

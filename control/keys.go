@@ -21,6 +21,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/control/internal/seal"
 	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/durable"
 )
@@ -36,6 +37,7 @@ var userName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
 type Keys struct {
 	catalog *catalog.Catalog
 	cluster *cluster.Cluster
+	sealer  *seal.Sealer
 	tasks   *tasks
 	dir     string
 	log     *slog.Logger
@@ -57,12 +59,31 @@ func (ks *Keys) Authenticate(secret string) (Caller, error) {
 	if secret == "" {
 		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the request has no API key; send one in the X-Api-Key header")
 	}
-	key, err := ks.catalog.KeyHashed(hashKey(secret))
+	key, err := ks.catalog.KeyHashed(hashKey(warren.KeyFromE2B(secret)))
 	if err != nil || ks.revoked(key.ID) {
 		return Caller{}, warren.Errorf(warren.ErrUnauthenticated,
 			"the API key is unknown or revoked; an admin can make one with `warren key create`")
 	}
-	return Caller{User: key.User, Role: key.Role, NoApprove: key.NoApprove, KeyID: key.ID}, nil
+	return holderOf(key), nil
+}
+
+func holderOf(key catalog.Key) Caller {
+	return Caller{User: key.User, Role: key.Role, NoApprove: key.NoApprove, KeyID: key.ID}
+}
+
+// Delegate returns a token that stands for the caller's key, for one purpose, until that is revoked.
+func (ks *Keys) Delegate(caller Caller, purpose string) string {
+	return caller.KeyID + "." + hex.EncodeToString(ks.sealer.Tag("key "+caller.KeyID+" "+purpose))
+}
+
+// Redeem finds whose key a token stands for.
+func (ks *Keys) Redeem(token, purpose string) (Caller, error) {
+	id, _, _ := strings.Cut(token, ".")
+	key, err := ks.catalog.Key(id)
+	if err != nil || ks.revoked(id) || !sameSecret(token, ks.Delegate(holderOf(key), purpose)) {
+		return Caller{}, warren.Errorf(warren.ErrUnauthenticated, "the token is missing or wrong, or the key that made it has been revoked")
+	}
+	return holderOf(key), nil
 }
 
 // ensureAdminKey makes a key whenever its file is missing, which is also how

@@ -35,6 +35,8 @@ type Creator struct {
 	lifecycle      *Lifecycle
 	placer         *placer
 	saver          *volumeSaver
+	addresses      *Addresses
+	jupyter        *jupyterSnapshot
 }
 
 // NewSandbox is what a sandbox is created with.
@@ -52,6 +54,8 @@ type NewSandbox struct {
 	Ephemeral bool
 	// RestoreMemory insists on the snapshot's memory, or with false on a boot.
 	RestoreMemory *bool
+	// BootIfResized boots a sandbox whose size is not that of the memory, which is otherwise refused.
+	BootIfResized bool
 	// RunEntrypoint makes the image's ENTRYPOINT and CMD its startup command.
 	RunEntrypoint bool
 	// NoWait returns the sandbox while it is still provisioning.
@@ -60,6 +64,10 @@ type NewSandbox struct {
 	Timeout time.Duration
 	// IdempotencyKey, if it is set, has a second create with it return what the first made.
 	IdempotencyKey string
+	// Deadline is its timeout, whose Seconds count from when it is ready.
+	Deadline warren.Timeout
+	// Exposure is nil unless it is to be reached by its address.
+	Exposure *Exposure
 	// interpreterID is set if a script asks.
 	interpreterID string
 }
@@ -74,6 +82,9 @@ func (c *Creator) Create(ctx context.Context, caller Caller, n NewSandbox) (warr
 	}
 	if earlier, none := c.catalog.SandboxMadeWith(caller.User, retry.Key); none == nil {
 		return c.answerRetry(ctx, earlier, n, retry, limit)
+	}
+	if err := c.awaitJupyter(ctx, n.Snapshot, limit); err != nil {
+		return warren.Sandbox{}, err
 	}
 	sb, err := c.commitNew(ctx, caller, n, retry)
 	if errors.Is(err, warren.ErrNotFound) {
@@ -110,6 +121,13 @@ func (c *Creator) Create(ctx context.Context, caller Caller, n NewSandbox) (warr
 		return warren.Sandbox{}, fmt.Errorf("%s; sandbox %s is left, because: %s", err.Error(), sb.ID, undoErr.Error())
 	}
 	return warren.Sandbox{}, err
+}
+
+func (c *Creator) awaitJupyter(ctx context.Context, ref string, limit time.Duration) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, warren.Errorf(warren.ErrTimeout,
+		"%s is built at its first use, which goes on past the timeout of %s; try again", warren.JupyterSnapshot, limit))
+	defer cancel()
+	return c.jupyter.ensureFor(ctx, ref)
 }
 
 func (c *Creator) commitNew(ctx context.Context, caller Caller, n NewSandbox, retry sandbox.Idempotency) (sandbox.Record, error) {
@@ -156,6 +174,7 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 	}
 	sb := sandbox.New(uuid.NewString(), spec, c.catalog.Self(), caller.User, time.Now().UTC())
 	sb.InterpreterID = n.interpreterID
+	sb.Timeout = n.Deadline
 	sb.Architecture = runtime.GOARCH
 	c.setDefaultLifecycle(&sb, snapshot)
 	if snapshot.CreatedBy == systemUser && n.FSCapacityBytes != nil {
@@ -179,7 +198,10 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 	if err != nil {
 		return sb, err
 	}
-	if saved := snapshot.MemoryShape(); !sb.ColdBoot && saved != (warren.Shape{}) && saved != sb.Shape {
+	saved := snapshot.MemoryShape()
+	resized := saved != (warren.Shape{}) && saved != sb.Shape
+	sb.ColdBoot = sb.ColdBoot || resized && n.BootIfResized
+	if resized && !sb.ColdBoot {
 		return sb, warren.Invalidf("restore_memory",
 			"the memory of snapshot %q resumes only with %d vCPUs, %s of memory and %s of disk; "+
 				"leave the size out, or set restore_memory to false to boot from its disk",
@@ -193,6 +215,9 @@ func (c *Creator) describe(caller Caller, n NewSandbox) (sandbox.Record, error) 
 		return sb, err
 	}
 	if err := c.setStorage(caller, &sb, n); err != nil {
+		return sb, err
+	}
+	if err := c.addresses.expose(caller, &sb, n.Exposure); err != nil {
 		return sb, err
 	}
 	return sb, c.egress.CheckRuleOfTwo(sb)

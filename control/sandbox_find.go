@@ -27,13 +27,13 @@ func errPrivate(sb sandbox.Record) error {
 		"sandbox %s is private to %s; an admin can see it, stop or pause it, cut its network, revoke its URLs and delete it", sb.ID, sb.CreatedBy)
 }
 
-// find finds a sandbox by its id, or by the name that the caller gave it.
+// find finds a sandbox by its id or address, or by the name that the caller gave it.
 // An admin, or a user that it is shared with, finds it only by id, so that nobody
 // can make a name lead to a sandbox of theirs. To others, it is as if it didn't exist.
 func (f *sandboxFinder) find(caller Caller, ref string) (sandbox.Record, error) {
 	sb, err := f.catalog.SandboxNamed(caller.User, ref)
-	if IsID(ref) {
-		sb, err = f.catalog.Sandbox(strings.ToLower(ref))
+	if id := IDIn(ref); err != nil && IsID(id) {
+		sb, err = f.catalog.Sandbox(strings.ToLower(id))
 	}
 	if err != nil || !mayUse(caller.User, sb) && !caller.admin() {
 		return sandbox.Record{}, warren.Errorf(warren.ErrNotFound, "you have no sandbox %.140q", ref)

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"strings"
@@ -24,6 +25,7 @@ type Forks struct {
 
 	sandboxFinder *sandboxFinder
 	views         *sandboxViews
+	addresses     *Addresses
 }
 
 // forkNode is what [Forks] needs of this node.
@@ -33,12 +35,28 @@ type forkNode interface {
 
 // Create returns count ready clones of a sandbox as it is now, or leaves none.
 func (f *Forks) Create(ctx context.Context, caller Caller, ref string, count int) ([]warren.Sandbox, error) {
-	return f.forkFor(ctx, caller, ref, count, "")
+	return f.fork(ctx, caller, ref, count, func(*sandbox.Record, sandbox.Record) {})
 }
 
-// forkFor has the clones count as an interpreter's, if one is named.
-func (f *Forks) forkFor(
-	ctx context.Context, caller Caller, ref string, count int, interpreterID string,
+// CreateExposed is [Forks.Create] for clones that are reached by their addresses as their parent is, and time out as it does.
+func (f *Forks) CreateExposed(ctx context.Context, caller Caller, ref string, count, timeoutSeconds int) ([]warren.Sandbox, error) {
+	return f.fork(ctx, caller, ref, count, func(child *sandbox.Record, parent sandbox.Record) {
+		child.Timeout = warren.Timeout{
+			Action: cmp.Or(parent.Timeout.Action, warren.TimeoutDelete), Seconds: timeoutSeconds, AutoResume: parent.Timeout.AutoResume,
+		}
+		// It fails only for a key that has just been revoked, which is then to have no link.
+		_ = f.addresses.expose(caller, child, &Exposure{Public: new(f.views.show(parent).PublicPorts)})
+	})
+}
+
+// forkFor has the clones count as an interpreter's.
+func (f *Forks) forkFor(ctx context.Context, caller Caller, ref string, count int, interpreterID string) ([]warren.Sandbox, error) {
+	return f.fork(ctx, caller, ref, count, func(child *sandbox.Record, _ sandbox.Record) { child.InterpreterID = interpreterID })
+}
+
+// fork has adjust finish the record of each clone.
+func (f *Forks) fork(
+	ctx context.Context, caller Caller, ref string, count int, adjust func(child *sandbox.Record, parent sandbox.Record),
 ) (children []warren.Sandbox, err error) {
 	parent, err := f.sandboxFinder.findOwn(caller, ref)
 	if err != nil {
@@ -49,7 +67,7 @@ func (f *Forks) forkFor(
 	}
 	child := func(parent sandbox.Record) sandbox.Record {
 		sb := childOf(parent)
-		sb.InterpreterID = interpreterID
+		adjust(&sb, parent)
 		return sb
 	}
 	record, err := f.catalog.Sandbox(parent.ID)

@@ -36,7 +36,7 @@ type Lifecycle struct {
 type lifecycleNode interface {
 	Fits(warren.Shape) error
 	Move(ctx context.Context, id, to string) error
-	Start(ctx context.Context, id string, dropMemory bool) error
+	Start(ctx context.Context, id string, start sandbox.Start) error
 	Stop(ctx context.Context, id string, dropMemory bool) error
 	Pause(ctx context.Context, id string) error
 	Restore(ctx context.Context, id string, plan reconcile.RestorePlan) error
@@ -56,7 +56,7 @@ func (l *Lifecycle) Start(ctx context.Context, caller Caller, ref string, dropMe
 	}
 	sb, err := find(caller, ref)
 	if err == nil {
-		err = l.node.Start(ctx, sb.ID, dropMemory)
+		err = l.node.Start(ctx, sb.ID, sandbox.Start{DropMemory: dropMemory})
 	}
 	if err != nil {
 		return warren.Sandbox{}, err

@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -12,8 +13,11 @@ import (
 
 // sandboxViews turns sandboxes' records into what the API shows.
 type sandboxViews struct {
-	catalog *catalog.Catalog
-	cluster *cluster.Cluster
+	catalog      *catalog.Catalog
+	cluster      *cluster.Cluster
+	privatePorts bool
+
+	keys *Keys
 }
 
 // seenBy is [sandboxViews.show] less a sandbox's variables and rules, which often hold secrets, for all but its creator.
@@ -31,6 +35,7 @@ func (v *sandboxViews) seenBy(caller Caller, sb sandbox.Record) warren.Sandbox {
 // how many replicas are safe, and whether its node is there.
 func (v *sandboxViews) show(sb sandbox.Record) warren.Sandbox {
 	view := sb.View()
+	view.PublicPorts = !v.privatePorts && slices.ContainsFunc(sb.Links, func(l sandbox.Link) bool { return l.Public && !v.keys.linkRevoked(l) })
 	view.Replicas = v.countReplicas(sb)
 	settled := sb.Resting() && sb.Phase != sandbox.Pausing && !sb.Migrating() && (sb.InSync() || !v.catalog.Clustered())
 	view.Replicated = sb.Empty() || settled && view.Replicas >= v.catalog.ReplicasOf(sb)

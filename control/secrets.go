@@ -28,16 +28,42 @@ type Secrets struct {
 	auditor *auditor
 }
 
+// NewSecret is what a secret is stored with.
+type NewSecret struct {
+	Name, Value string
+	// Hosts are those that it may be sent to.
+	Hosts []string
+	// KeepHosts lets Hosts be empty. A secret then keeps those that it had, and a new one may be sent to any.
+	KeepHosts bool
+	// Labels replace the secret's, unless they are nil.
+	Labels map[string]string
+}
+
 // Put stores a secret of the caller's, or replaces it. Sandboxes use the new value from their next request.
-func (ss *Secrets) Put(ctx context.Context, caller Caller, name, value string, hosts []string) (warren.Secret, error) {
-	s := warren.Secret{Name: name, CreatedBy: caller.User}
-	_, missing := ss.catalog.Secret(caller.User, name)
+func (ss *Secrets) Put(ctx context.Context, caller Caller, n NewSecret) (_ warren.Secret, err error) {
+	name, value, hosts := n.Name, n.Value, n.Hosts
+	old, missing := ss.catalog.Secret(caller.User, name)
+	s := warren.Secret{Name: name, CreatedBy: caller.User, Labels: old.Labels}
+	if missing == nil && ss.catalog.Version() >= catalog.E2BSince {
+		s.Updates = old.Updates + 1
+	}
+	if n.KeepHosts && len(hosts) == 0 {
+		s.Hosts = old.Hosts
+		if missing != nil {
+			s.Hosts = []string{"*"}
+		}
+	}
+	if n.Labels != nil {
+		s.Labels, err = layLabels(nil, n.Labels)
+	}
 	switch {
+	case err != nil:
+		return s, err
 	case !secretName.MatchString(name):
 		return s, warren.Invalidf("name", "a secret's name has 1 to 128 letters, digits and _ . -, like GITHUB_TOKEN")
 	case strings.TrimSpace(value) == "" || len(value) > credential.MaxValueBytes:
 		return s, warren.Invalidf("value", "value is empty, or over %d KiB", credential.MaxValueBytes>>10)
-	case len(hosts) == 0 || len(hosts) > maxSecretHosts:
+	case len(hosts)+len(s.Hosts) == 0 || len(hosts) > maxSecretHosts:
 		return s, warren.Invalidf("hosts",
 			"hosts must list the 1 to %d that the secret may be sent to, like api.example.com or *.example.com", maxSecretHosts)
 	case missing != nil && len(ss.catalog.Secrets(caller.User)) >= maxSecrets:

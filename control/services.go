@@ -34,6 +34,7 @@ type Node interface {
 	orderNode
 	ownerNode
 	placementNode
+	recipeNode
 	savingNode
 	shapeNode
 	snapshotNode
@@ -58,13 +59,16 @@ type Config struct {
 	Default warren.Shape
 	// DefaultIdleTTL and DefaultDeleteAfter are the timers of what asks for none. Zero means never.
 	DefaultIdleTTL, DefaultDeleteAfter time.Duration
-	Log                                *slog.Logger
+	// PrivatePorts has every request to a port need a token, even by an address.
+	PrivatePorts bool
+	Log          *slog.Logger
 	// Faults is called at each fault point. It is nil except in tests.
 	Faults fault.Hook
 }
 
 // Services lists a node's services, for the API to call. It has no operations of its own, and no service refers to it.
 type Services struct {
+	Addresses    *Addresses
 	Approvals    *Approvals
 	Backups      *Backups
 	Blueprints   *Blueprints
@@ -75,6 +79,7 @@ type Services struct {
 	Events       *Events
 	Forks        *Forks
 	Guests       *Guests
+	History      *History
 	Ingress      *Ingress
 	Interpreters *Interpreters
 	Keys         *Keys
@@ -84,6 +89,7 @@ type Services struct {
 	Owners       *Owners
 	Quotas       *Quotas
 	Readiness    *Readiness
+	Recipes      *Recipes
 	Registries   *Registries
 	Sandboxes    *Sandboxes
 	Secrets      *Secrets
@@ -129,6 +135,7 @@ func New(ctx context.Context, cfg Config) (*Services, error) {
 		cfg.Catalog.Watch(s.builder.cancelDeleted),
 		cfg.Cluster.WatchLease(s.Visits.reviewAll),
 		s.endings.watch(cfg.Catalog),
+		s.History.watch(s.tasks),
 	}
 	s.servePeers(cfg.Cluster)
 	s.scripts.Start()

@@ -91,6 +91,10 @@ func (b *snapshotBuilder) run(ctx context.Context, id string, progress func(stri
 		// Only an image that was exported has been recorded, with its size, before it is ready.
 		return errors.New("the node ended before the capture was stored; capture the sandbox again")
 	}
+	if err == nil && snapshot.Image+snapshot.DockerImage == "" {
+		// Only a recipe's snapshot is recorded before it has either.
+		return errors.New("the node ended before the build did; build it again")
+	}
 	if err == nil && snapshot.Image == "" {
 		snapshot, err = b.pull(ctx, snapshot, progress)
 	}

@@ -65,9 +65,14 @@ func (in *Ingress) DialService(ctx context.Context, site ingress.Site) (net.Conn
 	if err != nil {
 		return nil, err
 	}
+	return dialAwake(ctx, agent, release, site.Port)
+}
+
+// dialAwake returns a connection whose end calls release.
+func dialAwake(ctx context.Context, agent *client.Client, release func(), number uint16) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialWait)
 	defer cancel()
-	port, err := agent.DialPort(ctx, site.Port)
+	port, err := agent.DialPort(ctx, number)
 	if err != nil {
 		release()
 		return nil, err

@@ -157,6 +157,9 @@ func (u *URLs) Revoke(ctx context.Context, caller Caller, ref string, port int) 
 	err = deleteLinks(ctx, u.catalog, sb.ID, func(l sandbox.Link) bool {
 		return (port == 0 || l.Port == port) && (everyones || l.CreatedBy == caller.User)
 	})
+	if err == nil && everyones {
+		err = u.closePublicPorts(ctx, sb.ID)
+	}
 	if err != nil {
 		return err
 	}
@@ -175,6 +178,17 @@ func (u *URLs) Revoke(ctx context.Context, caller Caller, ref string, port int) 
 		Message:     which,
 	})
 	return nil
+}
+
+// closePublicPorts closes them all, since they are public together or not at all.
+func (u *URLs) closePublicPorts(ctx context.Context, id string) error {
+	_, err := u.catalog.ChangeAccess(ctx, id, func(sb *sandbox.Record) error {
+		for i := range sb.Links {
+			sb.Links[i].Public = false
+		}
+		return nil
+	})
+	return err
 }
 
 func deleteLinks(ctx context.Context, cat *catalog.Catalog, id string, matches func(sandbox.Link) bool) error {

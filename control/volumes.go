@@ -32,7 +32,8 @@ type Volumes struct {
 	catalog *catalog.Catalog
 	cluster *cluster.Cluster
 
-	saver *volumeSaver
+	saver  *volumeSaver
+	shapes *shapes
 }
 
 // NewVolume is what a volume is created with. A clone has its source's size.
@@ -70,6 +71,9 @@ func findOwnVolume(cat *catalog.Catalog, caller Caller, ref string) (catalog.Vol
 	}
 	return v, err
 }
+
+// UsualSize is for a dialect whose volumes have none: that of a sandbox's disk.
+func (vs *Volumes) UsualSize() int64 { return vs.shapes.defaults.FSCapacityBytes }
 
 // Create makes an empty volume.
 func (vs *Volumes) Create(ctx context.Context, caller Caller, n NewVolume) (warren.Volume, error) {

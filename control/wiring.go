@@ -15,7 +15,7 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 	auditor := &auditor{auditLog: cfg.EgressPolicy.Events}
 	s.Readiness = &Readiness{catalog: cat}
 	s.shapes = &shapes{catalog: cat, node: cfg.Node}
-	s.Keys = &Keys{catalog: cat, cluster: cfg.Cluster, tasks: s.tasks, dir: cfg.Dir, log: cfg.Log, auditor: auditor}
+	s.Keys = &Keys{catalog: cat, cluster: cfg.Cluster, sealer: sealer, tasks: s.tasks, dir: cfg.Dir, log: cfg.Log, auditor: auditor}
 	s.Quotas = &Quotas{catalog: cat, auditor: auditor}
 	s.Secrets = &Secrets{catalog: cat, vault: cfg.EgressPolicy.Vault, auditor: auditor}
 	s.Registries = &Registries{catalog: cat, sealer: sealer}
@@ -48,10 +48,24 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 		catalog: cat, cluster: cfg.Cluster, node: cfg.Node, egress: cfg.EgressPolicy, shapes: s.shapes, registries: s.Registries,
 		snapshotFinder: snapshotFinder, drafts: drafts, metering: metering, proxyConfigs: proxyConfigs, imageBuilder: imageBuilder,
 	}
+	jupyter := &jupyterSnapshot{catalog: cat, tasks: s.tasks, log: cfg.Log, blueprints: s.Blueprints}
+	// It is a blueprint that others can be built on.
+	s.Blueprints.jupyter = jupyter
+	s.Recipes = &Recipes{
+		catalog: cat, cluster: cfg.Cluster, node: cfg.Node, blueprints: s.Blueprints, builder: s.builder, snapshots: s.Snapshots,
+		builds: map[string]*recipeBuild{}, uploads: map[recipeName]*uploads{},
+	}
 
 	orders := &orders{catalog: cat, node: cfg.Node, auditor: auditor}
 	sandboxFinder := &sandboxFinder{catalog: cat, auditor: auditor, orders: orders}
-	views := &sandboxViews{catalog: cat, cluster: cfg.Cluster}
+	views := &sandboxViews{catalog: cat, cluster: cfg.Cluster, privatePorts: cfg.PrivatePorts, keys: s.Keys}
+	tokens := &tokenSigner{catalog: cat, vault: cfg.EgressPolicy.Vault, keys: s.Keys}
+	s.URLs = &URLs{catalog: cat, auditor: auditor, keys: s.Keys, sandboxFinder: sandboxFinder, tokens: tokens}
+	s.Guests = &Guests{catalog: cat, node: cfg.Node, endings: s.endings, sandboxFinder: sandboxFinder}
+	s.Addresses = &Addresses{
+		catalog: cat, sealer: sealer, privatePorts: cfg.PrivatePorts, guests: s.Guests, keys: s.Keys, urls: s.URLs,
+		sandboxFinder: sandboxFinder, views: views,
+	}
 	s.Owners = &Owners{catalog: cat, cluster: cfg.Cluster, node: cfg.Node, views: views}
 	s.Sandboxes = &Sandboxes{
 		catalog: cat, cluster: cfg.Cluster, egress: cfg.EgressPolicy, shapes: s.shapes, proxyConfigs: proxyConfigs, orders: orders,
@@ -66,21 +80,18 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 	s.Creator = &Creator{
 		catalog: cat, egress: cfg.EgressPolicy, defaultIdleTTL: cfg.DefaultIdleTTL, defaultDeleteAfter: cfg.DefaultDeleteAfter,
 		shapes: s.shapes, snapshotFinder: snapshotFinder, proxyConfigs: proxyConfigs, views: views, owners: s.Owners,
-		lifecycle: s.Lifecycle, placer: s.placer, saver: s.saver,
+		lifecycle: s.Lifecycle, placer: s.placer, saver: s.saver, addresses: s.Addresses, jupyter: jupyter,
 	}
-	s.Forks = &Forks{catalog: cat, node: cfg.Node, sandboxFinder: sandboxFinder, views: views}
+	s.Forks = &Forks{catalog: cat, node: cfg.Node, sandboxFinder: sandboxFinder, views: views, addresses: s.Addresses}
 	s.Captures = &Captures{
 		catalog: cat, node: cfg.Node, egress: cfg.EgressPolicy, shapes: s.shapes, drafts: drafts, metering: metering, builder: s.builder,
 		snapshots: s.Snapshots, sandboxFinder: sandboxFinder,
 	}
 	s.Sharing = &Sharing{catalog: cat, sandboxFinder: sandboxFinder, views: views}
-	s.Guests = &Guests{catalog: cat, node: cfg.Node, endings: s.endings, sandboxFinder: sandboxFinder}
 	s.Visits = &Visits{catalog: cat, fence: cfg.EgressPolicy, ends: map[string]map[*context.CancelCauseFunc]bool{}}
-	s.Volumes = &Volumes{catalog: cat, cluster: cfg.Cluster, saver: s.saver}
+	s.Volumes = &Volumes{catalog: cat, cluster: cfg.Cluster, saver: s.saver, shapes: s.shapes}
 	s.VolumeFiles = &VolumeFiles{catalog: cat, cluster: cfg.Cluster, node: cfg.Node, saver: s.saver, owners: s.Owners, visits: s.Visits}
 
-	tokens := &tokenSigner{catalog: cat, vault: cfg.EgressPolicy.Vault, keys: s.Keys}
-	s.URLs = &URLs{catalog: cat, auditor: auditor, keys: s.Keys, sandboxFinder: sandboxFinder, tokens: tokens}
 	s.Ingress = &Ingress{catalog: cat, node: cfg.Node, sealer: sealer, keys: s.Keys, tokens: tokens}
 	s.Downloads = &Downloads{catalog: cat, node: cfg.Node, tokens: tokens}
 
@@ -90,6 +101,7 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 	}
 	s.Storage = &Storage{catalog: cat, cluster: cfg.Cluster, node: cfg.Node, shapes: s.shapes, snapshotFinder: snapshotFinder, nodes: s.Nodes}
 	s.Usage = &Usage{catalog: cat, cluster: cfg.Cluster, node: cfg.Node}
+	s.History = &History{catalog: cat, node: cfg.Node, sandboxFinder: sandboxFinder}
 	s.Monitor = &Monitor{catalog: cat, cluster: cfg.Cluster, node: cfg.Node, readiness: s.Readiness, views: views, nodes: s.Nodes}
 
 	s.scriptSandboxes = &scriptSandboxes{

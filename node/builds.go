@@ -3,9 +3,11 @@ package node
 import (
 	"context"
 	"io"
+	"os"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
+	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/node/blueprint"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/dockerfile"
@@ -61,4 +63,21 @@ func (n *Node) BuildDockerfile(
 	ctx context.Context, p *dockerfile.Plan, j dockerfile.Job, archive *io.PipeWriter,
 ) (dockerfile.Result, error) {
 	return n.dockerfiles.Build(ctx, p, j, archive)
+}
+
+// Spool keeps up to limit bytes in a file that has no name, and lasts until it is closed.
+func (n *Node) Spool(r io.Reader, limit int64) (_ *os.File, size int64, err error) {
+	f, err := n.captures.Scratch()
+	if err != nil {
+		return nil, 0, err
+	}
+	size, err = io.Copy(n.ledger.Writer(f), io.LimitReader(r, limit+1))
+	if err == nil && size > limit {
+		err = warren.Errorf(warren.ErrTooLarge, "an upload may take %s; put more in the image", bytesize.Size(limit))
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, 0, err
+	}
+	return f, size, nil
 }

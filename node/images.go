@@ -58,7 +58,7 @@ func (n *Node) findRoots() (roots []string, _ error) {
 	return roots, nil
 }
 
-// ImageSource says where an image is. With no Ref and no Archive it is the default image.
+// ImageSource says where an image is. With none of Ref, Archive and Jupyter it is the default image.
 type ImageSource struct {
 	// Owner is the user who is to have it.
 	Owner   string
@@ -67,6 +67,8 @@ type ImageSource struct {
 	Archive io.Reader
 	// Private is that of [images.Archive].
 	Private bool
+	// Jupyter asks for the assets' Jupyter image.
+	Jupyter bool
 }
 
 // LoadImage brings an image to the node. After release, only a snapshot that
@@ -78,6 +80,11 @@ func (n *Node) LoadImage(ctx context.Context, src ImageSource, progress func(str
 		return n.images.Import(ctx, images.Archive{Reader: src.Archive, Owner: src.Owner, Private: src.Private}, progress)
 	case src.Ref != "":
 		return n.images.Pull(ctx, src.Owner, src.Ref, src.Login, progress)
+	case src.Jupyter && n.cfg.Assets.JupyterImage == "":
+		return images.Image{}, nil, warren.Errorf(warren.ErrNotFound,
+			"node %s has no Jupyter image; run `sudo warren setup` there, and restart it", n.cfg.Catalog.Self())
+	case src.Jupyter:
+		return n.images.Link(ctx, n.cfg.Assets.JupyterImage)
 	case n.cfg.Assets.DefaultImage == "":
 		return images.Image{}, nil, warren.Errorf(warren.ErrNotFound,
 			"the node has no default image; name a snapshot, or run `sudo warren setup` and restart the node")

@@ -10,7 +10,7 @@ import (
 )
 
 // Event is a request to a sandbox, or a report of something that happened to it. The events are in
-// requests.go, reports.go, migration.go, storage.go and orders.go, and each has its rows in the table of moves.
+// requests.go, reports.go, migration.go, storage.go, timeout.go and orders.go, and each has its rows in the table of moves.
 type Event interface {
 	// apply edits a record that is in one of the states that the table gives for the event.
 	// It replaces a slice or a map that it changes, since the caller's record shares those.
@@ -33,6 +33,7 @@ func Apply(r Record, e Event, now time.Time) (Record, error) {
 	if err := e.apply(&next, now); err != nil {
 		return r, err
 	}
+	next.settleTimeout(now)
 	if next.State != r.State && !slices.Contains(allowed, next.State) {
 		return r, fmt.Errorf("the life cycle has no move from %v to %v by %T", r.State, next.State, e)
 	}

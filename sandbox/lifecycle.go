@@ -14,6 +14,8 @@ type Lifecycle struct {
 	Message string
 	// StoppedAt is nil unless the sandbox is at rest.
 	StoppedAt *time.Time
+	// Timeout is not part of its Spec, since a fork has none unless it is asked for.
+	Timeout warren.Timeout
 
 	// Node is the sandbox's owner: the one node that may run it.
 	Node string

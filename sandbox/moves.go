@@ -47,6 +47,7 @@ var table = []row{
 	{Update{}, all, inPlace},
 	{CutNetwork{}, all, inPlace},
 	{SetAccess{}, all, inPlace},
+	{SetTimeout{}, live, inPlace},
 
 	// The owner's reports.
 	{Started{}, states{StateStarting, StateUnpausing}, states{StateRunning}},
@@ -62,6 +63,8 @@ var table = []row{
 	{MachineStalled{}, ready, states{StateStalled}},
 	{StallEnded{}, states{StateStalled}, states{StateRunning}},
 	{Expired{}, atRest, states{StateDeleting}},
+	{TimedOut{}, ready, states{StatePausing, StateStopped, StateDeleting}},
+	{TimedOut{}, atRest, states{StateDeleting}},
 	{Warned{}, all, inPlace},
 	{FoundAfterBackup{}, states{StatePaused}, states{StateStopped}},
 	{FoundAfterBackup{}, states{StateResumeFailed}, states{StateFailed}},

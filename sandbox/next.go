@@ -12,6 +12,8 @@ type Observed struct {
 	Checkpoint bool
 	// ReplicaDue says that it is time for a new replica.
 	ReplicaDue bool
+	// TimedOut says that the time of [Record.TimesOutAt] has come.
+	TimedOut bool
 	// Orders are yet to be committed.
 	Orders Orders
 	// RestoreWaits and CaptureWaits say that a request is queued for the sandbox's worker.
@@ -76,6 +78,7 @@ const (
 	CommitOrders Action = "commit the orders"
 
 	ReportStarted          Action = "report that it started"
+	ReportTimeout          Action = "report that its timeout passed"
 	ReportExit             Action = "report that the machine ended, and tear it down"
 	ReportMachineMissing   Action = "report that the machine is missing"
 	ReportPauseInterrupted Action = "report that the pause was interrupted"
@@ -97,6 +100,8 @@ func Next(r Record, o Observed) Action {
 		return nextToDelete(r, o)
 	case len(o.Orders) > 0:
 		return nextForOrders(o)
+	case o.TimedOut:
+		return ReportTimeout
 	case o.RestoreWaits:
 		// A restore is also the way out for a sandbox that is stuck, so it doesn't wait for it to settle.
 		return RunRestore

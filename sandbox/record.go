@@ -57,6 +57,8 @@ type Spec struct {
 	ProxyConfig    *warren.ProxyConfig
 	// Opaque holds the opaque values of ProxyConfig, which has them empty.
 	Opaque Sealed
+	// Ports never changes, and is nil if it has no such settings.
+	Ports *Ports
 
 	// Volumes and Mounts never change. Mounts is nil if it has none.
 	Volumes []Volume

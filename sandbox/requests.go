@@ -17,6 +17,8 @@ type Start struct {
 	request
 	// DropMemory has a paused one boot from its disk.
 	DropMemory bool
+	// TimeoutSeconds, unless it is zero, is the time that one which has a timeout gets once it is ready.
+	TimeoutSeconds int
 }
 
 // NeedsMachine reports whether the request calls for a new machine, and so for room on the node.
@@ -39,6 +41,9 @@ func (e Start) apply(r *Record, _ time.Time) error {
 		if !r.Paused() {
 			r.AllocatedShape = warren.Shape{}
 		}
+	}
+	if e.TimeoutSeconds > 0 && r.Timeout.Action != "" && !r.Awake() {
+		r.Timeout.At, r.Timeout.Seconds = time.Time{}, e.TimeoutSeconds
 	}
 	suspended := r.Suspended()
 	r.wantRunning()

@@ -18,7 +18,7 @@ type Idempotency struct {
 	Request string `json:"request"`
 }
 
-// Link stands for all the tokens that one key has made for one port, or with port 0 for downloads.
+// Link stands for all the tokens that one key has made for one port, or with port 0 for downloads and for its address.
 // The tokens name its ID, and are good only while the link and the key exist.
 type Link struct {
 	ID        string    `json:"id"`
@@ -29,10 +29,20 @@ type Link struct {
 	KeyID string `json:"key_id,omitempty" since:"8"`
 	// ExpiresAt is when the last token for a port expires.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Public opens every port to whoever knows the sandbox's address. Only a link with port 0 has it.
+	Public bool `json:"public,omitempty" since:"12"`
 }
 
 // Serving reports whether the link is to a port, and has a token that is good at that time.
 func (l Link) Serving(now time.Time) bool { return l.Port != 0 && now.Before(l.ExpiresAt) }
+
+// Ports says how the node speaks to the servers that are reached by a sandbox's address.
+type Ports struct {
+	// Host replaces that of each request, with the port in place of ${PORT}.
+	Host string `json:"host,omitempty"`
+	// HTTPS has the ports whose servers speak TLS.
+	HTTPS []int `json:"https,omitempty"`
+}
 
 // Replica is a capture of a sandbox that can be sent to other nodes.
 type Replica struct {

@@ -1,6 +1,8 @@
 package sandbox
 
-import "github.com/warren-sandbox/warren"
+import (
+	"github.com/warren-sandbox/warren"
+)
 
 // View returns the API's object for a sandbox whose owner answers. It shares the record's maps and slices.
 func (r Record) View() warren.Sandbox {
@@ -22,6 +24,7 @@ func (r Record) View() warren.Sandbox {
 		CPUMillicores:             r.CPUMillicores,
 		IdleTTLSeconds:            r.IdleTTLSeconds,
 		DeleteAfterStopSeconds:    r.DeleteAfterStopSeconds,
+		Timeout:                   r.Timeout,
 		Persistent:                r.Persistent,
 		PreserveMemoryOnStop:      r.PreserveMemoryOnStop,
 		SharedWith:                r.SharedWith,

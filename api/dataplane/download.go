@@ -1,24 +1,16 @@
 package dataplane
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"mime"
 	"net/http"
-	"path"
-	"strings"
 
+	"github.com/warren-sandbox/warren/api/internal/transfer"
 	"github.com/warren-sandbox/warren/guest/client"
 )
 
 // File says what to serve, and how.
-type File struct {
-	Path, ContentType string
-	Inline            bool
-}
+type File = transfer.File
 
 func (s *server) download(w http.ResponseWriter, r *http.Request, t Target) {
 	query, err := parseQuery(r, "path")
@@ -46,45 +38,12 @@ func (s *server) serveFile(w http.ResponseWriter, r *http.Request, t Target, f F
 func (s *server) serveOpened(w http.ResponseWriter, r *http.Request, file *client.File, f File) {
 	defer file.Close()
 
-	// A guest's file must never run as a page on the API's origin.
-	h, disposition := w.Header(), "attachment"
-	if f.Inline {
-		disposition = "inline"
+	err := transfer.ServeFile(s.paced(w), r, file, f)
+	if err == nil {
+		return
 	}
-	h.Set("Content-Type", cmp.Or(f.ContentType, "application/octet-stream"))
-	h.Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": path.Base(f.Path)}))
-	h.Set("X-Content-Type-Options", "nosniff")
-	h.Set("Content-Security-Policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:")
-	h.Set("Referrer-Policy", "no-referrer")
-	h.Set("Cache-Control", "private, no-cache")
-	h.Set("ETag", file.Info.ETag)
-	h.Set("X-Warren-Mode", fmt.Sprintf("%04o", file.Info.Mode&0o777))
-
-	// Several ranges get the whole file, as HTTP allows.
-	if strings.Contains(r.Header.Get("Range"), ",") {
-		r = r.Clone(r.Context())
-		r.Header.Del("Range")
+	if !errors.Is(err, context.Canceled) {
+		s.log.WarnContext(r.Context(), "download broke off", "sandbox", r.PathValue("id"), "error", err)
 	}
-	content := &watchedFile{ReadSeeker: file}
-	http.ServeContent(s.paced(w), r, "", file.Info.ModTime, content)
-	if content.err != nil {
-		if !errors.Is(content.err, context.Canceled) {
-			s.log.WarnContext(r.Context(), "download broke off", "sandbox", r.PathValue("id"), "error", content.err)
-		}
-		panic(http.ErrAbortHandler)
-	}
-}
-
-// watchedFile keeps the error that [http.ServeContent] ignores.
-type watchedFile struct {
-	io.ReadSeeker
-	err error
-}
-
-func (f *watchedFile) Read(p []byte) (int, error) {
-	n, err := f.ReadSeeker.Read(p)
-	if !errors.Is(err, io.EOF) {
-		f.err = err
-	}
-	return n, err
+	panic(http.ErrAbortHandler)
 }

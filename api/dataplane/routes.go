@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/api/internal/transfer"
 	"github.com/warren-sandbox/warren/guest/client"
 )
 
@@ -94,6 +95,7 @@ func (s *server) routes() map[string]http.Handler {
 		"GET /tunnel":                 http.HandlerFunc(s.tunnel),
 		"POST /glob":                  s.awake(s.glob),
 		"POST /grep":                  s.awake(s.grep),
+		"POST /code":                  s.awake(s.runCode),
 	}
 }
 
@@ -115,7 +117,7 @@ func (s *server) awake(serve func(http.ResponseWriter, *http.Request, Target)) h
 		defer watcher.Wait()
 		defer cancel(nil)
 		watcher.Go(func() {
-			if err := s.watchGuest(ctx, t.Guest); err != nil {
+			if err := t.Guest.AwaitSilence(ctx, s.waits.beat, s.waits.answer); err != nil {
 				s.log.WarnContext(ctx, "guest stopped answering", "sandbox", r.PathValue("id"), "error", err)
 				cancel(errGuestSilent)
 			}
@@ -124,21 +126,12 @@ func (s *server) awake(serve func(http.ResponseWriter, *http.Request, Target)) h
 	})
 }
 
-// watchGuest returns nil when ctx ends, or an error once the guest has answered
-// nothing for too long. A hung machine keeps its connections open, so a quiet
-// command can't be told from a dead one without asking.
-func (s *server) watchGuest(ctx context.Context, guest *client.Client) error {
-	for answered := time.Now(); sleep(ctx, s.waits.beat); {
-		try, cancel := context.WithTimeout(ctx, s.waits.answer)
-		err := guest.Alive(try)
-		cancel()
-		if err == nil {
-			answered = time.Now()
-		} else if ctx.Err() == nil && time.Since(answered) > s.waits.answer {
-			return err
-		}
-	}
-	return nil
+func (s *server) paced(w http.ResponseWriter) transfer.Writer {
+	return transfer.NewWriter(w, s.waits.stall)
+}
+
+func (s *server) pacedBody(w http.ResponseWriter, r *http.Request) *transfer.Body {
+	return transfer.NewBody(w, r, s.waits.stall)
 }
 
 // sleep reports whether d passed before ctx ended.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/api/internal/transfer"
 	"github.com/warren-sandbox/warren/guest/client"
 )
 
@@ -124,7 +125,7 @@ func refuseWhileClosing(w http.ResponseWriter) {
 // eventWriter sends whole events, from any goroutine.
 type eventWriter struct {
 	mu   sync.Mutex
-	w    pacedWriter
+	w    transfer.Writer
 	conn *http.ResponseController
 }
 
@@ -146,5 +147,5 @@ func (e *eventWriter) hurry() {
 	_ = e.conn.SetWriteDeadline(time.Now().Add(time.Second))
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.w.stall = time.Second
+	e.w.Stall = time.Second
 }

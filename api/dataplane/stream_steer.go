@@ -11,6 +11,7 @@ import (
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
+	"github.com/warren-sandbox/warren/api/internal/transfer"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
@@ -19,14 +20,14 @@ import (
 func (s *server) streamStdin(w http.ResponseWriter, r *http.Request, t Target) {
 	body := s.pacedBody(w, r)
 	if err := s.copyStdin(r, t.Guest, body); err != nil {
-		body.discard(s.waits.grace)
+		body.Discard(s.waits.grace)
 		refuse(w, err)
 		return
 	}
 	w.WriteHeader(http.StatusNoContent)
 }
 
-func (s *server) copyStdin(r *http.Request, guest *client.Client, body *pacedBody) error {
+func (s *server) copyStdin(r *http.Request, guest *client.Client, body *transfer.Body) error {
 	query, err := parseQuery(r, "command_id", "close")
 	if err != nil {
 		return err
@@ -56,8 +57,8 @@ func (s *server) copyStdin(r *http.Request, guest *client.Client, body *pacedBod
 	switch {
 	case err == nil:
 		return nil
-	case body.broken():
-		return cutShort(body.err)
+	case body.Err() != nil:
+		return cutShort(body.Err())
 	}
 	return explain(ctx, commandError, err).once()
 }

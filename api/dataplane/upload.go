@@ -19,7 +19,7 @@ func (s *server) upload(w http.ResponseWriter, r *http.Request, t Target) {
 	body := s.pacedBody(w, r)
 	path, size, err := store(r, t, body)
 	if err != nil {
-		body.discard(s.waits.grace)
+		body.Discard(s.waits.grace)
 		refuse(w, err)
 		return
 	}

@@ -150,10 +150,10 @@ func (s *server) act(w http.ResponseWriter, r *http.Request, v Volume, act wire.
 	switch {
 	case err == nil:
 		reply.JSON(w, http.StatusOK, file)
-	case body.broken():
-		refuse(w, warren.Invalidf("", "read the request's body: %w", body.err))
+	case body.Err() != nil:
+		refuse(w, warren.Invalidf("", "read the request's body: %w", body.Err()))
 	case act.Action == wire.ActionWrite:
-		body.discard(s.waits.stall)
+		body.Discard(s.waits.stall)
 		explain(r.Context(), writeError, err).write(w)
 	default:
 		explain(r.Context(), readError, err).write(w)

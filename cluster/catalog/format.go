@@ -17,7 +17,11 @@ import (
 // record, copies, and the proposal that each command belongs to. Version 7 has interpreters.
 // Version 8 has the cluster version, and the fields that are tagged since:"8". Version 9 has startup commands and build keys.
 // Version 10 has the packs of snapshots. Version 11 has volumes and mounts.
-const FormatVersion = 11
+// Version 12 has timeouts, public ports, secrets' labels, and the settings of E2B's builds.
+const FormatVersion = 12
+
+// E2BSince is the version from which every node serves E2B's protocol.
+const E2BSince = 12
 
 // PacksSince is the version from which every node can boot a packed image.
 const PacksSince = 10

@@ -68,6 +68,13 @@ func (c *Catalog) KeyHashed(hash string) (Key, error) {
 	return c.state.keys.one(hashed(hash))
 }
 
+// Key returns the key with that id, or [warren.ErrNotFound].
+func (c *Catalog) Key(id string) (Key, error) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	return c.state.keys.get(id)
+}
+
 // Keys returns every key.
 func (c *Catalog) Keys() []Key {
 	c.state.mu.RLock()

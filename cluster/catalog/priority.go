@@ -35,7 +35,7 @@ func (s *state) priorityOf(cmd command) priority {
 		return priorityOfPut(s.snapshots, *cmd.PutSnapshot, priorityOfSnapshot)
 	case cmd.PutSecret != nil:
 		return priorityOfPut(s.secrets, *cmd.PutSecret, func(old, now Secret) priority {
-			return routineUnless(sizeOf(now.Hosts, now.Value) > max(sizeOf(old.Hosts, old.Value), smallBytes))
+			return routineUnless(sizeOf(now.Hosts, now.Labels, now.Value) > max(sizeOf(old.Hosts, old.Labels, old.Value), smallBytes))
 		})
 	case cmd.PutRegistry != nil:
 		return priorityOfPut(s.registries, *cmd.PutRegistry, func(old, now Registry) priority {

@@ -49,6 +49,18 @@ func (c *Catalog) SandboxesOn(node string) []sandbox.Record { return c.findSandb
 // SandboxesWithReplicas returns those that have one.
 func (c *Catalog) SandboxesWithReplicas() []sandbox.Record { return c.findSandboxes(hasReplica) }
 
+// SandboxesWithLinks returns the ids of those that have any.
+func (c *Catalog) SandboxesWithLinks() (ids []string) {
+	c.state.mu.RLock()
+	defer c.state.mu.RUnlock()
+	for id, sb := range c.state.sandboxes.rows {
+		if len(sb.Links) > 0 {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // Sandboxes returns every sandbox.
 func (c *Catalog) Sandboxes() []sandbox.Record {
 	c.state.mu.RLock()

@@ -70,6 +70,8 @@ type StoredSandbox struct {
 	UnsavedVolumes         bool                      `json:"unsaved_volumes,omitempty" since:"11"`
 	Mounts                 *sandbox.Mounts           `json:"mounts,omitempty" since:"11"`
 	UnsentWrites           bool                      `json:"unsent_writes,omitempty" since:"11"`
+	Timeout                warren.Timeout            `json:"timeout,omitzero" since:"12"`
+	Ports                  *sandbox.Ports            `json:"ports,omitempty" since:"12"`
 	Revision               uint64                    `json:"revision"`
 }
 
@@ -112,6 +114,7 @@ func (s StoredSandbox) Record() sandbox.Record {
 			Opaque:                    s.Opaque,
 			Volumes:                   s.Volumes,
 			Mounts:                    s.Mounts,
+			Ports:                     s.Ports,
 		},
 		Access: sandbox.Access{SharedWith: s.SharedWith, Links: s.Links},
 		Lifecycle: sandbox.Lifecycle{
@@ -119,6 +122,7 @@ func (s StoredSandbox) Record() sandbox.Record {
 			Reason:       s.reason(),
 			Message:      s.StatusMessage,
 			StoppedAt:    s.StoppedAt,
+			Timeout:      s.Timeout,
 			Node:         s.Node,
 			Epoch:        s.Epoch,
 			MigratingTo:  s.MigratingTo,
@@ -244,6 +248,8 @@ func encodeSandbox(r sandbox.Record, version int) StoredSandbox {
 		UnsavedVolumes:            r.Contents.UnsavedVolumes,
 		Mounts:                    r.Mounts,
 		UnsentWrites:              r.Contents.UnsentWrites,
+		Timeout:                   r.Timeout,
+		Ports:                     r.Ports,
 		Revision:                  r.Revision,
 	}
 	if r.Contents.Disk {

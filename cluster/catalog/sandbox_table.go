@@ -68,6 +68,9 @@ func (s StoredSandbox) clone() StoredSandbox {
 	s.StoppedAt = clonePointer(s.StoppedAt)
 	s.Volumes = slices.Clone(s.Volumes)
 	s.Mounts = CloneMounts(s.Mounts)
+	if s.Ports != nil {
+		s.Ports = &sandbox.Ports{Host: s.Ports.Host, HTTPS: slices.Clone(s.Ports.HTTPS)}
+	}
 	return s
 }
 

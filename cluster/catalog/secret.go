@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -26,6 +27,7 @@ func (s Secret) indexKeys() []indexKey { return []indexKey{ownedBy(s.CreatedBy)}
 
 func (s Secret) clone() Secret {
 	s.Hosts, s.Value.Data = slices.Clone(s.Hosts), slices.Clone(s.Value.Data)
+	s.Labels = maps.Clone(s.Labels)
 	return s
 }
 

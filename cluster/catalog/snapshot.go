@@ -69,6 +69,10 @@ type Startup struct {
 	Command             string `json:"command"`
 	Ready               string `json:"ready"`
 	ReadyTimeoutSeconds int    `json:"ready_timeout_seconds,omitempty"`
+	// Login has both run in login shells.
+	Login bool `json:"login,omitempty" since:"12"`
+	// EnvVars are those that its build had, and its sandboxes' other commands don't.
+	EnvVars map[string]string `json:"env_vars,omitempty" since:"12"`
 }
 
 // StartupSince is the version of the catalog from which a snapshot has its [Startup].
@@ -115,6 +119,7 @@ func (s Snapshot) clone() Snapshot {
 	s.Tags, s.Holders = slices.Clone(s.Tags), slices.Clone(s.Holders)
 	s.Packs = slices.Clone(s.Packs)
 	s.Labels = maps.Clone(s.Labels)
+	s.Startup.EnvVars = maps.Clone(s.Startup.EnvVars)
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
 	s.StartupCommand.Argv = slices.Clone(s.StartupCommand.Argv)
 	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)

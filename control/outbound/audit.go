@@ -117,6 +117,8 @@ func (ep *EgressPolicy) auditEvent(before, after sandbox.Record, event sandbox.E
 	switch e := event.(type) {
 	case sandbox.Restore:
 		ep.recordOf(after, "restored", e.By, "")
+	case sandbox.TimedOut:
+		ep.recordOf(after, "timed_out", "", "its timeout said to "+string(after.Timeout.Action)+" it")
 	case sandbox.Update:
 		if !reflect.DeepEqual(settings(before), settings(after)) {
 			ep.recordOf(after, "updated", e.By, "")

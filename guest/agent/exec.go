@@ -3,6 +3,7 @@ package agent
 import (
 	"encoding/binary"
 	"io"
+	"syscall"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
@@ -47,7 +48,7 @@ func follow(c *call, f *command.Follower) error {
 			return err
 		}
 		if chunk.Exited {
-			return c.send(wire.TypeExit, wire.Exited{Code: chunk.Code, Cause: chunk.Cause})
+			return c.send(wire.TypeExit, wire.Exited{Code: chunk.Code, Signal: chunk.Signal, Cause: chunk.Cause})
 		}
 		frame = chunk.Data
 		wire.PutHeader(frame, wire.TypeStdout+wire.Type(chunk.Stream))
@@ -88,7 +89,7 @@ func handleInput(c *call, cmd *command.Command) {
 }
 
 func (s *server) input(c *call, in wire.Input) error {
-	cmd, err := s.commands.Find(in.ID)
+	cmd, err := s.commands.Pick(in.ID, in.Running)
 	if err != nil {
 		return err
 	}
@@ -118,3 +119,22 @@ func (s *server) kill(c *call, k wire.Kill) error {
 	cmd.Kill()
 	return c.reply(nil, nil)
 }
+
+func (s *server) steer(c *call, steer wire.Steer) error {
+	cmd, err := s.commands.Pick("", steer.Running)
+	if err != nil {
+		return err
+	}
+	if steer.Resize != nil {
+		cmd.Resize(steer.Resize.Cols, steer.Resize.Rows)
+	}
+	if steer.CloseStdin {
+		cmd.CloseStdin()
+	}
+	if steer.Signal != 0 {
+		cmd.Signal(syscall.Signal(steer.Signal))
+	}
+	return c.reply(nil, nil)
+}
+
+func (s *server) listCommands(c *call) error { return sendAll(c, s.commands.List()) }

@@ -48,6 +48,10 @@ func serveFile(c *call, f files.File, info wire.FileInfo) error {
 
 func (s *server) upload(c *call, u wire.Upload) error {
 	defer s.uploaded()
+	if u.Login {
+		path, size, err := files.WriteAt(u, body{c.in})
+		return c.reply(wire.Uploaded{Size: size, Synced: !u.NoSync, Path: path}, err)
+	}
 	size, err := files.Write(u, body{c.in})
 	return c.reply(wire.Uploaded{Size: size, Synced: !u.NoSync}, err)
 }
@@ -62,6 +66,17 @@ func grep(c *call, g wire.Grep) error {
 	m := matches{call: c, left: wire.MatchLimit(g.Limit)}
 	err := files.Grep(c.untilHangUp(), g, func(line wire.GrepMatch) error { return m.add(line) })
 	return m.finish(err)
+}
+
+// sendAll answers a call with a list.
+func sendAll[T any](c *call, list []T) error {
+	m := matches{call: c, left: wire.MaxMatches}
+	for _, item := range list {
+		if err := m.add(item); err != nil {
+			return m.finish(err)
+		}
+	}
+	return m.finish(nil)
 }
 
 var errEnough = errors.New("the search reached its limit")

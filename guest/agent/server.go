@@ -12,10 +12,11 @@ import (
 	"github.com/warren-sandbox/warren/guest/agent/internal/command"
 	"github.com/warren-sandbox/warren/guest/agent/internal/docker"
 	"github.com/warren-sandbox/warren/guest/agent/internal/startup"
+	"github.com/warren-sandbox/warren/guest/agent/internal/watch"
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
-const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts | wire.CapStartup | wire.CapStorage
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts | wire.CapStartup | wire.CapStorage | wire.CapLogin
 
 // maxMessage keeps a refusal that quotes a long argument within one frame.
 const maxMessage = 2000
@@ -25,6 +26,7 @@ type server struct {
 	commands *command.Table
 	machine  *machine
 	startup  *startup.Supervisor
+	watches  watch.Set
 	// identified is done once the guest has had an identity, and so a resolver.
 	identified sync.Once
 	// uploaded is called after each upload.
@@ -121,6 +123,18 @@ func (s *server) dispatch(c *call) error {
 		return with(c, s.input)
 	case wire.CallKill:
 		return with(c, s.kill)
+	case wire.CallSteer:
+		return with(c, s.steer)
+	case wire.CallListCommands:
+		return s.listCommands(c)
+	case wire.CallEntry:
+		return with(c, actOnEntry)
+	case wire.CallListEntries:
+		return with(c, listEntries)
+	case wire.CallWatch:
+		return with(c, s.watch)
+	case wire.CallChanges:
+		return with(c, s.changes)
 	case wire.CallOpen:
 		return with(c, open)
 	case wire.CallUpload:

@@ -114,7 +114,7 @@ func (k *call) next() (wire.Type, error) {
 	if err := k.decode(&refusal); err != nil {
 		return 0, err
 	}
-	return 0, sanitize(refusal)
+	return 0, Sanitize(refusal)
 }
 
 // expect moves to the next frame, which must be of the given type.
@@ -208,8 +208,8 @@ func fill(r io.Reader, p []byte, eager bool) (n int, err error) {
 	return n, err
 }
 
-// sanitize makes a guest's refusal fit for logs, terminals and a switch on its code.
-func sanitize(e wire.Error) error {
+// Sanitize makes a guest's refusal fit for logs, terminals and a switch on its code.
+func Sanitize(e wire.Error) error {
 	switch e.Code {
 	case wire.CodeNotFound, wire.CodeIsDirectory, wire.CodePermission, wire.CodeNoSpace,
 		wire.CodeInvalid, wire.CodeCommandNotFound, wire.CodeCommandExpired,

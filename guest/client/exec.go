@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -40,6 +41,8 @@ type Event struct {
 	// Offset is the position of Data in its stream.
 	Offset   int64
 	ExitCode int
+	// Signal is the one that ended the command, or zero.
+	Signal syscall.Signal
 	// Cause is empty if the command ended by itself.
 	Cause warren.ExitCause
 }
@@ -70,17 +73,17 @@ func (c *Client) Exec(ctx context.Context, e wire.Exec) (*Command, error) {
 	if err := checkText("the command", append([]string{e.ID, e.Command, e.Shell}, e.Argv...)...); err != nil {
 		return nil, err
 	}
-	return c.attach(ctx, wire.CallExec, e.ID, e)
+	return c.attach(ctx, wire.CallExec, orLogin(wire.CapExec, e.Login || e.Note+e.Tag != ""), e.ID, e)
 }
 
 // Attach follows a command that is running, or that ended within its TTL.
 func (c *Client) Attach(ctx context.Context, a wire.Attach) (*Command, error) {
-	cmd, err := c.attach(ctx, wire.CallAttach, a.ID, a)
+	cmd, err := c.attach(ctx, wire.CallAttach, wire.CapExec, a.ID, a)
 	return cmd, c.explainUnknown(a.ID, err)
 }
 
-func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (*Command, error) {
-	release := sync.OnceFunc(func() { c.followers.Add(-1) })
+func (c *Client) addFollower() (release func(), _ error) {
+	release = sync.OnceFunc(func() { c.followers.Add(-1) })
 	followers := c.followers.Add(1)
 	if followers > maxFollowers {
 		release()
@@ -88,7 +91,15 @@ func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (
 			"%d clients are already attached to the sandbox's commands, the most that may be; wait for one, or detach from one",
 			maxFollowers)
 	}
-	k, err := c.start(ctx, t, wire.CapExec, args)
+	return release, nil
+}
+
+func (c *Client) attach(ctx context.Context, t wire.Type, needs wire.Capabilities, id string, args any) (*Command, error) {
+	release, err := c.addFollower()
+	if err != nil {
+		return nil, err
+	}
+	k, err := c.start(ctx, t, needs, args)
 	if err != nil {
 		release()
 		return nil, err
@@ -115,7 +126,11 @@ func (c *Client) attach(ctx context.Context, t wire.Type, id string, args any) (
 // Input copies r to a command's stdin, as fast as the command reads it. The
 // context can't interrupt a read of r.
 func (c *Client) Input(ctx context.Context, id string, r io.Reader, thenClose bool) error {
-	k, err := c.start(ctx, wire.CallInput, wire.CapExec, wire.Input{ID: id, Close: thenClose})
+	return c.input(ctx, wire.CapExec, wire.Input{ID: id, Close: thenClose}, r)
+}
+
+func (c *Client) input(ctx context.Context, needs wire.Capabilities, in wire.Input, r io.Reader) error {
+	k, err := c.start(ctx, wire.CallInput, needs, in)
 	if err != nil {
 		return err
 	}
@@ -160,10 +175,10 @@ func (c *Command) next() (Event, error) {
 			if err := c.call.decode(&exited); err != nil {
 				return Event{}, err
 			}
-			if exited.Code < 0 || exited.Code > 255 {
+			if exited.Code < 0 || exited.Code > 255 || exited.Signal != 0 && exited.Code != 128+exited.Signal {
 				return Event{}, c.call.faultf("it reported exit code %d", exited.Code)
 			}
-			return Event{Kind: Exit, ExitCode: exited.Code, Cause: knownCause(exited.Cause)}, nil
+			return Event{Kind: Exit, ExitCode: exited.Code, Signal: syscall.Signal(exited.Signal), Cause: knownCause(exited.Cause)}, nil
 		case wire.TypePing:
 			c.pings++
 			if c.pings > 10+int64(time.Since(c.attached)/pingSpacing) {

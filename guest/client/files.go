@@ -62,7 +62,12 @@ func (c *Client) upload(
 			bits |= 0o1000 << i
 		}
 	}
-	k, err := c.start(ctx, wire.CallUpload, wire.CapFiles, wire.Upload{Path: path, Mode: bits, Run: forFiles(run), NoSync: noSync})
+	return c.send(ctx, wire.CapFiles, wire.Upload{Path: path, Mode: bits, Run: run, NoSync: noSync}, r)
+}
+
+func (c *Client) send(ctx context.Context, needs wire.Capabilities, u wire.Upload, r io.Reader) (wire.Uploaded, error) {
+	u.Run = forFiles(u.Run)
+	k, err := c.start(ctx, wire.CallUpload, needs, u)
 	if err != nil {
 		return wire.Uploaded{}, err
 	}
@@ -95,7 +100,7 @@ func search[M any](ctx context.Context, c *Client, t wire.Type, args any, limit 
 	// The whole search gets what one frame otherwise does.
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, warren.Errorf(warren.ErrUnavailable, "its search never ended"))
 	defer cancel()
-	k, err := c.start(ctx, t, wire.CapFiles, args)
+	k, err := c.start(ctx, t, orLogin(wire.CapFiles, t >= wire.CallListCommands), args)
 	if err != nil {
 		return nil, false, err
 	}

@@ -35,3 +35,23 @@ func (c *Client) Alive(ctx context.Context) error {
 	c.pulse.answered = time.Now()
 	return nil
 }
+
+// AwaitSilence asks the guest every so often. It returns nil when ctx ends, or an error once the guest has answered nothing
+// within limit. A hung machine keeps its connections open, so a quiet command can't be told from a dead one without asking.
+func (c *Client) AwaitSilence(ctx context.Context, every, limit time.Duration) error {
+	for answered := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(every):
+		}
+		try, cancel := context.WithTimeout(ctx, limit)
+		err := c.Alive(try)
+		cancel()
+		if err == nil {
+			answered = time.Now()
+		} else if ctx.Err() == nil && time.Since(answered) > limit {
+			return err
+		}
+	}
+}

@@ -9,8 +9,12 @@ import (
 // Never is the duration that sets no limit.
 const Never time.Duration = -1
 
-// MaxID bounds the bytes in a command's id.
-const MaxID = 256
+const (
+	// MaxID bounds the bytes in a command's id, and in its tag.
+	MaxID = 256
+	// MaxNote bounds those in its note, so that it fits a frame however JSON escapes it.
+	MaxNote = 8 << 10
+)
 
 // Exec starts a command and attaches to it. If the guest knows the id, it only
 // attaches, from offset 0.
@@ -25,6 +29,12 @@ type Exec struct {
 	Shell string `json:"shell,omitempty"`
 	// Run holds every layer, merged by the host.
 	Run warren.RunConfig `json:"run"`
+	// Login has the shell read its profiles. It starts in Dir, which is read as the path of a [Place].
+	Login bool   `json:"login,omitempty"`
+	Dir   string `json:"dir,omitempty"`
+	// Note, unless it is empty, has the command listed with it while it runs. Tag is a name to select it by.
+	Note string `json:"note,omitempty"`
+	Tag  string `json:"tag,omitempty"`
 
 	// Timeout kills the command that long after its start. Zero is [Never].
 	Timeout time.Duration `json:"timeout,omitempty"`
@@ -54,6 +64,8 @@ type Attach struct {
 	ID     string `json:"id"`
 	Stdout int64  `json:"stdout"`
 	Stderr int64  `json:"stderr"`
+	// Running, unless it is zero, stands in for ID.
+	Running Selector `json:"running,omitzero"`
 }
 
 // Started answers [Exec] and [Attach].
@@ -68,6 +80,8 @@ type Started struct {
 type Exited struct {
 	// Code is the exit status, or 128 plus the signal that ended the command.
 	Code int `json:"code"`
+	// Signal is that signal, or zero. Only an agent with [CapLogin] sets it.
+	Signal int `json:"signal,omitempty"`
 	// Cause is set if something ended the command. Its output then ends with a line that says so.
 	Cause warren.ExitCause `json:"cause,omitempty"`
 }
@@ -83,9 +97,32 @@ type Input struct {
 	ID string `json:"id"`
 	// Close closes stdin at the end frame.
 	Close bool `json:"close,omitempty"`
+	// Running, unless it is zero, stands in for ID.
+	Running Selector `json:"running,omitzero"`
 }
 
 // Kill sends SIGKILL to every process group in a command's session.
 type Kill struct {
 	ID string `json:"id"`
+}
+
+// Selector picks a running command by its pid, or else by its tag.
+type Selector struct {
+	PID int    `json:"pid,omitempty"`
+	Tag string `json:"tag,omitempty"`
+}
+
+// Listed is a running command that has a note.
+type Listed struct {
+	Selector
+	Note string `json:"note"`
+}
+
+// Steer does to a running command each thing that is set.
+type Steer struct {
+	Running    Selector `json:"running"`
+	Resize     *Resize  `json:"resize,omitempty"`
+	CloseStdin bool     `json:"close_stdin,omitempty"`
+	// Signal goes to its process group. SIGKILL goes to its whole session.
+	Signal int `json:"signal,omitempty"`
 }

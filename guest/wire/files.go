@@ -45,6 +45,8 @@ type FileInfo struct {
 type Open struct {
 	Path string           `json:"path"`
 	Run  warren.RunConfig `json:"run"`
+	// Login makes Path and Run a [Place].
+	Login bool `json:"login,omitempty"`
 }
 
 // Range asks for up to [MaxData] bytes of an open file. The answer is shorter
@@ -82,6 +84,12 @@ type Upload struct {
 	Run  warren.RunConfig `json:"run"`
 	// NoSync lets the guest answer before the file is on disk.
 	NoSync bool `json:"no_sync,omitempty"`
+	// Login makes Path and Run a [Place].
+	Login bool `json:"login,omitempty"`
+	// Replace removes any file or link that is there, so that nothing of it is kept. It needs Login.
+	Replace bool `json:"replace,omitempty"`
+	// Metadata replaces the file's, unless it is nil.
+	Metadata map[string]string `json:"metadata,omitzero"`
 }
 
 // Uploaded answers [Upload].
@@ -89,6 +97,8 @@ type Uploaded struct {
 	Size int64 `json:"size"`
 	// Synced says that the file and its name are on disk. The first agents never sync.
 	Synced bool `json:"synced,omitempty"`
+	// Path is absolute. Only an agent with [CapLogin] sets it.
+	Path string `json:"path,omitempty"`
 }
 
 // Glob lists what matches Pattern under Path.

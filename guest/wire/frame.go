@@ -25,7 +25,7 @@ const (
 	TypeExit   Type = 8  // from the guest, last: an [Exited]
 	TypeResize Type = 9  // from the host: a [Resize]
 	TypeRead   Type = 10 // from the host: a binary [Range], which one data frame answers
-	TypeMatch  Type = 11 // from the guest: a [FileInfo] or a [GrepMatch]
+	TypeMatch  Type = 11 // from the guest: one result of a search, a list or a watch
 	TypePing   Type = 12 // from the guest, empty: it only tests the connection
 )
 
@@ -53,6 +53,12 @@ const (
 	CallGenerations  Type = 51 // replies [Generations], as of the last freeze
 	CallAwaitMounts  Type = 52 // replies once each mount has been tried, and is refused if one failed
 	CallWriteBack    Type = 53 // [WriteBack]
+	CallListCommands Type = 54 // a match frame for each [Listed]; replies [Searched]
+	CallSteer        Type = 55 // [Steer]
+	CallEntry        Type = 56 // [EntryAction]; replies [Entry]
+	CallListEntries  Type = 57 // [ListEntries]; replies [Searched]
+	CallWatch        Type = 58 // [Watch]; replies [Watching]
+	CallChanges      Type = 59 // [Changes]; replies [Searched]
 )
 
 // Sizes, in bytes.

@@ -20,6 +20,7 @@ const (
 	CapPorts                            // dial
 	CapStartup                          // the startup command of an identity
 	CapStorage                          // volumes and mounts
+	CapLogin                            // logins, commands by pid or tag, and the calls of entries.go
 )
 
 // Hello opens each direction of a connection. Neither end waits for the other's.

@@ -27,6 +27,8 @@ type Assets struct {
 	// DefaultImage is a directory for images.Link and images.ReadDir. It is
 	// empty if the image couldn't be built.
 	DefaultImage string
+	// JupyterImage is likewise the image that has Jupyter's kernels.
+	JupyterImage string
 	// Tools is the tools disk, and ToolsDigest its SHA-256. They are empty if there is none.
 	Tools, ToolsDigest string
 	// Builds says that the tools disk has all that a Dockerfile's build needs.
@@ -77,6 +79,9 @@ func Load(dir string) (*Assets, error) {
 	}
 	if m.Image != nil {
 		a.DefaultImage = filepath.Join(dir, m.Image.Dir, imageDiskDir)
+	}
+	if m.Jupyter != nil {
+		a.JupyterImage = filepath.Join(dir, m.Jupyter.Dir, imageDiskDir)
 	}
 	if m.Hypervisor != nil {
 		a.Hypervisor = filepath.Join(dir, m.Hypervisor.Dir, hypervisorFile)

@@ -17,7 +17,7 @@ const (
 )
 
 // partDir matches the name of a part's directory.
-var partDir = regexp.MustCompile(`^(kernel|tuned|image|hypervisor|docker|buildkit|rclone|tools)-[0-9a-f]{16}$`)
+var partDir = regexp.MustCompile(`^(kernel|tuned|image|jupyter|hypervisor|docker|buildkit|rclone|tools)-[0-9a-f]{16}$`)
 
 // manifest says which parts are current. A nil part is absent.
 type manifest struct {
@@ -26,6 +26,7 @@ type manifest struct {
 	// Tuned is the kernel that guests boot in place of Debian's.
 	Tuned      *part `json:"tuned,omitempty"`
 	Image      *part `json:"image,omitempty"`
+	Jupyter    *part `json:"jupyter,omitempty"`
 	Hypervisor *part `json:"hypervisor,omitempty"`
 	// Chosen is the digest of the path or URL that the operator gave for Hypervisor, which is otherwise empty.
 	Chosen string `json:"chosen,omitempty"`
@@ -39,7 +40,7 @@ type manifest struct {
 }
 
 func (m *manifest) slots() []**part {
-	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Hypervisor, &m.Fallback, &m.Docker, &m.BuildKit, &m.Rclone, &m.Tools}
+	return []**part{&m.Kernel, &m.Tuned, &m.Image, &m.Jupyter, &m.Hypervisor, &m.Fallback, &m.Docker, &m.BuildKit, &m.Rclone, &m.Tools}
 }
 
 // part is one directory of read-only files, named for their content.

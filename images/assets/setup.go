@@ -38,10 +38,12 @@ type Config struct {
 	Terminal string
 	// Tools is "auto", which gets the programs of the tools disk, or "none" (also when empty), which keeps any that are there.
 	Tools string
+	// Jupyter is "auto", which builds the image that has Jupyter's kernels, or "none" (also when empty), which keeps any that is there.
+	Jupyter string
 	// DebianMirror is the URL of a Debian archive, whose security archive is at
 	// the same URL with "-security" added. Empty means Debian's own.
 	DebianMirror string
-	// Refresh fetches the kernel and Docker, and builds the default image again.
+	// Refresh fetches the kernel and Docker, and builds the images again.
 	Refresh bool
 	// Log gets progress, and a warning for each part that is left out.
 	Log *slog.Logger
@@ -91,7 +93,7 @@ func (s *setup) run(ctx context.Context) (_ *Assets, err error) {
 	}
 	steps := []func(context.Context) error{
 		s.ensureKernel, s.ensureTuned, s.ensureImage, s.ensureHypervisor, s.ensureEngine, s.ensureTerminal,
-		s.ensureDocker, s.ensureBuildKit, s.ensureRclone, s.ensureTools,
+		s.ensureDocker, s.ensureBuildKit, s.ensureRclone, s.ensureTools, s.ensureJupyter,
 	}
 	for _, step := range steps {
 		// After a failed step, s.manifest may not be the one on disk, so nothing can be swept by it.
@@ -121,6 +123,9 @@ func (s *setup) prepare(ctx context.Context) (err error) {
 	}
 	if s.Tools != "" && s.Tools != "none" && s.Tools != ToolsAuto {
 		return warren.Invalidf("tools", "--tools takes auto or none, and not %q", s.Tools)
+	}
+	if s.Jupyter != "" && s.Jupyter != "none" && s.Jupyter != JupyterAuto {
+		return warren.Invalidf("jupyter", "--jupyter takes auto or none, and not %q", s.Jupyter)
 	}
 	s.DebianMirror = strings.TrimRight(cmp.Or(s.DebianMirror, debianArchive), "/")
 	if u, err := url.Parse(s.DebianMirror); err != nil || u.Scheme == "" || u.Host+u.Path == "" ||

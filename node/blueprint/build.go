@@ -42,11 +42,9 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 	defer needed.Release()
 
 	var disk *capture.Capture
-	done := len(p.steps)
+	done := p.reusable(j)
 	for ; done > 0; done-- {
-		if !j.Fresh {
-			disk = b.Cache.Recall(ctx, keys[done])
-		}
+		disk = b.Cache.Recall(ctx, keys[done])
 		if disk != nil {
 			break
 		}
@@ -71,23 +69,23 @@ func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, 
 
 	// A second boot leaves out whatever the steps left running, as reusing them would.
 	fmt.Fprintln(j.Log, "booting")
-	m, err := b.boot(ctx, j, j.Sandbox.RunConfig.User, image.RootDisk, disk)
+	m, err := b.boot(ctx, j, j.Sandbox.RunConfig, image.RootDisk, disk)
 	if err != nil {
 		return nil, err
 	}
 	defer m.Discard()
 	ctx, cancel := m.While(ctx)
 	defer cancel()
-	if err := start(ctx, m.Agent(), p.spec, j.Sandbox.RunConfig, j.Log); err != nil {
+	if err := start(ctx, m.Agent(), p.startup, j.Sandbox.RunConfig, j.Log); err != nil {
 		return nil, err
 	}
 	fmt.Fprintln(j.Log, "capturing")
 	return m.Capture(ctx, capture.Final)
 }
 
-func (b *Builder) boot(ctx context.Context, j Job, user, root string, disk *capture.Capture) (*reconcile.PendingVM, error) {
+func (b *Builder) boot(ctx context.Context, j Job, run warren.RunConfig, root string, disk *capture.Capture) (*reconcile.PendingVM, error) {
 	sb := j.Sandbox
-	sb.ID, sb.RunConfig.User = uuid.NewString(), user
+	sb.ID, sb.RunConfig = uuid.NewString(), run
 	m, err := b.Sandboxes.StartPending(ctx, sb, root, disk)
 	if err == nil {
 		m.Connect()
@@ -103,23 +101,21 @@ func (p *Plan) heading(i int) string {
 func (b *Builder) runSteps(
 	ctx context.Context, p *Plan, j Job, root string, disk *capture.Capture, done int, needed *stepcache.Pins,
 ) (*capture.Capture, error) {
-	// The blueprint's user may be one that a step makes.
-	m, err := b.boot(ctx, j, "", root, disk)
+	run, keys := p.settings(j), p.keys(j)
+	m, err := b.boot(ctx, j, run, root, disk)
 	if err != nil {
 		return nil, err
 	}
 	defer m.Discard()
 	ctx, cancel := m.While(ctx)
 	defer cancel()
-	run, keys := j.Sandbox.RunConfig, p.keys(j)
-	run.User = ""
 	for i := done; i < len(p.steps); i++ {
 		fmt.Fprintln(j.Log, p.heading(i))
 		if err := p.steps[i].do(ctx, m, run, j.Log); err != nil {
-			return nil, failed(ctx, p.heading(i), err)
+			return nil, p.steps[i].blame(failed(ctx, p.heading(i), err))
 		}
 		if disk, err = m.Capture(ctx, capture.DiskOnly); err == nil {
-			disk, err = b.Cache.Remember(ctx, keys[i+1], disk, j.Fresh)
+			disk, err = b.Cache.Remember(ctx, keys[i+1], disk, i >= p.reusable(j))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("keep the result of %s: %w", p.heading(i), b.Ledger.Explain(err))
@@ -133,6 +129,9 @@ func (b *Builder) runSteps(
 
 // do syncs nothing, since the capture after the step does.
 func (s step) do(ctx context.Context, m *reconcile.PendingVM, run warren.RunConfig, log io.Writer) error {
+	if s.instruction != nil {
+		return s.instruction.do(ctx, m.Agent(), log)
+	}
 	for _, f := range s.files {
 		if _, err := m.Agent().UploadUnsynced(ctx, f.path, f.mode, run, io.NewSectionReader(f.content, 0, f.content.Size())); err != nil {
 			return err

@@ -18,21 +18,26 @@ import (
 
 // Plan is a blueprint with its files at hand. Close it when the build is over.
 type Plan struct {
-	spec    warren.BlueprintSpec
+	startup catalog.Startup
 	steps   []step
-	scratch *os.File
+	// firstFresh, unless it is zero, is the number of the first step that must run again.
+	firstFresh int
+	// ownSettings says that each step has its own user, directory and variables.
+	ownSettings bool
+	scratch     *os.File
 }
 
-// step changes the disk, by a command or else by writing files.
+// step changes the disk, by a command, by writing files, or by an instruction.
 type step struct {
-	title string
-	run   string
-	files []placed
+	title       string
+	run         string
+	files       []placed
+	instruction *instructionStep
 }
 
 // Plan reads the tar of a blueprint's files, which may be nil.
 func (b *Builder) Plan(spec warren.BlueprintSpec, archive io.Reader) (_ *Plan, err error) {
-	p := &Plan{spec: spec}
+	p := &Plan{startup: catalog.Startup{Command: spec.Start, Ready: spec.Ready, ReadyTimeoutSeconds: spec.ReadyTimeoutSeconds}}
 	if p.scratch, err = b.Captures.Scratch(); err != nil {
 		return nil, err
 	}
@@ -96,10 +101,34 @@ type Job struct {
 	Log   io.Writer
 }
 
+// settings are those of the steps. They run as root, since the blueprint's user may be one that a step makes.
+func (p *Plan) settings(j Job) warren.RunConfig {
+	if p.ownSettings {
+		return warren.RunConfig{}
+	}
+	run := j.Sandbox.RunConfig
+	run.User = ""
+	return run
+}
+
+// reusable counts the steps, from the first, whose earlier results will do.
+func (p *Plan) reusable(j Job) int {
+	switch {
+	case j.Fresh:
+		return 0
+	case p.firstFresh > 0:
+		return p.firstFresh - 1
+	}
+	return len(p.steps)
+}
+
+// Startup returns the start command and its check.
+func (p *Plan) Startup() catalog.Startup { return p.startup }
+
 // keys names the disk before any step and after each. Users share no results,
 // since a step can hold secrets and need not give the same bytes twice.
 func (p *Plan) keys(j Job) []string {
-	run := j.Sandbox.RunConfig
+	run := p.settings(j)
 	keys := []string{stepcache.Key(j.Sandbox.CreatedBy, j.Base.Image, j.Base.Capture, j.Sandbox.FSCapacityBytes, run.WorkDir, run.EnvVars)}
 	if j.Sensitive {
 		keys[0] = stepcache.Key(keys[0], "sensitive")
@@ -109,6 +138,9 @@ func (p *Plan) keys(j Job) []string {
 		for _, f := range s.files {
 			inputs = append(inputs, f.path, f.mode, f.digest)
 		}
+		if in := s.instruction; in != nil {
+			inputs = append(inputs, in.Kind, in.Args, in.FilesHash, in.run)
+		}
 		keys = append(keys, stepcache.Key(inputs...))
 	}
 	return keys
@@ -116,10 +148,10 @@ func (p *Plan) keys(j Job) []string {
 
 // agentGeneration rises when a frozen agent lacks something that users need, so that
 // applying a blueprint again gives it a new one.
-const agentGeneration = 3
+const agentGeneration = 4
 
 // Key covers all that goes into the snapshot.
 func (p *Plan) Key(j Job) string {
-	return stepcache.Key(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User, p.spec.Start, p.spec.Ready,
-		agentGeneration)
+	return stepcache.Key(p.keys(j)[len(p.steps)], j.Sandbox.VCPUs, j.Sandbox.MemBytes, j.Sandbox.RunConfig.User,
+		p.startup.Command, p.startup.Ready, agentGeneration)
 }

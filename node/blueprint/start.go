@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/node/command"
@@ -27,11 +28,13 @@ func shell(line string, run warren.RunConfig, limit time.Duration) wire.Exec {
 }
 
 // start leaves the start command running, and returns once the readiness check passes.
-func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec, run warren.RunConfig, log io.Writer) error {
+func start(ctx context.Context, guest *client.Client, spec catalog.Startup, run warren.RunConfig, log io.Writer) error {
 	// This also brings what every first command needs into the memory that clones
 	// share. In an image with no shell it fails for root too.
 	probe := func(run warren.RunConfig) error {
-		return command.Run(ctx, guest, shell(":", run, time.Minute), io.Discard)
+		nothing := shell(":", run, time.Minute)
+		nothing.Login = spec.Login
+		return command.Run(ctx, guest, nothing, io.Discard)
 	}
 	if err := probe(run); err != nil && probe(warren.RunConfig{}) == nil {
 		return failed(ctx, "run a command with the blueprint's settings", err)
@@ -40,10 +43,10 @@ func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec,
 	defer following.Wait()
 	waiting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	if spec.Start != "" {
-		heading := "start: " + firstLine(spec.Start)
+	if spec.Command != "" {
+		heading := "start: " + firstLine(spec.Command)
 		fmt.Fprintln(log, heading)
-		cmd, err := guest.Exec(waiting, wire.Exec{ID: reconcile.StartCommandID, Command: spec.Start, Run: run, Background: true, TTL: wire.Never})
+		cmd, err := guest.Exec(waiting, reconcile.StartCommand(spec, run))
 		if err != nil {
 			return failed(ctx, heading, err)
 		}
@@ -62,7 +65,7 @@ func start(ctx context.Context, guest *client.Client, spec warren.BlueprintSpec,
 	var last error
 	told := time.Now()
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); {
-		err := command.Run(waiting, guest, shell(spec.Ready, run, max(time.Until(deadline), time.Millisecond)), io.Discard)
+		err := command.Run(waiting, guest, reconcile.ReadyCommand(spec, run, max(time.Until(deadline), time.Millisecond)), io.Discard)
 		if err == nil || vmm.Sleep(waiting, 250*time.Millisecond) != nil {
 			return context.Cause(waiting)
 		}

@@ -16,7 +16,8 @@ const lastPacketWait = 250 * time.Millisecond
 // pauseIfIdle pauses a sandbox that has had no request, run no command and done no work for a whole TTL.
 func (w *worker) pauseIfIdle(sb sandbox.Record) (wait time.Duration, err error) {
 	ttl := time.Duration(sb.IdleTTLSeconds) * time.Second
-	if ttl == 0 {
+	// One with a deadline was promised that long.
+	if ttl == 0 || !sb.Timeout.At.IsZero() {
 		return untilWoken, nil
 	}
 	nextLook := max(ttl/looksPerTTL, time.Second)

@@ -7,11 +7,10 @@ import (
 )
 
 // Start asks for a sandbox to run. See [sandbox.Start].
-func (r *Reconciler) Start(ctx context.Context, id string, dropMemory bool) error {
+func (r *Reconciler) Start(ctx context.Context, id string, start sandbox.Start) error {
 	if err := r.postponeIdle(ctx, id); err != nil {
 		return err
 	}
-	start := sandbox.Start{DropMemory: dropMemory}
 	_, err := r.Request(ctx, id, func(sb sandbox.Record) (sandbox.Event, error) {
 		return start, r.admitStart(sb, start)
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -21,6 +22,18 @@ const (
 	maxReadyWait = time.Minute
 	readyEvery   = 250 * time.Millisecond
 )
+
+// StartCommand describes a blueprint's start command. run is its snapshot's.
+func StartCommand(s catalog.Startup, run warren.RunConfig) wire.Exec {
+	run = run.With(warren.RunConfig{EnvVars: s.EnvVars})
+	return wire.Exec{ID: StartCommandID, Command: s.Command, Run: run, Login: s.Login, Background: true, TTL: wire.Never}
+}
+
+// ReadyCommand describes one try of a blueprint's check.
+func ReadyCommand(s catalog.Startup, run warren.RunConfig, limit time.Duration) wire.Exec {
+	run = run.With(warren.RunConfig{EnvVars: s.EnvVars})
+	return wire.Exec{Command: s.Ready, Run: run, Login: s.Login, Timeout: limit, CloseStdin: true, KillOnDisconnect: true}
+}
 
 // resumesMemory reports whether the sandbox's next machine has its programs running already.
 func resumesMemory(sb sandbox.Record, snapshot catalog.Snapshot) bool {
@@ -45,9 +58,7 @@ func (w *worker) runStartCommand(ctx context.Context, sb sandbox.Record) {
 	w.locked(func() { w.warming = true })
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
-	cmd, err := w.agent.Exec(ctx, wire.Exec{
-		ID: StartCommandID, Command: snapshot.Startup.Command, Run: snapshot.RunConfig, Background: true, TTL: wire.Never,
-	})
+	cmd, err := w.agent.Exec(ctx, StartCommand(snapshot.Startup, snapshot.RunConfig))
 	if err != nil {
 		w.note("the blueprint's start command didn't run: %v", err)
 		return
@@ -97,7 +108,7 @@ func awaitReady(ctx context.Context, agent *client.Client, snapshot catalog.Snap
 		giveUp(nil)
 		<-watched
 	}()
-	check := wire.Exec{Command: snapshot.Startup.Ready, Run: snapshot.RunConfig, Timeout: limit, CloseStdin: true, KillOnDisconnect: true}
+	check := ReadyCommand(snapshot.Startup, snapshot.RunConfig, limit)
 	for succeeds(agent.Exec(ctx, check)) != nil {
 		if err := vmm.Sleep(ctx, readyEvery); err != nil {
 			return err

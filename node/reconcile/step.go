@@ -12,9 +12,14 @@ import (
 func (w *worker) reconcile() (wait time.Duration, err error) {
 	// The zero record stands for one that is gone.
 	sb, _ := w.cfg.Catalog.Sandbox(w.id)
+	untilTimeout := untilWoken
+	if at, due := sb.TimesOutAt(); due {
+		untilTimeout = time.Until(at)
+	}
 	untilReplica := w.untilReplica(sb)
 	observed := w.observe(sb)
 	observed.ReplicaDue = untilReplica <= 0
+	observed.TimedOut = untilTimeout <= 0
 
 	// A create holds room for a machine from before its commit, and a move from before its hand-over.
 	expectsMachine := sb.Migrating() || sb.Provisioning() && w.parent.owns(sb)
@@ -26,13 +31,13 @@ func (w *worker) reconcile() (wait time.Duration, err error) {
 
 	switch action := sandbox.Next(sb, observed); action {
 	case sandbox.Wait:
-		return untilWoken, nil
+		return untilTimeout, nil
 	case sandbox.WatchForIdleness:
 		wait, err = w.pauseIfIdle(sb)
-		return min(wait, untilReplica), err
+		return min(wait, untilReplica, untilTimeout), err
 	case sandbox.WatchForExpiry:
 		wait, err = w.deleteIfExpired(sb)
-		return min(wait, untilReplica), err
+		return min(wait, untilReplica, untilTimeout), err
 	case sandbox.CommitOrders:
 		return w.tryToCommitOrders(), nil
 	default:
@@ -115,6 +120,8 @@ func (w *worker) act(action sandbox.Action, sb sandbox.Record) error {
 
 	case sandbox.ReportStarted:
 		return w.reportStarted(sb)
+	case sandbox.ReportTimeout:
+		return w.report(sb, sandbox.TimedOut{At: sb.Timeout.At})
 	case sandbox.ReportExit:
 		return w.handleExit(sb)
 	case sandbox.ReportMachineMissing:

@@ -136,8 +136,15 @@ const wakeTries = 3
 
 // Use wakes a sandbox, and keeps it from going idle until release.
 func (r *Reconciler) Use(ctx context.Context, id string) (agent *client.Client, release func(), err error) {
+	return r.UseIf(ctx, id, func(sandbox.Record) error { return nil })
+}
+
+// UseIf is [Reconciler.Use] that wakes the sandbox only if mayWake returns nil for its record.
+func (r *Reconciler) UseIf(
+	ctx context.Context, id string, mayWake func(sandbox.Record) error,
+) (agent *client.Client, release func(), err error) {
 	for range wakeTries {
-		if err := r.wakeForUse(ctx, id); err != nil {
+		if err := r.wakeForUse(ctx, id, mayWake); err != nil {
 			return nil, nil, err
 		}
 		_, err := r.await(ctx, id, func(w *worker) {
@@ -159,7 +166,7 @@ func (w *worker) leave() {
 	})
 }
 
-func (r *Reconciler) wakeForUse(ctx context.Context, id string) error {
+func (r *Reconciler) wakeForUse(ctx context.Context, id string, mayWake func(sandbox.Record) error) error {
 	sb, err := r.cfg.Catalog.Sandbox(id)
 	switch {
 	case err != nil:
@@ -170,6 +177,9 @@ func (r *Reconciler) wakeForUse(ctx context.Context, id string) error {
 		return nil
 	}
 	_, err = r.Request(ctx, id, func(sb sandbox.Record) (sandbox.Event, error) {
+		if err := mayWake(sb); err != nil {
+			return nil, err
+		}
 		// A sandbox that refuses to be woken says so before the node says that it is full.
 		if _, err := sandbox.Apply(sb, sandbox.Wake{}, time.Now()); err != nil {
 			return nil, err

@@ -24,7 +24,7 @@ const snapshotPrefix = "snapshot="
 // Of returns the tenant of a user's machines that start from a snapshot.
 func (s *Store) Of(user string, snapshot catalog.Snapshot) ID {
 	shared := snapshot.Shared
-	if snapshot.Name == warren.DefaultSnapshot {
+	if snapshot.Name == warren.DefaultSnapshot || snapshot.Name == warren.JupyterSnapshot {
 		// Everyone may use it, though nobody chose to share it.
 		shared = s.cfg.ShareDefault
 	}

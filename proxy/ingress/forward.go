@@ -53,6 +53,10 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 			if _, classed := errors.AsType[*warren.Error](err); !classed || errors.Is(err, warren.ErrUnavailable) {
 				err = Unreachable{fmt.Errorf("no answer from the service: %.500w", err)}
 			}
+			if v.pass.Refuse != nil {
+				v.pass.Refuse(w, err)
+				return
+			}
 			p.cfg.Refuse(w, err)
 		},
 	}
@@ -78,8 +82,8 @@ func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 	out.URL.RawQuery = r.In.URL.RawQuery
 	out.URL.Path = strings.TrimPrefix(out.URL.Path, v.strip)
 	out.URL.RawPath = strings.TrimPrefix(out.URL.RawPath, v.strip)
-	for name := range out.Header {
-		if name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" ||
+	for name, values := range out.Header {
+		if slices.ContainsFunc(v.pass.Secrets, func(secret string) bool { return slices.Contains(values, secret) }) || name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" ||
 			strings.HasPrefix(name, "X-Langsmith-User-") {
 			delete(out.Header, name)
 		}
@@ -105,6 +109,7 @@ func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 		out.Header.Set("X-Forwarded-Prefix", v.prefix)
 	}
 	if v.pass.KeepHost {
+		out.Host = cmp.Or(v.pass.Host, out.Host)
 		scheme, _, _ := strings.Cut(v.origin, ":")
 		out.Header.Set("X-Forwarded-Proto", scheme)
 		return
@@ -149,8 +154,10 @@ func (v *visit) response(resp *http.Response) error {
 	}
 	h.Set("Origin-Agent-Cluster", "?1")
 	// These hold for what a browser has cached, and where it doesn't say who is asking.
-	h.Set("Cross-Origin-Resource-Policy", "same-origin")
-	h.Add("Content-Security-Policy", "frame-ancestors 'self'")
+	if !v.pass.Public {
+		h.Set("Cross-Origin-Resource-Policy", "same-origin")
+		h.Add("Content-Security-Policy", "frame-ancestors 'self'")
+	}
 	h.Add("Cache-Control", "private")
 	if v.strip != "" {
 		h.Add("Content-Security-Policy", "sandbox")
@@ -172,7 +179,7 @@ func (v *visit) relocate(h http.Header, from *url.URL) {
 	case err == nil && v.isOnSite(to):
 		to.Scheme, to.User, to.Host = "", nil, ""
 		h.Set("Location", v.origin+v.prefix+to.String())
-	case v.token != "":
+	case v.token != "", len(v.pass.Secrets) > 0:
 		h.Del("Location")
 		h.Set("X-Warren-Location", location)
 	}

@@ -51,6 +51,19 @@ type Pass struct {
 	Hostname func() string
 	// Check returns an error once the token has been revoked.
 	Check func() error
+
+	// The rest are for a request that [Proxy.Forward] is given.
+
+	// Dial replaces the gate's.
+	Dial func(context.Context) (net.Conn, error)
+	// Host, unless it is empty, is the one to show the server.
+	Host string
+	// Public lets other sites' pages embed the server's.
+	Public bool
+	// Secrets are kept from the guest, and from whatever it redirects to.
+	Secrets []string
+	// Refuse replaces the proxy's.
+	Refuse func(http.ResponseWriter, error)
 }
 
 // Gate decides who gets in, and leads to the sandboxes.
@@ -193,7 +206,20 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request) bool {
 	return true
 }
 
+// Forward serves a request that another has let in, on its sandbox's node. prefix is the
+// start of its path that is not the server's, which is empty on a host of the site's own.
+func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request, site Site, pass Pass, prefix string) {
+	base, _ := url.Parse(p.cfg.Base(r))
+	v := &visit{site: site, pass: pass, origin: base.Scheme + "://" + r.Host, strip: prefix, prefix: prefix}
+	p.forward(w, r, v)
+}
+
 // IsSite reports whether a request is for a site.
 func (p *Proxy) IsSite(r *http.Request) bool {
-	return strings.HasPrefix(r.URL.Path, pathPrefix) || p.siteHost.MatchString(strings.ToLower(r.Host))
+	return strings.HasPrefix(r.URL.Path, pathPrefix) || p.IsOwnHost(r)
+}
+
+// IsOwnHost reports whether a request is for a site's host, on which nothing else may be served.
+func (p *Proxy) IsOwnHost(r *http.Request) bool {
+	return p.siteHost.MatchString(strings.ToLower(r.Host))
 }

@@ -24,6 +24,13 @@ type trip struct {
 	*visit
 }
 
+func (t trip) dial(gate Gate) (net.Conn, error) {
+	if t.pass.Dial != nil {
+		return t.pass.Dial(t)
+	}
+	return gate.DialService(t, t.site)
+}
+
 func newTransport(gate Gate, keep bool) *http.Transport {
 	return &http.Transport{
 		DisableKeepAlives: !keep, IdleConnTimeout: keptFor, MaxIdleConnsPerHost: maxKept,
@@ -34,7 +41,7 @@ func newTransport(gate Gate, keep bool) *http.Transport {
 			if keep && !t.pass.Running() {
 				return nil, errors.New("its sandbox has stopped")
 			}
-			conn, err := gate.DialService(t, t.site)
+			conn, err := t.dial(gate)
 			if err == nil && !keep {
 				// The library leaves some open, as after a guest's 101 for another protocol.
 				context.AfterFunc(t, func() { _ = conn.Close() })

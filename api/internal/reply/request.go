@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/warren-sandbox/warren"
 )
@@ -76,7 +77,7 @@ func explain(err error) error {
 			return warren.Invalidf("", "the request body must be a JSON object, not %s", e.Value)
 		}
 		// The path also holds the Go names of embedded structs, which start with a capital.
-		path := slices.DeleteFunc(strings.Split(e.Field, "."), func(s string) bool { return s != strings.ToLower(s) })
+		path := slices.DeleteFunc(strings.Split(e.Field, "."), func(s string) bool { return strings.IndexFunc(s, unicode.IsUpper) == 0 })
 		field := strings.Join(path, ".")
 		return warren.Invalidf(field, "%s needs %s, but got %.40s", field, kindOf(e.Type), e.Value)
 	}

@@ -4,7 +4,10 @@ package seal
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,6 +36,8 @@ type key struct {
 type Sealer struct {
 	path, newest string
 	keys         map[string]cipher.AEAD
+	// tagKey is derived from the oldest key.
+	tagKey []byte
 }
 
 // Open reads the key file at path, and makes it if there is none.
@@ -69,7 +74,8 @@ func Open(path string) (*Sealer, error) {
 		}
 		s.newest = k.ID
 	}
-	return s, nil
+	s.tagKey, err = hkdf.Key(sha256.New, file.Keys[0].Key, nil, "tags", sha256.Size)
+	return s, err
 }
 
 // Seal encrypts a secret, which then opens only for the same purpose.
@@ -84,4 +90,11 @@ func (s *Sealer) Unseal(sealed catalog.Sealed, purpose string) ([]byte, error) {
 		return nil, fmt.Errorf("it was sealed with a key that %s no longer holds", s.path)
 	}
 	return aead.Open(nil, nil, sealed.Data, []byte(purpose))
+}
+
+// Tag returns 256 bits that only a holder of the key file can derive from a text. It is the same for as long as that file is.
+func (s *Sealer) Tag(text string) []byte {
+	mac := hmac.New(sha256.New, s.tagKey)
+	mac.Write([]byte(text))
+	return mac.Sum(nil)
 }

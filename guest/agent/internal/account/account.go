@@ -2,8 +2,10 @@
 package account
 
 import (
+	"cmp"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,4 +114,38 @@ func table(path string) [][]string {
 		rows = append(rows, strings.Split(strings.TrimSpace(line), ":"))
 	}
 	return rows
+}
+
+// Locate returns the absolute path of a place.
+func (a Account) Locate(p wire.Place) string {
+	home := cmp.Or(a.Home, "/")
+	switch {
+	case p.Path == "":
+		return cmp.Or(p.Run.WorkDir, home)
+	case strings.HasPrefix(p.Path, "/"):
+		return p.Path
+	case p.Path == "~", strings.HasPrefix(p.Path, "~/"):
+		return filepath.Join(home, p.Path[1:])
+	}
+	return filepath.Join(home, p.Path)
+}
+
+// Names holds the names of users and groups, as they were when it was made.
+type Names struct{ users, groups [][]string }
+
+// ReadNames reads them.
+func ReadNames() Names { return Names{table("/etc/passwd"), table("/etc/group")} }
+
+// User returns the name of a uid, or its number if it has none.
+func (n Names) User(uid uint32) string { return nameIn(n.users, uid) }
+
+// Group is [Names.User] for a gid.
+func (n Names) Group(gid uint32) string { return nameIn(n.groups, gid) }
+
+func nameIn(rows [][]string, id uint32) string {
+	number := strconv.FormatUint(uint64(id), 10)
+	if row := lookUp(rows, number, 3); row != nil {
+		return row[0]
+	}
+	return number
 }

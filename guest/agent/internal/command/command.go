@@ -31,7 +31,7 @@ type Command struct {
 	followers map[*Follower]bool
 	// exited is set when the process ends, and ended when its output has too.
 	exited, ended bool
-	code          int
+	code, signal  int
 	cause         warren.ExitCause
 	// overdue says that the TTL has passed while someone was following.
 	overdue               bool
@@ -68,6 +68,17 @@ func (c *Command) Kill() {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
 	c.kill(warren.ExitKilled)
+}
+
+// Signal signals the command's process group, if it is still running. SIGKILL reaches its whole session.
+func (c *Command) Signal(signal syscall.Signal) {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	if signal == syscall.SIGKILL {
+		c.kill("")
+	} else if !c.exited {
+		_ = syscall.Kill(-c.pid, signal)
+	}
 }
 
 // Terminate sends SIGTERM to the command, and kills it if it is still running after that long.
@@ -121,9 +132,11 @@ func (c *Command) run() {
 		c.setCause(warren.ExitOutOfMemory)
 	}
 	c.exited = true
+	c.spec.Note = ""
 	c.code = status.ExitStatus()
 	if status.Signaled() {
-		c.code = 128 + int(status.Signal())
+		c.signal = int(status.Signal())
+		c.code = 128 + c.signal
 	}
 	stop(c.timeout)
 	stop(c.idle)

@@ -23,6 +23,7 @@ type Chunk struct {
 	Data   []byte
 	Exited bool
 	Code   int
+	Signal int
 	Cause  warren.ExitCause
 }
 
@@ -57,7 +58,7 @@ func (f *Follower) Next(prefix []byte) (Chunk, error) {
 			return Chunk{}, wire.Errorf(wire.CodeCommandTimeout, "the command timed out after %s and was killed", f.spec.Timeout)
 		}
 		if f.ended {
-			return Chunk{Exited: true, Code: f.code, Cause: f.cause}, nil
+			return Chunk{Exited: true, Code: f.code, Signal: f.signal, Cause: f.cause}, nil
 		}
 		f.changed.Wait()
 	}

@@ -39,7 +39,10 @@ func (t *Table) spawn(e wire.Exec) (_ *process, err error) {
 		return nil, err
 	}
 	dir := cmp.Or(e.Run.WorkDir, "/")
-	if stat, err := os.Stat(dir); err != nil || !stat.IsDir() {
+	if e.Login {
+		dir = loginDir(e, user)
+	}
+	if !isDir(dir) {
 		return nil, wire.Errorf(wire.CodeInvalid, "the working directory %s doesn't exist in the sandbox, or is not a directory", dir)
 	}
 	env := environment(e, user)
@@ -94,6 +97,20 @@ func (t *Table) spawn(e wire.Exec) (_ *process, err error) {
 		p.CloseStdin()
 	}
 	return p, nil
+}
+
+// loginDir falls back to "/" for a user whose home doesn't exist, as login(1) does.
+func loginDir(e wire.Exec, user account.Account) string {
+	dir := user.Locate(wire.Place{Path: e.Dir, Run: e.Run})
+	if e.Dir == "" && e.Run.WorkDir == "" && !isDir(dir) {
+		return "/"
+	}
+	return dir
+}
+
+func isDir(path string) bool {
+	stat, err := os.Stat(path)
+	return err == nil && stat.IsDir()
 }
 
 func startError(path string, err error) error {

@@ -46,15 +46,8 @@ func resolve(e wire.Exec, dir, searchPath string) (program, error) {
 		shells = append(shells, "bash", "/bin/sh", "sh")
 	}
 	for _, shell := range shells {
-		path := lookPath(shell, dir, searchPath)
-		switch {
-		case path == "":
-		case e.PTY && e.Command == "":
-			return program{path: path, argv: []string{path}}, nil
-		case len(e.Command) >= maxArgument:
-			return program{path: path, argv: []string{path, "-c", ". /proc/self/fd/3"}, script: e.Command}, nil
-		default:
-			return program{path: path, argv: []string{path, "-c", e.Command}}, nil
+		if path := lookPath(shell, dir, searchPath); path != "" {
+			return inShell(e, path, searchPath), nil
 		}
 	}
 	if len(shells) == 1 {
@@ -66,6 +59,34 @@ func resolve(e wire.Exec, dir, searchPath string) (program, error) {
 			"the image has no shell, so a command must be a program and its arguments, with no pipes, redirections, variables or patterns")
 	}
 	return direct(words)
+}
+
+func inShell(e wire.Exec, shell, searchPath string) program {
+	argv, prelude := []string{shell}, ""
+	if e.Login {
+		argv = append(argv, "-l")
+		prelude = keepPath(searchPath)
+	}
+	switch {
+	case e.PTY && e.Command == "":
+		return program{path: shell, argv: argv}
+	case len(prelude)+len(e.Command) >= maxArgument:
+		return program{path: shell, argv: append(argv, "-c", ". /proc/self/fd/3"), script: prelude + e.Command}
+	}
+	return program{path: shell, argv: append(argv, "-c", prelude+e.Command)}
+}
+
+// keepPath returns shell commands that put back the unusual directories of a PATH, which /etc/profile drops on many systems.
+func keepPath(searchPath string) (commands string) {
+	usual := filepath.SplitList(DefaultPath)
+	for _, dir := range slices.Backward(filepath.SplitList(searchPath)) {
+		if dir == "" || slices.Contains(usual, dir) {
+			continue
+		}
+		quoted := "'" + strings.ReplaceAll(dir, "'", `'\''`) + "'"
+		commands += "case :$PATH: in *:" + quoted + ":*) ;; *) PATH=" + quoted + ":$PATH ;; esac; "
+	}
+	return commands
 }
 
 // lookPath returns the path of a program, or "" if there is none.
@@ -147,6 +168,9 @@ func environment(e wire.Exec, user account.Account) variables {
 		env["SHELL"] = user.Shell
 	}
 	maps.Copy(env, e.Run.EnvVars)
+	if commands := keepPath(env["PATH"]); commands != "" && e.Login && e.PTY && e.Command == "" {
+		env["PROMPT_COMMAND"] = commands + cmp.Or(env["PROMPT_COMMAND"], ":")
+	}
 	return env
 }
 

@@ -61,8 +61,11 @@ func (t *Table) Start(e wire.Exec) (*Follower, error) { return t.start(e, false)
 func (t *Table) StartContained(e wire.Exec) (*Follower, error) { return t.start(e, true) }
 
 func (t *Table) start(e wire.Exec, contained bool) (*Follower, error) {
-	if len(e.ID) > wire.MaxID {
-		return nil, wire.Errorf(wire.CodeInvalid, "a command's id may have at most %d bytes", wire.MaxID)
+	if len(e.ID) > wire.MaxID || len(e.Tag) > wire.MaxID {
+		return nil, wire.Errorf(wire.CodeInvalid, "a command's id may have at most %d bytes, and so may its tag", wire.MaxID)
+	}
+	if len(e.Note) > wire.MaxNote {
+		return nil, wire.Errorf(wire.CodeInvalid, "a command's note may have at most %d bytes", wire.MaxNote)
 	}
 	if e.ID == "" {
 		e.ID = rand.Text()
@@ -103,7 +106,7 @@ func (t *Table) start(e wire.Exec, contained bool) (*Follower, error) {
 func (t *Table) Attach(a wire.Attach) (*Follower, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c, err := t.find(a.ID)
+	c, err := t.pick(a.ID, a.Running)
 	if err != nil {
 		return nil, err
 	}
@@ -115,6 +118,41 @@ func (t *Table) Find(id string) (*Command, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.find(id)
+}
+
+// Pick is [Table.Find] for a selector, unless that is zero.
+func (t *Table) Pick(id string, s wire.Selector) (*Command, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pick(id, s)
+}
+
+func (t *Table) pick(id string, s wire.Selector) (*Command, error) {
+	if s == (wire.Selector{}) {
+		return t.find(id)
+	}
+	for _, c := range t.commands {
+		if !c.exited && (c.pid == s.PID || s.PID == 0 && c.spec.Tag == s.Tag) {
+			return c, nil
+		}
+	}
+	if s.PID != 0 {
+		return nil, wire.Errorf(wire.CodeCommandNotFound, "no running command has the pid %d", s.PID)
+	}
+	return nil, wire.Errorf(wire.CodeCommandNotFound, "no running command has the tag %q", s.Tag)
+}
+
+// List returns the running commands that have notes, in order of pid.
+func (t *Table) List() (list []wire.Listed) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, c := range t.commands {
+		if !c.exited && c.spec.Note != "" {
+			list = append(list, wire.Listed{Selector: wire.Selector{PID: c.pid, Tag: c.spec.Tag}, Note: c.spec.Note})
+		}
+	}
+	slices.SortFunc(list, func(a, b wire.Listed) int { return a.PID - b.PID })
+	return list
 }
 
 func (t *Table) find(id string) (*Command, error) {

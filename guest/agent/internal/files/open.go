@@ -32,6 +32,13 @@ type File interface {
 
 // Open opens a regular file for reading.
 func Open(o wire.Open) (File, wire.FileInfo, error) {
+	if o.Login {
+		path, _, err := Locate(wire.Place{Path: o.Path, Run: o.Run})
+		if err != nil {
+			return nil, wire.FileInfo{}, err
+		}
+		o = wire.Open{Path: path}
+	}
 	path, err := resolve(o.Path, o.Run)
 	if err != nil {
 		return nil, wire.FileInfo{}, err
@@ -152,6 +159,16 @@ func resolve(path string, run warren.RunConfig) (string, error) {
 		return path, nil
 	}
 	return under(run.WorkDir, path), nil
+}
+
+// Locate returns the absolute path of a place, and its user.
+func Locate(p wire.Place) (string, account.Account, error) {
+	user, err := account.Find(p.Run.User)
+	if err != nil {
+		return "", user, err
+	}
+	path, err := resolve(user.Locate(p), p.Run)
+	return path, user, err
 }
 
 func under(dir, name string) string { return strings.TrimRight(dir, "/") + "/" + name }

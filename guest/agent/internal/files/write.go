@@ -16,10 +16,36 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
+// An upload is staged under a name with one of these prefixes. The second, which begins with the first, is for a file that is new.
+const (
+	StagedPrefix    = ".warren-upload-"
+	StagedNewPrefix = StagedPrefix + "new-"
+)
+
+// WriteAt is [Write] for an upload to a place. It returns the file's absolute path.
+func WriteAt(u wire.Upload, r io.Reader) (path string, size int64, err error) {
+	path, owner, err := Locate(wire.Place{Path: u.Path, Run: u.Run})
+	if err != nil {
+		return "", 0, err
+	}
+	if u.Replace {
+		// A directory stays, and the write then says so.
+		_ = syscall.Unlink(path)
+	}
+	size, err = writeFor(&owner, wire.Upload{Path: path, Mode: u.Mode, NoSync: u.NoSync}, r)
+	if err == nil && u.Metadata != nil {
+		err = setMetadata(path, u.Metadata)
+	}
+	return path, size, err
+}
+
 // Write puts r in a file, making its parents. It stages the bytes beside the
 // file, so one that exists is untouched unless they all arrive. It returns once
 // the file and its name are on disk.
-func Write(u wire.Upload, r io.Reader) (size int64, err error) {
+func Write(u wire.Upload, r io.Reader) (size int64, err error) { return writeFor(nil, u, r) }
+
+// writeFor gives what it makes to owner, unless that is nil.
+func writeFor(owner *account.Account, u wire.Upload, r io.Reader) (size int64, err error) {
 	path, err := resolve(u.Path, u.Run)
 	if err != nil {
 		return 0, err
@@ -32,7 +58,7 @@ func Write(u wire.Upload, r io.Reader) (size int64, err error) {
 	err = account.Act(u.Run.User, func() (err error) {
 		target := followLinks(path)
 		dirs = changedDirs(target)
-		size, err = write(target, u.Mode&0o7777, r, sync)
+		size, err = write(target, u.Mode&0o7777, owner, r, sync)
 		return err
 	})
 	if err == nil && !u.NoSync {
@@ -46,7 +72,7 @@ func Write(u wire.Upload, r io.Reader) (size int64, err error) {
 	return size, err
 }
 
-func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (int64, error) {
+func write(path string, mode uint32, owner *account.Account, r io.Reader, sync func(*os.File) error) (int64, error) {
 	dir, name := filepath.Split(path)
 	if name == "" {
 		return 0, wire.Errorf(wire.CodeIsDirectory, "%s is a directory", path)
@@ -61,11 +87,15 @@ func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (in
 			return 0, &fs.PathError{Err: err}
 		}
 		old = stat.Sys().(*syscall.Stat_t)
-	} else if err := os.MkdirAll(dir, 0o755); err != nil {
+	} else if err := makeAll(dir, owner); err != nil {
 		return 0, err
 	}
 
-	staged, err := os.CreateTemp(dir, ".warren-upload-")
+	prefix := StagedPrefix
+	if old == nil {
+		prefix = StagedNewPrefix
+	}
+	staged, err := os.CreateTemp(dir, prefix)
 	if err != nil {
 		if old == nil || errors.Is(err, syscall.ENOSPC) {
 			return 0, err
@@ -75,6 +105,9 @@ func write(path string, mode uint32, r io.Reader, sync func(*os.File) error) (in
 	}
 	defer staged.Close()
 	defer os.Remove(staged.Name())
+	if old == nil {
+		give(staged.Name(), owner)
+	}
 	size, err := io.CopyBuffer(struct{ io.Writer }{staged}, r, make([]byte, 64<<10))
 	if err != nil {
 		return 0, err

@@ -151,7 +151,7 @@ func (v *volume) replace(name string, act wire.VolumeFile, old warren.VolumeFile
 	if old.Type == warren.RegularFile {
 		usual = old
 	}
-	staged := filepath.Join(filepath.Dir(name), ".warren-upload-"+rand.Text()[:10])
+	staged := filepath.Join(filepath.Dir(name), files.StagedPrefix+rand.Text()[:10])
 	defer func() { _ = v.root.Remove(staged) }()
 	if act.Action == wire.ActionLink {
 		usual.Type = warren.Symlink

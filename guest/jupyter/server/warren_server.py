@@ -1,0 +1,115 @@
+"""Serves contexts over HTTP, on the guest's loopback. docs/e2b.md describes the routes."""
+
+import asyncio
+import json
+from typing import Any
+
+from tornado.iostream import StreamClosedError
+from tornado.web import Application, HTTPError, RequestHandler
+from warren_contexts import Context, Contexts, Refusal
+
+PORT = 49999
+
+
+class Handler(RequestHandler):
+    def initialize(self, contexts: Contexts) -> None:
+        self.contexts = contexts
+
+    def fields(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.request.body or "{}"))
+        except (TypeError, ValueError) as error:
+            raise Refusal(400, f"the body is not a JSON object: {error}") from error
+
+    def write_json(self, value: object) -> None:
+        self.set_header("Content-Type", "application/json")
+        self.write(json.dumps(value))
+
+    def send_error(self, status_code: int = 500, **kwargs: Any) -> None:
+        _, error, _ = kwargs.get("exc_info", (None, None, None))
+        if isinstance(error, Refusal):
+            status_code = error.status
+        super().send_error(status_code, **kwargs)
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        _, error, _ = kwargs.get("exc_info", (None, "", None))
+        self.write_json({"code": status_code, "message": str(error)})
+
+    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
+        if not isinstance(value, Refusal | HTTPError):
+            super().log_exception(typ, value, tb)
+
+
+class Health(Handler):
+    def get(self) -> None:
+        self.write_json("OK")
+
+
+class Execute(Handler):
+    def prepare(self) -> None:
+        self.left = asyncio.Event()
+
+    def on_connection_close(self) -> None:
+        self.left.set()
+
+    async def post(self) -> None:
+        fields = self.fields()
+        context = self.choose(fields.get("context_id"), fields.get("language"))
+        self.set_header("Content-Type", "application/x-ndjson")
+        code = fields.get("code") or ""
+        await context.execute(code, fields.get("sandbox_env") or {}, fields.get("env_vars") or {}, self.emit, self.left)
+
+    def choose(self, context_id: str | None, language: str | None) -> Context:
+        if context_id and language:
+            raise Refusal(400, "give context_id or language, not both")
+        if context_id:
+            return self.contexts.find(context_id)
+        return self.contexts.default(language)
+
+    async def emit(self, event: dict[str, Any]) -> None:
+        if self.left.is_set():
+            return
+        self.write(json.dumps(event) + "\n")
+        try:
+            await self.flush()
+        except StreamClosedError:
+            self.left.set()
+
+
+class AllContexts(Handler):
+    def get(self) -> None:
+        self.write_json([context.describe() for context in self.contexts.all()])
+
+    def post(self) -> None:
+        fields = self.fields()
+        context = self.contexts.create(fields.get("language"), fields.get("cwd"))
+        self.write_json(context.describe())
+
+
+class OneContext(Handler):
+    async def delete(self, context_id: str) -> None:
+        await self.contexts.remove(context_id)
+
+
+class Restart(Handler):
+    async def post(self, context_id: str) -> None:
+        await self.contexts.find(context_id).restart()
+
+
+async def main() -> None:
+    contexts = Contexts()
+    await contexts.start_defaults()
+    routes: dict[str, type[Handler]] = {
+        "/health": Health,
+        "/execute": Execute,
+        "/contexts": AllContexts,
+        "/contexts/([^/]+)": OneContext,
+        "/contexts/([^/]+)/restart": Restart,
+    }
+    application = Application([(path, handler, {"contexts": contexts}) for path, handler in routes.items()])
+    application.listen(PORT, "127.0.0.1")
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,15 @@
+# shellcheck shell=sh
+# Makes the user $1, unless the image has one of that name.
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+if ! id -u "$1" >/dev/null 2>&1; then
+	shell=/bin/sh
+	[ ! -x /bin/bash ] || shell=/bin/bash
+	if command -v useradd >/dev/null; then
+		useradd --create-home --shell "$shell" "$1"
+	else
+		mkdir -p /etc /home
+		touch /etc/passwd /etc/group
+		adduser -D -s "$shell" "$1"
+	fi
+fi
