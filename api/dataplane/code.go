@@ -3,6 +3,7 @@ package dataplane
 import (
 	"net/http"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/api/internal/transfer"
 	"github.com/warren-sandbox/warren/guest/jupyter"
@@ -10,7 +11,7 @@ import (
 
 // runCode runs code in one of the sandbox's Jupyter kernels, and streams what comes of it.
 func (s *server) runCode(w http.ResponseWriter, r *http.Request, t Target) {
-	var code jupyter.Code
+	var code warren.Code
 	_, err := reply.Query(r)
 	if err == nil {
 		err = reply.DecodeUpTo(w, r, jupyter.MaxCodeBytes, &code)

@@ -103,8 +103,8 @@ func refuse(w http.ResponseWriter, err error) {
 	reply.JSON(w, f.Code, f)
 }
 
-// rpcError gives an error its code. One that says that the guest is out of reach drops the connection
-// instead, which is how the SDKs know to ask whether the sandbox still runs, and then to attach again.
+// rpcError gives an error its code. One that says that a running guest is out of reach drops the connection
+// instead, which is how the SDKs know to attach again.
 func rpcError(ctx context.Context, err error) error {
 	if _, coded := errors.AsType[*connect.Error](err); coded || err == nil {
 		return err
@@ -117,6 +117,9 @@ func rpcError(ctx context.Context, err error) error {
 		return connect.NewError(connect.CodeDeadlineExceeded, ctx.Err())
 	case errors.Is(err, warren.ErrInvalid):
 		return connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	if asleep := callOf(ctx).checkAwake(); asleep != nil {
+		return connect.NewError(connect.CodeUnavailable, fmt.Errorf("the sandbox was killed or reached its end of life, or is paused: %w", asleep))
 	}
 	panic(http.ErrAbortHandler)
 }

@@ -17,7 +17,11 @@ import (
 )
 
 // visit is a request that has been let inside a sandbox, on that sandbox's node.
-type visit = control.Inside
+type visit struct {
+	control.Inside
+	// checkAwake says why the sandbox no longer runs, if it doesn't.
+	checkAwake func() error
+}
 
 // guestHandler answers a visit. It writes nothing if it returns an error.
 type guestHandler func(http.ResponseWriter, *http.Request, visit) error
@@ -127,11 +131,12 @@ func (s *Server) entering(admitted control.Admission, h guestHandler) handler {
 
 		own := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": admitted.Address, "E2B_TEMPLATE_ID": templateOf(in.SnapshotName)}
 		in.Run = warren.RunConfig{EnvVars: own}.With(in.Run)
-		err = h(w, r.WithContext(ctx), in)
+		v := visit{Inside: in, checkAwake: func() error { return s.Control.Addresses.CheckAwake(admitted.SandboxID) }}
+		err = h(w, r.WithContext(ctx), v)
 		if !errors.Is(err, warren.ErrUnavailable) {
 			return err
 		}
-		if asleep := s.Control.Addresses.CheckAwake(admitted.SandboxID); asleep != nil {
+		if asleep := v.checkAwake(); asleep != nil {
 			return errNotRunning(asleep)
 		}
 		// It may have had its effect, so it must not be sent again.

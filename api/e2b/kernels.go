@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
 	"github.com/warren-sandbox/warren/api/internal/transfer"
 	"github.com/warren-sandbox/warren/guest/jupyter"
@@ -33,7 +34,7 @@ func callKernels(w http.ResponseWriter, r *http.Request, v visit, route string) 
 	method, path, _ := strings.Cut(route, " ")
 	switch {
 	case route == "POST /execute":
-		var code jupyter.Code
+		var code warren.Code
 		if err := reply.DecodeUpTo(w, r, jupyter.MaxCodeBytes, &code); err != nil {
 			return nil, err
 		}

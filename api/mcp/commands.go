@@ -68,14 +68,11 @@ func (c Caller) runCommand(ctx context.Context, args commandArgs) (result, error
 		outcome, canSave = "The command's outcome is unknown: "+clip(err.Error(), maxError, ""), false
 	}
 	show := func(name string, o *output) string {
-		if o.size <= maxStream {
-			return section(name, readable(string(o.start)))
-		}
 		advice := redirectAdvice
-		if canSave {
+		if o.size > maxStream && canSave {
 			advice = c.save(ctx, args.Sandbox, name, o)
 		}
-		return section(name, abridge(string(o.start[:maxStream]), string(o.end), o.size, maxStream, advice))
+		return section(name, o.abridged(advice))
 	}
 	r := say(outcome + show("stdout", &stdout) + show("stderr", &stderr))
 	r.IsError = err != nil
@@ -107,4 +104,12 @@ func (o *output) Write(p []byte) (int, error) {
 	o.end = append(o.end, p...)
 	o.end = o.end[max(0, len(o.end)-maxStream):]
 	return len(p), nil
+}
+
+// abridged leaves out the middle of a long stream. advice says how to get that.
+func (o *output) abridged(advice string) string {
+	if o.size <= maxStream {
+		return readable(string(o.start))
+	}
+	return abridge(string(o.start[:maxStream]), string(o.end), o.size, maxStream, advice)
 }

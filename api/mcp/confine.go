@@ -21,6 +21,10 @@ func (c Caller) chooseSnapshot(ctx context.Context, asked string) (string, error
 	if !slices.Contains(c.Snapshots, asked) {
 		return "", fmt.Errorf("snapshot %.140q is not one that you were given; use %s", asked, strings.Join(c.Snapshots, " or "))
 	}
+	if asked == warren.JupyterSnapshot {
+		// It is built at its first use, and no user can take its name.
+		return asked, nil
+	}
 	s, err := c.API.Snapshot(ctx, asked)
 	if err != nil || strings.EqualFold(s.ID, asked) || s.Name == warren.DefaultSnapshot {
 		return s.ID, err

@@ -19,7 +19,7 @@ func sandboxTools() []tool {
 			name: "create_sandbox", title: "Create a sandbox", effect: adds,
 			arguments: map[string]string{"name": nameHelp},
 			description: "Start a Linux virtual machine, and return its name once it is ready. " +
-				"The default snapshot has bash, Python, pip, git, curl and apt. " +
+				"The default snapshot has bash, Python, pip, git, curl and apt. For run_code, use the snapshot " + warren.JupyterSnapshot + ". " +
 				"Reuse one sandbox for a whole task, and call delete_sandbox afterwards: it holds memory and disk until then. " +
 				"If this call times out, look in list_sandboxes before you try again.",
 		}, Caller.createSandbox),

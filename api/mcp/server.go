@@ -48,7 +48,7 @@ func New(version string, log *slog.Logger) *Server {
 		// The list never changes, so no client needs to listen for that.
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
-	for _, t := range slices.Concat(sandboxTools(), snapshotTools(), commandTools(), fileTools(), serviceTools(), interpreterTools()) {
+	for _, t := range slices.Concat(sandboxTools(), snapshotTools(), commandTools(), codeTools(), fileTools(), serviceTools(), interpreterTools()) {
 		t(tools)
 	}
 	tools.AddReceivingMiddleware(recovering(log), supervising)

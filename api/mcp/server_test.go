@@ -92,6 +92,7 @@ func TestTheToolsAndTheirArgumentsAreThoseReleased(t *testing.T) {
 		"list_snapshots offset? (reads)",
 		"pause_sandbox sandbox",
 		"read_file encoding? offset? path sandbox (reads)",
+		"run_code code language? sandbox timeout_seconds? (destroys)",
 		"run_command command sandbox timeout_seconds? (destroys)",
 		"run_javascript code interpreter? (destroys)",
 		"wait_for_javascript interpreter (reads)",

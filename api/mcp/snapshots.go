@@ -46,6 +46,8 @@ func (c Caller) allSnapshots(ctx context.Context) (lines []string, _ error) {
 func (c Caller) givenSnapshots(ctx context.Context) (lines []string, _ error) {
 	for i, ref := range c.Snapshots {
 		switch s, err := c.API.Snapshot(ctx, ref); {
+		case errors.Is(err, warren.ErrNotFound) && ref == warren.JupyterSnapshot:
+			lines = append(lines, describeSnapshot(ref, s, i == 0))
 		case errors.Is(err, warren.ErrNotFound):
 			lines = append(lines, fmt.Sprintf("%s can't be used: %v", ref, err))
 		case err != nil:

@@ -53,25 +53,19 @@ func Blueprint() (warren.BlueprintSpec, []byte) {
 	}, archive.Bytes()
 }
 
-// Code is what to run. It names a context, or else takes the default one of its language, which is Python if it is empty.
-type Code struct {
-	Code      string `json:"code"`
-	ContextID string `json:"context_id,omitempty"`
-	Language  string `json:"language,omitempty"`
-	// EnvVars last for this execution.
-	EnvVars map[string]string `json:"env_vars,omitempty"`
-}
-
 // Execute is [Call] for the events of some code, as lines of JSON.
 // sandboxEnv has the sandbox's variables, which a kernel that was started in its snapshot lacks.
-func Execute(ctx context.Context, guest *client.Client, code Code, sandboxEnv map[string]string) (io.ReadCloser, error) {
+func Execute(ctx context.Context, guest *client.Client, code warren.Code, sandboxEnv map[string]string) (io.ReadCloser, error) {
+	if code.TimeoutSeconds < 0 {
+		return nil, wire.Errorf(wire.CodeInvalid, "timeout_seconds must not be negative")
+	}
 	for name, value := range code.EnvVars {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
 			return nil, wire.Errorf(wire.CodeInvalid, `env_vars: %.80q must be a name without "=", and have no NUL byte in it or its value`, name)
 		}
 	}
 	return Call(ctx, guest, http.MethodPost, "/execute", struct {
-		Code
+		warren.Code
 		SandboxEnv map[string]string `json:"sandbox_env"`
 	}{code, sandboxEnv})
 }

@@ -10,10 +10,11 @@ import tempfile
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
+from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpec, KernelSpecManager, NoSuchKernel
 from jupyter_client.manager import AsyncKernelManager
 
 Event = dict[str, Any]
@@ -56,9 +57,11 @@ class Specs(KernelSpecManager):  # type: ignore[misc]
     """Warren's own kernels, and any that are installed, by their language or name."""
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-        if kernel_name in OWN_LANGUAGES:
-            program = "warren_python.py" if kernel_name == "python" else "warren_relay.py"
-            return KernelSpec(argv=[sys.executable, str(HERE / program), kernel_name, "{connection_file}"])
+        # Jupyter renames "python" on its way here.
+        language = "python" if kernel_name == NATIVE_KERNEL_NAME else kernel_name
+        if language in OWN_LANGUAGES:
+            program = "warren_python.py" if language == "python" else "warren_relay.py"
+            return KernelSpec(argv=[sys.executable, str(HERE / program), language, "{connection_file}"])
         for name, found in self.get_installed().items():
             if kernel_name in (name, found.language.lower()):
                 return found
@@ -90,6 +93,18 @@ def event_of(kind: str, content: dict[str, Any]) -> Event | None:
 
 def failure(name: str, value: str, traceback: str = "") -> Event:
     return {"type": "error", "name": name, "value": value, "traceback": traceback}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One execution."""
+
+    code: str
+    sandbox_env: dict[str, str]
+    # These last for this execution.
+    env: dict[str, str]
+    emit: Emit
+    interrupt: asyncio.Event
 
 
 class Context:
@@ -144,29 +159,48 @@ class Context:
             self.client.stop_channels()
             self.client = None
 
-    async def execute(
-        self, code: str, sandbox_env: dict[str, str], env: dict[str, str], emit: Emit, left: asyncio.Event
-    ) -> None:
-        """Runs code when its turn comes. If its caller leaves, it is interrupted."""
-        if env and self.language not in OWN_LANGUAGES:
-            raise Refusal(400, f"the {self.language} kernel takes no env_vars for one execution; give them to the sandbox")
-        async with self.turn:
+    async def execute(self, run: Run) -> None:
+        """Runs code when its turn comes."""
+        if run.env and self.language not in OWN_LANGUAGES:
+            raise Refusal(400, f"the {self.language} kernel takes no env_vars; give them to the sandbox")
+        if not await self.take_turn(run.interrupt):
+            return
+        try:
             if self.removed:
                 raise Refusal(404, f"the context {self.id} was removed")
-            if left.is_set():
-                return
-            await self.ensure_kernel(sandbox_env)
-            content = {"code": code, "silent": False, "store_history": True, "allow_stdin": False, "stop_on_error": False}
-            metadata = {"warren": {"sandbox_env": sandbox_env, "env": env}}
-            request = self.client.session.msg("execute_request", content | {"user_expressions": {}}, metadata=metadata)
-            self.client.shell_channel.send(request)
-            await self.relay(request["header"]["msg_id"], emit, left)
-            await emit({"type": "end_of_execution"})
+            await self.ensure_kernel(run.sandbox_env)
+            if not run.interrupt.is_set():
+                await self.relay(self.send(run), run.emit, run.interrupt)
+        finally:
+            self.turn.release()
 
-    async def relay(self, request_id: str, emit: Emit, left: asyncio.Event) -> None:
+    async def take_turn(self, interrupt: asyncio.Event) -> bool:
+        turn = asyncio.create_task(self.turn.acquire())
+        interrupted = asyncio.create_task(interrupt.wait())
+        await asyncio.wait([turn, interrupted], return_when=asyncio.FIRST_COMPLETED)
+        interrupted.cancel()
+        # Only a task that is still waiting can be cancelled.
+        return not turn.cancel()
+
+    def send(self, run: Run) -> str:
+        """Returns the request's id."""
+        content = {
+            "code": run.code,
+            "silent": False,
+            "store_history": True,
+            "allow_stdin": False,
+            "stop_on_error": False,
+            "user_expressions": {},
+        }
+        metadata = {"warren": {"sandbox_env": run.sandbox_env, "env": run.env}}
+        request = self.client.session.msg("execute_request", content, metadata=metadata)
+        self.client.shell_channel.send(request)
+        return str(request["header"]["msg_id"])
+
+    async def relay(self, request_id: str, emit: Emit, interrupt: asyncio.Event) -> None:
         manager, began, interrupted_at = self.manager, False, None
         while True:
-            if left.is_set() and began and interrupted_at is None and manager is self.manager:
+            if interrupt.is_set() and began and interrupted_at is None and manager is self.manager:
                 interrupted_at = time.monotonic()
                 await manager.interrupt_kernel()
             if interrupted_at is not None and time.monotonic() - interrupted_at > INTERRUPT_WAIT:

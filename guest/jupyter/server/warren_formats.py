@@ -3,13 +3,14 @@
 import functools
 import json
 import os
-import sys
 from typing import Any
 
 from IPython.core.formatters import BaseFormatter, JSONFormatter
 from IPython.display import display
+from matplotlib.figure import Figure
 from PIL.Image import Image
 from traitlets import ObjectName, Unicode
+from warren_charts import chart_of
 
 # A larger table is shown only as text and HTML.
 MAX_CELLS = 100_000
@@ -28,11 +29,8 @@ class ChartFormatter(BaseFormatter):  # type: ignore[misc]
 
     def __call__(self, value: Any) -> Any:
         # matplotlib's setup forgets every formatter that is registered for its figures.
-        module = sys.modules.get("matplotlib.figure")
-        if module is None or not isinstance(value, module.Figure):
+        if not isinstance(value, Figure):
             return None
-        from warren_charts import chart_of
-
         try:
             return chart_of(value)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):

@@ -17,7 +17,6 @@ class Kernel(IPythonKernel):  # type: ignore[misc]
         super().__init__(**kwargs)
         self.variables = Variables()
         self.seeded = False
-        add_formats(self.shell)
 
     async def execute_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
         self.seed()
@@ -59,6 +58,7 @@ if __name__ == "__main__":
     app = IPKernelApp.instance(kernel_class=Kernel)
     # History would be a database that every clone has open.
     app.initialize(["-f", sys.argv[2], "--HistoryManager.enabled=False"])
+    add_formats(app.shell)
     app.iopub_thread.socket.sndhwm = 0
     if os.environ.pop("WARREN_WARM", None):
         warm()

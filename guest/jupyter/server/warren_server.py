@@ -6,7 +6,7 @@ from typing import Any
 
 from tornado.iostream import StreamClosedError
 from tornado.web import Application, HTTPError, RequestHandler
-from warren_contexts import Context, Contexts, Refusal
+from warren_contexts import Context, Contexts, Refusal, Run, failure
 
 PORT = 49999
 
@@ -47,17 +47,31 @@ class Health(Handler):
 
 class Execute(Handler):
     def prepare(self) -> None:
-        self.left = asyncio.Event()
+        self.left = False
+        self.interrupt = asyncio.Event()
 
     def on_connection_close(self) -> None:
-        self.left.set()
+        self.left = True
+        self.interrupt.set()
 
     async def post(self) -> None:
         fields = self.fields()
         context = self.choose(fields.get("context_id"), fields.get("language"))
         self.set_header("Content-Type", "application/x-ndjson")
-        code = fields.get("code") or ""
-        await context.execute(code, fields.get("sandbox_env") or {}, fields.get("env_vars") or {}, self.emit, self.left)
+        timeout = fields.get("timeout_seconds")
+        if timeout:
+            asyncio.get_running_loop().call_later(timeout, self.interrupt.set)
+        run = Run(
+            code=fields.get("code") or "",
+            sandbox_env=fields.get("sandbox_env") or {},
+            env=fields.get("env_vars") or {},
+            emit=self.emit,
+            interrupt=self.interrupt,
+        )
+        await context.execute(run)
+        if self.interrupt.is_set():
+            await self.emit(failure("TimeoutError", f"the code was interrupted at its timeout of {timeout} s"))
+        await self.emit({"type": "end_of_execution"})
 
     def choose(self, context_id: str | None, language: str | None) -> Context:
         if context_id and language:
@@ -67,13 +81,13 @@ class Execute(Handler):
         return self.contexts.default(language)
 
     async def emit(self, event: dict[str, Any]) -> None:
-        if self.left.is_set():
+        if self.left:
             return
         self.write(json.dumps(event) + "\n")
         try:
             await self.flush()
         except StreamClosedError:
-            self.left.set()
+            self.on_connection_close()
 
 
 class AllContexts(Handler):

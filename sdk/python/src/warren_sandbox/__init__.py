@@ -1,7 +1,8 @@
-"""What Warren adds to LangSmith's sandboxes: fork, pause, restore, approvals and interpreters."""
+"""What Warren adds to LangSmith's sandboxes: fork, pause, restore, run_code, approvals and interpreters."""
 
 from ._async_client import AsyncWarren
 from ._client import Warren
+from ._execution import CodeError, Execution, Result
 from ._interpreter import AsyncInterpreter, Interpreter
 from ._models import Approval, Evaluation, ScriptError, ToolCall
 from ._spec import Tool
@@ -10,8 +11,11 @@ __all__ = [
     "Approval",
     "AsyncInterpreter",
     "AsyncWarren",
+    "CodeError",
     "Evaluation",
+    "Execution",
     "Interpreter",
+    "Result",
     "ScriptError",
     "Tool",
     "ToolCall",

@@ -1,10 +1,12 @@
 """The async client."""
 
+from collections.abc import Mapping
 from typing import Unpack
 
 from langsmith.sandbox import AsyncSandbox, AsyncSandboxes, Snapshot
 
 from . import _requests
+from ._execution import Execution
 from ._interpreter import AsyncInterpreter
 from ._models import Approval, ApprovalStatus
 from ._requests import SandboxRef
@@ -42,6 +44,19 @@ class AsyncWarren(AsyncSandboxes):
         """Roll a sandbox back in place. With ``restore_memory=False`` it boots from the snapshot's disk."""
         restored = await asend(self, _requests.restore(sandbox, snapshot, restore_memory, timeout))
         return AsyncSandbox.from_dict(restored, client=self, auto_delete=False)
+
+    async def run_code(
+        self,
+        sandbox: SandboxRef,
+        code: str,
+        *,
+        language: str = "python",
+        env: Mapping[str, str] | None = None,
+        timeout: int = 300,
+    ) -> Execution:
+        """Run code in the Jupyter kernel of a sandbox of ``system/jupyter``, which keeps its variables."""
+        sandbox_id = await asend(self, _requests.find_id(sandbox))
+        return await asend(self, _requests.run_code(sandbox_id, code, language, env, timeout))
 
     async def list_approvals(
         self,

@@ -1,10 +1,12 @@
 """The sync client."""
 
+from collections.abc import Mapping
 from typing import Unpack
 
 from langsmith.sandbox import Sandbox, Sandboxes, Snapshot
 
 from . import _requests
+from ._execution import Execution
 from ._interpreter import Interpreter
 from ._models import Approval, ApprovalStatus
 from ._requests import SandboxRef
@@ -45,6 +47,19 @@ class Warren(Sandboxes):
         """Roll a sandbox back in place. With ``restore_memory=False`` it boots from the snapshot's disk."""
         restored = send(self, _requests.restore(sandbox, snapshot, restore_memory, timeout))
         return Sandbox.from_dict(restored, client=self, auto_delete=False)
+
+    def run_code(
+        self,
+        sandbox: SandboxRef,
+        code: str,
+        *,
+        language: str = "python",
+        env: Mapping[str, str] | None = None,
+        timeout: int = 300,
+    ) -> Execution:
+        """Run code in the Jupyter kernel of a sandbox of ``system/jupyter``, which keeps its variables."""
+        sandbox_id = send(self, _requests.find_id(sandbox))
+        return send(self, _requests.run_code(sandbox_id, code, language, env, timeout))
 
     def list_approvals(
         self,

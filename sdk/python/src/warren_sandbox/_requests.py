@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from langsmith.sandbox import AsyncSandbox, Sandbox, Snapshot
 
+from ._execution import Execution, parse_execution
 from ._models import Approval, ApprovalStatus, Evaluation, parse_approval, parse_evaluation
 from ._spec import InterpreterSpec
 from ._transport import Request
@@ -14,12 +15,15 @@ from ._transport import Request
 Json = dict[str, Any]
 SandboxRef = Sandbox | AsyncSandbox | str
 
-_BOXES = "/api/v2/sandboxes/boxes"
+_SANDBOXES = "/api/v2/sandboxes"
+_BOXES = f"{_SANDBOXES}/boxes"
 _APPROVALS = "/v1/approvals"
 _INTERPRETERS = "/v1/interpreters"
 
 # Besides its wait, a script's step may queue for a worker and then run for a minute.
 _STEP_SECONDS = 120
+# Besides its timeout, code may wait for its sandbox to wake, and for its kernel to start.
+_KERNEL_SECONDS = 180
 
 
 def _path(collection: str, ref: str, *action: str) -> str:
@@ -58,6 +62,21 @@ def restore(
     ref = snapshot if isinstance(snapshot, str) else snapshot.id
     body = {"snapshot": ref, "restore_memory": restore_memory}
     return Request("POST", _path(_BOXES, _id(sandbox), "restore"), dict, body, timeout=timeout)
+
+
+def find_id(sandbox: SandboxRef) -> Request[str]:
+    return Request("GET", _path(_BOXES, _id(sandbox)), itemgetter("id"))
+
+
+def run_code(
+    sandbox_id: str, code: str, language: str, env: Mapping[str, str] | None, timeout: int
+) -> Request[Execution]:
+    if timeout < 1:
+        raise ValueError(f"the timeout must be at least 1 second, and is {timeout}")
+    path = _path(_SANDBOXES, sandbox_id, "code")
+    body = {"code": code, "language": language, "env_vars": env, "timeout_seconds": timeout}
+    wait = timeout + _KERNEL_SECONDS
+    return Request("POST", path, parse_execution, body, timeout=wait, repeatable=False, decode=str)
 
 
 def list_approvals(

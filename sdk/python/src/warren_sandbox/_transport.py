@@ -30,6 +30,8 @@ class Request(Generic[T]):
     timeout: float | None = None
     # langsmith retries after a gateway's 502 or 504, though the node may have done the work.
     repeatable: bool = True
+    # What turns the reply's text into the argument of parse.
+    decode: Callable[[str], Any] = json.loads
 
 
 def send(client: Sandboxes, request: Request[T]) -> T:
@@ -73,7 +75,7 @@ def _read(request: Request[T], status: int, text: str) -> T:
     if not 200 <= status < 300:
         raise refusal(status, text)
     try:
-        data = None if status == 204 else json.loads(text)
+        data = None if status == 204 else request.decode(text)
     except ValueError:
         raise foreign_reply(status, text) from None
     return request.parse(data)
