@@ -23,6 +23,7 @@ TEST_ENV := WARREN_TEST_ASSETS=$(CACHE)/assets WARREN_TEST_BIN=$(CURDIR)/bin WAR
 CONTAINERS_ENV := WARREN_TEST_CONTAINERS=$(CACHE)/containers
 LAB := WARREN_TEST_VMM=cloud-hypervisor $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --
 SYSTEM := timeout 1h $(CACHE)/bin/lab --assets-dir $(CACHE)/assets --system $(CACHE)/system/disk --
+SETUP := bin/warren setup --assets-dir $(CACHE)/assets --hypervisor none $(SETUP_FLAGS)
 BENCH := bin/warren bench --assets-dir $(CACHE)/assets $(BENCH_FLAGS)
 # The flags for a list of measures, unless BENCH_FLAGS has its own.
 only = $(if $(findstring --only,$(BENCH_FLAGS)),,$(addprefix --only=,$(1)))
@@ -32,9 +33,10 @@ LAB_TESTS ?= ^TestReadme|^TestCore|^TestWatching|^TestMCP
 LONG_TESTS := ^Test(Long|Cluster|CapturesTenForks|CapturesKeepALarge|CapturesSurviveAKill|CapturesFromBlueprints|TheCacheIsBounded|TheBenchmarkReports|RequestsInAnyOrder|PythonExamples|AHostileSandbox|CoreRatesAre|DeepAgentsStandardSuite|InterpretersInACluster|DoctorFull(Names|Clears|Reports|Runs)|Soak|CoreTheSDKUses|CoreAPausedSandboxResumes|AnAllowListHoldsInside|CapturesOutlast|ASandboxThatWorksInTheBackground|ARestoreOnAnotherHost|EgressGoesThrough|ANodeTakesImages|CoreAPersonDecides|ARunningSandboxMoves|WhatADistributionProvides)
 # The JavaScript that runs in interpreters.
 QUICKJS_SCRIPTS := interp/internal/quickjs/prelude.js bench/interp/cpu.js $(wildcard control/script/*.js examples/interpreter/*.js)
-LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js)
+LINTED_SCRIPTS := $(QUICKJS_SCRIPTS) $(wildcard api/console/static/*.js guest/jupyter/server/*.js)
+PYTHON_SOURCES := e2e/sdk e2e/e2b examples bench sdk/python guest/jupyter/server
 
-.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-mounts test-lab-volumes test-browser test-containers test-lab-containers test-harbor test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
+.PHONY: build kernel package run test test-qemu test-long test-lab test-lab-captures test-lab-releases test-lab-all test-examples test-network test-mounts test-lab-volumes test-browser test-containers test-lab-containers test-harbor test-e2b test-chaos test-sim test-kernel test-system test-upgrade soak fuzz bench bench-qemu bench-lab bench-interp bench-proxies lint clean test-parts lab-parts
 .NOTPARALLEL:
 
 build:
@@ -113,6 +115,11 @@ test-harbor: test-parts
 	@scripts/tools.sh harbor
 	$(TEST_ENV) $(CONTAINERS_ENV) WARREN_TEST_HARBOR=$(CACHE)/harbor/bin/harbor $(GO) test -count=1 -timeout 1h -v -run '^TestHarbor' ./e2e
 
+test-e2b: test-parts
+	@scripts/tools.sh e2b
+	$(SETUP)
+	$(TEST_ENV) WARREN_TEST_E2B=$(CACHE)/e2b $(GO) test -count=1 -timeout 1h -v -run 'E2B' ./e2e
+
 test-chaos: test-parts
 	$(TEST_ENV) WARREN_TEST_CHAOS=5m $(GO) test -count=1 -timeout 30m -v -run '^TestChaos' ./e2e
 
@@ -150,34 +157,35 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create warm burst idle kernel root sharing capture transfer volume image relatives thousand pages reading build election scale)
+	$(BENCH) --vmm qemu $(call only,create e2b warm burst idle kernel root sharing capture transfer volume image relatives thousand pages reading build election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies
 	PATH="$(CACHE)/proxies/bin:$$PATH" $(BENCH) $(call only,service inject pass)
 
 bench-lab: lab-parts
-	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock warm burst idle kernel root reclaim sharing capture transfer volume reading)
+	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock e2b warm burst idle kernel root reclaim sharing capture transfer volume reading)
 
 lint:
 	@scripts/tools.sh lint
 	@scripts/tools.sh peer
 	$(GO) vet ./...
 	PATH="$$($(GO) env GOROOT)/bin:$$PATH" golangci-lint run
-	$(CACHE)/sdk/venv/bin/ruff check e2e/sdk examples bench sdk/python
-	$(CACHE)/sdk/venv/bin/ruff format --check e2e/sdk examples bench sdk/python
+	$(CACHE)/sdk/venv/bin/ruff check $(PYTHON_SOURCES)
+	$(CACHE)/sdk/venv/bin/ruff format --check $(PYTHON_SOURCES)
 	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --cache-dir $(CACHE)/mypy examples
+	$(CACHE)/sdk/venv/bin/mypy --strict --ignore-missing-imports --no-site-packages --cache-dir $(CACHE)/mypy guest/jupyter/server
 	$(CACHE)/sdk/venv/bin/mypy --strict --python-executable $(CACHE)/peer/bin/python --cache-dir $(CACHE)/mypy bench
 	$(CACHE)/sdk/venv/bin/mypy --strict --cache-dir $(CACHE)/mypy sdk/python/src sdk/python/examples
-	cp e2e/sdk/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(LINTED_SCRIPTS) $(CACHE)/sdk/js/
+	cp e2e/sdk/*.js e2e/e2b/*.js e2e/browser/*.js examples/coding/project/*.mjs $(CACHE)/sdk/js/ && cp --parents $(LINTED_SCRIPTS) $(CACHE)/sdk/js/
 	cd $(CACHE)/sdk/js && node_modules/.bin/eslint --max-warnings 0 *.js *.mjs $(LINTED_SCRIPTS)
-	shellcheck scripts/*.sh .ci/run images/assets/*.sh systemd/debian/p* e2e/system/*.sh e2e/harbor/*/*/*.sh
+	shellcheck scripts/*.sh .ci/run images/assets/*.sh node/blueprint/*.sh systemd/debian/p* e2e/system/*.sh e2e/harbor/*/*/*.sh
 
 test-parts:
 	@scripts/packages.sh test
 	@scripts/tools.sh test
 	@$(MAKE) --no-print-directory build
-	bin/warren setup --assets-dir $(CACHE)/assets --hypervisor none $(SETUP_FLAGS)
+	$(SETUP) --jupyter none
 
 lab-parts:
 	@command -v cloud-hypervisor >/dev/null || { echo 'cloud-hypervisor is not on PATH; docs/development.md says how to get it' >&2; exit 1; }

@@ -734,6 +734,46 @@ paths:
                         text: {type: string}
                   truncated: {type: boolean}
         default: {$ref: '#/components/responses/Error'}
+  /api/v2/sandboxes/{id}/code:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: runCode
+      summary: Run code in a Jupyter kernel of a sandbox that was created from system/jupyter
+      description: The kernel keeps its variables between requests. Closing the request interrupts the code.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties:
+                code: {type: string}
+                language: {type: string, default: python, description: 'Or bash, javascript, typescript, or that of an installed kernel.'}
+                context_id: {type: string, description: "A kernel that was made through E2B's protocol, in place of language."}
+                env_vars: {type: object, additionalProperties: {type: string}, description: They last for this execution.}
+                timeout_seconds: {type: integer, minimum: 0, description: When to interrupt the code. Zero is never.}
+      responses:
+        '200':
+          description: One event on each line. The last is end_of_execution. Skip a type that you don't know.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                properties:
+                  type: {type: string, description: 'stdout, stderr, result, error or end_of_execution.'}
+                  text: {type: string, description: 'Output, or a result as plain text.'}
+                  is_main_result: {type: boolean, description: The result is the value of the last line.}
+                  html: {type: string}
+                  markdown: {type: string}
+                  svg: {type: string}
+                  png: {type: string, format: byte}
+                  jpeg: {type: string, format: byte}
+                  data: {type: object, description: "A table's columns, by their names."}
+                  name: {type: string, description: An error's class.}
+                  value: {type: string, description: An error's message.}
+                  traceback: {type: string}
+        default: {$ref: '#/components/responses/Error'}
   /api/v2/sandboxes/snapshots:
     post:
       operationId: createSnapshot
@@ -2382,6 +2422,15 @@ components:
           items: {type: string}
         forked_from: {type: string, format: uuid}
         interpreter_id: {type: string, format: uuid, description: The interpreter whose script made it.}
+        timeout:
+          type: object
+          description: The deadline that it was given through E2B's protocol. It holds however busy the sandbox is.
+          properties:
+            action: {type: string, enum: [delete, pause, stop]}
+            at: {type: string, format: date-time, description: Absent while no time is being counted.}
+            seconds: {type: integer, description: The time that it gets when it is next ready and has no deadline.}
+            auto_resume: {type: boolean, description: Traffic to its E2B address wakes it from a pause.}
+        public_ports: {type: boolean, description: Whoever knows its E2B address can reach its ports with no token.}
         node: {type: string}
         replicas: {type: integer, description: Copies of its disk that are now safe.}
         replicated: {type: boolean, description: 'It is stopped or paused, and has all the copies that it should.'}
@@ -2951,7 +3000,9 @@ components:
         hosts:
           type: array
           items: {type: string}
-          description: The hosts and *.domains that it may be sent to.
+          description: The hosts and *.domains that it may be sent to. One that was made through E2B's protocol may have "*", for any.
+        labels: {type: object, additionalProperties: {type: string}, description: Its metadata in E2B's protocol.}
+        updates: {type: integer, description: How many times it has been replaced.}
         created_at: {type: string, format: date-time}
         updated_at: {type: string, format: date-time}
         created_by: {type: string}

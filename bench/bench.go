@@ -43,7 +43,8 @@ type measure struct {
 }
 
 var measures = []measure{
-	{"create", measureCreate}, {"stock", measureStock}, {"warm", measureWarm}, {"burst", measureBurst}, {"idle", measureIdle},
+	{"create", measureCreate}, {"stock", measureStock}, {"e2b", measureE2B},
+	{"warm", measureWarm}, {"burst", measureBurst}, {"idle", measureIdle},
 	{"kernel", measureKernel}, {"root", measureRootDevice}, {"reclaim", measureReclaim},
 	{"sharing", measureSharing}, {"capture", measureCapture}, {"transfer", measureTransfer}, {"volume", measureVolumes},
 	{"service", measureService}, {"inject", measureInjection}, {"pass", measurePassThrough},

@@ -171,7 +171,7 @@ type Admission struct {
 }
 
 // ErrAsleep is the error for a request that doesn't wake its sandbox.
-var ErrAsleep = warren.Errorf(warren.ErrNotFound, "the sandbox is paused or stopped")
+var ErrAsleep = warren.Errorf(warren.ErrNotFound, "the sandbox is paused, stopped or gone")
 
 var errNoAddress = warren.Errorf(warren.ErrNotFound, "no sandbox has that address")
 

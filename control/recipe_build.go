@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,10 +81,14 @@ func (rs *Recipes) run(ctx context.Context, b *recipeBuild, progress func(string
 		VCPUs: int64(builder.VCPUs - usual.VCPUs), MemBytes: builder.MemBytes - usual.MemBytes,
 		FSCapacityBytes: builder.FSCapacityBytes - usual.FSCapacityBytes,
 	}
-	if err := cmp.Or(o.hold.Add(ctx, more), imageMeter.Reach(ctx, bs.catalog.ImageAdds(s.CreatedBy, base))); err != nil {
+	if err := o.hold.Add(ctx, more); err != nil {
 		return err
 	}
-	staged, err := bs.node.BuildBlueprint(ctx, plan, blueprint.Job{Base: base, Fresh: o.Fresh, Sensitive: s.Sensitive, Log: &b.log, Sandbox: builder})
+	if err := imageMeter.Reach(ctx, bs.catalog.ImageAdds(s.CreatedBy, base)); err != nil {
+		return err
+	}
+	job := blueprint.Job{Base: base, Fresh: o.Fresh, Sensitive: s.Sensitive, Log: &b.log, Sandbox: builder}
+	staged, err := bs.node.BuildBlueprint(ctx, plan, job)
 	if err != nil {
 		return err
 	}

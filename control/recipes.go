@@ -164,7 +164,8 @@ func (rs *Recipes) describe(caller Caller, n NewRecipeBuild) (s catalog.Snapshot
 		return s, err
 	}
 	if rs.catalog.Version() < catalog.E2BSince {
-		return s, warren.Errorf(warren.ErrConflict, "a template's build needs this release on every node; `warren node ls` shows which to upgrade")
+		return s, warren.Errorf(warren.ErrConflict,
+			"a template's build needs this release on every node; `warren node ls` shows which to upgrade")
 	}
 	return s, rs.blueprints.size(&s, catalog.Snapshot{}, rs.shapeOf(n, catalog.Snapshot{}))
 }
@@ -352,7 +353,10 @@ func (rs *Recipes) accept(ctx context.Context, caller Caller, b *recipeBuild, o 
 			return &blueprint.InstructionError{Number: i + 1, Err: warren.Invalidf("steps", "step %d: %w", i+1, err)}
 		}
 	}
-	if err := cmp.Or(checkCommand("startCmd", o.Start), checkCommand("readyCmd", o.Ready)); err != nil {
+	if err := checkCommand("startCmd", o.Start); err != nil {
+		return err
+	}
+	if err := checkCommand("readyCmd", o.Ready); err != nil {
 		return err
 	}
 	if o.Image != "" {

@@ -49,7 +49,10 @@ func (n NewSandbox) idempotency() (sandbox.Idempotency, error) {
 		MountConfig   *warren.MountConfig  `json:"mount_config,omitempty"`
 		Deadline      warren.Timeout       `json:"deadline,omitzero"`
 		Exposure      *Exposure            `json:"exposure,omitempty"`
-	}{n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node, n.RunEntrypoint, n.Volumes, mounts, n.Deadline, n.Exposure})
+	}{
+		n.Settings, config, n.Snapshot, n.Labels, n.Ephemeral, n.RestoreMemory, n.Node, n.RunEntrypoint, n.Volumes, mounts,
+		n.Deadline, n.Exposure,
+	})
 	return sandbox.Idempotency{Key: n.IdempotencyKey, Request: fmt.Sprintf("%x", sha256.Sum256(data))}, err
 }
 

@@ -35,7 +35,8 @@ func (v *sandboxViews) seenBy(caller Caller, sb sandbox.Record) warren.Sandbox {
 // how many replicas are safe, and whether its node is there.
 func (v *sandboxViews) show(sb sandbox.Record) warren.Sandbox {
 	view := sb.View()
-	view.PublicPorts = !v.privatePorts && slices.ContainsFunc(sb.Links, func(l sandbox.Link) bool { return l.Public && !v.keys.linkRevoked(l) })
+	isPublic := func(l sandbox.Link) bool { return l.Public && !v.keys.linkRevoked(l) }
+	view.PublicPorts = !v.privatePorts && slices.ContainsFunc(sb.Links, isPublic)
 	view.Replicas = v.countReplicas(sb)
 	settled := sb.Resting() && sb.Phase != sandbox.Pausing && !sb.Migrating() && (sb.InSync() || !v.catalog.Clustered())
 	view.Replicated = sb.Empty() || settled && view.Replicas >= v.catalog.ReplicasOf(sb)

@@ -18,23 +18,24 @@ func TestHarborScoresItsOracleOnEachKindOfTask(t *testing.T) {
 	}
 	n, registry := commonNode(t), newPublicRegistry(t)
 	image := registry.publish(t, "programs:1", debianImage(t, "programs", v1.Config{}))
+	// The node pulls the images of task.toml and of E2B's builds itself, from loopback.
+	local := strings.Replace(image, registry.name, registry.Host, 1)
 	tasks, err := os.ReadDir("harbor")
 	must(t, err)
-	for _, task := range tasks {
-		t.Run(task.Name(), func(t *testing.T) {
-			dir := t.TempDir()
-			// The node pulls the image of task.toml itself, from loopback.
-			copyTask(t, filepath.Join("harbor", task.Name()), filepath.Join(dir, "task"), map[string]string{
-				"task.toml":                       strings.Replace(image, registry.name, registry.Host, 1),
-				"environment/Dockerfile":          image,
-				"environment/docker-compose.yaml": image,
-			})
-			runSDKAs(newUser(t, n), []string{"HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True"},
-				harbor, "run", "-a", "oracle", "-e", "langsmith", "--path", filepath.Join(dir, "task"), "--jobs-dir", filepath.Join(dir, "jobs"))
-			testenv.Equal(t, "the reward", trialFile(t, dir, "verifier/reward.txt"), "1")
-			testenv.Equal(t, "the exception", trialFile(t, dir, "exception.txt"), "")
+	score := func(t *testing.T, task, provider, base string) {
+		u, dir := newUser(t, n), t.TempDir()
+		copyTask(t, filepath.Join("harbor", task), filepath.Join(dir, "task"), map[string]string{
+			"task.toml": local, "environment/Dockerfile": base, "environment/docker-compose.yaml": image,
 		})
+		runSDKAs(u, append(u.e2bEnv(), "HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True"),
+			harbor, "run", "-a", "oracle", "-e", provider, "--path", filepath.Join(dir, "task"), "--jobs-dir", filepath.Join(dir, "jobs"))
+		testenv.Equal(t, "the reward", trialFile(t, dir, "verifier/reward.txt"), "1")
+		testenv.Equal(t, "the exception", trialFile(t, dir, "exception.txt"), "")
 	}
+	for _, task := range tasks {
+		t.Run(task.Name(), func(t *testing.T) { score(t, task.Name(), "langsmith", image) })
+	}
+	t.Run("dockerfile through E2B", func(t *testing.T) { score(t, "dockerfile", "e2b", local) })
 }
 
 // copyTask puts an image in place of the word IMAGE in each of the files.

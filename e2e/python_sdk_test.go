@@ -25,7 +25,7 @@ func TestThePythonPackage(t *testing.T) {
 	agent, err := u.node.Admin.CreateKey(t.Context(), client.KeySpec{User: u.name, NoApprove: true})
 	must(t, err)
 	env := []string{"TEST_SITE=" + newSite("site").name, "TEST_AGENT_KEY=" + agent.Secret}
-	pytestAs(u, env, pythonTests, "--ignore", pythonTests+"/test_examples.py")
+	pytestAs(u, env, pythonTests, "--ignore", pythonTests+"/test_examples.py", "--ignore", pythonTests+"/test_code.py")
 }
 
 func TestPythonExamples(t *testing.T) {

@@ -100,6 +100,9 @@ func (s *search) apply(w *world, event Event) bool {
 	if !before.Exists() {
 		return false
 	}
+	if e, ok := event.(TimedOut); ok {
+		before.Timeout = warren.Timeout{Action: timeouts[e], At: e.At}
+	}
 	after, err := Apply(before, event, time.Time{})
 	if err != nil {
 		if !isRefusal(err) {
@@ -253,7 +256,15 @@ var requests = map[string]Event{
 	"pause": Pause{}, "suspend": Suspend{}, "delete": Delete{}, "restore": Restore{},
 	"begin a migration": BeginMigration{To: "b"}, "abort a migration": AbortMigration{},
 	"idleness": WentIdle{TTLSeconds: 1}, "expiry": Expired{AfterSeconds: 1},
+	"a timeout that deletes": timedOut(1), "a timeout that pauses": timedOut(2), "a timeout that stops": timedOut(3),
 }
+
+// timeouts lets any kind of timeout come in any state, so that the model needs no clock.
+var timeouts = map[TimedOut]warren.TimeoutAction{
+	timedOut(1): warren.TimeoutDelete, timedOut(2): warren.TimeoutPause, timedOut(3): warren.TimeoutStop,
+}
+
+func timedOut(at int64) TimedOut { return TimedOut{At: time.Unix(at, 0)} }
 
 // request commits a request through the owner, and gives up what that is allowed to lose.
 func (s *search) request(w *world, event Event) bool {
@@ -280,6 +291,8 @@ func (s *search) request(w *world, event Event) bool {
 		userPaused := before.Desired == WantPaused && before.Reason != ForIdleness && s.spec.Persistent
 		finished := before.Paused() && userPaused
 		mayDropMemory = e.DropMemory && !finished || !s.spec.PreserveMemoryOnStop && !userPaused
+	case TimedOut:
+		mayDropMemory = timeouts[e] == warren.TimeoutStop
 	case Start:
 		mayDropMemory = e.DropMemory
 	}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, mounts, browser, containers, harbor, system, peer, proxies or lint.
+# Puts in .cache what the tests, the benchmark or the linters run: test, examples, network, mounts, browser, containers, harbor, e2b, system, peer, proxies or lint.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.cache/tools
@@ -106,7 +106,19 @@ elif [ "$1" = harbor ]; then
 			exit 1
 		fi
 		micromamba create --quiet --yes --prefix "$root/.cache/harbor" --override-channels --channel conda-forge python=3.12 pip
-		"$root/.cache/harbor/bin/pip" install --quiet --disable-pip-version-check "harbor[langsmith]==$harbor"
+	fi
+	"$root/.cache/harbor/bin/pip" install --quiet --disable-pip-version-check "harbor[langsmith,e2b]==$harbor"
+	exit 0
+elif [ "$1" = e2b ]; then
+	e2b=$root/.cache/e2b
+	if [ ! -e "$e2b/done" ]; then
+		python3 -m venv --clear "$e2b/new"
+		"$e2b/new/bin/pip" install --quiet --disable-pip-version-check pytest httpx e2b-code-interpreter
+		# The OpenAI Agents SDK holds E2B's at 2.31.
+		python3 -m venv --clear "$e2b/old"
+		"$e2b/old/bin/pip" install --quiet --disable-pip-version-check pytest 'openai-agents[e2b]==0.30.0' e2b==2.31.0 smolagents
+		npm install --prefix "$e2b/js" --no-audit --no-fund --loglevel=error e2b @e2b/code-interpreter
+		touch "$e2b/done"
 	fi
 	exit 0
 elif [ "$1" = system ]; then

@@ -225,7 +225,9 @@ func (s *Server) buildStatus(w http.ResponseWriter, r *http.Request, caller cont
 		entries = append(entries, map[string]any{"timestamp": line.At, "level": "info", "message": line.Text})
 	}
 	snapshot := status.Snapshot
-	shown := map[string]any{"templateID": snapshot.Name, "buildID": snapshot.ID, "status": statusOf(snapshot), "logs": lines, "logEntries": entries}
+	shown := map[string]any{
+		"templateID": snapshot.Name, "buildID": snapshot.ID, "status": statusOf(snapshot), "logs": lines, "logEntries": entries,
+	}
 	if status.Waiting && snapshot.Status == warren.SnapshotBuilding {
 		shown["status"] = "waiting"
 	}

@@ -54,7 +54,8 @@ type Config struct {
 	// Count returns an error for a request that is past its user's rate.
 	Count func(w http.ResponseWriter, r *http.Request, user string) error
 	// WhileAllowed serves a request until check fails.
-	WhileAllowed func(w http.ResponseWriter, r *http.Request, check func() error, refuse func(http.ResponseWriter, error), serve http.HandlerFunc)
+	WhileAllowed func(w http.ResponseWriter, r *http.Request, check func() error,
+		refuse func(http.ResponseWriter, error), serve http.HandlerFunc)
 }
 
 // Server answers E2B's requests.
@@ -87,7 +88,8 @@ func New(cfg Config) *Server {
 	s.daemon = s.daemonRoutes()
 	routes := s.volumeContentRoutes()
 	routes["PUT /uploads/{build}/{hash}"] = s.upload
-	for _, group := range []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.templateRoutes(), s.secretRoutes(), s.volumeRoutes()} {
+	groups := []map[string]operation{s.sandboxRoutes(), s.snapshotRoutes(), s.templateRoutes(), s.secretRoutes(), s.volumeRoutes()}
+	for _, group := range groups {
 		for pattern, op := range group {
 			routes[pattern] = s.withKey(op)
 		}
@@ -142,7 +144,8 @@ func (s *Server) serveControl(w http.ResponseWriter, r *http.Request) error {
 
 // errNoRoute is no 404, which the SDKs would take for a missing sandbox or template.
 func errNoRoute(r *http.Request) error {
-	return warren.Errorf(warren.ErrUnsupported, "Warren doesn't serve E2B's route %s %.200q; docs/e2b.md lists what it has", r.Method, r.URL.Path)
+	return warren.Errorf(warren.ErrUnsupported,
+		"Warren doesn't serve E2B's route %s %.200q; docs/e2b.md lists what it has", r.Method, r.URL.Path)
 }
 
 func (s *Server) withKey(op operation) handler {

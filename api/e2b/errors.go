@@ -119,7 +119,8 @@ func rpcError(ctx context.Context, err error) error {
 		return connect.NewError(connect.CodeInvalidArgument, err)
 	}
 	if asleep := callOf(ctx).checkAwake(); asleep != nil {
-		return connect.NewError(connect.CodeUnavailable, fmt.Errorf("the sandbox was killed or reached its end of life, or is paused: %w", asleep))
+		return connect.NewError(connect.CodeUnavailable,
+			fmt.Errorf("the sandbox was killed or reached its end of life, or is paused: %w", asleep))
 	}
 	panic(http.ErrAbortHandler)
 }

@@ -28,7 +28,8 @@ const (
 	maxUploadedFiles = 10_000
 )
 
-var errLongList = warren.Invalidf("depth", "the list would have over %d entries, or %d MiB; ask for less", wire.MaxMatches, wire.MaxMatchBytes>>20)
+var errLongList = warren.Invalidf("depth",
+	"the list would have over %d entries, or %d MiB; ask for less", wire.MaxMatches, wire.MaxMatchBytes>>20)
 
 // cutShort doesn't wrap err, which may be an EOF that isn't the end of the file.
 func cutShort(err error) error {

@@ -91,7 +91,9 @@ func listDir(ctx context.Context, c call, req *envd.Tree) (*envd.Entries, error)
 }
 
 func watchOf(c call, req *envd.Watch) wire.Watch {
-	return wire.Watch{Place: c.at(req.GetPath()), Recursive: req.GetRecursive(), Entries: req.GetIncludeEntry(), Remote: req.GetAllowNetworkMounts()}
+	return wire.Watch{
+		Place: c.at(req.GetPath()), Recursive: req.GetRecursive(), Entries: req.GetIncludeEntry(), Remote: req.GetAllowNetworkMounts(),
+	}
 }
 
 var changeTypes = map[wire.ChangeKind]envd.Change_Type{

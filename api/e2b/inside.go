@@ -95,7 +95,8 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, to destination, r
 	if to.port == daemonPort && strings.HasSuffix(route, " /files") && r.URL.Query().Has("signature") {
 		return s.admitSigned(w, r, to)
 	}
-	admitted, err := s.Control.Addresses.Admit(to.sandbox, control.Tokens{Access: r.Header.Get(accessHeader), Traffic: r.Header.Get(trafficHeader)})
+	offered := control.Tokens{Access: r.Header.Get(accessHeader), Traffic: r.Header.Get(trafficHeader)}
+	admitted, err := s.Control.Addresses.Admit(to.sandbox, offered)
 	if err != nil {
 		return admitted, errNotRunning(err)
 	}
@@ -110,7 +111,8 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, to destination, r
 	case admitted.Right >= needed:
 		return admitted, nil
 	case needed == control.AccessRight:
-		return admitted, fail(http.StatusUnauthorized, "this needs the sandbox's access token, in %s; connect to the sandbox to get one", accessHeader)
+		return admitted, fail(http.StatusUnauthorized,
+			"this needs the sandbox's access token, in %s; connect to the sandbox to get one", accessHeader)
 	}
 	return admitted, fail(http.StatusForbidden, "this needs the sandbox's traffic access token, in %s", trafficHeader)
 }

@@ -136,7 +136,8 @@ func (s *Server) resize(ctx context.Context, caller control.Caller, sb control.A
 		return err
 	}
 	if sb.Awake || sb.Paused && !boot {
-		return fail(http.StatusBadRequest, "cpuCount and memoryMB can change only at a boot: pause the sandbox, and connect with memory set to false")
+		return fail(http.StatusBadRequest,
+			"cpuCount and memoryMB can change only at a boot: pause the sandbox, and connect with memory set to false")
 	}
 	_, err = s.Control.Sandboxes.Update(ctx, caller, sb.ID, settings)
 	return err

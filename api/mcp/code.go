@@ -27,7 +27,8 @@ func codeTools() []tool {
 		arguments: map[string]string{"timeout_seconds": "When to interrupt it. The kernel keeps its variables."},
 		numbers:   map[string]number{"timeout_seconds": {1, maxCommandSeconds, int64(patience.Seconds())}},
 		choices:   map[string][]any{"language": {"python", "javascript", "typescript", "bash"}},
-		description: "Run code as a cell of a Jupyter notebook, in a sandbox that was created from the snapshot " + warren.JupyterSnapshot + ". " +
+		description: "Run code as a cell of a Jupyter notebook, in a sandbox that was created from the snapshot " +
+			warren.JupyterSnapshot + ". " +
 			"Variables and imports last between calls. Python has numpy, pandas and matplotlib, and `!pip install` adds more. " +
 			"You get what it prints, the value of its last line, and its plots as images that you can see.",
 	}, Caller.runCode)}

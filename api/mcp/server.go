@@ -48,7 +48,8 @@ func New(version string, log *slog.Logger) *Server {
 		// The list never changes, so no client needs to listen for that.
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
-	for _, t := range slices.Concat(sandboxTools(), snapshotTools(), commandTools(), codeTools(), fileTools(), serviceTools(), interpreterTools()) {
+	all := slices.Concat(sandboxTools(), snapshotTools(), commandTools(), codeTools(), fileTools(), serviceTools(), interpreterTools())
+	for _, t := range all {
 		t(tools)
 	}
 	tools.AddReceivingMiddleware(recovering(log), supervising)

@@ -58,6 +58,10 @@ func (w walk) newSandbox() sandbox.Record {
 	r.Ticket = "ticket"
 	r.UpdatedAt = walkBegan.Add(time.Second)
 	r.Revision = 7
+	if w.flip() {
+		r.Timeout = warren.Timeout{Action: warren.TimeoutPause, Seconds: 60, AutoResume: w.flip()}
+		r.Ports = &sandbox.Ports{Host: "host", HTTPS: []int{443}}
+	}
 	return r
 }
 
@@ -83,7 +87,7 @@ func (w walk) event(r sandbox.Record) sandbox.Event {
 		sandbox.MachineEnded{Why: "it ended"}, sandbox.WentIdle{TTLSeconds: r.IdleTTLSeconds}, sandbox.MemorySaved{Digest: w.digest()},
 		sandbox.PauseFailed{Why: "no pause"}, sandbox.PauseInterrupted{}, sandbox.MachineStalled{Why: "a full disk"}, sandbox.StallEnded{},
 		sandbox.Expired{AfterSeconds: r.DeleteAfterStopSeconds}, sandbox.Warned{Message: "a warning"},
-		sandbox.FoundAfterBackup{SavedMemory: w.flip()},
+		sandbox.FoundAfterBackup{SavedMemory: w.flip()}, sandbox.TimedOut{At: r.Timeout.At},
 		sandbox.Started{ReadVersions: &[warren.MaxVolumes]string{w.digest()}}, sandbox.VolumesSaved{}, sandbox.WroteBack{},
 
 		sandbox.Replicated{Replica: w.replica(), Checkpoint: w.replica()}, sandbox.ReplicasStale{}, sandbox.FilesMissing{}, sandbox.Fetched{},
@@ -170,15 +174,33 @@ func compareRecords(got, want sandbox.Record) error {
 	return nil
 }
 
-// withoutStorage leaves out what the catalog refuses until it is at version 11.
+// withoutE2B leaves out what the catalog refuses until it is at version 12.
+func withoutE2B(r sandbox.Record) sandbox.Record {
+	r.Timeout, r.Ports = warren.Timeout{}, nil
+	return r
+}
+
+// withoutStorage also leaves out what it refuses until version 11.
 func withoutStorage(r sandbox.Record) sandbox.Record {
+	r = withoutE2B(r)
 	r.Volumes, r.Mounts, r.ReadVersions = nil, nil, [warren.MaxVolumes]string{}
 	r.Contents.UnsavedVolumes, r.Contents.UnsentWrites = false, false
 	return r
 }
 
+func TestEveryReachableSandboxSurvivesVersion12(t *testing.T) {
+	checkReachableRecords(t, func(r sandbox.Record) error {
+		got, err := throughLog(r, 12)
+		if err != nil {
+			return err
+		}
+		return compareRecords(got, r)
+	})
+}
+
 func TestEveryReachableSandboxSurvivesVersion11(t *testing.T) {
 	checkReachableRecords(t, func(r sandbox.Record) error {
+		r = withoutE2B(r)
 		got, err := throughLog(r, 11)
 		if err != nil {
 			return err

@@ -63,6 +63,14 @@ func allowNothing(sb *StoredSandbox) error {
 	return nil
 }
 
+func TestFormatVersion12OpensWhole(t *testing.T) {
+	s := opensWhole(t, 12, func(s *state) []command {
+		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutSecret: &s.secrets.all()[0]}}
+	})
+	testenv.Equal(t, "the cluster version", s.version, 12)
+	testenv.Equal(t, "the secret's labels", s.secrets.all()[0].Labels, map[string]string{"key": "labels"})
+}
+
 func TestFormatVersion11OpensWhole(t *testing.T) {
 	s := opensWhole(t, 11, func(s *state) []command {
 		return []command{{RaiseVersion: &raise{Readers: []string{"n"}}}, {PutVolume: &s.volumes.all()[0]}}

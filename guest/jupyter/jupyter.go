@@ -36,7 +36,8 @@ const (
 //go:embed server/*.py server/*.js
 var files embed.FS
 
-// Blueprint returns the blueprint of [warren.JupyterSnapshot], and the tar of its files. The server runs as root, so that code can install packages.
+// Blueprint returns the blueprint of [warren.JupyterSnapshot], and the tar of its files.
+// The server runs as root, so that code can install packages.
 func Blueprint() (warren.BlueprintSpec, []byte) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)

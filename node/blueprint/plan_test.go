@@ -96,8 +96,8 @@ func TestAChangeInvalidatesItsStepAndThoseAfterIt(t *testing.T) {
 		"a file's mode":     {1, func(p *Plan, _ *Job) { p.steps[1].files[0].mode = 0o755 }},
 		"the last command":  {2, func(p *Plan, _ *Job) { p.steps[2].run = "d" }},
 		"the memory":        {3, func(_ *Plan, j *Job) { j.Sandbox.MemBytes = 1 }},
-		"the start command": {3, func(p *Plan, _ *Job) { p.spec.Start = "x" }},
-		"the pool":          {4, func(p *Plan, _ *Job) { p.spec.Pool = 1 }},
+		"the start command": {3, func(p *Plan, _ *Job) { p.startup.Command = "x" }},
+		"the log":           {4, func(_ *Plan, j *Job) { j.Log = io.Discard }},
 	} {
 		for i, key := range keys(c.edit) {
 			if (key == before[i]) != (i < c.reused) {

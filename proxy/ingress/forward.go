@@ -83,7 +83,8 @@ func (v *visit) request(r *httputil.ProxyRequest, gate Gate) {
 	out.URL.Path = strings.TrimPrefix(out.URL.Path, v.strip)
 	out.URL.RawPath = strings.TrimPrefix(out.URL.RawPath, v.strip)
 	for name, values := range out.Header {
-		if slices.ContainsFunc(v.pass.Secrets, func(secret string) bool { return slices.Contains(values, secret) }) || name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" ||
+		hasSecret := slices.ContainsFunc(v.pass.Secrets, func(secret string) bool { return slices.Contains(values, secret) })
+		if hasSecret || name == warren.ServiceTokenHeader || name == "X-Api-Key" || name == "X-Forwarded-Prefix" ||
 			strings.HasPrefix(name, "X-Langsmith-User-") {
 			delete(out.Header, name)
 		}

@@ -3,14 +3,13 @@
 import functools
 import json
 import os
+import sys
 from typing import Any
 
 from IPython.core.formatters import BaseFormatter, JSONFormatter
 from IPython.display import display
-from matplotlib.figure import Figure
 from PIL.Image import Image
 from traitlets import ObjectName, Unicode
-from warren_charts import chart_of
 
 # A larger table is shown only as text and HTML.
 MAX_CELLS = 100_000
@@ -29,8 +28,12 @@ class ChartFormatter(BaseFormatter):  # type: ignore[misc]
 
     def __call__(self, value: Any) -> Any:
         # matplotlib's setup forgets every formatter that is registered for its figures.
-        if not isinstance(value, Figure):
+        module = sys.modules.get("matplotlib.figure")
+        if module is None or not isinstance(value, module.Figure):
             return None
+        # Importing matplotlib takes seconds, which a kernel that never plots should not pay.
+        from warren_charts import chart_of
+
         try:
             return chart_of(value)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):

@@ -69,7 +69,7 @@ func TestACommandPastTheBoundIsRefusedUntilOneIsKilled(t *testing.T) {
 			testenv.Equal(t, "stderr", string(chunk.Data), "half\nwarren: the command was killed at a client's request\n")
 		}
 	}
-	testenv.Equal(t, "the exit", chunk, Chunk{Exited: true, Code: 137, Cause: warren.ExitKilled})
+	testenv.Equal(t, "the exit", chunk, Chunk{Exited: true, Code: 137, Signal: 9, Cause: warren.ExitKilled})
 	f, err = start("d")
 	testenv.Must(t, err)
 	f.Kill()

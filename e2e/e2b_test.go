@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/client"
+	"github.com/warren-sandbox/warren/internal/testenv"
+)
+
+// e2bEnv returns the variables that `warren env` prints for a user.
+func (u *user) e2bEnv() (env []string) {
+	for line := range strings.Lines(u.cli().ok("env")) {
+		if assignment, found := strings.CutPrefix(strings.TrimSpace(line), "export E2B_"); found {
+			env = append(env, "E2B_"+strings.ReplaceAll(assignment, "'", ""))
+		}
+	}
+	return env
+}
+
+// pytestE2B runs files of the directory e2b with that Python.
+func (u *user) pytestE2B(python string, env []string, files ...string) {
+	u.t.Helper()
+	argv := []string{python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--durations=5"}
+	for _, file := range files {
+		argv = append(argv, filepath.Join("e2b", file))
+	}
+	env = append(env, "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
+	contains(u.t, runSDKAs(u, append(env, u.e2bEnv()...), argv...), " passed")
+}
+
+// e2bParts returns a path in the directory that `make test-e2b` fills. That also builds the Jupyter image.
+func e2bParts(t *testing.T, name string) string {
+	dir := os.Getenv("WARREN_TEST_E2B")
+	if dir == "" {
+		t.Skip("needs the Jupyter image and more SDKs; run `sudo make test-e2b`")
+	}
+	return filepath.Join(dir, name)
+}
+
+func TestCoreE2BsSDKWorksInsideASandbox(t *testing.T) {
+	t.Parallel()
+	newUser(t, commonNode(t)).pytestE2B(python(t), nil, "test_inside.py")
+}
+
+func TestCoreE2BsSDKPausesForksAndKeepsSecretsOut(t *testing.T) {
+	t.Parallel()
+	site, other, secret := newSite("site"), newSite("other"), "tok_"+rand.Text()
+	u := newUser(t, commonNode(t))
+	u.pytestE2B(python(t), []string{"TEST_SITE=" + site.name, "TEST_OTHER_SITE=" + other.name, "TEST_SECRET=" + secret}, "test_sandboxes.py")
+	testenv.Equal(t, "what the first site got", site.took(), []string{"/allowed Bearer " + secret})
+	testenv.Equal(t, "what the other got", other.took(), []string{"/allowed"})
+	timeouts, _, err := u.Events(t.Context(), client.EventQuery{Type: "sandbox.timed_out"})
+	must(t, err)
+	testenv.Equal(t, "timeouts in the audit log", len(timeouts), 2)
+}
+
+func TestLongE2BsSDKBuildsTemplatesAndSharesVolumes(t *testing.T) {
+	t.Parallel()
+	newUser(t, commonNode(t)).pytestE2B(python(t), privateImage(t), "test_templates.py")
+}
+
+func TestE2BsCodeInterpreter(t *testing.T) {
+	newUser(t, commonNode(t)).pytestE2B(e2bParts(t, "new/bin/python"), nil, "test_code.py")
+}
+
+func TestE2BsOlderSDKAndTheFrameworksThatUseIt(t *testing.T) {
+	newUser(t, commonNode(t)).pytestE2B(e2bParts(t, "old/bin/python"), nil, "test_inside.py", "test_code.py", "test_frameworks.py")
+}
+
+func TestE2BsJavaScriptSDKs(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Symlink(e2bParts(t, "js/node_modules"), filepath.Join(dir, "node_modules")))
+	source, err := os.ReadFile("e2b/e2b.test.js")
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "test.mjs"), source, 0o644))
+	u := newUser(t, commonNode(t))
+	if output := runSDKAs(u, u.e2bEnv(), "node", filepath.Join(dir, "test.mjs")); !regexp.MustCompile(`pass [1-9]`).MatchString(output) {
+		t.Error("no test ran")
+	}
+}
+
+func TestE2BsKernelsServeOurOwnClients(t *testing.T) {
+	e2bParts(t, "")
+	u := newUser(t, commonNode(t))
+	pytestAs(u, nil, pythonTests+"/test_code.py")
+
+	contains(t, u.tool("create_sandbox", map[string]any{"name": "notebook", "snapshot": warren.JupyterSnapshot}), "notebook")
+	run := func(code string, seconds int) string {
+		return u.tool("run_code", map[string]any{"sandbox": "notebook", "code": code, "timeout_seconds": seconds})
+	}
+	contains(t, run("x = 21\nwhile True: pass", 3), `"isError":true`, "timeout of 3 s")
+	contains(t, run("import matplotlib.pyplot as plt; plt.plot([x]); 2 * x", 600), `results ---\n42`, `"mimeType":"image/png"`)
+}
+
+func TestClusterServesE2BsSDKThroughAnyNode(t *testing.T) {
+	f := newFleet(t)
+	a, b, _ := f.three()
+	// A node that takes no sandboxes has to pass every request on.
+	a.admin(t).cli().ok("node", "drain", a.name)
+	u := newUser(t, b.Node).via(a)
+	u.pytestE2B(python(t), nil, "test_inside.py", "test_sandboxes.py::test_a_process_lives_through_a_pause_a_fork_and_a_snapshot",
+		"test_templates.py::test_a_build_has_each_kind_of_step_and_reuses_them",
+		"test_templates.py::test_a_volume_is_shared_by_the_api_and_a_sandbox")
+}
