@@ -19,7 +19,7 @@ var eventTypes = map[string]string{
 	"credential": "injected",
 	"approval":   "requested approved denied used deleted",
 	"sandbox": "created provisioning ready stopped failed unreachable deleting paused restored moved failed_over updated shared " +
-		"urls_revoked network_changed warning stop_requested pause_requested delete_requested deleted",
+		"urls_revoked network_changed timed_out warning stop_requested pause_requested delete_requested deleted",
 	"interpreter": "created moved warning delete_requested deleted",
 	"evaluation":  "done failed",
 	"call":        "made outcome_unknown",

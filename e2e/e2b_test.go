@@ -2,9 +2,12 @@ package e2e
 
 import (
 	"crypto/rand"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,8 +33,8 @@ func (u *user) pytestE2B(python string, env []string, files ...string) {
 	for _, file := range files {
 		argv = append(argv, filepath.Join("e2b", file))
 	}
-	env = append(env, "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
-	contains(u.t, runSDKAs(u, append(env, u.e2bEnv()...), argv...), " passed")
+	env = slices.Concat(u.e2bEnv(), env, []string{"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"})
+	contains(u.t, runSDKAs(u, env, argv...), " passed")
 }
 
 // e2bParts returns a path in the directory that `make test-e2b` fills. That also builds the Jupyter image.
@@ -69,8 +72,16 @@ func TestE2BsCodeInterpreter(t *testing.T) {
 	newUser(t, commonNode(t)).pytestE2B(e2bParts(t, "new/bin/python"), nil, "test_code.py")
 }
 
-func TestE2BsOlderSDKAndTheFrameworksThatUseIt(t *testing.T) {
-	newUser(t, commonNode(t)).pytestE2B(e2bParts(t, "old/bin/python"), nil, "test_inside.py", "test_code.py", "test_frameworks.py")
+// The older code interpreter knows only host names, so this node is behind a proxy that has their certificates.
+func TestE2BsOlderSDKAndItsFrameworksWorkByHostNames(t *testing.T) {
+	old, domain := e2bParts(t, "old/bin/python"), newHostName("sandboxes")
+	n := ownNode(t, t.TempDir(), "--service-domain", domain, "--public-url", "https://api."+domain, "--default-memory", "1GiB")
+	must(t, n.AwaitReady(t.Context()))
+	endpoint, err := url.Parse(n.Endpoint)
+	must(t, err)
+	world.Host("*."+domain, httputil.NewSingleHostReverseProxy(endpoint).ServeHTTP)
+	env := []string{"E2B_DOMAIN=" + domain, "E2B_API_URL=", "E2B_SANDBOX_URL=", "E2B_VOLUME_API_URL=", "SSL_CERT_FILE=" + worldCA}
+	newUser(t, n).pytestE2B(old, env, "test_inside.py", "test_code.py", "test_frameworks.py")
 }
 
 func TestE2BsJavaScriptSDKs(t *testing.T) {

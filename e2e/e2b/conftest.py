@@ -3,19 +3,18 @@
 import os
 
 import pytest
+from e2b import Sandbox
 
 
 def pytest_configure():
     # Without them the SDKs would turn to E2B's hosted service.
-    for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"):
-        if not os.environ.get(name):
-            raise pytest.UsageError(f"set {name}, as `warren env` prints it")
+    urls = [os.environ.get(f"E2B_{name}_URL") for name in ("API", "SANDBOX", "VOLUME_API")]
+    if not all(urls) and not os.environ.get("E2B_DOMAIN"):
+        raise pytest.UsageError("set the variables that `warren env` prints, or E2B_DOMAIN")
 
 
 @pytest.fixture
 def create():
-    from e2b import Sandbox
-
     made = []
 
     def create(*args, **options):

@@ -124,7 +124,7 @@ func (w *World) Resolve(t testing.TB, in Namespace) {
 	go dns.ActivateAndServe(nil, resolver, w) //nolint:errcheck // It ends with the test.
 }
 
-// Host gives a name the public address, and has handler answer for it over HTTP and HTTPS.
+// Host gives a name, or a wildcard, the public address, and has handler answer for it over HTTP and HTTPS.
 func (w *World) Host(name string, handler http.HandlerFunc) {
 	w.handlers.Store(name, handler)
 	w.Point(name, PublicIP)
@@ -141,9 +141,13 @@ func (w *World) Asked(name string) bool {
 
 // ServeHTTP goes by the Host alone, as a server with many tenants may.
 func (w *World) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
-	if handler, ok := w.handlers.Load((&url.URL{Host: r.Host}).Hostname()); ok {
-		handler.(http.HandlerFunc)(rw, r)
-		return
+	name := (&url.URL{Host: r.Host}).Hostname()
+	_, parent, _ := strings.Cut(name, ".")
+	for _, key := range []string{name, "*." + parent} {
+		if handler, ok := w.handlers.Load(key); ok {
+			handler.(http.HandlerFunc)(rw, r)
+			return
+		}
 	}
 	_, _ = io.WriteString(rw, "the default site")
 }

@@ -8,8 +8,14 @@ if ! id -u "$1" >/dev/null 2>&1; then
 	if command -v useradd >/dev/null; then
 		useradd --create-home --shell "$shell" "$1"
 	else
-		mkdir -p /etc /home
+		mkdir -p /etc "/home/$1"
 		touch /etc/passwd /etc/group
-		adduser -D -s "$shell" "$1"
+		id=1000
+		while grep -q "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do
+			id=$((id + 1))
+		done
+		echo "$1:*:$id:$id::/home/$1:$shell" >>/etc/passwd
+		echo "$1:*:$id:" >>/etc/group
+		chown "$id:$id" "/home/$1"
 	fi
 fi
