@@ -145,7 +145,7 @@ func (s *Server) serveControl(w http.ResponseWriter, r *http.Request) error {
 // errNoRoute is no 404, which the SDKs would take for a missing sandbox or template.
 func errNoRoute(r *http.Request) error {
 	return warren.Errorf(warren.ErrUnsupported,
-		"Warren doesn't serve E2B's route %s %.200q; docs/e2b.md lists what it has", r.Method, r.URL.Path)
+		"Warren doesn't serve E2B's route %s %.200q; docs/e2b.md says what to use", r.Method, r.URL.Path)
 }
 
 func (s *Server) withKey(op operation) handler {

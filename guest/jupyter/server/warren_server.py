@@ -1,4 +1,4 @@
-"""Serves contexts over HTTP, on the guest's loopback. docs/e2b.md describes the routes."""
+"""Serves contexts over HTTP, on the guest's loopback. The routes are those of E2B's code interpreter."""
 
 import asyncio
 import json
