@@ -78,7 +78,8 @@ func runE2B(ctx context.Context, node *nodeproc.Node, sb e2bSandbox) error {
 	req.Header().Set("E2b-Sandbox-Id", sb.Address)
 	req.Header().Set("X-Access-Token", sb.Token)
 	url := node.Endpoint + "/e2b/process.Process/Start"
-	stream, err := connect.NewClient[structpb.Struct, structpb.Struct](http.DefaultClient, url, connect.WithProtoJSON()).CallServerStream(ctx, req)
+	process := connect.NewClient[structpb.Struct, structpb.Struct](http.DefaultClient, url, connect.WithProtoJSON())
+	stream, err := process.CallServerStream(ctx, req)
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ type Addressed struct {
 
 // Tokens are one key's, to one sandbox.
 type Tokens struct {
-	// Access allows all that its key does inside the sandbox, and Traffic only its ports.
+	// Access allows all that its key does inside the sandbox, and Traffic only its ports and its kernels' contexts.
 	Access, Traffic string
 }
 

@@ -95,14 +95,26 @@ type RecipeOrder struct {
 	Refusal error
 }
 
+// ErrOpenElsewhere says that another node opened a build of the same name at the same time. Ask [Recipes.NodeOf] again.
+var ErrOpenElsewhere = warren.Errorf(warren.ErrUnavailable, "another node is opening a build of that name; try again")
+
 // NodeOf names the node that has the caller's open builds of a name. It is empty if that is this one, or there are none.
 func (rs *Recipes) NodeOf(caller Caller, name string) string {
+	here, other := rs.openBuilders(caller, name)
+	if here {
+		return ""
+	}
+	return other
+}
+
+func (rs *Recipes) openBuilders(caller Caller, name string) (here bool, other string) {
 	for _, s := range rs.catalog.SnapshotsNamed(caller.User, name) {
-		if node := rs.otherBuilder(s); node != "" && s.Status == warren.SnapshotBuilding && s.Image+s.DockerImage == "" {
-			return node
+		if s.Status == warren.SnapshotBuilding && s.Image+s.DockerImage == "" {
+			here = here || s.Builder == rs.catalog.Self()
+			other = cmp.Or(other, rs.otherBuilder(s))
 		}
 	}
-	return ""
+	return here, other
 }
 
 // NodeOfBuild is [Recipes.NodeOf] for one build, even one that has ended.
@@ -132,6 +144,7 @@ func (rs *Recipes) Open(ctx context.Context, caller Caller, n NewRecipeBuild) (i
 	if err != nil {
 		return "", err
 	}
+	hadOthers, _ := rs.openBuilders(caller, n.Name)
 	b := &recipeBuild{NewRecipeBuild: n, caller: caller, draft: s, orders: make(chan acceptedOrder, 1)}
 	if err := rs.add(b); err != nil {
 		return "", err
@@ -139,6 +152,11 @@ func (rs *Recipes) Open(ctx context.Context, caller Caller, n NewRecipeBuild) (i
 	if err := rs.catalog.CreateSnapshot(catalog.WaitForOutcome(ctx), s); err != nil {
 		rs.end(ctx, b)
 		return "", err
+	}
+	// Of two nodes that commit at once, at least the second sees the other's.
+	if _, other := rs.openBuilders(caller, n.Name); other != "" && !hadOthers {
+		rs.end(ctx, b)
+		return "", errors.Join(ErrOpenElsewhere, rs.catalog.DeleteSnapshot(context.WithoutCancel(ctx), s.ID))
 	}
 	started := rs.builder.startWork(s.ID, "waiting for its recipe", func(ctx context.Context, progress func(string)) {
 		defer rs.end(ctx, b)

@@ -171,6 +171,7 @@ func TestE2BsRoutesRefuseWhatTheyDoNotServe(t *testing.T) {
 		u.expect("POST", "/e2b/sandboxes", body, http.StatusBadRequest, `"code":400`, name)
 	}
 	u.expect("GET", "/e2b/v2/sandboxes?futureFilter=1", "", http.StatusBadRequest, "futureFilter")
+	u.expect("DELETE", "/e2b/templates/app?tag=v1", "", http.StatusBadRequest, "tag")
 	u.expect("GET", "/e2b/teams", "", http.StatusNotImplemented, `"code":501`, "/e2b/teams")
 	testenv.Equal(t, "an older SDK's key", u.call("GET", "/e2b/v2/sandboxes", "", "X-Api-Key", warren.KeyForE2B(u.key)).body, "[]\n")
 }

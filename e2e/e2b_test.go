@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/warren-sandbox/warren"
@@ -118,4 +120,17 @@ func TestClusterServesE2BsSDKThroughAnyNode(t *testing.T) {
 	u.pytestE2B(python(t), nil, "test_inside.py", "test_sandboxes.py::test_a_process_lives_through_a_pause_a_fork_and_a_snapshot",
 		"test_templates.py::test_a_build_has_each_kind_of_step_and_reuses_them",
 		"test_templates.py::test_a_volume_is_shared_by_the_api_and_a_sandbox")
+
+	// Builds of one name share their uploads, so they must come to one node however they arrive.
+	var opening sync.WaitGroup
+	for _, m := range f.nodes[1:] {
+		opening.Go(func() { u.via(m).expect("POST", "/e2b/v3/templates", `{"name": "raced"}`, http.StatusAccepted) })
+	}
+	opening.Wait()
+	uploads := map[string]bool{}
+	for _, m := range f.nodes {
+		found := u.via(m).expect("GET", "/e2b/templates/raced/files/hash", "", http.StatusCreated).body
+		uploads[regexp.MustCompile(`uploads/[\w-]+`).FindString(found)] = true
+	}
+	testenv.Equal(t, "the builds that take its files", len(uploads), 1)
 }

@@ -77,6 +77,10 @@ type Stop struct {
 func (e Stop) apply(r *Record, now time.Time) error {
 	keepsMemory := r.PreserveMemoryOnStop && !e.DropMemory
 	hasMachine := r.Ready() || r.Phase == Pausing
+	if r.Resting() && !hasMachine {
+		// One whose machine has ended by itself still has its deadline.
+		r.stopTimeout()
+	}
 	switch {
 	case !r.Resting() && keepsMemory && hasMachine:
 		r.beginPause(ByRequest, "", now)

@@ -12,7 +12,7 @@ const leastAfterWake = 300
 
 // TimesOutAt returns when [TimedOut] is due, if it is.
 func (r Record) TimesOutAt() (at time.Time, due bool) {
-	settled := r.Resting() && r.Phase != Pausing && !r.Migrating() && !r.Suspended()
+	settled := r.Resting() && r.Phase != Pausing && !r.Migrating() && !r.Suspended() && !r.KeepsUnsentWrites()
 	applies := r.Ready() || settled && r.Timeout.Action == warren.TimeoutDelete
 	return r.Timeout.At, applies && !r.Timeout.At.IsZero()
 }
@@ -22,7 +22,7 @@ func (r Record) Awake() bool {
 	return r.Desired == WantRunning || r.Resting() && (r.Migrating() || r.Suspended() || r.Reason == ForIdleness)
 }
 
-// SetTimeout gives a sandbox that is awake that long from now. One that has no timeout is then deleted.
+// SetTimeout gives a sandbox that is awake, or still has a deadline, that long from now. One that has no timeout is then deleted.
 type SetTimeout struct {
 	request
 	Seconds int
@@ -35,7 +35,7 @@ func (e SetTimeout) apply(r *Record, now time.Time) error {
 	at := now.UTC().Add(time.Duration(e.Seconds) * time.Second)
 	uncounted := t.At.IsZero() && t.Seconds > 0
 	switch {
-	case !r.Awake():
+	case !r.Awake() && t.At.IsZero():
 		return warren.Errorf(warren.ErrConflict, "sandbox %q is not running, so it has no timeout", r.Name)
 	case e.Extend && uncounted:
 		t.Seconds = max(t.Seconds, e.Seconds)
@@ -54,6 +54,11 @@ type TimedOut struct{ At time.Time }
 func (e TimedOut) apply(r *Record, now time.Time) error {
 	const message = "its timeout passed"
 	if at, due := r.TimesOutAt(); !due || !at.Equal(e.At) {
+		return nil
+	}
+	if r.Timeout.Action == warren.TimeoutDelete && r.Ready() && r.Contents.UnsentWrites {
+		// It keeps its deadline, and so is deleted once its buckets have all that it wrote.
+		r.comeToRest(AtRest, ForMachineEnded, message, now)
 		return nil
 	}
 	r.stopTimeout()

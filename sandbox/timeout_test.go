@@ -30,6 +30,7 @@ func TestATimeoutCountsOnlyWhileItShould(t *testing.T) {
 		"a failed pause keeps it":        {warren.TimeoutDelete, []Event{Started{}, Pause{}, PauseFailed{Why: "no"}}, 110},
 		"the host's shutdown keeps it":   {warren.TimeoutDelete, []Event{Started{}, Suspend{}, saved, Wake{}, Started{}}, 110},
 		"a crash keeps it":               {warren.TimeoutDelete, []Event{Started{}, MachineEnded{Why: "it ended"}}, 110},
+		"a stop after a crash ends it":   {warren.TimeoutDelete, []Event{Started{}, MachineEnded{Why: "it ended"}, Stop{}}, 0},
 		"a failed start is cleared away": {warren.TimeoutDelete, []Event{StartFailed{Why: "no"}}, 110},
 		"a wake gives five minutes":      {warren.TimeoutPause, []Event{Started{}, Pause{}, saved, Wake{}, Started{}}, 350},
 	} {
@@ -67,4 +68,23 @@ func TestATimeoutThatWasMovedDeletesNothing(t *testing.T) {
 	testenv.Equal(t, "ready after the old deadline", r.Ready(), true)
 	apply(TimedOut{At: r.Timeout.At})
 	testenv.Equal(t, "deleted after the new one", r.Deleting(), true)
+}
+
+func TestATimeoutWaitsForWhatABucketLacks(t *testing.T) {
+	for unsent, deleted := range map[string]bool{"": true, "a file": false} {
+		r := New("id", Spec{Persistent: true}, "a", "user", time.Time{})
+		r.Timeout = warren.Timeout{Action: warren.TimeoutDelete, Seconds: 1}
+		apply := func(event Event) {
+			var err error
+			r, err = Apply(r, event, time.Time{})
+			testenv.Must(t, err)
+		}
+		apply(Started{})
+		r.Contents.UnsentWrites = true
+		apply(TimedOut{At: r.Timeout.At})
+		testenv.Equal(t, "the state at the deadline", r.State, StateStopped)
+		apply(WroteBack{Unsent: unsent})
+		apply(TimedOut{At: r.Timeout.At})
+		testenv.Equal(t, "deleted with unsent "+unsent, r.Deleting(), deleted)
+	}
 }

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
@@ -22,6 +24,9 @@ import (
 
 const (
 	maxLogPage = 1000
+	// Nodes that open builds of one name at once give way to each other, and try again.
+	openTries  = 5
+	openJitter = 200 * time.Millisecond
 	// maxRecipeBytes leaves room for the files that the SDKs write with commands.
 	maxRecipeBytes = 8 << 20
 )
@@ -93,12 +98,20 @@ func (s *Server) openBuild(w http.ResponseWriter, r *http.Request, caller contro
 	}
 	again := r.Clone(r.Context())
 	again.Body, again.ContentLength, again.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	return s.atBuilder(w, again, s.Control.Recipes.NodeOf(caller, n.Name), func() error {
+	open := func() error {
 		id, err := s.Control.Recipes.Open(r.Context(), caller, n)
 		return answer(w, http.StatusAccepted, map[string]any{
 			"templateID": n.Name, "buildID": id, "public": false, "names": []string{n.Name}, "aliases": []string{n.Name}, "tags": swapTags(n.Tags),
 		}, err)
-	})
+	}
+	for range openTries {
+		err = s.atBuilder(w, again, s.Control.Recipes.NodeOf(caller, n.Name), open)
+		if !errors.Is(err, control.ErrOpenElsewhere) {
+			break
+		}
+		time.Sleep(rand.N(openJitter))
+	}
+	return err
 }
 
 func uploadPurpose(build, hash string) string { return "upload " + build + " " + hash }

@@ -183,6 +183,16 @@ func (s *Server) guard(w http.ResponseWriter, r *http.Request, check func() erro
 	s.WhileAllowed(w, r, check, refuse, h.ServeHTTP)
 }
 
+// plain is for an operation that takes no query parameters, and doesn't call [decode].
+func plain(op operation) operation {
+	return func(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+		if _, err := reply.Query(r); err != nil {
+			return err
+		}
+		return op(w, r, caller)
+	}
+}
+
 // decode reads the body of a request that takes no query parameters.
 func decode(w http.ResponseWriter, r *http.Request, v any) error {
 	if _, err := reply.Query(r); err != nil {

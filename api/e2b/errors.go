@@ -19,6 +19,8 @@ import (
 type failure struct {
 	Code    int    `json:"code"`
 	Message string `json:"message"`
+	// SandboxID is the one that a request named, if there is no such sandbox.
+	SandboxID string `json:"sandboxId,omitempty"`
 	// retry lets the SDKs send the request again.
 	retry bool
 }
@@ -33,9 +35,13 @@ func tooFast(err error) error {
 	return &failure{Code: http.StatusTooManyRequests, Message: err.Error(), retry: true}
 }
 
-// errNotRunning has the words by which the SDKs know that a sandbox is gone or paused.
-func errNotRunning(why error) error {
-	return fail(http.StatusBadGateway, "The sandbox was not found: %v", why)
+// notFound has the words by which the SDKs know that a sandbox is gone or paused.
+const notFound = "The sandbox was not found"
+
+func errNotRunning(why error) error { return fail(http.StatusBadGateway, "%s: %v", notFound, why) }
+
+func errNoSandbox(ref string) error {
+	return &failure{Code: http.StatusBadGateway, Message: notFound, SandboxID: fmt.Sprintf("%.140s", ref)}
 }
 
 // unsupported refuses a field, and says what to do instead.

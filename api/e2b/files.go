@@ -26,6 +26,8 @@ const (
 	// maxMetadataBytes is within what ext4 holds for one file.
 	maxMetadataBytes = 3 << 10
 	maxUploadedFiles = 10_000
+	// maxUploadedPathBytes bounds what a guest can make the node hold for its reply.
+	maxUploadedPathBytes = 4 << 20
 )
 
 var errLongList = warren.Invalidf("depth",
@@ -71,12 +73,16 @@ func uploadFiles(w http.ResponseWriter, r *http.Request, v visit) error {
 	if err != nil {
 		return err
 	}
-	written := []map[string]any{}
+	written, pathBytes := []map[string]any{}, 0
 	err = eachFile(r.Header, transfer.NewBody(w, r, stall), at.Path, func(name string, content io.Reader) error {
 		if len(written) == maxUploadedFiles {
 			return warren.Errorf(warren.ErrTooLarge, "a request may have %d files; those were written", maxUploadedFiles)
 		}
 		where, err := v.Guest.UploadAt(r.Context(), wire.Upload{Path: name, Run: at.Run, Metadata: metadata}, content)
+		pathBytes += len(where)
+		if pathBytes > maxUploadedPathBytes {
+			return warren.Errorf(warren.ErrTooLarge, "a request's paths may take %d MiB; those files were written", maxUploadedPathBytes>>20)
+		}
 		shown := map[string]any{"name": path.Base(where), "type": "file", "path": where}
 		if len(metadata) > 0 {
 			shown["metadata"] = metadata

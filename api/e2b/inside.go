@@ -98,7 +98,7 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, to destination, r
 	offered := control.Tokens{Access: r.Header.Get(accessHeader), Traffic: r.Header.Get(trafficHeader)}
 	admitted, err := s.Control.Addresses.Admit(to.sandbox, offered)
 	if err != nil {
-		return admitted, errNotRunning(err)
+		return admitted, errNoSandbox(to.sandbox)
 	}
 	// Whoever is given a public port's address must not be able to run code by it. The SDKs' calls about contexts have only a traffic token.
 	needed := control.AccessRight

@@ -59,8 +59,17 @@ func (n network) exposure() (*control.Exposure, error) {
 	return e, nil
 }
 
-func (e egress) asksAnything() bool {
-	return len(e.AllowOut)+len(e.DenyOut)+len(e.Rules)+len(e.DNSServers)+len(e.EgressProxy) > 0
+// from returns the config of a new sandbox, or nil if that is its template's. The template's lists stay unless others are asked for.
+func (e egress) from(template *warren.ProxyConfig, internet bool, nameSecret secretNamer) (*warren.ProxyConfig, error) {
+	hasLists := !internet || len(e.AllowOut)+len(e.DenyOut) > 0
+	if !hasLists && len(e.Rules)+len(e.DNSServers)+len(e.EgressProxy) == 0 {
+		return nil, nil
+	}
+	config, err := e.over(template, internet, nameSecret)
+	if err == nil && !hasLists && template != nil {
+		config.AccessControl = template.AccessControl
+	}
+	return config, err
 }
 
 // over returns a config, which may be nil, with its lists and its rules for E2B replaced. What E2B can't say stays.
@@ -76,9 +85,23 @@ func (e egress) over(old *warren.ProxyConfig, internet bool, nameSecret secretNa
 	if err != nil {
 		return nil, err
 	}
+	if config.Approvals {
+		config.AccessControl = underApprovals(config.AccessControl, e.AllowOut)
+	}
 	own, err := e.Rules.translate(nameSecret)
 	config.Rules = append(own, slices.DeleteFunc(slices.Clone(config.Rules), isTranslated)...)
 	return &config, err
+}
+
+// underApprovals corrects lists for a sandbox in which a person is asked about whatever they leave out.
+func underApprovals(lists warren.AccessControl, allowOut []string) warren.AccessControl {
+	switch {
+	case lists.AllowList == nil:
+		return lists
+	case len(allowOut) == 0:
+		return warren.AccessControl{DenyList: []string{"*"}}
+	}
+	return warren.AccessControl{AllowList: allowOut}
 }
 
 // lists has the same effect as allowOut over denyOut, or it is refused.

@@ -62,6 +62,24 @@ func TestAnUpdateReplacesOnlyWhatE2BCanSay(t *testing.T) {
 	}})
 }
 
+func TestSettingsNeverWidenATemplatesListsOrApprovals(t *testing.T) {
+	listed := warren.AccessControl{AllowList: []string{"a.test"}}
+	for name, c := range map[string]struct {
+		template warren.ProxyConfig
+		asked    egress
+		offline  bool
+		want     warren.AccessControl
+	}{
+		"only rules":  {warren.ProxyConfig{AccessControl: listed}, egress{Rules: rules{"b.test": nil}}, false, listed},
+		"an address":  {warren.ProxyConfig{Approvals: true}, egress{AllowOut: []string{"192.0.2.1"}}, false, warren.AccessControl{AllowList: []string{"192.0.2.1"}}},
+		"no internet": {warren.ProxyConfig{Approvals: true}, egress{}, true, warren.AccessControl{DenyList: []string{"*"}}},
+	} {
+		got, err := c.asked.from(&c.template, !c.offline, strings.ToLower)
+		testenv.Must(t, err)
+		testenv.Equal(t, name, got.AccessControl, c.want)
+	}
+}
+
 // A sandbox that asked for no internet must never be left with every name allowed, unless it allowed everything too.
 func FuzzACreateIsRefusedOrKeepsItsLimits(f *testing.F) {
 	f.Add(`{"allow_internet_access": false, "timeout": 1, "memoryMB": 512}`)

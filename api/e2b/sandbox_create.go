@@ -133,12 +133,9 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, caller control.C
 	n.Snapshot, n.RunConfig.User = from.ref, from.user
 	// A template's start command runs again after a boot. The processes of a sandbox's snapshot would be lost.
 	n.BootIfResized = from.snapshot.SourceSandboxID == ""
-	internet := valueOr(req.AllowInternetAccess, true)
-	if !internet || req.Network.asksAnything() {
-		n.ProxyConfig, err = req.Network.over(from.snapshot.ProxyConfig, internet, s.secretNamer(caller))
-		if err != nil {
-			return err
-		}
+	n.ProxyConfig, err = req.Network.from(from.snapshot.ProxyConfig, valueOr(req.AllowInternetAccess, true), s.secretNamer(caller))
+	if err != nil {
+		return err
 	}
 	n.IdempotencyKey = r.Header.Get("Idempotency-Key")
 

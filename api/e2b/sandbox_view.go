@@ -100,6 +100,9 @@ func (s *Server) detailOf(r *http.Request, sb control.Addressed) detail {
 			d.ExpiresAt = new(d.EndAt.Add(time.Duration(*d.Retention) * time.Second))
 		}
 	}
+	if !sb.Awake && !sb.Timeout.At.IsZero() && (d.ExpiresAt == nil || sb.Timeout.At.Before(*d.ExpiresAt)) {
+		d.ExpiresAt = &sb.Timeout.At
+	}
 	for _, v := range sb.Volumes {
 		d.VolumeMounts = append(d.VolumeMounts, volumeMount{v.VolumeName, v.MountPath})
 	}
@@ -110,8 +113,9 @@ func (s *Server) detailOf(r *http.Request, sb control.Addressed) detail {
 type filter struct {
 	metadata map[string]string
 	states   []string
-	template string
-	since    time.Time
+	// template is a name, and build the id of one of its snapshots.
+	template, build string
+	since           time.Time
 }
 
 func parseFilter(query url.Values) (f filter, err error) {
@@ -121,7 +125,7 @@ func parseFilter(query url.Values) (f filter, err error) {
 			return f, warren.Invalidf("state", "state takes running and paused, and not %.40q", state)
 		}
 	}
-	f.template, _, _ = strings.Cut(strings.ToLower(query.Get("template")), ":")
+	f.template = strings.ToLower(query.Get("template"))
 	if query.Has("startedAfter") {
 		if f.since, err = time.Parse(time.RFC3339, query.Get("startedAfter")); err != nil {
 			return f, warren.Invalidf("startedAfter", "startedAfter must be a time like 2030-01-02T15:04:05Z")
@@ -154,6 +158,6 @@ func (f filter) matches(sb control.Addressed) bool {
 		}
 	}
 	inState := len(f.states) == 0 || slices.Contains(f.states, stateOf(sb))
-	ofTemplate := f.template == "" || f.template == templateOf(sb.SnapshotName)
+	ofTemplate := f.template == "" || f.template == templateOf(sb.SnapshotName) || f.build != "" && f.build == sb.SnapshotID
 	return inState && ofTemplate && !sb.CreatedAt.Before(f.since)
 }

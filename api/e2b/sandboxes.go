@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/api/internal/reply"
@@ -88,6 +89,14 @@ func (s *Server) list(w http.ResponseWriter, r *http.Request, caller control.Cal
 	if err != nil {
 		return err
 	}
+	if strings.Contains(f.template, ":") || control.IsID(f.template) {
+		// One that doesn't exist has no sandboxes.
+		from, _ := s.resolve(caller, query.Get("template"))
+		f.build = from.snapshot.ID
+		if from.ref != "" && f.build == "" {
+			f.template = templateOf(from.ref)
+		}
+	}
 	found := slices.DeleteFunc(s.Control.Addresses.List(caller), func(sb control.Addressed) bool { return !f.matches(sb) })
 	return page(w, query, found,
 		func(sb control.Addressed) position { return position{sb.CreatedAt, sb.ID} },
@@ -154,7 +163,7 @@ func (s *Server) setTimeout(w http.ResponseWriter, r *http.Request, caller contr
 	if err != nil {
 		return err
 	}
-	if !sb.Awake {
+	if !sb.Awake && sb.Timeout.At.IsZero() {
 		return fail(http.StatusNotFound, "sandbox %q is paused, so it has no timeout; connect to it", sb.Name)
 	}
 	return done(w, s.Control.Lifecycle.SetTimeout(r.Context(), caller, sb.ID, seconds))
@@ -169,13 +178,14 @@ func (s *Server) pause(w http.ResponseWriter, r *http.Request, caller control.Ca
 	if err := decode(w, r, &req); err != nil {
 		return err
 	}
-	if !sb.Awake {
+	if !sb.Awake && sb.Timeout.At.IsZero() {
 		return fail(http.StatusConflict, "sandbox %q is already paused", sb.Name)
 	}
 	var err error
-	if valueOr(req.Memory, true) {
+	if valueOr(req.Memory, true) && sb.Awake {
 		err = s.Control.Lifecycle.Pause(r.Context(), caller, sb.ID)
 	} else {
+		// This also ends the deadline of one whose machine has ended.
 		err = s.Control.Lifecycle.Stop(r.Context(), caller, sb.ID, true)
 	}
 	if errors.Is(err, warren.ErrConflict) {

@@ -23,7 +23,7 @@ func (s *Server) secretRoutes() map[string]operation {
 		"GET /secrets":         s.listSecrets,
 		"GET /secrets/{id}":    s.onSecret(s.getSecret),
 		"POST /secrets/{id}":   s.onSecret(s.updateSecret),
-		"DELETE /secrets/{id}": s.onSecret(s.deleteSecret),
+		"DELETE /secrets/{id}": plain(s.onSecret(s.deleteSecret)),
 	}
 }
 

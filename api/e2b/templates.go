@@ -16,13 +16,13 @@ import (
 func (s *Server) templateRoutes() map[string]operation {
 	return map[string]operation{
 		"POST /v3/templates":                        s.openBuild,
-		"GET /templates/{id}/files/{hash}":          s.findUpload,
-		"POST /v2/templates/{id}/builds/{build}":    s.onBuilder(s.startBuild),
+		"GET /templates/{id}/files/{hash}":          plain(s.findUpload),
+		"POST /v2/templates/{id}/builds/{build}":    plain(s.onBuilder(s.startBuild)),
 		"GET /templates/{id}/builds/{build}/status": s.onBuilder(s.buildStatus),
 		"GET /v2/templates":                         s.listTemplates,
-		"GET /v2/templates/{id}":                    s.getTemplate,
+		"GET /v2/templates/{id}":                    plain(s.getTemplate),
 		"GET /templates/{id}/{part}":                s.getPart,
-		"DELETE /templates/{id}":                    s.deleteTemplate,
+		"DELETE /templates/{id}":                    plain(s.deleteTemplate),
 		"POST /templates/tags":                      s.assignTags,
 		"DELETE /templates/tags":                    s.removeTags,
 	}
@@ -45,9 +45,9 @@ func (s *Server) familyOf(caller control.Caller, ref string) ([]warren.Snapshot,
 func (s *Server) getPart(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
 	switch id, part := r.PathValue("id"), r.PathValue("part"); {
 	case id == "aliases":
-		return s.findAlias(w, caller, part)
+		return plain(s.findAlias)(w, r, caller)
 	case part == "tags":
-		return s.listTags(w, r, caller)
+		return plain(s.listTags)(w, r, caller)
 	case part == "builds":
 		return s.listBuilds(w, r, caller)
 	}
@@ -55,7 +55,8 @@ func (s *Server) getPart(w http.ResponseWriter, r *http.Request, caller control.
 }
 
 // findAlias says whether a template can be used, since callers build one only if it can't.
-func (s *Server) findAlias(w http.ResponseWriter, caller control.Caller, ref string) error {
+func (s *Server) findAlias(w http.ResponseWriter, r *http.Request, caller control.Caller) error {
+	ref := r.PathValue("part")
 	name, tag, err := splitName(ref)
 	if err != nil {
 		return err

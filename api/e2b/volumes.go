@@ -12,8 +12,8 @@ func (s *Server) volumeRoutes() map[string]operation {
 	return map[string]operation{
 		"POST /volumes":        s.createVolume,
 		"GET /volumes":         s.listVolumes,
-		"GET /volumes/{id}":    s.getVolume,
-		"DELETE /volumes/{id}": s.deleteVolume,
+		"GET /volumes/{id}":    plain(s.getVolume),
+		"DELETE /volumes/{id}": plain(s.deleteVolume),
 	}
 }
 

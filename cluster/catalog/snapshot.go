@@ -73,6 +73,23 @@ type Startup struct {
 	Login bool `json:"login,omitempty" since:"12"`
 	// EnvVars are those that its build had, and its sandboxes' other commands don't.
 	EnvVars map[string]string `json:"env_vars,omitempty" since:"12"`
+	// As, if it is set, keeps an inherited command as its own snapshot ran it.
+	As *StartupPlace `json:"as,omitempty" since:"12"`
+}
+
+// StartupPlace is the user and the directory of a [Startup].
+type StartupPlace struct {
+	User    string `json:"user"`
+	WorkDir string `json:"work_dir"`
+}
+
+// Settings returns those of both commands. run is the snapshot's.
+func (s Startup) Settings(run warren.RunConfig) warren.RunConfig {
+	run = run.With(warren.RunConfig{EnvVars: s.EnvVars})
+	if s.As != nil {
+		run.User, run.WorkDir = s.As.User, s.As.WorkDir
+	}
+	return run
 }
 
 // StartupSince is the version of the catalog from which a snapshot has its [Startup].
@@ -120,6 +137,9 @@ func (s Snapshot) clone() Snapshot {
 	s.Packs = slices.Clone(s.Packs)
 	s.Labels = maps.Clone(s.Labels)
 	s.Startup.EnvVars = maps.Clone(s.Startup.EnvVars)
+	if s.Startup.As != nil {
+		s.Startup.As = new(*s.Startup.As)
+	}
 	s.RunConfig.EnvVars = maps.Clone(s.RunConfig.EnvVars)
 	s.StartupCommand.Argv = slices.Clone(s.StartupCommand.Argv)
 	s.ProxyConfig, s.Opaque.Data = CloneProxyConfig(s.ProxyConfig), slices.Clone(s.Opaque.Data)

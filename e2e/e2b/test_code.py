@@ -33,7 +33,9 @@ def test_the_kernel_is_running_and_each_sandbox_draws_its_own_numbers(sb):
 
 def test_output_streams_and_an_error_keeps_the_variables(sb):
     heard = []
-    failed = sb.run_code("x = 21; print('before'); 1 / 0", on_stdout=lambda message: heard.append(message.line))
+    failed = sb.run_code(
+        "x = 21; print('before'); 1 / 0", on_stdout=lambda message: heard.append(message.line)
+    )
     assert (heard, failed.error.name) == (["before\n"], "ZeroDivisionError")
     assert sb.run_code("2 * x").text == "42"
 
@@ -74,3 +76,34 @@ def test_a_timeout_interrupts_and_a_dead_kernel_is_replaced(sb):
     assert sb.run_code("z").text == "1"
     assert sb.run_code("import os; os._exit(1)").error.name == "KernelDied"
     assert sb.run_code("z").error.name == "NameError"
+
+
+def time_out(sandbox, code, language):
+    sandbox.run_code("", language=language)
+    with pytest.raises(TimeoutException):
+        sandbox.run_code(code, language=language, timeout=3)
+
+
+def test_an_interrupt_ends_all_of_a_bash_cell(sb):
+    time_out(sb, "kept=1; f() { sleep 6000; kept=2; }; f; kept=3; while :; do f; done", "bash")
+    assert sb.run_code("echo $kept; continue", language="bash").logs.stdout == ["1\n"]
+
+
+def test_a_background_process_can_write_between_cells(sb):
+    sb.run_code("(sleep 1; head -c 1000000 /dev/zero; touch /tmp/written) &", language="bash")
+    sb.commands.run("until [ -e /tmp/written ]; do sleep 0.2; done", timeout=300)
+
+
+def test_javascript_imports_and_outlasts_a_busy_loop(sb):
+    time_out(sb, "while (true) {}", "js")
+    code = (
+        "import os from 'node:os'; os.EOL + (await import('node:path')).sep + typeof (await import('acorn'))"
+    )
+    assert sb.run_code(code, language="js").text == "\n/object"
+
+
+def test_code_that_ignores_its_interrupt_loses_its_kernel_at_the_next_timeout(sb):
+    time_out(sb, "import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(6000)", "python")
+    with pytest.raises(TimeoutException):
+        sb.run_code("never = 1", timeout=20)
+    assert sb.run_code("never").error.name == "NameError"

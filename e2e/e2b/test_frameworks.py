@@ -13,11 +13,17 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 
 def test_an_openai_agent_works_on_its_files():
     command = {"cmd": "awk '{ s += $1 } END { print \"sum\", s }' numbers", "yield_time_ms": 120_000}
-    model = ScriptedModel([[function_call("exec_command", command, call_id="1")], [assistant_message("done")]])
+    model = ScriptedModel(
+        [[function_call("exec_command", command, call_id="1")], [assistant_message("done")]]
+    )
     manifest = Manifest(entries={"numbers": File(content=b"20\n22\n")})
     agent = SandboxAgent(name="adder", model=model, default_manifest=manifest, capabilities=[Shell()])
-    sandbox = SandboxRunConfig(client=E2BSandboxClient(), options=E2BSandboxClientOptions("e2b", timeout=1800))
-    result = asyncio.run(Runner.run(agent, "Add.", run_config=RunConfig(sandbox=sandbox, tracing_disabled=True)))
+    sandbox = SandboxRunConfig(
+        client=E2BSandboxClient(), options=E2BSandboxClientOptions("e2b", timeout=1800)
+    )
+    result = asyncio.run(
+        Runner.run(agent, "Add.", run_config=RunConfig(sandbox=sandbox, tracing_disabled=True))
+    )
     (output,) = [item.output for item in result.new_items if item.type == "tool_call_output_item"]
     assert "sum 42" in output
 

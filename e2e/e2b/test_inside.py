@@ -23,6 +23,8 @@ def sb():
 def test_a_command_has_its_user_directory_and_variables(sb):
     assert sh(sb, "echo $(whoami) $PWD $OUTER $INNER", envs={"INNER": "i"}) == "user /home/user o i"
     assert sh(sb, "echo $(whoami) $PWD", user="root", cwd="/tmp") == "root /tmp"
+    path = sh(sb, "echo $PATH", envs={"PATH": "/first:/usr/bin:/last"}).split(":")
+    assert (path[0], path[-1]) == ("/first", "/last")
     assert sh(sb, "sudo id -u") == "0"
     with pytest.raises(SandboxException, match="no user"):
         sh(sb, "true", user="absent")

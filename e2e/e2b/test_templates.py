@@ -26,7 +26,9 @@ def test_a_build_has_each_kind_of_step_and_reuses_them(create, tmp_path):
             .run_cmd(f"echo {last} >last")
             .set_start_cmd("echo $GREETING >started; exec sleep 6000", wait_for_file("/srv/app/started"))
         )
-        Template.build(template, f"app:{last}", on_build_logs=lambda entry: lines.append(entry.message), **SMALL)
+        Template.build(
+            template, f"app:{last}", on_build_logs=lambda entry: lines.append(entry.message), **SMALL
+        )
         return lines
 
     assert "logged" in build("v1")

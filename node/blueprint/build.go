@@ -32,6 +32,15 @@ type Builder struct {
 // Build returns a staged capture of the blueprint's machine, ready. It leaves
 // nothing else behind but the results of its steps.
 func (b *Builder) Build(ctx context.Context, p *Plan, j Job) (*capture.Capture, error) {
+	built, err := b.build(ctx, p, j)
+	if ctx.Err() == nil && p.goWithoutPackages(err) {
+		fmt.Fprintln(j.Log, "starting again, without installing anything")
+		return b.build(ctx, p, j)
+	}
+	return built, err
+}
+
+func (b *Builder) build(ctx context.Context, p *Plan, j Job) (*capture.Capture, error) {
 	image, release, err := b.Snapshots.Image(ctx, j.Base)
 	if err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ func (in Instruction) mode() (uint32, error) {
 	return uint32(mode), nil
 }
 
-// copier puts the members of an archive in a guest, by Docker's rules for COPY.
+// copier puts the members of an archive in a guest. Unlike Docker's COPY, it takes a pattern for a directory that has only the matches.
 type copier struct {
 	guest *client.Client
 	// source is the file or directory to take from the archive, and destination is absolute.

@@ -35,8 +35,10 @@ const (
 var (
 	//go:embed adduser.sh
 	addUserScript string
-	//go:embed prepare.sh
-	prepareScript string
+	//go:embed sudoers.sh
+	sudoersScript string
+	//go:embed install.sh
+	installScript string
 
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	loginName    = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
@@ -150,7 +152,7 @@ func (r Recipe) Plan(from Origin) (*Plan, warren.RunConfig, error) {
 	maps.Copy(own, from.Startup.EnvVars)
 	if from.IsImage {
 		run.User, run.WorkDir = RecipeUser, ""
-		p.add(0, "prepare the image", Instruction{Kind: prepare, Args: []string{addUserScript + prepareScript}}, run)
+		p.add(0, "prepare the image", Instruction{Kind: prepare, Args: []string{addUserScript + installScript + sudoersScript}}, run)
 	}
 	for i, in := range r.Instructions {
 		if in.Fresh && p.firstFresh == 0 {
@@ -179,6 +181,8 @@ func (r Recipe) Plan(from Origin) (*Plan, warren.RunConfig, error) {
 
 	if r.Start != "" || r.Ready != "" {
 		p.startup = catalog.Startup{Command: r.Start, Ready: r.Ready, ReadyTimeoutSeconds: recipeReadySeconds}
+	} else if p.startup.Command != "" && p.startup.As == nil {
+		p.startup.As = &catalog.StartupPlace{User: from.Run.User, WorkDir: from.Run.WorkDir}
 	}
 	p.startup.Login, p.startup.EnvVars = true, own
 	kept := from.Run.With(warren.RunConfig{})
@@ -187,6 +191,17 @@ func (r Recipe) Plan(from Origin) (*Plan, warren.RunConfig, error) {
 		kept.EnvVars["PATH"] = searchPath
 	}
 	return p, kept, nil
+}
+
+// goWithoutPackages takes their installation out of the first step, if err is that step's failure. The step then has another key,
+// so what is built without the packages is cached too, and the next build still tries to get them.
+func (p *Plan) goWithoutPackages(err error) bool {
+	failure, ok := errors.AsType[*InstructionError](err)
+	if !ok || failure.Number != 0 {
+		return false
+	}
+	p.steps[0].instruction.Args = []string{addUserScript + sudoersScript}
+	return true
 }
 
 func (p *Plan) add(number int, title string, in Instruction, run warren.RunConfig) {

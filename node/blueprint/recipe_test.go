@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cluster/catalog"
 	"github.com/warren-sandbox/warren/internal/testenv"
 )
 
@@ -27,13 +28,21 @@ func TestEachInstructionHasTheSettingsOfThoseBeforeIt(t *testing.T) {
 	testenv.Equal(t, "its sandboxes'", kept, warren.RunConfig{User: "root", WorkDir: "/srv/app", EnvVars: map[string]string{"PATH": path}})
 }
 
+func TestAnInheritedStartCommandKeepsItsUserAndDirectory(t *testing.T) {
+	base := Origin{Run: warren.RunConfig{User: "web", WorkDir: "/app"}, Startup: catalog.Startup{Command: "serve"}}
+	p, kept, err := Recipe{Instructions: []Instruction{{Kind: User, Args: []string{"other"}}, {Kind: WorkDir, Args: []string{"/work"}}}}.Plan(base)
+	testenv.Must(t, err)
+	run := p.Startup().Settings(kept)
+	testenv.Equal(t, "its own and other commands'", []string{run.User, run.WorkDir, kept.User, kept.WorkDir}, []string{"web", "/app", "other", "/work"})
+}
+
 func TestVariablesThatKeepDoublingAreRefused(t *testing.T) {
 	doubling := slices.Repeat([]Instruction{{Kind: Env, Args: []string{"A", "x$A$A"}}}, 64)
 	_, _, err := Recipe{Instructions: doubling}.Plan(Origin{})
 	testenv.Fails(t, err, warren.ErrInvalid, "512 KiB")
 }
 
-func TestACopyPlacesFilesAsDockerDoes(t *testing.T) {
+func TestACopyPlacesFilesByItsSourceAndDestination(t *testing.T) {
 	for _, c := range []struct {
 		source string
 		into   bool

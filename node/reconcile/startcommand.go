@@ -25,14 +25,12 @@ const (
 
 // StartCommand describes a blueprint's start command. run is its snapshot's.
 func StartCommand(s catalog.Startup, run warren.RunConfig) wire.Exec {
-	run = run.With(warren.RunConfig{EnvVars: s.EnvVars})
-	return wire.Exec{ID: StartCommandID, Command: s.Command, Run: run, Login: s.Login, Background: true, TTL: wire.Never}
+	return wire.Exec{ID: StartCommandID, Command: s.Command, Run: s.Settings(run), Login: s.Login, Background: true, TTL: wire.Never}
 }
 
 // ReadyCommand describes one try of a blueprint's check.
 func ReadyCommand(s catalog.Startup, run warren.RunConfig, limit time.Duration) wire.Exec {
-	run = run.With(warren.RunConfig{EnvVars: s.EnvVars})
-	return wire.Exec{Command: s.Ready, Run: run, Login: s.Login, Timeout: limit, CloseStdin: true, KillOnDisconnect: true}
+	return wire.Exec{Command: s.Ready, Run: s.Settings(run), Login: s.Login, Timeout: limit, CloseStdin: true, KillOnDisconnect: true}
 }
 
 // resumesMemory reports whether the sandbox's next machine has its programs running already.

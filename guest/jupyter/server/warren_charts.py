@@ -36,7 +36,9 @@ def chart_in(axes: Any) -> Chart:
     if boxes and len(axes.lines) == 6 * len(boxes):
         return chart | labels_of(axes) | {"type": "box_and_whisker", "elements": boxes_of(axes)}
     if scatters:
-        return chart | points_of(axes, "scatter", [(each.get_label(), each.get_offsets()) for each in scatters])
+        return chart | points_of(
+            axes, "scatter", [(each.get_label(), each.get_offsets()) for each in scatters]
+        )
     if axes.lines:
         return chart | points_of(axes, "line", [(line.get_label(), line.get_xydata()) for line in axes.lines])
     return chart | {"type": "unknown", "elements": []}
@@ -61,11 +63,18 @@ def number(value: Any) -> float | None:
 
 
 def slice_of(wedge: Any) -> Chart:
-    return {"label": wedge.get_label(), "angle": round(float(wedge.theta2 - wedge.theta1), 4), "radius": number(wedge.r)}
+    return {
+        "label": wedge.get_label(),
+        "angle": round(float(wedge.theta2 - wedge.theta1), 4),
+        "radius": number(wedge.r),
+    }
 
 
 def ticks_of(axis: Any) -> dict[float, str]:
-    return {float(at): label.get_text() for at, label in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)}
+    return {
+        float(at): label.get_text()
+        for at, label in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)
+    }
 
 
 def bars_of(axes: Any, groups: list[Any]) -> list[Chart]:
@@ -77,7 +86,9 @@ def bars_of(axes: Any, groups: list[Any]) -> list[Chart]:
             middle = float(bar.get_center()[0 if upright else 1])
             near = [at for at in ticks if abs(at - middle) < 0.5]
             label = ticks[near[0]] if len(near) == 1 else f"{middle:g}"
-            elements.append({"label": label, "group": name_of(group.get_label(), position), "value": number(value)})
+            elements.append(
+                {"label": label, "group": name_of(group.get_label(), position), "value": number(value)}
+            )
     return elements
 
 
@@ -113,7 +124,11 @@ class Scale:
 
     def describe(self, prefix: str) -> Chart:
         ticks = [self.value(at) for at in self.ticks]
-        return {f"{prefix}_scale": self.name, f"{prefix}_ticks": ticks, f"{prefix}_tick_labels": list(self.ticks.values())}
+        return {
+            f"{prefix}_scale": self.name,
+            f"{prefix}_ticks": ticks,
+            f"{prefix}_tick_labels": list(self.ticks.values()),
+        }
 
 
 def points_of(axes: Any, kind: str, series: list[tuple[str, Any]]) -> Chart:

@@ -22,7 +22,14 @@ Emit = Callable[[Event], Awaitable[None]]
 
 HERE = Path(__file__).parent
 HOME = "/home/user"
-ALIASES = {"py": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash", "shell": "bash"}
+ALIASES = {
+    "py": "python",
+    "python3": "python",
+    "js": "javascript",
+    "ts": "typescript",
+    "sh": "bash",
+    "shell": "bash",
+}
 OWN_LANGUAGES = ("python", "bash", "javascript", "typescript")
 
 # Waits, in seconds.
@@ -91,6 +98,11 @@ def event_of(kind: str, content: dict[str, Any]) -> Event | None:
     return result
 
 
+def is_end_of(request_id: str, message: dict[str, Any]) -> bool:
+    is_its = message["parent_header"].get("msg_id") == request_id
+    return bool(is_its and message["content"].get("execution_state") == "idle")
+
+
 def failure(name: str, value: str, traceback: str = "") -> Event:
     return {"type": "error", "name": name, "value": value, "traceback": traceback}
 
@@ -116,6 +128,8 @@ class Context:
         self.manager: Any = None
         self.client: Any = None
         self.removed = False
+        # The request that the kernel is still busy with, although it was interrupted.
+        self.unfinished: str | None = None
 
     def describe(self) -> dict[str, str]:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
@@ -123,13 +137,17 @@ class Context:
     async def start(self, sandbox_env: dict[str, str]) -> None:
         # Only root can reach these sockets, as anyone could TCP ports.
         self.sockets = tempfile.TemporaryDirectory(prefix="warren-kernel-", dir="/run")
-        self.manager = AsyncKernelManager(
+        manager = AsyncKernelManager(
             kernel_name=self.language,
             kernel_spec_manager=Specs(),
             transport="ipc" if self.language in OWN_LANGUAGES else "tcp",
             connection_file=f"{self.sockets.name}/connection.json",
         )
-        await self.manager.start_kernel(cwd=self.cwd, env=os.environ | sandbox_env)
+        try:
+            await manager.start_kernel(cwd=self.cwd, env=os.environ | sandbox_env)
+        except OSError as error:
+            raise Refusal(500, f"the {self.language} kernel didn't start: {error}") from error
+        self.manager, self.unfinished = manager, None
         self.client = self.manager.client()
         self.client.start_channels(hb=False, stdin=False)
         # Without a limit, the kernel would drop the output that a slow reader has yet to take.
@@ -168,11 +186,30 @@ class Context:
         try:
             if self.removed:
                 raise Refusal(404, f"the context {self.id} was removed")
+            await self.await_unfinished(run)
+            if run.interrupt.is_set():
+                return
             await self.ensure_kernel(run.sandbox_env)
             if not run.interrupt.is_set():
                 await self.relay(self.send(run), run.emit, run.interrupt)
         finally:
             self.turn.release()
+
+    async def await_unfinished(self, run: Run) -> None:
+        """Gives earlier code until this execution's own timeout, and then ends its kernel."""
+        request_id, self.unfinished = self.unfinished, None
+        if request_id is None or self.manager is None:
+            return
+        while not run.interrupt.is_set() and self.manager is not None and await self.manager.is_alive():
+            try:
+                message = await self.client.get_iopub_msg(timeout=LOOK_EVERY)
+            except queue.Empty:
+                continue
+            if is_end_of(request_id, message):
+                return
+        await self.stop()
+        why = "earlier code went on after its interrupt, so the kernel was ended, and its variables are gone"
+        await run.emit({"type": "stderr", "text": why + "\n", "timestamp": time.time_ns()})
 
     async def take_turn(self, interrupt: asyncio.Event) -> bool:
         turn = asyncio.create_task(self.turn.acquire())
@@ -204,7 +241,8 @@ class Context:
                 interrupted_at = time.monotonic()
                 await manager.interrupt_kernel()
             if interrupted_at is not None and time.monotonic() - interrupted_at > INTERRUPT_WAIT:
-                # It keeps its variables, and the next execution waits for it.
+                # It may yet end, and keep its variables.
+                self.unfinished = request_id
                 return
             try:
                 message = await self.client.get_iopub_msg(timeout=LOOK_EVERY)
@@ -212,12 +250,17 @@ class Context:
                 if manager is self.manager and await manager.is_alive():
                     continue
                 await self.stop()
-                await emit(failure("KernelDied", "the kernel ended, perhaps for want of memory, and its variables are gone"))
+                await emit(
+                    failure(
+                        "KernelDied",
+                        "the kernel ended, perhaps for want of memory, and its variables are gone",
+                    )
+                )
                 return
             if message["parent_header"].get("msg_id") != request_id:
                 continue
             began = True
-            if message["content"].get("execution_state") == "idle":
+            if is_end_of(request_id, message):
                 await self.drop_replies()
                 return
             event = event_of(message["msg_type"], message["content"])
@@ -280,5 +323,7 @@ def name_of(language: str | None) -> str:
         Specs().get_kernel_spec(name)
     except NoSuchKernel as error:
         own = ", ".join(OWN_LANGUAGES)
-        raise Refusal(400, f"the sandbox has no kernel for {json.dumps(name)}; use {own}, or install one") from error
+        raise Refusal(
+            400, f"the sandbox has no kernel for {json.dumps(name)}; use {own}, or install one"
+        ) from error
     return name

@@ -83,5 +83,7 @@ def add_formats(shell: Any) -> None:
         formats.formatters[formatter.format_type] = formatter
     # A string's text is the string itself, as E2B's callers expect.
     plain = formats.formatters["text/plain"]
-    plain.for_type(str, lambda text, printer, _: printer.text(text if len(printer.stack) == 1 else repr(text)))
+    plain.for_type(
+        str, lambda text, printer, _: printer.text(text if len(printer.stack) == 1 else repr(text))
+    )
     show_saved_images()

@@ -3,7 +3,7 @@
 const { execFileSync } = require("node:child_process");
 const fs = require("node:fs");
 const { Session } = require("node:inspector/promises");
-const { createRequire } = require("node:module");
+const Module = require("node:module");
 const net = require("node:net");
 const readline = require("node:readline");
 const util = require("node:util");
@@ -13,13 +13,20 @@ const [language, orders, answers] = process.argv.slice(2);
 const session = new Session();
 session.connect();
 
-globalThis.require = createRequire(`${process.cwd()}/`);
+// Modules are looked for from the working directory.
+const here = new Module("cell");
+here._compile("module.exports = (...args) => import(...args)", `${process.cwd()}/cell.js`);
+globalThis.require = Module.createRequire(`${process.cwd()}/`);
 globalThis.__warren = {
   value: undefined,
-  // A module is looked for from the working directory, and one that require can't load is imported.
-  async import(specifier) {
-    const found = globalThis.require.resolve(specifier);
-    return import(fs.existsSync(found) ? require("node:url").pathToFileURL(found) : found);
+  async import(specifier, options) {
+    try {
+      return await here.exports(specifier, options);
+    } catch (error) {
+      if (!["ERR_MODULE_NOT_FOUND", "ERR_UNSUPPORTED_DIR_IMPORT"].includes(error.code)) throw error;
+      // Only require finds global packages, and a file without its extension.
+      return import(require("node:url").pathToFileURL(globalThis.require.resolve(specifier)), options);
+    }
   },
 };
 
@@ -58,6 +65,18 @@ function withoutImports(code) {
   return code;
 }
 
+// The inspector has no loader for a call of import.
+function withoutImportCalls(code) {
+  const tokens = [];
+  try {
+    acorn.parse(code, { ecmaVersion: "latest", allowAwaitOutsideFunction: true, onToken: tokens });
+  } catch {
+    return code;
+  }
+  const calls = tokens.filter(({ type }, i) => type === acorn.tokTypes._import && tokens[i + 1].type === acorn.tokTypes.parenL);
+  return calls.reduceRight((text, { start }) => `${text.slice(0, start)}__warren.${text.slice(start)}`, code);
+}
+
 // The inspector's mode for consoles allows a top-level await, and a name that is declared again.
 async function evaluate(expression) {
   const objectGroup = "cell";
@@ -80,7 +99,8 @@ async function run({ code, lasting, passing }) {
   Object.assign(process.env, passing);
   try {
     const interrupted = new Promise((_, reject) => (interrupt = () => reject(new Error("interrupted"))));
-    const value = await Promise.race([interrupted, evaluate(withoutImports(language === "typescript" ? withoutTypes(code) : code))]);
+    const script = withoutImportCalls(withoutImports(language === "typescript" ? withoutTypes(code) : code));
+    const value = await Promise.race([interrupted, evaluate(script)]);
     return value === undefined ? {} : { data: { "text/plain": typeof value === "string" ? value : util.inspect(value) } };
   } catch (error) {
     return { error: { ename: String(error?.name ?? "Error"), evalue: String(error?.message ?? error), traceback: [String(error?.stack ?? "")] } };

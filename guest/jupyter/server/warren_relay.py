@@ -3,6 +3,7 @@
 The process reads a file's path from one pipe, runs that file, and answers on another with a line of JSON.
 """
 
+import asyncio
 import codecs
 import json
 import os
@@ -11,6 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +22,22 @@ from warren_variables import Variables
 
 LANGUAGE = sys.argv[1]
 
-# An interrupt ends the code's foreground command, and then returns from the code.
+# A process that hasn't answered this many seconds after an interrupt is replaced.
+KILL_WAIT = 5
+
+# An interrupt ends the code's foreground command, and then returns from each function and from the code.
+# The inner loop is there for a break or a continue in the code.
 BASH_LOOP = r"""
 shopt -s expand_aliases
 trap : INT
 while :; do
     read -r -u "$1" __warren_cell || { [ $? -gt 128 ] && continue; exit; }
-    trap 'trap : INT; return 130' INT
-    . "$__warren_cell"
+    trap 'set -T; trap "[ -z \"\$BASH_SOURCE\" ] || return 130" DEBUG' INT
+    for __warren_once in 1; do . "$__warren_cell"; done
     __warren_status=$?
     trap : INT
+    trap - DEBUG
+    set +T
     . "$__warren_cell.after"
     echo "{\"status\": $__warren_status}" >&"$2"
 done
@@ -57,7 +65,11 @@ class Relay(Kernel):  # type: ignore[misc]
         else:
             argv = ["node", str(Path(__file__).with_name("warren_node.js")), LANGUAGE, *pipes]
         self.process = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, pass_fds=(theirs_in, theirs_out)
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=(theirs_in, theirs_out),
         )
         os.close(theirs_in)
         os.close(theirs_out)
@@ -69,8 +81,13 @@ class Relay(Kernel):  # type: ignore[misc]
             write_bash(cell, code, lasting, passing)
         else:
             cell.write_text(json.dumps({"code": code, "lasting": lasting, "passing": passing}))
+        loop = asyncio.get_running_loop()
+        for fd in self.streams():
+            loop.remove_reader(fd)
         os.write(self.orders, f"{cell}\n".encode())
         answer = self.follow()
+        for fd in self.streams():
+            loop.add_reader(fd, discard, fd)
         if answer.get("status"):
             answer["error"] = {"ename": "ExitStatus", "evalue": str(answer["status"]), "traceback": []}
         if "error" in answer:
@@ -79,16 +96,27 @@ class Relay(Kernel):  # type: ignore[misc]
         if "data" in answer:
             result = {"data": answer["data"], "metadata": {}, "execution_count": self.execution_count}
             self.send_response(self.iopub_socket, "execute_result", result)
-        return {"status": "ok", "execution_count": self.execution_count, "payload": [], "user_expressions": {}}
+        return {
+            "status": "ok",
+            "execution_count": self.execution_count,
+            "payload": [],
+            "user_expressions": {},
+        }
+
+    def streams(self) -> dict[int, str]:
+        assert self.process.stdout
+        assert self.process.stderr
+        return {self.process.stdout.fileno(): "stdout", self.process.stderr.fileno(): "stderr"}
 
     def follow(self) -> dict[str, Any]:
         """Passes output on until the answer has come, and nothing more is waiting."""
-        assert self.process.stdout and self.process.stderr
-        names = {self.process.stdout.fileno(): "stdout", self.process.stderr.fileno(): "stderr"}
+        names, kill_at = self.streams(), float("inf")
         decoders = {fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in names}
         watched, answer, last_looks = [*names, self.answers], b"", 64
         while last_looks > 0:
             ended = answer.endswith(b"\n") or self.process.poll() is not None
+            if not ended and time.monotonic() > kill_at:
+                self.process.kill()
             try:
                 ready, _, _ = select.select(watched, [], [], 0 if ended else 0.2)
                 for fd in ready:
@@ -98,9 +126,14 @@ class Relay(Kernel):  # type: ignore[misc]
                     elif fd == self.answers:
                         answer += data
                     else:
-                        self.send_response(self.iopub_socket, "stream", {"name": names[fd], "text": decoders[fd].decode(data)})
+                        self.send_response(
+                            self.iopub_socket,
+                            "stream",
+                            {"name": names[fd], "text": decoders[fd].decode(data)},
+                        )
             except KeyboardInterrupt:
                 # The process is in this one's group, and has had the signal too.
+                kill_at = min(kill_at, time.monotonic() + KILL_WAIT)
                 continue
             if ended:
                 last_looks = last_looks - 1 if ready else 0
@@ -112,7 +145,19 @@ class Relay(Kernel):  # type: ignore[misc]
         os.close(self.answers)
         self.variables = Variables()
         self.spawn()
-        return {"error": {"ename": "Exited", "evalue": f"it exited with {status}, and its variables are gone", "traceback": []}}
+        return {
+            "error": {
+                "ename": "Exited",
+                "evalue": f"it exited with {status}, and its variables are gone",
+                "traceback": [],
+            }
+        }
+
+
+def discard(fd: int) -> None:
+    """Keeps a background process from blocking on its output between cells."""
+    if not os.read(fd, 1 << 16):
+        asyncio.get_running_loop().remove_reader(fd)
 
 
 def write_bash(cell: Path, code: str, lasting: dict[str, str], passing: dict[str, str]) -> None:
@@ -123,7 +168,9 @@ def write_bash(cell: Path, code: str, lasting: dict[str, str], passing: dict[str
             before.append(f"export {name}={shlex.quote(value)}")
     for name, value in passing.items():
         if name.isidentifier():
-            before.append(f"__warren_had_{name}=$(declare -p {name} 2>/dev/null); export {name}={shlex.quote(value)}")
+            before.append(
+                f"__warren_had_{name}=$(declare -p {name} 2>/dev/null); export {name}={shlex.quote(value)}"
+            )
             after.append(f'unset {name}; eval "$__warren_had_{name}"; unset __warren_had_{name}')
     cell.write_text("".join(f"{command}; " for command in before) + code + "\n")
     cell.with_suffix(".after").write_text("\n".join(after))

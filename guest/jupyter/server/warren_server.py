@@ -11,7 +11,7 @@ from warren_contexts import Context, Contexts, Refusal, Run, failure
 PORT = 49999
 
 
-class Handler(RequestHandler):
+class Handler(RequestHandler):  # type: ignore[misc]
     def initialize(self, contexts: Contexts) -> None:
         self.contexts = contexts
 
@@ -70,7 +70,9 @@ class Execute(Handler):
         )
         await context.execute(run)
         if self.interrupt.is_set():
-            await self.emit(failure("TimeoutError", f"the code was interrupted at its timeout of {timeout} s"))
+            await self.emit(
+                failure("TimeoutError", f"the code was interrupted at its timeout of {timeout} s")
+            )
         await self.emit({"type": "end_of_execution"})
 
     def choose(self, context_id: str | None, language: str | None) -> Context:

@@ -4,7 +4,9 @@ from langsmith.sandbox import SandboxClientError
 
 async def test_code_keeps_its_variables_and_gives_its_plots(warren):
     sb = await warren.create_sandbox(snapshot="system/jupyter", timeout=900)
-    first = await warren.run_code(sb, "import os; x = int(os.environ['X']); print('a\u2028b')", env={"X": "21"})
+    first = await warren.run_code(
+        sb, "import os; x = int(os.environ['X']); print('a\u2028b')", env={"X": "21"}
+    )
     assert (first.stdout, first.text, first.error) == ("a\u2028b\n", None, None)
 
     stuck = await warren.run_code(sb.name, "while True: pass", timeout=1)

@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -77,14 +78,25 @@ func inShell(e wire.Exec, shell, searchPath string) program {
 }
 
 // keepPath returns shell commands that put back the unusual directories of a PATH, which /etc/profile drops on many systems.
+// Those that came before the first usual one go to the front, and the rest to the end.
 func keepPath(searchPath string) (commands string) {
-	usual := filepath.SplitList(DefaultPath)
-	for _, dir := range slices.Backward(filepath.SplitList(searchPath)) {
-		if dir == "" || slices.Contains(usual, dir) {
-			continue
+	usual, dirs := filepath.SplitList(DefaultPath), filepath.SplitList(searchPath)
+	isUsual := func(dir string) bool { return slices.Contains(usual, dir) }
+	keep := func(dir, order string) {
+		if dir != "" && !isUsual(dir) {
+			quoted := "'" + strings.ReplaceAll(dir, "'", `'\''`) + "'"
+			commands += "case :$PATH: in *:" + quoted + ":*) ;; *) PATH=" + fmt.Sprintf(order, quoted) + " ;; esac; "
 		}
-		quoted := "'" + strings.ReplaceAll(dir, "'", `'\''`) + "'"
-		commands += "case :$PATH: in *:" + quoted + ":*) ;; *) PATH=" + quoted + ":$PATH ;; esac; "
+	}
+	front := slices.IndexFunc(dirs, isUsual)
+	if front < 0 {
+		front = len(dirs)
+	}
+	for _, dir := range slices.Backward(dirs[:front]) {
+		keep(dir, "%s:$PATH")
+	}
+	for _, dir := range dirs[front:] {
+		keep(dir, "$PATH:%s")
 	}
 	return commands
 }

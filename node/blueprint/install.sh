@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Follows adduser.sh, and gives an image what E2B's templates take for granted.
+# Gives an image the programs that E2B's templates take for granted.
 missing=
 for need in bash:bash sudo:sudo curl:curl git:git ss:iproute2; do
 	command -v "${need%:*}" >/dev/null || missing="$missing ${need#*:}"
@@ -18,10 +18,6 @@ install_missing() {
 	fi
 }
 if [ -n "$missing" ] && ! install_missing; then
-	echo "the image goes on without these, which couldn't be installed:$missing"
+	echo "these couldn't be installed:$missing"
+	exit 1
 fi
-
-# The variables that name the egress CA must reach what sudo runs.
-mkdir -p /etc/sudoers.d
-printf '%s ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults:root,%s !env_reset, always_set_home\n' "$1" "$1" >"/etc/sudoers.d/$1"
-chmod 440 "/etc/sudoers.d/$1"
