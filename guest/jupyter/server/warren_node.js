@@ -15,7 +15,7 @@ session.connect();
 
 // Modules are looked for from the working directory.
 const here = new Module("cell");
-here._compile("module.exports = (...args) => import(...args)", `${process.cwd()}/cell.js`);
+here._compile("module.exports = (specifier, options) => import(specifier, options)", `${process.cwd()}/cell.js`);
 globalThis.require = Module.createRequire(`${process.cwd()}/`);
 globalThis.__warren = {
   value: undefined,
@@ -73,7 +73,8 @@ function withoutImportCalls(code) {
   } catch {
     return code;
   }
-  const calls = tokens.filter(({ type }, i) => type === acorn.tokTypes._import && tokens[i + 1].type === acorn.tokTypes.parenL);
+  const { _import, parenL, dot } = acorn.tokTypes;
+  const calls = tokens.filter(({ type }, i) => type === _import && tokens[i + 1].type === parenL && tokens[i - 1]?.type !== dot);
   return calls.reduceRight((text, { start }) => `${text.slice(0, start)}__warren.${text.slice(start)}`, code);
 }
 

@@ -5,6 +5,7 @@ The process reads a file's path from one pipe, runs that file, and answers on an
 
 import asyncio
 import codecs
+import contextlib
 import json
 import os
 import select
@@ -29,15 +30,15 @@ KILL_WAIT = 5
 # The inner loop is there for a break or a continue in the code.
 BASH_LOOP = r"""
 shopt -s expand_aliases
+set -o functrace
 trap : INT
 while :; do
     read -r -u "$1" __warren_cell || { [ $? -gt 128 ] && continue; exit; }
-    trap 'set -T; trap "[ -z \"\$BASH_SOURCE\" ] || return 130" DEBUG' INT
+    trap 'trap "[ -z \"\$BASH_SOURCE\" ] || return 130" DEBUG' INT
     for __warren_once in 1; do . "$__warren_cell"; done
     __warren_status=$?
     trap : INT
     trap - DEBUG
-    set +T
     . "$__warren_cell.after"
     echo "{\"status\": $__warren_status}" >&"$2"
 done
@@ -65,7 +66,8 @@ class Relay(Kernel):  # type: ignore[misc]
         else:
             argv = ["node", str(Path(__file__).with_name("warren_node.js")), LANGUAGE, *pipes]
         self.process = subprocess.Popen(
-            argv,
+            # A kernel ignores interrupts between cells, and its children would inherit that.
+            ["env", "--default-signal=INT", *argv],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -84,7 +86,9 @@ class Relay(Kernel):  # type: ignore[misc]
         loop = asyncio.get_running_loop()
         for fd in self.streams():
             loop.remove_reader(fd)
-        os.write(self.orders, f"{cell}\n".encode())
+        # If the process has ended since the last cell, following it says so.
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self.orders, f"{cell}\n".encode())
         answer = self.follow()
         for fd in self.streams():
             loop.add_reader(fd, discard, fd)
