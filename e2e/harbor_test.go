@@ -35,7 +35,10 @@ func TestHarborScoresItsOracleOnEachKindOfTask(t *testing.T) {
 	for _, task := range tasks {
 		t.Run(task.Name(), func(t *testing.T) { score(t, task.Name(), "langsmith", image) })
 	}
-	t.Run("dockerfile through E2B", func(t *testing.T) { score(t, "dockerfile", "e2b", local) })
+	t.Run("dockerfile through E2B", func(t *testing.T) {
+		// Harbor's own steps need more than BusyBox.
+		score(t, "dockerfile", "e2b", registry.Push(t, "debian:1", debianImage(t, "docker", v1.Config{})))
+	})
 }
 
 // copyTask puts an image in place of the word IMAGE in each of the files.
