@@ -20,6 +20,7 @@ func measureE2B(ctx context.Context, r *rig, m *Measure) error {
 	if err != nil {
 		return err
 	}
+	var theirCommands, ourCommands []time.Duration
 	throughE2B := func() (time.Duration, error) {
 		began := time.Now()
 		sb, err := createE2B(ctx, node)
@@ -27,18 +28,23 @@ func measureE2B(ctx context.Context, r *rig, m *Measure) error {
 			return 0, err
 		}
 		defer settle()
+		ready := time.Since(began)
 		if err := runE2B(ctx, node, sb); err != nil {
 			return 0, err
 		}
 		took := time.Since(began)
+		theirCommands = append(theirCommands, took-ready)
 		return took, node.Admin.DeleteSandbox(ctx, sb.Address)
 	}
-	times, err := inTurn(6*r.Rounds, throughE2B, creating(ctx, node.Admin, client.SandboxSpec{}, nil))
+	throughOurs := creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { ourCommands = append(ourCommands, c.command) })
+	times, err := inTurn(6*r.Rounds, throughE2B, throughOurs)
 	if err != nil {
 		return err
 	}
 	theirs := m.times("Create to first command, through E2B's API", times[0]...)
+	m.times("  Of which the command, in a login shell", theirCommands[1:]...)
 	ours := m.times("Create to first command, through our own", times[1]...)
+	m.times("  Of which the command", ourCommands[1:]...)
 	m.atMost("A create through E2B's API against our own", theirs/ours, 1.1, ratio)
 	return nil
 }

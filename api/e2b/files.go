@@ -136,7 +136,7 @@ func eachFile(header http.Header, body io.Reader, only string, write func(path s
 func eachPart(form *multipart.Reader, only string, write func(path string, content io.Reader) error) error {
 	for first := true; ; first = false {
 		part, err := form.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // It wraps EOF when the last boundary is missing.
+		if err == io.EOF { // It wraps EOF when the last boundary is missing.
 			return nil
 		}
 		if err != nil {

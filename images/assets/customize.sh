@@ -28,6 +28,11 @@ chroot . useradd --create-home --shell /bin/bash --groups sudo,docker user
 printf 'user ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults:root,user !env_reset, always_set_home\n' >etc/sudoers.d/user
 chmod 440 etc/sudoers.d/user
 
+# Each of E2B's commands is a login shell, which would spend a sixth of a create on starting id and defining gawk's helpers.
+# shellcheck disable=SC2016 # It is for that shell.
+sed -i 's/"$(id -u)"/"${EUID:-$(id -u)}"/' etc/profile
+rm etc/profile.d/gawk.*
+
 # A package that brings one of these replaces its link.
 for program in docker dockerd docker-compose buildkitd buildctl buildkit-runc; do
 	ln -s "$WARREN_TOOLS/$program" usr/bin/

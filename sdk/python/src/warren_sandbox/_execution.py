@@ -73,6 +73,6 @@ def parse_execution(lines: str) -> Execution:
 
 
 def _parse_result(event: dict[str, Any]) -> Result:
-    formats = {name: event.get(name) for name in ("text", "html", "markdown", "svg", "data")}
-    images = {name: base64.b64decode(event[name]) for name in ("png", "jpeg") if name in event}
-    return Result(is_main_result=event["is_main_result"], **(formats | images))
+    formats: dict[str, Any] = {name: event.get(name) for name in ("text", "html", "markdown", "svg", "data")}
+    formats |= {name: base64.b64decode(event[name]) for name in ("png", "jpeg") if name in event}
+    return Result(is_main_result=event["is_main_result"], **formats)
