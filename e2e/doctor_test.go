@@ -138,8 +138,12 @@ func TestDoctorFullRunsTheMainJobBesideANode(t *testing.T) {
 // doctorRun is a `warren doctor --full` whose first guest is booting.
 type doctorRun struct {
 	*exec.Cmd
-	output strings.Builder
-	report string
+	log, report string
+}
+
+func (d *doctorRun) output() string {
+	text, _ := os.ReadFile(d.log)
+	return string(text)
 }
 
 // templateMachines names the hypervisors that are booting a trial's template. A node that tests its hypervisor has others first.
@@ -157,13 +161,17 @@ func templateMachines(dataDir string) (found string) {
 func startDoctor(t *testing.T, dataDir string) *doctorRun {
 	t.Helper()
 	earlier := templateMachines(dataDir)
-	d := &doctorRun{report: filepath.Join(t.TempDir(), "report.json")}
+	d := &doctorRun{log: filepath.Join(t.TempDir(), "log"), report: filepath.Join(t.TempDir(), "report.json")}
 	d.Cmd = exec.CommandContext(t.Context(), filepath.Join(testenv.Bin(t), "warren"), doctorArgs(t, dataDir, "--report", d.report)...)
-	d.Stdout, d.Stderr = &d.output, &d.output
+	log, err := os.Create(d.log)
+	must(t, err)
+	defer log.Close()
+	d.Stdout, d.Stderr = log, log
 	must(t, d.Start())
 	testenv.Eventually(t, "a guest boots", func() bool {
 		now := templateMachines(dataDir)
-		return now != "" && now != earlier
+		// The guest can start before doctor has seen that the node is up.
+		return now != "" && now != earlier && strings.Contains(d.output(), "a throw-away node runs")
 	})
 	return d
 }
@@ -187,7 +195,7 @@ func (d *doctorRun) exits(t *testing.T, code int) {
 	t.Helper()
 	_ = d.Wait()
 	if d.ProcessState.ExitCode() != code {
-		t.Fatalf("doctor: %s, want exit code %d\n%s", d.ProcessState, code, &d.output)
+		t.Fatalf("doctor: %s, want exit code %d\n%s", d.ProcessState, code, d.output())
 	}
 }
 
@@ -210,8 +218,8 @@ func TestDoctorFullNamesTheStepThatFailed(t *testing.T) {
 
 	must(t, syscall.Kill(d.nodePID(t), syscall.SIGKILL))
 	d.exits(t, 1)
-	t.Log("\n" + d.output.String())
-	contains(t, d.output.String(), `The step "boot" failed`, d.report)
+	t.Log("\n" + d.output())
+	contains(t, d.output(), `The step "boot" failed`, d.report)
 	report, _ := readDoctorReport(t, d.report)
 	testenv.Equal(t, "steps", report.outcome(), "node boot! cleanup")
 	testenv.Equal(t, "passed", report.Passed, false)
@@ -236,7 +244,7 @@ func TestDoctorFullClearsAwayAKilledRunAndAnInterruptedOne(t *testing.T) {
 	d = startDoctor(t, dataDir)
 	must(t, d.Process.Signal(os.Interrupt))
 	d.exits(t, 130)
-	contains(t, d.output.String(), "cleared away what an earlier run left", "interrupted")
+	contains(t, d.output(), "cleared away what an earlier run left", "interrupted")
 	report, _ := readDoctorReport(t, d.report)
 	testenv.Equal(t, "steps", report.outcome(), "node boot! cleanup")
 	trialIsGone(t, dataDir)

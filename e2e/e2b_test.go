@@ -71,7 +71,7 @@ func TestLongE2BsSDKBuildsTemplatesAndSharesVolumes(t *testing.T) {
 }
 
 func TestE2BsCodeInterpreter(t *testing.T) {
-	newUser(t, commonNode(t)).pytestE2B(e2bParts(t, "new/bin/python"), nil, "test_code.py")
+	newUser(t, commonNode(t)).pytestE2B(e2bParts(t, "new/bin/python"), nil, "test_code.py", "test_code_template.py")
 }
 
 // The older code interpreter knows only host names, so this node is behind a proxy that has their certificates.

@@ -24,11 +24,13 @@ echo 'debconf debconf/frontend select Noninteractive' | chroot . debconf-set-sel
 # Some programs refuse to run as root.
 chroot . groupadd --system docker
 chroot . useradd --create-home --shell /bin/bash --groups sudo,docker user
+# It is the working directory of the Jupyter snapshot, even for a user that a template adds.
+chmod 755 home/user
 # As for root, the variables that name the egress CA and the credentials' placeholders must reach what sudo runs.
 printf 'user ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults:root,user !env_reset, always_set_home\n' >etc/sudoers.d/user
 chmod 440 etc/sudoers.d/user
 
-# Each of E2B's commands is a login shell, which would spend a sixth of a create on starting id and defining gawk's helpers.
+# Each of E2B's commands is a login shell, which would otherwise start id and define gawk's helpers.
 # shellcheck disable=SC2016 # It is for that shell.
 sed -i 's/"$(id -u)"/"${EUID:-$(id -u)}"/' etc/profile
 rm etc/profile.d/gawk.*
