@@ -101,6 +101,12 @@ func startSource() (*backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	go serveSource(b)
+	return b, nil
+}
+
+// serveSource returns when the listener is closed.
+func serveSource(listener net.Listener) {
 	answer := func(conn net.Conn) {
 		defer conn.Close()
 		var way string
@@ -113,16 +119,13 @@ func startSource() (*backend, error) {
 			_, _ = fmt.Fprintln(conn, drain(conn))
 		}
 	}
-	go func() {
-		for {
-			conn, err := b.Accept()
-			if err != nil {
-				return
-			}
-			go answer(conn)
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
 		}
-	}()
-	return b, nil
+		go answer(conn)
+	}
 }
 
 const chunkBytes = 256 << 10

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
@@ -19,26 +21,48 @@ const burst = 16
 // command times a command in a sandbox.
 func command(ctx context.Context, c *client.Client, sb warren.Sandbox) (time.Duration, error) {
 	began := time.Now()
-	result, err := c.Run(ctx, sb.ID, client.Command{Line: firstLine})
-	if err == nil && result.Stdout != firstOutput {
-		err = fmt.Errorf("the command gave %+v", result)
-	}
+	_, err := firstCommand(ctx, c, sb)
 	return time.Since(began), err
+}
+
+// firstCommand returns when the output came, once the command has ended.
+func firstCommand(ctx context.Context, c *client.Client, sb warren.Sandbox) (time.Time, error) {
+	var output timedOutput
+	result, err := c.Run(ctx, sb.ID, client.Command{Line: firstLine, Stdout: &output})
+	if err == nil && output.text != firstOutput {
+		err = fmt.Errorf("the command gave %q and %+v", output.text, result)
+	}
+	return output.last, err
+}
+
+type timedOutput struct {
+	text string
+	last time.Time
+}
+
+func (o *timedOutput) Write(p []byte) (int, error) {
+	o.text += string(p)
+	o.last = time.Now()
+	return len(p), nil
 }
 
 // created is a sandbox that has run one command.
 type created struct {
 	warren.Sandbox
-	total, command time.Duration
+	// ready, output and total run from the request to its answer, to the command's output, and to the command's end.
+	ready, output, total time.Duration
 }
+
+func (c created) command() time.Duration { return c.total - c.ready }
 
 func create(ctx context.Context, c *client.Client, spec client.SandboxSpec) (made created, err error) {
 	began := time.Now()
-	made.Sandbox, err = c.CreateSandbox(ctx, spec)
-	if err == nil {
-		made.command, err = command(ctx, c, made.Sandbox)
+	if made.Sandbox, err = c.CreateSandbox(ctx, spec); err != nil {
+		return made, err
 	}
-	made.total = time.Since(began)
+	made.ready = time.Since(began)
+	heard, err := firstCommand(ctx, c, made.Sandbox)
+	made.output, made.total = heard.Sub(began), time.Since(began)
 	return made, err
 }
 
@@ -57,8 +81,8 @@ func creating(ctx context.Context, c *client.Client, spec client.SandboxSpec, no
 	}
 }
 
-// withFloor returns the node, and the floor for a shape.
-func withFloor(ctx context.Context, r *rig, spec client.SandboxSpec) (*nodeproc.Node, *floor, error) {
+// withKit returns the node, and the kit for a shape.
+func withKit(ctx context.Context, r *rig, spec client.SandboxSpec) (*nodeproc.Node, *kit, error) {
 	node, err := r.node(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -67,20 +91,63 @@ func withFloor(ctx context.Context, r *rig, spec client.SandboxSpec) (*nodeproc.
 	if err != nil {
 		return nil, nil, err
 	}
-	defer remove(ctx, node.Admin, like)
-	f, err := newFloor(ctx, r, node, like)
-	return node, f, err
+	k, err := newKit(ctx, r, node, like)
+	return node, k, err
+}
+
+// restoreBare times that many hypervisors at once, from their start until their guests have answered, and counts what the first did.
+func restoreBare(ctx context.Context, k *kit, n int) (time.Duration, counts, error) {
+	defer settle()
+	all := make([]*bare, n)
+	for i := range all {
+		b, err := k.prepare(ctx, filepath.Dir(k.dir))
+		if err != nil {
+			return 0, counts{}, err
+		}
+		defer b.end()
+		all[i] = b
+	}
+	settle()
+	var restores errgroup.Group
+	began := time.Now()
+	for _, b := range all {
+		restores.Go(func() error { return k.restore(ctx, b) })
+	}
+	if err := restores.Wait(); err != nil {
+		return 0, counts{}, err
+	}
+	return time.Since(began), countsOf(all[0].process.Process.Pid), nil
 }
 
 func measureCreate(ctx context.Context, r *rig, m *Measure) error {
-	node, f, err := withFloor(ctx, r, client.SandboxSpec{})
+	node, k, err := withKit(ctx, r, client.SandboxSpec{})
 	if err != nil {
 		return err
 	}
-	defer f.close()
-	var all []created
-	times, err := inTurn(6*r.Rounds, creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { all = append(all, c) }),
-		func() (time.Duration, error) { return f.restore(ctx, 1) })
+	defer k.close()
+	var (
+		all                 []created
+		outputs             []time.Duration
+		own, ofNode, ofBare []counts
+		private             []float64
+	)
+	whole := func() (time.Duration, error) {
+		before := callsOf(node.PID())
+		return creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) {
+			ofNode = append(ofNode, callsOf(node.PID()).since(before))
+			pid := hypervisorOf(node, c.Sandbox)
+			own = append(own, countsOf(pid))
+			private = append(private, inMiB(readFields(fmt.Sprintf("/proc/%d/status", pid)).bytes("RssAnon")))
+			all = append(all, c)
+			outputs = append(outputs, c.output)
+		})()
+	}
+	alone := func() (time.Duration, error) {
+		took, counted, err := restoreBare(ctx, k, 1)
+		ofBare = append(ofBare, counted)
+		return took, err
+	}
+	times, err := inTurn(6*r.Rounds, whole, alone)
 	boots := make([]time.Duration, r.Rounds)
 	for i := 0; i < len(boots) && err == nil; i++ {
 		boots[i], err = creating(ctx, node.Admin, client.SandboxSpec{ColdBoot: true}, nil)()
@@ -88,16 +155,24 @@ func measureCreate(ctx context.Context, r *rig, m *Measure) error {
 	if err != nil {
 		return err
 	}
-	create := m.times("Create to first command", times[0]...)
+	output := m.times("Create to first output", outputs[1:]...)
 	trace(node.Log(), all[1:]).show(m, "Its")
-	floor := m.times("The floor", times[1]...)
-	m.atMost("A create against the floor", create/floor, 1.2, ratio)
-	for name, all := range f.phases.times {
-		f.phases.times[name] = all[1:]
+	faults := m.counted("Its hypervisor", own[1:]...)
+	m.counted("Its node", ofNode[1:]...)
+	memory := m.values("  Its machine's private memory", mib, private[1:]...)
+	restore := m.times("The hypervisor alone, to its guest's answer", times[1]...)
+	m.counted("The hypervisor alone", ofBare[1:]...)
+	m.atMost("A create against the hypervisor alone", output/restore, 2, ratio)
+	ended := m.times("Create to the first command's end", times[0]...)
+	m.atLeast("A cold boot against a create", m.times("Cold boot to the first command's end", boots...)/ended, 5, ratio)
+	if !r.usesKVM() {
+		return nil
 	}
-	f.phases.show(m, "The floor's")
-	boot := m.times("Cold boot to first command", boots...)
-	m.atLeast("A cold boot against a create", boot/create, 5, ratio)
+	if faults == 0 {
+		return errNoCounts
+	}
+	m.atMost("KVM's faults for a create", faults, 1800, count)
+	m.atMost("A new machine's private memory", memory, 4, mib)
 	return nil
 }
 
@@ -132,7 +207,7 @@ func trace(log string, all []created) (p phases) {
 		logged[line[1]] = line[2]
 	}
 	for _, c := range all {
-		rest := c.total - c.command
+		rest := c.ready
 		for field := range strings.FieldsSeq(logged[c.ID]) {
 			name, text, _ := strings.Cut(field, "=")
 			took, _ := time.ParseDuration(text)
@@ -140,37 +215,42 @@ func trace(log string, all []created) (p phases) {
 			rest -= took
 		}
 		p.add("http", rest)
-		p.add("command", c.command)
+		p.add("command", c.output-c.ready)
 	}
 	return p
 }
 
 func measureBurst(ctx context.Context, r *rig, m *Measure) error {
-	node, f, err := withFloor(ctx, r, client.SandboxSpec{})
+	node, k, err := withKit(ctx, r, client.SandboxSpec{})
 	if err != nil {
 		return err
 	}
-	defer f.close()
+	defer k.close()
 	creates := func() (time.Duration, error) {
-		var all sync.WaitGroup
-		errs := make([]error, burst)
+		var all errgroup.Group
 		began := time.Now()
-		for i := range errs {
-			all.Go(func() { _, errs[i] = create(ctx, node.Admin, client.SandboxSpec{}) })
+		for range burst {
+			all.Go(func() error {
+				_, err := create(ctx, node.Admin, client.SandboxSpec{})
+				return err
+			})
 		}
-		all.Wait()
+		err := all.Wait()
 		took := time.Since(began)
 		defer settle()
-		errs = append(errs, r.clear())
-		return took, errors.Join(errs...)
+		return took, errors.Join(err, r.clear())
 	}
-	times, err := inTurn(r.Rounds, creates, func() (time.Duration, error) { return f.restore(ctx, burst) })
+	restores := func() (time.Duration, error) {
+		took, _, err := restoreBare(ctx, k, burst)
+		return took, err
+	}
+	times, err := inTurn(r.Rounds, creates, restores)
 	if err != nil {
 		return err
 	}
 	own := m.times("16 creates at once", times[0]...)
-	floors := m.times("16 floors at once", times[1]...)
-	m.atMost("16 creates against 16 floors", own/floors, 1.3, ratio)
+	alone := m.times("16 hypervisors alone at once", times[1]...)
+	m.atMost("16 creates against 16 hypervisors alone", own/alone, 2, ratio)
 	return nil
 }
 
@@ -205,7 +285,7 @@ func measureWarm(ctx context.Context, r *rig, m *Measure) error {
 		}
 	}
 	var firsts []time.Duration
-	createWarm := creating(ctx, c, client.SandboxSpec{Snapshot: name}, func(c created) { firsts = append(firsts, c.command) })
+	createWarm := creating(ctx, c, client.SandboxSpec{Snapshot: name}, func(c created) { firsts = append(firsts, c.command()) })
 	runCommand := func() (time.Duration, error) { return command(ctx, c, running) }
 	times, err := inTurn(4*r.Rounds, onceFull(createWarm), onceFull(runCommand))
 	if err != nil {

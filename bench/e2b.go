@@ -36,7 +36,7 @@ func measureE2B(ctx context.Context, r *rig, m *Measure) error {
 		theirCommands = append(theirCommands, took-ready)
 		return took, node.Admin.DeleteSandbox(ctx, sb.Address)
 	}
-	throughOurs := creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { ourCommands = append(ourCommands, c.command) })
+	throughOurs := creating(ctx, node.Admin, client.SandboxSpec{}, func(c created) { ourCommands = append(ourCommands, c.command()) })
 	times, err := inTurn(6*r.Rounds, throughE2B, throughOurs)
 	if err != nil {
 		return err

@@ -78,7 +78,7 @@ func measureSharing(ctx context.Context, r *rig, m *Measure) error {
 	}
 	forked := m.values("Guest memory with ten forks", mib, inMiB(memory))
 	alone := m.values("Guest memory before", mib, inMiB(memoryBefore))
-	m.atMost("Guest memory with ten forks against none", forked/alone, 2.5, ratio)
+	m.atMost("Guest memory with ten forks against none", forked/alone, 1.4, ratio)
 	added := m.values("Their disks add", mib, inMiB(disk-diskBefore))
 	parentDisk := m.values("The parent's disk", mib, inMiB(diskBefore))
 	m.atMost("What their disks add", 100*added/parentDisk, 10, "%")

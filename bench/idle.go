@@ -10,7 +10,6 @@ import (
 
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
-	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -101,7 +100,7 @@ func measureIdle(ctx context.Context, r *rig, m *Measure) error {
 	// A node can shrink meanwhile, as it gives back what its start took. That is no credit to the sandboxes.
 	host := m.values("Host memory for each idle sandbox", mib, each(empty.host, full.host+max(empty.node-full.node, 0)))
 	m.values("Page cache for each, besides", mib, each(empty.cache, full.cache))
-	if r.driver.Traits().Name == drivers.CloudHypervisor && r.Idle >= 20 {
+	if r.usesKVM() && r.Idle >= 20 {
 		m.atMost("Host memory for each idle sandbox", host, 8, mib)
 	}
 	own := m.values("The node's own memory for each", mib, each(empty.node, full.node))

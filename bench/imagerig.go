@@ -127,7 +127,7 @@ func (g *imageRig) useOnce(ctx context.Context, ref string) (use firstUse, _ err
 // awaitNoMachines waits until the node has removed the files of every sandbox.
 func awaitNoMachines(ctx context.Context, node *nodeproc.Node) error {
 	for ctx.Err() == nil {
-		left, _ := os.ReadDir(filepath.Join(node.DataDir(), "sandboxes"))
+		left, _ := os.ReadDir(filepath.Join(node.FilesDir(), "sandboxes"))
 		settle()
 		if len(left) == 0 {
 			return nil

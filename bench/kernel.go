@@ -123,7 +123,7 @@ func coldBoot(ctx context.Context, booter booter, root string) (b booted, err er
 		return b, err
 	}
 	b.took = time.Since(began)
-	b.host = guestMemory(fmt.Sprint("/proc/", machine.PID()), "Anonymous")
+	b.host = guestMemory(machine.PID(), spec.Shape.MemBytes, "Anonymous")
 	if b.host == 0 {
 		return b, errors.New("the guest's memory wasn't found on the host")
 	}

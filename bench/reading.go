@@ -195,7 +195,7 @@ func weighReaders(ctx context.Context, node *nodeproc.Node, snapshots []warren.S
 		return 0, err
 	}
 	for _, sb := range all {
-		bytes += readFields(hypervisorOf(node, sb) + "/smaps_rollup").bytes("Pss")
+		bytes += readFields(fmt.Sprintf("/proc/%d/smaps_rollup", hypervisorOf(node, sb))).bytes("Pss")
 	}
 	remove(ctx, node.Admin, all...)
 	return bytes, awaitNoMachines(ctx, node)

@@ -15,7 +15,7 @@ const stillFor = 20 * time.Second
 
 // measureReclaim has a process fill a gibibyte and end, and follows what its sandbox then holds.
 func measureReclaim(ctx context.Context, r *rig, m *Measure) error {
-	if r.driverErr == nil && r.driver.Traits().MemoryOpensAmong.To == 0 {
+	if r.driverErr == nil && !r.usesKVM() {
 		return skipped("this driver gives no memory back")
 	}
 	node, err := r.node(ctx)
@@ -27,14 +27,14 @@ func measureReclaim(ctx context.Context, r *rig, m *Measure) error {
 		return err
 	}
 	process := hypervisorOf(node, sb.Sandbox)
-	before := guestMemory(process, "Anonymous")
+	before := guestMemory(process, sb.MemBytes, "Anonymous")
 	const fill = `python3 -c 'data = bytearray(1 << 30); data[::4096] = b"x" * (1 << 18)'`
 	result, err := node.Admin.Run(ctx, sb.ID, client.Command{Line: fill, Timeout: time.Hour})
 	if err != nil || result.ExitCode != 0 {
 		return errors.Join(err, fmt.Errorf("fill the memory: %+v", result))
 	}
 	freed := time.Now()
-	most := guestMemory(process, "Anonymous")
+	most := guestMemory(process, sb.MemBytes, "Anonymous")
 	if most-before < 900<<20 {
 		return fmt.Errorf("the gibibyte wasn't seen on the host, where the sandbox went from %d bytes to %d", before, most)
 	}
@@ -44,7 +44,7 @@ func measureReclaim(ctx context.Context, r *rig, m *Measure) error {
 		if err := vmm.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
-		if now := guestMemory(process, "Anonymous"); now < held-1<<20 {
+		if now := guestMemory(process, sb.MemBytes, "Anonymous"); now < held-1<<20 {
 			held = now
 			changed = time.Now()
 		}

@@ -60,6 +60,7 @@ type Target struct {
 const (
 	ratio = "×"
 	mib   = "MiB"
+	count = "count"
 )
 
 func inMiB[T ~int64 | ~uint64](bytes T) float64 { return float64(bytes) / (1 << 20) }

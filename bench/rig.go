@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -12,10 +11,8 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/images/assets"
-	"github.com/warren-sandbox/warren/internal/loopfs"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/node/drivers"
-	"github.com/warren-sandbox/warren/node/hostcheck"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -27,7 +24,6 @@ type rig struct {
 	kernel    string
 	// started is nil until a measure needs a node.
 	started *nodeproc.Node
-	unmount func() error
 }
 
 func (r *rig) openDriver(ctx context.Context) error {
@@ -54,6 +50,8 @@ func (r *rig) openDriver(ctx context.Context) error {
 	return err
 }
 
+func (r *rig) usesKVM() bool { return r.driver.Traits().Name == drivers.CloudHypervisor }
+
 func (r *rig) canBoot() error {
 	if os.Geteuid() != 0 {
 		return errors.New("it starts machines, which needs root; use sudo")
@@ -72,7 +70,7 @@ func (r *rig) newNode(name string, args ...string) (*nodeproc.Node, error) {
 	return n, os.MkdirAll(n.Dir, 0o700)
 }
 
-// node returns the run's node, on a filesystem with reflinks.
+// node returns the run's node.
 func (r *rig) node(ctx context.Context) (*nodeproc.Node, error) {
 	if r.started != nil {
 		return r.started, r.started.AwaitReady(ctx)
@@ -80,11 +78,6 @@ func (r *rig) node(ctx context.Context) (*nodeproc.Node, error) {
 	n, err := r.newNode("node")
 	if err != nil {
 		return nil, err
-	}
-	if hostcheck.Reflinks(n.Dir) != nil && r.unmount == nil {
-		if r.unmount, err = loopfs.Mount(n.DataDir(), "xfs", 60<<30); err != nil {
-			return nil, fmt.Errorf("%w; install xfsprogs, or give a --dir on XFS or btrfs", err)
-		}
 	}
 	r.started = n
 	if err := n.Start(ctx); err != nil {
@@ -113,14 +106,11 @@ func (r *rig) clear() error {
 	}
 }
 
-func (r *rig) close() (err error) {
-	if r.started != nil {
-		err = r.started.Close()
+func (r *rig) close() error {
+	if r.started == nil {
+		return nil
 	}
-	if r.unmount != nil {
-		err = errors.Join(err, r.unmount())
-	}
-	return err
+	return r.started.Close()
 }
 
 func remove(ctx context.Context, c *client.Client, all ...warren.Sandbox) {
@@ -132,16 +122,23 @@ func remove(ctx context.Context, c *client.Client, all ...warren.Sandbox) {
 
 // inTurn takes samples of each side by turns, so that all meet the same load. It drops the first of each.
 func inTurn[T any](count int, sides ...func() (T, error)) ([][]T, error) {
+	samples, err := allInTurn(count+1, sides...)
+	for i := range samples {
+		samples[i] = samples[i][1:]
+	}
+	return samples, err
+}
+
+// allInTurn is [inTurn] for samples that are too long to need a first turn.
+func allInTurn[T any](count int, sides ...func() (T, error)) ([][]T, error) {
 	samples := make([][]T, len(sides))
-	for round := range count + 1 {
+	for range count {
 		for i, side := range sides {
 			sample, err := side()
 			if err != nil {
 				return nil, err
 			}
-			if round > 0 {
-				samples[i] = append(samples[i], sample)
-			}
+			samples[i] = append(samples[i], sample)
 		}
 	}
 	return samples, nil

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,23 +11,20 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/internal/nodeproc"
+	"github.com/warren-sandbox/warren/node/vmm"
 )
 
 // workDir is where a sandbox's hypervisor has its sockets.
 func workDir(node *nodeproc.Node, sb warren.Sandbox) string {
-	return filepath.Join(node.DataDir(), "sandboxes", sb.ID, "machine-1", "vm")
+	return filepath.Join(node.FilesDir(), "sandboxes", sb.ID, "machine-1", "vm")
 }
 
-// hypervisorOf returns its directory in /proc.
-func hypervisorOf(node *nodeproc.Node, sb warren.Sandbox) string {
-	dir, _ := os.Stat(workDir(node, sb))
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, process := range processes {
-		if cwd, err := os.Stat(process + "/cwd"); err == nil && os.SameFile(cwd, dir) {
-			return process
-		}
-	}
-	return ""
+// hypervisorOf returns its pid, or zero.
+func hypervisorOf(node *nodeproc.Node, sb warren.Sandbox) int {
+	var record struct{ Process struct{ PID int } }
+	data, _ := os.ReadFile(filepath.Join(workDir(node, sb), "../machine.json"))
+	_ = json.Unmarshal(data, &record)
+	return record.Process.PID
 }
 
 // weigh returns the PSS of the sandboxes' guest memory, and the blocks of their writable disks.
@@ -34,23 +32,39 @@ func weigh(node *nodeproc.Node, all []warren.Sandbox) (memory, disk int64) {
 	var disks []string
 	for _, sb := range all {
 		disks = append(disks, filepath.Join(workDir(node, sb), "disk"))
-		memory += guestMemory(hypervisorOf(node, sb), "Pss")
+		memory += guestMemory(hypervisorOf(node, sb), sb.MemBytes, "Pss")
 	}
 	_, disk = cowfs.Measure(disks)
 	return memory, disk
 }
 
-// guestMemory sums a field of smaps over a hypervisor's mappings of its guest's memory.
-func guestMemory(process, field string) (bytes int64) {
-	smaps, _ := os.ReadFile(process + "/smaps")
-	for _, mapping := range memoryMapping.Split(string(smaps), -1)[1:] {
+// guestMemory sums a field of smaps over a hypervisor's mappings of its guest's memory, which has that size.
+func guestMemory(pid int, size int64, field string) (bytes int64) {
+	places, err := vmm.GuestMemory(pid, size)
+	if err != nil {
+		return 0
+	}
+	smaps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	var start, end int64
+	for line := range strings.Lines(string(smaps)) {
+		value, found := strings.CutPrefix(line, field+":")
+		if !found {
+			if mappingLine.MatchString(line) {
+				_, _ = fmt.Sscanf(line, "%x-%x", &start, &end)
+			}
+			continue
+		}
 		var kib int64
-		_, rest, _ := strings.Cut(mapping, "\n"+field+":")
-		_, _ = fmt.Sscan(rest, &kib)
-		bytes += kib << 10
+		_, _ = fmt.Sscan(value, &kib)
+		for address, length := range places {
+			if start < address+length && address < end {
+				bytes += kib << 10
+				break
+			}
+		}
 	}
 	return bytes
 }
 
-// memoryMapping ends the line of a mapping of a guest's memory, as a zone or by copyonwrite.
-var memoryMapping = regexp.MustCompile(`/vm/(memory|state/memory-ranges( \(deleted\))?)\n`)
+// mappingLine matches the line with which smaps begins each mapping.
+var mappingLine = regexp.MustCompile(`^[0-9a-f]{1,15}-`)

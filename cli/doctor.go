@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/interp"
+	"github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/drivers"
 	"github.com/warren-sandbox/warren/node/hostcheck"
 )
@@ -141,7 +142,7 @@ func examine(ctx context.Context, assetsDir, dataDir string) (findings []finding
 	note("overcommit", warning, "", hostcheck.Overcommit())
 	note("start latency", warning, "", hostcheck.QuickStarts())
 	note("assets' mount", warning, "", hostcheck.Executable(assetsDir))
-	note("reflinks", warning, "", hostcheck.Reflinks(dataDir))
+	note("reflinks", warning, "", hostcheck.Reflinks(dataDir, node.FileDirs()))
 	detail, err := probeNode(ctx, dataDir)
 	note("node", warning, detail, err)
 	return findings

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/internal/bytesize"
 	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 	"github.com/warren-sandbox/warren/server"
 )
@@ -54,6 +55,8 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&cfg.Dir, "data-dir", localDataDir(), "the `directory` for the catalog, images and sandboxes")
+	flags.StringVar((*string)(&cfg.OwnFilesystem), "own-filesystem", string(ownfs.Auto),
+		"`when` to keep sandboxes in an XFS of the node's own if the data directory has no reflinks: auto (a new one), always or never")
 	flags.StringVar(&cfg.AssetsDir, "assets-dir", assets.DefaultDir, "the `directory` that \"warren setup\" filled")
 	flags.StringVar(&f.listen.address, "listen", defaultListen, "the API's address, as `HOST:PORT`")
 	flags.StringVar(&cfg.API.PublicURL, "public-url", "", "the base of every `URL` returned (default: the request's own)")
@@ -179,6 +182,8 @@ func (f *serveFlags) check() error {
 		return errors.New("--default-idle-ttl and --default-delete-after must be whole seconds, up to 100 years, or 0 for never")
 	case cfg.API.RequestRate < 0:
 		return errors.New("--request-rate must be above zero, or 0 for no limit")
+	case !slices.Contains([]ownfs.Mode{ownfs.Auto, ownfs.Always, ownfs.Never}, cfg.OwnFilesystem):
+		return fmt.Errorf("--own-filesystem is %q; use auto, always or never", cfg.OwnFilesystem)
 	case cfg.Dir == "":
 		return fmt.Errorf("--data-dir is empty; the usual one is %s", defaultDataDir)
 	// The negations also refuse NaN.

@@ -53,6 +53,8 @@ type Config struct {
 	EgressPolicy *outbound.EgressPolicy
 	// Dir is the data directory, for the keys that stay out of the catalog.
 	Dir string
+	// FilesDir holds interpreters, if that is not Dir.
+	FilesDir string
 	// Engine is where the interpreters' engine is, if the node has it.
 	Engine string
 	// Default is the shape of a sandbox that asks for none.

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/warren-sandbox/warren/control/internal/seal"
@@ -109,7 +110,8 @@ func wireServices(ctx context.Context, cfg Config, sealer *seal.Sealer) *Service
 		lifecycle: s.Lifecycle, creator: s.Creator, forks: s.Forks, guests: s.Guests, visits: s.Visits,
 	}
 	s.scripts = script.New(script.Config{
-		Cluster: cfg.Cluster, Egress: cfg.EgressPolicy, Sandboxes: s.scriptSandboxes, Room: cfg.Node.DiskRoom, Dir: cfg.Dir,
+		Cluster: cfg.Cluster, Egress: cfg.EgressPolicy, Sandboxes: s.scriptSandboxes, Room: cfg.Node.DiskRoom,
+		Dir:    cmp.Or(cfg.FilesDir, cfg.Dir),
 		Engine: cfg.Engine, Log: cfg.Log, Faults: cfg.Faults,
 	})
 	// A command's output counts against the memory that its user's scripts may hold.

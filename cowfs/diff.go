@@ -86,15 +86,32 @@ func (d Diff) Lay(ctx context.Context, path string, image io.WriterAt) error {
 
 // Merge makes dst a clone of base with the diff's file laid over it. It doesn't sync.
 func (d Diff) Merge(ctx context.Context, base, path, dst string) error {
-	if err := Clone(ctx, base, dst); err != nil {
+	return editClone(ctx, base, dst, func(merged *os.File) error { return d.Lay(ctx, path, merged) })
+}
+
+// MergeFrom is [Diff.Merge] with the diff's ranges taken straight from an image.
+func (d Diff) MergeFrom(ctx context.Context, base string, image io.ReaderAt, dst string) error {
+	return editClone(ctx, base, dst, func(merged *os.File) error {
+		return d.each(ctx, func(p []byte, offset int64) error {
+			if _, err := image.ReadAt(p, offset); err != nil {
+				return err
+			}
+			_, err := merged.WriteAt(p, offset)
+			return err
+		})
+	})
+}
+
+func editClone(ctx context.Context, src, dst string, edit func(*os.File) error) error {
+	if err := Clone(ctx, src, dst); err != nil {
 		return err
 	}
-	image, err := os.OpenFile(dst, os.O_WRONLY, 0)
+	f, err := os.OpenFile(dst, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	err = d.Lay(ctx, path, image)
-	return errors.Join(err, image.Close())
+	err = edit(f)
+	return errors.Join(err, f.Close())
 }
 
 // each passes move a buffer for every piece of the diff in turn.

@@ -79,3 +79,28 @@ func CopyRange(ctx context.Context, dst *os.File, to int64, src *os.File, from, 
 	}
 	return nil
 }
+
+// DataRanges returns, in order, where a file is not a hole. Each range is widened to multiples of unit, a power of two.
+func DataRanges(path string, unit int64) (ranges []Range, _ error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	for at := int64(0); ; {
+		start, err := f.Seek(at, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return ranges, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		end, err := f.Seek(start, unix.SEEK_HOLE)
+		if err != nil {
+			return nil, err
+		}
+		start &^= unit - 1
+		at = (end + unit - 1) &^ (unit - 1)
+		ranges = append(ranges, Range{start, at - start})
+	}
+}

@@ -97,7 +97,7 @@ with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -
 	t.Run("the pool hands each clone out once, and refills", func(t *testing.T) {
 		u := u.in(t)
 		u.awaitWarm(2)
-		warm, _ := filepath.Glob(filepath.Join(n.DataDir(), "sandboxes/*/spare"))
+		warm, _ := filepath.Glob(filepath.Join(n.FilesDir(), "sandboxes/*/spare"))
 		made := make([]warren.Sandbox, 4)
 		var creates sync.WaitGroup
 		for i := range made {
@@ -194,7 +194,7 @@ with SandboxClient().sandbox(snapshot_name="served") as sb: print(sb.run("head -
 		c.ok("blueprint", "rm", "served")
 		_, err = u.CreateSandbox(t.Context(), served)
 		fails(t, err, warren.ErrNotFound)
-		left, _ := filepath.Glob(filepath.Join(n.DataDir(), "snapshots/*"))
+		left, _ := filepath.Glob(filepath.Join(n.FilesDir(), "snapshots/*"))
 		testenv.Equal(t, "snapshots left", left, nil)
 	})
 }

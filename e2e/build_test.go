@@ -70,7 +70,7 @@ RUN exit 1
 	testenv.Equal(t, "what it holds", u.sh(sb, "cat /greeting; ls; cat link; echo; id -u; echo $FROM_IMAGE; ls /run/secrets 2>/dev/null; true"),
 		"a, $(b)\nempty\nlink\nmain.txt\nmain\n1234\nyes")
 
-	cache := filepath.Join(u.node.DataDir(), "steps")
+	cache := filepath.Join(u.node.FilesDir(), "steps")
 	search := func(text string) int {
 		return len(holders(t, cache, func(name string) bool { return name == "root" }, text))
 	}
@@ -172,7 +172,7 @@ func TestBuildsGoOutByTheirPolicyAndKeepNoTraceOfIt(t *testing.T) {
 	sb := u.create(client.SandboxSpec{Snapshot: s.ID})
 	contains(t, u.sh(sb, "cat /answer"), "api over")
 	lineOfCA := u.sh(sb, "sed -n 3p /etc/warren/ca.pem")
-	disks, err := filepath.Glob(filepath.Join(u.node.DataDir(), "sandboxes", sb.ID, "machine-*/vm/root"))
+	disks, err := filepath.Glob(filepath.Join(u.node.FilesDir(), "sandboxes", sb.ID, "machine-*/vm/root"))
 	must(t, err)
 	search := func(text ...string) int {
 		return len(holders(t, filepath.Dir(disks[0]), func(name string) bool { return !strings.HasPrefix(name, "root") }, text...))

@@ -120,8 +120,8 @@ func TestChaosNeverRollsASandboxBack(t *testing.T) {
 	testenv.Eventually(t, "nothing is left, and no room is held", func() bool {
 		return !slices.ContainsFunc(f.nodes, func(m *member) bool {
 			self, _ := m.Admin.Node(t.Context(), m.name)
-			files, _ := filepath.Glob(filepath.Join(m.DataDir(), "*", "*", "console.log"))
-			copies, _ := filepath.Glob(filepath.Join(m.DataDir(), "replicas", "*"))
+			files, _ := filepath.Glob(filepath.Join(m.FilesDir(), "*", "*", "console.log"))
+			copies, _ := filepath.Glob(filepath.Join(m.FilesDir(), "replicas", "*"))
 			return self.Capacity.Machines+len(copies) > 0 || slices.ContainsFunc(files, func(path string) bool { return !strings.Contains(path, "/templates/") })
 		})
 	})

@@ -23,7 +23,7 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 	u := newUser(t, a.Node)
 	holders := func(pattern string) (nodes []*member) {
 		return slices.DeleteFunc(slices.Clone(f.nodes), func(m *member) bool {
-			found, _ := filepath.Glob(filepath.Join(m.DataDir(), pattern))
+			found, _ := filepath.Glob(filepath.Join(m.FilesDir(), pattern))
 			return len(found) == 0
 		})
 	}
@@ -55,14 +55,14 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 		u.remove(sb)
 
 		// One holder's copy is damaged, so a node that has none must get it from the other.
-		damage(t, filepath.Join(a.DataDir(), "snapshots", second.ID, "memory"))
+		damage(t, filepath.Join(a.FilesDir(), "snapshots", second.ID, "memory"))
 		for _, node := range []string{"c", "a"} {
 			clone := u.create(client.SandboxSpec{Node: node, Snapshot: second.ID})
 			testenv.Equal(t, "the file on "+node, u.sh(clone, "md5sum /random"), sum)
 			u.remove(clone)
 		}
 
-		must(t, os.RemoveAll(filepath.Join(b.DataDir(), "snapshots", first.ID)))
+		must(t, os.RemoveAll(filepath.Join(b.FilesDir(), "snapshots", first.ID)))
 		for _, m := range f.nodes {
 			must(t, m.Restart(ctx, "--cache-size", "1MiB"))
 		}
@@ -111,7 +111,7 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 		sb := u.create(client.SandboxSpec{Node: "a"})
 		recall := u.remember(sb)
 		u.shelve(sb)
-		damage(t, filepath.Join(a.DataDir(), "sandboxes", sb.ID, "saved", "disk"))
+		damage(t, filepath.Join(a.FilesDir(), "sandboxes", sb.ID, "saved", "disk"))
 		recall(u)
 		u.remove(sb)
 	})

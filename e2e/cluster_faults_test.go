@@ -145,7 +145,7 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		}
 		from, _ := witness.callers("/guarded")
 		testenv.Equal(t, "where its traffic came from", from, []string{lone.IP, f.named(moved.Node).IP})
-		aside, _ := filepath.Glob(filepath.Join(lone.DataDir(), "set-aside", "*"))
+		aside, _ := filepath.Glob(filepath.Join(lone.FilesDir(), "set-aside", "*"))
 		testenv.Equal(t, "what was set aside", aside, nil)
 	})
 
@@ -204,10 +204,10 @@ func TestClusterSurvivesFaults(t *testing.T) {
 		holder.Signal(syscall.SIGTERM)
 		admin.ok("cluster", "restore", backup, "--data-dir", holder.DataDir())
 		must(t, holder.Start(ctx))
-		aside, _ := filepath.Glob(filepath.Join(holder.DataDir(), "set-aside", orphan.ID+"*", "disk"))
+		aside, _ := filepath.Glob(filepath.Join(holder.FilesDir(), "set-aside", orphan.ID+"*", "disk"))
 		testenv.Equal(t, "disks that were set aside", len(aside), 1)
 		// It has the other as running, on this node or not.
-		aside, _ = filepath.Glob(filepath.Join(holder.DataDir(), "set-aside", own.ID+"*", "memory"))
+		aside, _ = filepath.Glob(filepath.Join(holder.FilesDir(), "set-aside", own.ID+"*", "memory"))
 		testenv.Equal(t, "its memory was set aside", len(aside) > 0, true)
 
 		a.destroy(t)

@@ -24,6 +24,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/nodeproc"
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/internal/testnet"
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 // fleet is a cluster whose nodes each have a network namespace, or for the lab share loopback.
@@ -168,6 +169,7 @@ func (m *member) powerOff() {
 // destroy is powerOff that takes the data directory too.
 func (m *member) destroy(t *testing.T) {
 	m.powerOff()
+	must(t, ownfs.Unmount(m.DataDir()))
 	must(t, os.RemoveAll(m.DataDir()))
 }
 

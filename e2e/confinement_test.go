@@ -22,7 +22,7 @@ func TestAHostileSandboxLeavesItsNeighbourAndTheNodeAnswering(t *testing.T) {
 	n := nodeOn(t, "xfs", 3<<30)
 	u := newUser(t, n)
 	hostile, neighbour := u.create(client.SandboxSpec{}), u.create(client.SandboxSpec{})
-	dir := filepath.Join(n.DataDir(), "sandboxes", hostile.ID)
+	dir := filepath.Join(n.FilesDir(), "sandboxes", hostile.ID)
 	must(t, n.ResetPeakMemory())
 	before, err := n.PeakMemory()
 	must(t, err)
@@ -85,7 +85,7 @@ func TestCoreRatesAreCappedAndASandboxOutlastsItsHost(t *testing.T) {
 	refused := u.await(sb, "the node has tried", func(sb warren.Sandbox) bool { return strings.Contains(sb.StatusMessage, "didn't start") })
 	contains(t, refused.StatusMessage, "shutdown", "disk")
 	// Nor may a node that fails to resume it.
-	manifest := filepath.Join(n.DataDir(), "sandboxes", sb.ID, "saved", "manifest.json")
+	manifest := filepath.Join(n.FilesDir(), "sandboxes", sb.ID, "saved", "manifest.json")
 	must(t, os.Rename(manifest, manifest+".away"))
 	must(t, n.Restart(t.Context(), "--min-free-disk", "512MiB"))
 	failed := u.await(sb, "it has failed", func(sb warren.Sandbox) bool { return sb.Status == warren.SandboxFailed })

@@ -147,7 +147,7 @@ func (u *user) shutDownAndAwait(sb warren.Sandbox) (message string) {
 	u.t.Helper()
 	u.call("POST", prefix+"/boxes/"+sb.ID+"/stop", `{"preserve_memory":false}`)
 	testenv.Eventually(u.t, "its machine has ended", func() bool {
-		machines, _ := filepath.Glob(filepath.Join(u.node.DataDir(), "sandboxes", sb.ID, "machine-*"))
+		machines, _ := filepath.Glob(filepath.Join(u.node.FilesDir(), "sandboxes", sb.ID, "machine-*"))
 		return len(machines) == 0
 	})
 	return u.awaitShown(sb, warren.SandboxStopped)

@@ -151,7 +151,7 @@ func templateMachines(dataDir string) (found string) {
 	n := trialNode(dataDir)
 	for _, process := range hypervisors(n) {
 		root, _ := os.Readlink(process + "/root")
-		if strings.HasPrefix(root, filepath.Join(n.DataDir(), "templates")) {
+		if strings.HasPrefix(root, filepath.Join(n.FilesDir(), "templates")) {
 			found += process
 		}
 	}
@@ -208,7 +208,7 @@ func TestDoctorFullNamesTheStepThatFailed(t *testing.T) {
 	must(t, err)
 	image, err := os.Stat(filepath.Join(a.DefaultImage, "root.ext4"))
 	must(t, err)
-	disks, _ := filepath.Glob(filepath.Join(trialNode(dataDir).DataDir(), "images/disks/*/root.ext4"))
+	disks, _ := filepath.Glob(filepath.Join(trialNode(dataDir).FilesDir(), "images/disks/*/root.ext4"))
 	testenv.Equal(t, "the trial's images", len(disks), 1)
 	for _, path := range disks {
 		disk, err := os.Stat(path)

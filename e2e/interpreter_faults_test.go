@@ -76,7 +76,7 @@ func aRestoredCatalogRepeatsNothing(t *testing.T, n *nodeproc.Node) {
 	laterState := filepath.Base(later.file(n))
 	kill(t, n, func() { admin.ok("cluster", "restore", backup, "--data-dir", n.DataDir()) })
 
-	_, err := os.Stat(filepath.Join(n.DataDir(), "set-aside", later.ID, laterState))
+	_, err := os.Stat(filepath.Join(n.FilesDir(), "set-aside", later.ID, laterState))
 	must(t, err)
 	went.gives(`paid`, `1`)
 	threw(t, stayed.outcome(), warren.KindOutcomeUnknown, "restored")

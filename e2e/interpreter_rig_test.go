@@ -110,7 +110,7 @@ func (s script) events(kind string) map[string]int {
 }
 
 func (s script) files(n *nodeproc.Node) []string {
-	paths, _ := filepath.Glob(filepath.Join(n.DataDir(), "interpreters", s.ID, "*"))
+	paths, _ := filepath.Glob(filepath.Join(n.FilesDir(), "interpreters", s.ID, "*"))
 	return paths
 }
 
@@ -140,7 +140,7 @@ func threw(t *testing.T, e warren.Evaluation, kind warren.ErrorKind, parts ...st
 func workers(n *nodeproc.Node) []string {
 	return slices.DeleteFunc(hypervisors(n), func(proc string) bool {
 		root, _ := os.Readlink(proc + "/root")
-		return root != filepath.Join(n.DataDir(), "workers", "root")
+		return root != filepath.Join(n.FilesDir(), "workers", "root")
 	})
 }
 

@@ -58,7 +58,7 @@ func TestCapturesOutlastThePowerAndTheCaches(t *testing.T) {
 
 	n.Signal(syscall.SIGKILL)
 	must(t, loopfs.CutPower(n.DataDir()))
-	must(t, errors.Join(os.RemoveAll(filepath.Join(n.DataDir(), "templates")), os.RemoveAll(filepath.Join(n.DataDir(), "boot"))))
+	must(t, errors.Join(os.RemoveAll(filepath.Join(n.FilesDir(), "templates")), os.RemoveAll(filepath.Join(n.FilesDir(), "boot"))))
 	must(t, n.Start(t.Context()))
 	testenv.Equal(t, "paused", u.paused(sb), true)
 	s = u.socket(sb, `{"type":"reconnect","command_id":"c"}`)
@@ -98,7 +98,7 @@ func TestPause(t *testing.T) {
 		u := u.in(t)
 		u.sh(sb, "echo kept >/file")
 		must(t, u.PauseSandbox(t.Context(), sb.ID))
-		damage(t, filepath.Join(n.DataDir(), "sandboxes", sb.ID, "saved/diff"))
+		damage(t, filepath.Join(n.FilesDir(), "sandboxes", sb.ID, "saved/diff"))
 		_, err := u.Run(t.Context(), sb.ID, client.Command{Line: "true"})
 		fails(t, err, warren.ErrConflict, `"napper" is damaged`, `"diff"`, "restore_memory")
 		_, err = u.BootSandbox(t.Context(), sb.ID)
@@ -109,7 +109,7 @@ func TestPause(t *testing.T) {
 	t.Run("needs memory, and a sound disk to go with it", func(t *testing.T) {
 		u := u.in(t)
 		must(t, u.PauseSandbox(t.Context(), sb.ID))
-		damage(t, filepath.Join(n.DataDir(), "sandboxes", sb.ID, "saved/disk"))
+		damage(t, filepath.Join(n.FilesDir(), "sandboxes", sb.ID, "saved/disk"))
 		_, err := u.CaptureSnapshot(t.Context(), sb.ID, client.CaptureSpec{Name: "laundered"})
 		fails(t, err, warren.ErrConflict, `"disk" doesn't match`, "may be damaged")
 		_, err = u.BootSandbox(t.Context(), sb.ID)

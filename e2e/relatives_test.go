@@ -63,7 +63,7 @@ func (u *user) canFind(sb warren.Sandbox, text string) bool {
 }
 
 func packedMiB(n *nodeproc.Node) int64 {
-	return cowfs.Allocated(filepath.Join(n.DataDir(), "images/packs")) >> 20
+	return cowfs.Allocated(filepath.Join(n.FilesDir(), "images/packs")) >> 20
 }
 
 func TestCoreRelatedImagesShareTheirFilesAndOutliveEachOther(t *testing.T) {
@@ -124,7 +124,7 @@ func TestLongAnImageThatIsUsedAgainGetsATemplateAndSurvivesRestarts(t *testing.T
 	recall := u.remember(cloned)
 	u.shutDownAndAwait(first)
 	n.Signal(syscall.SIGKILL)
-	disks, _ := filepath.Glob(filepath.Join(n.DataDir(), "images/disks/*/root.erofs"))
+	disks, _ := filepath.Glob(filepath.Join(n.FilesDir(), "images/disks/*/root.erofs"))
 	must(t, os.RemoveAll(filepath.Dir(disks[0])))
 	must(t, n.Start(t.Context()))
 	must(t, u.DeleteSnapshot(t.Context(), u.pull(registry, "collected", shellBase(t)).ID))
@@ -147,7 +147,7 @@ func TestLongImagesWithALargePackShareATemplateThatHasItsDevice(t *testing.T) {
 		return u.create(client.SandboxSpec{Snapshot: name})
 	}
 	blanks := func() (paths []string) {
-		templates, _ := filepath.Glob(filepath.Join(n.DataDir(), "templates/*"))
+		templates, _ := filepath.Glob(filepath.Join(n.FilesDir(), "templates/*"))
 		return slices.DeleteFunc(templates, func(path string) bool { return !isBlankTemplate(path) })
 	}
 	for _, name := range []string{"first", "second"} {
@@ -162,7 +162,7 @@ func TestLongImagesWithALargePackShareATemplateThatHasItsDevice(t *testing.T) {
 	withPack := slices.DeleteFunc(blanks(), func(path string) bool { return path == plain[0] })[0]
 	want, err := os.Stat(filepath.Join(withPack, "memory"))
 	must(t, err)
-	got, err := os.Stat(filepath.Join(n.DataDir(), "sandboxes", sb.ID, "machine-1/origin/memory"))
+	got, err := os.Stat(filepath.Join(n.FilesDir(), "sandboxes", sb.ID, "machine-1/origin/memory"))
 	must(t, err)
 	testenv.Equal(t, "whether it is a clone of that", os.SameFile(got, want), true)
 	recall := u.remember(sb)

@@ -110,7 +110,7 @@ func TestReleasesLiveSideBySide(t *testing.T) {
 	u.remove(running, fromSnapshot)
 	must(t, u.DeleteSnapshot(t.Context(), snapshot.ID))
 	testenv.Eventually(t, "only the new blueprint has files", func() bool {
-		left, _ := os.ReadDir(filepath.Join(n.DataDir(), "snapshots"))
+		left, _ := os.ReadDir(filepath.Join(n.FilesDir(), "snapshots"))
 		return len(left) == 1
 	})
 	must(t, n.Restart(t.Context()))

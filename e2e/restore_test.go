@@ -53,7 +53,7 @@ func TestCoreARestoreThatFailsLeavesTheSandboxAsItWas(t *testing.T) {
 	u.failRestore(sb)
 	testenv.Equal(t, "still paused", u.paused(sb), true)
 	recall(u)
-	left, _ := filepath.Glob(filepath.Join(u.node.DataDir(), "sandboxes", sb.ID, "restore-*"))
+	left, _ := filepath.Glob(filepath.Join(u.node.FilesDir(), "sandboxes", sb.ID, "restore-*"))
 	testenv.Equal(t, "its machines, and what is left of the restores", []int{len(u.machinesOf(sb)), len(left)}, []int{1, 0})
 }
 

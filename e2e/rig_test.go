@@ -250,7 +250,7 @@ func belongings(n *nodeproc.Node) []string {
 	}
 	held = append(held, cgroups(n)...)
 	for _, pattern := range []string{"sandboxes/*", "sandboxes/*/saved", "snapshots/*", "stage/*", "templates/*", "images/*/*"} {
-		files, _ := filepath.Glob(filepath.Join(n.DataDir(), pattern))
+		files, _ := filepath.Glob(filepath.Join(n.FilesDir(), pattern))
 		held = append(held, slices.DeleteFunc(files, isBlankTemplate)...)
 	}
 	return held

@@ -86,7 +86,7 @@ func TestCapturesAreSnapshotsToStartFromAndRollBackTo(t *testing.T) {
 				snapshot   warren.Snapshot
 				file, says string
 			}{{memory, "memory", "restore_memory"}, {memory, "manifest.json", "delete it"}, {disk, "disk", "delete it"}} {
-				damage(t, filepath.Join(n.DataDir(), "snapshots", c.snapshot.ID, c.file))
+				damage(t, filepath.Join(n.FilesDir(), "snapshots", c.snapshot.ID, c.file))
 				_, err := u.CreateSandbox(t.Context(), client.SandboxSpec{Snapshot: c.snapshot.ID})
 				fails(t, err, warren.ErrConflict, `snapshot "app" is damaged`, c.says)
 				_, err = u.RestoreSandbox(t.Context(), heir.ID, client.RestoreSpec{Snapshot: c.snapshot.ID})

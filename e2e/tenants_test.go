@@ -67,7 +67,7 @@ func userCopies(t *testing.T, n *nodeproc.Node) (names []string) {
 
 // readTemplates returns the manifests of a node's templates.
 func readTemplates(t *testing.T, n *nodeproc.Node) (text string) {
-	paths, _ := filepath.Glob(filepath.Join(n.DataDir(), "templates/*/template.json"))
+	paths, _ := filepath.Glob(filepath.Join(n.FilesDir(), "templates/*/template.json"))
 	for _, path := range paths {
 		text += readFile(t, path)
 	}

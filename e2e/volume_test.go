@@ -230,7 +230,7 @@ import os; os._exit(0)"`)
 	u.remove(sb)
 	must(t, u.DeleteVolume(t.Context(), "data"))
 	testenv.Eventually(t, "its room is given back", func() bool {
-		left, _ := filepath.Glob(filepath.Join(n.DataDir(), "volumes/*/*"))
+		left, _ := filepath.Glob(filepath.Join(n.FilesDir(), "volumes/*/*"))
 		return len(left) == 0
 	})
 }

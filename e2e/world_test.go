@@ -194,7 +194,7 @@ func (u *user) nowhere(sb warren.Sandbox, secrets ...string) {
 		return strings.HasPrefix(name, "root") || strings.HasPrefix(name, "kernel") || strings.HasPrefix(name, "tools")
 	}
 	var found []string
-	for _, path := range holders(t, filepath.Join(u.node.DataDir(), "sandboxes", sb.ID, "saved"), older, canary) {
+	for _, path := range holders(t, filepath.Join(u.node.FilesDir(), "sandboxes", sb.ID, "saved"), older, canary) {
 		found = append(found, strings.Replace(filepath.Base(path), "diff", "memory", 1))
 	}
 	slices.Sort(found)

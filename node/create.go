@@ -114,7 +114,7 @@ func (n *Node) Fork(
 			return nil, err
 		}
 	}
-	c, record, err := n.Capture(ctx, parent.ID, true)
+	c, record, err := n.CaptureForFork(ctx, parent.ID)
 	if err != nil {
 		return nil, err
 	}

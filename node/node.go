@@ -40,7 +40,7 @@ import (
 	"github.com/warren-sandbox/warren/sandbox"
 )
 
-// What the data directory holds.
+// What [Config.FilesDir] holds.
 const (
 	sandboxesDir  = "sandboxes"
 	snapshotsDir  = "snapshots"
@@ -55,16 +55,25 @@ const (
 	quarantineDir = "set-aside"
 	// InterpretersDir is only measured here.
 	InterpretersDir = "interpreters"
+	bootDir         = "boot"
 )
+
+// FileDirs lists them. Files are linked and moved between them, so they are all on one filesystem.
+func FileDirs() []string {
+	return []string{
+		sandboxesDir, snapshotsDir, templatesDir, volumesDir, tenantsDir, stepsDir, imagesDir, stageDir,
+		replicasDir, incomingDir, quarantineDir, InterpretersDir, bootDir,
+	}
+}
 
 // Config is what a node is made of. Its Images and Capacity need no Dir.
 type Config struct {
-	// Dir is the data directory, by its real, absolute path.
-	Dir         string
-	Catalog     *catalog.Catalog
-	Cluster     *cluster.Cluster
-	Assets      *assets.Assets
-	GuestBinary string
+	// Dir is the data directory, by its real, absolute path. FilesDir is what [ownfs.Locate] returns for it.
+	Dir, FilesDir string
+	Catalog       *catalog.Catalog
+	Cluster       *cluster.Cluster
+	Assets        *assets.Assets
+	GuestBinary   string
 	// Driver starts new machines. Builds says where to look for the others that saved memory needs.
 	Driver      vmm.Driver
 	Builds      drivers.Config
@@ -122,7 +131,7 @@ type Node struct {
 	closers []func()
 }
 
-func (n *Node) in(dir string) string { return filepath.Join(n.cfg.Dir, dir) }
+func (n *Node) in(dir string) string { return filepath.Join(n.cfg.FilesDir, dir) }
 
 // Open starts a node, and adopts the machines that it left running before.
 func Open(ctx context.Context, cfg Config) (*Node, error) {
@@ -162,7 +171,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 
 func (n *Node) open(ctx context.Context) (err error) {
 	cfg := n.cfg
-	cfg.Capacity.Dir = cfg.Dir
+	cfg.Capacity.Dir = cfg.FilesDir
 	if n.ledger, err = capacity.New(cfg.Capacity); err != nil {
 		return err
 	}

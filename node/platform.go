@@ -30,7 +30,7 @@ func installPlatform(ctx context.Context, cfg Config) (platform, error) {
 	if err := cfg.Assets.WriteInitramfs(&initramfs, cfg.GuestBinary); err != nil {
 		return platform{}, err
 	}
-	dir := filepath.Join(cfg.Dir, "boot")
+	dir := filepath.Join(cfg.FilesDir, bootDir)
 	agent := digest.FromBytes(initramfs.Bytes()).Encoded()
 	p := platform{kernel: filepath.Join(dir, "kernel-"+cfg.Assets.KernelDigest), initramfs: filepath.Join(dir, "initramfs-"+agent)}
 	if cfg.Assets.Tools != "" {

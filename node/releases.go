@@ -13,6 +13,7 @@ import (
 	"github.com/warren-sandbox/warren/internal/chrelease"
 	"github.com/warren-sandbox/warren/node/capture"
 	"github.com/warren-sandbox/warren/node/drivers"
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -35,6 +36,7 @@ func (m Memory) Flaw() string {
 
 // MemoryIn lists all that depends on a hypervisor's release in a data directory, whether or not its node runs.
 func MemoryIn(dataDir string) (all []Memory) {
+	dataDir = ownfs.Locate(dataDir)
 	glob := func(pattern string) []string {
 		names, _ := fs.Glob(os.DirFS(dataDir), pattern)
 		return names

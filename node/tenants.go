@@ -33,7 +33,7 @@ func (n *Node) mappable() []string {
 // glob returns the paths in the data directory that match any of the patterns.
 func (n *Node) glob(patterns ...string) (paths []string) {
 	for _, pattern := range patterns {
-		names, _ := fs.Glob(os.DirFS(n.cfg.Dir), pattern)
+		names, _ := fs.Glob(os.DirFS(n.cfg.FilesDir), pattern)
 		for _, name := range names {
 			paths = append(paths, n.in(name))
 		}

@@ -46,6 +46,7 @@ run | test)
 		exit 1
 	fi
 	need e2fsprogs mkfs.ext4
+	need xfsprogs mkfs.xfs
 	need mmdebstrap mmdebstrap
 	need xz-utils xz
 	need npm npm
@@ -56,7 +57,6 @@ run | test)
 	if [ "$1" = test ]; then
 		need git git
 		need libnss3-tools tstclnt
-		need xfsprogs mkfs.xfs
 		need btrfs-progs mkfs.btrfs
 		need erofs-utils fsck.erofs
 		need_python

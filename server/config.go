@@ -9,6 +9,7 @@ import (
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 // AutoDriver is the [Config.VMM] that picks Cloud Hypervisor, or QEMU if that can't run and the listener is on loopback.
@@ -21,6 +22,8 @@ const AutoDriver = "auto"
 type Config struct {
 	// Dir is the data directory. Run makes it if need be.
 	Dir string
+	// OwnFilesystem says when the node makes one that has reflinks.
+	OwnFilesystem ownfs.Mode
 	// AssetsDir has the interpreters' engine and the console's terminal. If it is empty, the node has neither.
 	AssetsDir string
 	// Listener accepts the API's connections, and Run closes it.
@@ -63,10 +66,10 @@ type Hooks struct {
 
 // Parts are the parts of a running node. They are usable until [Run] closes them.
 type Parts struct {
-	// Dir is the real, absolute path of the data directory.
-	Dir          string
-	Cluster      *cluster.Cluster
-	EgressPolicy *outbound.EgressPolicy
+	// Dir is the real, absolute path of the data directory, and FilesDir the place in it of all that machines use.
+	Dir, FilesDir string
+	Cluster       *cluster.Cluster
+	EgressPolicy  *outbound.EgressPolicy
 	// Node is nil if [Config.Control] has a stand-in for it.
 	Node    *node.Node
 	Control *control.Services

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/warren-sandbox/warren/api"
 	"github.com/warren-sandbox/warren/cluster"
@@ -13,6 +14,7 @@ import (
 	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/images/assets"
 	"github.com/warren-sandbox/warren/node"
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 // runsMachines reports whether there is a real node, and not a stand-in for one.
@@ -26,6 +28,28 @@ func (s *server) openCluster(ctx context.Context) (err error) {
 	cfg.Log = s.cfg.Log
 	s.parts.Cluster, err = cluster.Open(ctx, cfg)
 	return err
+}
+
+// openFiles mounts the node's own filesystem, if it is to have one, and holds that to the free space of its disk until stop.
+func (s *server) openFiles(ctx context.Context) (stop func(), err error) {
+	s.parts.FilesDir, err = ownfs.Open(ctx, ownfs.Config{
+		DataDir: s.parts.Dir, Mode: s.cfg.OwnFilesystem, Names: node.FileDirs(), Log: s.cfg.Log,
+		HasMachines: func() bool { return node.HasMachines(s.parts.Dir) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	space, err := ownfs.OpenSpace(s.parts.FilesDir)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var follower sync.WaitGroup
+	follower.Go(func() { space.Follow(ctx) })
+	return func() {
+		cancel()
+		follower.Wait()
+	}, nil
 }
 
 // openParts starts the parts that need a catalog which has caught up. Call closeParts even if it fails.
@@ -84,6 +108,7 @@ func (s *server) openEgressPolicy() error {
 func (s *server) openNode(ctx context.Context) error {
 	cfg := s.cfg.Node
 	cfg.Dir = s.parts.Dir
+	cfg.FilesDir = s.parts.FilesDir
 	cfg.Cluster = s.parts.Cluster
 	cfg.Catalog = s.parts.Cluster.Catalog
 	cfg.Egress = s.parts.EgressPolicy
@@ -112,6 +137,7 @@ func (s *server) openControl(ctx context.Context) error {
 	cfg.EgressPolicy = s.parts.EgressPolicy
 	cfg.Faults = s.cfg.Node.Faults
 	cfg.Dir = s.parts.Dir
+	cfg.FilesDir = s.parts.FilesDir
 	cfg.Log = s.cfg.Log
 	if s.runsMachines() {
 		cfg.Node = s.parts.Node

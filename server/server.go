@@ -57,6 +57,11 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer s.parts.Cluster.Close()
+	closeFiles, err := s.openFiles(ctx)
+	if err != nil {
+		return err
+	}
+	defer closeFiles()
 	return s.serve(ctx)
 }
 

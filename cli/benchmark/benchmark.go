@@ -35,7 +35,7 @@ func NewRoot() *cobra.Command {
 	flags.Var((*bytesize.Size)(&cfg.FileSize), "file-size", "the size of the file to send in and out; 0 skips that")
 	flags.StringVar(&cfg.VMM, "vmm", server.AutoDriver, "the `driver` to measure")
 	flags.StringVar(&cfg.AssetsDir, "assets-dir", assets.DefaultDir, "a `directory` that warren setup has filled")
-	flags.StringVar(&cfg.Dir, "dir", os.TempDir(), "work under this `directory`, on a loop-mounted XFS if it has no reflinks")
+	flags.StringVar(&cfg.Dir, "dir", os.TempDir(), "work under this `directory`, which is best on the disk that a node would use")
 	flags.StringVar(&cfg.Python, "python", "python3", "a Python that has quickjs-rs")
 	flags.StringVar(&cfg.Bin, "bin", "",
 		"measure the warren, warren-guest and warren-bench in this `directory`, in place of this program's")

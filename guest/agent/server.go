@@ -16,7 +16,8 @@ import (
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
-const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts | wire.CapStartup | wire.CapStorage | wire.CapLogin
+const capabilities = wire.CapMachine | wire.CapExec | wire.CapFiles | wire.CapPorts |
+	wire.CapStartup | wire.CapStorage | wire.CapLogin | wire.CapHoldFree
 
 // maxMessage keeps a refusal that quotes a long argument within one frame.
 const maxMessage = 2000
@@ -105,6 +106,8 @@ func (s *server) dispatch(c *call) error {
 			err := s.machine.freeze(c.serial, f)
 			return c.reply(nil, err)
 		})
+	case wire.CallHoldFree:
+		return with(c, holdFree)
 	case wire.CallThaw:
 		err := s.machine.thaw(c.serial)
 		return c.reply(nil, err)

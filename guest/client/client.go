@@ -11,6 +11,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync/atomic"
 	"time"
@@ -64,6 +65,26 @@ func (c *Client) Freeze(ctx context.Context, thawAfter time.Duration) error {
 // FreezeForDisk is [Client.Freeze] for a capture that keeps no memory, and is quicker.
 func (c *Client) FreezeForDisk(ctx context.Context, thawAfter time.Duration) error {
 	return c.do(ctx, wire.CallFreeze, wire.CapMachine, wire.Freeze{ThawAfter: thawAfter, DiskOnly: true}, nil)
+}
+
+// HoldFree has a frozen guest hold free blocks of its memory while take runs.
+func (c *Client) HoldFree(ctx context.Context, request wire.HoldFree, take func(wire.Blocks) error) error {
+	k, err := c.start(ctx, wire.CallHoldFree, wire.CapHoldFree, request)
+	if err != nil {
+		return err
+	}
+	defer k.close()
+	var held wire.Held
+	if err := k.reply(&held); err != nil {
+		return err
+	}
+	// A guest can make the host look at no more than it was asked for.
+	held.Blocks = held.Blocks[:min(len(held.Blocks), len(request.Wanted))]
+	takeErr := take(held.Blocks)
+	if err := k.write(wire.Append(nil, wire.TypeEnd, nil)); err != nil {
+		return err
+	}
+	return errors.Join(takeErr, k.reply(nil))
 }
 
 // Thaw lets the workload of a guest that was frozen, and not cloned, run again.

@@ -59,6 +59,7 @@ const (
 	CallListEntries  Type = 57 // [ListEntries]; replies [Searched]
 	CallWatch        Type = 58 // [Watch]; replies [Watching]
 	CallChanges      Type = 59 // [Changes]; replies [Searched]
+	CallHoldFree     Type = 60 // [HoldFree]; replies [Held]
 )
 
 // Sizes, in bytes.

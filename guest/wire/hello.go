@@ -14,13 +14,14 @@ type Capabilities uint64
 
 // The capabilities. Whatever an older agent must refuse, and not ignore, gets a new one.
 const (
-	CapMachine Capabilities = 1 << iota // freeze, thaw, after-restore and shutdown
-	CapExec                             // commands and activity
-	CapFiles                            // open, upload, glob and grep
-	CapPorts                            // dial
-	CapStartup                          // the startup command of an identity
-	CapStorage                          // volumes and mounts
-	CapLogin                            // logins, commands by pid or tag, and the calls of entries.go
+	CapMachine  Capabilities = 1 << iota // freeze, thaw, after-restore and shutdown
+	CapExec                              // commands and activity
+	CapFiles                             // open, upload, glob and grep
+	CapPorts                             // dial
+	CapStartup                           // the startup command of an identity
+	CapStorage                           // volumes and mounts
+	CapLogin                             // logins, commands by pid or tag, and the calls of entries.go
+	CapHoldFree                          // holding free memory
 )
 
 // Hello opens each direction of a connection. Neither end waits for the other's.

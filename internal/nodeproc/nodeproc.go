@@ -17,6 +17,7 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/client"
 	"github.com/warren-sandbox/warren/internal/waypoint"
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 // Node is a node's process. Its first six fields are the caller's to set. It listens on loopback, unless Endpoint is set too.
@@ -38,6 +39,9 @@ type Node struct {
 
 // DataDir is the node's data directory.
 func (n *Node) DataDir() string { return filepath.Join(n.Dir, "data") }
+
+// FilesDir is the part of that which has its sandboxes, snapshots and images.
+func (n *Node) FilesDir() string { return ownfs.Locate(n.DataDir()) }
 
 // Waypoints is where files hold the node at the steps that they name.
 func (n *Node) Waypoints() string { return n.Dir }
@@ -144,8 +148,13 @@ func (n *Node) Exited() bool {
 	}
 }
 
-// Close deletes every sandbox, which would otherwise outlive the node, and then ends it.
+// Close deletes every sandbox, which would otherwise outlive the node, and then ends it and unmounts its files.
 func (n *Node) Close() error {
+	err := n.end()
+	return errors.Join(err, ownfs.Unmount(n.DataDir()))
+}
+
+func (n *Node) end() error {
 	if n.Admin == nil {
 		if n.exited != nil {
 			n.Signal(syscall.SIGTERM)

@@ -10,12 +10,17 @@ import (
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/client"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
-// freezeWait is how long a guest has to stop its processes and put its writes on disk.
-const freezeWait = 2 * time.Minute
+const (
+	// freezeWait is how long a guest has to stop its processes and put its writes on disk.
+	freezeWait = 2 * time.Minute
+	// trimAboveBytes is the dirty memory from which it pays to ask a guest what it has freed.
+	trimAboveBytes = 64 << 20
+)
 
 // Kind says what is taken of a machine.
 type Kind int
@@ -25,6 +30,9 @@ const (
 	DiskOnly Kind = iota
 	// WithMemory takes the memory of the same moment too.
 	WithMemory
+	// Fork is WithMemory for clones that are to run beside the machine, which then shares its pages with them.
+	// Its guest first drops the files' pages that it has used only once, since the clones' disks have those.
+	Fork
 	// Final is WithMemory for a machine that is to end. It stays paused, and the
 	// capture takes the disk itself. If it runs again, remove the capture first.
 	Final
@@ -109,6 +117,9 @@ func (s *Store) FromMachine(ctx context.Context, m machine.Machine, root, disk s
 		if err := freeze(brief, 2*s.booter.Timeout+30*time.Second); err != nil {
 			return warren.Errorf(warren.ErrConflict, "the guest didn't get ready to be captured: %v", err)
 		}
+		if saving != nil {
+			s.trim(brief, m, saving, kind)
+		}
 		if err := s.booter.Faults.Check("frozen"); err != nil {
 			return err
 		}
@@ -120,11 +131,42 @@ func (s *Store) FromMachine(ctx context.Context, m machine.Machine, root, disk s
 		if saving != nil {
 			saved, scan := saving.Result()
 			c.Memory = &Memory{Saved: saved, CPUFeatures: s.neededFeatures()}
-			facts = append(facts, "scan", scan, "dirty_bytes", saved.Diff.Bytes())
+			facts = append(facts, "scan", scan, "dirty_bytes", saving.DirtyBytes())
 			err = saving.Finish(ctx)
 		}
 		s.booter.Log.Info("captured", facts...)
 		return err
+	})
+}
+
+// trim takes back the memory that a frozen guest has written and then freed, so that it isn't saved. It is best effort.
+func (s *Store) trim(ctx context.Context, m machine.Machine, saving machine.Saving, kind Kind) {
+	request := wire.HoldFree{MemBytes: m.Shape().MemBytes, Wanted: saving.DirtyBlocks(), DropCache: kind == Fork}
+	if request.Wanted.Len()*wire.BlockBytes <= trimAboveBytes {
+		return
+	}
+	err := client.New(m.Dial).HoldFree(ctx, request, func(held wire.Blocks) error { return saving.Discard(ctx, held) })
+	if err != nil {
+		s.booter.Log.Info("the capture includes the guest's free memory", "error", err)
+	}
+}
+
+// copyMemory takes the memory of a paused machine, unless that would fill the disk.
+func (s *Store) copyMemory(ctx context.Context, saving machine.Saving, kind Kind) error {
+	room := func(bytes int64, cloned ...string) error {
+		for _, path := range cloned {
+			bytes += s.CloneBytes(path)
+		}
+		if err := s.ledger.DiskRoom(bytes); err != nil {
+			return err
+		}
+		return s.booter.Faults.Check("copy")
+	}
+	return s.ledger.AboveFloor(ctx, func(ctx context.Context) error {
+		if kind == Fork {
+			return saving.Share(ctx, room)
+		}
+		return saving.Copy(ctx, func(bytes int64) error { return room(bytes) })
 	})
 }
 
@@ -136,14 +178,7 @@ func (s *Store) whilePaused(ctx context.Context, m machine.Machine, saving machi
 		return err
 	}
 	if saving != nil {
-		room := func(bytes int64) error {
-			if err := s.ledger.DiskRoom(bytes); err != nil {
-				return err
-			}
-			return s.booter.Faults.Check("copy")
-		}
-		err := s.ledger.AboveFloor(ctx, func(ctx context.Context) error { return saving.Copy(ctx, room) })
-		if err != nil {
+		if err := s.copyMemory(ctx, saving, kind); err != nil {
 			return err
 		}
 		if err := s.takeVolumes(ctx, m.Saved().Volumes, filepath.Dir(disk), filepath.Dir(to), kind); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/node/network"
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
@@ -57,20 +58,22 @@ func Cgroups() error {
 	return nil
 }
 
-// Reflinks checks that disks in dir, which need not exist yet, can share blocks.
-func Reflinks(dir string) error {
+// Reflinks checks that a node's disks can share blocks. Its data directory need not exist yet. names are those of its directories of files.
+func Reflinks(dataDir string, names []string) error {
+	dir := dataDir
 	for dir != filepath.Dir(dir) {
 		if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
 			break
 		}
-		dir = filepath.Dir(dir)
+		dir, names = filepath.Dir(dir), nil
 	}
-	ok, err := cowfs.Reflinks(dir)
-	if err == nil && !ok {
-		return fmt.Errorf("%s can't share blocks, so each fork, snapshot and resume copies all the data on a sandbox's disk; "+
-			"on XFS or btrfs they copy none", dir)
+	if has, err := cowfs.Reflinks(dir); has || err != nil {
+		return err
 	}
-	return err
+	if err := ownfs.Check(dir, names); err != nil {
+		return fmt.Errorf("%s can't share blocks, so each fork, snapshot and resume copies all the data on a sandbox's disk: %w", dataDir, err)
+	}
+	return nil
 }
 
 // Egress checks that a guest's connections can be handed to the node.

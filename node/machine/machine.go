@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/network"
 	"github.com/warren-sandbox/warren/node/vmm"
@@ -101,12 +102,19 @@ type Machine interface {
 
 // Saving is the saving of a machine's memory, in steps, so that the machine is paused only for Copy.
 type Saving interface {
+	// DirtyBlocks returns those that the guest has mostly written, and Discard frees some that it holds out of use.
+	DirtyBlocks() wire.Blocks
+	Discard(context.Context, wire.Blocks) error
 	// Copy takes the paused machine's devices and dirty pages, if room allows that many bytes.
 	Copy(ctx context.Context, room func(bytes int64) error) error
+	// Share is Copy for clones that are to run beside the machine. room also hears of any file that is to be cloned.
+	Share(ctx context.Context, room func(bytes int64, cloned ...string) error) error
 	// Finish completes the directory. The machine may be running again.
 	Finish(context.Context) error
 	// Result describes what Copy took, and says how long it looked for dirty pages.
 	Result() (saved vmm.Saved, scan time.Duration)
+	// DirtyBytes counts the pages that it took.
+	DirtyBytes() int64
 	// Close frees what the saving holds.
 	Close()
 }

@@ -14,6 +14,18 @@ var errCaptureCutShort = warren.Errorf(warren.ErrConflict,
 
 // Capture stages a capture of a sandbox, which carries on as it was. It also returns the sandbox's record of that moment.
 func (r *Reconciler) Capture(ctx context.Context, id string, memory bool) (*capture.Capture, sandbox.Record, error) {
+	if memory {
+		return r.capture(ctx, id, capture.WithMemory)
+	}
+	return r.capture(ctx, id, capture.DiskOnly)
+}
+
+// CaptureForFork is [Reconciler.Capture] of the kind [capture.Fork].
+func (r *Reconciler) CaptureForFork(ctx context.Context, id string) (*capture.Capture, sandbox.Record, error) {
+	return r.capture(ctx, id, capture.Fork)
+}
+
+func (r *Reconciler) capture(ctx context.Context, id string, kind capture.Kind) (*capture.Capture, sandbox.Record, error) {
 	type outcome struct {
 		capture *capture.Capture
 		record  sandbox.Record
@@ -26,7 +38,7 @@ func (r *Reconciler) Capture(ctx context.Context, id string, memory bool) (*capt
 		if ctx.Err() != nil {
 			return
 		}
-		c, err := w.captureFor(ctx, sb, memory)
+		c, err := w.captureFor(ctx, sb, kind)
 		select {
 		case done <- outcome{c, sb, err}:
 		case <-ctx.Done():
@@ -62,24 +74,25 @@ func (r *Reconciler) whyGone(id, done string) error {
 }
 
 // captureFor takes a capture for a request, for as long as that waits and the sandbox keeps its contents.
-func (w *worker) captureFor(request context.Context, sb sandbox.Record, memory bool) (*capture.Capture, error) {
+func (w *worker) captureFor(request context.Context, sb sandbox.Record, kind capture.Kind) (*capture.Capture, error) {
 	ctx, cancel := w.while(func(now sandbox.Record) bool {
 		return !now.Deleting() && (now.Epoch == sb.Epoch || now.Contents.Disk)
 	})
 	defer cancel()
 	defer context.AfterFunc(request, cancel)()
-	c, err := w.capture(ctx, sb, memory)
+	c, err := w.capture(ctx, sb, kind)
 	if err != nil && ctx.Err() != nil {
 		return nil, errCaptureCutShort
 	}
 	return c, err
 }
 
-func (w *worker) capture(ctx context.Context, sb sandbox.Record, memory bool) (*capture.Capture, error) {
+func (w *worker) capture(ctx context.Context, sb sandbox.Record, kind capture.Kind) (*capture.Capture, error) {
+	memory := kind != capture.DiskOnly
 	status := sandbox.Status(sb, sandbox.OwnerAnswers)
 	switch {
 	case w.machine != nil:
-		return w.captureRunning(ctx, sb, memory)
+		return w.captureRunning(ctx, sb, kind)
 	case sb.Paused():
 		return w.capturePaused(ctx, sb, memory)
 	case memory:
@@ -94,11 +107,7 @@ func (w *worker) capture(ctx context.Context, sb sandbox.Record, memory bool) (*
 	return w.cfg.Captures.FromDisk(ctx, root, w.disk())
 }
 
-func (w *worker) captureRunning(ctx context.Context, sb sandbox.Record, memory bool) (*capture.Capture, error) {
-	kind := capture.DiskOnly
-	if memory {
-		kind = capture.WithMemory
-	}
+func (w *worker) captureRunning(ctx context.Context, sb sandbox.Record, kind capture.Kind) (*capture.Capture, error) {
 	w.writeBackForCapture(ctx, sb)
 	c, err := w.captureMachine(ctx, sb, kind)
 	w.thaw()

@@ -43,7 +43,8 @@ type Driver interface {
 	// Command returns the program to jail for a machine.
 	Command(Plan) (path string, args []string)
 	// Start brings the machine of a program that has just begun to the point where it runs.
-	Start(context.Context, Dir, Plan) error
+	// If loaded is set, it is called while the machine has its memory, and is paused.
+	Start(ctx context.Context, dir Dir, p Plan, loaded func(context.Context) error) error
 	// Pause and Resume are safe to repeat.
 	Pause(context.Context, Dir) error
 	Resume(context.Context, Dir) error
@@ -96,6 +97,8 @@ type Traits struct {
 	WaitsForRoom bool
 	// OverheadBytes is the memory that it needs besides the guest's.
 	OverheadBytes int64
+	// MappingThread names a thread, other than the main one, whose seccomp filter lets it open and map files.
+	MappingThread string
 	// OpensMemoryForWriting says that it can't map a read-only file, even privately.
 	OpensMemoryForWriting bool
 	// MemoryOpensAmong is empty unless it gives back the memory that a guest frees. It holds

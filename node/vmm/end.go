@@ -9,13 +9,14 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
 
 // EndMachines ends every process that a node has left in a data directory which is about
 // to be removed, and removes their cgroups. It needs no driver. The node must have ended.
 func EndMachines(ctx context.Context, dataDir string) error {
-	relieveSentinels(dataDir)
+	relieveSentinels(ownfs.Locate(dataDir))
 	return filepath.WalkDir(dataDir, func(dir string, entry fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil

@@ -30,12 +30,12 @@ func FuzzMappings(f *testing.F) {
 	f.Add("7f0000000000-7f0000003000 rw-s 00000000 fe:00 12 /vm/memory\n")
 	f.Fuzz(func(t *testing.T, maps string) {
 		const size = 3 * pageBytes
-		found, err := findMappings(strings.NewReader(maps), size)
+		found, err := layoutOf(maps, size)
 		if err != nil {
 			return
 		}
 		var covered int64
-		for _, length := range (&ram{mappings: found}).places(0, size) {
+		for _, length := range found.places(0, size) {
 			covered += length
 		}
 		testenv.Equal(t, "the bytes that have a place", covered, size)

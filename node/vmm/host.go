@@ -31,11 +31,12 @@ const (
 	uidsPerBlock = 1 << 16
 
 	// A panic restarts the guest at once, and a restart ends the machine. Bounce
-	// buffers would take 64 MiB, and no virtio device needs them.
+	// buffers would take 64 MiB, and no virtio device needs them. Without init_on_alloc, the
+	// guest can hold its free memory for a capture and not write to it.
 	kernelArgs = "console=ttyS0 quiet printk.time=1 panic=-1 swiotlb=noforce no_timer_check " +
-		"cryptomgr.notests i8042.noaux i8042.nokbd" + quietArgs
+		"cryptomgr.notests i8042.noaux i8042.nokbd init_on_alloc=0" + quietArgs
 	// quietArgs stop the timers that would wake an idle guest several times a second. One of them
-	// gathers huge pages, each of which takes 2 MiB of the host, and is small pages there anyway.
+	// gathers huge pages, each of which takes 2 MiB of the host.
 	quietArgs = " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0 transparent_hugepage=madvise"
 )
 
@@ -269,7 +270,7 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 			return nil, err
 		}
 	}
-	start := func(ctx context.Context, dir Dir) error { return driver.Start(ctx, dir, plan) }
+	start := func(ctx context.Context, dir Dir) error { return driver.Start(ctx, dir, plan, m.onceLoaded(s)) }
 	if err := m.drive(ctx, start); err != nil {
 		return nil, err
 	}
@@ -299,6 +300,17 @@ func (h *Host) Start(ctx context.Context, s Spec) (_ *Machine, err error) {
 	}
 	h.include(m)
 	return m, nil
+}
+
+// onceLoaded returns what is done before the machine runs. A template's memory must all be its file.
+func (m *Machine) onceLoaded(s Spec) func(context.Context) error {
+	switch s.Origin {
+	case ColdBoot:
+		return m.useHugePagesAfterBoot
+	case Clone:
+		return func(ctx context.Context) error { return m.useHugePages(ctx, s.diff()) }
+	}
+	return nil
 }
 
 func (h *Host) limits(s warren.Shape) jail.Limits {

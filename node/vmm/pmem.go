@@ -1,19 +1,15 @@
 package vmm
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
+	"slices"
 	"strings"
-)
 
-// mappingThread is the thread of Cloud Hypervisor that maps a machine's memory and starts
-// the other threads. Its seccomp filter has to allow mprotect for that.
-const mappingThread = "vmm"
+	"golang.org/x/sys/unix"
+
+	"github.com/warren-sandbox/warren/node/vmm/jail"
+)
 
 // protectRoot makes the hypervisor's mappings of an image's pmem devices read-only.
 //
@@ -33,54 +29,27 @@ func (m *Machine) protectRoot(ctx context.Context, image []ImageDevice) error {
 }
 
 func (m *Machine) makeReadOnly(ctx context.Context, image []ImageDevice) error {
-	f, err := os.Open(fmt.Sprintf("/proc/%d/maps", m.PID()))
+	all, err := m.readMappings()
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	maps, err := io.ReadAll(io.LimitReader(f, maxMapsBytes))
-	if err != nil {
-		return err
-	}
+	var writable []mapping
 	for _, device := range image {
-		writable, err := findWritable(bytes.NewReader(maps), device.File)
-		if err != nil {
-			return err
+		ofDevice := slices.DeleteFunc(slices.Clone(all), func(m mapping) bool { return !strings.HasSuffix(m.path, "/"+WorkDir+"/"+device.File) })
+		if len(ofDevice) == 0 {
+			return fmt.Errorf("it has no mapping of %s", device.File)
 		}
+		writable = append(writable, slices.DeleteFunc(ofDevice, func(m mapping) bool { return !strings.Contains(m.access, "w") })...)
+	}
+	if len(writable) == 0 {
+		return nil
+	}
+	return m.process.Borrow(ctx, jail.Loan{Thread: m.driver.Traits().MappingThread}, func(t *jail.Thread) error {
 		for _, part := range writable {
-			if err := m.process.MakeReadOnly(ctx, mappingThread, uint64(part.address), uint64(part.length)); err != nil {
-				return err
+			if _, err := t.Call(unix.SYS_MPROTECT, uint64(part.address), uint64(part.length), unix.PROT_READ); err != nil {
+				return fmt.Errorf("mprotect: %w", err)
 			}
 		}
-	}
-	return nil
-}
-
-// findWritable returns the writable mappings of a file in the working directory. It is an error if the file is not mapped at all.
-func findWritable(maps io.Reader, file string) (writable []mapping, err error) {
-	mapped := false
-	lines := bufio.NewScanner(maps)
-	for lines.Scan() {
-		if !strings.HasSuffix(strings.TrimSuffix(lines.Text(), " (deleted)"), "/"+WorkDir+"/"+file) {
-			continue
-		}
-		var (
-			start, end int64
-			access     string
-		)
-		if _, err := fmt.Sscanf(lines.Text(), "%x-%x %s", &start, &end, &access); err != nil {
-			return nil, err
-		}
-		mapped = true
-		if strings.Contains(access, "w") {
-			writable = append(writable, mapping{address: start, length: end - start})
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return nil, err
-	}
-	if !mapped {
-		return nil, errors.New("it has no such mapping")
-	}
-	return writable, nil
+		return nil
+	})
 }

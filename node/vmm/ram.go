@@ -1,21 +1,17 @@
 package vmm
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"os"
-	"regexp"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/cowfs"
-	"github.com/warren-sandbox/warren/node/vmm/jail"
+	"github.com/warren-sandbox/warren/guest/wire"
 )
 
 const (
@@ -24,22 +20,15 @@ const (
 	pagePresent = 1 << 63
 	pageSwapped = 1 << 62
 	pageOfFile  = 1 << 61
-	// maxMapsBytes bounds the list of a hypervisor's mappings.
-	maxMapsBytes = 16 << 20
+	// blockBytes is the size of a huge page.
+	blockBytes = wire.BlockBytes
 )
-
-// mapsMemory matches the memory file, under its own name or one that a [Loader] gave it.
-var mapsMemory = regexp.MustCompile(`/` + WorkDir + `/(` + MemoryFile + `|` + StateDir + `/[^/]+)( \(deleted\))?$`)
 
 // ram is a guest's memory inside its hypervisor, addressed as in [MemoryFile].
 type ram struct {
-	mappings     []mapping
+	layout
 	mem, pagemap *os.File
 }
-
-// mapping is where the hypervisor has a part of the file. A guest over 3 GiB has
-// two parts, in no fixed order.
-type mapping struct{ offset, address, length int64 }
 
 func (m *Machine) openRAM() (_ *ram, err error) {
 	proc, r := fmt.Sprintf("/proc/%d/", m.PID()), &ram{}
@@ -55,53 +44,13 @@ func (m *Machine) openRAM() (_ *ram, err error) {
 	if r.pagemap, err = os.Open(proc + "pagemap"); err != nil {
 		return nil, err
 	}
-	maps, err := os.Open(proc + "maps")
-	if err != nil {
-		return nil, err
-	}
-	defer maps.Close()
-	// Open files stay with their process, so this rules out another holder of the pid.
-	if !m.process.Alive() {
-		return nil, jail.ErrGone
-	}
-	r.mappings, err = findMappings(io.LimitReader(maps, maxMapsBytes), m.record.Saved.Shape.MemBytes)
+	r.layout, err = m.readLayout()
 	return r, err
 }
 
 func (r *ram) close() {
 	_ = r.mem.Close()
 	_ = r.pagemap.Close()
-}
-
-// findMappings returns the private mappings of the memory file, which must cover it exactly.
-func findMappings(maps io.Reader, size int64) (found []mapping, err error) {
-	lines := bufio.NewScanner(maps)
-	for lines.Scan() {
-		if !mapsMemory.MatchString(lines.Text()) {
-			continue
-		}
-		var (
-			m   mapping
-			end int64
-		)
-		if _, err := fmt.Sscanf(lines.Text(), "%x-%x rw-p %x", &m.address, &end, &m.offset); err != nil {
-			return nil, errors.New("it is not a private mapping")
-		}
-		m.length = end - m.address
-		found = append(found, m)
-	}
-	slices.SortFunc(found, func(a, b mapping) int { return cmp.Compare(a.offset, b.offset) })
-	var covered int64
-	for _, m := range found {
-		if m.offset != covered {
-			return nil, errors.New("its mappings overlap or leave a gap")
-		}
-		covered += m.length
-	}
-	if covered != size {
-		return nil, fmt.Errorf("its mappings hold %d bytes of %d", covered, size)
-	}
-	return found, lines.Err()
 }
 
 // dirty lists the pages that are no longer the file's.
@@ -111,7 +60,7 @@ func findMappings(maps io.Reader, size int64) (found []mapping, err error) {
 func (r *ram) dirty() (diff cowfs.Diff, err error) {
 	const entryBytes, batchBytes = 8, 16384 * 8
 	first, second := make([]byte, batchBytes), make([]byte, batchBytes)
-	for _, m := range r.mappings {
+	for _, m := range r.regions {
 		for done := int64(0); done < m.length; {
 			size := min(batchBytes, (m.length-done)/pageBytes*entryBytes)
 			for _, entries := range [][]byte{first, second} {
@@ -120,7 +69,7 @@ func (r *ram) dirty() (diff cowfs.Diff, err error) {
 				}
 			}
 			for i := int64(0); i < size; i += entryBytes {
-				if isDirty(first[i:]) || isDirty(second[i:]) {
+				if isDirty(first[i:]) || isDirty(second[i:]) || r.halfMoved {
 					diff.Add(m.offset+done, pageBytes)
 				}
 				done += pageBytes
@@ -150,19 +99,6 @@ func (r *ram) move(p []byte, offset int64, at func([]byte, int64) (int, error)) 
 		return done, io.ErrUnexpectedEOF
 	}
 	return done, nil
-}
-
-// places yields the address and length of each part of a range.
-func (r *ram) places(offset, length int64) iter.Seq2[int64, int64] {
-	return func(yield func(int64, int64) bool) {
-		for _, m := range r.mappings {
-			start := max(offset, m.offset)
-			end := min(offset+length, m.offset+m.length)
-			if start < end && !yield(m.address+start-m.offset, end-start) {
-				return
-			}
-		}
-	}
 }
 
 // gather reads a diff's ranges into buf, end to end, with one copy.

@@ -65,6 +65,11 @@ type Saving struct {
 	ram    *ram
 	state  *jail.Scratch
 	buffer []byte
+	// estimate has the pages that were dirty when it began, and dirtyBytes counts those that it took.
+	estimate   cowfs.Diff
+	dirtyBytes int64
+	// merged says that dir has a memory file of its own, and no diff.
+	merged bool
 }
 
 // BeginSaving gets ready to save the machine in dir, once it is [Machine.Mature]. The caller closes the result.
@@ -77,7 +82,7 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 		return nil, err
 	}
 	s := &Saving{saved: m.record.Saved, m: m, dir: dir, ram: r}
-	estimate, err := r.dirty()
+	s.estimate, err = r.dirty()
 	if err == nil {
 		err = m.clearState()
 	}
@@ -88,7 +93,7 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 		s.Close()
 		return nil, err
 	}
-	s.takeBuffer(estimate.Bytes() + bufferSlack)
+	s.takeBuffer(s.estimate.Bytes() + bufferSlack)
 	return s, nil
 }
 
@@ -111,15 +116,52 @@ func (s *Saving) takeBuffer(size int64) {
 }
 
 // Copy takes the paused machine's devices and dirty pages, if room allows that many bytes.
-func (s *Saving) Copy(ctx context.Context, room func(int64) error) (err error) {
+func (s *Saving) Copy(ctx context.Context, room func(int64) error) error {
+	if err := s.survey(ctx); err != nil {
+		return err
+	}
+	return s.copyDiff(ctx, room)
+}
+
+// Share is [Saving.Copy] for clones that are to run beside the machine. If it has many dirty pages, they are
+// merged with its memory file into a new one, and the machine moves onto that, so that it keeps no copy of its own.
+func (s *Saving) Share(ctx context.Context, room func(bytes int64, cloned ...string) error) error {
+	if err := s.survey(ctx); err != nil {
+		return err
+	}
+	if s.dirtyBytes <= maxBufferBytes {
+		return s.copyDiff(ctx, func(bytes int64) error { return room(bytes) })
+	}
+	s.freeBuffer()
+	base, merged := s.m.originPath(MemoryFile), filepath.Join(s.dir, MemoryFile)
+	if err := room(s.dirtyBytes, base); err != nil {
+		return err
+	}
+	if err := s.saved.Diff.MergeFrom(ctx, base, s.ram, merged); err != nil {
+		return fmt.Errorf("copy the guest's dirty pages: %w", err)
+	}
+	s.saved.Diff, s.merged = nil, true
+	if err := s.m.host.ShareMemory(merged); err != nil {
+		return err
+	}
+	if err := s.m.rebase(ctx, s.ram.layout, merged); err != nil {
+		s.m.host.Log.Warn("the machine keeps its own copy of the memory that its clones share", "error", err)
+	}
+	return nil
+}
+
+// survey saves the paused machine's devices, and finds its dirty pages.
+func (s *Saving) survey(ctx context.Context) (err error) {
 	if err := s.m.saveDevices(ctx, s.state); err != nil {
 		return err
 	}
 	began := time.Now()
-	if s.saved.Diff, err = s.ram.dirty(); err != nil {
-		return err
-	}
-	s.scan = time.Since(began)
+	s.saved.Diff, err = s.ram.dirty()
+	s.scan, s.dirtyBytes = time.Since(began), s.saved.Diff.Bytes()
+	return err
+}
+
+func (s *Saving) copyDiff(ctx context.Context, room func(int64) error) (err error) {
 	if err := room(s.saved.Diff.Bytes()); err != nil {
 		return err
 	}
@@ -149,7 +191,11 @@ func (s *Saving) Finish(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, name := range append(s.saved.bootFiles(), MemoryFile) {
+	shared := s.saved.bootFiles()
+	if !s.merged {
+		shared = append(shared, MemoryFile)
+	}
+	for _, name := range shared {
 		if err := cowfs.Link(ctx, filepath.Join(s.m.dir, originDir, name), filepath.Join(s.dir, name)); err != nil {
 			return err
 		}
@@ -159,6 +205,9 @@ func (s *Saving) Finish(ctx context.Context) error {
 
 // Result describes what [Saving.Copy] took, and says how long it looked for dirty pages.
 func (s *Saving) Result() (saved Saved, scan time.Duration) { return s.saved, s.scan }
+
+// DirtyBytes counts the pages that it took.
+func (s *Saving) DirtyBytes() int64 { return s.dirtyBytes }
 
 // Close frees what the saving holds.
 func (s *Saving) Close() {

@@ -7,11 +7,13 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -161,14 +163,20 @@ func readMemory(t *testing.T, g *vmmtest.Guest, into []byte) {
 	t.Helper()
 	// A hypervisor may be given the memory file as part of its saved state.
 	mappings := regexp.MustCompile(`(?m)^.*/vm/(` + vmm.MemoryFile + `|` + vmm.StateDir + `/\S+)( \(deleted\))?$`)
-	total := 0
+	// Each of its parts begins with a mapping of the file, and has all the rest at the same distance from it.
+	starts := map[int]int{}
 	for _, line := range mappings.FindAllString(read(t, fmt.Sprintf("/proc/%d/maps", g.PID())), -1) {
 		var start, end, offset int
 		_, err := fmt.Sscanf(line, "%x-%x rw-p %x", &start, &end, &offset)
 		testenv.Must(t, err)
-		part := into[offset:][:end-start]
+		starts[offset] = start
+	}
+	offsets := append(slices.Sorted(maps.Keys(starts)), len(into))
+	total := 0
+	for i, offset := range offsets[:len(starts)] {
+		part := into[offset:offsets[i+1]]
 		local := []unix.Iovec{{Base: &part[0], Len: uint64(len(part))}}
-		n, err := unix.ProcessVMReadv(g.PID(), local, []unix.RemoteIovec{{Base: uintptr(start), Len: len(part)}}, 0)
+		n, err := unix.ProcessVMReadv(g.PID(), local, []unix.RemoteIovec{{Base: uintptr(starts[offset]), Len: len(part)}}, 0)
 		testenv.Must(t, err)
 		total += n
 	}

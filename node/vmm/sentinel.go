@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm/diskguard"
 	"github.com/warren-sandbox/warren/node/vmm/jail"
 )
@@ -140,6 +142,10 @@ func ServeSentinel() {
 func guardLeftMachines(orders sentinelOrders) {
 	guard := diskguard.Start(orders.Floor.Dir, orders.Floor.Bytes)
 	defer guard.Close()
+	// The process ends when this returns.
+	if space, err := ownfs.OpenSpace(orders.Floor.Dir); err == nil {
+		go space.Follow(context.Background())
+	}
 	var processes []*jail.Process
 	dirs, _ := fs.Glob(os.DirFS(orders.Floor.Dir), orders.Floor.Machines)
 	for _, dir := range dirs {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
 
@@ -113,6 +114,9 @@ func (w *workspace) tryLock() (locked bool, _ error) {
 // empty ends the machines in it, and removes all but the lock. No node may be running there.
 func (w *workspace) empty(ctx context.Context) error {
 	if err := vmm.EndMachines(ctx, w.nodeDir()); err != nil {
+		return err
+	}
+	if err := ownfs.Unmount(w.nodeDir()); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(w.dir)

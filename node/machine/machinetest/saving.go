@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/node/machine"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -67,6 +68,15 @@ func (s *saving) Copy(ctx context.Context, room func(int64) error) error {
 	s.saved.Diff = cowfs.Diff{{Length: regionBytes}}
 	return room(regionBytes)
 }
+
+func (s *saving) Share(ctx context.Context, room func(int64, ...string) error) error {
+	return s.Copy(ctx, func(bytes int64) error { return room(bytes) })
+}
+
+// The region is less than a block, so there is none to discard.
+func (s *saving) DirtyBlocks() wire.Blocks                   { return nil }
+func (s *saving) Discard(context.Context, wire.Blocks) error { return nil }
+func (s *saving) DirtyBytes() int64                          { return regionBytes }
 
 func (s *saving) Finish(ctx context.Context) error {
 	m := s.machine

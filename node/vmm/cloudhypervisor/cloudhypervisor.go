@@ -59,7 +59,7 @@ func Parts(d vmm.Driver) (Build, Methods, bool) {
 func (d driver) Traits() vmm.Traits {
 	traits := vmm.Traits{
 		Name: Name, Version: d.build.Version, Build: d.build.Digest, Unrecorded: chrelease.Unrecorded, Methods: d.methods.String(),
-		Isolates: true, Vsock: true, AnnouncesDevices: true, OverheadBytes: 128 << 20,
+		Isolates: true, Vsock: true, AnnouncesDevices: true, OverheadBytes: 128 << 20, MappingThread: "vmm",
 		PmemFlaw: chrelease.PmemFlaw(d.build.Version), PmemWorks: d.methods.Pmem,
 	}
 	if d.methods.Reclaim == ReclaimBySkippingHoles {
@@ -72,25 +72,46 @@ func (d driver) Command(vmm.Plan) (string, []string) {
 	return d.build.Path, []string{"--api-socket", "path=" + apiSocket, "--seccomp", "true"}
 }
 
-func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
+func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan, loaded func(context.Context) error) error {
 	c := connect(dir)
-	if p.Origin == vmm.Clone {
-		if err := configureClone(dir, p.Settings); err != nil {
-			return fmt.Errorf("apply the node's settings: %w", err)
-		}
-		mode := api.Copy
-		if p.MapsMemory {
-			mode = copyOnWrite
-		}
-		err := check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: &mode, Resume: new(true)}))
-		if err != nil {
+	if p.Origin != vmm.Clone {
+		if err := d.boot(ctx, c, p); err != nil || loaded == nil {
 			return err
 		}
-		if err := addImage(ctx, c, p); err != nil {
+		// It has no memory until it boots.
+		if err := check(c.PauseVM(ctx)); err != nil {
 			return err
 		}
-		return addVolumes(ctx, c, p)
+		return resumeAfter(ctx, c, loaded)
 	}
+	if err := configureClone(dir, p.Settings); err != nil {
+		return fmt.Errorf("apply the node's settings: %w", err)
+	}
+	mode := api.Copy
+	if p.MapsMemory {
+		mode = copyOnWrite
+	}
+	err := check(c.RestoreVM(ctx, api.RestoreConfig{SourceUrl: stateURL, MemoryRestoreMode: &mode, Resume: new(loaded == nil)}))
+	if err == nil && loaded != nil {
+		err = resumeAfter(ctx, c, loaded)
+	}
+	if err != nil {
+		return err
+	}
+	if err := addImage(ctx, c, p); err != nil {
+		return err
+	}
+	return addVolumes(ctx, c, p)
+}
+
+func resumeAfter(ctx context.Context, c *api.Client, work func(context.Context) error) error {
+	if err := work(ctx); err != nil {
+		return err
+	}
+	return check(c.ResumeVM(ctx))
+}
+
+func (d driver) boot(ctx context.Context, c *api.Client, p vmm.Plan) error {
 	request := vmConfig{VmConfig: config(p)}
 	if d.methods.GenerationID {
 		request.Platform = &platformConfig{VMGenID: true}

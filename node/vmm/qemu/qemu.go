@@ -57,6 +57,8 @@ func (d driver) Traits() vmm.Traits {
 	return vmm.Traits{
 		Name: Name, Version: d.version, OverheadBytes: 384 << 20,
 		OpensMemoryForWriting: true, WaitsForRoom: true, PmemWorks: true,
+		// Its threads all have the start of the program's name. The oldest only frees memory.
+		MappingThread: program[:15],
 	}
 }
 
@@ -129,10 +131,15 @@ func imageDevice(p vmm.Plan, device vmm.ImageDevice, memoryID, slot string) []st
 	}
 }
 
-func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan) error {
+func (d driver) Start(ctx context.Context, dir vmm.Dir, p vmm.Plan, loaded func(context.Context) error) error {
 	return withMonitor(ctx, dir, func(m *monitor) error {
 		if p.Origin == vmm.Clone {
 			if err := load(ctx, dir, m); err != nil {
+				return err
+			}
+		}
+		if loaded != nil {
+			if err := loaded(ctx); err != nil {
 				return err
 			}
 		}

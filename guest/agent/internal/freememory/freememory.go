@@ -1,0 +1,153 @@
+// Package freememory keeps a guest's free memory out of use for a moment, so that its host can take that
+// back before a capture. The kernel reports free pages by itself too, but takes many seconds over it.
+package freememory
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/warren-sandbox/warren/guest/wire"
+)
+
+const (
+	pageBytes = 4096
+	// These are bits of a page's entry in kpageflags.
+	pageIsFree   = 1 << 10
+	pageIsInPool = 1 << 17
+	// poolSize counts the huge pages that the kernel has set aside. It doesn't write to those that nothing maps.
+	poolSize = "/proc/sys/vm/nr_hugepages"
+	// highMemory is where memory goes on, above the addresses of devices.
+	highMemory = 4 << 30
+	// keptCacheBytes is what [DropCache] leaves.
+	keptCacheBytes = 32 << 20
+)
+
+// holding is locked during a hold.
+var holding sync.Mutex
+
+// DropCache frees the oldest of the files' pages that have not been used twice. It is best effort.
+func DropCache(cgroups string) {
+	info, _ := os.ReadFile("/proc/meminfo")
+	_, rest, _ := strings.Cut(string(info), "Inactive(file):")
+	var kib int64
+	_, _ = fmt.Sscan(rest, &kib)
+	if surplus := kib<<10 - keptCacheBytes; surplus > keptCacheBytes {
+		_ = os.WriteFile(filepath.Join(cgroups, "memory.reclaim"), fmt.Appendf(nil, "%d swappiness=0", surplus), 0)
+	}
+}
+
+// Hold sets aside as many huge pages as there are free blocks among those wanted, and returns the wanted blocks that
+// it got. The kernel gives out first what was freed last. The workload must be frozen, so that it maps none of them.
+func Hold(wanted wire.Blocks, memBytes int64) (held wire.Blocks, release func(), err error) {
+	if !holding.TryLock() {
+		return nil, nil, errors.New("an earlier hold has yet to end")
+	}
+	added := 0
+	release = func() {
+		if added > 0 {
+			_, _ = growPool(-added)
+		}
+		holding.Unlock()
+	}
+	memory, err := openMemory(memBytes)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	defer memory.flags.Close()
+	free := memory.filter(wanted, pageIsFree)
+	if free.Len() > 0 {
+		added, err = growPool(free.Len())
+	}
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return memory.filter(free, pageIsInPool), release, nil
+}
+
+// growPool returns how many pages it added, which may be fewer.
+func growPool(pages int) (added int, _ error) {
+	before, err := readPoolSize()
+	if err != nil {
+		return 0, err
+	}
+	if err := os.WriteFile(poolSize, strconv.AppendInt(nil, int64(max(before+pages, 0)), 10), 0); err != nil {
+		return 0, err
+	}
+	after, err := readPoolSize()
+	return after - before, err
+}
+
+func readPoolSize() (int, error) {
+	text, err := os.ReadFile(poolSize)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
+// memory tells the state of the guest's pages.
+type memory struct {
+	flags *os.File
+	// lowBytes is how much of it is below [highMemory].
+	lowBytes int64
+}
+
+func openMemory(size int64) (m memory, err error) {
+	addresses, err := os.ReadFile("/proc/iomem")
+	if err != nil {
+		return m, err
+	}
+	if m.lowBytes, err = lowBytes(string(addresses), size); err != nil {
+		return m, err
+	}
+	m.flags, err = os.Open("/proc/kpageflags")
+	return m, err
+}
+
+var highRange = regexp.MustCompile(`(?m)^([0-9a-f]{9,})-([0-9a-f]+) : System RAM$`)
+
+// lowBytes goes by the size of the high part, since firmware takes some of the low one.
+func lowBytes(iomem string, size int64) (int64, error) {
+	ranges := highRange.FindAllStringSubmatch(iomem, -1)
+	if len(ranges) == 0 && size < highMemory {
+		return size, nil
+	}
+	if len(ranges) == 1 {
+		first, _ := strconv.ParseInt(ranges[0][1], 16, 64)
+		last, _ := strconv.ParseInt(ranges[0][2], 16, 64)
+		// Hypervisors divide memory at a whole GiB.
+		if low := size - (last + 1 - first); first == highMemory && low > 0 && low%(1<<30) == 0 {
+			return low, nil
+		}
+	}
+	return 0, errors.New("the guest's memory is laid out in an unknown way")
+}
+
+// filter returns the blocks whose first and last pages both have a flag.
+func (m memory) filter(blocks wire.Blocks, flag uint64) (found wire.Blocks) {
+	for block := range blocks.All() {
+		address := int64(block) * wire.BlockBytes
+		if address >= m.lowBytes {
+			address += highMemory - m.lowBytes
+		}
+		if m.has(address, flag) && m.has(address+wire.BlockBytes-pageBytes, flag) {
+			found.Add(block)
+		}
+	}
+	return found
+}
+
+func (m memory) has(address int64, flag uint64) bool {
+	var entry [8]byte
+	_, err := m.flags.ReadAt(entry[:], address/pageBytes*int64(len(entry)))
+	return err == nil && binary.NativeEndian.Uint64(entry[:])&flag != 0
+}
