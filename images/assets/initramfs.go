@@ -27,7 +27,8 @@ func (a *Assets) WriteInitramfs(w io.Writer, guestBinary string) error {
 	var archive cpio
 	archive.add("dev", unix.S_IFDIR|0o755, 0, nil)
 	archive.add("dev/console", unix.S_IFCHR|0o600, unix.Mkdev(5, 1), nil)
-	archive.add("init", unix.S_IFREG|0o755, 0, agent)
+	// The guest keeps it in huge pages, which must be whole.
+	archive.add("init", unix.S_IFREG|0o755, 0, append(agent, make([]byte, -len(agent)&(wire.BlockBytes-1))...))
 	archive.add(wire.ModuleDir, unix.S_IFDIR|0o755, 0, nil)
 	for _, path := range a.guestModules {
 		data, err := os.ReadFile(path)

@@ -145,21 +145,20 @@ func (b Booter) Call(ctx context.Context, m machine.Machine, call func(context.C
 	return m.Failure("the guest failed to start: %w", err)
 }
 
-// WarmUp runs commands that do nothing, so that a user's first finds the pages that it needs
-// in place. It takes only the locale from run, as other variables can make a shell do things. A
-// guest with no shell goes without.
+// WarmUp runs commands that do nothing, so that a user's first finds the pages that it needs in place.
 func WarmUp(ctx context.Context, agent *client.Client, run warren.RunConfig) {
-	locale := maps.Clone(run.EnvVars)
-	maps.DeleteFunc(locale, func(name, _ string) bool { return name != "LANG" && !strings.HasPrefix(name, "LC_") })
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
 	// The SDKs ask for text, and the Go client for bytes.
-	for _, raw := range []bool{false, true} {
-		runEcho(ctx, agent, locale, raw)
-	}
+	Echo(ctx, agent, run, false)
+	Echo(ctx, agent, run, true)
 }
 
-func runEcho(ctx context.Context, agent *client.Client, locale map[string]string, raw bool) {
+// Echo runs one such command. It takes only the locale from run, as other variables
+// can make a shell do things. A guest with no shell goes without.
+func Echo(ctx context.Context, agent *client.Client, run warren.RunConfig, raw bool) {
+	locale := maps.Clone(run.EnvVars)
+	maps.DeleteFunc(locale, func(name, _ string) bool { return name != "LANG" && !strings.HasPrefix(name, "LC_") })
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	cmd, err := agent.Exec(ctx, wire.Exec{
 		Command: "echo warm", Run: warren.RunConfig{EnvVars: locale}, Raw: raw, CloseStdin: true, KillOnDisconnect: true,
 		Timeout: time.Minute, IdleTimeout: time.Minute, TTL: time.Millisecond,

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/warren-sandbox/warren"
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/node/capacity"
 	"github.com/warren-sandbox/warren/node/network"
@@ -64,6 +65,8 @@ type Machine interface {
 
 	// Mature waits until the machine is old enough to be saved.
 	Mature(context.Context) error
+	// DirtyPages lists those that the guest has written so far.
+	DirtyPages() (cowfs.Diff, error)
 	// BeginSaving gets ready to save the machine's memory in dir. The caller closes the result.
 	BeginSaving(dir string) (Saving, error)
 	// SaveTemplate ends a machine that came from a [vmm.TemplateBoot], and leaves its memory and state in dir.

@@ -2,10 +2,12 @@ package template
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/warren-sandbox/warren/cowfs"
 	"github.com/warren-sandbox/warren/guest/client"
 	"github.com/warren-sandbox/warren/guest/wire"
 	"github.com/warren-sandbox/warren/internal/durable"
@@ -75,6 +77,11 @@ func (c *Cache) build(ctx context.Context, r Recipe, m manifest) (_ *Template, e
 	if err := durable.Sync(t.Disk); err != nil {
 		return nil, err
 	}
+	if !r.Blank() && c.Booter.Hypervisor().Isolates {
+		if err := c.findHotPages(ctx, t, spec, r); err != nil {
+			c.Booter.Log.Warn("the template's clones will take more faults as they start", "error", err)
+		}
+	}
 	if err := m.write(dir); err != nil {
 		return nil, err
 	}
@@ -101,4 +108,38 @@ func (c *Cache) warmUp(ctx context.Context, m machine.Machine, r Recipe) error {
 		boot.WarmUp(ctx, agent, r.Image.Run)
 		return agent.Freeze(ctx, wire.Never)
 	})
+}
+
+// findHotPages runs a first command in two clones, as each kind of client does, and notes the pages that both write. Only KVM gains by that.
+func (c *Cache) findHotPages(ctx context.Context, t *Template, spec vmm.Spec, r Recipe) error {
+	spec.Origin, spec.Template, spec.Disk = vmm.Clone, t.Dir, t.Disk+".trial"
+	// The trials would write to the stand-ins for volumes, and without reflinks would each copy a snapshot's whole disk.
+	if len(spec.Volumes) > 0 || c.Captures.CloneBytes(t.Disk) > maxTrialBytes {
+		return nil
+	}
+	text, err := c.tryClone(ctx, t, spec, r, false)
+	if err != nil {
+		return err
+	}
+	raw, err := c.tryClone(ctx, t, spec, r, true)
+	if err != nil {
+		return err
+	}
+	return vmm.SaveHotPages(t.Dir, text, raw)
+}
+
+const maxTrialBytes = 64 << 20
+
+func (c *Cache) tryClone(ctx context.Context, t *Template, spec vmm.Spec, r Recipe, raw bool) (_ cowfs.Diff, err error) {
+	if err := c.Captures.Clone(ctx, t.Disk, spec.Disk); err != nil {
+		return nil, err
+	}
+	defer os.Remove(spec.Disk)
+	clone, err := c.Booter.Up(ctx, spec, wire.Identity{Hostname: "trial-of-a-template", MachineID: strings.Repeat("1", 32)})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, clone.Destroy(context.WithoutCancel(ctx))) }()
+	boot.Echo(ctx, client.New(clone.Dial), r.Image.Run, raw)
+	return clone.DirtyPages()
 }

@@ -308,7 +308,7 @@ func (m *Machine) onceLoaded(s Spec) func(context.Context) error {
 	case ColdBoot:
 		return m.useHugePagesAfterBoot
 	case Clone:
-		return func(ctx context.Context) error { return m.useHugePages(ctx, s.diff()) }
+		return func(ctx context.Context) error { return m.readyClone(ctx, s) }
 	}
 	return nil
 }

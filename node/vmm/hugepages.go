@@ -20,12 +20,21 @@ import (
 // maxFreshRanges bounds those calls. The largest ranges are taken.
 const maxFreshRanges = 16
 
-// useHugePages is for a new machine that is loaded, and paused. used has the pages that are not its memory file's.
-func (m *Machine) useHugePages(ctx context.Context, used cowfs.Diff) error {
+// readyClone is for a clone that is loaded, and has yet to run.
+func (m *Machine) readyClone(ctx context.Context, s Spec) error {
 	l, err := m.readLayout()
 	if err != nil {
 		return fmt.Errorf("find the guest's memory: %w", err)
 	}
+	if err := m.useHugePages(ctx, l, s.diff()); err != nil {
+		return err
+	}
+	m.copyHotPages(l, s.Template)
+	return nil
+}
+
+// useHugePages is for a new machine that is paused. used has the pages that are not its memory file's.
+func (m *Machine) useHugePages(ctx context.Context, l layout, used cowfs.Diff) error {
 	fresh, err := l.freshRanges(m.originPath(MemoryFile), used)
 	if err != nil || len(fresh) == 0 {
 		return err
@@ -50,7 +59,7 @@ func (m *Machine) useHugePagesAfterBoot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.useHugePages(ctx, used)
+	return m.useHugePages(ctx, r.layout, used)
 }
 
 // freshRanges returns runs of whole blocks that are holes in the memory file, and have no used page.

@@ -44,6 +44,8 @@ func (m *handle) SaveTemplate(ctx context.Context, dir string) error {
 	return newMemoryFile(filepath.Join(dir, vmm.MemoryFile), m.Shape().MemBytes, region)
 }
 
+func (m *handle) DirtyPages() (cowfs.Diff, error) { return cowfs.Diff{{Length: regionBytes}}, nil }
+
 func (m *handle) BeginSaving(dir string) (machine.Saving, error) {
 	if err := m.process.pass("machine.BeginSaving", m.vm); err != nil {
 		return nil, err

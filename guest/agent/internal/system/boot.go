@@ -30,6 +30,7 @@ func Start() (*System, error) {
 	if err := mountAll("/", kernelMounts); err != nil {
 		return nil, err
 	}
+	gatherProgram()
 	cmdline, err := os.ReadFile("/proc/cmdline")
 	if err != nil {
 		return nil, err
