@@ -101,7 +101,7 @@ def serve_stream(conn: socket.socket, path: str) -> None:
     while left > 0:
         part = chunk[: min(left, CHUNK)]
         if way in ("take", "store"):
-            part = part[: conn.recv_into(part, 0, socket.MSG_WAITALL)]
+            part = part[: conn.recv_into(part)]
         if way == "store":
             os.write(fd, part)
         if way == "load":

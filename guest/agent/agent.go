@@ -6,6 +6,7 @@ package agent
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime"
@@ -34,7 +35,7 @@ func Run() error {
 		return err
 	}
 	// A host that connects reads the time for the guest, so only a blank guest listens before it is ready.
-	listener := sync.OnceValues(func() (func() *os.File, error) { return listen(sys.Vsock) })
+	listener := sync.OnceValues(func() (func() io.ReadWriteCloser, error) { return listen(sys.Vsock) })
 	var waiting *call
 	if sys.Root == wire.RootLater {
 		accept, err := listener()

@@ -1,14 +1,14 @@
 package agent
 
 import (
-	"os"
+	"io"
 
 	"github.com/warren-sandbox/warren/guest/wire"
 )
 
 // awaitMountRoot serves the host while the guest is blank. It returns the call that ends that, which has yet to be answered.
 // A guest that becomes a [helper] never gets there.
-func awaitMountRoot(accept func() *os.File) *call {
+func awaitMountRoot(accept func() io.ReadWriteCloser) *call {
 	for {
 		c := newCall(0, accept())
 		t, err := c.open()

@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"os"
+	"io"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/system"
 	"github.com/warren-sandbox/warren/guest/agent/internal/volumes"
@@ -12,7 +12,7 @@ import (
 type helper struct{ volumes volumes.Set }
 
 // runHelper never returns. first is the call that has made the guest a helper.
-func runHelper(first *call, accept func() *os.File) {
+func runHelper(first *call, accept func() io.ReadWriteCloser) {
 	h := &helper{}
 	go func() { first.end(with(first, h.begin)) }()
 	for {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"io"
 	"net/netip"
 	"os"
 	"time"
@@ -12,7 +13,7 @@ import (
 
 // listen returns a function that waits for the host's next connection. It turns
 // away the guest's own processes, which would gain root by calling the agent.
-func listen(vsock bool) (accept func() *os.File, err error) {
+func listen(vsock bool) (accept func() io.ReadWriteCloser, err error) {
 	family := unix.AF_INET
 	var addr unix.Sockaddr = &unix.SockaddrInet4{Addr: netip.MustParseAddr(wire.GuestIP).As4(), Port: wire.Port}
 	if vsock {
@@ -40,7 +41,7 @@ func listen(vsock bool) (accept func() *os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return func() *os.File {
+	return func() io.ReadWriteCloser {
 		for {
 			var (
 				conn int
@@ -56,7 +57,7 @@ func listen(vsock bool) (accept func() *os.File, err error) {
 				// The guest is out of memory or descriptors, which can pass.
 				time.Sleep(50 * time.Millisecond)
 			case isHost(peer):
-				return os.NewFile(uintptr(conn), "host")
+				return newSocket(conn)
 			default:
 				_ = unix.Close(conn)
 			}

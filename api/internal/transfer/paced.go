@@ -31,6 +31,17 @@ func (p Writer) Write(b []byte) (int, error) {
 	return p.ResponseWriter.Write(b)
 }
 
+// ReadFrom copies in larger pieces than [io.Copy] does, which spares a guest many wake-ups.
+func (p Writer) ReadFrom(r io.Reader) (int64, error) {
+	size := int64(copyBytes)
+	if limited, ok := r.(*io.LimitedReader); ok {
+		size = min(size, max(limited.N, 1))
+	}
+	return io.CopyBuffer(struct{ io.Writer }{p}, r, make([]byte, size))
+}
+
+const copyBytes = 256 << 10
+
 // Body gives up on a client that stops sending. It remembers its error,
 // which tells the client's fault from the guest's.
 type Body struct {

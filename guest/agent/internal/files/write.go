@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"io"
@@ -108,7 +109,7 @@ func write(path string, mode uint32, owner *account.Account, r io.Reader, sync f
 	if old == nil {
 		give(staged.Name(), owner)
 	}
-	size, err := io.CopyBuffer(struct{ io.Writer }{staged}, r, make([]byte, 64<<10))
+	size, err := stage(staged, r)
 	if err != nil {
 		return 0, err
 	}
@@ -124,6 +125,24 @@ func write(path string, mode uint32, owner *account.Account, r io.Reader, sync f
 		return 0, &fs.PathError{Err: syscall.ENOSPC}
 	}
 	return overwrite(path, mode, io.NewSectionReader(staged, 0, size), sync)
+}
+
+// stage copies r in whole chunks, since a socket gives little at a time. It has the
+// disk begin on each few as they come, so that little is left for the sync.
+func stage(f *os.File, r io.Reader) (size int64, _ error) {
+	const writeBackBytes = 8 << 20
+	out := bufio.NewWriterSize(struct{ io.Writer }{f}, wire.MaxData)
+	for {
+		n, err := out.ReadFrom(io.LimitReader(r, writeBackBytes))
+		if err == nil {
+			err = out.Flush()
+		}
+		size += n
+		if err != nil || n < writeBackBytes {
+			return size, err
+		}
+		_ = unix.SyncFileRange(int(f.Fd()), size-n, n, unix.SYNC_FILE_RANGE_WRITE)
+	}
 }
 
 // hasRoomToGrow reports whether the old file could be written in place, while the staged one still takes its space.
