@@ -53,7 +53,7 @@ type comparison struct {
 	want string
 	// perRound is how many trials each side takes in a round.
 	perRound int
-	// most is the target for the median ratio of a pair of turns. With 0 there is none.
+	// most is the target for the median ratio of a pair of turns.
 	most float64
 }
 
@@ -82,10 +82,10 @@ func measureInterpreter(ctx context.Context, r *rig, m *Measure) (err error) {
 	own := func(t trial) (outcome, error) { return takeTrial(ctx, engine, t) }
 	for _, c := range []comparison{
 		{"A start", trial{kindStart, "", "6 * 7"}, "42", 40, 1},
-		{"The CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 5, 1.5},
+		{"The CPU-bound script", trial{kindRun, "", cpuScript}, `"317811 709047 399916 58651 1698160"`, 5, 1},
 		{"1,000 bridge calls", trial{kindCalls, "", callsScript}, "999000", 3, 1},
 		{"A save and a restore", trial{kindRestore, fmt.Sprintf(stateScript, 1000), "find(999)"}, `"user 999"`, 40, 1},
-		{"The same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 8, 0},
+		{"The same with 20 times the data", trial{kindRestore, fmt.Sprintf(stateScript, 20000), "find(999)"}, `"user 999"`, 8, 1},
 	} {
 		err = errors.Join(err, c.compare(m, r.Rounds, own, p.take))
 	}
@@ -115,11 +115,7 @@ func (c comparison) compare(m *Measure, rounds int, own, peer func(trial) (outco
 	for i, ours := range times[0] {
 		ratios = append(ratios, float64(ours)/float64(times[1][i]))
 	}
-	if c.most > 0 {
-		m.atMost(c.what+" against quickjs-rs", median(ratios), c.most, ratio)
-	} else {
-		m.values("  Against quickjs-rs", ratio, ratios...)
-	}
+	m.atMost(c.what+" against quickjs-rs", median(ratios), c.most, ratio)
 	return nil
 }
 

@@ -21,10 +21,13 @@ func TestTheBenchmarkReportsAndLeavesNothing(t *testing.T) {
 		"--file-size", "0", "--dir", dir, "--assets-dir", testenv.Assets(t), "--vmm", testenv.VMM())
 	cmd.Stderr = &table
 	output, _ := cmd.Output()
-	contains(t, table.String(), testenv.VMM(), "P99", "A create against the floor", "skipped: --file-size is 0")
+	contains(t, table.String(), testenv.VMM(), "P99", "A create against the hypervisor alone", "skipped: --file-size is 0")
 	report := decode[bench.Report](t, string(output))
 	testenv.Equal(t, "it exits with 0", cmd.ProcessState.ExitCode() == 0, report.Met())
-	for _, name := range []string{"Create to first command", "  Its phase: hypervisor", "  Its phase: commit", "The floor", "  The floor's phase: handshake"} {
+	for _, name := range []string{
+		"Create to first output", "  Its phase: hypervisor", "  Its phase: commit", "  Its node: reads and writes",
+		"The hypervisor alone, to its guest's answer",
+	} {
 		if !slices.ContainsFunc(report.Measures[0].Series, func(s bench.Series) bool { return s.Name == name && s.Samples == 6 && s.P50 > 0 }) {
 			t.Errorf("it has no six samples of %q:\n%s", name, &table)
 		}

@@ -47,7 +47,7 @@ func TestANodeRecoversWithoutLosingADisk(t *testing.T) {
 	})
 
 	t.Run("a damaged template is built again", func(t *testing.T) {
-		states, _ := filepath.Glob(in("templates/*/state/*"))
+		states, _ := filepath.Glob(filepath.Join(n.FilesDir(), "templates/*/state/*"))
 		for _, path := range states {
 			must(t, os.WriteFile(path, []byte("damaged"), 0o444))
 		}
@@ -70,7 +70,7 @@ func TestANodeRecoversWithoutLosingADisk(t *testing.T) {
 		u := u.in(t)
 		must(t, os.RemoveAll(in("catalog")))
 		fails(t, n.Start(t.Context()), nil, "restore catalog/ from a backup")
-		must(t, errors.Join(os.RemoveAll(in("catalog")), os.Rename(in("backup"), in("catalog")), os.WriteFile(in("sandboxes/notes.txt"), nil, 0o600)))
+		must(t, errors.Join(os.RemoveAll(in("catalog")), os.Rename(in("backup"), in("catalog")), os.WriteFile(filepath.Join(n.FilesDir(), "sandboxes/notes.txt"), nil, 0o600)))
 		must(t, n.Start(t.Context()))
 		disk := in(fmt.Sprintf("set-aside/%s/disk", newer.ID))
 		testenv.Eventually(t, "the disk is set aside", func() bool { _, err := os.Stat(disk); return err == nil })

@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-sandbox/warren/internal/testenv"
 	"github.com/warren-sandbox/warren/internal/testnet"
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 func TestOffLoopbackTheAPIServesTLSOrMustBeToldNotTo(t *testing.T) {
@@ -27,6 +28,7 @@ func TestOffLoopbackTheAPIServesTLSOrMustBeToldNotTo(t *testing.T) {
 	must(t, err)
 	c.write("tls.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]}))+string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	serve := []string{"serve", "--vmm", testenv.VMM(), "--assets-dir", testenv.Assets(t), "--data-dir", filepath.Join(c.dir, "data"), "--listen", testnet.NodeIP + ":7700"}
+	t.Cleanup(func() { must(t, ownfs.Unmount(filepath.Join(c.dir, "data"))) })
 	serves := func(scheme string, flags ...string) {
 		t.Helper()
 		var log strings.Builder

@@ -32,11 +32,19 @@ func FuzzStateBlocks(f *testing.F) {
 			block := s2.Encode(nil, part)
 			blocks = append(binary.LittleEndian.AppendUint32(blocks, uint32(len(block))), block...)
 		}
-		body, err := decompress(blocks)
+		body, err := decompressAll(blocks)
 		testenv.Must(t, err)
 		testenv.Equal(t, "the body", string(body), string(first)+string(second))
-		if body, err := decompress(blocks[:max(len(blocks)-1-int(cut), 1)]); err == nil {
+		if body, err := decompressAll(blocks[:max(len(blocks)-1-int(cut), 1)]); err == nil {
 			testenv.Equal(t, "the body of one that is cut short", string(body), string(first))
 		}
 	})
+}
+
+func decompressAll(data []byte) ([]byte, error) {
+	blocks, total, err := splitBlocks(data)
+	if err != nil {
+		return nil, err
+	}
+	return decompress(blocks, total)
 }

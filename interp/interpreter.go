@@ -25,7 +25,9 @@ type Interpreter struct {
 	// machine is nil once it is closed.
 	machine    *quickjs.Machine
 	checkpoint quickjs.Image
-	ledger     ledger
+	// atCheckpoint says that the machine has not run since it was started from that.
+	atCheckpoint bool
+	ledger       ledger
 	// interrupt is set while Eval or Resume is in progress.
 	interrupt context.CancelFunc
 }
@@ -70,8 +72,9 @@ func (e *Engine) start(config Config, tools toolset, image quickjs.Image, l ledg
 		return nil, err
 	}
 	// A fresh image is shared. Any other is the interpreter's own, and its storage serves later checkpoints.
-	if l.Evaluations > 0 {
+	if !e.compiled.IsFresh(image) {
 		in.checkpoint = image
+		in.atCheckpoint = !l.Last.Waiting && slices.Equal(tools.names(), l.Granted)
 	}
 	if names := in.tools.names(); !slices.Equal(names, l.Granted) {
 		in.machine.Host = in.hostOnly()
@@ -98,7 +101,10 @@ func (in *Interpreter) Eval(ctx context.Context, code string) (Evaluation, error
 	if in.ledger.Last.Waiting {
 		return Evaluation{}, warren.Errorf(warren.ErrConflict, "the last evaluation still waits for its calls; answer them, or cancel it")
 	}
-	in.checkpoint = in.machine.Image(in.checkpoint)
+	if !in.atCheckpoint {
+		in.checkpoint = in.machine.Image(in.checkpoint)
+	}
+	in.atCheckpoint = false
 	in.ledger.Evaluations++
 	in.ledger.Last = progress{Waiting: true}
 	return in.drive(ctx, func(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"slices"
 	"sync"
 
@@ -32,6 +33,10 @@ const (
 	stateMagic   = "warren-interpreter"
 	stateVersion = 1
 	headerBytes  = len(stateMagic) + 1 + sha256.Size
+	// blockBytes is how much memory goes in one block. A reader takes any size.
+	blockBytes = 256 << 10
+	// maxUncheckedRatio bounds the memory that a forged state can make a restore take, as a multiple of its size.
+	maxUncheckedRatio = 8
 )
 
 // ErrBadState means that a saved state is changed, cut short, or made with another key or engine.
@@ -46,10 +51,15 @@ func checkKey(key []byte) error {
 	return nil
 }
 
-func sign(key, content []byte) []byte {
+func newMAC(key []byte) hash.Hash {
 	// HMAC-SHA-256 takes three times as long on a processor without instructions for it.
 	sized := sha256.Sum256(key)
 	mac, _ := blake2b.New256(sized[:])
+	return mac
+}
+
+func sign(key, content []byte) []byte {
+	mac := newMAC(key)
 	mac.Write(content)
 	return mac.Sum(nil)
 }
@@ -68,26 +78,34 @@ func (in *Interpreter) Save() ([]byte, error) {
 	return in.save(), nil
 }
 
+// save signs each block while it compresses the next.
 func (in *Interpreter) save() []byte {
 	entries, _ := json.Marshal(in.ledger)
 	head, rest := in.machine.Encode(append(binary.LittleEndian.AppendUint32(nil, uint32(len(entries))), entries...))
-	room := buffers.Get().(*[]byte)
-	defer buffers.Put(room)
-	state := append((*room)[:0], stateMagic...)
+	parts := slices.AppendSeq([][]byte{head}, slices.Chunk(rest, blockBytes))
+	mac, unsigned := newMAC(in.config.Key), make(chan []byte, len(parts)+1)
+	var signer sync.WaitGroup
+	signer.Go(func() {
+		for piece := range unsigned {
+			mac.Write(piece)
+		}
+	})
+	// Most states compress to less than this.
+	state := append(make([]byte, 0, headerBytes+len(rest)/2), stateMagic...)
 	state = append(state, stateVersion)
 	state = append(state, engineSum...)
-	for _, part := range [][]byte{head, rest} {
-		state = slices.Grow(state, 4+s2.MaxEncodedLen(len(part)))
-		size := len(s2.Encode(state[len(state)+4:cap(state)], part))
-		state = binary.LittleEndian.AppendUint32(state, uint32(size))
-		state = state[:len(state)+size]
+	unsigned <- state
+	var block []byte
+	for _, part := range parts {
+		block = s2.Encode(block[:cap(block)], part)
+		start := len(state)
+		state = append(binary.LittleEndian.AppendUint32(state, uint32(len(block))), block...)
+		unsigned <- state[start:]
 	}
-	*room = state
-	return slices.Concat(state, sign(in.config.Key, state))
+	close(unsigned)
+	signer.Wait()
+	return mac.Sum(state)
 }
-
-// buffers have room for a state that doesn't compress.
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // cutSized splits off what follows a size.
 func cutSized(data []byte) (first, rest []byte, err error) {
@@ -98,22 +116,48 @@ func cutSized(data []byte) (first, rest []byte, err error) {
 	return data[4:end], data[end:], nil
 }
 
-func decompress(blocks []byte) (body []byte, err error) {
-	for len(blocks) > 0 {
+// splitBlocks also returns the size that they say they have together.
+func splitBlocks(data []byte) (blocks [][]byte, total int, err error) {
+	for len(data) > 0 {
 		var block []byte
-		if block, blocks, err = cutSized(blocks); err != nil {
-			return nil, err
+		if block, data, err = cutSized(data); err != nil {
+			return nil, 0, err
 		}
 		size, err := s2.DecodedLen(block)
 		if err != nil {
+			return nil, 0, err
+		}
+		blocks, total = append(blocks, block), total+size
+	}
+	return blocks, total, nil
+}
+
+func decompress(blocks [][]byte, total int) ([]byte, error) {
+	body := make([]byte, 0, total)
+	for _, block := range blocks {
+		part, err := s2.Decode(body[len(body):total], block)
+		if err != nil {
 			return nil, err
 		}
-		body = slices.Grow(body, size)[:len(body)+size]
-		if _, err := s2.Decode(body[len(body)-size:], block); err != nil {
-			return nil, err
-		}
+		body = body[:len(body)+len(part)]
 	}
 	return body, nil
+}
+
+// unpack returns the body of a state whose signature is right. It checks that while it decompresses, unless the state claims to be large.
+func unpack(state, key []byte) ([]byte, error) {
+	signed := len(state) - blake2b.Size256
+	isAuthentic := sync.OnceValue(func() bool { return hmac.Equal(state[signed:], sign(key, state[:signed])) })
+	go isAuthentic()
+	var body []byte
+	blocks, total, err := splitBlocks(state[headerBytes:signed])
+	if err == nil && (total <= maxUncheckedRatio*len(state) || isAuthentic()) {
+		body, err = decompress(blocks, total)
+	}
+	if !isAuthentic() {
+		return nil, errors.New("it has been changed or cut short, or was saved with another key")
+	}
+	return body, err
 }
 
 // Restore returns an interpreter in a saved state, which must be closed. It runs nothing until it is told to.
@@ -133,21 +177,18 @@ func (e *Engine) Restore(state []byte, config Config) (*Interpreter, error) {
 }
 
 func (e *Engine) open(state, key []byte) (image quickjs.Image, l ledger, err error) {
-	signed := len(state) - blake2b.Size256
 	switch {
-	case signed < headerBytes || !bytes.HasPrefix(state, []byte(stateMagic)):
+	case len(state) < headerBytes+blake2b.Size256 || !bytes.HasPrefix(state, []byte(stateMagic)):
 		return image, l, errors.New("it is cut short, or is not an interpreter's state")
 	case state[len(stateMagic)] != stateVersion:
 		return image, l, fmt.Errorf("it has format version %d, and this release reads %d", state[len(stateMagic)], stateVersion)
-	case !hmac.Equal(state[signed:], sign(key, state[:signed])):
-		return image, l, errors.New("it has been changed or cut short, or was saved with another key")
+	}
+	body, err := unpack(state, key)
+	if err != nil {
+		return image, l, err
 	}
 	if sum := state[headerBytes-sha256.Size : headerBytes]; !bytes.Equal(sum, engineSum) {
 		return image, l, fmt.Errorf("it was saved by the engine %x, and this is %s", sum, EngineSHA256)
-	}
-	body, err := decompress(state[headerBytes:signed])
-	if err != nil {
-		return image, l, err
 	}
 	entries, encoded, err := cutSized(body)
 	if err != nil {

@@ -34,6 +34,7 @@ func Run() error {
 	if err != nil {
 		return err
 	}
+	calmMonitor()
 	// A host that connects reads the time for the guest, so only a blank guest listens before it is ready.
 	listener := sync.OnceValues(func() (func() io.ReadWriteCloser, error) { return listen(sys.Vsock) })
 	var waiting *call

@@ -145,22 +145,30 @@ func (b Booter) Call(ctx context.Context, m machine.Machine, call func(context.C
 	return m.Failure("the guest failed to start: %w", err)
 }
 
+// readProfiles brings in what a login shell reads, as E2B's clients ask for one. It runs none of that.
+const readProfiles = `for f in /etc/profile /etc/profile.d/* /etc/bash.bashrc /home/user/.profile /home/user/.bashrc; do
+	if [ -f "$f" ]; then read -r _ <"$f"; fi
+done; echo warm`
+
 // WarmUp runs commands that do nothing, so that a user's first finds the pages that it needs in place.
 func WarmUp(ctx context.Context, agent *client.Client, run warren.RunConfig) {
-	// The SDKs ask for text, and the Go client for bytes.
-	Echo(ctx, agent, run, false)
+	runIdly(ctx, agent, run, readProfiles, false)
 	Echo(ctx, agent, run, true)
 }
 
-// Echo runs one such command. It takes only the locale from run, as other variables
-// can make a shell do things. A guest with no shell goes without.
+// Echo runs one such command. The SDKs ask for its output as text, and the Go client as raw bytes.
 func Echo(ctx context.Context, agent *client.Client, run warren.RunConfig, raw bool) {
+	runIdly(ctx, agent, run, "echo warm", raw)
+}
+
+// runIdly takes only the locale from run, as other variables can make a shell do things. A guest with no shell goes without.
+func runIdly(ctx context.Context, agent *client.Client, run warren.RunConfig, line string, raw bool) {
 	locale := maps.Clone(run.EnvVars)
 	maps.DeleteFunc(locale, func(name, _ string) bool { return name != "LANG" && !strings.HasPrefix(name, "LC_") })
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	cmd, err := agent.Exec(ctx, wire.Exec{
-		Command: "echo warm", Run: warren.RunConfig{EnvVars: locale}, Raw: raw, CloseStdin: true, KillOnDisconnect: true,
+		Command: line, Run: warren.RunConfig{EnvVars: locale}, Raw: raw, CloseStdin: true, KillOnDisconnect: true,
 		Timeout: time.Minute, IdleTimeout: time.Minute, TTL: time.Millisecond,
 	})
 	if err != nil {

@@ -46,6 +46,29 @@ func TestDriver(t *testing.T) {
 		}
 	})
 
+	t.Run("a clone has its template's hot pages before it runs, and its programs have the usual timers", func(t *testing.T) {
+		var written [2]cowfs.Diff
+		for i := range written {
+			g := b.Run(t, clone(), "trial")
+			g.Sh(t, "echo changed >/dev/shm/in-memory; python3 -Sc pass")
+			var err error
+			written[i], err = g.DirtyPages()
+			testenv.Must(t, err)
+		}
+		spec := clone()
+		before, err := b.Run(t, clone(), "cold").DirtyPages()
+		testenv.Must(t, err)
+		testenv.Must(t, vmm.SaveHotPages(spec.Template, written[0], written[1]))
+		defer os.Remove(filepath.Join(spec.Template, "hot"))
+		g := b.Run(t, spec, "hot")
+		after, err := g.DirtyPages()
+		testenv.Must(t, err)
+		if after.Bytes() < before.Bytes()+512<<10 {
+			t.Errorf("it has %d bytes of its own, and had %d with no hot pages", after.Bytes(), before.Bytes())
+		}
+		testenv.Equal(t, "its data and its slack", g.Sh(t, "cat /dev/shm/in-memory /proc/self/timerslack_ns"), "memory\n50000")
+	})
+
 	t.Run("a clone maps its memory by the best method that its hypervisor has", func(t *testing.T) {
 		g := b.Run(t, clone(), "mapped")
 		want := "/vm/memory\n"

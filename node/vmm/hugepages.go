@@ -40,7 +40,10 @@ func (m *Machine) useHugePages(ctx context.Context, l layout, used cowfs.Diff) e
 		return err
 	}
 	loan := jail.Loan{Thread: m.driver.Traits().MappingThread}
-	err = m.process.Borrow(ctx, loan, func(t *jail.Thread) error { return l.mapFresh(t, fresh) })
+	err = m.process.Borrow(ctx, loan, func(t *jail.Thread) error {
+		l.freeSpentStack(t)
+		return l.mapFresh(t, fresh)
+	})
 	if errors.Is(err, jail.ErrUntraced) && m.process.Alive() {
 		m.host.Log.Warn("the machine gets no huge pages", "error", err)
 		return nil
@@ -114,4 +117,16 @@ func mapOver(t *jail.Thread, r region, flags, fd uint64) error {
 		return fmt.Errorf("map the guest's memory: %w", err)
 	}
 	return nil
+}
+
+// freeSpentStack gives back the part of a thread's stack that loading the machine has used, which
+// is a twentieth of an idle machine's memory. A mapping that is larger than one stack may hold other things too.
+func (l layout) freeSpentStack(t *jail.Thread) {
+	const stackBytes, margin = 2 << 20, 16 << 10
+	inUse := (int64(t.StackPointer()) - margin) &^ (pageBytes - 1)
+	for _, m := range l.process {
+		if m.path == "" && m.length <= stackBytes+margin && m.address < inUse && inUse < m.address+m.length {
+			_, _ = t.Call(unix.SYS_MADVISE, uint64(m.address), uint64(inUse-m.address), unix.MADV_DONTNEED)
+		}
+	}
 }

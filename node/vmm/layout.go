@@ -33,6 +33,8 @@ type layout struct {
 	regions []region
 	// halfMoved says that a move onto another file was cut short, so that any page may differ from the memory file.
 	halfMoved bool
+	// process has all the hypervisor's mappings.
+	process []mapping
 }
 
 // region is where the hypervisor has a part of a file.
@@ -87,7 +89,8 @@ func (m *Machine) readLayout() (layout, error) {
 }
 
 // findLayout takes all of a process's mappings, in the order of their addresses.
-func findLayout(all []mapping, size int64) (l layout, _ error) {
+func findLayout(all []mapping, size int64) (layout, error) {
+	l := layout{process: all}
 	ofFile := slices.DeleteFunc(slices.Clone(all), func(m mapping) bool { return !mapsMemory.MatchString(m.path) })
 	slices.SortFunc(ofFile, func(a, b mapping) int { return cmp.Compare(a.offset, b.offset) })
 	var end int64

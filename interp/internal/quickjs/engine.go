@@ -99,6 +99,9 @@ func compile(ctx context.Context, wasm []byte, cacheDir string) (_ *Engine, err 
 // Fresh returns the image of a new machine.
 func (e *Engine) Fresh() Image { return e.fresh }
 
+// IsFresh reports whether an image is that one, which all new machines share.
+func (e *Engine) IsFresh(image Image) bool { return &image.memory[0] == &e.fresh.memory[0] }
+
 // Close ends every machine.
 func (e *Engine) Close() error {
 	err := e.runtime.Close(context.Background())

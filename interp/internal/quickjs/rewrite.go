@@ -15,6 +15,7 @@ const (
 	funcFreeValue  = 40   // JS_FreeValue
 	funcInterpret  = 93   // JS_CallInternal
 	funcTrace      = 98   // dump_single_byte_code
+	funcRemainder  = 289  // fmod
 	funcGetRuntime = 1572 // qjs_get_runtime_ptr
 )
 
@@ -36,6 +37,7 @@ func rewrite(module []byte) ([]byte, error) {
 		return nil, err
 	}
 	shortenFree(&m.Functions[funcFreeValue])
+	divideWholeNumbers(&m.Functions[funcRemainder])
 	m.Inline(inlineMost)
 	// These two add calls that must stay calls.
 	if err := clearRegisters(interpret); err != nil {
@@ -102,6 +104,25 @@ func shortenFree(free *wasm.Function) {
 		wasm.LocalGet.With(address), wasm.LocalGet.With(references), wasm.Const(1), wasm.Sub.With(), wasm.Store.With(2, 0),
 		wasm.Else.With(),
 	}, free.Code, wasm.Code{wasm.End.With(), wasm.End.With()})
+}
+
+// divideWholeNumbers has fmod take the remainder of two positive whole numbers in one instruction, and not bit by bit.
+func divideWholeNumbers(fmod *wasm.Function) {
+	whole := []uint32{fmod.AddLocal(wasm.I64), fmod.AddLocal(wasm.I64)}
+	isWhole := func(param uint32) wasm.Code {
+		// The conversion stops at the largest number, which stands for a float that it doesn't equal.
+		return wasm.Code{
+			wasm.LocalGet.With(param), wasm.Truncate64, wasm.LocalTee.With(whole[param]), wasm.ToFloat64.With(),
+			wasm.LocalGet.With(param), wasm.EqualFloat64.With(),
+			wasm.LocalGet.With(whole[param]), wasm.Const64(1), wasm.Sub64.With(), wasm.Const64(1 << 62), wasm.LessUnsigned64.With(),
+			wasm.And.With(),
+		}
+	}
+	fmod.Code = slices.Concat(isWhole(0), isWhole(1), wasm.Code{
+		wasm.And.With(), wasm.If.With(wasm.NoResult),
+		wasm.LocalGet.With(whole[0]), wasm.LocalGet.With(whole[1]), wasm.RemainderUnsigned64.With(), wasm.ToFloat64.With(), wasm.Return.With(),
+		wasm.End.With(),
+	}, fmod.Code)
 }
 
 // clearRegisters puts an idle call before the loop over bytecodes. wazero restores, at every turn of

@@ -29,6 +29,8 @@ for (const i of upTo(3000)) {
     default: text += (-i / 7).toFixed(2) + rest.shape.sides;
   }
 }
+const edges = [0, -0, 1, -7, 7.5, 2 ** 31, 2 ** 53 + 2, 2 ** 62, 2 ** 63, 2 ** 70, 1e300, NaN, Infinity, 48271 * 2147483646];
+out.push(edges.flatMap((a) => edges.map((b) => (Object.is(a % b, -0) ? "-0" : a % b))).join());
 out.push(fib(15), Shape.made, text.replace(/(\d)\.(\d+)/g, (_, a, b) => b + a).length);
 out.push(JSON.parse(JSON.stringify(Array.from({ length: 500 }, next).sort((a, b) => a - b)))[250]);
 out.push(await Promise.all([...new Map([[1, 2]]).keys()].map(async (n) => new Float64Array([n, 0.5]).join())));

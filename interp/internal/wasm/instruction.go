@@ -16,35 +16,40 @@ type Opcode byte
 
 // The opcodes that rewrites look for or add. Those of numbers are for 32 bits, unless they say 64.
 const (
-	Block             Opcode = 0x02
-	Loop              Opcode = 0x03
-	If                Opcode = 0x04
-	Else              Opcode = 0x05
-	End               Opcode = 0x0b
-	Branch            Opcode = 0x0c
-	BranchIf          Opcode = 0x0d
-	BranchTable       Opcode = 0x0e
-	Return            Opcode = 0x0f
-	Call              Opcode = 0x10
-	CallIndirect      Opcode = 0x11
-	Drop              Opcode = 0x1a
-	LocalGet          Opcode = 0x20
-	LocalSet          Opcode = 0x21
-	LocalTee          Opcode = 0x22
-	GlobalGet         Opcode = 0x23
-	GlobalSet         Opcode = 0x24
-	Load              Opcode = 0x28
-	LoadByte          Opcode = 0x2d
-	Store             Opcode = 0x36
-	Greater           Opcode = 0x4a
-	AtLeast           Opcode = 0x4e
-	AtLeastUnsigned64 Opcode = 0x5a
-	Add               Opcode = 0x6a
-	Sub               Opcode = 0x6b
-	And               Opcode = 0x71
-	ShiftLeft         Opcode = 0x74
-	ShiftRight        Opcode = 0x76
-	Wrap64            Opcode = 0xa7
+	Block               Opcode = 0x02
+	Loop                Opcode = 0x03
+	If                  Opcode = 0x04
+	Else                Opcode = 0x05
+	End                 Opcode = 0x0b
+	Branch              Opcode = 0x0c
+	BranchIf            Opcode = 0x0d
+	BranchTable         Opcode = 0x0e
+	Return              Opcode = 0x0f
+	Call                Opcode = 0x10
+	CallIndirect        Opcode = 0x11
+	Drop                Opcode = 0x1a
+	LocalGet            Opcode = 0x20
+	LocalSet            Opcode = 0x21
+	LocalTee            Opcode = 0x22
+	GlobalGet           Opcode = 0x23
+	GlobalSet           Opcode = 0x24
+	Load                Opcode = 0x28
+	LoadByte            Opcode = 0x2d
+	Store               Opcode = 0x36
+	Greater             Opcode = 0x4a
+	AtLeast             Opcode = 0x4e
+	LessUnsigned64      Opcode = 0x54
+	AtLeastUnsigned64   Opcode = 0x5a
+	EqualFloat64        Opcode = 0x61
+	Add                 Opcode = 0x6a
+	Sub                 Opcode = 0x6b
+	And                 Opcode = 0x71
+	ShiftLeft           Opcode = 0x74
+	ShiftRight          Opcode = 0x76
+	Sub64               Opcode = 0x7d
+	RemainderUnsigned64 Opcode = 0x82
+	Wrap64              Opcode = 0xa7
+	ToFloat64           Opcode = 0xb9
 )
 
 const (
@@ -60,6 +65,9 @@ const (
 	MemoryCopy Instruction = "\xfc\x0a\x00\x00"
 	MemoryFill Instruction = "\xfc\x0b\x00"
 )
+
+// Truncate64 makes a signed number of a float, both of 64 bits. It stops at the ends of its range.
+const Truncate64 Instruction = "\xfc\x06"
 
 // The types of values, and that of a block without one.
 const (

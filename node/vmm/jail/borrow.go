@@ -163,6 +163,9 @@ func (t *Thread) signalMask(request uintptr, mask *uint64) error {
 	return nil
 }
 
+// StackPointer is below all of its stack that is in use.
+func (t *Thread) StackPointer() uint64 { return t.stack }
+
 // Push puts a few bytes on the thread's stack, and returns their address.
 func (t *Thread) Push(data []byte) (address uint64, err error) {
 	t.stack = (t.stack - uint64(len(data))) &^ 15

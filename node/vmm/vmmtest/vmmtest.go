@@ -121,6 +121,15 @@ func (b *Bench) Template(t testing.TB, g *Guest) func() vmm.Spec {
 // Capture saves a guest that then runs on, and returns what describes a new clone of it.
 func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
 	t.Helper()
+	return b.CaptureWith(t, g, func(saving *vmm.Saving) {
+		testenv.Must(t, g.Pause(t.Context()))
+		testenv.Must(t, saving.Copy(t.Context(), func(int64) error { return nil }))
+	})
+}
+
+// CaptureWith is [Bench.Capture] in which take pauses the frozen guest, and takes its memory.
+func (b *Bench) CaptureWith(t testing.TB, g *Guest, take func(*vmm.Saving)) func() vmm.Spec {
+	t.Helper()
 	ctx, dir := t.Context(), b.place().Dir
 	disk := filepath.Join(dir, vmm.DiskFile)
 	testenv.Must(t, g.Mature(ctx))
@@ -129,8 +138,7 @@ func (b *Bench) Capture(t testing.TB, g *Guest) func() vmm.Spec {
 	defer saving.Close()
 	testenv.Must(t, os.Mkdir(dir, 0o700))
 	testenv.Must(t, g.Agent.Freeze(ctx, wire.Never))
-	testenv.Must(t, g.Pause(ctx))
-	testenv.Must(t, saving.Copy(ctx, func(int64) error { return nil }))
+	take(saving)
 	testenv.Must(t, cowfs.Clone(ctx, g.Spec.Disk, disk))
 	testenv.Must(t, g.Resume(ctx))
 	testenv.Must(t, saving.Finish(ctx))

@@ -3,9 +3,15 @@ package command
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
+
+// usualSlack is the kernel's own, in nanoseconds.
+const usualSlack = 50_000
 
 // reaper waits for every child: commands, and the orphans that PID 1 inherits.
 type reaper struct {
@@ -49,7 +55,11 @@ func (r *reaper) reap() {
 func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// A process inherits the slack of this thread's timers, and the agent's threads may have much.
+	runtime.LockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualSlack, 0, 0, 0)
 	pid, err := syscall.ForkExec(path, argv, attr)
+	runtime.UnlockOSThread()
 	if err != nil {
 		return 0, nil, err
 	}
