@@ -157,14 +157,14 @@ bench-interp: build
 	$(BENCH) --only interpreter --python $(CACHE)/peer/bin/python
 
 bench-qemu: test-parts
-	$(BENCH) --vmm qemu $(call only,create e2b warm burst idle kernel root sharing capture transfer volume image relatives thousand pages reading build election scale)
+	$(BENCH) --vmm qemu $(call only,create e2b warm burst idle kernel root transfer sharing ext4 capture volume image relatives thousand pages reading build election scale)
 
 bench-proxies: test-parts
 	@scripts/tools.sh proxies
 	PATH="$(CACHE)/proxies/bin:$$PATH" $(BENCH) $(call only,service inject pass)
 
 bench-lab: lab-parts
-	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock e2b warm burst idle kernel root reclaim sharing capture transfer volume reading)
+	$(LAB) $(CURDIR)/$(BENCH) --vmm cloud-hypervisor $(call only,create stock e2b warm burst idle kernel root reclaim fill job disk transfer download sharing ext4 capture volume reading)
 
 lint:
 	@scripts/tools.sh lint

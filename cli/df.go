@@ -53,7 +53,7 @@ items hold too, and OWN the rest: about what removing it would free.`,
 			bytesize.Size(s.UsedBytes), bytesize.Size(apart), bytesize.Size(s.FreeBytes), bytesize.Size(s.TotalBytes))
 		summary += fmt.Sprintf("\nThe cache holds %s of its %s.", bytesize.Size(s.CacheBytes), bytesize.Size(s.CacheLimitBytes))
 		if !s.Reflinks {
-			summary += "\nThe filesystem has no reflinks, so each fork and snapshot copies its disk. XFS and btrfs would share it."
+			summary += "\nThe filesystem has no reflinks, so each fork and snapshot copies its disk. The node's log says how to get them."
 		}
 		return out.value(nil, summary)
 	})

@@ -12,8 +12,9 @@
 
 ## auto falls back to QEMU, which is no security boundary, if there is no KVM and listen is on loopback.
 #vmm: auto
-## Forks share disks only on XFS or btrfs.
+## It is best on XFS or btrfs. Elsewhere a new node makes itself an XFS, so that forks share their disks.
 #data-dir: /var/lib/warren
+#own-filesystem: auto
 #assets-dir: /var/lib/warren/assets
 
 ## A sandbox that asks for no size.

@@ -219,8 +219,12 @@ func TestItTakesNoWriteThatItsDiskLacksRoomFor(t *testing.T) {
 		t.Errorf("of %d bytes that it took, %d came back, or others", written, len(kept))
 	}
 
+	// Another program takes the rest, and even what ext4 keeps for root.
+	free := testenv.FillDisk(t, c.DataDir)
 	must(t, os.Remove(f.Name()))
-	testenv.Eventually(t, "the disk has its space back", func() bool { return freeMiB(c.DataDir) > 90 && freeMiB(dir) > 90 })
+	testenv.Eventually(t, "the disk has some space back", func() bool { return freeMiB(c.DataDir) > 30 && freeMiB(dir) > 30 })
+	free()
+	testenv.Eventually(t, "the disk has all its space back", func() bool { return freeMiB(c.DataDir) > 90 && freeMiB(dir) > 90 })
 }
 
 func TestWhatIsSyncedSurvivesAPowerCut(t *testing.T) {
