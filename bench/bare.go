@@ -135,7 +135,8 @@ func (b *bare) launch(ctx context.Context, path string, args ...string) (context
 	b.process, b.ended = process, make(chan struct{})
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
-		cancel(fmt.Errorf("the hypervisor ended: %v", process.Wait()))
+		_ = process.Wait()
+		cancel(fmt.Errorf("the hypervisor ended: %s", process.ProcessState))
 		close(b.ended)
 	}()
 	return ctx, nil
