@@ -102,6 +102,8 @@ type bare struct {
 	process   *exec.Cmd
 	// ended is closed when that has.
 	ended chan struct{}
+	// unanswered counts the tries to reach its guest that timed out.
+	unanswered int64
 }
 
 // prepare makes a directory under parent, a disk and a network namespace for one. The caller ends it.
@@ -161,6 +163,7 @@ func (b *bare) dial(ctx context.Context) (net.Conn, error) {
 		conn, err := b.driver.Dial(try, b.dir, b.namespace)
 		if try.Err() != nil {
 			limit += limit / 4
+			b.unanswered++
 		}
 		cancel()
 		if err == nil {

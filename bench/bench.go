@@ -88,6 +88,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	if r.driverErr == nil {
 		report.Driver = r.driver.Traits().Name + " " + r.driver.Traits().Version
 		report.GuestKernel = r.kernel
+		report.Storage = describeStorage(r.Dir)
 	}
 	cfg.Began(report)
 	for _, each := range measures {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -15,8 +16,12 @@ import (
 type counts struct {
 	// faults and exits are KVM's pf_taken and exits. waits are the exits at which the guest had nothing to do, which end its round trips.
 	faults, exits, waits int64
-	// calls are the system calls that read or write, and copied their bytes.
+	// calls are the system calls that read or write, and copied their bytes. Linux leaves out io_uring, splice, send and recv.
 	calls, copied int64
+	// hostFaults are the process's own page faults, with those that KVM has it take.
+	hostFaults int64
+	// unanswered is only for a bare hypervisor.
+	unanswered int64
 }
 
 // countsOf leaves KVM's at zero for a machine that doesn't use it.
@@ -45,7 +50,12 @@ func countsOf(pid int) counts {
 // callsOf is for any process.
 func callsOf(pid int) counts {
 	io := readFields(fmt.Sprintf("/proc/%d/io", pid))
-	return counts{calls: io.number("syscr") + io.number("syscw"), copied: io.number("rchar") + io.number("wchar")}
+	c := counts{calls: io.number("syscr") + io.number("syscw"), copied: io.number("rchar") + io.number("wchar")}
+	if process, err := procfs.NewProc(pid); err == nil {
+		stat, _ := process.Stat()
+		c.hostFaults = int64(stat.MinFlt + stat.MajFlt)
+	}
+	return c
 }
 
 // openDebugfs mounts it nowhere, so it works whether or not the host has it mounted.
@@ -68,7 +78,10 @@ func openDebugfs() (*os.File, error) {
 var errNoCounts = errors.New("KVM's counts can't be read from debugfs")
 
 func (c counts) since(earlier counts) counts {
-	return counts{c.faults - earlier.faults, c.exits - earlier.exits, c.waits - earlier.waits, c.calls - earlier.calls, c.copied - earlier.copied}
+	return counts{
+		faults: c.faults - earlier.faults, exits: c.exits - earlier.exits, waits: c.waits - earlier.waits,
+		calls: c.calls - earlier.calls, copied: c.copied - earlier.copied, hostFaults: c.hostFaults - earlier.hostFaults,
+	}
 }
 
 // counted adds a series for each count that was taken, and returns the median of the faults.
@@ -85,6 +98,7 @@ func (m *Measure) counted(of string, samples ...counts) (faults float64) {
 		show("KVM's exits", count, func(c counts) float64 { return float64(c.exits) })
 		show("the guest's waits", count, func(c counts) float64 { return float64(c.waits) })
 	}
+	show("page faults", count, func(c counts) float64 { return float64(c.hostFaults) })
 	show("reads and writes", count, func(c counts) float64 { return float64(c.calls) })
 	show("what those copied", mib, func(c counts) float64 { return inMiB(c.copied) })
 	return faults

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -116,7 +117,10 @@ func restoreBare(ctx context.Context, k *kit, n int) (time.Duration, counts, err
 	if err := restores.Wait(); err != nil {
 		return 0, counts{}, err
 	}
-	return time.Since(began), countsOf(all[0].process.Process.Pid), nil
+	took := time.Since(began)
+	counted := countsOf(all[0].process.Process.Pid)
+	counted.unanswered = all[0].unanswered
+	return took, counted, nil
 }
 
 func measureCreate(ctx context.Context, r *rig, m *Measure) error {
@@ -162,6 +166,11 @@ func measureCreate(ctx context.Context, r *rig, m *Measure) error {
 	memory := m.values("  Its machine's private memory", mib, private[1:]...)
 	restore := m.times("The hypervisor alone, to its guest's answer", times[1]...)
 	m.counted("The hypervisor alone", ofBare[1:]...)
+	var unanswered []float64
+	for _, c := range ofBare[1:] {
+		unanswered = append(unanswered, float64(c.unanswered))
+	}
+	m.values("  The hypervisor alone: tries that timed out", count, unanswered...)
 	m.atMost("A create against the hypervisor alone", output/restore, 2, ratio)
 	ended := m.times("Create to the first command's end", times[0]...)
 	m.atLeast("A cold boot against a create", m.times("Cold boot to the first command's end", boots...)/ended, 5, ratio)
@@ -170,6 +179,9 @@ func measureCreate(ctx context.Context, r *rig, m *Measure) error {
 	}
 	if faults == 0 {
 		return errNoCounts
+	}
+	if slices.Contains(private, 0) {
+		return errNoMemory
 	}
 	m.atMost("KVM's faults for a create", faults, 1800, count)
 	m.atMost("A new machine's private memory", memory, 4, mib)

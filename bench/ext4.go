@@ -49,6 +49,11 @@ func measureForksOnExt4(ctx context.Context, r *rig, m *Measure) (err error) {
 		took[i] = m.times(fmt.Sprintf("Ten forks with %d MiB written", size), times...)
 		disk[i] = m.values("  The disk that they add", mib, added...)
 	}
+	atOnce, err := forkStraightAfterWriting(ctx, node)
+	if err != nil {
+		return err
+	}
+	m.times("Ten forks with 512 MiB not yet synced", atOnce)
 	m.atMost("The disk that ten forks with 512 MiB written add", disk[1], 256, mib)
 	m.atMost("Their time against that with 1 MiB written", took[1]/took[0], 1.5, ratio)
 	return nil
@@ -82,7 +87,7 @@ func nodeOnExt4(ctx context.Context, r *rig) (_ *nodeproc.Node, done func() erro
 	return node, done, nil
 }
 
-// forkAfterWriting writes as a program does, through the guest's cache.
+// forkAfterWriting leaves the data in the guest's cache, and on the host's disk.
 func forkAfterWriting(ctx context.Context, node *nodeproc.Node, size int) (f forked, _ error) {
 	c := node.Admin
 	parent, err := c.CreateSandbox(ctx, client.SandboxSpec{})
@@ -112,6 +117,23 @@ func forkAfterWriting(ctx context.Context, node *nodeproc.Node, size int) (f for
 	f.disk = after - before
 	_, err = inSandbox(node, children[forks-1]).work(ctx, fmt.Sprintf("test $(stat -c %%s /data) = %d", size<<20))
 	return f, err
+}
+
+// forkStraightAfterWriting times a fork that must first put the data on the disk, since only that can be shared.
+func forkStraightAfterWriting(ctx context.Context, node *nodeproc.Node) (time.Duration, error) {
+	parent, err := node.Admin.CreateSandbox(ctx, client.SandboxSpec{})
+	if err != nil {
+		return 0, err
+	}
+	defer remove(ctx, node.Admin, parent)
+	if _, err := inSandbox(node, parent).work(ctx, "dd if=/dev/zero of=/data bs=1M count=512 status=none"); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	children, err := node.Admin.ForkSandbox(ctx, parent.ID, forks)
+	took := time.Since(began)
+	remove(ctx, node.Admin, children...)
+	return took, err
 }
 
 // settledUse returns the bytes in use on the data directory's filesystem, once all is written and what was deleted is free.

@@ -44,7 +44,10 @@ func measureSharing(ctx context.Context, r *rig, m *Measure) error {
 	if err != nil {
 		return err
 	}
-	memoryBefore, diskBefore := weigh(node, family)
+	memoryBefore, diskBefore, err := weigh(node, family)
+	if err != nil {
+		return err
+	}
 	filesBefore, err := c.Storage(ctx)
 	if err != nil {
 		return err
@@ -68,7 +71,10 @@ func measureSharing(ctx context.Context, r *rig, m *Measure) error {
 			same++
 		}
 	}
-	memory, disk := weigh(node, family)
+	memory, disk, err := weigh(node, family)
+	if err != nil {
+		return err
+	}
 	files, err := c.Storage(ctx)
 	if err != nil {
 		return err

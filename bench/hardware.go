@@ -6,6 +6,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/warren-sandbox/warren/cowfs"
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 // Hardware is the machine that a run was on.
@@ -47,3 +50,13 @@ func (f fields) number(name string) (n int64) {
 
 // bytes reads a field that is in kB.
 func (f fields) bytes(name string) int64 { return f.number(name) << 10 }
+
+func describeStorage(dir string) string {
+	if has, _ := cowfs.Reflinks(dir); has {
+		return "a filesystem with reflinks"
+	}
+	if err := ownfs.Check(dir, nil); err != nil {
+		return fmt.Sprintf("a filesystem with no reflinks, which slows forks (%v)", err)
+	}
+	return "an XFS of its own, over a filesystem with no reflinks"
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/warren-sandbox/warren"
@@ -67,14 +66,6 @@ func withImageRig(ctx context.Context, r *rig, name, filesystem string, args []s
 // named puts the filesystem before the name of a figure.
 func (g *imageRig) named(name string) string { return "On " + g.filesystem + ": " + name }
 
-// used is all that the node stores.
-func (g *imageRig) used() (int64, error) {
-	syscall.Sync()
-	var st syscall.Statfs_t
-	err := syscall.Statfs(g.node.DataDir(), &st)
-	return int64(st.Blocks-st.Bfree) * st.Bsize, err
-}
-
 // pullImage makes a snapshot of an image, and returns once that can boot.
 func pullImage(ctx context.Context, c *client.Client, name, ref string) (warren.Snapshot, error) {
 	s, err := c.CreateSnapshot(ctx, client.SnapshotSpec{Name: name, Image: ref})
@@ -103,7 +94,7 @@ type firstUse struct {
 
 // useOnce pulls an image and runs a command in it. It keeps the snapshot, and deletes the sandbox.
 func (g *imageRig) useOnce(ctx context.Context, ref string) (use firstUse, _ error) {
-	before, err := g.used()
+	before, err := settledUse(ctx, g.node)
 	if err != nil {
 		return use, err
 	}
@@ -118,7 +109,7 @@ func (g *imageRig) useOnce(ctx context.Context, ref string) (use firstUse, _ err
 		return use, err
 	}
 	use.command = time.Since(began)
-	after, err := g.used()
+	after, err := settledUse(ctx, g.node)
 	use.bytes = after - before
 	remove(ctx, g.node.Admin, made.Sandbox)
 	return use, errors.Join(err, awaitNoMachines(ctx, g.node))

@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	jobLine = "mkdir /job; cd /job; tar -xzf /job.tar.gz; make -s; ./program; python3 -m unittest -q 2>&1 | tail -n 3"
+	jobLine = "mkdir /job; cd /job; tar -xzf /job.tar.gz; make -s; ./program; python3 -m unittest -q 2>&1 | tail -n 3; sync"
 
-	cFiles, pythonModules, textFiles = 3, 10, 500
-	// functions is how many each source file has. Each has a test in Python.
-	functions = 8
+	cFiles, pythonModules, textFiles = 4, 10, 3000
+	// These are how many functions each file has. Each one in Python has a test.
+	cFunctions, functions = 100, 8
 )
 
 // measureJob unpacks a source tree, compiles it and runs its tests, in a new sandbox and in a new plain VM.
@@ -97,18 +97,20 @@ func sourceTree() fstest.MapFS {
 	add("Makefile", "CFLAGS = -O2\nprogram: $(patsubst %%.c,%%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\n")
 	add("part0.c", "#include <stdio.h>\nunsigned f1_0(unsigned);\nint main(void) { return printf(\"%%u\\n\", f1_0(100)) < 0; }\n")
 	for file := range cFiles {
-		for f := range functions {
+		add(fmt.Sprintf("part%d.c", file), "#include <math.h>\n#include <stdlib.h>\n#include <string.h>\n")
+		for f := range cFunctions {
 			add(fmt.Sprintf("part%d.c", file), "unsigned f%d_%d(unsigned n) { unsigned h = 1; while (n--) h = h * %d + n; return h; }\n",
 				file, f, random.IntN(1e6))
 		}
 	}
 	for module := range pythonModules {
 		tests := fmt.Sprintf("test_part%d.py", module)
-		add(tests, "import json, unittest, part%d as part\nclass Test(unittest.TestCase):\n", module)
+		// Each module holds 8 MiB, as one with a fixture of data would.
+		add(tests, "import json, unittest, part%d as part\ndata = b'x' * (8 << 20)\nclass Test(unittest.TestCase):\n", module)
 		for f := range functions {
 			step := 1 + random.IntN(100)
 			add(fmt.Sprintf("part%d.py", module), "def f%d(n):\n    return {str(i): i * %d for i in range(n)}\n", f, step)
-			add(tests, "    def test_%d(self):\n        self.assertEqual(json.loads(json.dumps(part.f%[1]d(200)))['7'], %d)\n", f, 7*step)
+			add(tests, "    def test_%d(self):\n        self.assertEqual(json.loads(json.dumps(part.f%[1]d(2000)))['7'], %d)\n", f, 7*step)
 		}
 	}
 	for file := range textFiles {

@@ -125,7 +125,7 @@ func coldBoot(ctx context.Context, booter booter, root string) (b booted, err er
 	b.took = time.Since(began)
 	b.host = guestMemory(machine.PID(), spec.Shape.MemBytes, "Anonymous")
 	if b.host == 0 {
-		return b, errors.New("the guest's memory wasn't found on the host")
+		return b, errNoMemory
 	}
 	said, err := runLine(ctx, agent, warren.RunConfig{}, "grep MemAvailable /proc/meminfo")
 	if err == nil {

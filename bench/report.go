@@ -22,8 +22,10 @@ type Report struct {
 	// Driver is empty if none can run here.
 	Driver string `json:"driver"`
 	// GuestKernel is the one that the assets have guests boot.
-	GuestKernel string    `json:"guest_kernel,omitempty"`
-	Measures    []Measure `json:"measures"`
+	GuestKernel string `json:"guest_kernel,omitempty"`
+	// Storage says where the node gets its reflinks.
+	Storage  string    `json:"storage,omitempty"`
+	Measures []Measure `json:"measures"`
 }
 
 // Measure has figures that were taken in turn, under the same load.
@@ -125,6 +127,9 @@ func (r Report) Heading() string {
 		r.Version, cmp.Or(r.Driver, "no hypervisor"), h.CPU, h.Processors, inMiB(h.MemBytes)/1024, h.Kernel)
 	if r.GuestKernel != "" {
 		text += "Guests boot " + r.GuestKernel + ".\n"
+	}
+	if r.Storage != "" {
+		text += "The node's files are on " + r.Storage + ".\n"
 	}
 	if h.Virtual || strings.HasPrefix(r.Driver, drivers.QEMU) {
 		text += "This is a virtual machine, or its guests are emulated: go by the ratios, and not by the times.\n"

@@ -49,7 +49,7 @@ func measureThousand(ctx context.Context, r *rig, m *Measure) error {
 	defer reg.close()
 	refs := addTasks(reg, shell, r.Images)
 	return onEachFilesystem(ctx, r, m, func(g *imageRig) error {
-		before, err := g.used()
+		before, err := settledUse(ctx, g.node)
 		if err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func measureThousand(ctx context.Context, r *rig, m *Measure) error {
 		if err != nil {
 			return err
 		}
-		after, err := g.used()
+		after, err := settledUse(ctx, g.node)
 		if err != nil {
 			return err
 		}

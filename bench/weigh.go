@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,17 +29,24 @@ func hypervisorOf(node *nodeproc.Node, sb warren.Sandbox) int {
 }
 
 // weigh returns the PSS of the sandboxes' guest memory, and the blocks of their writable disks.
-func weigh(node *nodeproc.Node, all []warren.Sandbox) (memory, disk int64) {
+func weigh(node *nodeproc.Node, all []warren.Sandbox) (memory, disk int64, _ error) {
 	var disks []string
 	for _, sb := range all {
 		disks = append(disks, filepath.Join(workDir(node, sb), "disk"))
-		memory += guestMemory(hypervisorOf(node, sb), sb.MemBytes, "Pss")
+		own := guestMemory(hypervisorOf(node, sb), sb.MemBytes, "Pss")
+		if own == 0 {
+			return 0, 0, errNoMemory
+		}
+		memory += own
 	}
 	_, disk = cowfs.Measure(disks)
-	return memory, disk
+	return memory, disk, nil
 }
 
+var errNoMemory = errors.New("a guest's memory wasn't found on the host")
+
 // guestMemory sums a field of smaps over a hypervisor's mappings of its guest's memory, which has that size.
+// It is zero if that isn't found.
 func guestMemory(pid int, size int64, field string) (bytes int64) {
 	places, err := vmm.GuestMemory(pid, size)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/warren-sandbox/warren/control"
 	"github.com/warren-sandbox/warren/control/outbound"
 	"github.com/warren-sandbox/warren/internal/durable"
+	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/server"
 )
 
@@ -101,7 +103,11 @@ func restoreCatalogCommand() *cobra.Command {
 		if err := installSealKey(*dir, sealKey); err != nil {
 			return err
 		}
-		node, err := cluster.Restore(*dir, *name, exported)
+		files, err := ownfs.Mount(cmd.Context(), *dir, slog.Default())
+		if err != nil {
+			return err
+		}
+		node, err := cluster.Restore(*dir, files, *name, exported)
 		if err == nil {
 			cmd.PrintErrf("node %s has the catalog of %s; start it with `warren serve`\n", node, takenAt.Format(time.RFC3339))
 		}
@@ -137,7 +143,11 @@ they were, there are two clusters.
 	}
 	dir := cmd.Flags().String("data-dir", localDataDir(), "the node's data `directory`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		node, err := cluster.Recover(*dir)
+		files, err := ownfs.Mount(cmd.Context(), *dir, slog.Default())
+		if err != nil {
+			return err
+		}
+		node, err := cluster.Recover(*dir, files)
 		if err == nil {
 			cmd.PrintErrf("node %s stands alone with its catalog; start it with `warren serve`\n", node)
 		}

@@ -118,13 +118,13 @@ func TestSurvivorsJoinARestoredClusterWhateverItsHistory(t *testing.T) {
 	token := tokenOf(t, a, time.Hour)
 	b := mustStart(t, t.TempDir(), "b", token)
 	for _, rebuild := range []func() (string, error){
-		func() (string, error) { return Recover(b.cfg.Dir) },
-		func() (string, error) { return Recover(b.cfg.Dir) },
-		func() (string, error) { return Restore(b.cfg.Dir, "", backup) },
+		func() (string, error) { return Recover(b.cfg.Dir, b.cfg.Dir) },
+		func() (string, error) { return Recover(b.cfg.Dir, b.cfg.Dir) },
+		func() (string, error) { return Restore(b.cfg.Dir, b.cfg.Dir, "", backup) },
 		func() (string, error) {
 			// The one that joins was recovered too, and later.
-			_, err := Recover(b.cfg.Dir)
-			name, laterErr := Recover(a.cfg.Dir)
+			_, err := Recover(b.cfg.Dir, b.cfg.Dir)
+			name, laterErr := Recover(a.cfg.Dir, a.cfg.Dir)
 			return name, errors.Join(err, laterErr)
 		},
 	} {

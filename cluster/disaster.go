@@ -28,14 +28,14 @@ func archiveCatalog(dir string) error {
 }
 
 // Restore gives a node that is not running the catalog of a new generation, of which it is the only member.
-// The node gets what the directory has the files of, whatever it was called then. An empty
+// The node gets what filesDir has the files of, whatever it was called then. An empty
 // name means the one that it has, or else the one that it had, or else the host's.
-func Restore(dir, name string, exported []byte) (string, error) {
+func Restore(dir, filesDir, name string, exported []byte) (string, error) {
 	state, err := catalog.ParseExported(exported)
 	if err != nil {
 		return "", err
 	}
-	files, err := takeInventory(dir)
+	files, err := takeInventory(filesDir)
 	if err != nil {
 		return "", err
 	}
@@ -109,7 +109,7 @@ func replaceCatalog(dir, name string, since int, exported []byte) error {
 }
 
 // Recover is [Restore] from the node's own catalog, for a cluster that will never have a quorum again.
-func Recover(dir string) (string, error) {
+func Recover(dir, filesDir string) (string, error) {
 	if _, err := os.Stat(filepath.Join(dir, CatalogDir)); err != nil {
 		return "", fmt.Errorf("%s has no catalog to recover: %w", dir, err)
 	}
@@ -117,5 +117,5 @@ func Recover(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return Restore(dir, name, exported)
+	return Restore(dir, filesDir, name, exported)
 }

@@ -55,7 +55,7 @@ func diskWith(t *testing.T, files map[string]time.Duration) string {
 
 func restored(t *testing.T, dir, name string) *catalog.Catalog {
 	t.Helper()
-	_, err := Restore(dir, name, twoNodesBackup(t))
+	_, err := Restore(dir, dir, name, twoNodesBackup(t))
 	testenv.Must(t, err)
 	c, err := catalog.Open(t.Context(), catalog.Config{Dir: filepath.Join(dir, CatalogDir)})
 	testenv.Must(t, err)
@@ -126,7 +126,7 @@ func TestARestoreThatCannotReplaceTheIdentityLeavesTheLiveCatalog(t *testing.T) 
 	node.Close()
 	makeImmutable(t, filepath.Join(dir, peerDir))
 
-	_, err = Restore(dir, "", backup)
+	_, err = Restore(dir, dir, "", backup)
 	testenv.Fails(t, err, os.ErrPermission)
 
 	replaced, _ := filepath.Glob(filepath.Join(dir, CatalogDir+".before-*"))

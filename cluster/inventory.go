@@ -19,7 +19,7 @@ const (
 	diskFile        = "disk"
 )
 
-// takeInventory lists what a data directory has files of.
+// takeInventory lists what a node has the files of.
 func takeInventory(dir string) (catalog.Inventory, error) {
 	sandboxes, sandboxesErr := namesIn(filepath.Join(dir, sandboxesDir))
 	snapshots, snapshotsErr := namesIn(filepath.Join(dir, snapshotsDir))

@@ -80,3 +80,22 @@ func TestLongASandboxIsHeldBeforeTheDiskUnderTheNodesOwnFilesystemFills(t *testi
 	testenv.Equal(t, "what it wrote", u.sh(hog, "until test -e /done; do sleep 0.2; done; stat -c %s /hog"), strconv.Itoa(130<<20))
 	u.isUndamaged(hog)
 }
+
+func TestLongARestoreOnAnotherHostFindsTheFilesInAFilesystemThatIsNotMounted(t *testing.T) {
+	n := nodeOn(t, "ext4", 10<<30, "--name", "first")
+	u := newUser(t, n)
+	sb := u.create(client.SandboxSpec{})
+	u.sh(sb, "echo memory >/dev/shm/kept")
+	u.expect("POST", prefix+"/boxes/"+sb.ID+"/pause", "", 204)
+	admin := cli{t, t.TempDir(), []string{"WARREN_DATA_DIR=" + n.DataDir()}}
+	admin.ok("cluster", "backup", "catalog.backup")
+	n.Signal(syscall.SIGTERM)
+	must(t, ownfs.Unmount(n.DataDir()))
+	for _, name := range []string{"catalog", "cluster"} {
+		must(t, os.RemoveAll(filepath.Join(n.DataDir(), name)))
+	}
+	_, said := admin.run(0, "", "cluster", "restore", "catalog.backup")
+	contains(t, said, "node first ")
+	must(t, n.Start(t.Context()))
+	testenv.Equal(t, "the paused sandbox", u.sh(sb, "cat /dev/shm/kept"), "memory")
+}

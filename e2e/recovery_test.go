@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -72,7 +71,7 @@ func TestANodeRecoversWithoutLosingADisk(t *testing.T) {
 		fails(t, n.Start(t.Context()), nil, "restore catalog/ from a backup")
 		must(t, errors.Join(os.RemoveAll(in("catalog")), os.Rename(in("backup"), in("catalog")), os.WriteFile(filepath.Join(n.FilesDir(), "sandboxes/notes.txt"), nil, 0o600)))
 		must(t, n.Start(t.Context()))
-		disk := in(fmt.Sprintf("set-aside/%s/disk", newer.ID))
+		disk := filepath.Join(n.FilesDir(), "set-aside", newer.ID, "disk")
 		testenv.Eventually(t, "the disk is set aside", func() bool { _, err := os.Stat(disk); return err == nil })
 		kept, err := exec.Command("debugfs", "-R", "cat /upper/kept", disk).Output()
 		must(t, err)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -25,6 +26,7 @@ type packing struct {
 	transfer *transfer
 	// downloaded and spooled are what the image has added so far, as layers and as files.
 	downloaded, spooled atomic.Int64
+	counting            sync.Mutex
 }
 
 func (s *Store) pack(ctx context.Context, o order, p *plan, layers []flatten.Layer, t *transfer) error {
@@ -211,7 +213,7 @@ func (k *packing) withSpool(fill func(*packs.Spool) error) error {
 
 // spool counts a file before it is written, and takes that back if the pool turns out to have it.
 func (k *packing) spool(ctx context.Context, spool *packs.Spool, r io.Reader, size int64) (packs.Content, error) {
-	if err := meter.Report(ctx, k.spooled.Add(size)); err != nil {
+	if err := k.countSpooled(ctx, size); err != nil {
 		return packs.Content{}, err
 	}
 	content, kept, err := spool.Add(ctx, r, size)
@@ -219,4 +221,15 @@ func (k *packing) spool(ctx context.Context, spool *packs.Spool, r io.Reader, si
 		k.spooled.Add(-size)
 	}
 	return content, err
+}
+
+// countSpooled counts one file at a time, and none that is refused, so that no other layer is blamed for it.
+func (k *packing) countSpooled(ctx context.Context, size int64) error {
+	k.counting.Lock()
+	defer k.counting.Unlock()
+	err := meter.Report(ctx, k.spooled.Add(size))
+	if err != nil {
+		k.spooled.Add(-size)
+	}
+	return err
 }

@@ -58,10 +58,11 @@ const (
 	bootDir         = "boot"
 )
 
-// FileDirs lists them. Files are linked and moved between them, so they are all on one filesystem.
+// FileDirs lists them, from the one that every release opens first.
+// Files are linked and moved between them, so they are all on one filesystem.
 func FileDirs() []string {
 	return []string{
-		sandboxesDir, snapshotsDir, templatesDir, volumesDir, tenantsDir, stepsDir, imagesDir, stageDir,
+		imagesDir, sandboxesDir, snapshotsDir, templatesDir, volumesDir, tenantsDir, stepsDir, stageDir,
 		replicasDir, incomingDir, quarantineDir, InterpretersDir, bootDir,
 	}
 }

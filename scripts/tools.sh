@@ -126,12 +126,12 @@ elif [ "$1" = system ]; then
 	system=$root/.cache/system
 	rm -rf "$system/root" "$system/disk"
 	mkdir -p "$system/root"
-	if [ ! -e "$system/root.tar" ]; then
+	if [ ! -e "$system/root.tar" ] || [ -n "$(find "$root/systemd/debian/control" -newer "$system/root.tar")" ]; then
 		mmdebstrap --quiet --variant=essential --include="systemd,dbus,$(sed -n 's/^Depends: //p' "$root/systemd/debian/control" | tr -d ' ')" bookworm "$system/new.tar"
 		mv "$system/new.tar" "$system/root.tar"
 	fi
 	tar -C "$system/root" -xf "$system/root.tar"
-	mkfs.ext4 -q -d "$system/root" "$system/disk" 8G
+	mkfs.ext4 -q -d "$system/root" "$system/disk" 12G
 	rm -rf "$system/root"
 	exit 0
 elif [ "$1" = peer ]; then

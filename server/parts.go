@@ -34,7 +34,7 @@ func (s *server) openCluster(ctx context.Context) (err error) {
 func (s *server) openFiles(ctx context.Context) (stop func(), err error) {
 	s.parts.FilesDir, err = ownfs.Open(ctx, ownfs.Config{
 		DataDir: s.parts.Dir, Mode: s.cfg.OwnFilesystem, Names: node.FileDirs(), Log: s.cfg.Log,
-		HasMachines: func() bool { return node.HasMachines(s.parts.Dir) },
+		HasMachines: node.HasMachines,
 	})
 	if err != nil {
 		return nil, err

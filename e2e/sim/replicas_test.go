@@ -127,7 +127,7 @@ func TestARestoredCatalogKeepsWhatItKnowsAndSetsTheRestAside(t *testing.T) {
 		s.model.locked(func() { unknown.mayBeDeleted = true })
 		s.crash(s.others(last)...)
 
-		_, err := cluster.Recover(last.dir())
+		_, err := cluster.Recover(last.dir(), last.dir())
 		s.must(err)
 		last.start("")
 		var token warren.JoinToken

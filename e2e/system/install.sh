@@ -8,6 +8,7 @@ warren setup --hypervisor "/host$3"
 printf '%s\n' 'vmm: cloud-hypervisor' 'default-memory: 256MiB' 'default-disk: 256MiB' 'boot-timeout: 10m' >>/etc/warren/config.yaml
 systemctl enable --now warren
 warren run --name counter
+mountpoint /var/lib/warren/files
 # shellcheck disable=SC2016 # The guest's shell expands it.
 warren exec counter -- sh -c '(n=0; while sleep 1; do echo $((n += 1)) >/dev/shm/n; mv /dev/shm/n /dev/shm/count; done) >/dev/null 2>&1 &'
 

@@ -3,6 +3,7 @@
 set -eux
 until systemctl is-active --quiet warren; do sleep 1; done
 journalctl --no-pager --unit warren --output cat | tail -n 30
+mountpoint /var/lib/warren/files
 # No request wakes it.
 until warren ls | grep 'counter.*ready'; do sleep 5; done
 count() { warren exec counter -- cat /dev/shm/count; }

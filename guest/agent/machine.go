@@ -33,6 +33,8 @@ type machine struct {
 	plan clone.Plan
 	// abandoned thaws the guest if the host never does.
 	abandoned *time.Timer
+	// releaseMemory ends the last hold of free memory, if there has been one.
+	releaseMemory func()
 	// lastThaw is the serial number of the newest call that has thawed the guest.
 	lastThaw uint64
 }
@@ -94,6 +96,9 @@ func (m *machine) thaw(serial uint64) error {
 // thawLocked thaws the workload. The caller holds the lock.
 func (m *machine) thawLocked() error {
 	m.plan = clone.Plan{}
+	if m.releaseMemory != nil {
+		m.releaseMemory()
+	}
 	m.volumes.Thaw()
 	return m.load.Thaw()
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"sync"
 	"time"
 
 	"github.com/warren-sandbox/warren/guest/agent/internal/freememory"
@@ -11,11 +12,8 @@ import (
 // lateRelease is how long a hold outlasts a host that hung up, whose hypervisor may still be freeing the blocks.
 const lateRelease = 30 * time.Second
 
-func holdFree(c *call, request wire.HoldFree) error {
-	if request.DropCache {
-		freememory.DropCache(system.CgroupDir)
-	}
-	blocks, release, err := freememory.Hold(request.Wanted, request.MemBytes)
+func (s *server) holdFree(c *call, request wire.HoldFree) error {
+	blocks, release, err := s.machine.holdFree(c.serial, request)
 	if err != nil {
 		return err
 	}
@@ -29,4 +27,22 @@ func holdFree(c *call, request wire.HoldFree) error {
 	}
 	release()
 	return c.reply(nil, nil)
+}
+
+// holdFree holds free memory until release, or until the guest is thawed, which the host asks only once it has done with that.
+func (m *machine) holdFree(serial uint64, request wire.HoldFree) (_ wire.Blocks, release func(), _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if serial < m.lastThaw {
+		return nil, nil, errOvertaken
+	}
+	if request.DropCache {
+		freememory.DropCache(system.CgroupDir)
+	}
+	blocks, release, err := freememory.Hold(request.Wanted, request.MemBytes)
+	if err != nil {
+		return nil, nil, err
+	}
+	m.releaseMemory = sync.OnceFunc(release)
+	return blocks, m.releaseMemory, nil
 }

@@ -107,7 +107,7 @@ func (s *server) dispatch(c *call) error {
 			return c.reply(nil, err)
 		})
 	case wire.CallHoldFree:
-		return with(c, holdFree)
+		return with(c, s.holdFree)
 	case wire.CallThaw:
 		err := s.machine.thaw(c.serial)
 		return c.reply(nil, err)

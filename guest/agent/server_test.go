@@ -23,7 +23,7 @@ func TestAnAgentRefusesWhatIsNewerThanItIs(t *testing.T) {
 		in := wire.NewReader(host)
 		hello, err := in.Hello()
 		testenv.Must(t, err)
-		testenv.Equal(t, "its hello", hello, wire.Hello{Version: 1, Capabilities: 127})
+		testenv.Equal(t, "its hello", hello, wire.Hello{Version: 1, Capabilities: 255})
 		_, err = in.Next()
 		testenv.Must(t, err)
 		var refusal wire.Error

@@ -39,7 +39,7 @@ func (b Blocks) All() iter.Seq[int] {
 }
 
 // HoldFree asks a frozen guest to keep some of its free memory out of use, so that the host can take it back.
-// The guest lets go at the host's end frame, and then replies again.
+// The guest lets go at the host's end frame, and then replies again. It also lets go when it is thawed.
 type HoldFree struct {
 	// MemBytes is the size of the guest's memory.
 	MemBytes int64 `json:"mem_bytes"`

@@ -63,7 +63,7 @@ func attach(path string) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("get a loop device: %w", err)
 	}
-	device, err := os.OpenFile(fmt.Sprint("/dev/loop", number), os.O_RDWR, 0)
+	device, err := openDevice(fmt.Sprint("loop", number), os.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
@@ -85,9 +85,9 @@ func findDevice(image *os.File) (*os.File, error) {
 	if err := unix.Fstat(int(image.Fd()), &want); err != nil {
 		return nil, err
 	}
-	paths, _ := filepath.Glob("/dev/loop[0-9]*")
-	for _, path := range paths {
-		device, err := os.Open(path)
+	attached, _ := filepath.Glob("/sys/block/loop*/loop")
+	for _, path := range attached {
+		device, err := openDevice(filepath.Base(filepath.Dir(path)), os.O_RDONLY)
 		if err != nil {
 			continue
 		}
@@ -97,6 +97,17 @@ func findDevice(image *os.File) (*os.File, error) {
 		_ = device.Close()
 	}
 	return nil, errBusy
+}
+
+// openDevice makes the device's node if that is missing, as in a container that began before the device did.
+func openDevice(name string, flags int) (*os.File, error) {
+	path := filepath.Join("/dev", name)
+	var major, minor uint32
+	numbers, _ := os.ReadFile(filepath.Join("/sys/block", name, "dev"))
+	if _, err := fmt.Sscanf(string(numbers), "%d:%d", &major, &minor); err == nil {
+		_ = unix.Mknod(path, unix.S_IFBLK|0o600, int(unix.Mkdev(major, minor)))
+	}
+	return os.OpenFile(path, flags, 0)
 }
 
 // openImage opens the image that the mount on dir hides, through a view of the data directory that has no mounts.

@@ -26,13 +26,13 @@ const (
 	movedMark = "moved"
 )
 
-// make makes the filesystem, with a copy of the node's files. Its last step is a rename, and before that nothing has changed.
-func (c Config) make(ctx context.Context) (err error) {
+// make makes the filesystem, with a copy of the node's files in dir. Its last step is a rename, and before that nothing has changed.
+func (c Config) make(ctx context.Context, dir string) (err error) {
 	var sources []string
-	for _, name := range c.namesIn(c.DataDir) {
-		sources = append(sources, filepath.Join(c.DataDir, name))
+	for _, name := range c.namesIn(dir) {
+		sources = append(sources, filepath.Join(dir, name))
 	}
-	if err := c.checkMove(sources); err != nil {
+	if err := c.checkMove(dir, sources); err != nil {
 		return err
 	}
 	staged := filepath.Join(c.DataDir, stagedDir)
@@ -65,14 +65,21 @@ func (c Config) make(ctx context.Context) (err error) {
 	if err := unmount(staged); err != nil {
 		return err
 	}
-	return durable.Rename(staged, filepath.Join(c.DataDir, filesDir))
+	if dir == c.DataDir {
+		return durable.Rename(staged, filepath.Join(c.DataDir, filesDir))
+	}
+	// The files are a plain copy of an earlier filesystem's, which now take the name of what is discarded.
+	if err := unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE); err != nil {
+		return &os.LinkError{Op: "exchange", Old: staged, New: dir, Err: err}
+	}
+	return durable.Sync(c.DataDir)
 }
 
-func (c Config) checkMove(sources []string) error {
+func (c Config) checkMove(dir string, sources []string) error {
 	if err := checkHost(); err != nil {
 		return err
 	}
-	if len(sources) > 0 && c.HasMachines() {
+	if len(sources) > 0 && c.HasMachines(dir) {
 		return errors.New("sandboxes are running on the files that would move; start the node without this, and pause or stop them first")
 	}
 	_, used := cowfs.Measure(sources)

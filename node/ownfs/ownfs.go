@@ -54,76 +54,121 @@ type Config struct {
 	DataDir string
 	Mode    Mode
 	// Names are the directories that belong in the filesystem.
+	// The first is left as a plain file in the data directory, at which a release that knows no such filesystem stops.
 	Names []string
-	// HasMachines reports whether any runs on files that are straight in the data directory.
-	HasMachines func() bool
+	// HasMachines reports whether any runs on the files in a directory.
+	HasMachines func(dir string) bool
 	Log         *slog.Logger
 }
 
 // Locate returns the directory that holds a node's files, which is the data directory itself unless it has a filesystem of its own.
 func Locate(dataDir string) string {
 	dir := filepath.Join(dataDir, filesDir)
-	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return dir
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+		return dataDir
 	}
-	return dataDir
+	return dir
 }
 
-// Open makes or mounts the filesystem as need be, and returns what [Locate] does. It stays mounted, since machines outlive the node.
-func Open(ctx context.Context, c Config) (dir string, err error) {
-	if err := discard(filepath.Join(c.DataDir, stagedDir)); err != nil {
-		return "", err
-	}
-	if Locate(c.DataDir) == c.DataDir {
-		if err := c.makeIfWanted(ctx); err != nil {
-			return "", err
-		}
-	}
-	dir = Locate(c.DataDir)
-	if dir == c.DataDir {
+// Mount is [Locate] for a caller that is to read the files. It mounts the filesystem if need be, and leaves it mounted.
+func Mount(ctx context.Context, dataDir string, log *slog.Logger) (string, error) {
+	dir := Locate(dataDir)
+	if dir == dataDir {
 		return dir, nil
 	}
-	if err := mountIfThere(ctx, dir, c.Log); err != nil {
+	entries, err := os.ReadDir(dir)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("%w; if its disk was full or has failed, mend that, and run `umount --lazy %s`", err, dir)
+	case len(entries) == 0:
+		return "", warren.Errorf(warren.ErrConflict, "%s is empty, as in a copy that left out other filesystems; "+
+			"copy the node's files into it, or remove it to start without them", dir)
+	}
+	if err := mountIfThere(ctx, dir, log); err != nil {
 		return "", fmt.Errorf("mount the filesystem in %s: %w", dir, err)
-	}
-	if err := c.finishMove(dir); err != nil {
-		return "", err
-	}
-	if stray := c.namesIn(c.DataDir); len(stray) > 0 {
-		return "", warren.Errorf(warren.ErrConflict, "%s is outside %s, where this node keeps its files; move it there, or away",
-			filepath.Join(c.DataDir, stray[0]), dir)
 	}
 	return dir, nil
 }
 
-func (c Config) makeIfWanted(ctx context.Context) error {
-	if c.Mode != Auto && c.Mode != Always {
-		return nil
+// Open is [Mount] for the node, which first makes the filesystem if it should. That stays mounted, since machines outlive the node.
+func Open(ctx context.Context, c Config) (string, error) {
+	if err := discard(filepath.Join(c.DataDir, stagedDir)); err != nil {
+		return "", err
 	}
-	if has, err := cowfs.Reflinks(c.DataDir); has || err != nil {
-		// On a full disk this can't be found out, and the node must start to be cleared.
-		return nil //nolint:nilerr // The next start tries again.
+	dir, err := Mount(ctx, c.DataDir, c.Log)
+	if err == nil {
+		err = c.settle(dir)
 	}
-	if c.Mode == Always {
-		if err := c.make(ctx); err != nil {
-			return fmt.Errorf("--own-filesystem always: %w", err)
+	if err != nil {
+		return "", err
+	}
+	if made, err := c.makeIfWanted(ctx, dir); !made {
+		return dir, err
+	}
+	if dir, err = Mount(ctx, c.DataDir, c.Log); err != nil {
+		return "", err
+	}
+	return dir, c.settle(dir)
+}
+
+// settle leaves none of the node's files outside dir.
+func (c Config) settle(dir string) error {
+	signpost := filepath.Join(c.DataDir, c.Names[0])
+	isPosted := func() bool {
+		info, err := os.Lstat(signpost)
+		return err == nil && info.Mode().IsRegular()
+	}
+	if dir == c.DataDir {
+		if isPosted() {
+			return os.Remove(signpost)
 		}
 		return nil
 	}
-	err := c.checkNew()
+	if err := c.finishMove(dir); err != nil {
+		return err
+	}
+	if stray := c.namesIn(c.DataDir); len(stray) > 0 {
+		return warren.Errorf(warren.ErrConflict, "%s is outside %s, where this node keeps its files; move it there, or away",
+			filepath.Join(c.DataDir, stray[0]), dir)
+	}
+	if !isPosted() {
+		// A node must start on a full disk, to be cleared.
+		_ = os.Remove(signpost)
+		_ = os.WriteFile(signpost, []byte("This node keeps its files under "+filesDir+"/.\n"), 0o600)
+	}
+	return nil
+}
+
+// makeIfWanted is given the directory that has the node's files now.
+func (c Config) makeIfWanted(ctx context.Context, dir string) (made bool, _ error) {
+	if c.Mode != Auto && c.Mode != Always {
+		return false, nil
+	}
+	if has, err := cowfs.Reflinks(dir); has || err != nil {
+		// On a full disk this can't be found out, and the node must start to be cleared.
+		return false, nil //nolint:nilerr // The next start tries again.
+	}
+	if c.Mode == Always {
+		if err := c.make(ctx, dir); err != nil {
+			return false, fmt.Errorf("--own-filesystem always: %w", err)
+		}
+		return true, nil
+	}
+	err := c.checkNew(dir)
 	if err == nil {
-		err = c.make(ctx)
+		err = c.make(ctx, dir)
 	}
-	if err != nil && ctx.Err() == nil {
+	// A failure after its last step leaves the files in their new place.
+	if err != nil && ctx.Err() == nil && Locate(c.DataDir) == dir {
 		c.Log.Warn("each fork, snapshot and resume will copy a sandbox's whole disk", "reason", err)
-		return nil
+		return false, nil
 	}
-	return err
+	return err == nil, err
 }
 
 // checkNew says why [Auto] makes no filesystem, as far as that can be known without trying.
-func (c Config) checkNew() error {
-	if len(c.namesIn(c.DataDir)) > 0 {
+func (c Config) checkNew(dir string) error {
+	if len(c.namesIn(dir)) > 0 {
 		return errors.New("its files are on a filesystem with no reflinks; " +
 			"pause or stop the sandboxes, and start the node once with --own-filesystem always")
 	}
@@ -148,17 +193,13 @@ func checkHost() error {
 // If that doesn't exist yet, give it the nearest directory that does, and no names.
 func Check(dataDir string, names []string) error {
 	dir := Locate(dataDir)
-	if dir == dataDir {
-		return Config{DataDir: dataDir, Names: names}.checkNew()
-	}
 	if _, err := os.Stat(filepath.Join(dir, imageFile)); err == nil {
 		return nil
 	}
-	has, err := cowfs.Reflinks(dir)
-	if err == nil && !has {
-		return fmt.Errorf("%s is a plain directory; move what it holds up into %s, and start the node once with --own-filesystem always", dir, dataDir)
+	if has, err := cowfs.Reflinks(dir); has || err != nil {
+		return err
 	}
-	return err
+	return Config{DataDir: dataDir, Names: names}.checkNew(dir)
 }
 
 // namesIn returns those of the names that a directory has, with anything in them.
@@ -171,7 +212,10 @@ func (c Config) namesIn(dir string) []string {
 
 // Unmount is for a data directory that is to be removed, and that no node uses.
 func Unmount(dataDir string) error {
-	return errors.Join(unmount(filepath.Join(dataDir, filesDir)), unmount(filepath.Join(dataDir, stagedDir)))
+	if err := unmount(filepath.Join(dataDir, stagedDir)); err != nil {
+		return err
+	}
+	return unmount(filepath.Join(dataDir, filesDir))
 }
 
 func unmount(dir string) error {
@@ -189,9 +233,11 @@ func discard(dir string) error {
 	return os.RemoveAll(dir)
 }
 
+// isMountPoint also holds for an XFS that has shut down, which answers only with an error.
 func isMountPoint(dir string) bool {
 	var own, parent unix.Stat_t
-	return unix.Lstat(dir, &own) == nil && unix.Stat(filepath.Dir(dir), &parent) == nil && own.Dev != parent.Dev
+	err := unix.Lstat(dir, &own)
+	return errors.Is(err, unix.EIO) || err == nil && unix.Stat(filepath.Dir(dir), &parent) == nil && own.Dev != parent.Dev
 }
 
 // mountIfThere leaves a directory of plain files as it is, and one that is mounted already.

@@ -29,8 +29,8 @@ func dataDir(t *testing.T, kind string, size int64, mode ownfs.Mode) ownfs.Confi
 	dir := testenv.Filesystem(t, kind, size)
 	t.Cleanup(func() { must(t, ownfs.Unmount(dir)) })
 	return ownfs.Config{
-		DataDir: dir, Mode: mode, Names: []string{"sandboxes", "images"},
-		HasMachines: func() bool { return false }, Log: slog.New(slog.DiscardHandler),
+		DataDir: dir, Mode: mode, Names: []string{"images", "sandboxes"},
+		HasMachines: func(string) bool { return false }, Log: slog.New(slog.DiscardHandler),
 	}
 }
 
@@ -135,7 +135,7 @@ func TestAMoveKeepsLinksHolesAndAttributesAndCanBeCutShort(t *testing.T) {
 	write(t, filepath.Join(c.DataDir, "files.new/v1.xfs"), "what a crash left")
 
 	busy := c
-	busy.HasMachines = func() bool { return true }
+	busy.HasMachines = func(string) bool { return true }
 	_, err := ownfs.Open(t.Context(), busy)
 	testenv.Fails(t, err, nil, "pause or stop")
 	testenv.Equal(t, "the files' place after a refusal", ownfs.Locate(c.DataDir), c.DataDir)
@@ -152,6 +152,7 @@ func TestAMoveKeepsLinksHolesAndAttributesAndCanBeCutShort(t *testing.T) {
 	testenv.Equal(t, "the catalog", read(t, filepath.Join(c.DataDir, "catalog/log")), "stays")
 	_, err = os.Stat(disk)
 	testenv.Fails(t, err, os.ErrNotExist)
+	testenv.Fails(t, os.MkdirAll(filepath.Dir(link), 0o700), unix.ENOTDIR)
 
 	write(t, disk, "restored by hand, in the old place")
 	_, err = ownfs.Open(t.Context(), c)
@@ -176,12 +177,16 @@ func TestACopyOpensWhetherOrNotItWasMountedAndALaterVersionIsRefused(t *testing.
 		copied := dataDir(t, "ext4", 2<<30, ownfs.Auto)
 		run(t, "cp", "-a", c.DataDir+"/.", copied.DataDir)
 		dir := open(t, copied)
-		follow(t, dir)
 		testenv.Equal(t, "the file", read(t, filepath.Join(dir, "sandboxes/disk")), "kept")
 		total, _, err := capacity.DiskSpace(dir)
 		must(t, err)
 		testenv.Equal(t, "it is as large as its new disk", total > 3<<29, true)
 		testenv.Equal(t, "it has reflinks", ownfs.Check(copied.DataDir, copied.Names) == nil, !mounted)
+
+		copied.Mode = ownfs.Always
+		testenv.Equal(t, "the file after a move", read(t, filepath.Join(open(t, copied), "sandboxes/disk")), "kept")
+		must(t, ownfs.Check(copied.DataDir, copied.Names))
+		follow(t, dir)
 	}
 
 	must(t, os.Rename(filepath.Join(c.DataDir, "files/v1.xfs"), filepath.Join(c.DataDir, "files/v2.xfs")))
@@ -243,4 +248,24 @@ func TestWhatIsSyncedSurvivesAPowerCut(t *testing.T) {
 		must(t, errors.Join(ownfs.Unmount(after.DataDir), unix.Unmount(after.DataDir, unix.MNT_DETACH)))
 	}()
 	testenv.Equal(t, "the file is whole", read(t, filepath.Join(open(t, after), "disk")) == text, true)
+}
+
+func TestFilesThatAreMissingOrUnreadableAreNotTakenForNone(t *testing.T) {
+	c := dataDir(t, "ext4", 1<<30, ownfs.Always)
+	dir := open(t, c)
+	write(t, filepath.Join(dir, "sandboxes/disk"), "kept")
+	copied := dataDir(t, "ext4", 1<<30, ownfs.Always)
+	run(t, "cp", "-ax", c.DataDir+"/.", copied.DataDir)
+	_, err := ownfs.Open(t.Context(), copied)
+	testenv.Fails(t, err, warren.ErrConflict, "is empty", "other filesystems")
+
+	const ioctlShutDown = 0x8004587d
+	top, err := os.Open(dir)
+	must(t, err)
+	must(t, unix.IoctlSetPointerInt(int(top.Fd()), ioctlShutDown, 0))
+	must(t, top.Close())
+	_, err = ownfs.Open(t.Context(), c)
+	testenv.Fails(t, err, unix.EIO, "umount")
+	must(t, ownfs.Unmount(c.DataDir))
+	testenv.Equal(t, "the file", read(t, filepath.Join(open(t, c), "sandboxes/disk")), "kept")
 }

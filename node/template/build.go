@@ -110,7 +110,8 @@ func (c *Cache) warmUp(ctx context.Context, m machine.Machine, r Recipe) error {
 	})
 }
 
-// findHotPages runs a first command in two clones, as each kind of client does, and notes the pages that both write. Only KVM gains by that.
+// findHotPages runs a first command in two clones, as each kind of client does, and notes
+// the pages that both write. Only KVM gains by that.
 func (c *Cache) findHotPages(ctx context.Context, t *Template, spec vmm.Spec, r Recipe) error {
 	spec.Origin, spec.Template, spec.Disk = vmm.Clone, t.Dir, t.Disk+".trial"
 	// The trials would write to the stand-ins for volumes, and without reflinks would each copy a snapshot's whole disk.

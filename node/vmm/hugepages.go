@@ -90,7 +90,7 @@ func (l layout) freshRanges(file string, used cowfs.Diff) (fresh []cowfs.Range, 
 	return fresh[:min(len(fresh), maxFreshRanges)], nil
 }
 
-// mapFresh puts anonymous memory at those ranges, and asks for huge pages in all of the guest's memory.
+// mapFresh puts anonymous memory at those ranges. It asks that all of the guest's memory have huge pages, and stay out of core dumps.
 func (l layout) mapFresh(t *jail.Thread, fresh []cowfs.Range) error {
 	for _, r := range fresh {
 		for address, length := range l.places(r.Offset, r.Length) {
@@ -100,6 +100,9 @@ func (l layout) mapFresh(t *jail.Thread, fresh []cowfs.Range) error {
 		}
 	}
 	for _, r := range l.regions {
+		if _, err := t.Call(unix.SYS_MADVISE, uint64(r.address), uint64(r.length), unix.MADV_DONTDUMP); err != nil {
+			return fmt.Errorf("keep the guest's memory out of core dumps: %w", err)
+		}
 		_, err := t.Call(unix.SYS_MADVISE, uint64(r.address), uint64(r.length), unix.MADV_HUGEPAGE)
 		// A kernel without huge pages refuses the advice.
 		if err != nil && !errors.Is(err, unix.EINVAL) {

@@ -44,6 +44,7 @@ type region struct{ offset, address, length int64 }
 type mapping struct {
 	region
 	access, path string
+	deleted      bool
 }
 
 func (m *Machine) readMappings() ([]mapping, error) {
@@ -73,8 +74,8 @@ func parseMappings(maps io.Reader) (all []mapping, _ error) {
 		at, offsetErr := strconv.ParseInt(fields[offset], 16, 64)
 		// The kernel's own page is above the largest number.
 		if errors.Join(startErr, endErr, offsetErr) == nil && 0 <= start && start < end && at >= 0 {
-			name := strings.TrimSuffix(strings.TrimSpace(fields[path]), " (deleted)")
-			all = append(all, mapping{region{at, start, end - start}, fields[access], name})
+			name, deleted := strings.CutSuffix(strings.TrimSpace(fields[path]), " (deleted)")
+			all = append(all, mapping{region{at, start, end - start}, fields[access], name, deleted})
 		}
 	}
 	return all, lines.Err()

@@ -1,12 +1,14 @@
 package vmm_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warren-sandbox/warren"
 	"github.com/warren-sandbox/warren/guest/wire"
@@ -78,7 +80,7 @@ func TestDriverMovesAGuestsMemory(t *testing.T) {
 	})
 }
 
-func TestDriverSavesAllOfAGuestWhoseMoveWasCutShort(t *testing.T) {
+func TestDriverSavesAGuestWhoseMoveWasCutShort(t *testing.T) {
 	b := vmmtest.New(t)
 	g := b.Run(t, b.Spec(t, vmm.ColdBoot, vmmtest.Small), "parent")
 	want := g.Sh(t, fill+"/dev/shm/kept 16; "+sum)
@@ -88,14 +90,45 @@ func TestDriverSavesAllOfAGuestWhoseMoveWasCutShort(t *testing.T) {
 		testenv.Must(t, g.Pause(t.Context()))
 		testenv.Must(t, saving.Share(t.Context(), func(int64, ...string) error { return nil }))
 	})
-	// These undo the two renames that end a move.
-	work := filepath.Join(g.Spec.Dir, vmm.WorkDir, vmm.MemoryFile)
-	testenv.Must(t, os.Rename(work, work+"-next"))
-	testenv.Must(t, os.Rename(origin+".first", origin))
+	cutShort := func() (next string) {
+		work := filepath.Join(g.Spec.Dir, vmm.WorkDir, vmm.MemoryFile)
+		testenv.Must(t, os.Rename(work, work+"-next"))
+		testenv.Must(t, os.Remove(origin))
+		testenv.Must(t, os.Link(origin+".first", origin))
+		return work + "-next"
+	}
 
+	cutShort()
 	spec := b.Capture(t, g)()
-	testenv.Equal(t, "the bytes that were saved", spec.Saved.Diff.Bytes(), vmmtest.Small.MemBytes)
+	testenv.Equal(t, "the move is finished first", spec.Saved.Diff.Bytes() < 32<<20, true)
 	testenv.Equal(t, "a child's data", b.Run(t, spec, "child").Sh(t, sum), want)
+
+	testenv.Must(t, os.Remove(cutShort()))
+	spec = b.Capture(t, g)()
+	testenv.Equal(t, "the bytes that are saved if that can't be done", spec.Saved.Diff.Bytes(), vmmtest.Small.MemBytes)
+	testenv.Equal(t, "that child's data", b.Run(t, spec, "child").Sh(t, sum), want)
+}
+
+func TestDriverGuestsKeepAReserveDuringAHoldAndEndItWhenThawed(t *testing.T) {
+	b := vmmtest.New(t)
+	g := b.Run(t, b.Spec(t, vmm.ColdBoot, vmmtest.Small), "held")
+	var all wire.Blocks
+	for block := range int(vmmtest.Small.MemBytes / wire.BlockBytes) {
+		all.Add(block)
+	}
+	const reclaims = "grep -E '^(oom_kill|pgsteal_direct|pgsteal_kswapd) ' /proc/vmstat"
+	before := g.Sh(t, reclaims)
+	testenv.Must(t, g.Agent.Freeze(t.Context(), wire.Never))
+	ctx, hangUp := context.WithCancel(t.Context())
+	err := g.Agent.HoldFree(ctx, wire.HoldFree{MemBytes: vmmtest.Small.MemBytes, Wanted: all}, func(held wire.Blocks) error {
+		testenv.Equal(t, "it holds some", held.Len() > 10, true)
+		hangUp()
+		time.Sleep(100 * time.Millisecond)
+		return nil
+	})
+	testenv.Fails(t, err, context.Canceled)
+	testenv.Must(t, g.Agent.Thaw(t.Context()))
+	testenv.Equal(t, "its pool, and what it has reclaimed", g.Sh(t, "cat /proc/sys/vm/nr_hugepages; "+reclaims), "0\n"+before)
 }
 
 // ownMiB sums a field of smaps over the guest's memory.

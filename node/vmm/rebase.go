@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,27 +21,55 @@ func (m *Machine) rebase(ctx context.Context, l layout, file string) error {
 	if err != nil {
 		return err
 	}
-	for _, path := range []string{m.workPath(nextMemoryFile), m.originPath(nextMemoryFile)} {
-		if err := os.RemoveAll(path); err != nil {
-			return err
-		}
-		if err := cowfs.Link(ctx, file, path); err != nil {
-			return err
-		}
+	// After a failure, this name would keep the file when its clones have gone.
+	defer os.Remove(m.workPath(nextMemoryFile))
+	if err := relink(ctx, file, m.workPath(nextMemoryFile)); err != nil {
+		return err
 	}
 	return m.borrow(ctx, func(t *jail.Thread) error {
 		if err := l.mapFile(t, nextMemoryFile); err != nil {
 			return err
 		}
-		// Until the second of these, the layout is half moved.
-		if err := os.Rename(m.originPath(nextMemoryFile), m.originPath(MemoryFile)); err != nil {
-			return err
-		}
-		if err := os.Rename(m.workPath(nextMemoryFile), m.workPath(MemoryFile)); err != nil {
+		if err := m.finishMove(ctx); err != nil {
 			return err
 		}
 		return l.mapFresh(t, fresh)
 	})
+}
+
+// finishMove makes the next memory file the machine's own, once it maps no other. Until the last step, its layout is half moved.
+func (m *Machine) finishMove(ctx context.Context) error {
+	next := m.workPath(nextMemoryFile)
+	defer os.Remove(m.originPath(nextMemoryFile))
+	if err := relink(ctx, next, m.originPath(nextMemoryFile)); err != nil {
+		return err
+	}
+	if err := os.Rename(m.originPath(nextMemoryFile), m.originPath(MemoryFile)); err != nil {
+		return err
+	}
+	return os.Rename(next, m.workPath(MemoryFile))
+}
+
+// finishEarlierMove is for a machine whose node may have been killed during a move.
+func (m *Machine) finishEarlierMove() error {
+	l, err := m.readLayout()
+	if err != nil || !l.halfMoved {
+		return err
+	}
+	mapsAnother := slices.ContainsFunc(l.process, func(m mapping) bool {
+		return mapsMemory.MatchString(m.path) && (m.deleted || !strings.HasSuffix(m.path, nextMemoryFile))
+	})
+	if mapsAnother {
+		return nil
+	}
+	return m.finishMove(context.Background())
+}
+
+func relink(ctx context.Context, file, path string) error {
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	return cowfs.Link(ctx, file, path)
 }
 
 // borrow is for a machine that is in use, and has just answered a request. Only a hypervisor that hangs meanwhile is killed.

@@ -77,6 +77,9 @@ func (m *Machine) BeginSaving(dir string) (*Saving, error) {
 	if _, err := m.host.driverFor(&m.record.Saved); err != nil {
 		return nil, fmt.Errorf("its memory could not be resumed, as it %w", err)
 	}
+	if err := m.finishEarlierMove(); err != nil {
+		return nil, fmt.Errorf("open the guest's memory: %w", err)
+	}
 	r, err := m.openRAM()
 	if err != nil {
 		return nil, err

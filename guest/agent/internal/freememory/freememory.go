@@ -27,18 +27,35 @@ const (
 	highMemory = 4 << 30
 	// keptCacheBytes is what [DropCache] leaves.
 	keptCacheBytes = 32 << 20
+	// marginBytes stays free during a hold, besides the kernel's own reserve.
+	marginBytes = 16 << 20
 )
 
 // holding is locked during a hold.
 var holding sync.Mutex
 
-// DropCache frees the oldest of the files' pages that have not been used twice. It is best effort.
-func DropCache(cgroups string) {
+// memoryInfo returns a field of meminfo, in bytes.
+func memoryInfo(field string) int64 {
 	info, _ := os.ReadFile("/proc/meminfo")
-	_, rest, _ := strings.Cut(string(info), "Inactive(file):")
+	_, rest, _ := strings.Cut(string(info), field+":")
 	var kib int64
 	_, _ = fmt.Sscan(rest, &kib)
-	if surplus := kib<<10 - keptCacheBytes; surplus > keptCacheBytes {
+	return kib << 10
+}
+
+// spareBlocks counts those that the kernel can do without, and not have to reclaim memory or kill a process.
+func spareBlocks() int {
+	leastKiB, err := readNumber("/proc/sys/vm/min_free_kbytes")
+	if err != nil {
+		return 0
+	}
+	// Its highest watermark is half as much again as that.
+	return int((memoryInfo("MemFree") - 2*int64(leastKiB)<<10 - marginBytes) / wire.BlockBytes)
+}
+
+// DropCache frees the oldest of the files' pages that have not been used twice. It is best effort.
+func DropCache(cgroups string) {
+	if surplus := memoryInfo("Inactive(file)") - keptCacheBytes; surplus > keptCacheBytes {
 		_ = os.WriteFile(filepath.Join(cgroups, "memory.reclaim"), fmt.Appendf(nil, "%d swappiness=0", surplus), 0)
 	}
 }
@@ -63,8 +80,8 @@ func Hold(wanted wire.Blocks, memBytes int64) (held wire.Blocks, release func(),
 	}
 	defer memory.flags.Close()
 	free := memory.filter(wanted, pageIsFree)
-	if free.Len() > 0 {
-		added, err = growPool(free.Len())
+	if pages := min(free.Len(), spareBlocks()); pages > 0 {
+		added, err = growPool(pages)
 	}
 	if err != nil {
 		release()
@@ -75,19 +92,19 @@ func Hold(wanted wire.Blocks, memBytes int64) (held wire.Blocks, release func(),
 
 // growPool returns how many pages it added, which may be fewer.
 func growPool(pages int) (added int, _ error) {
-	before, err := readPoolSize()
+	before, err := readNumber(poolSize)
 	if err != nil {
 		return 0, err
 	}
 	if err := os.WriteFile(poolSize, strconv.AppendInt(nil, int64(max(before+pages, 0)), 10), 0); err != nil {
 		return 0, err
 	}
-	after, err := readPoolSize()
+	after, err := readNumber(poolSize)
 	return after - before, err
 }
 
-func readPoolSize() (int, error) {
-	text, err := os.ReadFile(poolSize)
+func readNumber(path string) (int, error) {
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return 0, err
 	}
