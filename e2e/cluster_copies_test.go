@@ -91,7 +91,7 @@ func TestClusterKeepsCopiesAndMovesSandboxes(t *testing.T) {
 				_, err := u.MoveSandbox(ctx, sb.ID, "b")
 				moved <- err
 			}()
-			testenv.Eventually(t, "it has been paused", func() bool { return len(holders("../left"+waypoint.HeldSuffix)) > 0 })
+			testenv.Eventually(t, "it has been paused", func() bool { _, err := os.Stat(held + waypoint.HeldSuffix); return err == nil })
 			// That is longer than it is kept once it has stopped.
 			time.Sleep(1500 * time.Millisecond)
 			testenv.Equal(t, "its status meanwhile", u.status(sb), warren.SandboxProvisioning)

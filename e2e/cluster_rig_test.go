@@ -64,6 +64,7 @@ func (f *fleet) describe(name string, args ...string) *member {
 		if m.powerOff(); f.t.Failed() {
 			f.t.Logf("node %s:\n%s", name, m.Log())
 		}
+		must(f.t, ownfs.Unmount(m.DataDir()))
 	})
 	return m
 }

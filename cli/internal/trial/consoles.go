@@ -7,6 +7,8 @@ import (
 	"path"
 	"path/filepath"
 	"time"
+
+	"github.com/warren-sandbox/warren/node/ownfs"
 )
 
 // consoleBytes is how much of the end of each console a report has.
@@ -37,12 +39,13 @@ func watchConsoles(nodeDir string) *consoles {
 }
 
 func (c *consoles) openNew() {
-	names, _ := fs.Glob(os.DirFS(c.dir), "*/*/console.log")
+	dir := ownfs.Locate(c.dir)
+	names, _ := fs.Glob(os.DirFS(dir), "*/*/console.log")
 	for _, name := range names {
 		if c.files[path.Dir(name)] != nil {
 			continue
 		}
-		f, err := os.Open(filepath.Join(c.dir, name))
+		f, err := os.Open(filepath.Join(dir, name))
 		if err == nil {
 			c.files[path.Dir(name)] = f
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warren-sandbox/warren/internal/bytesize"
+	host "github.com/warren-sandbox/warren/node"
 	"github.com/warren-sandbox/warren/node/ownfs"
 	"github.com/warren-sandbox/warren/node/vmm"
 )
@@ -60,7 +62,21 @@ func openWorkspace(ctx context.Context, dataDir string) (*workspace, error) {
 	if err := checkRoom(dataDir); err != nil {
 		return nil, errors.Join(err, w.remove(ctx))
 	}
+	if err := w.makeNodeDir(ctx); err != nil {
+		return nil, errors.Join(err, w.remove(ctx))
+	}
 	return w, nil
+}
+
+// makeNodeDir also mounts any filesystem that the node would make. The node has mounts of its own, in which that would be out of sight.
+func (w *workspace) makeNodeDir(ctx context.Context) error {
+	if err := os.Mkdir(w.nodeDir(), 0o700); err != nil {
+		return err
+	}
+	// The node tries again, and its log says why it can't.
+	quiet := slog.New(slog.DiscardHandler)
+	_, err := ownfs.Open(ctx, ownfs.Config{DataDir: w.nodeDir(), Mode: ownfs.Auto, Names: host.FileDirs(), Log: quiet})
+	return err
 }
 
 // nodeDir is the throw-away node's data directory.
