@@ -78,7 +78,8 @@ func templateWith(node *nodeproc.Node, memory string) (string, error) {
 	return "", errors.New("the node has no template to compare with")
 }
 
-// shareAll gives one hypervisor's directory the files of another's, but for its disk. They are hard links if they can be.
+// shareAll gives one hypervisor's directory the files of another's, but for its disk and its locks.
+// They are hard links if they can be.
 func shareAll(ctx context.Context, from, to string) error {
 	return fs.WalkDir(os.DirFS(from), ".", func(name string, entry fs.DirEntry, err error) error {
 		source, target := filepath.Join(from, name), filepath.Join(to, name)
@@ -87,7 +88,9 @@ func shareAll(ctx context.Context, from, to string) error {
 			return err
 		case entry.IsDir():
 			return os.MkdirAll(target, 0o700)
-		case !entry.Type().IsRegular() || name == vmm.DiskFile || os.Link(source, target) == nil:
+		case !entry.Type().IsRegular() || name == vmm.DiskFile || filepath.Ext(name) == ".lock":
+			return nil
+		case os.Link(source, target) == nil:
 			return nil
 		}
 		return cowfs.Clone(ctx, source, target)
@@ -131,6 +134,12 @@ func (k *kit) prepare(ctx context.Context, parent string) (_ *bare, err error) {
 func (b *bare) launch(ctx context.Context, path string, args ...string) (context.Context, error) {
 	process := exec.Command(path, args...)
 	process.Dir = string(b.dir)
+	log, err := os.Create(filepath.Join(process.Dir, "log"))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	process.Stderr = log
 	if err := b.inside(process.Start); err != nil {
 		return nil, err
 	}
@@ -138,7 +147,8 @@ func (b *bare) launch(ctx context.Context, path string, args ...string) (context
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		_ = process.Wait()
-		cancel(fmt.Errorf("the hypervisor ended: %s", process.ProcessState))
+		said, _ := os.ReadFile(log.Name())
+		cancel(fmt.Errorf("the hypervisor ended: %s: %.1000s", process.ProcessState, said))
 		close(b.ended)
 	}()
 	return ctx, nil

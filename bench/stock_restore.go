@@ -75,7 +75,8 @@ func (k *kit) takeStock(ctx context.Context) (dir string, err error) {
 	}
 	backing, _ := json.Marshal(vmm.MemoryFile)
 	anonymous := bytes.Replace(data, append([]byte(`"file":`), backing...), []byte(`"file":null`), 1)
-	if !bytes.Contains(anonymous, []byte(`"file":null`)) {
+	// With copyonwrite, the zone has had no file all along.
+	if !k.plan.MapsMemory && bytes.Equal(anonymous, data) {
 		return "", errors.New("its config.json has no zone to make anonymous")
 	}
 	// Writing it back must not slow what is timed.
