@@ -45,7 +45,7 @@ type HoldFree struct {
 	MemBytes int64 `json:"mem_bytes"`
 	// Wanted are the blocks that cost the host memory.
 	Wanted Blocks `json:"wanted"`
-	// DropCache first frees most of the files' pages that the guest has not used twice.
+	// DropCache first frees the files' pages that the guest has not used twice, if they are many.
 	DropCache bool `json:"drop_cache,omitempty"`
 }
 

@@ -55,7 +55,7 @@ print(zlib.crc32(b"".join(os.pread(device, 4096, offset) for offset in reversed(
 	writer := b.Run(t, clone(), "writer")
 	writer.Sh(t, "blockdev --setrw /dev/pmem0; (sleep 1; "+overwrite+") &>/dev/null &")
 	testenv.Eventually(t, "the machine that insisted on writing has ended", func() bool { return ended(writer.Machine) })
-	testenv.Contains(t, writer.Ending().Error(), "wrote to /dev/pmem0")
+	testenv.Contains(t, writer.Ending().Error(), "wrote to a /dev/pmem device")
 	testenv.Equal(t, "what its sibling reads", g.Sh(t, readAcross), want)
 }
 

@@ -25,8 +25,8 @@ const (
 	poolSize = "/proc/sys/vm/nr_hugepages"
 	// highMemory is where memory goes on, above the addresses of devices.
 	highMemory = 4 << 30
-	// keptCacheBytes is what [DropCache] leaves.
-	keptCacheBytes = 32 << 20
+	// leastDropBytes is the smallest cache that [DropCache] drops.
+	leastDropBytes = 64 << 20
 	// marginBytes stays free during a hold, besides the kernel's own reserve.
 	marginBytes = 16 << 20
 )
@@ -53,10 +53,11 @@ func spareBlocks() int {
 	return int((memoryInfo("MemFree") - 2*int64(leastKiB)<<10 - marginBytes) / wire.BlockBytes)
 }
 
-// DropCache frees the oldest of the files' pages that have not been used twice. It is best effort.
+// DropCache frees the files' pages that have not been used twice, if they are many. Any part
+// that it kept would lie scattered, and keep several times its size from being free. It is best effort.
 func DropCache(cgroups string) {
-	if surplus := memoryInfo("Inactive(file)") - keptCacheBytes; surplus > keptCacheBytes {
-		_ = os.WriteFile(filepath.Join(cgroups, "memory.reclaim"), fmt.Appendf(nil, "%d swappiness=0", surplus), 0)
+	if unused := memoryInfo("Inactive(file)"); unused > leastDropBytes {
+		_ = os.WriteFile(filepath.Join(cgroups, "memory.reclaim"), fmt.Appendf(nil, "%d swappiness=0", unused), 0)
 	}
 }
 
