@@ -56,9 +56,16 @@ func spareBlocks() int {
 // DropCache frees the files' pages that have not been used twice, if they are many. Any part
 // that it kept would lie scattered, and keep several times its size from being free. It is best effort.
 func DropCache(cgroups string) {
-	if unused := memoryInfo("Inactive(file)"); unused > leastDropBytes {
-		_ = os.WriteFile(filepath.Join(cgroups, "memory.reclaim"), fmt.Appendf(nil, "%d swappiness=0", unused), 0)
+	unused := memoryInfo("Inactive(file)")
+	if unused <= leastDropBytes {
+		return
 	}
+	// Each processor would keep tens of MiB of the freed pages in a list of its own, where they don't count as free.
+	const listShare = "/proc/sys/vm/percpu_pagelist_high_fraction"
+	if usual, err := os.ReadFile(listShare); err == nil && os.WriteFile(listShare, []byte("1000000"), 0) == nil {
+		defer os.WriteFile(listShare, usual, 0) //nolint:errcheck // The guest's allocations would only be slower.
+	}
+	_ = os.WriteFile(filepath.Join(cgroups, "memory.reclaim"), fmt.Appendf(nil, "%d swappiness=0", unused), 0)
 }
 
 // Hold sets aside as many huge pages as there are free blocks among those wanted, and returns the wanted blocks that
